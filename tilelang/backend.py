@@ -1,0 +1,80 @@
+"""What a backend gives the core. A package adds one through the entry-point group `tilelang.backends`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from .report import Report
+from .target.options import Option
+
+
+@dataclass(frozen=True)
+class DeviceTensor:
+    """A tensor that lives on the device. The core checks it and hands it on, and never reads it."""
+
+    handle: Any
+    shape: tuple[int, ...]
+    dtypes: tuple[str, ...]  # the parameter dtypes that it can stand for; the first is its own
+
+
+@dataclass
+class Arguments:
+    """One call's arguments, checked against the kernel's parameters and keyed by their names.
+
+    `tensors` has every tensor parameter. It is a C-contiguous, aligned NumPy array that the executable
+    updates in place, or else a `DeviceTensor`; one call never mixes the two. The tensors named in `outputs`
+    are the call's to allocate: an array among them holds nothing yet, and a `DeviceTensor` has the
+    handle None until the executable replaces the entry. `scalars` has the scalar parameters and the
+    dynamic sizes.
+    """
+
+    tensors: dict[str, Any]
+    scalars: dict[str, int | float]
+    outputs: frozenset[str]
+
+
+class Executable(ABC):
+    """A compiled kernel. `arguments` is None where the user gave no inputs and no shape is dynamic."""
+
+    @abstractmethod
+    def run(self, arguments: Arguments) -> None: ...
+
+    @abstractmethod
+    def source(self) -> str: ...
+
+    @abstractmethod
+    def report(self, arguments: Arguments | None) -> Report: ...
+
+    @abstractmethod
+    def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
+        """The files of an export, by relative path. The core writes them."""
+
+    def device_tensor(self, value: Any) -> DeviceTensor | None:
+        """Describes `value` if it is one of this device's own tensors."""
+        return None
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A kind of target.
+
+    `names` maps each string that selects it to the parameters that the string implies. `describe` turns
+    the user's parameters (a target dict without its "kind") into the full description that passes query.
+    `pipeline` takes a module whose function "main" is verified kernel IR, and `load` takes its result
+    and an execution backend: one of `execution_backends`, or None for the default. `has_device` says
+    whether such hardware is attached, which makes it the default target.
+    """
+
+    kind: str
+    names: Mapping[str, Mapping[str, Any]]
+    describe: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    pipeline: Sequence[tvm.transform.Pass]
+    load: Callable[[tvm.IRModule, str | None], Executable]
+    options: Sequence[Option] = ()
+    flag_prefix: str = ""
+    execution_backends: tuple[str, ...] = ()
+    has_device: Callable[[], bool] = lambda: False

@@ -1,0 +1,44 @@
+"""The errors that users see. Each shows the line of the kernel that caused it."""
+
+import linecache
+from typing import Any
+
+import tvm_ffi
+
+
+def source_line(span: Any) -> tuple[str, int, str]:
+    """The file, line number and text that a TVM span points at."""
+    path = str(span.source_name.name)
+    return path, span.line, linecache.getline(path, span.line).rstrip()
+
+
+def located(message: str, span: Any, hint: str | None = None) -> str:
+    """`message`, then the source line at `span` with a marker under it, then what to write instead."""
+    lines = [message]
+    if span is not None:
+        path, number, text = source_line(span)
+        lines.append(f"  at {path}:{number}")
+        if text:
+            indent = len(text) - len(text.lstrip())
+            # Span columns count from 1.
+            start = min(max(span.column - 1, indent), len(text) - 1)
+            end = min(span.end_column - 1, len(text)) if span.end_line == span.line else len(text)
+            lines += [f"    {text[indent:]}", "    " + " " * (start - indent) + "^" * max(end - start, 1)]
+    if hint:
+        lines.append(f"  hint: {hint}")
+    return "\n".join(lines)
+
+
+class CompileError(Exception):
+    """A kernel, target or option that the compiler refuses."""
+
+    def __init__(self, message: str, span: Any = None, hint: str | None = None) -> None:
+        # Only the message survives a trip through a TVM pass, so it holds everything.
+        super().__init__(located(message, span, hint))
+
+
+class SimulationError(RuntimeError):
+    """A device program broke a rule of the hardware, or deadlocked, on a built-in simulator."""
+
+
+tvm_ffi.register_error("CompileError", CompileError)

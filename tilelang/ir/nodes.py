@@ -1,0 +1,236 @@
+"""How this release of TVM spells the things that every pass needs: building, inspecting and rewriting IR."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+Expr: TypeAlias = ir.Expr
+Var: TypeAlias = ir.Var
+Buffer: TypeAlias = ir.Var  # a variable whose type is a buffer type
+Load: TypeAlias = ir.TensorLoad
+Region: TypeAlias = ir.TensorRegion
+Call: TypeAlias = ir.Call
+Span: TypeAlias = ir.Span
+Stmt: TypeAlias = tirx.Stmt
+PrimFunc: TypeAlias = tirx.PrimFunc
+Module: TypeAlias = tvm.IRModule
+Analyzer: TypeAlias = tvm.sym.Analyzer
+
+# Storage scopes.
+GLOBAL = "global"
+SHARED = "shared"
+FRAGMENT = "local.fragment"
+VARIABLE = "local.var"  # a mutable scalar, held as a buffer of shape (1,)
+
+
+# Building
+
+
+def var(name: str, dtype: str = "int32") -> Var:
+    return ir.Var(name, dtype)
+
+
+def const(value: float, dtype: str = "int32") -> Expr:
+    if "float" in dtype:
+        return tirx.FloatImm(dtype, float(value))
+    return tirx.IntImm(dtype, int(value))
+
+
+def index(value: Expr | int) -> Expr:
+    return const(value) if isinstance(value, int) else value
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
+
+
+def buffer(name: str, shape: Sequence[Expr | int], dtype: str, scope: str = GLOBAL, **keywords: Any) -> Buffer:
+    return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None, **keywords)
+
+
+def load(source: Buffer, indices: Iterable[Expr | int]) -> Load:
+    return tirx.BufferLoad(source, [index(i) for i in indices])
+
+
+def store(target: Buffer, indices: Iterable[Expr | int], value: Expr, span: Span | None = None) -> Stmt:
+    return tirx.BufferStore(target, value, [index(i) for i in indices], span)
+
+
+def region(source: Buffer, starts: Iterable[Expr | int], extents: Iterable[Expr | int]) -> Region:
+    pairs = zip(starts, extents, strict=True)
+    return tirx.BufferRegion(source, [ir.Range.from_min_extent(index(s), index(e)) for s, e in pairs])
+
+
+def whole(source: Buffer) -> Region:
+    return region(source, [0] * len(source.shape), source.shape)
+
+
+def register_op(name: str, has_effects: bool = True) -> None:
+    ir.register_op_attr(name, "TCallEffectKind", 3 if has_effects else 1)
+
+
+def call(op: str, args: Iterable[Any], dtype: str = "void", span: Span | None = None, **attrs: Any) -> Call:
+    # A call without an attribute dictionary prints in a form that TVM cannot parse back.
+    return ir.Call(op, [index(a) for a in args], attrs=attrs, span=span, ret_ty=dtype)
+
+
+def call_stmt(op: str, args: Iterable[Any], span: Span | None = None, **attrs: Any) -> Stmt:
+    return tirx.Evaluate(call(op, args, **attrs), span)
+
+
+def loop(
+    loop_var: Var,
+    extent: Expr | int,
+    body: Stmt,
+    kind: tirx.ForKind = tirx.ForKind.SERIAL,
+    span: Span | None = None,
+    annotations: Mapping[str, Any] | None = None,
+) -> Stmt:
+    zero = const(0, dtype_of(loop_var))
+    return tirx.For(loop_var, zero, index(extent), kind, body, annotations=annotations, span=span)
+
+
+def seq(parts: Iterable[Stmt]) -> Stmt:
+    """One statement that runs `parts` in order; there may be one, or none."""
+    flat = [stmt for part in parts for stmt in statements(part)]
+    if len(flat) > 1:
+        return tirx.SeqStmt(flat)
+    return flat[0] if flat else tirx.Evaluate(0)
+
+
+# Inspecting
+
+
+def dtype_of(value: Expr) -> str:
+    """The element type of an expression, buffer or region."""
+    return str((value.source if isinstance(value, Region) else value).ty.dtype)
+
+
+def is_buffer(value: Any) -> bool:
+    return isinstance(value, Var) and tirx.is_buffer_var(value)
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def scope_of(source: Buffer) -> str:
+    return str(source.ty.storage_scope) or GLOBAL
+
+
+def as_int(value: Expr | int) -> int | None:
+    """The value of an integer constant, or None for anything else."""
+    if isinstance(value, tirx.IntImm):
+        return int(value.value)
+    return value if isinstance(value, int) else None
+
+
+def static_shape(source: Buffer) -> tuple[int, ...]:
+    return tuple(int(extent) for extent in source.shape)
+
+
+def starts_of(part: Region) -> list[Expr]:
+    return [axis.min for axis in part.region]
+
+
+def extents_of(part: Region) -> list[Expr]:
+    return [axis.extent for axis in part.region]
+
+
+def op_name(node: Any) -> str | None:
+    """The op that a call, or a statement that is just a call, invokes."""
+    if isinstance(node, tirx.Evaluate):
+        node = node.value
+    return str(node.op.name) if isinstance(node, Call) else None
+
+
+def plain(value: Any) -> Any:
+    """TVM containers and attribute dictionaries as Python lists and dicts."""
+    if isinstance(value, Mapping | ir.DictAttrs):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tvm_ffi.Array | list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, str) else value
+
+
+def statements(stmt: Stmt | None) -> list[Stmt]:
+    """The statements of a body, without nesting or no-ops."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return [inner for part in stmt.seq for inner in statements(part)]
+    if stmt is None or (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
+        return []
+    return [stmt]
+
+
+def bodies(stmt: Stmt) -> list[Stmt]:
+    """The body of a loop, or the two arms of a branch; nothing for other statements."""
+    if isinstance(stmt, tirx.For | tirx.While):
+        return [stmt.body]
+    if isinstance(stmt, tirx.IfThenElse):
+        return [stmt.then_case, seq(statements(stmt.else_case))]
+    return []
+
+
+def with_bodies(stmt: Stmt, new: Sequence[Stmt]) -> Stmt:
+    """`stmt` with what `bodies` gave replaced."""
+    if isinstance(stmt, tirx.For):
+        return tirx.For(
+            stmt.loop_var, stmt.min, stmt.extent, stmt.kind, new[0],
+            stmt.thread_binding, stmt.annotations, stmt.step, stmt.span,
+        )  # fmt: skip
+    if isinstance(stmt, tirx.While):
+        return tirx.While(stmt.condition, new[0], stmt.span)
+    if isinstance(stmt, tirx.IfThenElse):
+        return tirx.IfThenElse(stmt.condition, new[0], new[1] if statements(new[1]) else None, stmt.span)
+    return stmt
+
+
+def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
+    """Every node of the given kind under `root`, children first."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append))
+    return found
+
+
+def mentions(root: Any, variables: Iterable[Var]) -> bool:
+    return not set(find(root, Var)).isdisjoint(variables)
+
+
+def equal(a: Any, b: Any) -> bool:
+    return bool(tvm_ffi.structural_equal(a, b))
+
+
+# Rewriting
+
+
+def rewrite(root: Any, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
+    """`root` with each node of the given kind replaced, children first."""
+    return tvm_ffi.structural_map(root, (kind, replace))
+
+
+def substitute(root: Any, values: Mapping[Var, Expr | int]) -> Any:
+    """`root` with variables or buffers replaced."""
+    return rewrite(root, Var, lambda v: index(values.get(v, v))) if values else root
+
+
+def with_body(func: PrimFunc, body: Stmt) -> PrimFunc:
+    return func.with_body(body, func.span)
+
+
+def module_pass(run: Callable[[Module], Module]) -> tvm.transform.Pass:
+    """Makes a TVM pass of a function on modules. The pass has the function's name in CamelCase."""
+    name = run.__name__.title().replace("_", "")
+    return tvm.transform.module_pass(lambda mod, _context: run(mod), opt_level=0, name=name)
+
+
+def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> tvm.transform.Pass:
+    """Makes a TVM pass that rewrites each function. The module is there to be queried for target facts."""
+
+    def each(mod: Module) -> Module:
+        return tvm.IRModule({name: run(func, mod) for name, func in mod.functions.items()}, attrs=mod.attrs)
+
+    each.__name__ = run.__name__
+    return module_pass(each)
