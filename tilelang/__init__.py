@@ -1,0 +1,27 @@
+"""Compiles TileLang kernels for Tenstorrent and TinyTPU, and simulates them on a laptop."""
+
+from importlib import metadata as _metadata
+
+import tvm
+
+from .errors import CompileError, SimulationError
+from .host.compile import compile
+from .host.hints import PassConfigKey
+from .host.kernel import JITKernel
+from .math import cdiv, next_power_of_2
+from .report import Report
+
+__version__ = _metadata.version("tilelang-dataflow")
+
+__all__ = [
+    "CompileError",
+    "JITKernel",
+    "PassConfigKey",
+    "Report",
+    "SimulationError",
+    "__version__",
+    "cdiv",
+    "compile",
+    "next_power_of_2",
+    "tvm",
+]

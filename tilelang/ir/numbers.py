@@ -20,6 +20,14 @@ def dtype_name(dtype: np.dtype) -> str:
     return dtype.name
 
 
+@cache
+def arithmetic_dtype(dtype: str) -> str:
+    """The dtype in which one operation on `dtype` is done, before its result is converted back."""
+    if is_float(dtype) and numpy_dtype(dtype).itemsize < 4:
+        return "float32"
+    return "int32" if dtype == "bool" else dtype
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer or bool dtype."""
     if dtype == "bool":

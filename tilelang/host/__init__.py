@@ -1,0 +1,1 @@
+"""The host API: compiling a kernel for a target, and calling it."""

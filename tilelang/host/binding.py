@@ -1,0 +1,236 @@
+"""Checks a call's arguments against a kernel's parameters, before anything is written."""
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..backend import Arguments, DeviceTensor, Executable
+from ..errors import CompileError
+from ..ir import accesses, nodes
+from ..ir.nodes import Expr, PrimFunc, Var
+from ..ir.numbers import convert, integer_range, numpy_dtype
+from ..ir.signature import kernel_name, scalar_vars
+from .sizes import Size, find_sources
+from .tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
+
+
+@dataclass(frozen=True, eq=False)
+class Param:
+    """A kernel's parameter. A scalar has the shape None, and a dynamic extent is an expression."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | Expr, ...] | None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}" + ("" if self.shape is None else _show(self.shape, "[]"))
+
+
+class _Slot:
+    """What the binder needs to know of a parameter, read from the IR once."""
+
+    def __init__(self, var: Var, is_written: bool) -> None:
+        self.var, self.name, self.dtype = var, str(var.name), nodes.dtype_of(var)
+        self.is_tensor, self.is_written = nodes.is_buffer(var), is_written
+        self.shape = [Size(extent) for extent in var.shape] if self.is_tensor else []
+        self.strides = [Size(stride) for stride in var.strides] if self.is_tensor else []
+        declared = tuple(size.expr if size.constant is None else size.constant for size in self.shape)
+        self.param = Param(self.name, self.dtype, declared if self.is_tensor else None)
+
+
+@dataclass
+class Call:
+    """Checked arguments, and what must happen once the executable has run on them."""
+
+    arguments: Arguments
+    outputs: list[str]
+    copied: dict[str, np.ndarray]  # the caller's arrays for which the executable writes a copy
+    returns_torch: bool
+
+    def finish(self) -> list[Any]:
+        tensors = self.arguments.tensors
+        for name, original in self.copied.items():
+            original[...] = tensors[name]
+        return [self._for_caller(tensors[name]) for name in self.outputs]
+
+    def _for_caller(self, tensor: Any) -> Any:
+        if isinstance(tensor, DeviceTensor):
+            return tensor.handle
+        return to_torch(tensor) if self.returns_torch else tensor
+
+
+class Binder:
+    def __init__(self, func: PrimFunc, out_idx: Any) -> None:
+        written = set(accesses.written(func.body))
+        slots = [_Slot(param, param in written) for param in func.params]
+        self.params = [slot.param for slot in slots]
+        self.out_idx = _output_positions(out_idx, self.params)
+        self._name = kernel_name(func)
+        self._outputs = [slots[position] for position in self.out_idx]
+        self._inputs = [slot for slot in slots if slot not in self._outputs]
+        self._dynamic = sorted({var.name for slot in slots for size in slot.shape for var in size.variables})
+
+        # Each size that a call supplies: its parameter, and its position among the extents and then strides.
+        self._places = [(slot, at) for slot in self._inputs for at in range(len(slot.shape + slot.strides))]
+        scalars = [slot.var for slot in self._inputs if not slot.is_tensor]
+        sizes = [(slot.shape + slot.strides)[at] for slot, at in self._places]
+        self._sources = list(find_sources(sizes, scalars))
+        known = {*scalars, *(source.var for source in self._sources)}
+        for var in scalar_vars(func):
+            if var not in known:
+                message = f"the dynamic size {var.name} cannot be worked out from the kernel's inputs"
+                raise CompileError(message, func.span, "make it an extent of an input, or a scalar parameter")
+
+    def require_static_shapes(self) -> None:
+        if self._dynamic:
+            raise ValueError(
+                f"{self._name} has dynamic sizes ({', '.join(self._dynamic)}), "
+                f"so this needs its inputs: {', '.join(slot.name for slot in self._inputs)}"
+            )
+
+    def bind(self, values: Sequence[Any], executable: Executable, on_copies: bool = False) -> Call:
+        if len(values) != len(self._inputs):
+            names, count = ", ".join(slot.name for slot in self._inputs), len(self._inputs)
+            raise ValueError(
+                f"{self._name} takes {count} argument{'s' * (count != 1)} ({names}), but got {len(values)}"
+            )
+        known: dict[Var, Any] = {}
+        given: dict[_Slot, Any] = {}
+        for slot, value in zip(self._inputs, values, strict=True):
+            try:
+                if slot.is_tensor:
+                    given[slot] = _read_tensor(slot, value, executable)
+                else:
+                    known[slot.var] = _read_scalar(slot.dtype, value)
+            except ValueError as error:
+                raise self._error(slot, str(error)) from None
+        on_device = [slot for slot, tensor in given.items() if isinstance(tensor, DeviceTensor)]
+        self._read_sizes(given, known)
+
+        tensors, copied = {}, {}
+        for slot, tensor in given.items():
+            if on_device and slot not in on_device:
+                raise self._error(slot, f"is on the host, but {on_device[0].name} is on the device")
+            self._check_layout(slot, tensor, known, in_place=slot.is_written and not on_copies)
+            tensors[slot.name] = tensor
+            if on_device:
+                continue
+            if on_copies or not (tensor.flags.aligned and tensor.flags.c_contiguous):
+                tensors[slot.name] = tensor.copy(order="C")
+                if slot.is_written:
+                    copied[slot.name] = tensor
+        for slot in self._outputs:
+            shape = tuple(size.value(known) for size in slot.shape)
+            if any(extent < 0 for extent in shape):
+                raise self._error(slot, f"would have the negative shape {shape}")
+            tensors[slot.name] = (
+                DeviceTensor(None, shape, (slot.dtype,))
+                if on_device
+                else np.zeros(shape, numpy_dtype(slot.dtype))
+            )
+        outputs = [slot.name for slot in self._outputs]
+        arguments = Arguments(tensors, {var.name: value for var, value in known.items()}, frozenset(outputs))
+        return Call(arguments, outputs, copied, any(map(is_torch, values)))
+
+    def _read_sizes(self, given: dict[_Slot, Any], known: dict[Var, Any]) -> None:
+        for source in self._sources:
+            slot, at = self._places[source.index]
+            found = (*given[slot].shape, *_strides(given[slot]))[at]
+            if (value := source.solve(found, known)) is None:
+                raise self._error(slot, f"has a size of {found}, which {source.size.expr} cannot equal")
+            known[source.var] = value
+
+    def _check_layout(self, slot: _Slot, tensor: Any, known: dict[Var, Any], in_place: bool) -> None:
+        shape = tuple(size.value(known) for size in slot.shape)
+        if tuple(tensor.shape) != shape:
+            declared = _show(slot.param.shape or ())
+            wanted = shape if declared == _show(shape) else f"{declared} = {shape}"
+            raise self._error(slot, f"must have shape {wanted}, but has shape {tuple(tensor.shape)}")
+        if isinstance(tensor, DeviceTensor):
+            return
+        if in_place and not tensor.flags.writeable:
+            raise self._error(slot, "is written by the kernel, but the array is read-only")
+        if in_place and not tensor.flags.c_contiguous and overlaps_itself(tensor):
+            raise self._error(slot, f"is written by the kernel, but its strides {_strides(tensor)} overlap")
+        if slot.strides or not tensor.flags.c_contiguous:
+            strides = tuple(size.value(known) for size in slot.strides) or _row_major(shape)
+            axes = zip(shape, strides, tensor.strides, strict=True)
+            if tensor.size and any(
+                extent > 1 and want * tensor.itemsize != got for extent, want, got in axes
+            ):
+                remedy = "" if slot.strides else "; pass a contiguous copy"
+                raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}{remedy}")
+
+    def _error(self, slot: _Slot, problem: str) -> ValueError:
+        return ValueError(f"{self._name}: parameter {slot.name} {problem}")
+
+
+def _output_positions(out_idx: Any, params: Sequence[Param]) -> list[int]:
+    if out_idx is None:
+        return []
+    positions = []
+    for index in out_idx if isinstance(out_idx, list | tuple | range) else [out_idx]:
+        if isinstance(index, bool) or not isinstance(index, numbers.Integral):
+            raise ValueError(f"out_idx must be an int or a list of ints, not {out_idx!r}")
+        if not -len(params) <= int(index) < len(params):
+            raise ValueError(f"out_idx {index} is out of range for a kernel with {len(params)} parameters")
+        position = int(index) % len(params)
+        if params[position].shape is None:
+            raise ValueError(f"out_idx {index} names the scalar {params[position].name}, not a tensor")
+        if position in positions:
+            raise ValueError(f"out_idx names {params[position].name} twice")
+        positions.append(position)
+    return positions
+
+
+def _read_tensor(slot: _Slot, value: Any, executable: Executable) -> Any:
+    device_tensor = None
+    if isinstance(value, np.ndarray) or is_torch(value):
+        dtypes: Sequence[str] = [host_dtype(value)]
+    elif device_tensor := executable.device_tensor(value):
+        dtypes = device_tensor.dtypes
+    else:
+        raise ValueError(f"must be a tensor, not {type(value).__name__}")
+    if slot.dtype not in dtypes:
+        raise ValueError(f"must have dtype {slot.dtype}, but has dtype {dtypes[0]}")
+    tensor = device_tensor or as_array(value)
+    if len(tensor.shape) != len(slot.shape):
+        raise ValueError(f"must have shape {_show(slot.param.shape or ())}, but has shape {tensor.shape}")
+    return tensor
+
+
+def _read_scalar(dtype: str, value: Any) -> int | float:
+    if (isinstance(value, np.generic | np.ndarray) or is_torch(value)) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, int | float) or (isinstance(value, float) and not nodes.is_float(dtype)):
+        raise ValueError(f"must be a scalar of dtype {dtype}, not {type(value).__name__}")
+    if not nodes.is_float(dtype):
+        least, greatest = integer_range(dtype)
+        if least <= value <= greatest:
+            return int(value)
+    elif isinstance(value, float) or value.bit_length() < 1024:
+        rounded = float(convert(float(value), dtype))
+        if math.isfinite(rounded) or not math.isfinite(value):
+            return rounded
+    raise ValueError(f"is {value}, which is out of the range of {dtype}")
+
+
+def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _strides(tensor: Any) -> tuple[int, ...]:
+    """In elements."""
+    if isinstance(tensor, DeviceTensor):
+        return _row_major(tensor.shape)
+    return tuple(stride // tensor.itemsize for stride in tensor.strides)
+
+
+def _show(shape: Iterable[Any], brackets: str = "()") -> str:
+    extents = list(map(str, shape))
+    comma = "," if len(extents) == 1 and brackets == "()" else ""
+    return f"{brackets[0]}{', '.join(extents)}{comma}{brackets[1]}"

@@ -1,0 +1,51 @@
+"""Arguments that existing TileLang programs pass to steer a GPU compiler. None changes a result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..backend import Backend
+from ..errors import CompileError
+
+# Ways to launch a GPU kernel. Each stands for the target's default here.
+_UPSTREAM_EXECUTION_BACKENDS = ("auto", "ctypes", "cutedsl", "cython", "dlpack", "nvrtc", "torch", "tvm_ffi")
+
+
+class _AnyKey(type):
+    def __getattr__(cls, name: str) -> "PassConfigKey":
+        if not name.startswith(("TL_", "TIR_")):
+            raise AttributeError(f"PassConfigKey has no member {name!r}; its names begin with TL_ or TIR_")
+        return PassConfigKey(name.lower().replace("_", ".", 1))
+
+
+class PassConfigKey(str, metaclass=_AnyKey):
+    """The keys of `pass_configs`. Every `TL_*` and `TIR_*` name is a member."""
+
+    @property
+    def name(self) -> str:
+        return self.upper().replace(".", "_")
+
+    @property
+    def value(self) -> str:
+        return str(self)
+
+
+def check_hints(pass_configs: Any, compile_flags: Any) -> None:
+    if pass_configs is not None and not isinstance(pass_configs, Mapping):
+        raise CompileError(f"pass_configs must be a dict, not {type(pass_configs).__name__}")
+    for key in pass_configs or ():
+        if not isinstance(key, str) or "." not in key:
+            hint = "use a member of tilelang.PassConfigKey; a target's own settings go in `options`"
+            raise CompileError(f"pass_configs has no key {key!r}", hint=hint)
+    if compile_flags is not None and not isinstance(compile_flags, Sequence):
+        raise CompileError(f"compile_flags must be a string or a list, not {type(compile_flags).__name__}")
+
+
+def resolve_execution_backend(backend: Backend, name: str | None) -> str | None:
+    """One of the backend's own execution backends, or None for its default."""
+    if name in backend.execution_backends:
+        return name
+    if name is None or name in _UPSTREAM_EXECUTION_BACKENDS:
+        return None
+    choices = " or ".join(map(repr, backend.execution_backends))
+    hint = f"give {choices}" if choices else "leave execution_backend out"
+    raise CompileError(f"the {backend.kind} target has no execution backend {name!r}", hint=hint)

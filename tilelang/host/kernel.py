@@ -1,0 +1,65 @@
+"""A compiled kernel, as its user holds it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..backend import Arguments, Executable
+from ..ir.nodes import Module, PrimFunc
+from ..ir.signature import kernel_name
+from ..report import Report
+from .binding import Binder, Param
+from .export import write_export
+
+
+class JITKernel:
+    """What `tilelang.compile` returns. Call it with every parameter that is not in `out_idx`, in order."""
+
+    def __init__(self, func: PrimFunc, binder: Binder, lowered: Module, executable: Executable) -> None:
+        self.prim_func = func
+        self._binder = binder
+        self._lowered = lowered
+        self._executable = executable
+
+    @property
+    def params(self) -> list[Param]:
+        return list(self._binder.params)
+
+    @property
+    def out_idx(self) -> list[int]:
+        """The positions of the parameters that a call allocates and returns, none negative."""
+        return list(self._binder.out_idx)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Runs the kernel. One output comes back bare; several, or none, as a list."""
+        call = self._binder.bind(inputs, self._executable)
+        self._executable.run(call.arguments)
+        outputs = call.finish()
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The generated code. No target generates host code, so `kernel_only` changes nothing."""
+        return self._executable.source()
+
+    def show_source(self, which: str = "kernel") -> None:
+        if which not in ("kernel", "both"):
+            raise ValueError(f"there is no {which!r} source to show, only 'kernel'")
+        print(self.get_kernel_source())
+
+    def report(self, *inputs: Any) -> Report:
+        """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""
+        return self._executable.report(self._rehearsal(inputs))
+
+    def export(self, folder: str | os.PathLike[str], *inputs: Any) -> None:
+        """Writes the program's files into `folder`, in place of those of any earlier export."""
+        write_export(Path(folder), self._executable.export(self._rehearsal(inputs)))
+
+    def __repr__(self) -> str:
+        return f"<JITKernel {kernel_name(self.prim_func)}({', '.join(map(str, self.params))})>"
+
+    def _rehearsal(self, inputs: tuple[Any, ...]) -> Arguments | None:
+        """Arguments that an executable may run on without changing the caller's arrays."""
+        if inputs:
+            return self._binder.bind(inputs, self._executable, on_copies=True).arguments
+        self._binder.require_static_shapes()
+        return None

@@ -1,0 +1,23 @@
+"""What a call must give a kernel: its tensors, its scalars and its dynamic sizes."""
+
+from . import nodes
+from .nodes import Buffer, PrimFunc, Var
+
+
+def kernel_name(func: PrimFunc) -> str:
+    return str(func.attrs["global_symbol"])
+
+
+def tensor_params(func: PrimFunc) -> list[Buffer]:
+    return [param for param in func.params if nodes.is_buffer(param)]
+
+
+def size_vars(tensor: Buffer) -> list[Var]:
+    """The variables in a tensor's shape and strides."""
+    return [var for size in (*tensor.shape, *tensor.strides) for var in nodes.find(size, Var)]
+
+
+def scalar_vars(func: PrimFunc) -> list[Var]:
+    """The scalar parameters and then the dynamic sizes, each once."""
+    scalars = [param for param in func.params if not nodes.is_buffer(param)]
+    return list(dict.fromkeys(scalars + [var for tensor in tensor_params(func) for var in size_vars(tensor)]))
