@@ -234,3 +234,19 @@ def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> tvm.transform.
 
     each.__name__ = run.__name__
     return module_pass(each)
+
+
+def parallel(axes: Iterable[tuple[Var, Expr | int]], body: Stmt, span: Span | None = None) -> Stmt:
+    """`body` inside one parallel loop for each (variable, extent), outermost first."""
+    for loop_var, extent in reversed(list(axes)):
+        body = loop(loop_var, extent, body, tirx.ForKind.PARALLEL, span)
+    return body
+
+
+def parallel_nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
+    """The directly nested parallel loops that `stmt` starts with, and what is inside them."""
+    loops = []
+    while isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
