@@ -66,7 +66,8 @@ class Backend:
     the user's parameters (a target dict without its "kind") into the full description that passes query.
     `pipeline` takes a module whose function "main" is verified kernel IR, and `load` takes its result
     and an execution backend: one of `execution_backends`, or None for the default. `has_device` says
-    whether such hardware is attached, which makes it the default target.
+    whether such hardware is attached, which makes it the default target. `add_commands` adds subcommands
+    to the `tilelang` command's argparse subparsers; each sets a default `run(args) -> exit status`.
     """
 
     kind: str
@@ -78,3 +79,4 @@ class Backend:
     flag_prefix: str = ""
     execution_backends: tuple[str, ...] = ()
     has_device: Callable[[], bool] = lambda: False
+    add_commands: Callable[[Any], None] = lambda _subparsers: None

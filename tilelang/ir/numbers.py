@@ -71,3 +71,14 @@ def _round_to_odd(wide: np.ndarray) -> np.ndarray:
     nearest = wide.astype(np.float32)
     toward_zero = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(wide)).astype(np.uint32)
     return np.asarray(toward_zero | (nearest != wide).astype(np.uint32)).view(np.float32)
+
+
+@cache
+def widens(source: str, target: str) -> bool:
+    """Whether a cast keeps every value as it is, and stays among the floats or among the integers."""
+    if is_float(source) != is_float(target):
+        return False
+    if is_float(source):
+        return source == target or target == "float64" or (target == "float32" and source != "float64")
+    (low, high), (least, greatest) = integer_range(source), integer_range(target)
+    return least <= low and high <= greatest

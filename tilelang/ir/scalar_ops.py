@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from tvm import tirx
 
 from . import nodes
 from .nodes import Expr
@@ -80,3 +81,14 @@ for _op in _OPS:
 def scalar_op(node: Expr) -> ScalarOp | None:
     """The table's entry for a call, or None if `node` is anything else."""
     return _BY_TVM_NAME.get(nodes.op_name(node) or "")
+
+
+def if_then_else(condition: Expr, taken: Expr, skipped: Expr) -> Expr:
+    return nodes.call(IF_THEN_ELSE, [condition, taken, skipped], nodes.dtype_of(taken))
+
+
+def as_choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """The condition and the two sides of an `if_then_else` or a `Select`."""
+    if isinstance(node, tirx.Select):
+        return node.condition, node.true_value, node.false_value
+    return tuple(node.args) if nodes.op_name(node) == IF_THEN_ELSE else None

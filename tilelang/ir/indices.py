@@ -1,0 +1,76 @@
+"""Questions about index expressions, answered by TVM's integer analysis."""
+
+from collections.abc import Iterable, Sequence
+
+import tvm
+from tvm import ir, tirx
+
+from . import nodes
+from .nodes import Analyzer, Expr, PrimFunc, Region, Var
+
+_LARGEST_SIZE = 2**31 - 1
+
+
+def analyzer_for(func: PrimFunc) -> Analyzer:
+    """An analyzer that knows the range of every loop variable and dynamic size of `func`."""
+    analyzer = Analyzer()
+    sizes = {size for param in func.params if nodes.is_buffer(param) for size in nodes.find(param.shape, Var)}
+    for size in sizes:
+        analyzer.update(size, tvm.sym.ConstIntBound(0, _LARGEST_SIZE))
+    # Outer loops first, as an inner extent may depend on them.
+    for loop in reversed(nodes.find(func.body, tirx.For)):
+        bind(analyzer, loop.loop_var, loop.extent, loop.min)
+    return analyzer
+
+
+def bind(analyzer: Analyzer, variable: Var, extent: Expr | int, start: Expr | int = 0) -> None:
+    analyzer.bind(variable, ir.Range.from_min_extent(nodes.index(start), nodes.index(extent)), True)
+
+
+def linear_form(index: Expr, variables: Sequence[Var]) -> tuple[list[int], Expr] | None:
+    """Constant coefficients of `variables` and a rest that is free of them, if `index` has that form."""
+    if not nodes.mentions(index, variables):
+        return [0] * len(variables), index
+    terms = list(tvm.sym.detect_linear_equation(index, list(variables)))
+    if not terms or nodes.mentions(terms[-1], variables):
+        return None
+    coefficients = [nodes.as_int(Analyzer().simplify(term)) for term in terms[:-1]]
+    if None in coefficients:
+        return None
+    return [c for c in coefficients if c is not None], terms[-1]
+
+
+def stepped_by(index: Expr, variables: Sequence[Var]) -> tuple[Var | None, Expr] | None:
+    """`index` as one of `variables` plus an offset, or as None and just the offset; else None."""
+    form = linear_form(index, variables)
+    if form is None or sorted(c for c in form[0] if c) not in ([], [1]):
+        return None
+    coefficients, offset = form
+    return (variables[coefficients.index(1)] if 1 in coefficients else None), offset
+
+
+def is_multiple(analyzer: Analyzer, index: Expr, step: int) -> bool:
+    return step == 1 or bool(analyzer.can_prove(tirx.floormod(index, step) == 0))
+
+
+def ragged_axes(analyzer: Analyzer, window: Region) -> tuple[int, ...]:
+    """The axes along which a window may reach outside its buffer."""
+    return tuple(
+        axis
+        for axis, (part, size) in enumerate(zip(window.region, window.source.shape, strict=True))
+        if not (analyzer.can_prove(part.min >= 0) and analyzer.can_prove(part.min + part.extent <= size))
+    )
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, tirx.And):
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [condition]
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr | None:
+    """The conjunction, or None of no conditions."""
+    result = None
+    for condition in conditions:
+        result = condition if result is None else tirx.And(result, condition)
+    return result

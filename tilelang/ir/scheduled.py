@@ -1,0 +1,60 @@
+"""Scheduled IR, and its verifier.
+
+Each op of tile IR has become a loop nest of *steps*: copies, fills, maps, reductions and gemms whose operands
+are single tiles of buffers that are laid out in tiles. A step computes into an accumulator, which is allocated
+once for each subblock, and a copy then drains it.
+"""
+
+import math
+
+from tvm import tirx
+
+from ..errors import CompileError
+from . import indices, nodes, ops, tile
+from .nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
+
+ACCUMULATOR = "local.accumulator"
+CAPACITY = "tl.accumulator_capacity"  # function attribute: how many elements the accumulator holds
+
+_OP = "tl.op"
+
+
+def group(result: Buffer, body: Stmt, span: Span | None) -> Stmt:
+    """Marks the loops that compute one op's `result`."""
+    return tirx.AttrStmt(result, _OP, nodes.const(0), body, span)
+
+
+def is_group(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _OP
+
+
+def tile_at(buffer: Buffer, position: list[Expr]) -> Region:
+    """One tile of a buffer whose leading axes count tiles and whose others run within one."""
+    lanes = list(buffer.shape)[len(position) :]
+    return nodes.region(buffer, [*position, *[0] * len(lanes)], [*[1] * len(position), *lanes])
+
+
+@nodes.function_pass
+def verify_scheduled_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
+    """Checks that every op is scheduled, fits the accumulator, computes into it, and stays inside its buffers."""
+    analyzer = indices.analyzer_for(func)
+    for stmt in nodes.find(func.body, (tirx.Evaluate, tirx.BufferStore, tirx.AllocBuffer)):
+        if fault := _fault(stmt, analyzer, int(func.attrs[CAPACITY])):
+            raise CompileError(f"malformed scheduled IR: {fault}", stmt.span)
+    return func
+
+
+def _fault(stmt: Stmt, analyzer: Analyzer, capacity: int) -> str | None:
+    if isinstance(stmt, tirx.AllocBuffer):
+        size = math.prod(nodes.static_shape(stmt.buffer))
+        overflows = nodes.scope_of(stmt.buffer) == ACCUMULATOR and size > capacity
+        return f"a subblock of {size} elements exceeds the accumulator's {capacity}" if overflows else None
+    if isinstance(tile.parse(stmt), tile.Map | tile.Reduce | tile.Gemm):
+        return "an op has not been scheduled"
+    step = ops.GEMM.match(stmt) or ops.REDUCE.match(stmt)
+    if step and nodes.scope_of(step.get("c", step.get("dst")).source) != ACCUMULATOR:
+        return "a step computes outside the accumulator"
+    for part in nodes.find(stmt, Region):
+        if nodes.scope_of(part.source) != nodes.GLOBAL and indices.ragged_axes(analyzer, part):
+            return f"a step may reach outside {part.source.name}"
+    return None

@@ -1,0 +1,286 @@
+"""Tile IR: a few kinds of op on whole values.
+
+A *value* is an on-chip buffer that one op writes once. A *state* holds what is carried round a loop or out
+of a branch, and only `Carry` writes it; ops read it as they read a value. The classes here are views of
+TIR statements: `parse` makes one, and `to_stmt` turns it back. The reference interpreter runs this level too.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from tvm import tirx
+
+from . import nodes, ops
+from .nodes import Buffer, Expr, Region, Span, Stmt, Var
+from .numbers import convert, dtype_name
+from .ops import Op, Use
+
+VALUE = "tile.value"
+STATE = "tile.state"
+
+
+def new_value(name: str, shape: Iterable[int], dtype: str, scope: str = VALUE) -> Buffer:
+    return nodes.buffer(name, tuple(shape), dtype, scope)
+
+
+def is_tile(buffer: Buffer) -> bool:
+    return nodes.scope_of(buffer) in (VALUE, STATE)
+
+
+def is_state(buffer: Buffer) -> bool:
+    return nodes.scope_of(buffer) == STATE
+
+
+def tile_loads(expr: Expr) -> list[nodes.Load]:
+    return [load for load in nodes.find(expr, nodes.Load) if is_tile(load.source)]
+
+
+def _check_transfer(src: Region, dst: Region, **_: Any) -> None:
+    ops.COPY.check(src=src, dst=dst)
+    if nodes.dtype_of(src) != nodes.dtype_of(dst):
+        raise ValueError(f"moving {src.source.name} to {dst.source.name} would convert its dtype")
+
+
+def _transfer(src: np.ndarray, dst: np.ndarray, **_: Any) -> np.ndarray:
+    return src.reshape(dst.shape)
+
+
+def _check_product(a: Region, b: Region, dst: Region, transpose_a: bool, transpose_b: bool, **_: Any) -> None:
+    m, k = nodes.static_shape(a.source)[-2:][:: -1 if transpose_a else 1]
+    depth, n = nodes.static_shape(b.source)[-2:][:: -1 if transpose_b else 1]
+    if k != depth or (m, n) != nodes.static_shape(dst.source)[-2:]:
+        raise ValueError(f"({m}, {k}) @ ({depth}, {n}) does not give {dst.source.name}")
+
+
+def _product(dst: np.ndarray, addend: np.ndarray | None = None, **factors: Any) -> np.ndarray:
+    return ops.GEMM.meaning(c=dst if addend is None else addend, clear_accum=addend is None, **factors)
+
+
+def _check_reduction(src: Region, dst: Region, dim: int, **_: Any) -> None:
+    shape = nodes.static_shape(src.source)
+    if nodes.static_shape(dst.source) != (*shape[:dim], 1, *shape[dim + 1 :]):
+        raise ValueError(f"reducing {src.source.name} along dim {dim} does not give {dst.source.name}")
+
+
+def _reduction(src: np.ndarray, dst: np.ndarray, kind: str, dim: int) -> np.ndarray:
+    return ops.REDUCE.meaning(convert(src, dtype_name(dst.dtype)), dst, kind, dim, True, False)
+
+
+_MOVE = {"src": Use.READ, "dst": Use.WRITE}
+_FACTORS = {"a": Use.READ, "b": Use.READ, "dst": Use.WRITE}
+_TRANSPOSES = ("transpose_a", "transpose_b")
+_LOAD = Op("tl.load", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
+_STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
+_CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
+_REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim"), check=_check_reduction, meaning=_reduction)
+_MATMUL = Op("tl.tile_matmul", _FACTORS, _TRANSPOSES, check=_check_product, meaning=_product)
+_GEMM = Op(
+    "tl.tile_gemm", {**_FACTORS, "addend": Use.READ}, _TRANSPOSES, check=_check_product, meaning=_product
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    """Copies a window of a tensor in. Along `ragged_axes` it may leave the tensor, and get the safe value."""
+
+    result: Buffer
+    window: Region
+    ragged_axes: tuple[int, ...]
+    span: Span | None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return []
+
+    def to_stmt(self) -> Stmt:
+        return _LOAD.make(
+            self.span, src=self.window, dst=nodes.whole(self.result), ragged_axes=self.ragged_axes
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Copies a value out to a window of a tensor. Along `ragged_axes`, what leaves the tensor is dropped."""
+
+    source: Buffer
+    window: Region
+    ragged_axes: tuple[int, ...]
+    span: Span | None
+    result: None = None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.source]
+
+    def to_stmt(self) -> Stmt:
+        return _STORE.make(
+            self.span, src=nodes.whole(self.source), dst=self.window, ragged_axes=self.ragged_axes
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """`result[axes] = expr`, where `expr` may read values at any index. A fill is a map that reads none."""
+
+    result: Buffer
+    axes: tuple[Var, ...]
+    expr: Expr
+    span: Span | None
+
+    @staticmethod
+    def of(result: Buffer, element: Callable[..., Expr], span: Span | None) -> "Map":
+        """The map whose element at each index is `element(*index)`. An axis of extent 1 has the index 0."""
+        shape = nodes.static_shape(result)
+        names = "ij"[: len(shape)] if len(shape) <= 2 else [f"i{axis}" for axis in range(len(shape))]
+        axes = tuple(map(nodes.var, names))
+        index = [nodes.const(0) if extent == 1 else axis for axis, extent in zip(axes, shape, strict=True)]
+        return Map(result, axes, nodes.cast(element(*index), nodes.dtype_of(result)), span)
+
+    @staticmethod
+    def copy(source: Buffer, span: Span | None) -> "Map":
+        return Map.of(like(source), lambda *index: nodes.load(source, index), span)
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [load.source for load in tile_loads(self.expr)]
+
+    def at(self, index: Iterable[Expr]) -> Expr:
+        return nodes.substitute(self.expr, dict(zip(self.axes, index, strict=True)))
+
+    def to_stmt(self) -> Stmt:
+        element = nodes.store(self.result, self.axes, self.expr, self.span)
+        return nodes.parallel(zip(self.axes, self.result.shape, strict=True), element, self.span)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    """Reduces `source` along `dim`, which the result keeps with extent 1. The result's dtype may be wider."""
+
+    result: Buffer
+    source: Buffer
+    kind: str
+    dim: int
+    span: Span | None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.source]
+
+    def to_stmt(self) -> Stmt:
+        src, dst = nodes.whole(self.source), nodes.whole(self.result)
+        return _REDUCE.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim)
+
+
+@dataclass(frozen=True, eq=False)
+class Gemm:
+    """`result = a @ b + addend`, summed in the result's dtype."""
+
+    result: Buffer
+    a: Buffer
+    b: Buffer
+    addend: Buffer | None
+    transpose_a: bool
+    transpose_b: bool
+    span: Span | None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.a, self.b] if self.addend is None else [self.a, self.b, self.addend]
+
+    @property
+    def depth(self) -> int:
+        """K, the extent that is summed over."""
+        return nodes.static_shape(self.a)[-2 if self.transpose_a else -1]
+
+    def to_stmt(self) -> Stmt:
+        regions = dict(zip(("a", "b", "addend"), map(nodes.whole, self.operands), strict=False))
+        op = _MATMUL if self.addend is None else _GEMM
+        flags = {"transpose_a": self.transpose_a, "transpose_b": self.transpose_b}
+        return op.make(self.span, dst=nodes.whole(self.result), **regions, **flags)
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """Makes `source` the new contents of the state `result`."""
+
+    result: Buffer
+    source: Buffer
+    span: Span | None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.source]
+
+    def to_stmt(self) -> Stmt:
+        return _CARRY.make(self.span, src=nodes.whole(self.source), dst=nodes.whole(self.result))
+
+
+TileOp: TypeAlias = Load | Store | Map | Reduce | Gemm | Carry
+
+
+def like(buffer: Buffer, dtype: str | None = None) -> Buffer:
+    """A fresh value with the name and shape of `buffer`."""
+    return new_value(buffer.name, nodes.static_shape(buffer), dtype or nodes.dtype_of(buffer))
+
+
+def parse(stmt: Stmt) -> TileOp | None:
+    """The op that a statement is; None for control flow, allocations and scalar code."""
+    loops, inner = nodes.parallel_nest(stmt)
+    if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
+        return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
+    if args := _LOAD.match(stmt):
+        return Load(args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span)
+    if args := _STORE.match(stmt):
+        return Store(args["src"].source, args["dst"], tuple(args["ragged_axes"]), stmt.span)
+    if args := _CARRY.match(stmt):
+        return Carry(args["dst"].source, args["src"].source, stmt.span)
+    if args := _REDUCE.match(stmt):
+        return Reduce(args["dst"].source, args["src"].source, args["kind"], args["dim"], stmt.span)
+    if args := _MATMUL.match(stmt) or _GEMM.match(stmt):
+        result, a, b = (args[name].source for name in ("dst", "a", "b"))
+        addend = args["addend"].source if "addend" in args else None
+        return Gemm(result, a, b, addend, args["transpose_a"], args["transpose_b"], stmt.span)
+    return None
+
+
+def ops_in(body: Stmt) -> Iterator[TileOp]:
+    """Every op under `body`, in program order."""
+    for stmt in nodes.statements(body):
+        if op := parse(stmt):
+            yield op
+        else:
+            for inner in nodes.bodies(stmt):
+                yield from ops_in(inner)
+
+
+def emit(op: TileOp) -> list[Stmt]:
+    """The statements of an op: a value is allocated just before the op that writes it."""
+    fresh = op.result is not None and not is_state(op.result)
+    return [tirx.AllocBuffer(op.result, span=op.span), op.to_stmt()] if fresh else [op.to_stmt()]
+
+
+def is_value_allocation(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.AllocBuffer) and nodes.scope_of(stmt.buffer) == VALUE
+
+
+def rewrite_ops(body: Stmt, expand: Callable[[TileOp], Iterable[TileOp]]) -> Stmt:
+    """`body` with each op, in program order, replaced by those that `expand` gives."""
+    parts = []
+    for stmt in nodes.statements(body):
+        if op := parse(stmt):
+            parts += [part for new in expand(op) for part in emit(new)]
+        elif not is_value_allocation(stmt):
+            parts.append(
+                nodes.with_bodies(stmt, [rewrite_ops(inner, expand) for inner in nodes.bodies(stmt)])
+            )
+    return nodes.seq(parts)
+
+
+def with_operand(op: TileOp, old: Buffer, new: Buffer) -> TileOp:
+    """`op` reading `new` wherever it read `old`."""
+    if isinstance(op, Map):
+        return replace(op, expr=nodes.substitute(op.expr, {old: new}))
+    fields = {name: new for name, value in vars(op).items() if name != "result" and old.same_as(value)}
+    return replace(op, **fields)

@@ -1,0 +1,276 @@
+"""Gives every element store a `T.Parallel` nest of its own.
+
+Needs kernel IR. Leaves kernel IR in which a parallel nest holds one store, perhaps under one `if`; loops and
+branches outside the nests depend on indices and control variables alone; and nothing else is named. This is
+legal because the iterations of `T.Parallel` are independent: all of them may finish one statement before any
+starts the next.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from tvm import tirx
+
+from ..errors import CompileError
+from ..ir import indices, nodes
+from ..ir.launch import Launch
+from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
+from ..ir.scalar_ops import if_then_else
+from .variables import control_variables, steers
+
+_UNSUPPORTED = {
+    tirx.Break: ("`break`", "guard the rest of the loop's body with an `if`, or shorten the loop"),
+    tirx.Continue: ("`continue`", "guard the rest of the loop's body with an `if`"),
+    tirx.AssertStmt: ("a run-time `assert`", 'check it on the host, or run with target="reference"'),
+}
+_DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
+
+
+@nodes.function_pass
+def distribute_parallel(func: PrimFunc, _mod: Module) -> PrimFunc:
+    return nodes.with_body(func, _Distributor(func).host_code(func.body))
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    """The parallel axes around a statement, and the conditions under which one index of them runs it."""
+
+    extents: dict[Var, int] = field(default_factory=dict)
+    guards: tuple[Expr, ...] = ()
+
+    def guarded(self, condition: Expr) -> "_Lanes":
+        return replace(self, guards=(*self.guards, condition))
+
+
+class _Distributor:
+    def __init__(self, func: PrimFunc) -> None:
+        self.analyzer = indices.analyzer_for(func)
+        self.controls = control_variables(func.body)
+        self.names: dict[Var, Expr] = {}
+        self.private: dict[Buffer, nodes.Load] = {}  # a variable's element for the current parallel index
+        self.per_thread: set[Buffer] = set()  # variables whose value a parallel loop has taken apart
+        self.preamble: list[Stmt] = []
+
+    def host_code(self, body: Stmt) -> Stmt:
+        launches = []
+        for stmt in nodes.statements(body):
+            if launch := Launch.match(stmt):
+                self.preamble = []
+                grid = tuple(self.control(extent, "a grid's extent", stmt.span) for extent in launch.grid)
+                inner = self.body(launch.body, _Lanes())
+                launches.append(
+                    replace(launch, grid=grid, body=nodes.seq([*self.preamble, *inner])).to_stmt()
+                )
+            elif isinstance(stmt, tirx.Bind) and not nodes.find(stmt.value, nodes.Load):
+                self.names[stmt.var] = self.expr(stmt.value, stmt.span)
+            else:
+                message = "this target runs nothing but launches at the top of a kernel"
+                raise CompileError(message, stmt.span, "move it inside `with T.Kernel(...)`")
+        return nodes.seq(launches)
+
+    def expr(self, expr: Expr, span: Span | None) -> Expr:
+        def element(load: nodes.Load) -> Expr:
+            if load.source in self.per_thread and load.source not in self.private:
+                message = (
+                    f"{load.source.name} is assigned in T.Parallel, so each thread has its own value here"
+                )
+                raise CompileError(message, span, "write the terms to a fragment and use T.reduce_sum")
+            return self.private.get(load.source, load)
+
+        return nodes.rewrite(nodes.substitute(expr, self.names), nodes.Load, element)
+
+    def control(self, expr: Expr, role: str, span: Span | None) -> Expr:
+        expr = self.expr(expr, span)
+        if not steers(expr, self.controls):
+            raise CompileError(
+                f"on this target, {role} cannot depend on a tensor or a float", span, _DATA_HINT
+            )
+        return expr
+
+    def body(self, body: Stmt | None, lanes: _Lanes) -> list[Stmt]:
+        return [new for stmt in nodes.statements(body) for new in self.statement(stmt, lanes)]
+
+    def statement(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
+        if isinstance(stmt, tirx.Bind):
+            return self.bind(stmt, lanes)
+        if isinstance(stmt, tirx.AllocBuffer):
+            return self.allocate(stmt, lanes)
+        if isinstance(stmt, tirx.BufferStore):
+            value = self.expr(stmt.value, stmt.span)
+            if not lanes.extents and not lanes.guards:
+                self.per_thread.discard(stmt.buffer)
+            return [
+                _nest(self.expr(nodes.load(stmt.buffer, stmt.indices), stmt.span), value, lanes, stmt.span)
+            ]
+        if isinstance(stmt, tirx.IfThenElse):
+            return self.branch(stmt, lanes)
+        if isinstance(stmt, tirx.For):
+            is_parallel = stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls)
+            return self.parallel_loop(stmt, lanes) if is_parallel else self.serial_loop(stmt, lanes)
+        if type(stmt) in _UNSUPPORTED:
+            what, hint = _UNSUPPORTED[type(stmt)]
+            raise CompileError(f"this target does not support {what}", stmt.span, hint)
+        if lanes.extents or lanes.guards:
+            what = "a `while` loop" if isinstance(stmt, tirx.While) else "a tile operation"
+            message = f"on this target, whether {what} runs cannot depend on data or on a T.Parallel index"
+            raise CompileError(message, stmt.span, "run it always, and pick the result with T.if_then_else")
+        if isinstance(stmt, tirx.While):
+            condition = self.control(stmt.condition, "a loop's condition", stmt.span)
+            return [tirx.While(condition, nodes.seq(self.body(stmt.body, lanes)), stmt.span)]
+        return [tirx.Evaluate(self.expr(stmt.value, stmt.span), stmt.span)]
+
+    def bind(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
+        setup, self.names[stmt.var] = self.snapshot(
+            stmt.var.name, self.expr(stmt.value, stmt.span), lanes, stmt.span
+        )
+        return setup
+
+    def snapshot(self, name: str, value: Expr, lanes: _Lanes, span: Span | None) -> tuple[list[Stmt], Expr]:
+        """Statements that capture `value`, and an expression for it that later stores do not change."""
+        dtype = nodes.dtype_of(value)
+        extents = {axis: extent for axis, extent in lanes.extents.items() if nodes.mentions(value, [axis])}
+        loads = nodes.find(value, nodes.Load)
+        if not loads and not (extents and nodes.is_float(dtype)):
+            return [], value
+        if not extents and steers(value, self.controls):
+            captured = nodes.var(name, dtype)
+            return [tirx.Bind(captured, value, span)], captured
+        element = _temporary(name, dtype, extents)
+        return [
+            tirx.AllocBuffer(element.source, span=span),
+            _nest(element, value, _Lanes(extents), span),
+        ], element
+
+    def allocate(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
+        variable = stmt.buffer
+        if nodes.scope_of(variable) != nodes.VARIABLE:
+            if lanes.extents:
+                message = "this target cannot allocate a buffer for each index of T.Parallel"
+                raise CompileError(message, stmt.span, "allocate it before the loop, or use T.alloc_var")
+            return [stmt]
+        # A variable starts at zero once a block, not on each pass of a loop around its declaration.
+        element = nodes.load(variable, [0])
+        if lanes.extents and variable not in self.controls:
+            element = self.private[variable] = _temporary(
+                variable.name, nodes.dtype_of(variable), lanes.extents
+            )
+        zero = _nest(element, nodes.const(0, nodes.dtype_of(variable)), _Lanes(lanes.extents), stmt.span)
+        start = [tirx.AllocBuffer(element.source, span=stmt.span), zero]
+        if lanes.extents:
+            return start
+        self.preamble += start
+        return []
+
+    def branch(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
+        condition = self.expr(stmt.condition, stmt.span)
+        if steers(condition, self.controls) and not nodes.mentions(condition, lanes.extents):
+            arms = [nodes.seq(self.body(arm, lanes)) for arm in nodes.bodies(stmt)]
+            return [nodes.with_bodies(tirx.IfThenElse(condition, arms[0], None, stmt.span), arms)]
+        first, second = nodes.bodies(stmt)
+        if _store_one_element(first, second):
+            value = if_then_else(stmt.condition, first.value, second.value)
+            return self.statement(nodes.store(first.buffer, first.indices, value, stmt.span), lanes)
+        setup: list[Stmt] = []
+        if not (isinstance(first, tirx.BufferStore) and stmt.else_case is None):
+            setup, condition = self.snapshot("condition", condition, lanes, stmt.span)
+        taken, skipped = lanes.guarded(condition), lanes.guarded(tirx.Not(condition))
+        return [*setup, *self.body(first, taken), *self.body(second, skipped)]
+
+    def parallel_loop(self, loop: Stmt, lanes: _Lanes) -> list[Stmt]:
+        extent, lanes = self.bounded(loop, lanes)
+        if not isinstance(extent, int):
+            message = "on this target, T.Parallel needs an extent with a bound that is known at compile time"
+            raise CompileError(
+                message, loop.span, "loop over blocks of a fixed size; ragged edges are handled"
+            )
+        if extent <= 0:
+            return []
+        lanes = replace(lanes, extents={**lanes.extents, loop.loop_var: extent})
+        stored = {store.buffer for store in nodes.find(loop.body, tirx.BufferStore)}
+        local = {allocation.buffer for allocation in nodes.find(loop.body, tirx.AllocBuffer)}
+        outer, setup = dict(self.private), []
+        assigned = [b for b in stored - local if nodes.scope_of(b) == nodes.VARIABLE]
+        for variable in sorted(assigned, key=lambda buffer: buffer.name):
+            start = outer.get(variable, nodes.load(variable, [0]))
+            element = self.private[variable] = _temporary(
+                variable.name, nodes.dtype_of(variable), lanes.extents
+            )
+            setup += [
+                tirx.AllocBuffer(element.source),
+                _nest(element, start, _Lanes(lanes.extents), loop.span),
+            ]
+        body = self.body(loop.body, lanes)
+        self.private = {variable: element for variable, element in outer.items() if variable not in assigned}
+        self.per_thread.update(assigned)
+        return [*setup, *body]
+
+    def serial_loop(self, loop: Stmt, lanes: _Lanes) -> list[Stmt]:
+        extent = self.control(loop.extent, "a trip count", loop.span)
+        if nodes.mentions(extent, lanes.extents):
+            extent, lanes = self.bounded(loop, lanes)
+            if not isinstance(extent, int):
+                message = "this trip count varies with a T.Parallel index and has no bound at compile time"
+                raise CompileError(
+                    message, loop.span, "loop to a fixed bound and guard the body with an `if`"
+                )
+        setup, extent = self.snapshot("trips", nodes.index(extent), _Lanes(), loop.span)
+        body = nodes.seq(self.body(loop.body, lanes))
+        return [*setup, nodes.loop(loop.loop_var, extent, body, span=loop.span, annotations=loop.annotations)]
+
+    def bounded(self, loop: Stmt, lanes: _Lanes) -> tuple[int | None, _Lanes]:
+        """The most trips that a loop can make, and the lanes with a guard for those that it does not make."""
+        extent = self.control(loop.extent, "a trip count", loop.span)
+        if (trips := nodes.as_int(extent)) is not None:
+            return trips, lanes
+        bound = self.analyzer.const_int_bound(extent).max_value
+        # Any bound that comes from the range of the type itself is no use.
+        return (bound if bound < 2**20 else None), lanes.guarded(loop.loop_var < extent)
+
+
+def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
+    buffer = nodes.buffer(name, list(extents.values()) or [1], dtype, nodes.FRAGMENT)
+    return nodes.load(buffer, list(extents) or [0])
+
+
+def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> Stmt:
+    stmt = nodes.store(target.source, target.indices, value, span)
+    if (guard := indices.all_of(lanes.guards)) is not None:
+        stmt = tirx.IfThenElse(guard, stmt, None, span)
+    # Each nest gets its own variables: a serial loop that became one may have a larger range here.
+    fresh = {axis: nodes.var(axis.name, nodes.dtype_of(axis)) for axis in lanes.extents}
+    return nodes.parallel(
+        zip(fresh.values(), lanes.extents.values(), strict=True), nodes.substitute(stmt, fresh), span
+    )
+
+
+def _store_one_element(first: Stmt, second: Stmt) -> bool:
+    if not (isinstance(first, tirx.BufferStore) and isinstance(second, tirx.BufferStore)):
+        return False
+    return first.buffer.same_as(second.buffer) and nodes.equal(first.indices, second.indices)
+
+
+def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
+    """Whether a serial loop's trips touch separate elements, and few enough to be one tile op."""
+    others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, *_UNSUPPORTED)
+    if nodes.as_int(loop.extent) is None or nodes.find(loop.body, others):
+        return False
+    names: dict[Var, Expr] = {}
+    for binding in nodes.find(loop.body, tirx.Bind):
+        names[binding.var] = nodes.substitute(binding.value, names)
+    stores = nodes.find(loop.body, tirx.BufferStore)
+    accesses = [(store.buffer, store.indices) for store in stores]
+    accesses += [(load.source, load.indices) for load in nodes.find(loop.body, nodes.Load)]
+    accesses = [(buffer, nodes.substitute(index, names)) for buffer, index in accesses]
+    inner = [nested.loop_var for nested in nodes.find(loop.body, tirx.For)]
+
+    def follows_loop(index: Expr) -> bool:
+        step = indices.stepped_by(index, [loop.loop_var, *inner])
+        return step is not None and loop.loop_var.same_as(step[0]) and steers(step[1], controls)
+
+    for written in {store.buffer for store in stores}:
+        first, *rest = (index for buffer, index in accesses if buffer.same_as(written))
+        if not any(map(follows_loop, first)) or not all(nodes.equal(first, index) for index in rest):
+            return False
+    moving = [(buffer, index) for buffer, index in accesses if nodes.mentions(index, [loop.loop_var])]
+    if not all(follows_loop(i) for _, index in moving for i in index if nodes.mentions(i, [loop.loop_var])):
+        return False
+    return bool(stores) and (not inner or any(nodes.scope_of(buffer) != nodes.GLOBAL for buffer, _ in moving))

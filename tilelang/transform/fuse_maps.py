@@ -1,0 +1,91 @@
+"""Merges chains of maps into single maps, so that what lies between them is never stored.
+
+Needs tile IR without dead ops. A map is merged into its reader if that costs no extra work: the reader is its
+only one and takes each element once, or the map is a constant or a mere view of another value. A gemm onto
+zeros loses its addend. The merged maps are left for `remove_dead_ops`.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from tvm import tirx
+
+from ..ir import nodes, tile
+from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
+from ..ir.numbers import widens
+
+# Bounds the depth of a fused expression, which passes walk recursively.
+_MOST_NODES = 200
+
+
+@nodes.function_pass
+def fuse_maps(func: PrimFunc, _mod: Module) -> PrimFunc:
+    reads = Counter(operand for op in tile.ops_in(func.body) for operand in op.operands)
+    return nodes.with_body(func, _fuse(func.body, {}, reads))
+
+
+def _fuse(body: Stmt, outer: dict[Buffer, tile.Map], reads: Counter[Buffer]) -> Stmt:
+    # Work that is done before a loop must not move into it.
+    maps = {value: op for value, op in outer.items() if _is_free(op)}
+    parts = []
+    for stmt in nodes.statements(body):
+        # A map that reads a state cannot move past a change to that state.
+        changed = {op.result for op in tile.ops_in(stmt) if isinstance(op, tile.Carry)}
+        if changed:
+            maps = {value: op for value, op in maps.items() if changed.isdisjoint(op.operands)}
+        if op := tile.parse(stmt):
+            op = _fused(op, maps, reads)
+            if isinstance(op, tile.Map) and len(nodes.find(op.expr, Expr)) <= _MOST_NODES:
+                maps[op.result] = op
+            parts.append(op.to_stmt())
+        else:
+            parts.append(nodes.with_bodies(stmt, [_fuse(inner, maps, reads) for inner in nodes.bodies(stmt)]))
+    return nodes.seq(parts)
+
+
+def _fused(op: tile.TileOp, maps: dict[Buffer, tile.Map], reads: Counter[Buffer]) -> tile.TileOp:
+    if isinstance(op, tile.Map):
+        moving = [
+            axis for axis, extent in zip(op.axes, nodes.static_shape(op.result), strict=True) if extent > 1
+        ]
+
+        def inline(load: nodes.Load) -> Expr:
+            producer = maps.get(load.source)
+            if producer is None:
+                return load
+            only_read = reads[load.source] == 1 and all(
+                nodes.mentions(load.indices, [axis]) for axis in moving
+            )
+            if not (only_read or _is_free(producer)):
+                return load
+            if not only_read:
+                reads.update(producer.operands)
+            return producer.at(load.indices)
+
+        return replace(op, expr=nodes.rewrite(op.expr, nodes.Load, inline))
+    if isinstance(op, tile.Gemm) and op.addend in maps and _is_zero(maps[op.addend].expr):
+        return replace(op, addend=None)
+    if isinstance(op, tile.Reduce) and op.source in maps:
+        producer = maps[op.source]
+        narrow = _without_widening(producer.expr)
+        if isinstance(narrow, nodes.Load) and nodes.static_shape(narrow.source) == nodes.static_shape(
+            op.source
+        ):
+            if nodes.equal(tile.Map.copy(narrow.source, None).at(producer.axes), narrow):
+                reads[narrow.source] += 1
+                return replace(op, source=narrow.source)
+    return op
+
+
+def _without_widening(expr: Expr) -> Expr:
+    while isinstance(expr, tirx.Cast) and widens(nodes.dtype_of(expr.value), nodes.dtype_of(expr)):
+        expr = expr.value
+    return expr
+
+
+def _is_free(op: tile.Map) -> bool:
+    return isinstance(_without_widening(op.expr), nodes.Load | tirx.FloatImm | tirx.IntImm | nodes.Var)
+
+
+def _is_zero(expr: Expr) -> bool:
+    return isinstance(expr, tirx.FloatImm | tirx.IntImm) and expr.value == 0

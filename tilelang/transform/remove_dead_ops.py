@@ -1,0 +1,47 @@
+"""Drops the ops whose results reach no store, and the loops, branches and states that this leaves empty."""
+
+from tvm import tirx
+
+from ..ir import nodes, tile
+from ..ir.launch import launches
+from ..ir.liveness import Effects, Live, Liveness
+from ..ir.nodes import Module, PrimFunc, Stmt
+
+
+def tile_effects(stmt: Stmt) -> Effects | None:
+    op = tile.parse(stmt)
+    return op and Effects(op.operands, op.result)
+
+
+@nodes.function_pass
+def remove_dead_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
+    kept = []
+    for launch in launches(func):
+        body = _live_part(launch.body, frozenset(), Liveness(tile_effects))
+        written = {op.result for op in tile.ops_in(body)}
+        parts = [
+            stmt
+            for stmt in nodes.statements(body)
+            if not (isinstance(stmt, tirx.AllocBuffer) and tile.is_state(stmt.buffer))
+            or stmt.buffer in written
+        ]
+        if written:
+            kept.append(launch.with_body(nodes.seq(parts)).to_stmt())
+    return nodes.with_body(func, nodes.seq(kept))
+
+
+def _live_part(body: Stmt, live: Live, liveness: Liveness) -> Stmt:
+    parts = []
+    for stmt, before, after in liveness.annotate(body, live):
+        if op := tile.parse(stmt):
+            if op.result is None or op.result in after:
+                parts += tile.emit(op)
+        elif bodies := nodes.bodies(stmt):
+            bodies = [
+                _live_part(inner, liveness.after_bodies(stmt, before, after), liveness) for inner in bodies
+            ]
+            if any(map(nodes.statements, bodies)):
+                parts.append(nodes.with_bodies(stmt, bodies))
+        elif not tile.is_value_allocation(stmt):
+            parts.append(stmt)
+    return nodes.seq(parts)

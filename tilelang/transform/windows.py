@@ -1,0 +1,99 @@
+"""The rectangular part of a buffer that an op or a parallel nest touches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import CompileError
+from ..ir import indices, nodes
+from ..ir.launch import Launch
+from ..ir.nodes import Analyzer, Buffer, Expr, Region, Span, Var
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Axis `n` of `buffer` is indexed by `starts[n]`, plus the variable `steps[n]` unless that is None."""
+
+    buffer: Buffer
+    starts: tuple[Expr, ...]
+    steps: tuple[Var | None, ...]
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def swept(
+        buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int], span: Span | None
+    ) -> "Window":
+        """What `buffer[index]` covers as the variables of `extents` run."""
+        starts, steps = [], []
+        for position in index:
+            if nodes.find(position, nodes.Load):
+                message = f"on this target, an index into {buffer.name} cannot depend on data"
+                raise CompileError(message, span, "gather or scatter on the host, or select with a mask")
+            stepped = indices.stepped_by(position, list(extents))
+            if stepped is None or (stepped[0] is not None and stepped[0] in set(steps)):
+                raise CompileError(
+                    f"the index `{position}` does not sweep a rectangle of {buffer.name}",
+                    span,
+                    "give each axis its own loop variable plus an offset, as in A[row + i, column + j]",
+                )
+            steps.append(stepped[0])
+            starts.append(stepped[1])
+        return Window(
+            buffer, tuple(starts), tuple(steps), tuple(1 if s is None else extents[s] for s in steps)
+        )
+
+    @staticmethod
+    def of(part: Region, span: Span | None) -> "Window":
+        shape = tuple(nodes.as_int(Analyzer().simplify(extent)) or 0 for extent in nodes.extents_of(part))
+        if not all(extent > 0 for extent in shape):
+            raise CompileError(
+                f"on this target, a slice of {part.source.name} needs a length that is known at compile time",
+                span,
+                "copy a whole block: what lies outside a tensor reads as 0 and is not written",
+            )
+        steps = tuple(None if extent == 1 else nodes.var("step") for extent in shape)
+        return Window(part.source, tuple(nodes.starts_of(part)), steps, shape)
+
+    @property
+    def region(self) -> Region:
+        return nodes.region(self.buffer, self.starts, self.shape)
+
+    @property
+    def moving(self) -> list[Var]:
+        return [step for step in self.steps if step is not None]
+
+    @property
+    def position(self) -> list[Expr]:
+        """The index within the window."""
+        return [nodes.const(0) if step is None else step for step in self.steps]
+
+    @property
+    def index(self) -> list[Expr]:
+        """The index within the buffer."""
+        return [start + offset for start, offset in zip(self.starts, self.position, strict=True)]
+
+    def is_whole(self) -> bool:
+        at_origin = all(nodes.as_int(start) == 0 for start in self.starts)
+        return at_origin and self.shape == tuple(map(nodes.as_int, self.buffer.shape))
+
+    def at(self, position: Sequence[Expr]) -> dict[Var, Expr]:
+        """The values of the step variables at a position within the window."""
+        return {step: p for step, p in zip(self.steps, position, strict=True) if step is not None}
+
+
+def blocks_stay_apart(launch: Launch, windows: Sequence[Region], inner: Sequence[Var]) -> bool:
+    """Whether no two blocks of a launch can touch one element through these windows of one tensor.
+
+    `inner` has the variables that change within a block.
+    """
+    block_vars = [
+        v for v, extent in zip(launch.block_vars, launch.grid, strict=True) if nodes.as_int(extent) != 1
+    ]
+    separated = set()
+    for parts in zip(*(window.region for window in windows), strict=True):
+        form = indices.linear_form(parts[0].min, block_vars)
+        if form is None or nodes.mentions(form[1], inner) or not all(nodes.equal(p, parts[0]) for p in parts):
+            continue
+        strides = {block_var: c for block_var, c in zip(block_vars, form[0], strict=True) if c}
+        if len(strides) == 1 and abs(*strides.values()) >= int(parts[0].extent):
+            separated.update(strides)
+    return len(separated) == len(block_vars)
