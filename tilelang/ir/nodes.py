@@ -250,3 +250,13 @@ def parallel_nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
         loops.append(stmt)
         stmt = stmt.body
     return loops, stmt
+
+
+def header(stmt: Stmt) -> Stmt:
+    """`stmt` with its bodies left empty, so that only its own expressions remain."""
+    return with_bodies(stmt, [seq([]) for _ in bodies(stmt)])
+
+
+def assertion(condition: Expr, message: str, span: Span | None = None) -> Stmt:
+    # The Python constructor's first two parameters have each other's names.
+    return tirx.AssertStmt(condition, ir.StringImm("RuntimeError"), [ir.StringImm(message)], span)
