@@ -37,7 +37,7 @@ def compile(
     settings, as a dict or a string of flags. `target_host`, `pass_configs` and `compile_flags` are hints
     to a GPU compiler, and have no effect.
     """
-    if not isinstance(func, PrimFunc):
+    if not isinstance(func, tvm.tirx.PrimFunc):
         hint = "decorate the kernel with @T.prim_func, or call .compile(...) on a @tilelang.jit function"
         raise CompileError(f"cannot compile an object of type {type(func).__name__}", hint=hint)
     started = time.perf_counter()

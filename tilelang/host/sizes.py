@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tvm import ir
+
 from ..ir import nodes
 from ..ir.evaluate import evaluate
 from ..ir.nodes import Expr, Var
@@ -16,12 +18,12 @@ class Size:
     def __init__(self, expr: Expr) -> None:
         self.expr = expr
         self.constant = nodes.as_int(expr)
-        self.variables = set(nodes.find(expr, Var))
+        self.variables = set(nodes.find(expr, ir.Var))
 
     def value(self, known: Mapping[Var, Any]) -> int:
         if self.constant is not None:
             return self.constant
-        return int(known[self.expr] if isinstance(self.expr, Var) else evaluate(self.expr, known))
+        return int(known[self.expr] if isinstance(self.expr, ir.Var) else evaluate(self.expr, known))
 
     def slope(self, var: Var) -> int | None:
         """How much the size grows with `var`, if that is a constant other than 0."""
@@ -48,7 +50,7 @@ def find_sources(sizes: Sequence[Size], given: Iterable[Var]) -> Iterator[Source
     """A source for each variable that can be worked out, in an order in which they can be."""
     known = set(given)
     # A variable that stands alone somewhere is read there, which makes for the plainest errors.
-    candidates = sorted(enumerate(sizes), key=lambda pair: not isinstance(pair[1].expr, Var))
+    candidates = sorted(enumerate(sizes), key=lambda pair: not isinstance(pair[1].expr, ir.Var))
     progress = True
     while progress:
         progress = False

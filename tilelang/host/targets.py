@@ -12,13 +12,14 @@ from typing import Any
 import tvm
 
 from ..backend import Backend
+from ..codegen.cpu import backend as cpu
 from ..errors import CompileError
 from ..ir.nodes import plain
 from . import reference
 
 _ENTRY_POINT_GROUP = "tilelang.backends"
 _DEFAULT_VARIABLE = "TILELANG_DEFAULT_TARGET"
-_BUILT_IN = (reference.BACKEND,)
+_BUILT_IN = (reference.BACKEND, cpu.BACKEND)
 
 
 @dataclass(frozen=True)

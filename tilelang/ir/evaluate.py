@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from tvm import tirx
+from tvm import ir, tirx
 
 from ..errors import SimulationError, located
 from . import nodes, scalar_ops
@@ -12,6 +12,8 @@ from .nodes import Expr, Load, Span, Var
 from .numbers import arithmetic_dtype, convert, numpy_dtype
 
 Lanes: TypeAlias = Any  # a NumPy scalar, or an array that broadcasts over the lanes
+
+DIVISION_BY_ZERO = "integer division by zero"
 
 
 def _is_float(value: Lanes) -> bool:
@@ -67,6 +69,17 @@ def choice(expr: Expr) -> tuple[Expr, Expr, Expr] | None:
     return tuple(expr.args) if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE else None
 
 
+def operands(expr: Expr) -> list[Expr]:
+    """The operands of an operator, a cast or a call."""
+    if isinstance(expr, ir.Call):
+        return list(expr.args)
+    if isinstance(expr, tirx.Cast):
+        return [expr.value]
+    if isinstance(expr, tirx.Not | tirx.BitwiseNot):
+        return [expr.a]
+    return [expr.a, expr.b] if type(expr) in BINARY_OPS else []
+
+
 class Evaluator:
     """Lanes that are not `active` may compute anything, and never fail."""
 
@@ -81,9 +94,9 @@ class Evaluator:
         self.fail(f"the contents of {load.source.name} are not known before the kernel runs")
 
     def value(self, expr: Expr, active: Lanes) -> Lanes:
-        if isinstance(expr, Var):
+        if isinstance(expr, ir.Var):
             return self.values[expr]
-        if isinstance(expr, Load):
+        if isinstance(expr, ir.TensorLoad):
             return self.load(expr, active)
         dtype = nodes.dtype_of(expr)
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
@@ -96,20 +109,19 @@ class Evaluator:
             return ~self.value(expr.a, active)
         if parts := choice(expr):
             taken = self.value(parts[0], active)
-            return np.where(
-                taken, self.value(parts[1], active & taken), self.value(parts[2], active & ~taken)
-            )
+            if_true, if_false = self.value(parts[1], active & taken), self.value(parts[2], active & ~taken)
+            return np.where(taken, if_true, if_false)
         if nodes.op_name(expr) == scalar_ops.REINTERPRET:
             return self.value(expr.args[0], active).view(numpy_dtype(dtype))
-        if op := scalar_ops.scalar_op(expr):
-            return convert(op.meaning(*(convert(self.value(x, active), "float64") for x in expr.args)), dtype)
-        self.fail(f"the interpreter has no meaning for {expr}")
+        if (op := scalar_ops.scalar_op(expr)) is None:
+            self.fail(f"the interpreter has no meaning for {expr}")
+        return convert(op.meaning(*(convert(self.value(x, active), "float64") for x in expr.args)), dtype)
 
     def _binary(self, expr: Expr, active: Lanes) -> Lanes:
         dtype = arithmetic_dtype(nodes.dtype_of(expr.a))
         a, b = convert(self.value(expr.a, active), dtype), convert(self.value(expr.b, active), dtype)
         if type(expr) in DIVISIONS and not _is_float(b) and np.any(active & (b == 0)):
-            self.fail("integer division by zero")
+            self.fail(DIVISION_BY_ZERO)
         return BINARY_OPS[type(expr)](a, b)
 
 

@@ -200,14 +200,17 @@ class _Interpreter(Evaluator):
         return shape, (*in_buffer, ...), (*in_tile, ...)
 
     def _overrun(self, buffer: Buffer, indices: Iterable[Any]) -> None:
-        place = f"{buffer.name}[{', '.join(map(str, indices))}]"
-        self.fail(f"{place} is outside the on-chip buffer {buffer.name} of shape {self.memory[buffer].shape}")
+        self.fail(overrun_message(f"{buffer.name}[{', '.join(map(str, indices))}]", buffer))
 
     def _safe_value(self, buffer: Buffer) -> Lanes:
         return self.value(safe_value(self.func, buffer), np.True_)
 
     def _integers(self, exprs: Iterable[Expr]) -> list[int]:
         return [int(self.value(expr, np.True_)) for expr in exprs]
+
+
+def overrun_message(access: str, buffer: Buffer) -> str:
+    return f"{access} reaches outside the on-chip buffer {buffer.name} of shape {nodes.static_shape(buffer)}"
 
 
 def assertion_message(assertion: Stmt) -> str:

@@ -15,6 +15,14 @@ def numpy_dtype(dtype: str) -> np.dtype:
 
 
 @cache
+def is_number_format(dtype: str) -> bool:
+    try:
+        return (dtype == "bool" or "int" in dtype or is_float(dtype)) and numpy_dtype(dtype).name == dtype
+    except TypeError:
+        return False
+
+
+@cache
 def dtype_name(dtype: np.dtype) -> str:
     """`dtype.name`, which NumPy works out slowly on every use."""
     return dtype.name

@@ -4,15 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-import numpy as np
-from tvm import tirx
+from tvm import ir, tirx
 
 from ..errors import CompileError
 from . import accesses, nodes, scalar_ops
-from .evaluate import BINARY_OPS, choice
+from .evaluate import BINARY_OPS, choice, operands
+from .interpreter import overrun_message
 from .launch import NUM_STAGES, Launch, safe_value
 from .nodes import Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
-from .numbers import numpy_dtype
+from .numbers import is_number_format, numpy_dtype
 from .ops import OPS, Op, Use
 from .signature import scalar_vars, tensor_params
 
@@ -138,7 +138,7 @@ def _check_tile_op(op: Op, stmt: Stmt, place: _Place) -> None:
     for (name, use), operand in zip(op.operands.items(), call.args, strict=True):
         if use is Use.SCALAR:
             _check_expr(operand, place)
-        elif isinstance(operand, Region):
+        elif isinstance(operand, ir.TensorRegion):
             _check_region(operand, place)
         else:
             place.refuse(f"the operand {name} of {op.name} must be a region of a buffer")
@@ -157,18 +157,14 @@ def _check_region(part: Region, place: _Place) -> None:
         if nodes.scope_of(buffer) == nodes.GLOBAL or not extent:
             continue
         if not 0 <= (start or 0) <= int(size) - extent:
-            elements = f"{extent} elements" if start is None else f"the elements {start}:{start + extent}"
-            place.refuse(
-                f"{elements} of axis {axis} reach outside the on-chip buffer {buffer.name} "
-                f"of shape {nodes.static_shape(buffer)}"
-            )
+            bounds = f"of length {extent}" if start is None else f"{start}:{start + extent}"
+            place.refuse(overrun_message(f"the slice {bounds} along axis {axis}", buffer))
 
 
 def _private_after(body: Stmt, private: frozenset[Buffer]) -> frozenset[Buffer]:
     """The variables whose last value was private to a parallel iteration, and so cannot be read."""
     for stmt in nodes.statements(body):
-        header = nodes.with_bodies(stmt, [nodes.seq([])] * 2)
-        for read in nodes.find(header, (Load, Region)):
+        for read in nodes.find(nodes.header(stmt), (Load, Region)):
             if read.source in private:
                 raise CompileError(
                     f"{read.source.name} has no single value here: "
@@ -196,12 +192,8 @@ def _private_after(body: Stmt, private: frozenset[Buffer]) -> frozenset[Buffer]:
 
 
 def _check_dtype(dtype: str, place: _Place) -> None:
-    try:
-        supported = numpy_dtype(dtype) != np.dtype("void")
-    except TypeError:
-        supported = False
-    if not supported:
-        place.refuse(f"the dtype {dtype} is not supported")
+    if not is_number_format(dtype):
+        place.refuse(f"the dtype {dtype or 'void'} is not supported")
 
 
 def _check_typed(expr: Expr, dtype: str, role: str, place: _Place) -> None:
@@ -228,23 +220,23 @@ def _check_indices(buffer: Buffer, indices: list[Expr], place: _Place) -> None:
 
 
 def _check_expr(expr: Expr, place: _Place) -> None:
-    if isinstance(expr, Region) or nodes.is_buffer(expr):
+    if isinstance(expr, ir.TensorRegion) or nodes.is_buffer(expr):
         place.refuse("a buffer stands where one value is needed")
     dtype = nodes.dtype_of(expr)
     _check_dtype(dtype, place)
     if isinstance(expr, _BITWISE) and nodes.is_float(dtype):
         place.refuse(f"bitwise operations need integers, not {dtype}")
-    if isinstance(expr, Var):
+    if isinstance(expr, ir.Var):
         if expr not in place.defined:
             hint = "a dynamic size must appear in the shape of a tensor parameter"
             place.refuse(f"{expr.name} has no value here", hint)
-    elif isinstance(expr, Load):
+    elif isinstance(expr, ir.TensorLoad):
         _check_indices(expr.source, list(expr.indices), place)
     elif type(expr) in BINARY_OPS:
         _check_expr(expr.a, place)
         _check_typed(expr.b, nodes.dtype_of(expr.a), "the second operand", place)
     elif isinstance(expr, tirx.Cast | tirx.Not | tirx.BitwiseNot):
-        _check_expr(expr.value if isinstance(expr, tirx.Cast) else expr.a, place)
+        _check_expr(operands(expr)[0], place)
     elif parts := choice(expr):
         for part, wanted in zip(parts, ("bool", dtype, dtype), strict=True):
             _check_typed(part, wanted, "this part of a conditional expression", place)

@@ -1,0 +1,1 @@
+"""Code generation that belongs to no accelerator."""
