@@ -1,0 +1,63 @@
+"""On-chip buffers and mutable scalars."""
+
+from typing import Any
+
+from tvm import tirx
+
+from ..ir import nodes
+from . import arithmetic
+from .buffers import Buffer, Reference, extents_from
+from .scalar import DType
+from .tracer.builder import current, refusal
+
+_SCOPES = {
+    "shared": nodes.SHARED,
+    "shared.dyn": nodes.SHARED,
+    "local.fragment": nodes.FRAGMENT,
+    "local.var": nodes.VARIABLE,
+}
+
+
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
+    """An uninitialised buffer for each block."""
+    return _allocate("`T.alloc_shared`", shape, dtype, scope, (nodes.SHARED, nodes.FRAGMENT))
+
+
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
+    """An uninitialised tile for each block, to compute in."""
+    return _allocate("`T.alloc_fragment`", shape, dtype, scope, (nodes.SHARED, nodes.FRAGMENT))
+
+
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Reference:
+    """A mutable scalar. `init` and then `scope` may be given by position.
+
+    With `init` it is set where it is declared. Without, it starts at zero once for each block.
+    """
+    if args and isinstance(args[-1], str):
+        args, scope = args[:-1], args[-1]
+    if len(args) + (init is not None) > 1:
+        raise refusal("`T.alloc_var` takes one initial value", "write `T.alloc_var(dtype, init=value)`")
+    init = args[0] if args else init
+    builder = current("`T.alloc_var`")
+    buffer = _allocate("`T.alloc_var`", 1, dtype, scope, (nodes.VARIABLE,))
+    if init is not None:
+        value, span = builder.check(arithmetic.convert(init, str(buffer.dtype))), builder.span
+        builder.append(lambda: nodes.store(buffer.declaration, [0], value, span))
+    return Reference(buffer, (nodes.const(0),))
+
+
+def _allocate(what: str, shape: Any, dtype: Any, scope: str, allowed: tuple[str, ...]) -> Buffer:
+    builder = current(what)
+    builder.require_launch(what)
+    if _SCOPES.get(scope) not in allowed:
+        raise refusal(f"{what} does not support the scope {scope!r}", "leave `scope` out")
+    extents = [builder.bounds.simplify(extent) for extent in extents_from(shape)]
+    sizes = [nodes.as_int(extent) or 0 for extent in extents]
+    if any(size < 1 for size in sizes):
+        raise refusal(
+            f"{what} needs sizes that are positive and known at compile time, but got {shape}",
+            "allocate a tile of fixed size, and loop over the tensor",
+        )
+    buffer, span = Buffer([nodes.const(size) for size in sizes], DType(dtype), _SCOPES[scope]), builder.span
+    builder.append(lambda: tirx.AllocBuffer(buffer.declaration, span=span))
+    return buffer

@@ -1,0 +1,195 @@
+"""Buffers, and what indexing one gives: an element or a slice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+from ..ir import nodes
+from ..ir.nodes import Expr, Region
+from . import arithmetic
+from .scalar import DType, Scalar, size_of
+from .tracer.builder import current, out_of_scope, refusal
+
+
+class _Shaped:
+    """Has many elements, and so no arithmetic."""
+
+    description: str
+
+    def _no_arithmetic(self, *_: Any) -> NoReturn:
+        raise refusal(
+            f"cannot compute with {self.description} as a whole",
+            "work on one element at a time, in a `T.Parallel` loop",
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _no_arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __matmul__ = astype = _no_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __iter__ = _no_arithmetic
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+class Buffer(_Shaped):
+    """A tensor or an allocation."""
+
+    def __init__(self, extents: Sequence[Expr], dtype: Any, scope: str, name: str | None = None) -> None:
+        self.extents = tuple(extents)
+        self.dtype = DType(dtype)
+        self.name = name  # None until it is assigned to a variable
+        self._scope = scope
+        self.block = current("a buffer").blocks[0 if scope == nodes.GLOBAL else -1]
+
+    @property
+    def shape(self) -> tuple[int | Scalar, ...]:
+        return tuple(size_of(extent) for extent in self.extents)
+
+    @property
+    def data(self) -> "Buffer":
+        return self
+
+    def scope(self) -> str:
+        return self._scope
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"the buffer `{self.name}`" if self.name else "a buffer"
+
+    @cached_property
+    def declaration(self) -> nodes.Buffer:
+        """TVM's buffer. It is made late because its name cannot change."""
+        self.name = self.name or "buffer"
+        return nodes.buffer(self.name, self.extents, str(self.dtype), self._scope)
+
+    def use(self) -> nodes.Buffer:
+        if not self.block.is_open:
+            raise out_of_scope(self.declaration.name, self.block)
+        return self.declaration
+
+    def __getitem__(self, key: Any) -> "Element | Slice":
+        keys = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if len(keys) != len(self.extents):
+            raise refusal(
+                f"{self.description} has shape {self.shape}, so it takes {len(self.extents)} indices, "
+                f"not {len(keys)}",
+                "give every axis an index, or `:` for all of it",
+            )
+        if not any(isinstance(part, slice) for part in keys):
+            return Element(self, tuple(map(_position, keys, self.extents)))
+        starts, extents = zip(*map(_interval, keys, self.extents), strict=True)
+        return Slice(self, starts, extents)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self[key]
+        if isinstance(target, Slice):
+            raise refusal("cannot assign to a slice", "use `T.copy(source, slice)` or `T.fill(slice, value)`")
+        target.store(value)
+
+
+def _position(index: Any, size: Expr) -> Expr:
+    """An index that is provably negative counts from the end."""
+    position = arithmetic.integer(index, "an index")
+    is_negative = current("indexing").bounds.is_negative(position)
+    return arithmetic.binary("+", size, position) if is_negative else position
+
+
+def _interval(key: Any, size: Expr) -> tuple[Expr, Expr]:
+    if not isinstance(key, slice):
+        return _position(key, size), nodes.const(1)
+    if key.step is not None and arithmetic.number_in(arithmetic.operand(key.step)) != 1:
+        raise refusal("a slice cannot have a step", "gather the elements in a `T.Parallel` loop")
+    start = nodes.const(0) if key.start is None else _position(key.start, size)
+    stop = size if key.stop is None else _position(key.stop, size)
+    extent = current("slicing").bounds.simplify(arithmetic.binary("-", stop, start))
+    count = nodes.as_int(extent)
+    if count is not None and count < 0:
+        raise refusal(f"the slice `{start}:{stop}` ends before it starts")
+    return start, extent if count is None else arithmetic.expression(count)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slice(_Shaped):
+    """A box inside a buffer, with an extent of 1 on each axis that was given a single index."""
+
+    buffer: Buffer
+    starts: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+
+    @property
+    def shape(self) -> tuple[int | Scalar, ...]:
+        return tuple(size_of(extent) for extent in self.extents)
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"a slice of `{self.buffer.name}`"
+
+    def region(self) -> Region:
+        return nodes.region(self.buffer.use(), self.starts, self.extents)
+
+    def __getitem__(self, *_: Any) -> NoReturn:
+        raise refusal(f"{self.description} cannot be indexed", f"index `{self.buffer.name}` itself")
+
+    __setitem__ = __getitem__
+
+
+class Element(Scalar):
+    """An element: a value to compute with, and to `T.copy` the corner of a region.
+
+    Once it is assigned to a name, `snapshot` holds the value that it had then.
+    """
+
+    def __init__(self, buffer: Buffer, indices: tuple[Expr, ...], snapshot: Expr | None = None) -> None:
+        self.buffer, self.indices, self.snapshot = buffer, indices, snapshot
+
+    def asobject(self) -> Expr:
+        return nodes.load(self.buffer.use(), self.indices) if self.snapshot is None else self.snapshot
+
+    def store(self, value: Any) -> None:
+        builder = current("a store")
+        builder.require_launch("a store")
+        converted = arithmetic.convert(value, str(self.buffer.dtype))
+        builder.emit(nodes.store(self.buffer.use(), self.indices, converted, builder.span))
+
+
+class Reference(Element):
+    """A `T.alloc_var` or a `T.Ref` parameter: assigning to its name stores to the element."""
+
+    def __getitem__(self, key: Any) -> "Reference":
+        if arithmetic.number_in(arithmetic.operand(key)) != 0:
+            raise refusal(f"`{self.buffer.name}` is a scalar variable", "use it without an index")
+        return self
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self[key].store(value)
+
+    __iter__ = None
+
+
+def as_slice(value: Any, what: str) -> Slice:
+    """The operand of a tile operation, which is a buffer or a slice."""
+    if isinstance(value, Slice):
+        return value
+    if isinstance(value, Reference) and value.buffer.scope() == nodes.VARIABLE:
+        value = value.buffer
+    if isinstance(value, Buffer):
+        return Slice(value, (nodes.const(0),) * len(value.extents), value.extents)
+    if isinstance(value, Element):
+        raise refusal(f"{what} must be a buffer or a slice, not one element", "slice it, as in `a[i, lo:hi]`")
+    raise refusal(
+        f"{what} must be a buffer or a slice, but is {arithmetic.describe(value)}",
+        getattr(value, "hint", None),
+    )
+
+
+def extents_from(shape: Any) -> tuple[Expr, ...]:
+    """A shape as the user may write it: a sequence of sizes, or one size."""
+    is_sequence = isinstance(shape, Sequence) and not isinstance(shape, str)
+    extents = tuple(arithmetic.integer(size, "a size") for size in (shape if is_sequence else [shape]))
+    if any((nodes.as_int(extent) or 0) < 0 for extent in extents):
+        raise refusal(f"the shape {shape} has a negative size")
+    return extents

@@ -1,0 +1,67 @@
+"""The element types, their spellings, and which one an operation on two of them has."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..ir.nodes import is_float
+from .tracer.builder import refusal
+
+_INTEGERS = [f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64)]
+_FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
+_NAMES = ("bool", *_INTEGERS, *_FLOATS)
+_ALIASES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "short": "int16",
+    "int": "int32",
+    "uint": "uint32",
+    "long": "int64",
+}
+
+
+def dtype_name(spelling: Any) -> str:
+    """The name of a dtype given as a string, a Python type, or a dtype of NumPy, torch, ttnn or TVM."""
+    text = spelling.__name__ if isinstance(spelling, type) else str(spelling)
+    name = text.rpartition(".")[2].lower()
+    name = _ALIASES.get(name, name)
+    if name not in _NAMES:
+        raise refusal(f"`{text}` is not a supported dtype", f"use one of {', '.join(_NAMES)}")
+    return name
+
+
+@cache
+def numpy_type(dtype: str) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+def bits(dtype: str) -> int:
+    return numpy_type(dtype).itemsize * 8
+
+
+def is_unsigned(dtype: str) -> bool:
+    return dtype.startswith("uint")
+
+
+@cache
+def limits(dtype: str) -> tuple[float, float]:
+    """The least and greatest finite values."""
+    if is_float(dtype):
+        greatest = float(ml_dtypes.finfo(numpy_type(dtype)).max)
+        return -greatest, greatest
+    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def holds(dtype: str, number: int) -> bool:
+    least, greatest = limits(dtype)
+    return least <= number <= greatest
+
+
+def promote(a: str, b: str) -> str:
+    """Float beats integer, then the wider wins, then unsigned beats signed."""
+    if a != b and is_float(a) and is_float(b) and bits(a) == bits(b):
+        return "float32"  # neither holds the other's values
+    return max(a, b, key=lambda dtype: (is_float(dtype), dtype != "bool", bits(dtype), is_unsigned(dtype)))

@@ -1,0 +1,23 @@
+"""`T.fill` and `T.clear`."""
+
+from typing import Any
+
+from ..ir import ops
+from . import arithmetic
+from .buffers import as_slice
+from .tracer import tile_op
+
+
+def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
+    """Sets every element of a buffer or slice to `value`, converted to its dtype."""
+    _fill("`T.fill`", buffer, value)
+
+
+def clear(buffer: Any, annotations: Any = None) -> None:
+    """Sets every element of a buffer or slice to zero."""
+    _fill("`T.clear`", buffer, 0)
+
+
+def _fill(what: str, buffer: Any, value: Any) -> None:
+    target = as_slice(buffer, f"the target of {what}")
+    tile_op.emit(what, ops.FILL, dst=target.region(), value=arithmetic.convert(value, str(target.dtype)))

@@ -1,0 +1,217 @@
+"""The launch and the run-time loops."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeAlias
+
+from tvm import tirx
+
+from ..errors import CompileError
+from ..ir import launch, nodes
+from ..ir.nodes import Expr
+from . import arithmetic
+from .arithmetic import binary
+from .scalar import Scalar
+from .tracer.builder import Builder, Kind, current, refusal
+
+# What the user's `for` or `as` binds: one name, a tuple of them, or something else.
+Names: TypeAlias = str | tuple[str, ...] | None
+
+_DEFAULT_THREADS = 128
+
+
+class Kernel:
+    """Runs its body once for each block of a grid of up to three axes, and gives the block's indices."""
+
+    def __init__(
+        self,
+        *blocks: Any,
+        threads: int | Sequence[int] | None = None,
+        prelude: str | None = None,
+        cluster_dims: Any = None,
+        name: str | None = None,
+        is_cpu: bool = False,
+    ) -> None:
+        if prelude is not None or cluster_dims is not None:
+            keyword = "prelude" if prelude is not None else "cluster_dims"
+            raise refusal(f"`{keyword}=` is for GPUs only, and is not supported", "launch without it")
+        if not 1 <= len(blocks) <= 3:
+            raise refusal(f"`T.Kernel` takes one to three grid extents, not {len(blocks)}")
+        threads = _DEFAULT_THREADS if threads is None else threads
+        counts = threads if isinstance(threads, Sequence) else [threads]
+        self._threads = tuple(arithmetic.number_in(arithmetic.operand(count)) for count in counts)
+        if not 1 <= len(counts) <= 3 or not all(isinstance(n, int) and n > 0 for n in self._threads):
+            raise refusal(f"`threads` must be a positive integer or up to three of them, not {threads}")
+        self._grid = [arithmetic.integer(extent, "a grid extent") for extent in blocks]
+
+    @contextmanager
+    def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
+        if builder.inside(Kind.LAUNCH):
+            raise refusal("one `T.Kernel` cannot be inside another", "write the launches one after the other")
+        builder.interface.require_sizes()
+        span, grid = builder.span, tuple(_trip_count(builder, extent) for extent in self._grid)
+        with builder.block(Kind.LAUNCH, span) as block:
+            block_vars = tuple(map(builder.loop_var, _each_name(names, len(grid), "block"), grid))
+            yield _as_bound(names, block_vars)
+        builder.append(launch.Launch(block_vars, grid, self._threads, block.body(), span).to_stmt())
+
+    def __enter__(self) -> NoReturn:
+        raise _untraced("`T.Kernel`")
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A nest of run-time loops: the start, stop and step of each."""
+
+    kind: tirx.ForKind
+    axes: Sequence[tuple[Any, Any, Any]]
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
+        span, is_parallel = builder.span, self.kind == tirx.ForKind.PARALLEL
+        if is_parallel:
+            builder.require_launch("`T.Parallel`")
+            if builder.inside(Kind.PARALLEL):
+                builder.blocks[-1].inner_parallel = span
+                if builder.blocks[-1].kind is not Kind.PARALLEL:
+                    raise _nested_parallel(span)
+        if launch.NUM_STAGES in self.annotations:
+            builder.require_whole_block("`T.Pipelined`")
+
+        each_name = _each_name(names, len(self.axes), "i")
+        starts, extents, steps = zip(*(self._normalised(builder, *axis) for axis in self.axes), strict=True)
+        with builder.block(Kind.PARALLEL if is_parallel else Kind.LOOP, span) as block:
+            counters = list(map(builder.loop_var, each_name, extents))
+            axes = zip(starts, counters, steps, strict=True)
+            yield _as_bound(names, [binary("+", start, binary("*", v, step)) for start, v, step in axes])
+        if block.inner_parallel is not None and len(block.parts) > 1:
+            raise _nested_parallel(block.inner_parallel)
+        body = block.body()
+        for counter, extent in reversed(list(zip(counters, extents, strict=True))):
+            body = nodes.loop(counter, extent, body, self.kind, span, self.annotations)
+        builder.append(body)
+
+    def _normalised(self, builder: Builder, start: Any, stop: Any, step: Any) -> tuple[Expr, Expr, Expr]:
+        """The start, trip count and step. The body may store to what they were read from."""
+        if stop is None:
+            start, stop = 0, start
+        given = {"start": start, "stop": stop, "step": 1 if step is None else step}
+        values = [arithmetic.integer(value, f"a loop's {name}") for name, value in given.items()]
+        if self.kind != tirx.ForKind.PARALLEL:
+            values = list(map(builder.stable, given, values))
+        start, stop, step = values
+        stride = nodes.as_int(step)
+        if stride == 0:
+            raise refusal("a loop's step cannot be zero")
+        upward = arithmetic.ceildiv(binary("-", stop, start), arithmetic.absolute(step))
+        downward = arithmetic.ceildiv(binary("-", start, stop), arithmetic.absolute(step))
+        if stride is None:
+            count = tirx.Select(binary(">", step, 0), upward, downward)
+        else:
+            count = upward if stride > 0 else downward
+        return start, _trip_count(builder, count), step
+
+    def __iter__(self) -> NoReturn:
+        raise _untraced("a run-time loop")
+
+
+def Parallel(
+    *extents: Any,
+    coalesced_width: int | None = None,
+    loop_layout: Any = None,
+    prefer_async: bool | None = None,
+    annotations: Any = None,
+) -> Loop:
+    """Visits each tuple of indices once, in any order. The keywords are hints for GPUs."""
+    return _nest(tirx.ForKind.PARALLEL, extents)
+
+
+def grid(*extents: Any) -> Loop:
+    """Nested serial loops."""
+    return _nest(tirx.ForKind.SERIAL, extents)
+
+
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
+    """An ordered loop, as over `range`."""
+    return Loop(tirx.ForKind.SERIAL, [(start, stop, step)])
+
+
+def unroll(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    *,
+    explicit: bool = False,
+    unroll_factor: int | None = None,
+    annotations: Any = None,
+) -> Loop:
+    """A serial loop that a target may unroll. Its variable is still a run-time value."""
+    return Loop(tirx.ForKind.UNROLLED, [(start, stop, step)])
+
+
+def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+    """A serial loop whose iterations are independent."""
+    return Loop(tirx.ForKind.VECTORIZED, [(start, stop, None)])
+
+
+def Pipelined(
+    start: Any,
+    stop: Any = None,
+    num_stages: int = 0,
+    order: Any = None,
+    stage: Any = None,
+    sync: Any = None,
+    group: Any = None,
+    annotations: Any = None,
+) -> Loop:
+    """A serial loop whose copies may run up to `num_stages` iterations ahead. The rest are hints for GPUs."""
+    depth = arithmetic.number_in(arithmetic.operand(num_stages))
+    if not isinstance(depth, int) or depth < 0:
+        raise refusal(f"`num_stages` must be a compile-time integer of at least 0, not {num_stages}")
+    return Loop(tirx.ForKind.SERIAL, [(start, stop, None)], {launch.NUM_STAGES: int(depth)})
+
+
+def _nest(kind: tirx.ForKind, extents: Sequence[Any]) -> Loop:
+    if not extents:
+        raise refusal("a loop needs at least one extent")
+    return Loop(kind, [(extent, None, None) for extent in extents])
+
+
+def _trip_count(builder: Builder, extent: Expr) -> Expr:
+    count = nodes.as_int(builder.bounds.simplify(builder.check(extent)))
+    return extent if count is None else arithmetic.expression(max(count, 0))
+
+
+def _each_name(names: Names, count: int, default: str) -> Sequence[str]:
+    if not isinstance(names, tuple):
+        stem = names or default
+        return [stem] if count == 1 else [f"{stem}_{axis}" for axis in range(count)]
+    if len(names) != count:
+        raise refusal(f"{len(names)} names are given for {count} indices", "give one name for each extent")
+    return names
+
+
+def _as_bound(names: Names, indices: Sequence[Expr]) -> Any:
+    scalars = tuple(map(Scalar, indices))
+    return scalars[0] if len(scalars) == 1 and not isinstance(names, tuple) else scalars
+
+
+def _nested_parallel(span: nodes.Span) -> CompileError:
+    return CompileError(
+        "a `T.Parallel` inside another must be that loop's only statement",
+        span,
+        "merge them into `T.Parallel(m, n)`, or make the inner one `T.serial`",
+    )
+
+
+def _untraced(what: str) -> CompileError:
+    current(what)
+    return refusal(
+        f"{what} must stand directly in a `for` or `with` statement of a kernel or macro",
+        "decorate a helper that has one with `@T.macro`; in a comprehension, use `range`",
+    )

@@ -1,0 +1,209 @@
+"""Collects the statements of the function that is being traced, in a stack of nested blocks."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from tvm import ir, tirx
+
+from ...errors import CompileError, located
+from ...ir import nodes
+from ...ir.nodes import Expr, Span, Stmt, Var
+from .bounds import Bounds
+
+
+class Kind(Enum):
+    FUNCTION = "function"
+    LAUNCH = "`T.Kernel`"
+    LOOP = "loop"
+    PARALLEL = "`T.Parallel` loop"
+    BRANCH = "branch"
+
+
+@dataclass(eq=False)
+class Block:
+    """A body that is being filled. An allocation waits in it as a function until it has its name."""
+
+    kind: Kind
+    span: Span
+    parts: list[Stmt | Callable[[], Stmt]] = field(default_factory=list)
+    variables: list[Var] = field(default_factory=list)
+    is_open: bool = True
+    is_guarded: bool = False  # whether its next statement may be skipped at run time
+    inner_parallel: Span | None = None
+
+    def body(self) -> Stmt:
+        return nodes.seq(part if isinstance(part, Stmt) else part() for part in self.parts)
+
+
+class Builder:
+    def __init__(self, span: Span, interface: Any) -> None:
+        self.span = span  # of the statement that is being traced
+        self.interface = interface  # the function's `interface.Interface`
+        self.blocks = [Block(Kind.FUNCTION, span)]
+        self.bounds = Bounds()
+        self.safe_values: dict[str, Expr] = {}
+        self.corners: set[Var] = set()  # snapshots of elements that served as the corner of a copy
+        self.is_raising = False
+        self._expired: dict[Var, Block] = {}
+        self._expression_only: str | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+            self.blocks[0].is_open = False
+
+    @contextmanager
+    def block(self, kind: Kind, span: Span, is_guarded: bool = False) -> Iterator[Block]:
+        """Statements go to a new block. It is for the caller to emit something that holds its body."""
+        self.require_statement("a loop, branch or launch")
+        block = Block(kind, span, is_guarded=is_guarded or self.blocks[-1].is_guarded)
+        self.blocks.append(block)
+        try:
+            yield block
+        finally:
+            self.blocks.pop()
+            block.is_open = False
+            self._expired.update(dict.fromkeys(block.variables, block))
+
+    @contextmanager
+    def expression_only(self, where: str) -> Iterator[None]:
+        """Refuses statements, which would run whether or not the expression is evaluated."""
+        outer, self._expression_only = self._expression_only, where
+        try:
+            yield
+        finally:
+            self._expression_only = outer
+
+    def inside(self, kind: Kind) -> bool:
+        return any(block.kind is kind for block in self.blocks)
+
+    def require_statement(self, what: str) -> None:
+        if self._expression_only:
+            raise refusal(f"{what} cannot be part of {self._expression_only}", "use an `if` statement")
+
+    def require_launch(self, what: str) -> None:
+        if not self.inside(Kind.LAUNCH):
+            raise refusal(f"{what} must be inside a launch", "put it under `with T.Kernel(...):`")
+
+    def require_whole_block(self, what: str) -> None:
+        """For work that a block does as one, which no single iteration of `T.Parallel` can."""
+        self.require_launch(what)
+        if self.inside(Kind.PARALLEL):
+            raise refusal(f"{what} cannot be inside `T.Parallel`", "move it out, or loop with `T.serial`")
+
+    def check(self, node: Any) -> Any:
+        """`node`, once it is known to use only variables in scope and to stay inside on-chip buffers."""
+        if self._expired:
+            for variable in nodes.find(node, Var):
+                if variable in self._expired:
+                    raise out_of_scope(variable.name, self._expired[variable])
+        if problem := self.bounds.problem(node, self.blocks[-1].is_guarded):
+            raise refusal(*problem)
+        return node
+
+    def emit(self, stmt: Stmt) -> None:
+        """Adds a statement that has no body."""
+        self.append(self.check(stmt))
+
+    def append(self, part: Stmt | Callable[[], Stmt]) -> None:
+        self.require_statement("a statement")
+        self.blocks[-1].parts.append(part)
+
+    def loop_var(self, name: str, extent: Expr) -> Var:
+        """The variable of the innermost block, which counts from 0 to `extent`."""
+        variable = nodes.var(name, nodes.dtype_of(extent))
+        self.blocks[-1].variables.append(variable)
+        self.bounds.count(variable, extent, is_parallel=self.blocks[-1].kind is Kind.PARALLEL)
+        self.blocks[-1].is_guarded |= nodes.as_int(extent) == 0
+        return variable
+
+    def snapshot(self, name: str, value: Expr) -> Expr:
+        """An expression that keeps the value that `value` has now."""
+        if isinstance(value, Var | tirx.IntImm | tirx.FloatImm):
+            return value
+        if not self.inside(Kind.LAUNCH) and not reads_memory(value):
+            return value  # it may go into the shape of a tensor, where no statement's variable is visible
+        variable = nodes.var(name, nodes.dtype_of(value))
+        self.emit(tirx.Bind(variable, value, self.span))
+        self.blocks[-1].variables.append(variable)
+        if not nodes.is_float(nodes.dtype_of(value)) and not reads_memory(value):
+            self.bounds.define(variable, value)
+        return variable
+
+    def stable(self, name: str, value: Expr) -> Expr:
+        """As `snapshot`, but only where a later store could change the value."""
+        return self.snapshot(name, value) if reads_memory(value) else value
+
+    def finish(self) -> Stmt:
+        body = self.blocks[0].body()
+        return _without_unused(body, self.corners) if self.corners else body
+
+
+def _without_unused(body: Stmt, variables: set[Var]) -> Stmt:
+    def prune(stmt: Stmt) -> Stmt:
+        kept: list[Stmt] = []
+        for part in reversed(nodes.statements(stmt)):
+            if not (isinstance(part, tirx.Bind) and part.var in variables) or nodes.mentions(
+                kept, [part.var]
+            ):
+                kept.append(nodes.with_bodies(part, [prune(inner) for inner in nodes.bodies(part)]))
+        return nodes.seq(reversed(kept))
+
+    return prune(body)
+
+
+_ACTIVE: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def current(what: str) -> Builder:
+    """The builder of the function that this thread is tracing, which `what` needs."""
+    if builder := _ACTIVE.get():
+        return builder
+    raise refusal(
+        f"{what} works only inside a kernel", "decorate the function with `@T.prim_func` or `@tilelang.jit`"
+    )
+
+
+def reads_memory(value: Expr) -> bool:
+    return bool(nodes.find(value, nodes.Load))
+
+
+def here() -> Span | None:
+    """The user's statement that is being traced or, outside a trace, the user's line that is running."""
+    if builder := _ACTIVE.get():
+        return builder.span
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("tilelang", "importlib"):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    return ir.Span(ir.SourceName(frame.f_code.co_filename), frame.f_lineno, frame.f_lineno + 1, 1, 1)
+
+
+def refusal(message: str, hint: str | None = None) -> CompileError:
+    return CompileError(message, here(), hint)
+
+
+def warn(message: str, hint: str) -> None:
+    span: Any = here()
+    warnings.warn_explicit(located(message, span, hint), UserWarning, str(span.source_name.name), span.line)
+
+
+def out_of_scope(name: str, block: Block) -> CompileError:
+    if block.kind is Kind.FUNCTION:
+        return refusal(f"`{name}` belongs to another kernel", "pass it as a parameter")
+    remedy = "a tensor" if block.kind is Kind.LAUNCH else "a `T.alloc_var` or a buffer declared before it"
+    return refusal(
+        f"`{name}` was bound inside the {block.kind.value} at line {block.span.line}, and is not visible after it",
+        f"to carry a value out, store it in {remedy}",
+    )

@@ -1,0 +1,226 @@
+"""What the statements of a rewritten function do: Python's meaning on Python values, IR on run-time ones."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from tvm import ir, tirx
+
+from ...errors import located
+from ...ir import nodes
+from ...ir.nodes import Expr, Span
+from .. import arithmetic, math_op
+from ..loops import Kernel, Loop, Names, serial
+from ..scalar import Scalar, is_run_time
+from .builder import Block, Builder, Kind, refusal
+from .names import Namespace, hold
+
+_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "Is": operator.is_,
+    "IsNot": operator.is_not,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Branch:
+    condition: Expr
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class _OpenLoop:
+    block: Block  # its body or, if it is unrolled while tracing, the block that it stands in
+    is_run_time: bool
+    can_break: bool = True
+
+
+class Hooks(Namespace):
+    """One call of a kernel function or macro."""
+
+    def __init__(self, builder: Builder, spans: Sequence[Span], is_macro: bool) -> None:
+        super().__init__(builder, is_macro)
+        self._spans = spans
+        self._depth = len(builder.blocks)
+        self._loops: list[_OpenLoop] = []
+
+    def at(self, statement: int) -> None:
+        self.builder.span = self._spans[statement]
+
+    # Branches
+
+    def branch(self, test: Any) -> "_Branch | bool":
+        if not is_run_time(test):
+            return _truth(test)
+        return _Branch(self.builder.check(arithmetic.condition(test)), self.builder.span)
+
+    def reaches(self, branch: "_Branch | bool", side: bool) -> bool:
+        return isinstance(branch, _Branch) or branch == side
+
+    @contextmanager
+    def arm(self, branch: "_Branch | bool", side: bool) -> Iterator[None]:
+        if not isinstance(branch, _Branch):
+            yield
+            return
+        with self.builder.block(Kind.BRANCH, branch.span, is_guarded=True) as block:
+            yield
+        if side:
+            self.builder.append(tirx.IfThenElse(branch.condition, block.body(), None, branch.span))
+        else:
+            first_half: Any = self.builder.blocks[-1].parts.pop()
+            self.builder.append(nodes.with_bodies(first_half, [first_half.then_case, block.body()]))
+
+    def check(self, test: Any, message: Callable[[], Any]) -> None:
+        builder = self.builder
+        if not is_run_time(test) and _truth(test):
+            return
+        if not is_run_time(test):
+            raise AssertionError(located(str(message()), builder.span))
+        kind, text = ir.StringImm("RuntimeError"), ir.StringImm(str(message()))
+        builder.emit(tirx.AssertStmt(kind, arithmetic.condition(test), [text], builder.span))
+
+    def raising(self) -> None:
+        if any(block.kind is Kind.BRANCH for block in self.builder.blocks[self._depth :]):
+            raise refusal("`raise` cannot depend on a run-time condition", "use `assert`")
+        self.builder.is_raising = True
+
+    def returned(self, value: Any) -> Any:
+        if any(block.kind is not Kind.LAUNCH for block in self.builder.blocks[self._depth :]):
+            raise refusal(
+                "`return` cannot be inside a run-time loop or branch",
+                "put the rest under `else`, or set a `T.alloc_var` and return it at the end",
+            )
+        return hold(self.builder, "result", value, only_loads=True) if self.is_macro else value
+
+    # Loops and launches
+
+    def loop_maker(self, function: Any) -> Any:
+        return serial if function is range else function
+
+    @contextmanager
+    def loop(self, iterable: Any, names: Names, has_else: bool) -> Iterator[Iterable[Any]]:
+        if not isinstance(iterable, Loop):
+            with self._open(_OpenLoop(self.builder.blocks[-1], is_run_time=False)):
+                yield iterable
+            return
+        _refuse_else(has_else)
+        can_break = len(iterable.axes) == 1 and iterable.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
+        with (
+            iterable.trace(self.builder, names) as indices,
+            self._open(_OpenLoop(self.builder.blocks[-1], True, can_break)),
+        ):
+            yield [indices]
+
+    @contextmanager
+    def while_loop(self, test: Callable[[], Any], has_else: bool) -> Iterator[Iterable[Any]]:
+        builder, span = self.builder, self.builder.span
+        _refuse_else(has_else)
+        with builder.expression_only("the condition of a `while`"):
+            value = test()
+        if not is_run_time(value):
+            if _truth(value):
+                raise refusal(
+                    "the condition of this `while` is always true",
+                    "test a `T.alloc_var` that the body changes",
+                )
+            yield []
+            return
+        condition = builder.check(arithmetic.condition(value))
+        with builder.block(Kind.LOOP, span, is_guarded=True) as block, self._open(_OpenLoop(block, True)):
+            yield [None]
+        builder.append(tirx.While(condition, block.body(), span))
+
+    @contextmanager
+    def _open(self, loop: _OpenLoop) -> Iterator[None]:
+        self._loops.append(loop)
+        try:
+            yield
+        finally:
+            self._loops.pop()
+
+    def jump(self, word: str) -> bool:
+        """Traces a `break` or `continue`. Says whether Python should make the jump too."""
+        builder, loop = self.builder, self._loops[-1]
+        crossed = builder.blocks[builder.blocks.index(loop.block) + 1 :]
+        if not loop.is_run_time:
+            if crossed:
+                raise refusal(
+                    f"a loop over Python values is unrolled, so it cannot `{word}` at run time",
+                    "loop with `T.serial`, or put the rest of the body under `if`",
+                )
+            return True
+        if any(block.kind is Kind.LAUNCH for block in crossed):
+            raise refusal(f"`{word}` cannot leave a `T.Kernel`")
+        if word == "break" and not loop.can_break:
+            raise refusal("`break` needs an ordered loop over one variable", "loop with `T.serial`")
+        builder.append(tirx.Break(builder.span) if word == "break" else tirx.Continue(builder.span))
+        loop.block.is_guarded = True
+        return not crossed
+
+    def enter(self, manager: Any, names: Names) -> AbstractContextManager[Any]:
+        return manager.trace(self.builder, names) if isinstance(manager, Kernel) else manager
+
+    # Expressions
+
+    def negate(self, value: Any) -> Any:
+        return ~Scalar(arithmetic.condition(value)) if is_run_time(value) else not _truth(value)
+
+    def connect(self, word: str, left: Any, right: Callable[[], Any]) -> Any:
+        if not is_run_time(left):
+            return right() if _truth(left) == (word == "and") else left
+        with self.builder.expression_only(f"a run-time `{word}`"):
+            return Scalar(arithmetic.logical(word, left, right()))
+
+    def choose(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        if not is_run_time(test):
+            return if_true() if _truth(test) else if_false()
+        with self.builder.expression_only("a run-time conditional expression"):
+            return math_op.if_then_else(test, if_true(), if_false())
+
+    def compare(self, left: Any, relations: Sequence[str], *others: Callable[[], Any]) -> Any:
+        right = others[0]()
+        if relations[0] in _RELATIONS:
+            first = _RELATIONS[relations[0]](left, right)
+        else:
+            found = _any_equal(left, right) if is_run_time(left) else left in right
+            first = found if relations[0] == "In" else self.negate(found)
+        if len(relations) == 1:
+            return first
+        return self.connect("and", first, lambda: self.compare(right, relations[1:], *others[1:]))
+
+    def extremum(self, function: Any) -> Any:
+        """Python's `min` or `max`, made to take run-time values too."""
+
+        def apply(*values: Any, **keywords: Any) -> Any:
+            if keywords or len(values) < 2 or not any(map(is_run_time, values)):
+                return function(*values, **keywords)
+            return reduce(math_op.min if function is min else math_op.max, values)
+
+        return apply if function is min or function is max else function
+
+
+def _truth(value: Any) -> bool:
+    found = arithmetic.as_operand(value)
+    return bool(value if found is None else arithmetic.number_in(found))
+
+
+def _any_equal(value: Any, choices: Iterable[Any]) -> Scalar:
+    found = nodes.const(False, "bool")
+    for choice in choices:
+        found = arithmetic.logical("or", found, arithmetic.binary("==", value, choice))
+    return Scalar(found)
+
+
+def _refuse_else(has_else: bool) -> None:
+    if has_else:
+        raise refusal(
+            "a run-time loop cannot have an `else`", "set a `T.alloc_var` before the `break`, and test it"
+        )

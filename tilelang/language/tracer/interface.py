@@ -1,0 +1,159 @@
+"""The parameters and outputs of the function that is being traced."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ...errors import CompileError, located
+from ...ir import nodes
+from ...ir.nodes import Expr, Span, Var
+from ..buffers import Buffer
+from ..scalar import DType, Scalar
+from ..tensors import Tensor, TensorType
+from .builder import here, refusal
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A run-time argument, as far as tracing may know it. The parameter holds this until it is annotated."""
+
+    name: str
+    known_shape: tuple[int, ...] | None = None
+    known_dtype: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._missing("shape") if self.known_shape is None else self.known_shape
+
+    @property
+    def dtype(self) -> DType:
+        return DType(self.known_dtype or self._missing("dtype"))
+
+    @property
+    def description(self) -> str:
+        return f"the parameter `{self.name}`, which has no annotation"
+
+    @property
+    def hint(self) -> str:
+        return f"declare it first: `{self.name}: T.Tensor(shape, dtype)`"
+
+    def _missing(self, what: str) -> NoReturn:
+        raise refusal(
+            f"the {what} of `{self.name}` is not known", "state it in the annotation, or pass a tensor"
+        )
+
+    def __getitem__(self, *_: Any) -> NoReturn:
+        raise refusal(f"cannot index {self.description}", self.hint)
+
+    __setitem__ = __getitem__
+
+
+class SizesFound(BaseException):
+    """An annotation has given values to `T.const` sizes, so tracing must start again with those."""
+
+
+def is_run_time_annotation(annotation: Any) -> bool:
+    return annotation is Tensor or isinstance(annotation, TensorType | DType)
+
+
+class Interface:
+    """`sizes` holds the values of `T.const` sizes and gains those that are found. It is None if lazy."""
+
+    def __init__(self, arguments: Mapping[str, Any], sizes: dict[str, int] | None) -> None:
+        self._arguments = arguments
+        self._sizes = sizes
+        self._unknown_sizes: dict[Var, Span | None] = {}
+        self._declared: dict[str, Buffer | Scalar] = {}
+        self._outputs: dict[Buffer, Span | None] = {}
+        self.size_names: set[str] = set()
+
+    def declare(self, name: str, annotation: Any) -> Buffer | Scalar:
+        """Makes `name` a run-time parameter."""
+        if annotation in (int, float, bool) and self._sizes is None:
+            annotation = DType(annotation)
+        if not is_run_time_annotation(annotation):
+            raise refusal(
+                f"the annotation of `{name}` is neither a tensor nor a dtype",
+                f"write `{name}: T.Tensor(shape, dtype)` or, for a scalar, `{name}: T.int32`",
+            )
+        if isinstance(annotation, DType):
+            self._declared[name] = Scalar(nodes.var(name, str(annotation)))
+        else:
+            self._declared[name] = self._tensor(name, TensorType() if annotation is Tensor else annotation)
+        return self._declared[name]
+
+    def _tensor(self, name: str, stated: TensorType) -> Buffer:
+        if stated.scope != nodes.GLOBAL:
+            raise refusal(f"the parameter `{name}` must be in global memory, not {stated.scope!r}")
+        given = self._arguments[name]
+        argument = given if isinstance(given, Argument) else Argument(name)
+        extents = [None] * len(argument.shape) if stated.extents is None else stated.extents
+        if argument.known_shape is not None:
+            self._match(name, extents, argument.known_shape)
+        sizes = [nodes.const(argument.shape[axis]) if e is None else e for axis, e in enumerate(extents)]
+        return Buffer(sizes, stated.dtype or argument.dtype, nodes.GLOBAL, name)
+
+    def _match(self, name: str, extents: Sequence[Expr | None], shape: tuple[int, ...]) -> None:
+        if len(extents) != len(shape):
+            raise ValueError(
+                located(f"`{name}` must have {len(extents)} axes, but has shape {shape}", here())
+            )
+        pairs = reversed(list(zip(extents, shape, strict=True)))
+        found = {e.name: size for e, size in pairs if isinstance(e, Var) and e in self._unknown_sizes}
+        if found and self._sizes is not None:
+            self._sizes.update(found)
+            raise SizesFound
+
+    def constant_size(self, name: str, dtype: str) -> int | Scalar:
+        if self._sizes is None:
+            raise refusal("`T.const` works only in the body of a `@tilelang.jit` function", "use `T.dynamic`")
+        self.size_names.add(name)
+        if name in self._sizes:
+            return self._sizes[name]
+        variable = nodes.var(name, dtype)
+        self._unknown_sizes[variable] = here()
+        return Scalar(variable)
+
+    def require_sizes(self) -> None:
+        for variable, span in self._unknown_sizes.items():
+            raise CompileError(
+                f"no tensor argument gives the size `{variable.name}`",
+                span,
+                f"make it a whole dimension in an annotation, or pass `{variable.name}=` by keyword",
+            )
+
+    def output(self, extents: Sequence[Expr], dtype: Any) -> Buffer:
+        if self._sizes is None:
+            raise refusal(
+                "`T.empty` works only in the body of a `@tilelang.jit` function",
+                "add a parameter, and name it in `out_idx`",
+            )
+        buffer = Buffer(extents, dtype, nodes.GLOBAL)
+        self._outputs[buffer] = here()
+        return buffer
+
+    def unique_name(self, name: str) -> str:
+        """A name for an output that no other parameter has."""
+        taken = {*self._arguments, *(buffer.name for buffer in self._outputs)}
+        while name in taken:
+            name += "_"
+        return name
+
+    def inputs(self) -> dict[str, Var]:
+        declared = ((name, self._declared[name]) for name in self._arguments if name in self._declared)
+        return {name: p.declaration if isinstance(p, Buffer) else p.asobject() for name, p in declared}
+
+    def outputs(self, returned: Any) -> list[Var]:
+        """The outputs in the order in which the function returned them."""
+        items = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
+        if not all(isinstance(item, Buffer) and item in self._outputs for item in items):
+            hint = (
+                "write results to a parameter" if self._sizes is None else "drop the rest from the `return`"
+            )
+            raise refusal("a kernel can return only tensors made by `T.empty`", hint)
+        if len(set(items)) != len(items):
+            raise refusal("an output is returned twice")
+        for buffer, span in self._outputs.items():
+            if buffer not in items:
+                raise CompileError("this output is never returned", span, "return every `T.empty` tensor")
+        return [item.declaration for item in items]

@@ -1,0 +1,158 @@
+"""What assigning to a name, and reading it, mean in a kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import arithmetic
+from ..buffers import Buffer, Element, Reference, Slice
+from ..scalar import DType, Scalar, is_run_time
+from .builder import Block, Builder, Kind, out_of_scope, reads_memory, warn
+
+
+@dataclass(frozen=True, eq=False)
+class _Binding:
+    value: Any
+    block: Block
+    outlives_block: bool  # true of a Python value that is the same whether or not the block runs
+
+
+class Namespace:
+    """The names of one call of a kernel function or macro."""
+
+    def __init__(self, builder: Builder, is_macro: bool) -> None:
+        self.builder = builder
+        self.is_macro = is_macro
+        self._bindings: dict[str, _Binding] = {}
+
+    def bind(self, name: str, value: Any) -> Any:
+        block, old = self.builder.blocks[-1], self._bindings.get(name)
+        is_only_value = old is None or old.value is value or (old.block is block and old.outlives_block)
+        is_python = not (is_run_time(value) if not isinstance(value, Element) else True)
+        outlives_block = is_python and (is_only_value or block.kind is Kind.LAUNCH)
+        self._bindings[name] = _Binding(value, block, outlives_block)
+        return value
+
+    def read(self, name: str, value: Any) -> Any:
+        binding = self._bindings.get(name)
+        # Another value under the name belongs to a comprehension or a lambda.
+        if binding and binding.value is value and not (binding.block.is_open or binding.outlives_block):
+            raise out_of_scope(name, binding.block)
+        return value
+
+    def hold(self, name: str, value: Any) -> Any:
+        return hold(self.builder, name, value)
+
+    def assign(self, name: str, value: Any, previous: Callable[[], Any], uses_previous: bool) -> Any:
+        """The new value of `name`. `previous` gives the old one, or raises NameError."""
+        try:
+            old = previous()
+        except NameError:
+            old = None
+        if _is_stored_to(old, value):
+            old.store(value)
+            return old
+        if uses_previous and arithmetic.as_operand(old) is not None:
+            self._warn_if_carried(name)
+        value = self.hold(name, value)
+        _name_allocations(self.builder, name, value)
+        return self.bind(name, value)
+
+    def _warn_if_carried(self, name: str) -> None:
+        binding, blocks = self._bindings.get(name), self.builder.blocks
+        if binding and binding.block in blocks:
+            entered = blocks[blocks.index(binding.block) + 1 :]
+            if any(block.kind in (Kind.LOOP, Kind.PARALLEL) for block in entered):
+                warn(
+                    f"each iteration starts from the value that `{name}` had before the loop",
+                    f"to carry it round the loop, declare `{name} = T.alloc_var(dtype, init=...)`",
+                )
+
+    def annotated(self, value: Any, annotation: Callable[[], Any]) -> Any:
+        """The value of `name: annotation = value`."""
+        if _is_new(value) or arithmetic.as_operand(value) is None:
+            return value
+        dtype = annotation()
+        return dtype(value) if isinstance(dtype, DType) else value
+
+    def declare(self, name: str, value: Any, annotation: Callable[[], Any]) -> Any:
+        """The value of a parameter after the statement `name: annotation`."""
+        return value if self.is_macro else self.bind(name, self.builder.interface.declare(name, annotation()))
+
+    def container(self, target: Any) -> Any:
+        return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self.builder, target)
+
+
+class _Container:
+    """Stands for a Python object whose item or attribute is assigned to, since that may hold a variable."""
+
+    def __init__(self, builder: Builder, target: Any) -> None:
+        def put(old: Any, name: str, value: Any, replace: Callable[[Any], None]) -> None:
+            if _is_stored_to(old, value):
+                old.store(value)
+            else:
+                replace(hold(builder, name, value, only_loads=True))
+                _name_allocations(builder, name, value)
+
+        vars(self).update(_tl_target=target, _tl_put=put)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._tl_target[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self._tl_target
+        old = (
+            target.get(key) if isinstance(target, dict) else target[key] if isinstance(target, list) else None
+        )
+        self._tl_put(old, "item", value, lambda new: target.__setitem__(key, new))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tl_target, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        target = self._tl_target
+        self._tl_put(getattr(target, name, None), name, value, lambda new: setattr(target, name, new))
+
+
+def hold(builder: Builder, name: str, value: Any, only_loads: bool = False) -> Any:
+    """`value` as it is now, whatever is stored later."""
+    if type(value) in (tuple, list):
+        held = [item if isinstance(item, Reference) else hold(builder, name, item, True) for item in value]
+        return value if all(new is old for new, old in zip(held, value, strict=True)) else type(value)(held)
+    if isinstance(value, Slice):
+        starts = tuple(builder.stable(f"{name}_start", start) for start in value.starts)
+        return Slice(value.buffer, starts, tuple(builder.stable(f"{name}_extent", e) for e in value.extents))
+    if isinstance(value, Element):
+        if _is_new(value) or value.snapshot is not None:
+            return value
+        element = Element(value.buffer, stable_indices(builder, name, value))
+        return Element(value.buffer, element.indices, builder.snapshot(name, element.asobject()))
+    expr = arithmetic.as_operand(value)
+    if expr is None or isinstance(expr, int | float):
+        return value
+    if only_loads and isinstance(value, Scalar) and not reads_memory(expr):
+        return value
+    return Scalar(builder.stable(name, expr) if only_loads else builder.snapshot(name, expr))
+
+
+def stable_indices(builder: Builder, name: str, element: Element) -> tuple[Any, ...]:
+    return tuple(builder.stable(f"{name}_index", index) for index in element.indices)
+
+
+def _is_new(value: Any) -> bool:
+    """Whether `value` is an allocation that has no name yet."""
+    buffer = value.buffer if isinstance(value, Reference) else value
+    return isinstance(buffer, Buffer) and buffer.name is None
+
+
+def _is_stored_to(old: Any, value: Any) -> bool:
+    is_live = isinstance(old, Reference) and old.buffer.block.is_open
+    return is_live and not _is_new(value) and not isinstance(value, Buffer)
+
+
+def _name_allocations(builder: Builder, name: str, value: Any) -> None:
+    if isinstance(value, tuple | list):
+        for position, item in enumerate(value):
+            _name_allocations(builder, f"{name}_{position}", item)
+    elif _is_new(value):
+        (value.buffer if isinstance(value, Reference) else value).name = name

@@ -1,0 +1,70 @@
+"""What to say about a name of the TileLang language that this compiler does not have."""
+
+import difflib
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from ..errors import CompileError
+from .tracer.builder import here, refusal
+
+# Each key is a list of names or patterns, and its value says what to write instead.
+_PORTABLE = {
+    "alloc_local LocalBuffer": "use `T.alloc_fragment`, or `T.alloc_var` for a scalar",
+    "alloc_global": "pass the workspace as a parameter",
+    "atomic_*": "write each block's part to its own row of a tensor, and combine the rows in a second launch",
+    "StridedTensor": "pass a contiguous `T.Tensor`",
+    "reshape view": "compute the indices in a `T.Parallel` loop",
+    "transpose": "write `dst[j, i] = src[i, j]` in a `T.Parallel` loop",
+    "im2col c2d_im2col": "gather the patches in a `T.Parallel` loop",
+    "reduce reduce_abs* reduce_bit* ReduceKind any_of all_of alloc_reducer finalize_reducer reducer_*": (
+        "compute the terms into a fragment, then use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`"
+    ),
+    "cumsum cummax": "scan with a `T.serial` loop",
+    "Persistent": "launch one block for each tile: the compiler deals the blocks out to the cores",
+    "device_assert": "use `assert`",
+    "print": "copy the values to an output tensor",
+    "loop_break": "use `break`",
+    "float4* float6* float8_* int4 uint4 *int[0-9]*x[0-9]* *float[0-9]*x[0-9]* tfloat32": (
+        "use a scalar dtype of 8 bits or more; the 8-bit floats are float8_e4m3fn and float8_e5m2"
+    ),
+    "get_thread_* get_lane_* get_warp_* thread_binding thread_return": "loop with `T.Parallel`",
+    "get_block_*": "use the indices that `T.Kernel` gives",
+    "sync_threads sync_warp": "remove it: statements of a block take effect in order",
+    "warp_reduce_* shfl_* ballot* any_sync all_sync activemask match_*_sync syncthreads_*": (
+        "put the values in a fragment, and use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`"
+    ),
+    "__exp* __log* __sin __cos __tan ieee_*": "use the ordinary operator or function, such as `T.exp`",
+}
+_GPU_ONLY = {
+    "alloc_barrier alloc_cluster_barrier *mbarrier* barrier_* named_barrier* ws WS* *warpgroup_*": (
+        "overlap copies and arithmetic with `T.Pipelined`"
+    ),
+    "tma_* create_tma_* ldg* stg* lds* sts* __ldg cp_async*": "use `T.copy`",
+    "alloc_tmem alloc_*desc*": "use `T.alloc_fragment`",
+    "*tcgen05* *wgmma* gemm_sp* *blockscaled* mma_* dp4a tvm_mfma*": "use `T.gemm` on dense tiles",
+    "ClusterKernel *cluster* clc_*": "use `T.Kernel`",
+    "access_ptr address_of tvm_access_ptr ptr handle make_tensor*": "pass a `T.Tensor`, and index or slice it",
+    "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel ptx_*": (
+        "write it with the language's own operations, in a `@T.macro`"
+    ),
+    "tvm_thread_allreduce comm_reducer tvm_warp_*": "use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`",
+    "sync_grid sync_global": "end the `T.Kernel` and start another",
+    "rng_*": "pass the random numbers in a tensor",
+}
+
+
+class _UnknownName(CompileError, AttributeError):
+    """Is an AttributeError too, for the sake of `hasattr` and of tools that probe modules."""
+
+
+def missing_name(name: str, known: Iterable[str]) -> Exception:
+    for table, verdict in (
+        (_PORTABLE, "is not supported"),
+        (_GPU_ONLY, "is for GPUs only, and is not supported"),
+    ):
+        for patterns, hint in table.items():
+            if not name.endswith("__") and any(fnmatchcase(name, pattern) for pattern in patterns.split()):
+                return refusal(f"`T.{name}` {verdict}", hint)
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    hint_or_none = f"did you mean `T.{nearest[0]}`?" if nearest else None
+    return _UnknownName(f"the language has no `T.{name}`", here(), hint_or_none)
