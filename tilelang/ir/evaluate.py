@@ -77,7 +77,9 @@ def operands(expr: Expr) -> list[Expr]:
         return [expr.value]
     if isinstance(expr, tirx.Not | tirx.BitwiseNot):
         return [expr.a]
-    return [expr.a, expr.b] if type(expr) in BINARY_OPS else []
+    if isinstance(expr, tirx.Select):
+        return [expr.condition, expr.true_value, expr.false_value]
+    return [expr.a, expr.b] if type(expr) in (*BINARY_OPS, tirx.And, tirx.Or) else []
 
 
 class Evaluator:

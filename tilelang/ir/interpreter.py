@@ -39,6 +39,7 @@ class _Interpreter(Evaluator):
         self.memory = {param: tensors[param.name] for param in tensor_params(func)}
         self.lanes: tuple[int, ...] = ()  # innermost loop first, so that outer values broadcast as they are
         self.broken: list[Lanes] = []  # for each serial loop now running, the lanes that have left it
+        self.bounds = cache(lambda part: (nodes.starts_of(part), nodes.extents_of(part)))
         self.private_variables = cache(accesses.private_variables)
         self.has_independent_iterations = cache(accesses.has_independent_iterations)
 
@@ -187,8 +188,8 @@ class _Interpreter(Evaluator):
 
     def _window(self, part: Region) -> tuple[tuple[int, ...], Any, Any]:
         """A region's shape, and the slices of the buffer and of the region where the two overlap."""
-        starts = self._integers(nodes.starts_of(part))
-        shape = tuple(max(extent, 0) for extent in self._integers(nodes.extents_of(part)))
+        starts, extents = map(self._integers, self.bounds(part))
+        shape = tuple(max(extent, 0) for extent in extents)
         in_buffer, in_tile = [], []
         for start, extent, size in zip(starts, shape, self.memory[part.source].shape, strict=True):
             low = max(start, 0)
@@ -206,7 +207,7 @@ class _Interpreter(Evaluator):
         return self.value(safe_value(self.func, buffer), np.True_)
 
     def _integers(self, exprs: Iterable[Expr]) -> list[int]:
-        return [int(self.value(expr, np.True_)) for expr in exprs]
+        return [e.value if isinstance(e, tirx.IntImm) else int(self.value(e, np.True_)) for e in exprs]
 
 
 def overrun_message(access: str, buffer: Buffer) -> str:

@@ -34,7 +34,8 @@ def verify_kernel_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
     for tensor in tensor_params(func):
         if nodes.scope_of(tensor) != nodes.GLOBAL:
             place.refuse(f"the parameter {tensor.name} must be global, not {nodes.scope_of(tensor)}")
-        _check_typed(safe_value(func, tensor), nodes.dtype_of(tensor), f"{tensor.name}'s safe value", place)
+        safe, role = safe_value(func, tensor), f"the safe value of {tensor.name}"
+        _check_typed(safe, nodes.dtype_of(tensor), role, replace(place, defined=frozenset()))
     _check_body(func.body, place)
     _private_after(func.body, frozenset())
     return func

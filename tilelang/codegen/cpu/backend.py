@@ -24,6 +24,7 @@ from .hold_bfloat16_as_bits import hold_bfloat16_as_bits
 from .insert_checks import insert_checks
 from .legalize_arithmetic import legalize_arithmetic
 from .serialize_loops import serialize_loops
+from .spill_bindings import spill_bindings
 
 PIPELINE = (
     check_dtypes,
@@ -34,6 +35,7 @@ PIPELINE = (
     flatten_memory,
     legalize_arithmetic,
     hold_bfloat16_as_bits,
+    spill_bindings,
 )
 
 

@@ -1,4 +1,4 @@
-"""Expression builders. They use TVM's constructors, because its operators fold floats in ways IEEE forbids."""
+"""Expression builders. Floats go through TVM's constructors, as its operators fold them inexactly."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -9,6 +9,10 @@ from ...ir import nodes, scalar_ops
 from ...ir.nodes import Buffer, Expr
 
 INDEX = "int64"
+
+
+def stored_dtype(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
 
 
 def as_index(value: Expr | int) -> Expr:

@@ -11,12 +11,12 @@ from tvm import tirx
 from ...ir import accesses, nodes
 from ...ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Stmt, Var
 from ...ir.signature import scalar_vars, tensor_params
-from .exprs import INDEX, as_index
+from .exprs import INDEX, as_index, stored_dtype
 
 TILE_SHAPES = "tl.cpu.tile_shapes"  # function attribute: the shape of each of the last parameters
 
 
-def flat_array(name: str, dtype: str) -> Buffer:
+def _flat_array(name: str, dtype: str) -> Buffer:
     return nodes.buffer(name, (nodes.var(f"{name}.size", INDEX),), dtype, data_alignment=1)
 
 
@@ -26,7 +26,7 @@ def flatten_memory(func: PrimFunc, _mod: Module) -> PrimFunc:
     tiles = [buffer for buffer in allocated if not accesses.is_variable(buffer)]
     variables = [buffer for buffer in allocated if accesses.is_variable(buffer)]
     params = [*tensor_params(func), *scalar_vars(func), *tiles]
-    flat = {param: flat_array(param.name, _stored_dtype(param)) for param in params}
+    flat = {param: _flat_array(param.name, _stored_dtype(param)) for param in params}
     flat |= {v: nodes.buffer(v.name, (1,), _stored_dtype(v), nodes.VARIABLE) for v in variables}
 
     def flat_load(load: Load) -> Expr:
@@ -45,7 +45,9 @@ def flatten_memory(func: PrimFunc, _mod: Module) -> PrimFunc:
 
 
 def _stored_dtype(value: Var) -> str:
-    return "uint8" if nodes.dtype_of(value) == "bool" else nodes.dtype_of(value)
+    """A float scalar arrives as the Python float that it is."""
+    dtype = nodes.dtype_of(value)
+    return "float64" if nodes.is_float(dtype) and not nodes.is_buffer(value) else stored_dtype(dtype)
 
 
 def _offset(buffer: Buffer, indices: Iterable[Expr]) -> Expr:

@@ -19,22 +19,20 @@ _Check = tuple[Expr, str]  # what must hold, and the message if it does not
 
 @nodes.function_pass
 def insert_checks(func: PrimFunc, _mod: Module) -> PrimFunc:
-    kinds = (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While, tirx.AssertStmt)
+    kinds = (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.For, tirx.AssertStmt)
     return nodes.with_body(func, nodes.rewrite(func.body, kinds, _checked))
 
 
 def _checked(stmt: Stmt) -> Stmt:
     if isinstance(stmt, tirx.BufferStore):
         checks = [*_checks(stmt.value), *_element_checks(stmt.buffer, stmt.indices)]
+    elif isinstance(stmt, tirx.Bind | tirx.For):
+        checks = list(_checks(stmt.value if isinstance(stmt, tirx.Bind) else stmt.extent))
     else:
-        checks = list(_checks(stmt.value if isinstance(stmt, tirx.Bind) else stmt.condition))
-    asserts = [_assert(check, stmt.span) for check in checks]
+        checks = list(_checks(stmt.condition))
     if isinstance(stmt, tirx.AssertStmt):
         stmt = _assert((stmt.condition, assertion_message(stmt)), stmt.span)
-    elif isinstance(stmt, tirx.While) and asserts:
-        leave = tirx.IfThenElse(tirx.Not(stmt.condition), tirx.Evaluate(tirx.break_loop()), None)
-        return tirx.While(nodes.const(True, "bool"), nodes.seq([*asserts, leave, stmt.body]), stmt.span)
-    return nodes.seq([*asserts, stmt])
+    return nodes.seq([*(_assert(check, stmt.span) for check in checks), stmt])
 
 
 def _assert(check: _Check, span: Span | None) -> Stmt:

@@ -11,6 +11,7 @@ from ...ir.nodes import Module, PrimFunc, Stmt
 def serialize_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
     body = nodes.rewrite(func.body, tirx.For, _zero_for_each_block)
     body = nodes.rewrite(_allocating_first(body), tirx.For, _serialize)
+    body = nodes.rewrite(body, tirx.While, _test_inside)
     return nodes.with_body(func, nodes.rewrite(body, (tirx.Break, tirx.Continue), _as_call))
 
 
@@ -27,18 +28,19 @@ def _allocating_first(body: Stmt) -> Stmt:
 
 
 def _serialize(loop: Stmt) -> Stmt:
-    before, restore, extent = [], [], loop.extent
+    before, restore = [], []
     for variable in accesses.private_variables(loop) if accesses.is_parallel(loop) else ():
         outer = nodes.var(f"{variable.name}.outer", nodes.dtype_of(variable))
         before.append(tirx.Bind(outer, variable[0]))
         restore.append(nodes.store(variable, [0], outer))
-    if nodes.as_int(extent) is None:
-        # TVM's code generator simplifies extents as if nothing wrapped or changed. It leaves a load alone.
-        held = nodes.buffer("extent", (1,), nodes.dtype_of(extent), nodes.VARIABLE)
-        before += [tirx.AllocBuffer(held), nodes.store(held, [0], extent, loop.span)]
-        extent = held[0]
-    serial = nodes.loop(loop.loop_var, extent, nodes.seq([*restore, loop.body]), span=loop.span)
+    serial = nodes.loop(loop.loop_var, loop.extent, nodes.seq([*restore, loop.body]), span=loop.span)
     return nodes.seq([*before, serial, *restore])
+
+
+def _test_inside(loop: Stmt) -> Stmt:
+    """With its condition in its body, a `while` has room for statements that must run ahead of that."""
+    leave = tirx.IfThenElse(tirx.Not(loop.condition), tirx.Break(), None, loop.span)
+    return tirx.While(nodes.const(True, "bool"), nodes.seq([leave, loop.body]), loop.span)
 
 
 def _as_call(jump: Stmt) -> Stmt:
