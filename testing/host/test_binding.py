@@ -1,0 +1,154 @@
+import re
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+from tvm import tirx
+
+import tilelang
+import tilelang.language as T
+from tilelang.ir import nodes, ops
+
+from .kernels import scale
+
+X = np.arange(24, dtype="float32").reshape(4, 6)
+DYNAMIC = T.dynamic("m, n")
+
+
+@pytest.fixture(params=["reference", "cpu", "toy"])
+def target(request, toy):
+    return request.param
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+def unaligned(array):
+    moved = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+def test_outputs_come_back_bare_or_as_a_list(target):
+    y = np.zeros_like(X)
+    assert tilelang.compile(scale(), target=target)(read_only(X), 2, y) == []
+    np.testing.assert_array_equal(y, X * 2)
+    np.testing.assert_array_equal(tilelang.compile(scale(), -1, target=target)(X, np.int64(-3)), X * -3)
+    assert [out.shape for out in tilelang.compile(scale(), [0, 2], target=target)(1)] == [(4, 6)] * 2
+
+
+def test_unaligned_arrays(target):
+    y = unaligned(np.zeros_like(X))
+    tilelang.compile(scale(), target=target)(unaligned(X), 2, y)
+    np.testing.assert_array_equal(y, X * 2)
+
+
+def test_dynamic_and_empty_shapes(target):
+    kernel = tilelang.compile(scale(DYNAMIC, "bfloat16"), -1, target=target)
+    for shape in [(3, 5), (1, 1), (0, 4), (4, 0)]:
+        y = kernel(np.ones(shape, ml_dtypes.bfloat16), 7)
+        assert (y.shape, y.dtype.name, set(y.ravel().tolist()) - {7}) == (shape, "bfloat16", set())
+
+
+def test_a_size_inside_an_expression(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def odds(a: T.Tensor((2 * n + 1,), "int32"), out: T.Tensor((n,), "int32")):
+        with T.Kernel(n) as i:
+            out[i] = a[2 * i + 1]
+
+    kernel = tilelang.compile(odds, -1, target=target)
+    assert kernel(np.arange(7, dtype="int32")).tolist() == [1, 3, 5]
+    with pytest.raises(ValueError, match="parameter a has a size of 6"):
+        kernel(np.arange(6, dtype="int32"))
+    with pytest.raises(tilelang.CompileError, match="dynamic size n cannot be worked out"):
+        tilelang.compile(odds, [0, 1], target=target)
+
+
+def test_declared_strides(target):
+    a = nodes.buffer("a", (4, 3), "float32", strides=(nodes.var("pitch"), 2))
+    body = ops.FILL.make(None, dst=nodes.whole(a), value=nodes.const(-1, "float32"))
+    kernel = tilelang.compile(tirx.PrimFunc([a], body).with_attr("global_symbol", "blank"), target=target)
+    x = X.copy()
+    kernel(x[:, ::2])
+    np.testing.assert_array_equal(x, np.where(X % 2, X, -1))
+    with pytest.raises(ValueError, match=re.escape("must have strides (6, 2), but has (6, 1)")):
+        kernel(x[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda y: (X, y), "scale takes 3 arguments (x, factor, y), but got 2"),
+        (lambda y: (X.astype("float64"), 1, y), "x must have dtype float32, but has dtype float64"),
+        (lambda y: (X.astype(">f4"), 1, y), "x must have dtype float32, but has dtype >f4"),
+        (lambda y: (X.tolist(), 1, y), "x must be a tensor, not list"),
+        (lambda y: (X[0], 1, y), "x must have shape (m, 6), but has shape (6,)"),
+        (lambda y: (X[:, :5].copy(), 1, y), "x must have shape (m, 6) = (4, 6), but has shape (4, 5)"),
+        (lambda y: (X[:3], 1, y), "y must have shape (m, 6) = (3, 6), but has shape (4, 6)"),
+        (lambda y: (np.asfortranarray(X), 1, y), "x must have strides (6, 1), but has (1, 4)"),
+        (lambda y: (X, 1, y[::-1]), "y must have strides (6, 1), but has (-6, 1)"),
+        (lambda y: (X, 1, read_only(y)), "y is written by the kernel, but the array is read-only"),
+        (lambda y: (X, 1, np.lib.stride_tricks.as_strided(y, (4, 6), (4, 4))), "strides (1, 1) overlap"),
+        (lambda y: (X, 128, y), "factor is 128, which is out of the range of int8"),
+        (lambda y: (X, 1.5, y), "factor must be a scalar of dtype int8, not float"),
+        (lambda y: (X, X, y), "factor must be a scalar of dtype int8, not ndarray"),
+        (lambda y: (SimpleNamespace(array=X), 1, y), "y is on the host, but x is on the device"),
+    ],
+)
+def test_wrong_arguments_are_named_and_nothing_is_written(toy, arguments, message):
+    y = np.full((4, 6), -1, "float32")
+    with pytest.raises(ValueError, match=re.escape(message)):
+        tilelang.compile(scale((DYNAMIC[0], 6)), target="toy")(*arguments(y))
+    assert (y == -1).all()
+
+
+def test_float_scalars_round_and_do_not_overflow(target):
+    @T.prim_func
+    def spread(value: T.float16, out: T.Tensor((1,), "float32")):
+        with T.Kernel(1):
+            out[0] = value
+
+    kernel = tilelang.compile(spread, -1, target=target)
+    assert [kernel(value).item() for value in (2049, -np.inf)] == [2048, -np.inf]
+    for value in (1e5, 10**400):
+        with pytest.raises(ValueError, match="out of the range of float16"):
+            kernel(value)
+
+
+def test_device_tensors(toy):
+    y = tilelang.compile(scale(DYNAMIC), -1, target="toy")(SimpleNamespace(array=X), 2)
+    np.testing.assert_array_equal(y.array, X * 2)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "int8"])
+def test_torch_tensors(target, dtype):
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(X).to(getattr(torch, dtype)).requires_grad_("float" in dtype)
+    kernel = tilelang.compile(scale(DYNAMIC, dtype), -1, target=target)
+    torch.testing.assert_close(kernel(x, 3), x * 3)
+    torch.testing.assert_close(kernel(x[:0], 3), x[:0])
+    y = torch.zeros_like(x)
+    tilelang.compile(scale(DYNAMIC, dtype), target=target)(x[1:], torch.tensor(2), y[:3])
+    torch.testing.assert_close(y[:3], x[1:] * 2)
+    for wrong, message in [(x.T, "strides"), (x.to("meta"), "device meta"), (x.to_sparse(), "dense")]:
+        with pytest.raises(ValueError, match=f"parameter x .*{message}"):
+            kernel(wrong, 3)
+
+
+def test_report_and_export_leave_inputs_alone(toy, tmp_path):
+    kernel, y = tilelang.compile(scale(DYNAMIC), target="toy"), np.zeros_like(X)
+    assert kernel.report(X, 2, y).counts == {"factor": 2, "m": 4, "n": 6}
+    kernel.export(tmp_path, X, 2, y)
+    assert "'n': 6" in (tmp_path / "counts.txt").read_text()
+    assert not y.any()
+    for without_inputs in (kernel.report, lambda: kernel.export(tmp_path)):
+        with pytest.raises(
+            ValueError, match=r"dynamic sizes \(m, n\), so this needs its inputs: x, factor, y"
+        ):
+            without_inputs()
