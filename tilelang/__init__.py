@@ -4,9 +4,11 @@ from importlib import metadata as _metadata
 
 import tvm
 
+from . import language, layout
 from .errors import CompileError, SimulationError
 from .host.compile import compile
 from .host.hints import PassConfigKey
+from .host.jit import jit
 from .host.kernel import JITKernel
 from .math import cdiv, next_power_of_2
 from .report import Report
@@ -22,6 +24,9 @@ __all__ = [
     "__version__",
     "cdiv",
     "compile",
+    "jit",
+    "language",
+    "layout",
     "next_power_of_2",
     "tvm",
 ]

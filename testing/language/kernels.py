@@ -63,7 +63,10 @@ def attention(batch, heads, length, dim, is_causal, block=16):
 
     @T.prim_func
     def main(
-        Q: T.Tensor(shape, dtype), K: T.Tensor(shape, dtype), V: T.Tensor(shape, dtype), Y: T.Tensor(shape, dtype)
+        Q: T.Tensor(shape, dtype),
+        K: T.Tensor(shape, dtype),
+        V: T.Tensor(shape, dtype),
+        Y: T.Tensor(shape, dtype),
     ):
         with T.Kernel(T.ceildiv(length, block), heads, batch) as (bx, h, b):
             q, k, v = (T.alloc_shared([block, dim], dtype) for _ in range(3))
@@ -81,7 +84,9 @@ def attention(batch, heads, length, dim, is_causal, block=16):
                 T.copy(K[b, s * block : (s + 1) * block, h, :], k)
                 if is_causal:
                     for i, j in T.Parallel(block, block):
-                        scores[i, j] = T.if_then_else(bx * block + i >= s * block + j, 0, -T.infinity(scores.dtype))
+                        scores[i, j] = T.if_then_else(
+                            bx * block + i >= s * block + j, 0, -T.infinity(scores.dtype)
+                        )
                 else:
                     T.clear(scores)
                 T.gemm(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)

@@ -9,10 +9,10 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from ..ir import nodes
+from ..ir import nodes, numbers
 from ..ir.nodes import Expr, dtype_of, is_float
 from ..ir.scalar_ops import SCALAR_OPS
-from .dtypes import bits, dtype_name, holds, limits, numpy_type, promote
+from .dtypes import bits, dtype_name, holds, limits, promote
 from .tracer.builder import refusal
 
 Operand: TypeAlias = "Expr | int | float"  # a Python number has no dtype until it meets an expression
@@ -53,12 +53,11 @@ def number_in(value: Operand) -> Any:
 def constant(number: float, dtype: str) -> Expr:
     """`number` converted as a cast would convert it."""
     if is_float(dtype):
-        with np.errstate(over="ignore", invalid="ignore"):
-            return nodes.const(float(np.float64(number).astype(numpy_type(dtype))), dtype)
+        return nodes.const(float(numbers.convert(float(number), dtype)), dtype)
     if dtype == "bool":
         return nodes.const(bool(number), dtype)
-    if not math.isfinite(number):
-        raise refusal(f"{dtype} cannot hold {number}", "use `T.max_value(dtype)` or `T.min_value(dtype)`")
+    if isinstance(number, float):
+        return nodes.const(int(numbers.convert(number, dtype)), dtype)
     least = int(limits(dtype)[0])
     return nodes.const((int(number) - least) % 2 ** bits(dtype) + least, dtype)
 

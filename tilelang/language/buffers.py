@@ -1,5 +1,6 @@
 """Buffers, and what indexing one gives: an element or a slice."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,12 @@ from .scalar import DType, Scalar, size_of
 from .tracer.builder import current, out_of_scope, refusal
 
 
-class _Shaped:
+class _Shaped(ABC):
     """Has many elements, and so no arithmetic."""
 
-    description: str
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
 
     def _no_arithmetic(self, *_: Any) -> NoReturn:
         raise refusal(
@@ -53,14 +56,17 @@ class Buffer(_Shaped):
         return self._scope
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         return f"the buffer `{self.name}`" if self.name else "a buffer"
 
     @cached_property
     def declaration(self) -> nodes.Buffer:
         """TVM's buffer. It is made late because its name cannot change."""
-        self.name = self.name or "buffer"
+        self.name = self._final_name()
         return nodes.buffer(self.name, self.extents, str(self.dtype), self._scope)
+
+    def _final_name(self) -> str:
+        return self.name or "buffer"
 
     def use(self) -> nodes.Buffer:
         if not self.block.is_open:
@@ -125,7 +131,7 @@ class Slice(_Shaped):
         return self.buffer.dtype
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         return f"a slice of `{self.buffer.name}`"
 
     def region(self) -> Region:

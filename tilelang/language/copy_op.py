@@ -73,6 +73,12 @@ def _from_corner(corner: Element, other: Slice) -> Slice:
     return Slice(corner.buffer, corner.indices, (nodes.const(1),) * leading + other.extents)
 
 
+def _ends_with_buffer(builder: Builder, part: Slice, axis: int) -> bool:
+    """Whether all that lies past the slice is outside its buffer, where a tensor is guarded."""
+    end = binary("+", part.starts[axis], part.extents[axis])
+    return _excess(builder, end, part.buffer.extents[axis]) == (0, 0)
+
+
 def _long_axes(extents: Sequence[Expr]) -> list[int]:
     return [axis for axis, extent in enumerate(extents) if nodes.as_int(extent) != 1]
 
@@ -93,7 +99,9 @@ def _paired(builder: Builder, source: Slice, target: Slice) -> tuple[Slice, Slic
         _, most = _excess(builder, count, extents[axis])
         if target_leads and most < 0:
             raise refusal(mismatch, "the destination is too small: slice the source to fit")
-        extents[axis], is_overrun = count, is_overrun or most > 0
+        if most > 0 and not _ends_with_buffer(builder, follower, axis):
+            is_overrun = True
+        extents[axis] = count
     resized = Slice(follower.buffer, follower.starts, tuple(extents))
     if is_overrun:
         builder.check(resized.region())

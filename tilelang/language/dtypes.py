@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
 from ..ir.nodes import is_float
+from ..ir.numbers import integer_range, numpy_dtype
 from .tracer.builder import refusal
 
 _INTEGERS = [f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64)]
@@ -33,13 +33,8 @@ def dtype_name(spelling: Any) -> str:
     return name
 
 
-@cache
-def numpy_type(dtype: str) -> np.dtype:
-    return np.dtype(getattr(ml_dtypes, dtype, dtype))
-
-
 def bits(dtype: str) -> int:
-    return numpy_type(dtype).itemsize * 8
+    return numpy_dtype(dtype).itemsize * 8
 
 
 def is_unsigned(dtype: str) -> bool:
@@ -50,9 +45,9 @@ def is_unsigned(dtype: str) -> bool:
 def limits(dtype: str) -> tuple[float, float]:
     """The least and greatest finite values."""
     if is_float(dtype):
-        greatest = float(ml_dtypes.finfo(numpy_type(dtype)).max)
+        greatest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
         return -greatest, greatest
-    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return integer_range(dtype)
 
 
 def holds(dtype: str, number: int) -> bool:

@@ -26,7 +26,7 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
     """Has no effect. On a GPU it would permute a global tensor's elements, so that case warns."""
     for tensor in filter(_is_tensor, layout_map):
         warn(
-            f"the layout of the global tensor `{tensor.name}` is ignored: its elements stay in row-major order",
+            f"the layout of the global tensor `{tensor.name}` is ignored: it stays row-major",
             "kernels that share the tensor agree with each other, but host code must not undo the layout",
         )
 

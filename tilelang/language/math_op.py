@@ -1,6 +1,5 @@
 """Scalar functions."""
 
-import builtins
 import math
 from collections.abc import Callable
 from functools import reduce
@@ -8,9 +7,9 @@ from typing import Any
 
 from tvm import tirx
 
-from ..ir import nodes
+from ..ir import nodes, scalar_ops
 from ..ir.nodes import Expr, dtype_of, is_float
-from ..ir.scalar_ops import IF_THEN_ELSE, REINTERPRET, SCALAR_OPS
+from ..ir.scalar_ops import REINTERPRET, SCALAR_OPS
 from . import arithmetic
 from .arithmetic import binary, expression
 from .dtypes import bits, dtype_name, limits
@@ -144,7 +143,7 @@ def min_value(dtype: Any) -> Scalar:
     return DType(dtype)(limits(dtype_name(dtype))[0])
 
 
-def cast(value: Any, dtype: Any, round: str = "", sat: builtins.bool = True, rbits: Any = None) -> Scalar:
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Scalar:
     """Floats round to nearest even, and go to integers toward zero. Integers wrap."""
     to_nearest = round == "" or (round == "rn" and is_float(dtype_name(dtype)))
     if not to_nearest or not sat or rbits is not None:
@@ -170,7 +169,7 @@ def reinterpret(value: Any, dtype: Any) -> Scalar:
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Scalar:
     """Evaluates only the side that is chosen."""
-    return _choice(lambda *operands: nodes.call(IF_THEN_ELSE, operands, dtype_of(operands[1])), cond, t, f)
+    return _choice(scalar_ops.if_then_else, cond, t, f)
 
 
 def Select(condition: Any, true_value: Any, false_value: Any) -> Scalar:

@@ -55,16 +55,17 @@ class Ref:
     """Annotates a macro's parameter: assigning to it assigns to the caller's variable or element."""
 
 
-# One variable for each name, so that sizes of one name are one size wherever they were made.
-_DYNAMIC_SIZES: dict[tuple[str, str], Var] = {}
+_VARIABLES: dict[tuple[str, str], Var] = {}
+
+
+def named_scalar(name: str, dtype: str) -> Scalar:
+    """A dynamic size or a scalar parameter. Those of one name are one value, wherever they were made."""
+    return Scalar(_VARIABLES.setdefault((name, dtype), nodes.var(name, dtype)))
 
 
 def dynamic(name: str, dtype: Any = "int32") -> Any:
     """A size that is read from the tensors at each call. Several names give a tuple."""
-    dtype = _size_dtype(dtype)
-    return _one_or_all(
-        [Scalar(_DYNAMIC_SIZES.setdefault((n, dtype), nodes.var(n, dtype))) for n in _split(name)]
-    )
+    return _one_or_all([named_scalar(each, _size_dtype(dtype)) for each in _split(name)])
 
 
 def const(name: str, dtype: Any = "int32") -> Any:
@@ -75,9 +76,10 @@ def const(name: str, dtype: Any = "int32") -> Any:
 
 def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """An uninitialised output, which the function must return."""
-    if len(shape) == 2 and (isinstance(shape[0], Sequence) or isinstance(shape[1], str)):
-        shape, dtype = shape[:1], shape[1]
-    extents = extents_from(shape[0] if len(shape) == 1 else shape)
+    sizes = list(shape)
+    if len(sizes) == 2 and (isinstance(sizes[0], Sequence) or isinstance(sizes[1], str)):
+        dtype = sizes.pop()
+    extents = extents_from(sizes[0] if len(sizes) == 1 else sizes)
     return current("`T.empty`").interface.output(extents, dtype)
 
 

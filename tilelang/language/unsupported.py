@@ -43,7 +43,7 @@ _GPU_ONLY = {
     "alloc_tmem alloc_*desc*": "use `T.alloc_fragment`",
     "*tcgen05* *wgmma* gemm_sp* *blockscaled* mma_* dp4a tvm_mfma*": "use `T.gemm` on dense tiles",
     "ClusterKernel *cluster* clc_*": "use `T.Kernel`",
-    "access_ptr address_of tvm_access_ptr ptr handle make_tensor*": "pass a `T.Tensor`, and index or slice it",
+    "access_ptr address_of tvm_access_ptr ptr handle make_tensor*": "index or slice a `T.Tensor`",
     "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel ptx_*": (
         "write it with the language's own operations, in a `@T.macro`"
     ),

@@ -73,7 +73,7 @@ class Bounds:
                 if start < 0 or start + extent > size:
                     reached = start if start < 0 else start + extent - 1
                     return (
-                        f"index {reached} is out of range for axis {axis} of `{buffer.name}`, of extent {size}",
+                        f"index {reached} is outside axis {axis} of `{buffer.name}`, of extent {size}",
                         "on-chip buffers are not guarded: make it larger, or keep the access inside it",
                     )
         return None

@@ -38,7 +38,7 @@ class Block:
     inner_parallel: Span | None = None
 
     def body(self) -> Stmt:
-        return nodes.seq(part if isinstance(part, Stmt) else part() for part in self.parts)
+        return nodes.seq(part if isinstance(part, tirx.Stmt) else part() for part in self.parts)
 
 
 class Builder:
@@ -204,6 +204,6 @@ def out_of_scope(name: str, block: Block) -> CompileError:
         return refusal(f"`{name}` belongs to another kernel", "pass it as a parameter")
     remedy = "a tensor" if block.kind is Kind.LAUNCH else "a `T.alloc_var` or a buffer declared before it"
     return refusal(
-        f"`{name}` was bound inside the {block.kind.value} at line {block.span.line}, and is not visible after it",
+        f"`{name}` was bound in the {block.kind.value} at line {block.span.line}, and ends with it",
         f"to carry a value out, store it in {remedy}",
     )

@@ -3,17 +3,18 @@
 import ast
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial, update_wrapper
-from types import CellType, CodeType, FunctionType
+from functools import partial, update_wrapper
+from types import CellType, FunctionType
 from typing import Any
 
 import tvm
 from tvm import tirx
 
 from ...errors import CompileError
-from ...ir import launch, nodes
-from ...ir.nodes import PrimFunc, Span, Var
+from ...ir import launch
+from ...ir.nodes import PrimFunc
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
 from ..tensors import Ref
@@ -22,36 +23,7 @@ from .hooks import Hooks
 from .interface import Argument, Interface, SizesFound, is_run_time_annotation
 from .names import hold, stable_indices
 from .rewrite import HOOKS, rewrite
-from .source import Definition, find_definition, parameters_of, unquoted
-
-
-@dataclass(frozen=True, eq=False)
-class _Rewritten:
-    definition: Definition
-    code: CodeType
-    spans: list[Span]
-    uncaptured: set[str]  # locals of enclosing functions that only annotations use
-
-
-@dataclass(frozen=True)
-class _CodeOf:
-    """A function, compared by the identity of its code: equal code objects may differ in annotations."""
-
-    func: FunctionType
-
-    def __hash__(self) -> int:
-        return id(self.func.__code__)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _CodeOf) and other.func.__code__ is self.func.__code__
-
-
-@lru_cache(maxsize=512)
-def _rewritten(key: _CodeOf) -> _Rewritten:
-    original, definition = key.func.__code__, find_definition(key.func)
-    uncaptured = definition.names_in_annotations() - set(original.co_freevars)
-    code, spans = rewrite(definition, [*original.co_freevars, *uncaptured], original.co_flags)
-    return _Rewritten(definition, code, spans, uncaptured)
+from .source import Surroundings, find_definition, parameters_of, unquoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +40,16 @@ class Traceable:
         if not isinstance(func, FunctionType):
             raise refusal(f"expected a function written with `def`, but got {arithmetic.describe(func)}")
         self._func = func
-        self._rewritten = _rewritten(_CodeOf(func))
-        self._definition = self._rewritten.definition
+        self._definition = find_definition(func)
+        self._code, self._spans = rewrite(func)
         self._parameters = {parameter.arg: parameter for parameter in parameters_of(self._definition.node)}
-        self.uncaptured = self._definition.enclosing_values(self._rewritten.uncaptured)
-        self._cells = {
-            **{name: CellType() for name in self._rewritten.uncaptured},
-            **{name: CellType(value) for name, value in self.uncaptured.items()},
-            **dict(zip(func.__code__.co_freevars, func.__closure__ or (), strict=True)),
+        self.surroundings = Surroundings(func)
+
+    def _cells(self) -> dict[str, CellType]:
+        return {
+            **{name: CellType() for name in self.surroundings.names},
+            **{name: CellType(value) for name, value in self.surroundings.values().items()},
+            **dict(zip(self._func.__code__.co_freevars, self._func.__closure__ or (), strict=True)),
         }
 
     @property
@@ -92,27 +66,39 @@ class Traceable:
         annotation = self._func.__annotations__.get(name)
         if type(annotation) is not str:
             return annotation
-        closure = {key: cell.cell_contents for key, cell in self._cells.items() if _is_filled(cell)}
-        visible = {key: value for key, value in self._func.__globals__.items() if key not in self._cells}
+        cells = self._cells()
+        visible = {key: value for key, value in self._func.__globals__.items() if key not in cells}
+        visible |= {key: cell.cell_contents for key, cell in cells.items() if cell != CellType()}
         try:
-            annotation = eval(annotation, visible | closure)
-            return eval(annotation, visible | closure) if type(annotation) is str else annotation
+            annotation = eval(annotation, visible)
+            return eval(annotation, visible) if type(annotation) is str else annotation
         except (NameError, SyntaxError) as error:
             raise CompileError(
                 f"cannot evaluate the annotation of `{name}`: {error}",
                 self._definition.span(self._parameters[name]),
-                "a postponed annotation sees a name of a function that has returned only if the body uses it too",
+                "if the name belongs to a function that has returned, mention it in the body too",
             ) from None
 
-    def is_reference(self, name: str) -> bool:
+    def is_run_time_in_signature(self, name: str) -> bool:
+        if self.is_annotated_as(name, "Tensor", "Buffer") and isinstance(
+            self._func.__annotations__.get(name), str
+        ):
+            return True  # its sizes need not exist yet
+        with suppress(CompileError):  # as when a type is imported only for the type checker
+            return is_run_time_annotation(self.annotation(name))
+        return False
+
+    def is_annotated_as(self, name: str, *spellings: str) -> bool:
+        """Whether the annotation is written `T.<spelling>`, with or without arguments."""
         written = self._parameters[name].annotation
-        is_spelled_so = written is not None and ast.unparse(unquoted(written)).rpartition(".")[2] == "Ref"
-        return is_spelled_so or self._func.__annotations__.get(name) is Ref
+        head = ast.unparse(unquoted(written)).partition("(")[0].partition("[")[0] if written else ""
+        return head.rpartition(".")[2] in spellings
 
     def run(self, builder: Builder, arguments: Mapping[str, Any], is_macro: bool) -> Any:
-        hooks, code = Hooks(builder, self._rewritten.spans, is_macro), self._rewritten.code
-        closure = tuple(CellType(hooks) if name == HOOKS else self._cells[name] for name in code.co_freevars)
-        body = FunctionType(code, self._func.__globals__, closure=closure)
+        hooks = Hooks(builder, self._spans, is_macro)
+        cells = {**self._cells(), HOOKS: CellType(hooks)}
+        closure = tuple(cells[name] for name in self._code.co_freevars)
+        body = FunctionType(self._code, self._func.__globals__, closure=closure)
         return body(*(hooks.bind(name, arguments[name]) for name in self._parameters))
 
     def trace(self, arguments: Mapping[str, Any], sizes: Mapping[str, int] | None = None) -> Trace:
@@ -141,38 +127,17 @@ class Traceable:
             builder.span = self._definition.span(parameter)
             if name in declared_later or not isinstance(values[name], Argument):
                 continue
-            annotation = self.annotation(name)
-            if not is_eager or is_run_time_annotation(annotation):
-                values[name] = interface.declare(name, annotation)
+            if not is_eager or self.is_run_time_in_signature(name):
+                values[name] = interface.declare(name, self.annotation(name))
 
         returned = self.run(builder, values, is_macro=False)
         interface.require_sizes()
         inputs, body = interface.inputs(), builder.finish()
         parameters = [*inputs.values(), *interface.outputs(returned)]
-        _require_bound_sizes(parameters, body, span)
         func = tirx.PrimFunc(parameters, body, span=span).with_attr("global_symbol", self._func.__name__)
         if builder.safe_values:
             func = func.with_attr(launch.SAFE_VALUES, builder.safe_values)
         return Trace(func, tuple(inputs), type(returned) if isinstance(returned, tuple | list) else None)
-
-
-def _is_filled(cell: CellType) -> bool:
-    return cell != CellType()
-
-
-def _require_bound_sizes(parameters: list[Var], body: nodes.Stmt, span: Span) -> None:
-    extents = [extent for p in parameters if nodes.is_buffer(p) for extent in p.shape]
-    bound = {*parameters, *nodes.find(extents, Var)}
-    for binder in nodes.find(body, (tirx.Bind, tirx.For, tirx.IterVar)):
-        bound.add(binder.loop_var if isinstance(binder, tirx.For) else binder.var)
-    for variable in nodes.find(body, Var):
-        if variable not in bound and not nodes.is_buffer(variable):
-            users = [s for s in nodes.find(body, nodes.Stmt) if s.span and nodes.mentions(s, [variable])]
-            raise CompileError(
-                f"nothing gives `{variable.name}` a value, since it is in no tensor's shape",
-                users[0].span if users else span,
-                f"make it a parameter: `{variable.name}: T.int32`",
-            )
 
 
 def prim_func(func: Callable[..., Any]) -> PrimFunc:
@@ -190,7 +155,11 @@ class Macro:
     def __init__(self, func: Callable[..., Any]) -> None:
         self._traceable = Traceable(func)
         self._signature = inspect.signature(func, follow_wrapped=False)
-        self._references = set(filter(self._traceable.is_reference, self._signature.parameters))
+        self._references = {
+            name
+            for name, parameter in self._signature.parameters.items()
+            if parameter.annotation is Ref or self._traceable.is_annotated_as(name, "Ref")
+        }
         self._title = f"the macro `{func.__name__}`"
         update_wrapper(self, func)
 

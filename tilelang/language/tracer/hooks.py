@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from tvm import ir, tirx
+from tvm import tirx
 
 from ...errors import located
 from ...ir import nodes
@@ -80,12 +80,10 @@ class Hooks(Namespace):
 
     def check(self, test: Any, message: Callable[[], Any]) -> None:
         builder = self.builder
-        if not is_run_time(test) and _truth(test):
-            return
-        if not is_run_time(test):
+        if is_run_time(test):
+            builder.emit(nodes.assertion(arithmetic.condition(test), str(message()), builder.span))
+        elif not _truth(test):
             raise AssertionError(located(str(message()), builder.span))
-        kind, text = ir.StringImm("RuntimeError"), ir.StringImm(str(message()))
-        builder.emit(tirx.AssertStmt(kind, arithmetic.condition(test), [text], builder.span))
 
     def raising(self) -> None:
         if any(block.kind is Kind.BRANCH for block in self.builder.blocks[self._depth :]):

@@ -9,8 +9,8 @@ from ...ir import nodes
 from ...ir.nodes import Expr, Span, Var
 from ..buffers import Buffer
 from ..scalar import DType, Scalar
-from ..tensors import Tensor, TensorType
-from .builder import here, refusal
+from ..tensors import Tensor, TensorType, named_scalar
+from .builder import here, reads_memory, refusal
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,21 @@ class Argument:
     __setitem__ = __getitem__
 
 
+class _Output(Buffer):
+    """A `T.empty` tensor. It becomes a parameter, so its name must differ from the others'."""
+
+    def __init__(self, extents: Sequence[Expr], dtype: Any, taken_names: set[str]) -> None:
+        super().__init__(extents, dtype, nodes.GLOBAL)
+        self._taken_names = taken_names
+
+    def _final_name(self) -> str:
+        name = self.name or "output"
+        while name in self._taken_names:
+            name += "_"
+        self._taken_names.add(name)
+        return name
+
+
 class SizesFound(BaseException):
     """An annotation has given values to `T.const` sizes, so tracing must start again with those."""
 
@@ -65,6 +80,7 @@ class Interface:
         self._unknown_sizes: dict[Var, Span | None] = {}
         self._declared: dict[str, Buffer | Scalar] = {}
         self._outputs: dict[Buffer, Span | None] = {}
+        self._taken_names = set(arguments)
         self.size_names: set[str] = set()
 
     def declare(self, name: str, annotation: Any) -> Buffer | Scalar:
@@ -77,7 +93,7 @@ class Interface:
                 f"write `{name}: T.Tensor(shape, dtype)` or, for a scalar, `{name}: T.int32`",
             )
         if isinstance(annotation, DType):
-            self._declared[name] = Scalar(nodes.var(name, str(annotation)))
+            self._declared[name] = named_scalar(name, str(annotation))
         else:
             self._declared[name] = self._tensor(name, TensorType() if annotation is Tensor else annotation)
         return self._declared[name]
@@ -99,7 +115,7 @@ class Interface:
                 located(f"`{name}` must have {len(extents)} axes, but has shape {shape}", here())
             )
         pairs = reversed(list(zip(extents, shape, strict=True)))
-        found = {e.name: size for e, size in pairs if isinstance(e, Var) and e in self._unknown_sizes}
+        found = {e.name: size for e, size in pairs if e is not None and e in self._unknown_sizes}
         if found and self._sizes is not None:
             self._sizes.update(found)
             raise SizesFound
@@ -128,16 +144,11 @@ class Interface:
                 "`T.empty` works only in the body of a `@tilelang.jit` function",
                 "add a parameter, and name it in `out_idx`",
             )
-        buffer = Buffer(extents, dtype, nodes.GLOBAL)
+        if any(map(reads_memory, extents)):
+            raise refusal("the shape of an output cannot depend on the contents of a tensor")
+        buffer = _Output(extents, dtype, self._taken_names)
         self._outputs[buffer] = here()
         return buffer
-
-    def unique_name(self, name: str) -> str:
-        """A name for an output that no other parameter has."""
-        taken = {*self._arguments, *(buffer.name for buffer in self._outputs)}
-        while name in taken:
-            name += "_"
-        return name
 
     def inputs(self) -> dict[str, Var]:
         declared = ((name, self._declared[name]) for name in self._arguments if name in self._declared)

@@ -1,7 +1,7 @@
 """What assigning to a name, and reading it, mean in a kernel."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import arithmetic
@@ -15,6 +15,7 @@ class _Binding:
     value: Any
     block: Block
     outlives_block: bool  # true of a Python value that is the same whether or not the block runs
+    read_in: set[Block] = field(default_factory=set)
 
 
 class Namespace:
@@ -28,22 +29,23 @@ class Namespace:
     def bind(self, name: str, value: Any) -> Any:
         block, old = self.builder.blocks[-1], self._bindings.get(name)
         is_only_value = old is None or old.value is value or (old.block is block and old.outlives_block)
-        is_python = not (is_run_time(value) if not isinstance(value, Element) else True)
+        is_python = not (isinstance(value, Element) or is_run_time(value))
         outlives_block = is_python and (is_only_value or block.kind is Kind.LAUNCH)
         self._bindings[name] = _Binding(value, block, outlives_block)
         return value
 
     def read(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
-        # Another value under the name belongs to a comprehension or a lambda.
-        if binding and binding.value is value and not (binding.block.is_open or binding.outlives_block):
-            raise out_of_scope(name, binding.block)
+        if binding and binding.value is value:  # or else the name is a comprehension's or a lambda's
+            if not (binding.block.is_open or binding.outlives_block):
+                raise out_of_scope(name, binding.block)
+            binding.read_in.update(self.builder.blocks)
         return value
 
     def hold(self, name: str, value: Any) -> Any:
         return hold(self.builder, name, value)
 
-    def assign(self, name: str, value: Any, previous: Callable[[], Any], uses_previous: bool) -> Any:
+    def assign(self, name: str, value: Any, previous: Callable[[], Any]) -> Any:
         """The new value of `name`. `previous` gives the old one, or raises NameError."""
         try:
             old = previous()
@@ -52,17 +54,17 @@ class Namespace:
         if _is_stored_to(old, value):
             old.store(value)
             return old
-        if uses_previous and arithmetic.as_operand(old) is not None:
+        if isinstance(old, int | float | Scalar):
             self._warn_if_carried(name)
         value = self.hold(name, value)
-        _name_allocations(self.builder, name, value)
+        _name_allocations(name, value)
         return self.bind(name, value)
 
     def _warn_if_carried(self, name: str) -> None:
         binding, blocks = self._bindings.get(name), self.builder.blocks
         if binding and binding.block in blocks:
             entered = blocks[blocks.index(binding.block) + 1 :]
-            if any(block.kind in (Kind.LOOP, Kind.PARALLEL) for block in entered):
+            if any(b.kind in (Kind.LOOP, Kind.PARALLEL) and b in binding.read_in for b in entered):
                 warn(
                     f"each iteration starts from the value that `{name}` had before the loop",
                     f"to carry it round the loop, declare `{name} = T.alloc_var(dtype, init=...)`",
@@ -77,7 +79,9 @@ class Namespace:
 
     def declare(self, name: str, value: Any, annotation: Callable[[], Any]) -> Any:
         """The value of a parameter after the statement `name: annotation`."""
-        return value if self.is_macro else self.bind(name, self.builder.interface.declare(name, annotation()))
+        if self.is_macro or value is None:  # None is an optional tensor that was left out
+            return value
+        return self.bind(name, self.builder.interface.declare(name, annotation()))
 
     def container(self, target: Any) -> Any:
         return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self.builder, target)
@@ -92,7 +96,7 @@ class _Container:
                 old.store(value)
             else:
                 replace(hold(builder, name, value, only_loads=True))
-                _name_allocations(builder, name, value)
+                _name_allocations(name, value)
 
         vars(self).update(_tl_target=target, _tl_put=put)
 
@@ -150,9 +154,9 @@ def _is_stored_to(old: Any, value: Any) -> bool:
     return is_live and not _is_new(value) and not isinstance(value, Buffer)
 
 
-def _name_allocations(builder: Builder, name: str, value: Any) -> None:
+def _name_allocations(name: str, value: Any) -> None:
     if isinstance(value, tuple | list):
         for position, item in enumerate(value):
-            _name_allocations(builder, f"{name}_{position}", item)
+            _name_allocations(f"{name}_{position}", item)
     elif _is_new(value):
         (value.buffer if isinstance(value, Reference) else value).name = name

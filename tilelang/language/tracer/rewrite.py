@@ -6,21 +6,32 @@ import ast
 import copy
 import itertools
 from collections.abc import Iterable, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from ...errors import CompileError
 from ...ir.nodes import Span
-from .source import Definition, local_names, own_nodes, parameters_of, unquoted
+from .source import (
+    Definition,
+    cached_per_code,
+    find_definition,
+    local_names,
+    own_nodes,
+    parameters_of,
+    unquoted,
+)
 
 HOOKS = "__hooks__"
 
 
-def rewrite(definition: Definition, free_names: Iterable[str], flags: int) -> tuple[CodeType, list[Span]]:
+@cached_per_code
+def rewrite(func: FunctionType) -> tuple[CodeType, list[Span]]:
     """The new function's code, and the spans that it refers to by number.
 
-    Every parameter becomes a plain one. `HOOKS` and `free_names` are taken from the closure.
+    Every parameter becomes a plain one. The closure gains `HOOKS`, and the names of `Surroundings`.
     """
+    definition = find_definition(func)
+    free_names = {*func.__code__.co_freevars, *definition.annotation_names & definition.enclosing_names}
     function = copy.deepcopy(definition.node)
     rewriter = _Rewriter(definition)
     function.body = rewriter.block(function.body)
@@ -30,7 +41,7 @@ def rewrite(definition: Definition, free_names: Iterable[str], flags: int) -> tu
     module: Any = ast.parse(f"def enclosing({', '.join([HOOKS, *free_names])}): global {function.name}")
     outer = module.body[0]
     outer.body = [function] if function.name in free_names else [*outer.body, function]
-    flags &= __future__.annotations.compiler_flag
+    flags = func.__code__.co_flags & __future__.annotations.compiler_flag
     code = compile(ast.fix_missing_locations(module), definition.path, "exec", flags, dont_inherit=True)
     return _inner_code(_inner_code(code)), rewriter.spans
 
@@ -72,10 +83,6 @@ def _names_of(target: ast.expr | None) -> str | tuple[str, ...] | None:
     return target.id if isinstance(target, ast.Name) else None
 
 
-def _mentions(value: ast.expr, name: str) -> bool:
-    return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(value))
-
-
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, definition: Definition) -> None:
         self.spans: list[Span] = []
@@ -103,8 +110,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
         first = node.targets[0]
         if len(node.targets) == 1 and not isinstance(first, ast.Tuple | ast.List):
-            updates = isinstance(first, ast.Name) and _mentions(node.value, first.id)
-            return [self._assign(first, self.visit(node.value), updates)]
+            return [self._assign(first, self.visit(node.value))]
         # Every value is held before any is stored, so that `a[i], a[j] = a[j], a[i]` swaps.
         leaves: list[tuple[ast.expr, str]] = []
         unpack = ast.Assign(
@@ -124,9 +130,9 @@ class _Rewriter(ast.NodeTransformer):
         leaves.append((target, next(self._temporaries)))
         return ast.Name(leaves[-1][1], ast.Store())
 
-    def _assign(self, target: ast.expr, value: ast.expr, updates: bool = False) -> ast.stmt:
+    def _assign(self, target: ast.expr, value: ast.expr) -> ast.stmt:
         if isinstance(target, ast.Name):
-            return _set(target.id, _hook("assign", target.id, value, _deferred(_load(target.id)), updates))
+            return _set(target.id, _hook("assign", target.id, value, _deferred(_load(target.id))))
         return ast.Assign([self._place(target)], value)
 
     def _place(self, target: Any) -> Any:
@@ -142,7 +148,7 @@ class _Rewriter(ast.NodeTransformer):
         return [
             _set(held, self.visit(_load(node.target.id))),
             ast.AugAssign(ast.Name(held, ast.Store()), node.op, self.visit(node.value)),
-            self._assign(node.target, _load(held), updates=True),
+            self._assign(node.target, _load(held)),
         ]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
@@ -155,7 +161,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         name = node.target.id
-        node.value = _hook("assign", name, self.visit(node.value), _deferred(_load(name)), False)
+        node.value = _hook("assign", name, self.visit(node.value), _deferred(_load(name)))
         return node
 
     def _bound(self, target: ast.expr | None) -> list[ast.stmt]:

@@ -3,16 +3,21 @@
 import ast
 import inspect
 import linecache
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
-from types import CodeType, FunctionType
-from typing import Any
+from functools import cached_property, lru_cache
+from types import CodeType, FrameType, FunctionType
+from typing import Any, TypeVar
 
 from tvm import ir
 
 from ...errors import CompileError
 from ...ir.nodes import Span
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,30 +41,71 @@ class Definition:
     def _column(self, line: int, byte_offset: int) -> int:
         return len(self.lines[line - 1].encode()[:byte_offset].decode()) + 1
 
-    def names_in_annotations(self) -> set[str]:
-        """Locals of enclosing functions that annotations use. Python may not have put them in the closure."""
-        used = {
-            name.id
-            for node in ast.walk(self.node)
-            if isinstance(node, ast.arg | ast.AnnAssign) and node.annotation
-            for name in ast.walk(unquoted(node.annotation))
-            if isinstance(name, ast.Name)
-        }
-        return {name for function in self.enclosing for name in local_names(function) if name in used}
+    @cached_property
+    def annotation_names(self) -> set[str]:
+        """The outside names that annotations use. The code may lack them, as few annotations are compiled."""
+        everywhere = (node for node in ast.walk(self.node) if isinstance(node, ast.arg | ast.AnnAssign))
+        return _names_in(everywhere) - local_names(self.node) | _names_in(parameters_of(self.node))
 
-    def enclosing_values(self, names: set[str]) -> dict[str, Any]:
-        """What `names` hold in those of the enclosing functions that are still running."""
-        running: dict[ast.FunctionDef, dict[str, Any]] = {}
-        frame = inspect.currentframe() if names else None
-        while frame is not None:
-            for function in self.enclosing:
-                if frame.f_code.co_filename == self.path and _defines(function, frame.f_code):
-                    running.setdefault(function, frame.f_locals)
-            frame = frame.f_back
-        scopes = [running[function] for function in reversed(self.enclosing) if function in running]
-        return {name: scope[name] for scope in scopes for name in names if name in scope}
+    @cached_property
+    def enclosing_names(self) -> set[str]:
+        return {name for function in self.enclosing for name in local_names(function)}
 
 
+_REMEMBERED_FRAMES: ContextVar[tuple[FrameType, ...]] = ContextVar("remembered_frames", default=())
+
+
+class Surroundings:
+    """The locals of enclosing functions that only annotations use, which Python leaves out of a closure.
+
+    Make it while those functions are running: it keeps their frames, and so sees later assignments too.
+    """
+
+    def __init__(self, func: FunctionType) -> None:
+        definition = find_definition(func)
+        self.names = definition.annotation_names & definition.enclosing_names - {*func.__code__.co_freevars}
+        self._frames: list[FrameType] = []  # innermost first
+        candidates = [*_running_frames(), *_REMEMBERED_FRAMES.get()] if self.names else []
+        for function in definition.enclosing:
+            in_file = (frame for frame in candidates if frame.f_code.co_filename == definition.path)
+            self._frames += [frame for frame in in_file if _defines(function, frame.f_code)][:1]
+
+    def values(self) -> dict[str, Any]:
+        scopes = [frame.f_locals for frame in reversed(self._frames)]
+        return {name: scope[name] for scope in scopes for name in self.names if name in scope}
+
+    @contextmanager
+    def remembered(self) -> Iterator[None]:
+        """Lets functions that are defined meanwhile see these frames, although they have returned."""
+        token = _REMEMBERED_FRAMES.set((*self._frames, *_REMEMBERED_FRAMES.get()))
+        try:
+            yield
+        finally:
+            _REMEMBERED_FRAMES.reset(token)
+
+
+def _running_frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def cached_per_code(compute: Callable[[FunctionType], _Result]) -> Callable[[FunctionType], _Result]:
+    """Goes by the identity of a function's code, since equal code objects may differ in annotations."""
+    results: dict[int, _Result] = {}
+
+    def cached(func: FunctionType) -> _Result:
+        key = id(func.__code__)
+        if key not in results:
+            results[key] = compute(func)
+            weakref.finalize(func.__code__, results.pop, key, None)
+        return results[key]
+
+    return cached
+
+
+@cached_per_code
 def find_definition(func: FunctionType) -> Definition:
     code = func.__code__
     linecache.checkcache(code.co_filename)
@@ -113,8 +159,13 @@ def local_names(function: ast.FunctionDef) -> set[str]:
     return names
 
 
+def _names_in(annotated: Iterable[ast.arg | ast.AnnAssign]) -> set[str]:
+    annotations = [unquoted(node.annotation) for node in annotated if node.annotation]
+    return {node.id for each in annotations for node in ast.walk(each) if isinstance(node, ast.Name)}
+
+
 def _defines(function: ast.FunctionDef, code: CodeType) -> bool:
-    first_line = min(node.lineno for node in (function, *function.decorator_list))
+    first_line = min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
     return function.name == code.co_name and first_line <= code.co_firstlineno <= function.lineno
 
 
