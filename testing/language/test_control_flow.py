@@ -1,8 +1,10 @@
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import tilelang
 import tilelang.language as T
 
 from .helpers import apply, fails, gives, refused, run
@@ -97,7 +99,7 @@ def test_assert():
         out[0] = 1
 
     assert apply(body, [1]) == [1]
-    with refused("must be positive", Exception):
+    with refused("must be positive", tilelang.SimulationError):
         apply(body, [0])
 
     @fails("assert a.shape == (3,)", error=AssertionError)
@@ -152,6 +154,20 @@ def test_variables_in_containers():
             sums[1] += a[i]
             state.n += 1
         out[0], out[1] = sums[1], state.n
+
+
+def test_run_time_control_flow_cannot_change_python_numbers():
+    @fails("`flags` is a Python object")
+    def _(a, out):
+        flags = [0]
+        if a[0] > 0:
+            flags[0] = 1  # here
+
+
+def test_a_long_chain_of_branches(tmp_path):
+    arms = "".join(f"    elif a[0] == {n}:\n        out[0] = {n * n}\n" for n in range(30))
+    (tmp_path / "chain.py").write_text(f"def body(a, out):\n    if a[0] < 0:\n        pass\n{arms}")
+    assert apply(runpy.run_path(str(tmp_path / "chain.py"))["body"], [27]) == [729]
 
 
 def test_names_end_with_their_block():

@@ -158,6 +158,13 @@ def test_state_that_cannot_be_watched_is_traced_each_time():
     assert make()[0] == 2
 
 
+def test_a_global_read_by_name_is_seen(monkeypatch):
+    make = jit(lambda: matmul(4 + globals()["OFFSET"], 4, 4))
+    assert make().params[0].shape == (4, 4)
+    monkeypatch.setitem(globals(), "OFFSET", 3)
+    assert make().params[0].shape == (7, 4)
+
+
 def test_equal_arguments_of_different_types_differ():
     @jit
     def make(value):

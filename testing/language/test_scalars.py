@@ -101,7 +101,7 @@ def test_each_scalar_op_has_its_name(name):
 
 
 def test_constants():
-    assert T.ceildiv(10, 4) == 3
+    assert T.ceildiv(10, 4) == T.ceil(T.log2(5)).value == 3
     assert type(T.cdiv(np.int64(10), 4)) is type(T.max(1, 2)) is int
     assert isinstance((-T.infinity("bfloat16")).asobject(), tirx.FloatImm)
     assert (T.max_value("float16").value, T.min_value(T.int8).value) == (65504, -128)

@@ -1,5 +1,6 @@
 """A cache key for all that a Python function can read: its arguments, closure and globals, in depth."""
 
+import builtins
 import dis
 import sys
 from collections.abc import Hashable, Iterator
@@ -51,7 +52,7 @@ class _Walk:
 
     def key(self, value: Any) -> Any:
         self._budget -= 1
-        if self._budget < 0:
+        if self._budget < 0 or value is globals or value is eval:
             raise _Opaque
         kind = type(value)
         if isinstance(value, _ATOMS) or (kind.__module__, kind.__name__) == ("torch", "dtype"):
@@ -95,7 +96,7 @@ def _contents(value: Any) -> Any:
     match value:
         case FunctionType():
             variables, modules = _outside_names(value)
-            outside = [value.__globals__.get(name) for name in variables], [*map(sys.modules.get, modules)]
+            outside = [_global(value, name) for name in variables], [*map(sys.modules.get, modules)]
             return outside, value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
         case CellType():
             return [] if value == CellType() else [value.cell_contents]
@@ -120,6 +121,10 @@ def _contents(value: Any) -> Any:
     if attributes is None or not (is_plain or isinstance(value, SimpleNamespace)):
         raise _Opaque
     return type(value), attributes
+
+
+def _global(func: FunctionType, name: str) -> Any:
+    return func.__globals__.get(name, getattr(builtins, name, None))
 
 
 @cached_per_code

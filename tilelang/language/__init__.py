@@ -79,8 +79,7 @@ from .math_op import (
 from .reduce_op import _with_nan_keyword, reduce_sum
 from .scalar import DType as dtype
 from .tensors import FragmentBuffer, Ref, SharedBuffer, Tensor, const, dynamic, empty
-from .tracer.function import Macro as macro
-from .tracer.function import prim_func
+from .tracer.function import macro, prim_func
 from .unsupported import missing_name as _missing_name
 
 reduce_max = _with_nan_keyword("max")

@@ -216,7 +216,11 @@ def call(name: str, *values: Any) -> Expr:
     operands = unify(*values) if len(values) == 2 else [expression(value) for value in values]
     if not is_float(dtype_of(operands[0])):
         operands = [convert(value, "float32") for value in operands]
-    return SCALAR_OPS[name](*operands)
+    op, constants = SCALAR_OPS[name], [number_in(value) for value in operands]
+    if None in constants:
+        return op(*operands)
+    with np.errstate(all="ignore"):
+        return constant(float(op.meaning(*constants)), "bool" if op.is_test else dtype_of(operands[0]))
 
 
 def negative(value: Expr) -> Expr:

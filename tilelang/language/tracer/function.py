@@ -140,18 +140,23 @@ class Traceable:
         return Trace(func, tuple(inputs), type(returned) if isinstance(returned, tuple | list) else None)
 
 
-def prim_func(func: Callable[..., Any]) -> PrimFunc:
+def prim_func(func: Callable[..., Any] | None = None) -> PrimFunc:
     """Traces a function whose parameters are all annotated as tensors or scalars."""
+    if func is None:
+        return prim_func
     traceable = Traceable(func)
     return traceable.trace({name: Argument(name) for name in traceable.parameters}).func
 
 
-class Macro:
-    """A function that is inlined where a kernel calls it.
+def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Makes a function that is inlined where a kernel calls it.
 
     Scalars pass by value and buffers by reference. A parameter annotated `T.Ref` can be assigned to.
     """
+    return macro if func is None else _Macro(func)
 
+
+class _Macro:
     def __init__(self, func: Callable[..., Any]) -> None:
         self._traceable = Traceable(func)
         self._signature = inspect.signature(func, follow_wrapped=False)

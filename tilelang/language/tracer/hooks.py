@@ -2,8 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -34,6 +34,7 @@ _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 class _Branch:
     condition: Expr
     span: Span
+    arm: ExitStack = field(default_factory=ExitStack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,26 +58,28 @@ class Hooks(Namespace):
 
     # Branches
 
-    def branch(self, test: Any) -> "_Branch | bool":
+    def branch(self, test: Any) -> _Branch | bool:
         if not is_run_time(test):
             return _truth(test)
         return _Branch(self.builder.check(arithmetic.condition(test)), self.builder.span)
 
-    def reaches(self, branch: "_Branch | bool", side: bool) -> bool:
-        return isinstance(branch, _Branch) or branch == side
-
-    @contextmanager
-    def arm(self, branch: "_Branch | bool", side: bool) -> Iterator[None]:
+    # An arm is no `with` statement, because Python allows too few of those to nest for a long `elif` chain.
+    def enter_arm(self, branch: _Branch | bool, side: bool) -> bool:
         if not isinstance(branch, _Branch):
-            yield
+            return branch == side
+        branch.arm.enter_context(self.builder.block(Kind.BRANCH, branch.span, is_guarded=True))
+        return True
+
+    def leave_arm(self, branch: _Branch | bool, side: bool) -> None:
+        if not isinstance(branch, _Branch):
             return
-        with self.builder.block(Kind.BRANCH, branch.span, is_guarded=True) as block:
-            yield
+        body = self.builder.blocks[-1].body()
+        branch.arm.close()
         if side:
-            self.builder.append(tirx.IfThenElse(branch.condition, block.body(), None, branch.span))
+            self.builder.append(tirx.IfThenElse(branch.condition, body, None, branch.span))
         else:
             first_half: Any = self.builder.blocks[-1].parts.pop()
-            self.builder.append(nodes.with_bodies(first_half, [first_half.then_case, block.body()]))
+            self.builder.append(nodes.with_bodies(first_half, [first_half.then_case, body]))
 
     def check(self, test: Any, message: Callable[[], Any]) -> None:
         builder = self.builder

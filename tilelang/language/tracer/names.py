@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from operator import setitem
 from typing import Any
 
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
 from ..scalar import DType, Scalar, is_run_time
-from .builder import Block, Builder, Kind, out_of_scope, reads_memory, warn
+from .builder import Block, Builder, Kind, out_of_scope, reads_memory, refusal, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +62,21 @@ class Namespace:
         _name_allocations(name, value)
         return self.bind(name, value)
 
+    def _entered_since(self, binding: _Binding) -> list[Block]:
+        """The run-time loops and branches that enclose this statement but not the binding."""
+        blocks = self.builder.blocks
+        inner = blocks[blocks.index(binding.block) + 1 :] if binding.block.is_open else []
+        return [block for block in inner if block.kind is not Kind.LAUNCH]
+
     def _warn_if_carried(self, name: str) -> None:
-        binding, blocks = self._bindings.get(name), self.builder.blocks
-        if binding and binding.block in blocks:
-            entered = blocks[blocks.index(binding.block) + 1 :]
-            if any(b.kind in (Kind.LOOP, Kind.PARALLEL) and b in binding.read_in for b in entered):
-                warn(
-                    f"each iteration starts from the value that `{name}` had before the loop",
-                    f"to carry it round the loop, declare `{name} = T.alloc_var(dtype, init=...)`",
-                )
+        binding = self._bindings.get(name)
+        if binding and any(
+            b.kind is not Kind.BRANCH and b in binding.read_in for b in self._entered_since(binding)
+        ):
+            warn(
+                f"each iteration starts from the value that `{name}` had before the loop",
+                f"to carry it round the loop, declare `{name} = T.alloc_var(dtype, init=...)`",
+            )
 
     def annotated(self, value: Any, annotation: Callable[[], Any]) -> Any:
         """The value of `name: annotation = value`."""
@@ -84,38 +92,49 @@ class Namespace:
         return self.bind(name, self.builder.interface.declare(name, annotation()))
 
     def container(self, target: Any) -> Any:
-        return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self.builder, target)
+        return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self, target)
+
+    def assign_part(
+        self, target: Any, name: str, old: Any, value: Any, replace: Callable[[Any], None]
+    ) -> None:
+        """Assigns to an item or attribute of the Python object `target`, which now holds `old`."""
+        if _is_stored_to(old, value):
+            old.store(value)
+            return
+        for owner, binding in self._bindings.items():
+            if (
+                binding.value is target
+                and isinstance(old, int | float | Scalar)
+                and self._entered_since(binding)
+            ):
+                raise refusal(
+                    f"`{owner}` is a Python object, so a run-time loop or branch cannot change its numbers",
+                    "fill it with `T.alloc_var` variables, or use a buffer",
+                )
+        replace(hold(self.builder, name, value, only_loads=True))
+        _name_allocations(name, value)
 
 
 class _Container:
     """Stands for a Python object whose item or attribute is assigned to, since that may hold a variable."""
 
-    def __init__(self, builder: Builder, target: Any) -> None:
-        def put(old: Any, name: str, value: Any, replace: Callable[[Any], None]) -> None:
-            if _is_stored_to(old, value):
-                old.store(value)
-            else:
-                replace(hold(builder, name, value, only_loads=True))
-                _name_allocations(name, value)
-
-        vars(self).update(_tl_target=target, _tl_put=put)
+    def __init__(self, namespace: Namespace, target: Any) -> None:
+        vars(self).update(_tl_target=target, _tl_assign=partial(namespace.assign_part, target))
 
     def __getitem__(self, key: Any) -> Any:
         return self._tl_target[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self._tl_target
-        old = (
-            target.get(key) if isinstance(target, dict) else target[key] if isinstance(target, list) else None
-        )
-        self._tl_put(old, "item", value, lambda new: target.__setitem__(key, new))
+        has_item = isinstance(target, list) or (isinstance(target, dict) and key in target)
+        self._tl_assign("item", target[key] if has_item else None, value, partial(setitem, target, key))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tl_target, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         target = self._tl_target
-        self._tl_put(getattr(target, name, None), name, value, lambda new: setattr(target, name, new))
+        self._tl_assign(name, getattr(target, name, None), value, partial(setattr, target, name))
 
 
 def hold(builder: Builder, name: str, value: Any, only_loads: bool = False) -> Any:

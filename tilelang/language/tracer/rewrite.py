@@ -42,7 +42,13 @@ def rewrite(func: FunctionType) -> tuple[CodeType, list[Span]]:
     outer = module.body[0]
     outer.body = [function] if function.name in free_names else [*outer.body, function]
     flags = func.__code__.co_flags & __future__.annotations.compiler_flag
-    code = compile(ast.fix_missing_locations(module), definition.path, "exec", flags, dont_inherit=True)
+    try:
+        code = compile(ast.fix_missing_locations(module), definition.path, "exec", flags, dont_inherit=True)
+    except SyntaxError as error:
+        message = f"cannot trace `{function.name}`: {error.msg}"
+        raise CompileError(
+            message, definition.span(definition.node), "move part of it into a macro"
+        ) from None
     return _inner_code(_inner_code(code)), rewriter.spans
 
 
@@ -175,8 +181,8 @@ class _Rewriter(ast.NodeTransformer):
         result = [_set(branch, _hook("branch", self.visit(node.test)))]
         for side, body in ((True, node.body), (False, node.orelse)):
             if body:
-                arm = _with(_hook("arm", _load(branch), side), None, self.block(body))
-                result.append(ast.If(_hook("reaches", _load(branch), side), [arm], []))
+                leave = ast.Expr(_hook("leave_arm", _load(branch), side))
+                result.append(ast.If(_hook("enter_arm", _load(branch), side), [*self.block(body), leave], []))
         return result
 
     def visit_For(self, node: ast.For) -> ast.stmt:
