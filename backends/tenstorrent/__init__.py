@@ -1,0 +1,1 @@
+"""Tenstorrent Wormhole and Blackhole: a reader, a compute and a writer kernel for TT-Metal."""

@@ -260,3 +260,10 @@ def header(stmt: Stmt) -> Stmt:
 def assertion(condition: Expr, message: str, span: Span | None = None) -> Stmt:
     # The Python constructor's first two parameters have each other's names.
     return tirx.AssertStmt(condition, ir.StringImm("RuntimeError"), [ir.StringImm(message)], span)
+
+
+def loop_end(stmt: Stmt) -> Expr:
+    """The value that a loop's variable stays below."""
+    if isinstance(stmt.extent, tirx.Sub) and stmt.extent.b.same_as(stmt.min):
+        return stmt.extent.a
+    return stmt.min + stmt.extent

@@ -71,7 +71,7 @@ def _reduction(src: np.ndarray, dst: np.ndarray, kind: str, dim: int) -> np.ndar
 _MOVE = {"src": Use.READ, "dst": Use.WRITE}
 _FACTORS = {"a": Use.READ, "b": Use.READ, "dst": Use.WRITE}
 _TRANSPOSES = ("transpose_a", "transpose_b")
-_LOAD = Op("tl.load", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
+_LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding"), check=_check_transfer, meaning=_transfer)
 _STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
 _CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
 _REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim"), check=_check_reduction, meaning=_reduction)
@@ -83,21 +83,24 @@ _GEMM = Op(
 
 @dataclass(frozen=True, eq=False)
 class Load:
-    """Copies a window of a tensor in. Along `ragged_axes` it may leave the tensor, and get the safe value."""
+    """Copies a window of a tensor in. Along `ragged_axes` it may leave the tensor, and get the safe value.
+
+    With `fills_padding`, whatever a backend pads the result with gets the safe value too.
+    """
 
     result: Buffer
     window: Region
     ragged_axes: tuple[int, ...]
     span: Span | None
+    fills_padding: bool = False
 
     @property
     def operands(self) -> list[Buffer]:
         return []
 
     def to_stmt(self) -> Stmt:
-        return _LOAD.make(
-            self.span, src=self.window, dst=nodes.whole(self.result), ragged_axes=self.ragged_axes
-        )
+        edges = {"ragged_axes": self.ragged_axes, "fills_padding": self.fills_padding}
+        return _LOAD.make(self.span, src=self.window, dst=nodes.whole(self.result), **edges)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,9 +223,9 @@ class Carry:
 TileOp: TypeAlias = Load | Store | Map | Reduce | Gemm | Carry
 
 
-def like(buffer: Buffer, dtype: str | None = None) -> Buffer:
-    """A fresh value with the name and shape of `buffer`."""
-    return new_value(buffer.name, nodes.static_shape(buffer), dtype or nodes.dtype_of(buffer))
+def like(buffer: Buffer, dtype: str | None = None, name: str | None = None) -> Buffer:
+    """A fresh value with the shape of `buffer`."""
+    return new_value(name or buffer.name, nodes.static_shape(buffer), dtype or nodes.dtype_of(buffer))
 
 
 def parse(stmt: Stmt) -> TileOp | None:
@@ -231,7 +234,9 @@ def parse(stmt: Stmt) -> TileOp | None:
     if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
         return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
     if args := _LOAD.match(stmt):
-        return Load(args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span)
+        return Load(
+            args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"]
+        )
     if args := _STORE.match(stmt):
         return Store(args["src"].source, args["dst"], tuple(args["ragged_axes"]), stmt.span)
     if args := _CARRY.match(stmt):
@@ -265,6 +270,13 @@ def is_value_allocation(stmt: Stmt) -> bool:
     return isinstance(stmt, tirx.AllocBuffer) and nodes.scope_of(stmt.buffer) == VALUE
 
 
+def map_bodies(stmt: Stmt, rewrite: Callable[[Stmt], Stmt]) -> Stmt:
+    """A loop or branch with its bodies rewritten. Anything else, the loops of a map too, stays as it is."""
+    if nodes.parallel_nest(stmt)[0]:
+        return stmt
+    return nodes.with_bodies(stmt, [rewrite(body) for body in nodes.bodies(stmt)])
+
+
 def rewrite_ops(body: Stmt, expand: Callable[[TileOp], Iterable[TileOp]]) -> Stmt:
     """`body` with each op, in program order, replaced by those that `expand` gives."""
     parts = []
@@ -276,11 +288,3 @@ def rewrite_ops(body: Stmt, expand: Callable[[TileOp], Iterable[TileOp]]) -> Stm
                 nodes.with_bodies(stmt, [rewrite_ops(inner, expand) for inner in nodes.bodies(stmt)])
             )
     return nodes.seq(parts)
-
-
-def with_operand(op: TileOp, old: Buffer, new: Buffer) -> TileOp:
-    """`op` reading `new` wherever it read `old`."""
-    if isinstance(op, Map):
-        return replace(op, expr=nodes.substitute(op.expr, {old: new}))
-    fields = {name: new for name, value in vars(op).items() if name != "result" and old.same_as(value)}
-    return replace(op, **fields)

@@ -1,0 +1,63 @@
+"""The Tenstorrent backend, and its pipeline."""
+
+from tilelang.backend import Backend
+from tilelang.ir.scheduled import verify_scheduled_ir
+from tilelang.ir.verify_tile import verify_tile_ir
+from tilelang.transform.pipeline import TO_TILE_IR
+
+from . import chips, options
+from .executable import TenstorrentExecutable
+from .passes.assign_buffers import assign_buffers
+from .passes.choose_tensor_layouts import choose_tensor_layouts
+from .passes.choose_tile_axes import choose_tile_axes
+from .passes.deal_blocks import deal_blocks
+from .passes.extract_lanes import extract_lanes
+from .passes.isolate_queues import isolate_queues
+from .passes.mask_padding import mask_padding
+from .passes.place_inits import place_inits
+from .passes.schedule_tiles import schedule_tiles
+from .passes.select_compute import select_compute
+from .passes.select_transfers import select_transfers
+from .passes.separate_launches import separate_launches
+from .passes.split_kernels import split_kernels
+from .passes.vectorize_maps import vectorize_maps
+from .passes.verify_kernels import verify_kernels
+from .passes.wait_and_pop import wait_and_pop
+from .runtime.ttnn_device import has_card
+
+PIPELINE = (
+    *TO_TILE_IR,
+    # Tile IR that suits 32x32 tiles and queues.
+    separate_launches,
+    extract_lanes,
+    choose_tile_axes,
+    mask_padding,
+    verify_tile_ir,
+    choose_tensor_layouts,
+    isolate_queues,
+    vectorize_maps,
+    # Scheduled IR.
+    schedule_tiles,
+    verify_scheduled_ir,
+    # Device programs.
+    wait_and_pop,
+    select_transfers,
+    select_compute,
+    deal_blocks,
+    assign_buffers,
+    split_kernels,
+    place_inits,
+    verify_kernels,
+)
+
+BACKEND = Backend(
+    kind="tenstorrent",
+    names=chips.NAMES,
+    describe=chips.describe,
+    pipeline=PIPELINE,
+    load=TenstorrentExecutable,
+    options=options.OPTIONS,
+    flag_prefix=options.FLAG_PREFIX,
+    execution_backends=("sim", "ttnn"),
+    has_device=has_card,
+)

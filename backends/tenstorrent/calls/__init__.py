@@ -1,0 +1,1 @@
+"""The device calls that generated kernels make."""

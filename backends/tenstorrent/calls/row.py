@@ -1,0 +1,63 @@
+"""What the table of device calls says about each one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr, Span, Stmt
+
+KERNELS = ("reader", "compute", "writer")
+DATA_MOVERS = ("reader", "writer")
+COMPUTE_THREADS = ("unpack", "math", "pack")
+
+PREFIX = "tt."
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceCall:
+    """One call. Parameters named `cb*` are circular buffers, `tile*` count from their front, and `dst*` are slots.
+
+    `cpp` is a format string over the parameters. `header` is the file to include, and `helpers` are C++
+    definitions of our own that it needs. `actions` maps each thread that takes part to the method of the
+    simulator's thread that plays it; those that compute use `meaning`, a function of float32 tiles.
+
+    `init` must be the last init called, with the arguments of the same names, and `uninit` must follow before
+    another. `formats` names the parameters whose formats SrcA and SrcB must be set to.
+    """
+
+    name: str
+    params: tuple[str, ...]
+    cpp: str
+    header: str | None
+    actions: Mapping[str, str]
+    meaning: Callable[..., Any] | None = None
+    init: "DeviceCall | None" = None
+    uninit: "DeviceCall | None" = None
+    formats: tuple[str, str] | None = None
+    helpers: tuple[str, ...] = ()
+    returns: str = "void"
+
+    @property
+    def function(self) -> str:
+        """The C++ function's name, without template arguments."""
+        return self.cpp.split("(")[0].split("<")[0]
+
+    @property
+    def unpacks_to_dst(self) -> bool:
+        """Whether it can take float32 past SrcA and SrcB, from a circular buffer that is set up for that."""
+        return self.actions.get("math") == "move_to_dst"
+
+    def runs_in(self, kernel: str) -> bool:
+        return any(
+            thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel])
+        )
+
+    def expr(self, *args: Any) -> Expr:
+        return nodes.call(PREFIX + self.name, args, self.returns)
+
+    def stmt(self, *args: Any, span: Span | None = None) -> Stmt:
+        return nodes.call_stmt(PREFIX + self.name, args, span)
+
+    def arguments(self, call: Expr) -> dict[str, Expr]:
+        return dict(zip(self.params, call.args, strict=True))

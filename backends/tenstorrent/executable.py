@@ -1,0 +1,91 @@
+"""A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
+
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilelang.backend import Arguments, DeviceTensor, Executable
+from tilelang.ir.nodes import Module
+from tilelang.ir.numbers import convert
+from tilelang.report import Report
+
+from .export import export_files
+from .printer import print_kernel
+from .program import Program
+from .report import make_report
+from .runtime.launcher import Device, run_program
+from .runtime.resident import describe_tensor, run_resident
+from .runtime.ttnn_device import TtnnDevice, default_device, has_card
+from .simulator.device import SimulatedDevice
+
+# A launch's descriptors are kept and changed in place, and a device takes one program at a time.
+_TTNN_LOCK = threading.Lock()
+
+
+class TenstorrentExecutable(Executable):
+    def __init__(self, mod: Module, execution_backend: str | None) -> None:
+        self._program = program = Program(mod)
+        self._execution_backend = execution_backend
+        self._built: dict[Any, Any] = {}
+        self._sources = {
+            kernel.file: print_kernel(kernel, launch, program.name)
+            for launch in program.launches
+            for kernel in launch.kernels
+        }
+
+    @cached_property
+    def _simulator(self) -> SimulatedDevice:
+        return SimulatedDevice(self._program)
+
+    def source(self) -> str:
+        return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._sources.items())
+
+    def device_tensor(self, value: Any) -> DeviceTensor | None:
+        tensor = describe_tensor(value)
+        if tensor is not None and self._execution_backend == "sim":
+            raise ValueError('is a ttnn tensor, which execution_backend="sim" cannot take')
+        return tensor
+
+    def run(self, arguments: Arguments) -> None:
+        program = self._describe(arguments)
+        if _is_resident(arguments):
+            with _TTNN_LOCK:
+                run_resident(program, arguments, self._sources, self._built)
+            return
+        if self._execution_backend == "ttnn" or (self._execution_backend is None and has_card()):
+            with _TTNN_LOCK:
+                device = TtnnDevice(default_device(), self._sources, self._built)
+                device.check(program)
+                results = _results(program, device, arguments)
+        else:
+            results = _results(program, self._simulator, arguments)
+        for name, result in results.items():
+            arguments.tensors[name][...] = convert(result, program["tensors"][name]["dtype"])
+
+    def report(self, arguments: Arguments | None) -> Report:
+        return make_report(self._program, self._describe(arguments), _is_resident(arguments))
+
+    def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
+        program, arrays = self._describe(arguments), {}
+        if arguments is not None and not _is_resident(arguments):
+            arrays = {"inputs": _inputs(arguments), "expected": _results(program, self._simulator, arguments)}
+        return export_files(program, self._sources, arrays)
+
+    def _describe(self, arguments: Arguments | None) -> dict[str, Any]:
+        return self._program.describe({} if arguments is None else arguments.scalars)
+
+
+def _is_resident(arguments: Arguments | None) -> bool:
+    return arguments is not None and any(isinstance(t, DeviceTensor) for t in arguments.tensors.values())
+
+
+def _inputs(arguments: Arguments) -> dict[str, np.ndarray]:
+    return {name: array for name, array in arguments.tensors.items() if name not in arguments.outputs}
+
+
+def _results(program: Mapping[str, Any], device: Device, arguments: Arguments) -> dict[str, np.ndarray]:
+    return run_program(program, device, _inputs(arguments))

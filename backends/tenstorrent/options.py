@@ -1,0 +1,23 @@
+"""The options of the Tenstorrent backend, under the names that TT-Lang and TT-Metal give them."""
+
+from tilelang.target.options import Option
+
+from .formats import FIDELITIES
+
+FLAG_PREFIX = "ttl"
+
+OPTIONS = (
+    Option(
+        "fp32_dest_acc_en",
+        bool,
+        True,
+        "Compute in a 32-bit DST. Off, DST holds twice the tiles, and all results in it are bfloat16.",
+    ),
+    Option(
+        "math_fidelity",
+        str,
+        None,
+        "The passes of the multiplier, from one to four. The default is the most that the chip gets right.",
+        choices=FIDELITIES,
+    ),
+)

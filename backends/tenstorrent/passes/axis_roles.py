@@ -1,0 +1,122 @@
+"""Decides which axis of each value runs down a tile's rows, and which across its columns.
+
+The other axes, called batch axes, count whole tiles. A vector can lie either way, and gets the way of its
+neighbours, so that a row statistic stays a column from its reduction to its broadcast.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilelang.errors import CompileError
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Buffer, Region
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Axes of extent 1 have no role."""
+
+    row: int | None = None
+    column: int | None = None
+    batch: tuple[int, ...] = ()
+
+    @staticmethod
+    def default(value: Buffer) -> "Roles":
+        axes = long_axes(value)
+        return Roles(axes[-2], axes[-1], axes[:-2]) if len(axes) >= 2 else Roles(None, *axes)
+
+    @staticmethod
+    def of_matrix(value: Buffer, transposed: bool = False) -> "Roles":
+        rank, long = len(value.shape), long_axes(value)
+        row, column = (axis if axis in long else None for axis in (rank - 2, rank - 1))
+        return Roles(column, row) if transposed else Roles(row, column)
+
+    def through(self, pairs: dict[int, int]) -> "Roles":
+        """The roles that paired axes of another value get from these."""
+        row, column = (None if axis is None else pairs.get(axis) for axis in (self.row, self.column))
+        return Roles(row, column, tuple(sorted(pairs[axis] for axis in self.batch if axis in pairs)))
+
+    def upright(self) -> "Roles":
+        """These roles, with the row axis before the column axis."""
+        if self.row is None or self.column is None or self.row < self.column:
+            return self
+        return Roles(self.column, self.row, self.batch)
+
+    @property
+    def axes(self) -> tuple[int | None, ...]:
+        return (*self.batch, self.row, self.column)
+
+    @property
+    def long_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in self.axes if axis is not None)
+
+
+def long_axes(value: Buffer) -> tuple[int, ...]:
+    return tuple(axis for axis, extent in enumerate(nodes.static_shape(value)) if extent > 1)
+
+
+def paired_axes(op: tile.Map, load: nodes.Load) -> dict[int, int]:
+    """For each axis of the map's result that moves `load`, the axis of the loaded value that it moves."""
+    pairs = {}
+    for axis in long_axes(load.source):
+        index = load.indices[axis]
+        stepped = None if tile.tile_loads(index) else indices.stepped_by(index, op.axes)
+        moved = [n for n, variable in enumerate(op.axes) if stepped and variable.same_as(stepped[0])]
+        if stepped is None or (moved and moved[0] in pairs):
+            raise CompileError(
+                f"Tenstorrent cannot index {load.source.name} by `{index}`: elements cannot move within a tile",
+                op.span,
+                "index each axis by its own loop variable, or by a fixed position",
+            )
+        pairs.update(dict.fromkeys(moved, axis))
+    return pairs
+
+
+def same_axes(a: Buffer, b: Buffer) -> dict[int, int]:
+    return dict(zip(long_axes(a), long_axes(b), strict=True))
+
+
+def transfer_roles(value: Buffer, window: Region, wanted: Roles) -> Roles:
+    """The roles nearest to `wanted` that a value can have as it enters or leaves a tensor."""
+    axes = long_axes(value)
+    if len(axes) == 1 and not wanted.batch:
+        # A vector lies as it does in a ttnn tensor, and is turned on the chip.
+        shape, extents = window.source.shape, nodes.extents_of(window)
+        is_column = len(shape) >= 2 and nodes.as_int(shape[-1]) == 1 and int(extents[-2]) > 1
+        return Roles(axes[0]) if is_column else Roles(None, axes[0])
+    return wanted if wanted.long_axes == axes else Roles.default(value)
+
+
+def assign_roles(ops: Sequence[tile.TileOp]) -> dict[Buffer, Roles]:
+    """Roles spread from the values of highest rank to their neighbours; the first to arrive stays."""
+    neighbours: dict[Buffer, list[tuple[Buffer, dict[int, int]]]] = defaultdict(list)
+
+    def link(a: Buffer, b: Buffer, pairs: dict[int, int]) -> None:
+        neighbours[a].append((b, pairs))
+        neighbours[b].append((a, {theirs: ours for ours, theirs in pairs.items()}))
+
+    seeds: list[tuple[Buffer, Roles]] = []
+    for op in sorted(ops, key=lambda op: not isinstance(op, tile.Reduce)):
+        if isinstance(op, tile.Reduce):
+            link(op.source, op.result, {axis: axis for axis in long_axes(op.result)})
+        elif isinstance(op, tile.Carry):
+            link(op.source, op.result, same_axes(op.source, op.result))
+        elif isinstance(op, tile.Gemm):
+            seeds += [(value, Roles.of_matrix(value)) for value in (op.result, *op.operands)]
+        elif isinstance(op, tile.Map):
+            for load in tile.tile_loads(op.expr):
+                link(op.result, load.source, paired_axes(op, load))
+    loads = [op for op in ops if isinstance(op, tile.Load)]
+    seeds += [(op.result, transfer_roles(op.result, op.window, Roles.default(op.result))) for op in loads]
+    seeds += [(op.result, Roles.default(op.result)) for op in ops if op.result is not None]
+
+    roles: dict[Buffer, Roles] = {}
+    for seed in sorted(seeds, key=lambda seed: -len(long_axes(seed[0]))):
+        pending = deque([seed])
+        while pending:
+            value, found = pending.popleft()
+            if value not in roles and sorted(found.long_axes) == list(long_axes(value)):
+                roles[value] = found.upright()
+                pending.extend((other, roles[value].through(pairs)) for other, pairs in neighbours[value])
+    return roles

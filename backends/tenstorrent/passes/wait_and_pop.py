@@ -1,0 +1,80 @@
+"""Makes each value's consumer wait for it before reading, and pop it where it dies.
+
+Needs scheduled IR. It keeps one rule on every path: a queue holds a block exactly while its value is live.
+All three kernels follow the program's one order, and a queue has room for what that order needs, so they
+cannot deadlock.
+"""
+
+from tvm import tirx
+
+from tilelang.ir import nodes, ops, scheduled, tile
+from tilelang.ir.liveness import Effects, Live, Liveness
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
+
+from ..calls import table
+from ..calls.row import DeviceCall
+from .kernels import in_kernel
+from .tiled_values import tile_count
+
+
+def _effects(stmt: Stmt) -> Effects | None:
+    if scheduled.is_group(stmt):
+        steps = [step for step in nodes.find(stmt.body, tirx.Evaluate) if not ops.COPY.match(step)]
+        sources = [part.source for part in nodes.find(steps, nodes.Region)]
+        return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], stmt.node)
+    op = tile.parse(stmt)
+    return op and Effects(op.operands, op.result)
+
+
+@nodes.function_pass
+def wait_and_pop(func: PrimFunc, _mod: Module) -> PrimFunc:
+    return nodes.with_body(func, _Synchronizer(func).body(func.body, frozenset(), frozenset(), set(), None))
+
+
+class _Synchronizer:
+    def __init__(self, func: PrimFunc) -> None:
+        self.liveness = Liveness(_effects)
+        self.stored = {op.source for op in tile.ops_in(func.body) if isinstance(op, tile.Store)}
+        # Sets of buffers have no stable order, and generated code must.
+        self.order = {stmt.buffer: n for n, stmt in enumerate(nodes.find(func.body, tirx.AllocBuffer))}
+
+    def call(self, row: DeviceCall, value: Buffer, span: Span | None) -> Stmt:
+        consumer = "writer" if value in self.stored else "compute"
+        return in_kernel(consumer, [row.stmt(value, tile_count(value), span=span)], span)
+
+    def wait(self, values: Live, awaited: set[Buffer], span: Span | None) -> list[Stmt]:
+        missing = sorted(values - awaited, key=self.order.__getitem__)
+        awaited.update(missing)
+        return [self.call(table.WAIT, value, span) for value in missing]
+
+    def pop(self, values: Live, awaited: set[Buffer], span: Span | None) -> list[Stmt]:
+        waits = self.wait(values, awaited, span)
+        awaited -= values
+        return [
+            *waits,
+            *(self.call(table.POP, value, span) for value in sorted(values, key=self.order.__getitem__)),
+        ]
+
+    def body(self, body: Stmt, held: Live, live_after: Live, awaited: set[Buffer], span: Span | None) -> Stmt:
+        """`held` is what the queues hold on entry, and `awaited` what has been waited for; it is updated."""
+        parts = self.pop(held - self.liveness.before(body, live_after), awaited, span)
+        for stmt, before, after in self.liveness.annotate(body, live_after):
+            if effects := self.liveness.effects(stmt):
+                reads = frozenset(effects.reads)
+                parts += [*self.wait(reads, awaited, stmt.span), stmt]
+                # A state that is updated in place has its old block in front of the new one.
+                parts += self.pop(reads - (after - {effects.writes}), awaited, stmt.span)
+            elif inner := nodes.bodies(stmt):
+                at_end = self.liveness.after_bodies(stmt, before, after)
+                if not isinstance(stmt, tirx.IfThenElse):
+                    # On later trips, a state that the loop updates is a new block.
+                    awaited -= {group.node for group in nodes.find(stmt, tirx.AttrStmt)}
+                exits = [set(awaited) for _ in inner]
+                bodies = [
+                    self.body(b, before, at_end, e, stmt.span) for b, e in zip(inner, exits, strict=True)
+                ]
+                awaited.intersection_update(*exits)
+                parts += [nodes.with_bodies(stmt, bodies), *self.pop(at_end - after, awaited, stmt.span)]
+            else:
+                parts.append(stmt)
+        return nodes.seq(parts)

@@ -1,0 +1,131 @@
+"""A compiled module, read as launches of three kernels; and the plain description of them that a runtime takes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilelang.ir import nodes
+from tilelang.ir.evaluate import evaluate
+from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
+from tilelang.ir.signature import kernel_name, scalar_vars, tensor_params
+from tilelang.target.description import query
+
+from .calls.row import KERNELS
+from .formats import STORAGE
+from .passes.assign_buffers import CIRCULAR_BUFFERS
+from .passes.choose_tensor_layouts import VIEWS
+from .passes.deal_blocks import BLOCKS
+from .passes.separate_launches import LAUNCH
+from .passes.split_kernels import KERNEL, declarations, is_tensor_handle
+from .passes.tensix import Tensix
+from .runtime.launcher import FORMAT_VERSION
+
+TT_METAL_VERSION = "0.81.1"
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Its one argument of its own is the core's number. The common ones are `views`' addresses, then `scalars`."""
+
+    kind: str
+    func: PrimFunc
+    file: str
+
+    @property
+    def views(self) -> list[str]:
+        return [param.name for param in self.func.params if is_tensor_handle(param)]
+
+    @property
+    def scalars(self) -> list[nodes.Var]:
+        return list(self.func.params)[1 + len(self.views) :]
+
+    def parts(self) -> tuple[list[Stmt], Stmt]:
+        return declarations(self.func)
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    kernels: list[Kernel]
+    blocks: Expr
+    views: dict[str, dict[str, Any]]
+    circular_buffers: list[dict[str, Any]]
+    compute_config: dict[str, Any]
+
+    def circular_buffer(self, index: int) -> dict[str, Any]:
+        return next(b for b in self.circular_buffers if any(view["index"] == index for view in b["indices"]))
+
+
+class Program:
+    def __init__(self, mod: Module) -> None:
+        self.main, self.tensix = mod["main"], Tensix.of(mod)
+        self.name = kernel_name(self.main)
+        self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
+        self.l1_bytes = int(query(mod, "l1", "bytes"))
+        functions = {
+            (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f
+            for f in mod.functions.values()
+            if KERNEL in f.attrs
+        }
+        count = len(functions) // len(KERNELS)
+        config = {"fp32_dest_acc_en": self.tensix.dst_is_32_bit, "math_fidelity": self.tensix.fidelity}
+        self.launches = []
+        for number in range(count):
+            folder = f"launch_{number:03}/" if count > 1 else ""
+            kernels = [Kernel(kind, functions[number, kind], f"{folder}{kind}.cpp") for kind in KERNELS]
+            attrs = kernels[0].func.attrs
+            views, buffers = nodes.plain(attrs[VIEWS]), nodes.plain(attrs[CIRCULAR_BUFFERS])
+            self.launches.append(Launch(kernels, attrs[BLOCKS], dict(sorted(views.items())), buffers, config))
+
+    def describe(self, scalars: Mapping[str, float]) -> dict[str, Any]:
+        """The contents of program.json, for one call. A scalar that is not given is null."""
+        known = {
+            variable: scalars[variable.name]
+            for variable in scalar_vars(self.main)
+            if variable.name in scalars
+        }
+
+        def value(expr: Expr) -> int:
+            if missing := [v.name for v in nodes.find(expr, nodes.Var) if v not in known]:
+                raise ValueError(
+                    f"{self.name} needs its inputs here, because its grid depends on {missing[0]}"
+                )
+            return int(evaluate(expr, known))
+
+        tensors = {
+            tensor.name: {
+                "shape": [value(extent) for extent in tensor.shape],
+                "dtype": nodes.dtype_of(tensor),
+                "storage": STORAGE.get(nodes.dtype_of(tensor)),
+            }
+            for tensor in tensor_params(self.main)
+        }
+        launches = [
+            {
+                "cores": min(value(launch.blocks), math.prod(self.grid)),
+                "blocks": value(launch.blocks),
+                "views": {
+                    name: {k: v for k, v in view.items() if k != "safe_value"}
+                    for name, view in launch.views.items()
+                },
+                "circular_buffers": launch.circular_buffers,
+                "compute_config": launch.compute_config,
+                "kernels": {kernel.kind: _describe_kernel(kernel) for kernel in launch.kernels},
+            }
+            for launch in self.launches
+        ]
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "tt_metal": TT_METAL_VERSION,
+            "arch": self.arch,
+            "grid": self.grid,
+            "tensors": tensors,
+            "scalars": {variable.name: known.get(variable) for variable in scalar_vars(self.main)},
+            "launches": launches,
+        }
+
+
+def _describe_kernel(kernel: Kernel) -> dict[str, Any]:
+    scalars = [{"name": v.name, "is_float": nodes.is_float(nodes.dtype_of(v))} for v in kernel.scalars]
+    return {"file": kernel.file, "views": kernel.views, "scalars": scalars}

@@ -1,0 +1,1 @@
+"""Runs a described program: on the built-in simulator or through ttnn, by the same steps."""

@@ -1,0 +1,122 @@
+"""Runs the launches of a program.json, keeping each tensor in the layout that the next launch needs.
+
+This file and `ttnn_device.py` are also the text of an export's run.py, so they import nothing of ours.
+"""
+
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+ACCESSOR_WORDS = 2  # the compile-time arguments that describe one interleaved tensor
+
+
+class Layout:
+    """How a tensor becomes a stack of matrices, which are then tiled.
+
+    Two of its axes, or fewer, become the matrices' rows and columns. Such an axis may first be padded and cut
+    into chunks. The stack runs over the other axes in order, then over the chunks.
+    """
+
+    def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
+        self.shape, self.storage = list(shape), view["storage"]
+        self.key = (*view["axes"], *view["chunks"])
+        self.is_native = self.key == (len(shape) - 2 if len(shape) > 1 else None, len(shape) - 1, 0, 0)
+        chunks = {axis: chunk for axis, chunk in zip(view["axes"], view["chunks"], strict=True) if chunk}
+        self.padded = [
+            -(-size // chunks[axis]) * chunks[axis] if axis in chunks else size
+            for axis, size in enumerate(shape)
+        ]
+        self.split: list[int] = []  # the shape with each chunked axis as two
+        last = {}  # where each axis, or its part within a chunk, is in `split`
+        for axis, size in enumerate(self.padded):
+            self.split += [size // chunks[axis], chunks[axis]] if axis in chunks else [size]
+            last[axis] = len(self.split) - 1
+        lanes = [last[axis] for axis in view["axes"] if axis is not None]
+        stack = [last[axis] for axis in last if axis not in view["axes"]] + [
+            last[axis] - 1 for axis in chunks
+        ]
+        self.order = stack + lanes
+        self.permuted = [self.split[place] for place in self.order]
+        self.inverse = [self.order.index(place) for place in range(len(self.order))]
+        matrix = [1 if axis is None else self.split[last[axis]] for axis in view["axes"]]
+        self.stacked = [math.prod(self.permuted[: len(stack)]), *matrix]
+
+    def arrange(self, array: np.ndarray) -> np.ndarray:
+        if self.padded != self.shape:
+            array = np.pad(
+                array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)]
+            )
+        return (
+            array.reshape(self.split)
+            .transpose(self.order)
+            .astype(np.float32, order="C")
+            .reshape(self.stacked)
+        )
+
+    def restore(self, stacked: np.ndarray) -> np.ndarray:
+        padded = stacked.reshape(self.permuted).transpose(self.inverse).reshape(self.padded)
+        return padded[tuple(slice(size) for size in self.shape)]
+
+
+class Device(ABC):
+    """Something that holds tiled tensors and runs launches on them."""
+
+    @abstractmethod
+    def place(self, tensor: Any, layout: Layout) -> Any:
+        """Puts a tensor on the device in a layout. For None, it allocates one and leaves it unset."""
+
+    @abstractmethod
+    def fetch(self, placed: Any, layout: Layout) -> Any:
+        """The tensor that `place` would have made `placed` from."""
+
+    @abstractmethod
+    def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
+        """Runs one launch, given the placed tensor for each of its views."""
+
+
+def scalar_word(scalar: Mapping[str, Any], program: Mapping[str, Any]) -> int:
+    """A scalar as the 32 bits of a run-time argument."""
+    value = program["scalars"][scalar["name"]]
+    if value is None:
+        raise ValueError(f"{program['name']} needs a value for its scalar {scalar['name']}")
+    if not scalar["is_float"] and not -(2**31) <= value < 2**31:
+        raise ValueError(f"{program['name']}: parameter {scalar['name']} is {value}, and must fit 32 bits")
+    return int(struct.unpack("<I", struct.pack("<f" if scalar["is_float"] else "<i", value))[0])
+
+
+def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the new contents of the tensors that were written. One that is not given starts unset."""
+    if program["format_version"] != FORMAT_VERSION:
+        raise ValueError(f"this reads programs of format {FORMAT_VERSION}, not {program['format_version']}")
+    for kernel in (kernel for launch in program["launches"] for kernel in launch["kernels"].values()):
+        for scalar in kernel["scalars"]:
+            scalar_word(scalar, program)
+    copies: dict[str, dict[tuple[Any, ...], Any]] = {name: {} for name in program["tensors"]}
+    written: dict[str, Layout] = {}  # the layout of each written tensor's newest copy
+
+    def contents(name: str) -> Any:
+        return (
+            device.fetch(copies[name][written[name].key], written[name])
+            if name in written
+            else tensors.get(name)
+        )
+
+    for number, launch in enumerate(program["launches"]):
+        if launch["cores"] == 0:
+            continue
+        placed = {}
+        for view_name, view in launch["views"].items():
+            name = view["tensor"]
+            layout = Layout(program["tensors"][name]["shape"], view)
+            if layout.key not in copies[name]:
+                copies[name][layout.key] = device.place(contents(name), layout)
+            placed[view_name] = copies[name][layout.key]
+            if view["writes"]:
+                written[name], copies[name] = layout, {layout.key: placed[view_name]}
+        device.launch(number, program, placed)
+    return {name: contents(name) for name in written}

@@ -1,0 +1,79 @@
+"""Runs on ttnn tensors, which never leave the device."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tilelang.backend import Arguments, DeviceTensor
+
+from ..formats import STORAGE
+from .launcher import Layout, run_program
+from .ttnn_device import TtnnDevice
+
+
+def describe_tensor(value: Any) -> DeviceTensor | None:
+    ttnn = sys.modules.get("ttnn")
+    if ttnn is None or not isinstance(value, ttnn.Tensor):
+        return None
+    if not ttnn.is_tensor_storage_on_device(value) or not value.is_allocated():
+        raise ValueError("is a ttnn tensor that is not on a device; use ttnn.to_device")
+    if value.layout != ttnn.TILE_LAYOUT or value.is_sharded() or tuple(value.tile.tile_shape) != (32, 32):
+        raise ValueError("must be an interleaved ttnn tensor in TILE_LAYOUT, with 32x32 tiles")
+    own = value.dtype.name.lower()
+    widened = (dtype for dtype, storage in STORAGE.items() if storage == own != dtype != "bool")
+    return DeviceTensor(value, tuple(value.shape), (own, *widened))
+
+
+class _ResidentDevice(TtnnDevice):
+    """A layout other than ttnn's own is made by ttnn's data-movement operations."""
+
+    def place(self, tensor: Any, layout: Layout) -> Any:
+        ttnn = self.ttnn
+        if tensor is None:
+            return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage)
+        if layout.is_native:
+            return tensor
+        if layout.padded != layout.shape:
+            padding = [(0, padded - size) for padded, size in zip(layout.padded, layout.shape, strict=True)]
+            tensor = ttnn.pad(tensor, padding, 0.0)
+        return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
+
+    def fetch(self, placed: Any, layout: Layout) -> Any:
+        ttnn = self.ttnn
+        if layout.is_native:
+            return placed
+        tensor = ttnn.reshape(
+            self.permute(ttnn.reshape(placed, layout.permuted), layout.inverse), layout.padded
+        )
+        return (
+            tensor
+            if layout.padded == layout.shape
+            else ttnn.slice(tensor, [0] * len(layout.shape), layout.shape)
+        )
+
+    def permute(self, tensor: Any, order: list[int]) -> Any:
+        return tensor if order == sorted(order) else self.ttnn.permute(tensor, order)
+
+
+def run_resident(
+    program: Mapping[str, Any], arguments: Arguments, sources: Mapping[str, str], built: dict[Any, Any]
+) -> None:
+    given = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
+    first, *others = given
+    for name in others:
+        if given[name].device().id() != given[first].device().id():
+            raise ValueError(f"{program['name']}: parameter {name} is on another device than {first}")
+    device = _ResidentDevice(given[first].device(), sources, built)
+    device.check(program)
+    results = run_program(program, device, given)
+    for name, tensor in arguments.tensors.items():
+        if name in arguments.outputs:
+            described = program["tensors"][name]
+            handle = (
+                results[name]
+                if name in results
+                else device.allocate(described["shape"], described["storage"])
+            )
+            arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
+        elif name in results and results[name].buffer_address() != tensor.handle.buffer_address():
+            device.ttnn.copy(results[name], tensor.handle)

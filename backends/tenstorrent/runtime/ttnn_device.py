@@ -1,0 +1,154 @@
+"""Launches through `ttnn.generic_op`, on a card or on the simulator that TT_METAL_SIMULATOR names."""
+
+import atexit
+import functools
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .launcher import ACCESSOR_WORDS, Device, Layout, scalar_word
+
+_UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
+
+
+def has_card() -> bool:
+    return any(Path("/dev/tenstorrent").glob("[0-9]*")) and importlib.util.find_spec("ttnn") is not None
+
+
+def import_ttnn() -> Any:
+    try:
+        import ttnn
+    except ImportError as error:
+        hint = 'install ttnn, or use the built-in simulator with execution_backend="sim"'
+        raise RuntimeError(f"cannot import ttnn ({error}); {hint}") from None
+    return ttnn
+
+
+@functools.cache
+def default_device() -> Any:
+    """The device that the program has made ttnn's default, or else one that stays open until it exits."""
+    ttnn = import_ttnn()
+    if (device := ttnn.GetDefaultDevice()) is None:
+        device = ttnn.open_device(device_id=0)
+        atexit.register(ttnn.close_device, device)
+    return device
+
+
+class TtnnDevice(Device):
+    """Takes and gives NumPy arrays. `built` keeps each launch's descriptors from one call to the next."""
+
+    def __init__(self, device: Any, sources: Mapping[str, str], built: dict[Any, Any]) -> None:
+        self.ttnn, self.device, self.sources, self.built = import_ttnn(), device, sources, built
+
+    def check(self, program: Mapping[str, Any]) -> None:
+        arch = self.device.arch().name.lower().removesuffix("_b0")
+        if arch != program["arch"]:
+            raise ValueError(
+                f"{program['name']} was compiled for {program['arch']}, but the device is a {arch}"
+            )
+        size = self.device.compute_with_storage_grid_size()
+        if program["grid"][0] > size.x or program["grid"][1] > size.y:
+            raise ValueError(
+                f"{program['name']} was compiled for a grid of {program['grid']}, but the device has "
+                f'{[size.x, size.y]}; give the target that "grid"'
+            )
+
+    def allocate(self, shape: list[int], storage: str) -> Any:
+        ttnn = self.ttnn
+        # ttnn gives an empty tensor no address.
+        extents = ttnn.Shape([max(extent, 1) for extent in shape])
+        return ttnn.allocate_tensor_on_device(
+            extents, getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
+        )
+
+    def place(self, tensor: Any, layout: Layout) -> Any:
+        ttnn = self.ttnn
+        if tensor is None or 0 in layout.stacked:
+            return self.allocate(layout.stacked, layout.storage)
+        # Tiling on the host keeps ttnn from launching kernels of its own.
+        tiled = ttnn.Tensor(layout.arrange(tensor), getattr(ttnn, layout.storage)).to(ttnn.TILE_LAYOUT)
+        return ttnn.to_device(tiled, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+
+    def fetch(self, placed: Any, layout: Layout) -> Any:
+        if 0 in layout.stacked:
+            return np.empty(layout.shape, np.float32)
+        rows = self.ttnn.to_dtype(placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), self.ttnn.float32)
+        return layout.restore(np.array(rows.to_numpy()))
+
+    def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
+        ttnn, launch = self.ttnn, program["launches"][number]
+        accessors = {
+            name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()
+        }
+        if any(len(words) != ACCESSOR_WORDS for words in accessors.values()):
+            raise RuntimeError(
+                f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs"
+            )
+        key = (number, launch["cores"], str(accessors))
+        if key not in self.built:
+            self.built[key] = self.build(launch, program["grid"][0], accessors)
+        kernels, buffers = self.built[key]
+        for descriptor, kernel in zip(kernels, launch["kernels"].values(), strict=True):
+            words = [placed[name].buffer_address() for name in kernel["views"]]
+            descriptor.common_runtime_args = words + [scalar_word(s, program) for s in kernel["scalars"]]
+        # generic_op takes the last tensor as the output, and wants one more before it.
+        tensors = [placed[name] for name in sorted(placed, key=lambda name: launch["views"][name]["writes"])]
+        ttnn.generic_op(
+            [tensors[0], *tensors], ttnn.ProgramDescriptor(kernels=kernels, semaphores=[], cbs=buffers)
+        )
+
+    def build(
+        self, launch: Mapping[str, Any], width: int, accessors: Mapping[str, list[int]]
+    ) -> tuple[list[Any], list[Any]]:
+        ttnn = self.ttnn
+        coords = [ttnn.CoreCoord(core % width, core // width) for core in range(launch["cores"])]
+        whole = len(coords) // width * width
+        parts = [part for part in (coords[:whole], coords[whole:]) if part]
+        cores = ttnn.CoreRangeSet([ttnn.CoreRange(part[0], part[-1]) for part in parts])
+        configs = {
+            "reader": ttnn.ReaderConfigDescriptor(),
+            "compute": self.compute_config(launch),
+            "writer": ttnn.WriterConfigDescriptor(),
+        }
+        kernels = [
+            ttnn.KernelDescriptor(
+                kernel_source=self.sources[kernel["file"]],
+                source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+                core_ranges=cores,
+                compile_time_args=[word for name in kernel["views"] for word in accessors[name]],
+                runtime_args=[(coord, [core]) for core, coord in enumerate(coords)],
+                config=configs[kind],
+            )
+            for kind, kernel in launch["kernels"].items()
+        ]
+        buffers = [
+            ttnn.CBDescriptor(
+                total_size=buffer["pages"] * buffer["page_bytes"],
+                core_ranges=cores,
+                format_descriptors=[
+                    ttnn.CBFormatDescriptor(
+                        buffer_index=view["index"],
+                        data_format=getattr(ttnn, buffer["storage"]),
+                        page_size=buffer["page_bytes"],
+                    )
+                    for view in buffer["indices"]
+                ],
+            )
+            for buffer in launch["circular_buffers"]
+        ]
+        return kernels, buffers
+
+    def compute_config(self, launch: Mapping[str, Any]) -> Any:
+        ttnn, config = self.ttnn, self.ttnn.ComputeConfigDescriptor()
+        config.fp32_dest_acc_en = launch["compute_config"]["fp32_dest_acc_en"]
+        config.math_fidelity = getattr(ttnn.MathFidelity, launch["compute_config"]["math_fidelity"])
+        config.math_approx_mode = False
+        modes = [ttnn.UnpackToDestMode.Default] * _UNPACK_MODES
+        for view in (view for buffer in launch["circular_buffers"] for view in buffer["indices"]):
+            if view["unpack_to_dst"]:
+                modes[view["index"]] = ttnn.UnpackToDestMode.UnpackToDestFp32
+        config.unpack_to_dest_mode = type(config.unpack_to_dest_mode)(modes)
+        return config

@@ -1,0 +1,1 @@
+"""The built-in simulator. It runs the functions that the printer prints, five threads to a core."""

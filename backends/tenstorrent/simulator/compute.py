@@ -1,0 +1,272 @@
+"""The compute kernel's three threads: unpack feeds math through the source registers, and math feeds pack through DST."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import formats
+from ..calls.row import DeviceCall
+from .core import ComputeThread, Core, Wait
+from .memory import Fault, Queue
+
+_SOURCE_BANKS = 2
+_DST_HALVES = 2
+
+
+def _free_source_registers() -> str:
+    return "the math thread to take its last operands"
+
+
+def _operands() -> str:
+    return "operands from the unpack thread"
+
+
+class Unpacker(ComputeThread):
+    def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
+        self.sources = self.started_with = (src_a, src_b)
+
+    def reconfig_data_format(self, call: DeviceCall, cb_a: int, cb_b: int) -> None:
+        self.require_startup(call)
+        self.sources = (self.queues[cb_a], self.queues[cb_b])
+
+    def _is_ready(self, call: DeviceCall, **queues: Queue) -> bool:
+        self.require_startup(call)
+        assert call.formats is not None
+        for register, name, source in zip("AB", call.formats, self.sources, strict=True):
+            queue = queues[name]
+            if queue.format != source.format:
+                raise Fault(
+                    f"{call.function} reads {queue.label} through Src{register}, which is set up for the format "
+                    f"of {source.label}: reconfig_data_format is missing, or the operands' order is wrong"
+                )
+            if queue.unpacks_to_dst and not call.unpacks_to_dst:
+                raise Fault(
+                    f"{call.function} reads {queue.label}, which unpacks to DST and cannot feed the FPU"
+                )
+        return len(self.core.operands) < _SOURCE_BANKS
+
+    def _send(self, operands: Any) -> None:
+        self.core.operands.append(operands)
+        self.core.events += 1
+
+    def unpack_tile(self, call: DeviceCall, cb: int, tile: int, _dst: int) -> Wait:
+        queue = self.queues[cb]
+        if not self._is_ready(call, cb=queue):
+            return _free_source_registers
+        page = queue.readable(tile)[0]
+        self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))
+        return None
+
+    def unpack_with_scaler(
+        self, call: DeviceCall, cb: int, cb_scaler: int, _cb_out: int, tile: int, _dst: int
+    ) -> Wait:
+        queue, scaler = self.queues[cb], self.queues[cb_scaler]
+        if not self._is_ready(call, cb=queue, cb_scaler=scaler):
+            return _free_source_registers
+        self._send(
+            (formats.through_source_register(queue.readable(tile)[0]), scaler.readable(0)[0, :1, :1].copy())
+        )
+        return None
+
+    def unpack_factors(
+        self,
+        call: DeviceCall,
+        cb_a: int,
+        cb_b: int,
+        tile_a: int,
+        tile_b: int,
+        _dst: int,
+        _transpose: int,
+        columns: int,
+        rows: int,
+        depth: int,
+    ) -> Wait:
+        a, b = self.queues[cb_a], self.queues[cb_b]
+        if not self._is_ready(call, cb_a=a, cb_b=b):
+            return _free_source_registers
+        if a is not b and self.sources is self.started_with and self.sources == (a, b):
+            raise Fault(
+                f"a matmul of {a.label} and {b.label} comes first, so the start-up needs SrcOrder::Reverse"
+            )
+        tiles = a.readable(tile_a, rows, depth), b.readable(tile_b, columns)
+        self._send([formats.through_source_register(factor) for factor in tiles])
+        return None
+
+
+class _Section:
+    """One half of DST. A slot that has not been written is undefined, and is None here."""
+
+    def __init__(self, capacity: int) -> None:
+        self.slots: list[Any] = [None] * capacity
+
+    def check(self, slot: int, subject: str) -> int:
+        if not 0 <= slot < len(self.slots):
+            raise Fault(f"{subject} uses DST slot {slot}, and a section has {len(self.slots)}")
+        return slot
+
+    def read(self, slot: int, subject: str) -> np.ndarray:
+        if (tile := self.slots[self.check(slot, subject)]) is None:
+            raise Fault(f"{subject} reads DST slot {slot}, which nothing has written in this section")
+        return np.asarray(tile)
+
+
+class Math(ComputeThread):
+    def __init__(self, core: Core, name: str) -> None:
+        super().__init__(core, name)
+        self.section: _Section | None = None
+        self.current_init: tuple[DeviceCall, tuple[int, ...]] | None = None
+        self.owed_uninit: DeviceCall | None = None
+        self.shape = (core.tensix.tile, core.tensix.tile)
+        self.last_buffer = ""  # to say, in a fault, whose data DST holds
+
+    def init(self, call: DeviceCall, *args: int) -> None:
+        self.require_startup(call)
+        self.finish()
+        self.current_init = (call, args)
+
+    def uninit(self, _call: DeviceCall, _cb: int) -> None:
+        self.current_init = self.owed_uninit = None
+
+    def tile_regs_acquire(self, _call: DeviceCall) -> Wait:
+        if self.section is not None:
+            raise Fault("acquires DST twice: tile_regs_commit is missing")
+        if len(self.core.sections) == _DST_HALVES:
+            return lambda: "the pack thread to release DST"
+        self.section = _Section(self.core.tensix.dst_tiles)
+        return None
+
+    def tile_regs_commit(self, _call: DeviceCall) -> None:
+        if self.section is None:
+            raise Fault("commits DST without holding it: tile_regs_acquire is missing")
+        self.core.sections.append(self.section)
+        self.section = None
+        self.core.events += 1
+
+    def _begin(self, call: DeviceCall, args: tuple[Any, ...]) -> tuple[_Section, str]:
+        """Checks that a call may run now. Gives the section, and the call as a fault would name it."""
+        assert call.init is not None
+        if call.formats:
+            self.last_buffer = f" on {self.queues[args[0]].label}"
+        subject = call.function + self.last_buffer
+        if self.current_init != (
+            call.init,
+            tuple(args[call.params.index(name)] for name in call.init.params),
+        ):
+            last = (
+                f"the last init was {self.current_init[0].function}"
+                if self.current_init
+                else "none is in force"
+            )
+            raise Fault(f"{subject} needs {call.init.function} with the same arguments, and {last}")
+        if self.section is None:
+            raise Fault(f"{subject} comes before tile_regs_acquire")
+        self.owed_uninit = call.uninit
+        return self.section, subject
+
+    def _take(self) -> Any:
+        self.core.events += 1
+        return self.core.operands.popleft()
+
+    def _from_fpu(self, tiles: np.ndarray) -> np.ndarray:
+        return tiles if self.core.tensix.dst_is_32_bit else formats.round_to_bfloat16(tiles)
+
+    def _as_tile(self, values: Any) -> np.ndarray:
+        tile = np.asarray(values, np.float32)
+        tile = tile if tile.shape == self.shape else np.broadcast_to(tile, self.shape).copy()
+        return tile if self.core.tensix.dst_is_32_bit else formats.truncate(tile, 7)
+
+    def move_to_dst(self, call: Any, *args: int) -> Wait:
+        if not self.core.operands:
+            return _operands
+        section, subject = self._begin(call, args)
+        section.slots[section.check(args[-1], subject)] = self._as_tile(call.meaning(self._take()))
+        return None
+
+    def multiply(self, call: Any, *args: int) -> Wait:
+        if not self.core.operands:
+            return _operands
+        section, subject = self._begin(call, args)
+        dst, transpose, columns, rows, _ = args[4:]
+        section.check(dst, subject)
+        section.check(dst + rows * columns - 1, subject)
+        a, b = self._take()
+        passes = formats.multiplier_passes(b, a, self.core.tensix.fidelity)
+        products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
+        for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
+            old = section.slots[slot]
+            section.slots[slot] = self._from_fpu(product if old is None else old + product)
+        return None
+
+    def reduce(self, call: Any, *args: int) -> Wait:
+        if not self.core.operands:
+            return _operands
+        section, subject = self._begin(call, args)
+        (tile, scaler), slot = self._take(), section.check(args[-1], subject)
+        result = np.full(self.shape, np.nan, np.float32)
+        lanes = call.meaning(tile * scaler)
+        place = (slice(lanes.shape[0]), slice(lanes.shape[1]))
+        if (old := section.slots[slot]) is not None:
+            lanes = call.meaning(np.concatenate([old[place], lanes], axis=lanes.shape.index(1)))
+        result[place] = self._from_fpu(lanes)
+        section.slots[slot] = result
+        return None
+
+    def compute_in_dst(self, call: Any, *args: Any) -> None:
+        section, subject = self._begin(call, args)
+        named = dict(zip(call.params, args, strict=True))
+        output = section.check(named.pop("dst_out", args[0]), subject)
+        operands = [
+            section.read(value, subject)
+            if name.startswith("dst")
+            else value
+            if name == "bits"
+            else np.float32(value)
+            for name, value in named.items()
+        ]
+        section.slots[output] = self._as_tile(call.meaning(*operands))
+
+    def finish(self) -> None:
+        if self.owed_uninit is not None:
+            raise Fault(f"{self.owed_uninit.function} is missing after the last call{self.last_buffer}")
+
+
+class Packer(ComputeThread):
+    def __init__(self, core: Core, name: str) -> None:
+        super().__init__(core, name)
+        self.section: _Section | None = None
+
+    def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
+        self.output = output
+
+    def pack_reconfig_data_format(self, call: DeviceCall, cb: int) -> None:
+        self.require_startup(call)
+        self.output = self.queues[cb]
+
+    def tile_regs_wait(self, _call: DeviceCall) -> Wait:
+        if not self.core.sections:
+            return lambda: "the math thread to commit DST"
+        if self.section is not None:
+            raise Fault("waits for DST twice: tile_regs_release is missing")
+        self.section = self.core.sections[0]
+        return None
+
+    def tile_regs_release(self, _call: DeviceCall) -> None:
+        if self.section is None:
+            raise Fault("releases DST without holding it: tile_regs_wait is missing")
+        self.section = None
+        self.core.sections.popleft()
+        self.core.events += 1
+
+    def pack_tile(self, call: DeviceCall, dst: int, cb: int, tile: int) -> None:
+        self.require_startup(call)
+        queue = self.queues[cb]
+        if self.section is None:
+            raise Fault(f"packs into {queue.label} without holding DST: tile_regs_wait is missing")
+        if queue.storage.format != self.output.storage.format:
+            raise Fault(
+                f"packs into {queue.label} in the format of {self.output.label}: pack_reconfig_data_format is missing"
+            )
+        values = self.section.read(dst, f"packing into {queue.label}")
+        queue.writable(tile)[...] = (
+            values if queue.storage.format == "float32" else formats.round_to_bfloat16(values)
+        )

@@ -1,0 +1,124 @@
+"""Translates a kernel into Python, once, so that running it costs no more than its calls."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from tvm import tirx
+
+from tilelang.codegen.printer import OPERATORS, Printer
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt
+
+from ..calls.row import DeviceCall
+from ..calls.table import CALLS, device_call
+
+
+def _divide(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+class PythonPrinter(Printer):
+    """The function takes a `host` object, on which the subclass makes its calls, and then the kernel's arguments."""
+
+    operators = OPERATORS | {tirx.And: "and", tirx.Or: "or"}
+    forms = {  # noqa: RUF012
+        tirx.Select: "({1} if {0} else {2})",
+        tirx.Not: "(not {})",
+        tirx.BitwiseNot: "(~{})",
+        tirx.Min: "min({}, {})",
+        tirx.Max: "max({}, {})",
+        tirx.Div: "divide({}, {})",
+        tirx.Mod: "(({0}) - divide({0}, {1}) * ({1}))",
+        tirx.FloorDiv: "(({}) // ({}))",
+        tirx.FloorMod: "(({}) % ({}))",
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spans: list[Span | None] = []  # for each line of Python
+
+    @abstractmethod
+    def device_call(self, row: DeviceCall, args: list[Expr]) -> None: ...
+
+    def compile(self, func: PrimFunc, prologue: str) -> Callable[..., Any]:
+        self.line(f"def kernel(host, {', '.join(map(self.name, func.params))}):")
+        with self.indented():
+            self.line(prologue)
+            self.body(func.body)
+        # Only names of our own making reach this text.
+        scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
+        exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
+        function: Callable[..., Any] = scope["kernel"]
+        return function
+
+    def identifier(self, wish: str) -> str:
+        return "v_" + re.sub(r"[^A-Za-z0-9]", "_", wish)
+
+    def line(self, text: str) -> None:
+        super().line(text)
+        self.spans.append(self.span)
+
+    def atom(self, expr: Expr) -> str:
+        dtype = nodes.dtype_of(expr)
+        if isinstance(expr, tirx.FloatImm | tirx.IntImm):
+            return f"({expr.value!r})"
+        if isinstance(expr, tirx.Cast):
+            return f"{'float' if nodes.is_float(dtype) else 'bool' if dtype == 'bool' else 'int'}({self.expr(expr.value)})"
+        if (row := device_call(expr)) is None:
+            self.refuse(expr)
+        return f"host.{row.name}({', '.join(map(self.expr, expr.args))})"
+
+    def block(self, head: str, body: Stmt) -> None:
+        self.line(f"{head}:")
+        with self.indented():
+            start = len(self.lines)
+            self.body(body)
+            if len(self.lines) == start:
+                self.line("pass")
+
+    def loop_range(self, loop: Stmt) -> str:
+        step = 1 if loop.step is None else self.expr(loop.step)
+        return f"range({self.expr(loop.min)}, {self.expr(nodes.loop_end(loop))}, {step})"
+
+    def statement(self, stmt: Stmt) -> None:
+        if isinstance(stmt, tirx.For):
+            self.block(f"for {self.name(stmt.loop_var)} in {self.loop_range(stmt)}", stmt.body)
+        elif isinstance(stmt, tirx.While):
+            self.block(f"while {self.expr(stmt.condition)}", stmt.body)
+        elif isinstance(stmt, tirx.IfThenElse):
+            self.block(f"if {self.expr(stmt.condition)}", stmt.then_case)
+            self.block("else", stmt.else_case)
+        elif isinstance(stmt, tirx.Bind):
+            self.line(f"{self.name(stmt.var)} = {self.expr(stmt.value)}")
+        elif isinstance(stmt, tirx.AllocBuffer):
+            self.line(f"{self.name(stmt.buffer)} = 0")
+        elif isinstance(stmt, tirx.BufferStore):
+            self.line(f"{self.name(stmt.buffer)} = {self.expr(stmt.value)}")
+        elif row := device_call(stmt):
+            self.device_call(row, list(stmt.value.args))
+        else:
+            self.refuse(stmt)
+
+
+class ThreadProgram(PythonPrinter):
+    """One thread's share of a kernel, as a generator. It yields what it waits for whenever a call must be retried."""
+
+    def __init__(self, func: PrimFunc, thread: str) -> None:
+        super().__init__()
+        self.thread = thread
+        self.start = self.compile(func, "yield from ()")
+
+    def device_call(self, row: DeviceCall, args: list[Expr]) -> None:
+        if action := row.actions.get(self.thread):
+            self.line(
+                f"while wait := host.{action}({', '.join([row.name, *map(self.expr, args)])}): yield wait"
+            )
+
+    def statement(self, stmt: Stmt) -> None:
+        if isinstance(stmt, tirx.For) and not nodes.find(stmt, tirx.BufferStore):
+            rows = map(device_call, nodes.find(stmt, tirx.Evaluate))
+            if not any(row and self.thread in row.actions for row in rows):
+                return
+        super().statement(stmt)

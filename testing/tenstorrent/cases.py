@@ -1,0 +1,219 @@
+"""Small kernels that run both on the built-in simulator and on the real stack. Together they make every device call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import tilelang
+import tilelang.language as T
+
+from .. import kernels
+from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
+
+
+@dataclass
+class Case:
+    build: Callable
+    tolerance: float
+    out_idx: tuple = (-1,)
+    values: tuple = (-1.0, 1.0)
+    inputs: Callable | None = None
+    grid: tuple = (1, 1)
+    options: dict = field(default_factory=dict)
+
+    def arguments(self):
+        if self.inputs:
+            return self.inputs()
+        reference = tilelang.compile(self.build(), out_idx=list(self.out_idx), target="reference")
+        return random_inputs(reference, 0, *self.values)
+
+    def target(self, arch):
+        return {"kind": "tenstorrent", "arch": arch, "grid": self.grid}
+
+    def check(self, arch, execution_backend):
+        keywords = {
+            "target": self.target(arch),
+            "options": self.options,
+            "execution_backend": execution_backend,
+        }
+        return assert_agrees(self.build(), self.tolerance, self.arguments(), self.out_idx, **keywords)
+
+
+def each_of(*functions, dtype="float32"):
+    """One tile of output for each function of (a, b)."""
+
+    @T.prim_func
+    def table(
+        A: T.Tensor((32, 32), dtype),
+        B: T.Tensor((32, 32), dtype),
+        Y: T.Tensor((len(functions), 32, 32), dtype),
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_fragment((32, 32), dtype), T.alloc_fragment((32, 32), dtype)
+            T.copy(A, a)
+            T.copy(B, b)
+            for n, function in enumerate(functions):
+                for i, j in T.Parallel(32, 32):
+                    Y[n, i, j] = function(a[i, j], b[i, j])
+
+    return table
+
+
+def unary(*names):
+    return each_of(*(lambda a, _b, name=name: getattr(T, name)(a) for name in names))
+
+
+def coarse_inputs():
+    """Quarters, so that comparisons and roundings meet their ties."""
+    return list(np.random.default_rng(0).integers(-12, 13, (2, 32, 32)).astype(np.float32) / 4)
+
+
+def reductions(shape, dtype):
+    """The sum, maximum and minimum along each axis."""
+    rows, columns = shape
+
+    @T.prim_func
+    def statistics(
+        X: T.Tensor(shape, dtype), Rows: T.Tensor((3, rows), dtype), Columns: T.Tensor((3, columns), dtype)
+    ):
+        with T.Kernel(1):
+            x = T.alloc_fragment(shape, "float32")
+            by_row, by_column = T.alloc_fragment(rows, "float32"), T.alloc_fragment(columns, "float32")
+            T.copy(X, x)
+            for n, reduce in enumerate((T.reduce_sum, T.reduce_max, T.reduce_min)):
+                reduce(x, by_row, dim=1)
+                T.copy(by_row, Rows[n, :])
+                reduce(x, by_column, dim=0)
+                T.copy(by_column, Columns[n, :])
+
+    return statistics
+
+
+def broadcasts(dtype):
+    @T.prim_func
+    def spread(
+        X: T.Tensor((40, 50), dtype),
+        Row: T.Tensor((50,), dtype),
+        Column: T.Tensor((40,), dtype),
+        Gain: T.Tensor((1,), dtype),
+        Y: T.Tensor((40, 50), dtype),
+    ):
+        with T.Kernel(2) as bx:
+            for i, j in T.Parallel(32, 64):
+                Y[bx * 32 + i, j] = (X[bx * 32 + i, j] + Row[j]) * Gain[0] - Column[bx * 32 + i]
+
+    return spread
+
+
+def scaled_rows():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def scale(
+        X: T.Tensor((n, 32), "float32"), gain: T.float32, skip: T.int32, Y: T.Tensor((n, 32), "float32")
+    ):
+        with T.Kernel(T.ceildiv(n, 32)) as bx:
+            for i, j in T.Parallel(32, 32):
+                Y[bx * 32 + i, j] = T.if_then_else(
+                    bx * 32 + i < skip, 0, X[bx * 32 + i, j] * gain + (bx - 1) // 2
+                )
+
+    return scale
+
+
+def accumulate_in_place():
+    @T.prim_func
+    def add_thrice(X: T.Tensor((32, 40), "float32"), Y: T.Tensor((32, 40), "float32")):
+        with T.Kernel(1):
+            for k in T.serial(3):
+                for i, j in T.Parallel(32, 40):
+                    if j % 3 != k:
+                        Y[i, j] += X[i, j]
+
+    return add_thrice
+
+
+def single_product():
+    @T.prim_func
+    def product(
+        A: T.Tensor((32, 64), "bfloat16"), B: T.Tensor((64, 32), "bfloat16"), C: T.Tensor((32, 32), "float32")
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((32, 64), "bfloat16"), T.alloc_shared((64, 32), "bfloat16")
+            c = T.alloc_fragment((32, 32), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    return product
+
+
+def chain(a, b, _row, _column):
+    return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
+
+
+def sixteen_bit_dst(build):
+    return Case(build, SIXTEEN_BIT, options={"fp32_dest_acc_en": False})
+
+
+_COMPARISONS = [
+    lambda a, b: a == b, lambda a, b: a != b, lambda a, b: a < b, lambda a, b: a <= b, lambda a, b: a > b, lambda a, b: a >= b,
+]  # fmt: skip
+
+CASES = {
+    "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
+    "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
+    "gemm_ragged": Case(lambda: kernels.gemm(70, 100, 90), SIXTEEN_BIT),
+    "gemm_float16_transposed": Case(lambda: kernels.gemm(64, 64, 64, (64, 64, 64), "float16", True, True), TF32),
+    "gemm_float32": Case(lambda: kernels.gemm(32, 64, 40, (32, 64, 20), "float32"), TF32),
+    "gemm_one_step": Case(single_product, SIXTEEN_BIT),
+    "gemm_16_bit_dst": sixteen_bit_dst(lambda: kernels.gemm(64, 128, 64, (64, 128, 32))),
+    "chain_bfloat16": Case(lambda: kernels.elementwise((32, 64), chain, "bfloat16"), SIXTEEN_BIT),
+    "chain_float32": Case(lambda: kernels.elementwise((40, 50), chain), FLOAT32),
+    "softmax": Case(lambda: kernels.softmax(32, 64), SIXTEEN_BIT),
+    "softmax_2x2": Case(lambda: kernels.softmax(120, 44), SIXTEEN_BIT, grid=(2, 2)),
+    "softmax_float32": Case(lambda: kernels.softmax(32, 44, dtype="float32"), FLOAT32),
+    "softmax_16_bit_dst": sixteen_bit_dst(lambda: kernels.softmax(32, 44)),
+    "rms_norm": Case(lambda: kernels.rms_norm(32, 64), SIXTEEN_BIT),
+    "rms_norm_by_row": Case(lambda: kernels.rms_norm(2, 40, rows=1, dtype="float16"), TF32),
+    "attention": Case(lambda: kernels.flash_attention(1, 1, 64, 32), SIXTEEN_BIT),
+    "attention_causal": Case(lambda: kernels.flash_attention(1, 2, 40, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT),
+    "reductions_bfloat16": Case(lambda: reductions((20, 44), "bfloat16"), SIXTEEN_BIT, (1, 2), (-1.0, -0.5)),
+    "reductions_float32": Case(lambda: reductions((33, 20), "float32"), FLOAT32, (1, 2)),
+    "broadcasts_bfloat16": Case(lambda: broadcasts("bfloat16"), SIXTEEN_BIT),
+    "broadcasts_float32": Case(lambda: broadcasts("float32"), FLOAT32),
+    "dynamic": Case(scaled_rows, FLOAT32, inputs=lambda: [np.linspace(-1, 1, 70 * 32, dtype="f").reshape(70, 32), 1.5, 3]),
+    "in_place": Case(accumulate_in_place, FLOAT32, out_idx=()),
+    "exponentials": Case(lambda: unary("exp", "exp2", "exp10", "sigmoid", "tanh", "sinh", "cosh", "erf", "abs"), FLOAT32),
+    "logarithms": Case(
+        lambda: unary("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh", "asinh"), FLOAT32, values=(1.1, 4)
+    ),
+    "angles": Case(lambda: unary("sin", "cos", "tan", "asin", "acos", "atan", "atanh"), FLOAT32, values=(-0.9, 0.9)),
+    "pairs": Case(
+        lambda: each_of(
+            T.pow, T.atan2, T.fmod, T.hypot, T.max, T.min,
+            lambda a, b: a / b, lambda a, b: 1 / a - (b - 2), lambda a, b: (3 - a) + T.min(b, 1.5) * T.max(a, 1.25),
+        ),
+        FLOAT32,
+        values=(1, 2),
+    ),
+    "roundings": Case(
+        lambda: each_of(
+            *(lambda a, _b, f=f: f(a) for f in (T.floor, T.ceil, T.trunc, T.round)),
+            lambda a, _b: T.round(a, "ties-away-from-zero"),
+            T.copysign,
+            lambda a, _b: (a * 1.1).astype("bfloat16").astype("float32"),
+            lambda a, _b: (a * 1.1).astype("float16").astype("float32"),
+            lambda a, b: T.isnan(a + T.if_then_else(b > 0, float("nan"), 0.0)).astype("float32"),
+        ),
+        FLOAT32,
+        inputs=coarse_inputs,
+    ),
+    "comparisons": Case(
+        lambda: each_of(*_COMPARISONS, *(lambda a, _b, test=test: test(a, -0.5) for test in _COMPARISONS)),
+        0,
+        inputs=coarse_inputs,
+    ),
+}  # fmt: skip

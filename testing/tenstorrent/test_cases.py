@@ -1,0 +1,33 @@
+import pytest
+
+import tilelang
+from tilelang_backends.tenstorrent.calls.table import CALLS
+from tilelang_backends.tenstorrent.program import Program
+from tilelang_backends.tenstorrent.simulator.counting import count_calls
+
+from .cases import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_agrees_with_the_reference(name):
+    CASES[name].check("wormhole", "sim")
+
+
+@pytest.mark.parametrize("name", ["gemm_ragged", "softmax_2x2", "attention_causal"])
+def test_case_agrees_on_blackhole(name):
+    CASES[name].check("blackhole", "sim")
+
+
+def test_the_real_stack_cases_make_every_device_call():
+    made = set()
+    for case in CASES.values():
+        kernel = tilelang.compile(
+            case.build(), list(case.out_idx), target=case.target("wormhole"), options=case.options
+        )
+        program = Program(kernel._lowered)
+        described = program.describe(kernel._rehearsal(tuple(case.arguments())).scalars)
+        for launch, details in zip(program.launches, described["launches"], strict=True):
+            for part in launch.kernels:
+                made |= {row.name for row, _view in count_calls(part, details["cores"], described)}
+    # The two pointer calls are arguments of every transfer, and not statements of their own.
+    assert {name for name, row in CALLS.items() if row.returns == "void"} - made == set()
