@@ -48,7 +48,7 @@ class Step:
     each operand that the step touches and for `ACCUMULATOR`, the tile's position along each of its axes.
     """
 
-    kind: Literal["start", "update", "drain"]
+    kind: Literal["start", "stage", "update", "drain"]
     tiles: Mapping[str, Mapping[str, Expr]]
 
 

@@ -1,0 +1,18 @@
+"""The entry point through which the core finds this backend."""
+
+from tilelang.backend import Backend
+
+from .pipeline import PIPELINE
+from .runtime.executable import TinyTpuExecutable
+from .target import KIND, OPTIONS, describe
+
+BACKEND = Backend(
+    kind=KIND,
+    names={KIND: {}},
+    describe=describe,
+    pipeline=PIPELINE,
+    load=lambda mod, _execution_backend: TinyTpuExecutable(mod),
+    options=OPTIONS,
+    flag_prefix="tpu",
+    execution_backends=("sim",),
+)

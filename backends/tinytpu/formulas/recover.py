@@ -1,0 +1,245 @@
+"""Runs tile IR on symbols, to find the expression that each store writes.
+
+Needs tile IR with static sizes. Leaves one formula for each store, over the block indices, the loops around
+it and the position in its window. A loop that adds to a state becomes a fold, so the work does not grow with
+the problem. Any other loop that carries a value is unrolled.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from tvm import tirx
+
+from tilelang.errors import CompileError
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import Launch, launches
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
+from tilelang.ir.scalar_ops import as_choice, if_then_else
+
+from .formula import Fold, Formula
+
+_MOST_UNROLLED_TRIPS = 64
+
+
+@nodes.function_pass
+def recover_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
+    found = [formula for launch in launches(func) for formula in _Tracer().trace(launch)]
+    return nodes.with_body(func, nodes.seq(formula.to_stmt() for formula in found))
+
+
+class _Contents(NamedTuple):
+    """What a value or state holds: `element`, as an expression of the variables in `index`."""
+
+    index: Sequence[Expr]
+    element: Expr
+
+    @staticmethod
+    def of(buffer: Buffer, element: Callable[..., Expr]) -> "_Contents":
+        index = [nodes.const(0) if size == 1 else nodes.var("i") for size in nodes.static_shape(buffer)]
+        return _Contents(index, element(*index))
+
+    def at(self, index: Iterable[Expr]) -> Expr:
+        pairs = zip(self.index, index, strict=True)
+        return nodes.substitute(self.element, {axis: at for axis, at in pairs if isinstance(axis, Var)})
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.contents: dict[Buffer, _Contents] = {}
+        self.scalars: dict[Var, Expr] = {}
+        self.axes: dict[Var, int] = {}
+        self.guards: list[Expr] = []
+        self.formulas: list[Formula] = []
+
+    def trace(self, launch: Launch) -> list[Formula]:
+        for block_var, extent in zip(launch.block_vars, launch.grid, strict=True):
+            self.axes[block_var] = self.constant(extent, "a grid's extent", launch.span)
+        if min(self.axes.values()) > 0:
+            self.run(launch.body)
+        # Formulas run one after the other, so none may depend on when another one of its launch runs.
+        for reader in self.formulas:
+            read = {load.source for load in nodes.find(reader.value, Load)}
+            for writer in self.formulas:
+                if writer is not reader and writer.target.source in read:
+                    message = f"{writer.target.source.name} is both read and stored by this launch"
+                    raise CompileError(message, writer.span, "read it in a later `with T.Kernel(...)`")
+        return self.formulas
+
+    def scalar(self, expr: Expr) -> Expr:
+        return nodes.substitute(expr, self.scalars)
+
+    def constant(self, expr: Expr, role: str, span: Span | None) -> int:
+        value = nodes.as_int(Analyzer().simplify(self.scalar(expr)))
+        if value is None:
+            message = f"on TinyTPU, {role} must be the same in every block and on every trip"
+            raise CompileError(message, span, "loop to a fixed bound, and guard the body with an `if`")
+        return value
+
+    def run(self, body: Stmt) -> None:
+        for stmt in nodes.statements(body):
+            if op := tile.parse(stmt):
+                self.op(op)
+            elif isinstance(stmt, tirx.For):
+                self.loop(stmt)
+            elif isinstance(stmt, tirx.IfThenElse):
+                self.branch(stmt)
+            elif isinstance(stmt, tirx.Bind):
+                self.scalars[stmt.var] = self.scalar(stmt.value)
+            elif not isinstance(stmt, tirx.AllocBuffer):
+                message = "TinyTPU has only counted loops: no `while`, and no variable that steers a kernel"
+                raise CompileError(message, stmt.span, "compute offsets and bounds from loop indices")
+
+    # Ops
+
+    def op(self, op: tile.TileOp) -> None:
+        if isinstance(op, tile.Store):
+            index, value = self.contents[op.source]
+            shape = nodes.static_shape(op.source)
+            axes = {axis: size for axis, size in zip(index, shape, strict=True) if size > 1}
+            guard = indices.all_of(self.guards)
+            self.formulas.append(
+                Formula(self.axes | axes, self.in_tensor(op.window, index), value, guard, op.span)
+            )
+        else:
+            self.contents[op.result] = _Contents.of(op.result, lambda *index: self.element(op, index))
+
+    def element(self, op: tile.TileOp, index: Sequence[Expr]) -> Expr:
+        if isinstance(op, tile.Load):
+            return self.in_tensor(op.window, index)
+        if isinstance(op, tile.Map):
+            return nodes.rewrite(
+                self.scalar(op.at(index)), Load, lambda x: self.contents[x.source].at(x.indices)
+            )
+        if isinstance(op, tile.Gemm):
+            return self.product(op, index)
+        if isinstance(op, tile.Reduce):
+            axis, extent = nodes.var("k"), nodes.static_shape(op.source)[op.dim]
+            term = self.contents[op.source].at([*index[: op.dim], axis, *index[op.dim + 1 :]])
+            return Fold(op.kind, axis, extent, nodes.cast(term, nodes.dtype_of(op.result)), op.span).to_expr()
+        return self.contents[op.source].at(index)
+
+    def in_tensor(self, window: Region, index: Sequence[Expr]) -> Load:
+        """The element of a tensor that a value's `index` pairs with, once axes of extent 1 are dropped."""
+        steps = (axis for axis in index if isinstance(axis, Var))
+        position = [part.min if int(part.extent) == 1 else part.min + next(steps) for part in window.region]
+        return nodes.load(window.source, map(self.scalar, position))
+
+    def product(self, op: tile.Gemm, index: Sequence[Expr]) -> Expr:
+        k = nodes.var("k")
+
+        def factor(matrix: Buffer, position: list[Expr], is_transposed: bool) -> Expr:
+            leading = [nodes.const(0)] * (len(matrix.shape) - 2)
+            element = self.contents[matrix].at([*leading, *position[:: -1 if is_transposed else 1]])
+            return nodes.cast(element, nodes.dtype_of(op.result))
+
+        a, b = factor(op.a, [index[-2], k], op.transpose_a), factor(op.b, [k, index[-1]], op.transpose_b)
+        total = Fold("sum", k, op.depth, tirx.Mul(a, b, op.span), op.span).to_expr()
+        return total if op.addend is None else tirx.Add(self.contents[op.addend].at(index), total, op.span)
+
+    # Control flow
+
+    def branch(self, stmt: Stmt) -> None:
+        condition = Analyzer().simplify(self.scalar(stmt.condition))
+        taken, skipped = nodes.bodies(stmt)
+        if (outcome := nodes.as_int(condition)) is not None:
+            self.run(taken if outcome else skipped)
+            return
+        before, arms = self.contents, []
+        for guard, body in (condition, taken), (tirx.Not(condition), skipped):
+            self.contents = dict(before)
+            self.guards.append(guard)
+            self.run(body)
+            self.guards.pop()
+            arms.append(self.contents)
+        for state in _carried(stmt):
+            first, second = (arm.get(state) for arm in arms)
+            if first and second:
+                merged = if_then_else(condition, first.element, second.at(first.index))
+                self.contents[state] = _Contents(first.index, merged)
+            elif first:
+                self.contents[state] = first
+
+    def loop(self, loop: Stmt) -> None:
+        trips = self.constant(loop.extent, "a trip count", loop.span)
+        if trips > 1 and self.summarise(loop, trips):
+            return
+        if trips > _MOST_UNROLLED_TRIPS:
+            raise CompileError(
+                f"on TinyTPU, a loop of over {_MOST_UNROLLED_TRIPS} trips may only add to what it carries",
+                loop.span,
+                "accumulate in the loop, and do everything else after it",
+            )
+        for trip in range(trips):
+            self.scalars[loop.loop_var] = nodes.const(trip, nodes.dtype_of(loop.loop_var))
+            self.run(loop.body)
+
+    def summarise(self, loop: Stmt, trips: int) -> bool:
+        """Runs one trip, with each state standing for itself. Changes nothing unless that describes all trips."""
+        before, known, states = dict(self.contents), len(self.formulas), _carried(loop)
+        axis = self.scalars[loop.loop_var] = nodes.var(loop.loop_var.name, nodes.dtype_of(loop.loop_var))
+        for state in states:
+            self.contents[state] = _Contents.of(state, lambda *index, state=state: nodes.load(state, index))
+        self.axes[axis] = trips
+        self.run(loop.body)
+        del self.axes[axis]
+        stored = self.formulas[known:]
+        after = {state: self.after_loop(state, before.get(state), states, axis, trips) for state in states}
+        # Two stores to one tensor take turns, which two formulas cannot.
+        takes_turns = any(count > 1 for count in Counter(each.target.source for each in stored).values())
+        reads_state = any(nodes.mentions(each.value, states) for each in stored)
+        if takes_turns or reads_state or not all(after.values()):
+            self.contents, self.formulas = before, self.formulas[:known]
+            return False
+        self.contents.update({state: contents for state, contents in after.items() if contents})
+        return True
+
+    def after_loop(
+        self, state: Buffer, before: _Contents | None, states: list[Buffer], axis: Var, trips: int
+    ) -> _Contents | None:
+        index, update = self.contents[state]
+        dtype = nodes.dtype_of(axis)
+        if not nodes.mentions(update, states):
+            return _Contents(index, nodes.substitute(update, {axis: nodes.const(trips - 1, dtype)}))
+        own, restarts = nodes.load(state, index), []
+        analyzer = Analyzer()
+        indices.bind(analyzer, axis, trips - 1, start=1)
+
+        def without_restart(expr: Expr) -> Expr:
+            """Takes out a choice that replaces the state on the first trip alone, as `clear_accum=k == 0` does."""
+            if choice := as_choice(expr):
+                for is_first, fresh, kept in (choice, (tirx.Not(choice[0]), choice[2], choice[1])):
+                    holds, fresh = nodes.substitute([is_first, fresh], {axis: nodes.const(0, dtype)})
+                    if nodes.equal(kept, own) and not nodes.mentions([holds, fresh], states):
+                        if not nodes.find(holds, Load) and Analyzer().can_prove(holds):
+                            if analyzer.can_prove(tirx.Not(is_first)):
+                                restarts.append(fresh)
+                                return kept
+            return expr
+
+        term = _increment(nodes.rewrite(update, (nodes.Call, tirx.Select), without_restart), own, states)
+        if term is None or len(restarts) > 1 or not (restarts or before):
+            return None
+        start = before.at(index) if before and not restarts else restarts[0]
+        return _Contents(index, tirx.Add(start, Fold("sum", axis, trips, term, None).to_expr()))
+
+
+def _carried(stmt: Stmt) -> list[Buffer]:
+    return list(dict.fromkeys(op.result for op in tile.ops_in(stmt) if isinstance(op, tile.Carry)))
+
+
+def _increment(update: Expr, own: Load, states: list[Buffer]) -> Expr | None:
+    """`update - own`, if that is free of every state."""
+    if nodes.equal(update, own):
+        return nodes.const(0, nodes.dtype_of(own))
+    if isinstance(update, tirx.Add | tirx.Sub):
+        orders = [(update.a, update.b), (update.b, update.a)][: 2 if isinstance(update, tirx.Add) else 1]
+        for carried, term in orders:
+            if not nodes.mentions(term, states) and (rest := _increment(carried, own, states)) is not None:
+                is_alone = isinstance(update, tirx.Add) and nodes.as_int(rest) == 0
+                return term if is_alone else type(update)(rest, term, update.span)
+    if (choice := as_choice(update)) and not nodes.mentions(choice[0], states):
+        taken, skipped = (_increment(arm, own, states) for arm in choice[1:])
+        if taken is not None and skipped is not None:
+            return if_then_else(choice[0], taken, skipped)
+    return None

@@ -1,0 +1,1 @@
+"""Runs, reports on and exports a compiled kernel."""

@@ -1,0 +1,67 @@
+"""A kernel with all its sizes known: host steps and layers, in order."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from tvm import tirx
+
+from tilelang.errors import source_line
+from tilelang.ir import nodes
+from tilelang.ir.interpreter import interpret
+from tilelang.ir.nodes import Module
+from tilelang.ir.numbers import numpy_dtype
+from tilelang.ir.signature import kernel_name, tensor_params
+
+from ..layers.layer import Layer, host_work
+from ..machine import disassemble
+from ..programs.launch import launch_functions
+from ..target import Settings
+from . import launches
+from .launches import Binary, Launch, Regions
+
+
+class Kernel:
+    def __init__(self, mod: Module) -> None:
+        self._main = mod["main"]
+        self._steps = nodes.statements(self._main.body)
+        self.name, self.settings = kernel_name(self._main), Settings.of(mod)
+        self.layers = [layer for stmt in self._steps if (layer := Layer.match(stmt))]
+        functions = launch_functions(mod)
+        names = dict.fromkeys(name for layer in self.layers for name in layer.programs)
+        self.binaries = {name: Binary.of(name, functions[name], self.settings.build) for name in names}
+
+    def launches(self) -> Iterator[tuple[Layer, Launch]]:
+        return ((layer, each) for layer in self.layers for each in launches.launches_of(layer, self.binaries))
+
+    def host_work(self) -> list[str]:
+        return [work for stmt in self._steps if (work := host_work(stmt))]
+
+    def run(self, tensors: Mapping[str, np.ndarray]) -> Iterator[Regions]:
+        """Updates `tensors` in place as it is iterated, and gives each launch's DRAM on the way."""
+        buffers, memory = tensor_params(self._main), dict(tensors)
+        for stmt in self._steps:
+            if isinstance(stmt, tirx.AllocBuffer):
+                buffers.append(buffer := stmt.buffer)
+                memory[buffer.name] = np.empty(
+                    nodes.static_shape(buffer), numpy_dtype(nodes.dtype_of(buffer))
+                )
+            elif layer := Layer.match(stmt):
+                operands = [memory[operand.name] for operand in layer.operands]
+                for launch in launches.launches_of(layer, self.binaries):
+                    yield launches.run(launch, layer, operands, memory[layer.result.name])
+            else:
+                interpret(tirx.PrimFunc(buffers, stmt.body, attrs=self._main.attrs), memory, {})
+
+    def listing(self, binary: Binary) -> str:
+        task, lanes = binary.plan.task, self.settings.build.T
+        notes = [
+            f"{binary.name}: {task.rows} rows by {task.tiles * lanes} columns, {binary.cycles} cycles (model)"
+        ]
+        for layer in self.layers:
+            if binary.name in layer.programs and layer.span:
+                _, number, text = source_line(layer.span)
+                notes.append(f"line {number}: {' '.join(text.split())}")
+        notes += str(binary.plan.mapping).split("; ")
+        return "".join(f"; {note}\n" for note in dict.fromkeys(notes)) + disassemble(
+            binary.program.instructions
+        )

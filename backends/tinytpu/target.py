@@ -1,0 +1,71 @@
+"""The target description and the options, and how a pass reads them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+from tilelang.errors import CompileError
+from tilelang.host.targets import resolve_target
+from tilelang.ir.nodes import Module, plain
+from tilelang.target.description import query
+from tilelang.target.options import Option, nearest
+
+from .machine import Build
+
+KIND = "tinytpu"
+
+OPTIONS = (
+    Option(
+        "layout",
+        str,
+        "packed",
+        "whether the host may rearrange weights into few DRAM rows, and fold a K that is wider than a row",
+        ("standard", "packed"),
+    ),
+    Option(
+        "mapping",
+        str,
+        "search",
+        "search for the fastest program, or emit the design's published loop nest in the standard layout",
+        ("search", "baseline"),
+    ),
+)
+
+_PARAMETERS = [field.name for field in fields(Build)]
+
+
+def _build_from(parameters: Mapping[str, Any]) -> Build:
+    for name in parameters:
+        if name not in _PARAMETERS:
+            hint = nearest(name, _PARAMETERS, "parameters")
+            raise CompileError(f"the {KIND} target has no parameter {name!r}", hint=hint)
+    try:
+        return Build(**parameters)
+    except ValueError as error:
+        raise CompileError(f"there is no such TinyTPU: {error}") from None
+
+
+def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {"kind": KIND, "build": asdict(_build_from(parameters))}
+
+
+def build_of(target: Any) -> Build:
+    """The build that a user's `target` names."""
+    resolved = resolve_target(target)
+    if resolved.backend.kind != KIND:
+        raise CompileError(f"a program image needs a {KIND} target, not {resolved.backend.kind!r}")
+    return Build(**resolved.description["build"])
+
+
+class Settings(NamedTuple):
+    """All that a mapping depends on, besides the work itself."""
+
+    build: Build
+    packs: bool
+    is_baseline: bool
+
+    @staticmethod
+    def of(mod: Module) -> "Settings":
+        is_baseline = query(mod, "options", "mapping") == "baseline"
+        packs = query(mod, "options", "layout") == "packed" and not is_baseline
+        return Settings(Build(**plain(query(mod, "build"))), packs, is_baseline)

@@ -1,0 +1,102 @@
+"""The scheduling driver, for a machine that copies each operand on chip at a loop of the schedule's choosing."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tvm import s_tir, tirx
+
+from ..ir import nodes
+from ..ir.nodes import Expr, Stmt, Var
+from ..ir.scheduled import ACCUMULATOR
+from .schedule import Axis, OpSchedule, Step
+
+_AXIS = "tl.axis"
+_STAGED = "shared"
+
+
+class Stage(NamedTuple):
+    """Copies an input on each trip of the loop over the axis `inside`, or once at the start if that is None."""
+
+    operand: str
+    inside: str | None
+
+
+class StagedSchedule(OpSchedule):
+    """An op whose axes count whole tiles, and each have one loop.
+
+    That loop is within the subblock for the `tile_axes`, which the accumulator holds whole, and outside it for
+    the rest. Inputs are copied in the order of `stages`, and each along its axes in their order.
+    """
+
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        inputs: Mapping[str, Sequence[str]],
+        stages: Sequence[Stage],
+        tile_axes: Collection[str],
+    ) -> None:
+        self._stages, self._tile_axes = stages, tile_axes
+        self._steps: dict[
+            str, tuple[Any, str]
+        ] = {}  # by block: the kind of step, and the operand that it names
+        super().__init__(axes, inputs)
+
+    def _place_accumulator(self, subblocks: list[Any], reductions: list[Any]) -> None:
+        schedule, spatial = self._schedule, [axis.name for axis in self._spatial]
+        tiles = schedule.get_loops(self._block)[len(subblocks) + len(reductions) :]
+        loops = {
+            **{
+                name: loop
+                for name, loop in zip(spatial, subblocks, strict=True)
+                if name not in self._tile_axes
+            },
+            **dict(zip((name for name in self._axes if name not in spatial), reductions, strict=True)),
+            **{name: loop for name, loop in zip(spatial, tiles, strict=False) if name in self._tile_axes},
+        }
+        drain = schedule.cache_write(self._block, 0, ACCUMULATOR)
+        schedule.reverse_compute_at(drain, subblocks[-1], preserve_unit_loops=True)
+        named = [*loops.items(), *self._step(drain, "drain", ACCUMULATOR, self._tile_axes)]
+        # `cache_read` puts a copy before all others, and `compute_at` puts it after those in its loop.
+        at_start = [stage for stage in reversed(self._stages) if not stage.inside]
+        for operand, inside in at_start + [stage for stage in self._stages if stage.inside]:
+            reads = [region.source.name for region in schedule.get(self._block).reads]
+            copy = schedule.cache_read(self._block, reads.index(operand), _STAGED)
+            if inside:
+                schedule.compute_at(copy, loops[inside], preserve_unit_loops=True)
+            within = list(loops)[list(loops).index(inside) + 1 :] if inside else loops
+            named += self._step(copy, "stage", operand, within)
+        self._step(self._block, "update", ACCUMULATOR, ())
+        for name, loop in named:
+            schedule.annotate(loop, _AXIS, name)
+
+    def _step(self, block: Any, kind: str, operand: str, axes: Collection[str]) -> list[tuple[str, Any]]:
+        """Makes a step of a block that runs over `operand`, and gives its own loops along `axes`."""
+        self._steps[self._schedule.get(block).name_hint] = kind, operand
+        names = self._operands[operand]
+        own = zip(names, self._schedule.get_loops(block)[-len(names) :], strict=True)
+        return [(name, loop) for name, loop in own if name in axes]
+
+    def loops(self, emit: Callable[[Step], Stmt]) -> Stmt:
+        """The scheduled loops, even those of one trip, each named after its axis, with `emit` for each step.
+
+        There is no "start": the first "update" of a sum stands for it.
+        """
+
+        def read(stmt: Stmt, values: dict[Var, Expr]) -> Stmt:
+            if isinstance(stmt, tirx.SeqStmt):
+                return nodes.seq(read(part, values) for part in stmt.seq)
+            if isinstance(stmt, s_tir.SBlockRealize):
+                if stmt.block.name_hint not in self._steps:
+                    return read(stmt.block.body, values)
+                kind, operand = self._steps[stmt.block.name_hint]
+                bound = nodes.substitute(list(stmt.iter_values), values)
+                at = {axis.var: value for axis, value in zip(stmt.block.iter_vars, bound, strict=True)}
+                position = map(nodes.Analyzer().simplify, nodes.substitute(list(stmt.block.body.indices), at))
+                return emit(Step(kind, {operand: dict(zip(self._operands[operand], position, strict=True))}))
+            if _AXIS not in stmt.annotations:
+                assert int(stmt.extent) == 1, "each axis has one loop"
+                return read(stmt.body, {**values, stmt.loop_var: nodes.const(0)})
+            axis = nodes.var(str(stmt.annotations[_AXIS]))
+            return nodes.loop(axis, stmt.extent, read(stmt.body, {**values, stmt.loop_var: axis}))
+
+        return read(self._schedule.mod["main"].body, {})
