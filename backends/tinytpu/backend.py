@@ -2,6 +2,7 @@
 
 from tilelang.backend import Backend
 
+from .commands import add_commands
 from .pipeline import PIPELINE
 from .runtime.executable import TinyTpuExecutable
 from .target import KIND, OPTIONS, describe
@@ -15,4 +16,5 @@ BACKEND = Backend(
     options=OPTIONS,
     flag_prefix="tpu",
     execution_backends=("sim",),
+    add_commands=add_commands,
 )

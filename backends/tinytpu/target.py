@@ -34,7 +34,7 @@ OPTIONS = (
 _PARAMETERS = [field.name for field in fields(Build)]
 
 
-def _build_from(parameters: Mapping[str, Any]) -> Build:
+def build_from(parameters: Mapping[str, Any]) -> Build:
     for name in parameters:
         if name not in _PARAMETERS:
             hint = nearest(name, _PARAMETERS, "parameters")
@@ -46,7 +46,7 @@ def _build_from(parameters: Mapping[str, Any]) -> Build:
 
 
 def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {"kind": KIND, "build": asdict(_build_from(parameters))}
+    return {"kind": KIND, "build": asdict(build_from(parameters))}
 
 
 def build_of(target: Any) -> Build:

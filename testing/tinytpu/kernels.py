@@ -70,3 +70,74 @@ def check(func, target="tinytpu", options=None, seeds=3):
         for actual, wanted in zip(found, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
     return kernel
+
+
+def elementwise(M, N, function, dtype="int8", out="int8"):
+    @T.prim_func
+    def main(X: T.Tensor((M, N), dtype), Y: T.Tensor((M, N), dtype), Z: T.Tensor((M, N), out)):
+        with T.Kernel(T.ceildiv(M, 8), T.ceildiv(N, 8)) as (bx, by):
+            for i, j in T.Parallel(8, 8):
+                row, column = bx * 8 + i, by * 8 + j
+                Z[row, column] = function(T.int32(X[row, column]), T.int32(Y[row, column]))
+
+    return main
+
+
+def batched_gemm(batch, M, K, N):
+    @T.prim_func
+    def main(
+        A: T.Tensor((batch, M, K), "int8"),
+        B: T.Tensor((batch, K, N), "int8"),
+        C: T.Tensor((batch, M, N), "int8"),
+    ):
+        with T.Kernel(T.ceildiv(N, 8), T.ceildiv(M, 8), batch) as (bx, by, bz):
+            a, b = T.alloc_shared((8, 8), "int8"), T.alloc_shared((8, 8), "int8")
+            acc = T.alloc_fragment((8, 8), "int32")
+            for k in T.serial(T.ceildiv(K, 8)):
+                T.copy(A[bz, by * 8, k * 8], a)
+                T.copy(B[bz, k * 8, bx * 8], b)
+                T.gemm(a, b, acc, clear_accum=k == 0)
+            for i, j in T.Parallel(8, 8):
+                C[bz, by * 8 + i, bx * 8 + j] = saturate(acc[i, j])
+
+    return main
+
+
+def convolution(H, W, channels, filters, size=3, pad=1, taps=T.grid):
+    """One gemm for each tap, over a shifted slice of a row. `taps` may also unroll them while tracing."""
+    OH, OW = H + 2 * pad - size + 1, W + 2 * pad - size + 1
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((H, W, channels), "int8"),
+        F: T.Tensor((size, size, channels, filters), "int8"),
+        Y: T.Tensor((OH, OW, filters), "int8"),
+    ):
+        with T.Kernel(OH) as y:
+            x, f = T.alloc_shared((OW, channels), "int8"), T.alloc_shared((channels, filters), "int8")
+            acc = T.alloc_fragment((OW, filters), "int32")
+            T.clear(acc)
+            for dy, dx in taps(size, size):
+                for i, c in T.Parallel(OW, channels):
+                    x[i, c] = X[y + dy - pad, i + dx - pad, c]
+                T.copy(F[dy, dx, :, :], f)
+                T.gemm(x, f, acc)
+            for i, j in T.Parallel(OW, filters):
+                Y[y, i, j] = relu(acc[i, j])
+
+    return main
+
+
+def reduction(M, N, kind, dim, out="int32", clear=True):
+    kept = (M, N)[1 - dim]
+
+    @T.prim_func
+    def main(X: T.Tensor((M, N), "int8"), Y: T.Tensor((kept,), out)):
+        with T.Kernel(1):
+            x, y = T.alloc_fragment((M, N), "int8"), T.alloc_fragment((kept,), out)
+            T.copy(X, x)
+            T.copy(Y, y)
+            getattr(T, f"reduce_{kind}")(x, y, dim=dim, clear=clear)
+            T.copy(y, Y)
+
+    return main

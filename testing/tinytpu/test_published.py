@@ -86,7 +86,8 @@ def test_listings(vectors):
         assert program.instructions == listed == decode(image(item))
         assert program.words == image(item)
     with pytest.raises(IllegalProgram, match="no opcode 11"):  # mvoutrelu is not in the frozen design.
-        decode(image(extended))
+        load_image(image(extended), build_of(extended))
+    assert load_image(image(extended), Build(mvoutrelu=True)).instructions[-2].op == "mvoutrelu"
 
 
 def test_counts(vectors):

@@ -35,8 +35,10 @@ def _merge(formula: Formula, func: PrimFunc) -> Formula | None:
             return None
         changed = _trim(formula) or _split(formula) or _fuse(formula)
     value = nodes.rewrite(formula.value, nodes.Call, lambda call: _merge_folds(call, func))
-    # An axis that nothing mentions only repeats the same store.
     used = nodes.find([formula.target, value, *_conditions(formula)], Var)
+    # An axis that nothing mentions repeats one store, which matters only if that reads what it writes.
+    if nodes.mentions(value, [formula.target.source]):
+        used += [axis for axis, extent in formula.axes.items() if extent > 1]
     axes = {axis: formula.axes[axis] for axis in used if axis in formula.axes} or {nodes.var("i"): 1}
     return _rename(replace(formula, value=value), axes, {})
 

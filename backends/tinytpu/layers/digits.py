@@ -12,7 +12,7 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr
 from tilelang.ir.scalar_ops import if_then_else
 
-from .values import INT8, Bounds, View
+from .values import INT8, INT32, Bounds, View
 
 _RADIX = INT8.low
 _HALF = 1 << 16
@@ -57,12 +57,12 @@ def _count(bounds: Bounds) -> int | None:
 
 def split(view: View, sign: int = 1) -> list[tuple[int, Half]]:
     """Multiples of halves that add up to `sign` times the view."""
-    expr, bounds = nodes.cast(view.expr, "int32"), view.bounds.times(sign)
+    expr, bounds = nodes.cast(view.expr, "int32"), view.bounds.times(sign).wrapped(INT32)
     if sign < 0:
         expr = tirx.Sub(nodes.const(0), expr)
     if count := _count(bounds):
         return [(1, Half(expr, count))]
     low = nodes.cast(nodes.cast(expr, "int16"), "int32")
-    high = tirx.FloorDiv(tirx.Sub(expr, low), nodes.const(_HALF))
+    high = expr // _HALF + nodes.cast(low < 0, "int32")
     high_bounds = Bounds(bounds.low // _HALF, bounds.high // _HALF + 1)
     return [(1, Half(low, _MOST_DIGITS)), (_HALF, Half(high, _count(high_bounds) or _MOST_DIGITS))]

@@ -44,10 +44,12 @@ class _Planner:
         self.extents: dict[Var, int] = {}
         self.stored: dict[Value, View] = {}
         self.settled: dict[Value, Value] = {}
+        self.unclamped: dict[Value, Value] = {}
+        self.obstacles: dict[str, None] = {}
         self.span: Span | None = None
 
     def plan(self, formula: Formula) -> None:
-        self.extents, self.span = dict(formula.axes), formula.span
+        self.extents, self.span, self.obstacles = dict(formula.axes), formula.span, {}
         value = Analysis(self.extents, self.in_memory, self.requantise, formula.span).value(formula.value)
         result = nodes.cast(self.compute(value).expr, nodes.dtype_of(formula.target))
         self.steps.append(host_step("", replace(formula, value=result).to_stmt()))
@@ -104,8 +106,9 @@ class _Planner:
         while value not in self.stored:
             try:
                 view = self.launch(value, spare_bits)
-            except Unmappable as reasons:
-                self.make_simpler(value, reasons)
+            except Unmappable as refusal:
+                self.obstacles.update(dict.fromkeys(refusal.args))
+                self.make_simpler(value)
             else:
                 if spare_bits:
                     return view
@@ -116,7 +119,7 @@ class _Planner:
         bounds, accumulator = value.bounds, Accumulator(self.settle)
         if bounds.within(INT8) and not isinstance(value, Wrap):
             passes, bits = 1, INT8.bits
-            result = accumulator.compute(_before_store(value))
+            result = accumulator.compute(self.before_store(value))
         else:
             bits = bounds.bits
             passes = max(bits - spare_bits, 2)
@@ -147,8 +150,9 @@ class _Planner:
         products = [
             Product(number(a, n == 0), number(b, n == 0), into) for n, (a, b, into) in enumerate(pairs)
         ]
+        store = "mvoutrelu" if self.stores_relu(value) else "mvout"
         recipe = Recipe(
-            tuple(matrix.operand for matrix in matrices), tuple(products), runs, real[result], passes
+            tuple(matrix.operand for matrix in matrices), tuple(products), runs, real[result], passes, store
         )
         shape = nodes.buffer("result", geometry.shape, "int32")
         layer = Layer(shape, (), recipe, bits, bounds.low < 0, dots[0].span if dots else self.span)
@@ -158,6 +162,21 @@ class _Planner:
         # Leaving low bits out rounds down.
         low = bounds.low >> bits - passes << bits - passes if passes > 1 else bounds.low
         return View(nodes.load(output, geometry.index), bounds._replace(low=low))
+
+    def stores_relu(self, value: Value) -> bool:
+        is_relu = isinstance(value, Clamp) and value.bounds.low == 0 and value.bounds.within(INT8)
+        return is_relu and self.settings.build.mvoutrelu
+
+    def before_store(self, value: Value) -> Value:
+        """What is left to compute of `value`, given that the store of an int8 result clamps."""
+        if not isinstance(value, Clamp) or not value.bounds.within(INT8):
+            return value
+        if value not in self.unclamped:
+            low, high = value.bounds
+            low = INT32.low if low == INT8.low or self.stores_relu(value) else low
+            rest = clamp(value.source, low, INT32.high if high == INT8.high else high)
+            self.unclamped[value] = value if rest.bounds == value.bounds else rest
+        return self.unclamped[value]
 
     def settle(self, value: Value) -> Value:
         """`value`, as something that the accumulator can compute from what is in memory."""
@@ -196,14 +215,14 @@ class _Planner:
 
     # What does not fit one layer
 
-    def make_simpler(self, value: Value, reasons: Unmappable) -> None:
+    def make_simpler(self, value: Value) -> None:
         """Computes some part of `value` by itself, or else refuses it."""
-        build = self.settings.build
+        build, reasons = self.settings.build, "; ".join(self.obstacles)
         if self.settings.is_baseline:
             raise CompileError(
                 f"the baseline mapping has no program for this: {reasons}", self.span, 'use mapping="search"'
             )
-        pending = [each for each in self.pending(value) if not isinstance(each, View)]
+        pending = [each for each in self.pending(self.before_store(value)) if not isinstance(each, View)]
         longest = build.MAXDIM * build.WPR if self.settings.packs else build.MAXDIM
         too_long = [each for each in pending if isinstance(each, Dot) and each.depth > longest]
         inner = [each for each in pending if each is not value]
@@ -258,13 +277,3 @@ class _Planner:
         add = Formula(axes, total, tirx.Add(total, partial.expr), None, self.span).to_stmt()
         self.steps.append(host_step(_PARTIAL_SUMS, nodes.loop(part, self.extents[part], add)))
         return View(total, dot.bounds)
-
-
-def _before_store(value: Value) -> Value:
-    """What is left to compute of an int8 value, given that the store clamps."""
-    if not isinstance(value, Clamp):
-        return value
-    low, high = value.bounds
-    return clamp(
-        value.source, INT32.low if low == INT8.low else low, INT32.high if high == INT8.high else high
-    )

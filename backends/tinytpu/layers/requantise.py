@@ -54,8 +54,8 @@ class Requantisation(NamedTuple):
                 spare_bits = 0
             elif isinstance(source, tirx.Add):
                 # Adding a multiple of 2**n carries nothing out of the bits below n.
-                rounding = nodes.as_int(source.b if inner.same_as(source.a) else source.a) or 1
-                spare_bits = min(spare_bits, (rounding & -rounding).bit_length() - 1)
+                rounding = nodes.as_int(source.b if inner.same_as(source.a) else source.a)
+                spare_bits = min(spare_bits, _trailing_zeros(rounding)) if rounding else spare_bits
             source = inner
         hole = nodes.var("result", nodes.dtype_of(source))
 
@@ -138,4 +138,8 @@ def _bits_shifted_out(division: Expr) -> int:
     amount = nodes.as_int(division.b) or 0
     if amount <= 0 or isinstance(division, tirx.Div):
         return 0
-    return amount if isinstance(division, tirx.RShift) else (amount & -amount).bit_length() - 1
+    return amount if isinstance(division, tirx.RShift) else _trailing_zeros(amount)
+
+
+def _trailing_zeros(number: int) -> int:
+    return (number & -number).bit_length() - 1

@@ -28,6 +28,8 @@ class Build:
     """Rows of the accumulator. By default, a little over two column blocks."""
     IMEM_SIZE: int
     """64-bit words of instruction memory, header included."""
+    mvoutrelu: bool
+    """Has the store with a ReLU of the authors' tutorial. The frozen design lacks it, and no RTL has run it."""
 
     def __init__(
         self,
@@ -39,6 +41,7 @@ class Build:
         NVR: int | None = None,
         NAR: int | None = None,
         IMEM_SIZE: int = 56,
+        mvoutrelu: bool = False,
     ) -> None:
         self._set("T", T, least=4)
         self._set("MAXDIM", MAXDIM, least=self.T, multiple=self.T)
@@ -57,6 +60,9 @@ class Build:
         ):
             self._set(name, default if rows is None else rows, least=least, most=_ADDRESSABLE_ROWS)
         self._set("IMEM_SIZE", IMEM_SIZE, least=16, multiple=8)
+        if not isinstance(mvoutrelu, bool):
+            raise ValueError(f"mvoutrelu must be True or False, not {mvoutrelu!r}")
+        object.__setattr__(self, "mvoutrelu", mvoutrelu)
 
     def _set(self, name: str, value: object, least: int, most: int | None = None, multiple: int = 1) -> None:
         if isinstance(value, bool) or not isinstance(value, Integral):

@@ -81,7 +81,8 @@ def decode(words: Iterable[int]) -> tuple[Instruction, ...]:
     end = HEADER_WORDS + INSTRUCTION_WORDS * count
     if len(image) < end:
         raise MalformedImage(
-            f"the image is truncated: {len(image)} words, and its header's {count} instructions need {end}"
+            f"the image is truncated: {len(image)} words, and its header's {count} instructions need {end}; "
+            f"instruction {(len(image) - HEADER_WORDS) // INSTRUCTION_WORDS} is cut off, which breaks rule 1"
         )
     for position in range(end, len(image)):
         if image[position]:

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Literal
@@ -80,6 +80,8 @@ class Op:
     effects: tuple[Effect, ...] = ()
     selector: str | None = None
     """The field that chooses among several effects."""
+    is_extension: bool = False
+    """Only a build with the flag of this op's name has it."""
 
     @cached_property
     def padded_fields(self) -> tuple[str, ...]:
@@ -105,6 +107,10 @@ def _add_relu(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _clamp(rows: np.ndarray) -> np.ndarray:
     return np.clip(rows, -128, 127)
+
+
+def _clamp_relu(rows: np.ndarray) -> np.ndarray:
+    return _clamp(_relu(rows))
 
 
 def _load(region: Store, store: Store, owner: Unit, queue: str) -> Effect:
@@ -160,6 +166,13 @@ OPS: Mapping[str, Op] = MappingProxyType(
             Op(8, "loop"),
             Op(9, "endloop"),
             _vector_op(10, "vaddrelu", ("s1", "s2"), _add_relu),
+            Op(
+                11,
+                "mvoutrelu",
+                ("s", "row", "block"),
+                (replace(_AR_TO_DRAM, compute=_clamp_relu),),
+                is_extension=True,
+            ),
         )
     }
 )

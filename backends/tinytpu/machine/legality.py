@@ -40,6 +40,8 @@ def check(instructions: Sequence[Instruction], build: Build) -> tuple[list[Execu
     _check_length(instructions, build)
     for index, current in enumerate(instructions):
         check_encodable(current, index)
+        if (op := OPS[current.op]).is_extension and not getattr(build, op.name):
+            raise IllegalProgram(1, index, f"there is no opcode {op.code} unless the build has {op.name}")
     _check_structure(instructions)
     _check_fetches(instructions)
 

@@ -6,7 +6,7 @@ from .instructions import Instruction
 from .isa import OPS
 from .legality import check_encodable
 
-_NAME_WIDTH = max(map(len, OPS))
+_NAME_WIDTH = max(len(op.name) for op in OPS.values() if not op.is_extension)
 
 
 def disassemble(instructions: Iterable[Instruction], comments: Mapping[int, str] | None = None) -> str:

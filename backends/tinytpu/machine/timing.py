@@ -109,7 +109,7 @@ def _caveats(program: Program, ends_in_store: bool) -> tuple[str, ...]:
         caveats.append(f"start-up is timed as for IMEM_SIZE={_MEASURED_IMEM_SIZE}, not {build.IMEM_SIZE}")
     if build.T not in _MEASURED_LANES:
         caveats.append(f"no build with T={build.T} has been measured")
-    if not ends_in_store or program.stream[-1].op.name != "mvout":
+    if not ends_in_store or program.stream[-1].effect.target.store != "C":
         caveats.append(
             "the launch does not end with a store, so the count stops at the last tick of any process"
         )

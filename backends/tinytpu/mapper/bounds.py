@@ -3,21 +3,40 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..machine import OPS, Build
+from ..machine import OPS, Build, Program
+from ..machine.instructions import fetch_counts
 from ..target import Settings
 from .nest import Loop, Node, Op
 from .task import Task
 
 # From the stage numbers of the timing model, each rounded down.
-FETCH_CYCLES = 5
+_FETCH_CYCLES = 5
 _FIRST_FETCH = 69
-STORE_CYCLES = 17 / 6
-"""The cycles for each row that DRAM takes in a long run of stores."""
+_STORE_CYCLES = 17 / 6  # for each row of a long run
 
 
 def _overhead(span: int, build: Build) -> int:
     """Start-up, the copy of `span` DRAM rows on chip, and one row's way through the machine."""
-    return 110 + 7 * (build.T - 1) + -(-span * build.WPR // build.DMA_WORDS)
+    return 110 + 7 * (build.T - 1) + _staging(span, build)
+
+
+def _staging(span: int, build: Build) -> int:
+    return -(-span * build.WPR // build.DMA_WORDS)
+
+
+def busy_cycles(program: Program) -> dict[str, int]:
+    """The cycles for which each unit would run if it never had to wait for another."""
+    header, build = program.header, program.build
+    staging = _staging(max(header["a_span"], header["b_span"]), build)
+    return {
+        "sequencer": _FETCH_CYCLES * sum(fetch_counts(program.instructions)),
+        "dma_ld": staging + header["dma_ld"],
+        "spm": header["spm"],
+        "vru": header["vru"],
+        "array": header["mm_rows"],
+        "accu": header["accu"],
+        "dma_st": int(_STORE_CYCLES * header["dma_st"]),
+    }
 
 
 def _tally(body: Iterable[Node], build: Build, times: int, totals: Counter[str]) -> None:
@@ -39,7 +58,7 @@ def _lead(body: Iterable[Node]) -> tuple[int, bool]:
     for node in body:
         if isinstance(node, Loop):
             inner, multiplies = _lead(node.body)
-            rows += inner if multiplies else node.trips * max(inner, 2 * FETCH_CYCLES * (node.trips > 8))
+            rows += inner if multiplies else node.trips * max(inner, 2 * _FETCH_CYCLES * (node.trips > 8))
             if multiplies:
                 return rows, True
         elif isinstance(node, Op):
@@ -53,12 +72,12 @@ def bound_and_estimate(body: Sequence[Node], span: int, build: Build) -> tuple[i
     """Cycles that no unrolling of `body` can beat, and a guess at its cycles by which to order candidates."""
     totals: Counter[str] = Counter()
     _tally(body, build, 1, totals)
-    overhead, stores = _overhead(span, build), int(STORE_CYCLES * max(totals["dma_st"] - 6, 0))
+    overhead, stores = _overhead(span, build), int(_STORE_CYCLES * max(totals["dma_st"] - 6, 0))
     busiest = max(totals["accu"], totals["spm"], totals["vru"], stores)
-    bound = max(overhead + busiest, _FIRST_FETCH + FETCH_CYCLES * totals["fetches"])
-    accumulator = totals["accu"] + (STORE_CYCLES - 1) * totals["rows that overflow the store queue"]
+    bound = max(overhead + busiest, _FIRST_FETCH + _FETCH_CYCLES * totals["fetches"])
+    accumulator = totals["accu"] + (_STORE_CYCLES - 1) * totals["rows that overflow the store queue"]
     loads = sorted(
-        [accumulator + _lead(body)[0], totals["spm"], totals["vru"], FETCH_CYCLES * totals["fetches"]]
+        [accumulator + _lead(body)[0], totals["spm"], totals["vru"], _FETCH_CYCLES * totals["fetches"]]
     )
     # Units that are nearly as busy as the busiest hold it up now and then.
     return bound, overhead + max(loads[-1], stores) + loads[-2] / 16

@@ -116,13 +116,12 @@ class _Selector:
 
     def drain(self) -> list[Node]:
         recipe, result = self.recipe, self.layout.result
-        runs, store = list(recipe.runs), "mvout"
         body: list[Node] = [
             Loop(_REPEAT, run.times, tuple(node for op in run.ops for node in self.vector(op)))
-            for run in runs
+            for run in recipe.runs
         ]
         fields = {"s": self.registers[recipe.result], **_in_dram(result)}
-        one_pass = nested(self.group, Op(store, result.height, fields))
+        one_pass = nested(self.group, Op(recipe.store, result.height, fields))
         if recipe.passes > 1:
             one_pass += self.vector(VectorOp("vadd", recipe.result, (recipe.result,) * 2))
         bands, rest = divmod(recipe.passes, result.axes[BIT])

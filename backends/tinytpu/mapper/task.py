@@ -54,6 +54,7 @@ class Recipe(NamedTuple):
     runs: tuple[Run, ...]
     result: int
     passes: int
+    store: str = "mvout"
 
     @property
     def registers(self) -> int:
@@ -66,13 +67,12 @@ class Recipe(NamedTuple):
 
     @staticmethod
     def from_lists(lists: Sequence[Any]) -> "Recipe":
-        operands, products, runs, result, passes = lists
+        operands, products, runs, *rest = lists
         return Recipe(
             tuple(Operand(*operand) for operand in operands),
             tuple(Product(*product) for product in products),
             tuple(Run(n, tuple(VectorOp(op, d, tuple(s)) for op, d, s in ops)) for n, ops in runs),
-            result,
-            passes,
+            *rest,
         )
 
 

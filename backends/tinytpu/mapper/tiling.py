@@ -17,7 +17,7 @@ _MOST_REHEARSALS = 48
 
 
 class Unmappable(Exception):
-    """No launch can follow a recipe, however small its tile. The text says why."""
+    """No launch can follow a recipe, however small its tile. Its arguments are the reasons."""
 
 
 class Piece(NamedTuple):
@@ -41,8 +41,12 @@ def cut(whole: Task, rows: int, tiles: int) -> Counter[Task]:
 @lru_cache(maxsize=256)
 def map_layer(whole: Task, settings: Settings) -> tuple[Piece, ...]:
     """The searched launches of a layer. Raises `Unmappable`."""
-    if _estimate(whole, settings) is not None and (outcome := search(whole, settings, FULL_EFFORT)).mapping:
-        return (Piece(whole, outcome.mapping, outcome.fates),)
+    if _estimate(whole, settings) is not None:
+        mapping, _, fates = search(whole, settings, FULL_EFFORT)
+        if mapping:
+            return (Piece(whole, mapping, fates),)
+        if settings.is_baseline:
+            raise Unmappable(*fates)
     launches = cut(whole, *_best_size(whole, settings))
     cycles = {task: count * search(task, settings, 0).cycles for task, count in launches.items()}
     pieces = []
@@ -98,5 +102,4 @@ def _best_size(whole: Task, settings: Settings) -> tuple[int, int]:
                 queue = [entry for entry in queue if entry[1]]
                 heapq.heapify(queue)
             heapq.heappush(queue, (sum(count * outcome.cycles for count, outcome in timed), True, size))
-    fates = sum((Counter(outcome.fates) for outcome in outcomes), Counter())
-    raise Unmappable("; ".join(f"{reason} ({count})" for reason, count in fates.most_common()))
+    raise Unmappable(*(reason for outcome in outcomes for reason in outcome.fates))

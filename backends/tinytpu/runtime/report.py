@@ -5,29 +5,12 @@ from typing import Any
 
 from tilelang.report import Report
 
-from ..machine import Program
-from ..machine.instructions import fetch_counts
-from ..mapper.bounds import FETCH_CYCLES, STORE_CYCLES, lower_bound
+from ..mapper.bounds import busy_cycles, lower_bound
 from ..mapper.search import TIMED
 from ..mapper.task import CHUNK, GROUP, STEP, TILE
 from ..target import KIND
 from .kernel import Kernel
 from .launches import Binary
-
-
-def busy_cycles(program: Program) -> dict[str, int]:
-    """The cycles for which each unit would run if it never had to wait for another."""
-    header, build = program.header, program.build
-    staging = -(-max(header["a_span"], header["b_span"]) * build.WPR // build.DMA_WORDS)
-    return {
-        "sequencer": FETCH_CYCLES * sum(fetch_counts(program.instructions)),
-        "dma_ld": staging + header["dma_ld"],
-        "spm": header["spm"],
-        "vru": header["vru"],
-        "array": header["mm_rows"],
-        "accu": header["accu"],
-        "dma_st": int(STORE_CYCLES * header["dma_st"]),
-    }
 
 
 def report(kernel: Kernel) -> Report:
