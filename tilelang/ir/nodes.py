@@ -23,6 +23,7 @@ Analyzer: TypeAlias = tvm.sym.Analyzer
 GLOBAL = "global"
 SHARED = "shared"
 FRAGMENT = "local.fragment"
+LOCAL = "local"  # one for each thread
 VARIABLE = "local.var"  # a mutable scalar, held as a buffer of shape (1,)
 
 
@@ -47,7 +48,9 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
 
 
-def buffer(name: str, shape: Sequence[Expr | int], dtype: str, scope: str = GLOBAL, **keywords: Any) -> Buffer:
+def buffer(
+    name: str, shape: Sequence[Expr | int], dtype: str, scope: str = GLOBAL, **keywords: Any
+) -> Buffer:
     return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None, **keywords)
 
 

@@ -49,7 +49,7 @@ def _fault(stmt: Stmt, analyzer: Analyzer, capacity: int) -> str | None:
         size = math.prod(nodes.static_shape(stmt.buffer))
         overflows = nodes.scope_of(stmt.buffer) == ACCUMULATOR and size > capacity
         return f"a subblock of {size} elements exceeds the accumulator's {capacity}" if overflows else None
-    if isinstance(tile.parse(stmt), tile.Map | tile.Reduce | tile.Gemm):
+    if isinstance(tile.parse(stmt), tile.Map | tile.Reduce | tile.Scan | tile.Gemm):
         return "an op has not been scheduled"
     step = ops.GEMM.match(stmt) or ops.REDUCE.match(stmt)
     if step and nodes.scope_of(step.get("c", step.get("dst")).source) != ACCUMULATOR:

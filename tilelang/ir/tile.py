@@ -6,7 +6,7 @@ TIR statements: `parse` makes one, and `to_stmt` turns it back. The reference in
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,6 @@ from tvm import tirx
 
 from . import nodes, ops
 from .nodes import Buffer, Expr, Region, Span, Stmt, Var
-from .numbers import convert, dtype_name
 from .ops import Op, Use
 
 VALUE = "tile.value"
@@ -64,8 +63,16 @@ def _check_reduction(src: Region, dst: Region, dim: int, **_: Any) -> None:
         raise ValueError(f"reducing {src.source.name} along dim {dim} does not give {dst.source.name}")
 
 
-def _reduction(src: np.ndarray, dst: np.ndarray, kind: str, dim: int) -> np.ndarray:
-    return ops.REDUCE.meaning(convert(src, dtype_name(dst.dtype)), dst, kind, dim, True, False)
+def _reduction(src: np.ndarray, dst: np.ndarray, kind: str, dim: int, batch: int) -> np.ndarray:
+    return ops.REDUCE.meaning(src, dst, kind, dim, clear=True, nan_propagate=False)
+
+
+def _check_scan(src: Region, dst: Region, **_: Any) -> None:
+    if (nodes.static_shape(src.source), nodes.dtype_of(src)) != (
+        nodes.static_shape(dst.source),
+        nodes.dtype_of(dst),
+    ):
+        raise ValueError(f"a scan of {src.source.name} does not give {dst.source.name}")
 
 
 _MOVE = {"src": Use.READ, "dst": Use.WRITE}
@@ -74,7 +81,8 @@ _TRANSPOSES = ("transpose_a", "transpose_b")
 _LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding"), check=_check_transfer, meaning=_transfer)
 _STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
 _CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
-_REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim"), check=_check_reduction, meaning=_reduction)
+_REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim", "batch"), check=_check_reduction, meaning=_reduction)
+_SCAN = Op("tl.tile_scan", _MOVE, ops.SCAN.attributes, check=_check_scan, meaning=ops.SCAN.meaning)
 _MATMUL = Op("tl.tile_matmul", _FACTORS, _TRANSPOSES, check=_check_product, meaning=_product)
 _GEMM = Op(
     "tl.tile_gemm", {**_FACTORS, "addend": Use.READ}, _TRANSPOSES, check=_check_product, meaning=_product
@@ -159,12 +167,36 @@ class Map:
 
 @dataclass(frozen=True, eq=False)
 class Reduce:
-    """Reduces `source` along `dim`, which the result keeps with extent 1. The result's dtype may be wider."""
+    """Reduces `source` along `dim`, which the result keeps with extent 1. The result's dtype may be wider.
+
+    `kind` is a key of `ops.REDUCTIONS`, so max and min skip NaN. `batch` never changes the result.
+    """
 
     result: Buffer
     source: Buffer
     kind: str
     dim: int
+    span: Span | None
+    batch: int = 1
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.source]
+
+    def to_stmt(self) -> Stmt:
+        src, dst = nodes.whole(self.source), nodes.whole(self.result)
+        return _REDUCE.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, batch=self.batch)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The inclusive running "sum" or "max" of `source` along `dim`, in its own shape and dtype."""
+
+    result: Buffer
+    source: Buffer
+    kind: str
+    dim: int
+    reverse: bool
     span: Span | None
 
     @property
@@ -173,7 +205,7 @@ class Reduce:
 
     def to_stmt(self) -> Stmt:
         src, dst = nodes.whole(self.source), nodes.whole(self.result)
-        return _REDUCE.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim)
+        return _SCAN.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, reverse=self.reverse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +252,7 @@ class Carry:
         return _CARRY.make(self.span, src=nodes.whole(self.source), dst=nodes.whole(self.result))
 
 
-TileOp: TypeAlias = Load | Store | Map | Reduce | Gemm | Carry
+TileOp: TypeAlias = Load | Store | Map | Reduce | Scan | Gemm | Carry
 
 
 def like(buffer: Buffer, dtype: str | None = None, name: str | None = None) -> Buffer:
@@ -242,7 +274,11 @@ def parse(stmt: Stmt) -> TileOp | None:
     if args := _CARRY.match(stmt):
         return Carry(args["dst"].source, args["src"].source, stmt.span)
     if args := _REDUCE.match(stmt):
-        return Reduce(args["dst"].source, args["src"].source, args["kind"], args["dim"], stmt.span)
+        result, source = args["dst"].source, args["src"].source
+        return Reduce(result, source, args["kind"], args["dim"], stmt.span, args["batch"])
+    if args := _SCAN.match(stmt):
+        result, source = args["dst"].source, args["src"].source
+        return Scan(result, source, args["kind"], args["dim"], args["reverse"], stmt.span)
     if args := _MATMUL.match(stmt) or _GEMM.match(stmt):
         result, a, b = (args[name].source for name in ("dst", "a", "b"))
         addend = args["addend"].source if "addend" in args else None

@@ -76,13 +76,25 @@ from .math_op import (
     truncdiv,
     truncmod,
 )
-from .reduce_op import _with_nan_keyword, reduce_sum
+from .reduce_op import (
+    _with_nan_keyword,
+    reduce,
+    reduce_abssum,
+    reduce_argmax,
+    reduce_argmin,
+    reduce_bitand,
+    reduce_bitor,
+    reduce_bitxor,
+    reduce_sum,
+)
 from .scalar import DType as dtype
+from .scan_op import cummax, cumsum
 from .tensors import FragmentBuffer, Ref, SharedBuffer, Tensor, const, dynamic, empty
 from .tracer.function import macro, prim_func
 from .unsupported import missing_name as _missing_name
 
 reduce_max = _with_nan_keyword("max")
+reduce_absmax = _with_nan_keyword("absmax")
 reduce_min = _with_nan_keyword("min")
 
 bool = dtype("bool")
@@ -109,24 +121,25 @@ annotate_consumer_reg_alloc = annotate_producer_reg_dealloc = disable_warp_group
 set_max_nreg = no_set_max_nreg = inc_max_nreg = dec_max_nreg = _ignored
 
 __all__ = [
-    "And", "Buffer", "Cast", "Fragment", "FragmentBuffer", "GemmWarpPolicy", "Kernel", "Layout", "Not",
-    "Or", "Parallel", "Pipelined", "Ref", "Select", "Serial", "SharedBuffer", "Tensor", "Unroll",
-    "Vectorized", "abs", "acos", "acosh", "align_up", "alloc_fragment", "alloc_shared", "alloc_var",
+    "And", "Buffer", "Cast", "Fragment", "FragmentBuffer", "GemmWarpPolicy", "Kernel", "Layout", "Not", "Or",
+    "Parallel", "Pipelined", "Ref", "Select", "Serial", "SharedBuffer", "Tensor", "Unroll", "Vectorized",
+    "abs", "acos", "acosh", "align_up", "alloc_fragment", "alloc_shared", "alloc_var",
     "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_layout",
     "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
     "annotate_restrict_buffers", "annotate_safe_value", "asin", "asinh", "assume", "async_copy", "atan",
     "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "cast",
-    "cdiv", "ceil", "ceildiv", "clamp", "clear", "clz", "const", "copy", "copysign", "cos", "cosh",
-    "dec_max_nreg", "disable_warp_group_reg_alloc", "double", "dtype", "dynamic", "empty", "erf", "exp",
-    "exp2", "exp10", "fence_proxy_async", "fill", "float", "float8_e4m3fn", "float8_e5m2", "float16",
+    "cdiv", "ceil", "ceildiv", "clamp", "clear", "clz", "const", "copy", "copysign", "cos", "cosh", "cummax",
+    "cumsum", "dec_max_nreg", "disable_warp_group_reg_alloc", "double", "dtype", "dynamic", "empty", "erf",
+    "exp", "exp2", "exp10", "fence_proxy_async", "fill", "float", "float8_e4m3fn", "float8_e5m2", "float16",
     "float32", "float64", "floor", "floordiv", "floormod", "fmod", "gemm", "grid", "half", "hypot",
     "if_then_else", "inc_max_nreg", "infinity", "int", "int8", "int16", "int32", "int64", "isfinite",
     "isinf", "isnan", "log", "log1p", "log2", "log10", "long", "macro", "max", "max_value", "min",
     "min_value", "nearbyint", "no_set_max_nreg", "pdl_sync", "pdl_trigger", "popcount", "pow", "prim_func",
-    "ptx_commit_group", "ptx_wait_group", "reduce_max", "reduce_min", "reduce_sum", "reinterpret", "round",
-    "rsqrt", "serial", "set_max_nreg", "shift_left", "shift_right", "short", "sigmoid", "sin", "sinh",
-    "sqrt", "symbolic", "tan", "tanh", "trunc", "truncdiv", "truncmod", "uint", "uint8", "uint16", "uint32",
-    "uint64", "unroll", "use_swizzle", "vectorized",
+    "ptx_commit_group", "ptx_wait_group", "reduce", "reduce_absmax", "reduce_abssum", "reduce_argmax",
+    "reduce_argmin", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min",
+    "reduce_sum", "reinterpret", "round", "rsqrt", "serial", "set_max_nreg", "shift_left", "shift_right",
+    "short", "sigmoid", "sin", "sinh", "sqrt", "symbolic", "tan", "tanh", "trunc", "truncdiv", "truncmod",
+    "uint", "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized",
 ]  # fmt: skip
 
 

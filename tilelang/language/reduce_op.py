@@ -6,42 +6,110 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
-from ..errors import located
 from ..ir import ops
-from .buffers import as_slice
 from .tracer import tile_op
-from .tracer.builder import here
-from .unsupported import missing_name
 
-__all__ = ["reduce_max", "reduce_min", "reduce_sum"]
+ReduceKind = Literal["sum", "abssum", "max", "absmax", "min", "bitand", "bitor", "bitxor"]
 
 _Annotations = Mapping[str, Any] | None
+
+
+def reduce(
+    buffer: Any,
+    out: Any,
+    reduce_type: ReduceKind,
+    dim: int,
+    clear: bool,
+    batch: int = 1,
+    annotations: _Annotations = None,
+) -> None:
+    """Reduces `buffer` along `dim` into `out`, converting each element to the dtype of `out` first."""
+    skips_nan = reduce_type in ("max", "min", "absmax")
+    tile_op.emit_along(
+        f"`T.reduce_{reduce_type}`",
+        ops.REDUCE,
+        buffer,
+        out,
+        dim,
+        kind=reduce_type,
+        clear=bool(clear),
+        nan_propagate=skips_nan and bool((annotations or {}).get("nan_propagate")),
+        batch=operator.index(batch),
+    )
 
 
 def reduce_sum(
     buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
 ) -> None:
-    _reduce("sum", buffer, out, dim, clear, batch, annotations)
+    """The sum along `dim`."""
+    reduce(buffer, out, "sum", dim, clear, batch, annotations)
+
+
+def reduce_abssum(
+    buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: _Annotations = None
+) -> None:
+    """The sum of the absolute values along `dim`."""
+    reduce(buffer, out, "abssum", dim, True, batch, annotations)
 
 
 def reduce_max(
     buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
 ) -> None:
-    _reduce("max", buffer, out, dim, clear, batch, annotations)
+    """The greatest element along `dim`."""
+    reduce(buffer, out, "max", dim, clear, batch, annotations)
+
+
+def reduce_absmax(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+) -> None:
+    """The greatest absolute value along `dim`."""
+    reduce(buffer, out, "absmax", dim, clear, batch, annotations)
 
 
 def reduce_min(
     buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
 ) -> None:
-    _reduce("min", buffer, out, dim, clear, batch, annotations)
+    """The least element along `dim`."""
+    reduce(buffer, out, "min", dim, clear, batch, annotations)
 
 
-def _with_nan_keyword(kind: str) -> Any:
+def reduce_bitand(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+) -> None:
+    """The bits that are set in every element along `dim`."""
+    reduce(buffer, out, "bitand", dim, clear, batch, annotations)
+
+
+def reduce_bitor(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+) -> None:
+    """The bits that are set in any element along `dim`."""
+    reduce(buffer, out, "bitor", dim, clear, batch, annotations)
+
+
+def reduce_bitxor(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+) -> None:
+    """The bits that are set in an odd number of the elements along `dim`."""
+    reduce(buffer, out, "bitxor", dim, clear, batch, annotations)
+
+
+def reduce_argmax(buffer: Any, out: Any, dim: int = -1) -> None:
+    """The first index of the greatest element along `dim`. NaN is skipped, and a row of NaNs gives 0."""
+    tile_op.emit_along("`T.reduce_argmax`", ops.ARG_REDUCE, buffer, out, dim, kind="max")
+
+
+def reduce_argmin(buffer: Any, out: Any, dim: int = -1) -> None:
+    """The first index of the least element along `dim`. NaN is skipped, and a row of NaNs gives 0."""
+    tile_op.emit_along("`T.reduce_argmin`", ops.ARG_REDUCE, buffer, out, dim, kind="min")
+
+
+def _with_nan_keyword(kind: ReduceKind) -> Any:
     """The form in `T`, which takes `nan_propagate` as a parameter."""
 
-    def reduce(
+    def with_keyword(
         buffer: Any,
         out: Any,
         dim: int = -1,
@@ -52,34 +120,7 @@ def _with_nan_keyword(kind: str) -> Any:
     ) -> None:
         """Reduces `buffer` along `dim` into `out`. NaN is skipped unless `nan_propagate` is set."""
         merged = {**(annotations or {}), "nan_propagate": True} if nan_propagate else annotations
-        _reduce(kind, buffer, out, dim, clear, batch, merged)
+        reduce(buffer, out, kind, dim, clear, batch, merged)
 
-    reduce.__name__ = reduce.__qualname__ = f"reduce_{kind}"
-    return reduce
-
-
-def _reduce(
-    kind: str, buffer: Any, out: Any, dim: int, clear: bool, batch: int, annotations: _Annotations
-) -> None:
-    what = f"`T.reduce_{kind}`"
-    source, target = as_slice(buffer, f"the input of {what}"), as_slice(out, f"the output of {what}")
-    dim, rank = operator.index(dim), len(source.extents)
-    if batch < 1:
-        raise ValueError(located(f"`batch` must be at least 1, not {batch}", here()))
-    if not -rank <= dim < rank:
-        raise ValueError(located(f"`dim` is {dim}, but the input has shape {source.shape}", here()))
-    tile_op.emit(
-        what,
-        ops.REDUCE,
-        raises_value_error=True,
-        src=source.region(),
-        dst=target.region(),
-        kind=kind,
-        dim=dim % rank,
-        clear=bool(clear),
-        nan_propagate=kind != "sum" and bool((annotations or {}).get("nan_propagate")),
-    )
-
-
-def __getattr__(name: str) -> Any:
-    raise missing_name(name, __all__)
+    with_keyword.__name__ = with_keyword.__qualname__ = f"reduce_{kind}"
+    return with_keyword

@@ -16,10 +16,9 @@ _PORTABLE = {
     "reshape view": "compute the indices in a `T.Parallel` loop",
     "transpose": "write `dst[j, i] = src[i, j]` in a `T.Parallel` loop",
     "im2col c2d_im2col": "gather the patches in a `T.Parallel` loop",
-    "reduce reduce_abs* reduce_bit* ReduceKind any_of all_of alloc_reducer finalize_reducer reducer_*": (
+    "any_of all_of alloc_reducer finalize_reducer reducer_*": (
         "compute the terms into a fragment, then use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`"
     ),
-    "cumsum cummax": "scan with a `T.serial` loop",
     "Persistent": "launch one block for each tile: the compiler deals the blocks out to the cores",
     "device_assert": "use `assert`",
     "print": "copy the values to an output tensor",

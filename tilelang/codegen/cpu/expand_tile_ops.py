@@ -9,6 +9,7 @@ from ...errors import CompileError
 from ...ir import nodes, ops
 from ...ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 from ...ir.numbers import arithmetic_dtype
+from ...ir.ops.reduce import accumulator_dtype, magnitude
 from .exprs import INDEX, as_index, choose, is_nan
 
 
@@ -79,6 +80,14 @@ class _Tile:
         """The element at offsets along the axes whose extent is not 1."""
         return self._element(self.long_axes, offsets)
 
+    def across(self, dim: int, offsets: Sequence[Expr]) -> list[Expr]:
+        """Of an offset for each axis, those along the long axes other than `dim`."""
+        return [offsets[axis] for axis in self.long_axes if axis != dim]
+
+    def backwards(self, dim: int, offsets: Sequence[Expr]) -> list[Expr]:
+        """The offsets, with that along `dim` counted from the end."""
+        return [*offsets[:dim], as_index(self.shape[dim] - 1) - offsets[dim], *offsets[dim + 1 :]]
+
     def _element(self, axes: Sequence[int], offsets: Sequence[Expr]) -> Expr:
         indices = list(self.starts)
         for axis, offset in zip(axes, offsets, strict=True):
@@ -130,27 +139,61 @@ def _gemm(
 
 
 def _reduce(
-    out: _Output, src: _Tile, dst: _Tile, kind: str, dim: int, clear: bool, nan_propagate: bool
+    out: _Output, src: _Tile, dst: _Tile, kind: str, dim: int, clear: bool, nan_propagate: bool, batch: int
 ) -> None:
-    reduction = ops.REDUCTIONS[kind]
-    # A running sum in the output's own float format would lose far more than any real order of adding does.
-    dtype = "float64" if nodes.is_float(dst.dtype) else dst.dtype
+    reduction, dtype = ops.REDUCTIONS[ops.OF_MAGNITUDES.get(kind, kind)], accumulator_dtype(dst.dtype)
     total = out.temporary("reduce.total", dst.long_shape, dtype)
 
     def combine(at: Sequence[Expr], element: Expr) -> tuple[Expr, Expr]:
-        old, term = nodes.load(total, at), nodes.cast(nodes.cast(element, dst.dtype), dtype)
+        old, term = nodes.load(total, at), nodes.cast(element, dtype)
         new = reduction.combine_exprs(old, term)
         if nan_propagate:
             new = choose(is_nan(old), old, choose(is_nan(term), term, new))
         return old, new
 
-    identity = nodes.const(reduction.identity(dst.dtype), dtype)
-    kept = [axis for axis in src.long_axes if axis != dim]
+    def add_term(*at: Expr) -> tuple[Expr, Expr]:
+        term = nodes.cast(src.at(*at), dst.dtype)
+        return combine(src.across(dim, at), magnitude(term) if kind in ops.OF_MAGNITUDES else term)
+
+    identity = nodes.const(0 if kind in ops.OF_MAGNITUDES else reduction.identity(dst.dtype), dtype)
     out.assign(dst.long_shape, lambda *at: (nodes.load(total, at), identity))
-    out.assign(src.shape, lambda *at: combine([at[axis] for axis in kept], src.at(*at)))
+    out.assign(src.shape, add_term)
     if not clear:
         out.assign(dst.long_shape, lambda *at: combine(at, dst.along_long_axes(at)))
     out.assign(dst.long_shape, lambda *at: (dst.along_long_axes(at), nodes.load(total, at)))
+
+
+def _arg_reduce(out: _Output, src: _Tile, dst: _Tile, kind: str, dim: int) -> None:
+    best = _Tile(nodes.whole(out.temporary("reduce.best", dst.shape, src.dtype)), out)
+    first = out.temporary("reduce.first", dst.long_shape, INDEX)
+    _reduce(out, src, best, kind, dim, clear=True, nan_propagate=False, batch=1)
+
+    def note_if_best(*counters: Expr) -> tuple[Expr, Expr]:
+        at, across = src.backwards(dim, counters), src.across(dim, counters)
+        found = nodes.load(first, across)
+        return found, choose(tirx.EQ(src.at(*at), best.along_long_axes(across)), at[dim], found)
+
+    out.assign(dst.long_shape, lambda *at: (nodes.load(first, at), as_index(0)))
+    out.assign(src.shape, note_if_best)
+    out.assign(dst.long_shape, lambda *at: (dst.along_long_axes(at), nodes.load(first, at)))
+
+
+def _scan(out: _Output, src: _Tile, dst: _Tile, kind: str, dim: int, reverse: bool) -> None:
+    reduction, dtype = ops.REDUCTIONS[kind], accumulator_dtype(dst.dtype)
+    running = out.temporary("scan.running", src.long_shape, dtype)
+    identity = nodes.const(reduction.identity(dst.dtype), dtype)
+
+    def total(at: Sequence[Expr]) -> Expr:
+        return nodes.load(running, [at[axis] for axis in src.long_axes])
+
+    def advance(*counters: Expr) -> tuple[Expr, Expr]:
+        at = src.backwards(dim, counters) if reverse else counters
+        before = [*at[:dim], at[dim] + (1 if reverse else -1), *at[dim + 1 :]]
+        term = nodes.cast(nodes.cast(src.at(*at), dst.dtype), dtype)
+        return total(at), reduction.combine_exprs(choose(counters[dim] > 0, total(before), identity), term)
+
+    out.assign(src.shape, advance)
+    out.assign(dst.long_shape, lambda *at: (dst.along_long_axes(at), nodes.load(running, at)))
 
 
 _EXPANSIONS: dict[ops.Op, Callable[..., None]] = {
@@ -158,4 +201,6 @@ _EXPANSIONS: dict[ops.Op, Callable[..., None]] = {
     ops.FILL: _fill,
     ops.GEMM: _gemm,
     ops.REDUCE: _reduce,
+    ops.ARG_REDUCE: _arg_reduce,
+    ops.SCAN: _scan,
 }

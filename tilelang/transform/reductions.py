@@ -1,0 +1,90 @@
+"""The language's reductions and scans, in terms of tile IR's maps, plain reductions and scans."""
+
+from collections.abc import Callable
+
+from tvm import tirx
+
+from ..ir import nodes, ops, tile
+from ..ir.nodes import Buffer, Expr, Region
+from ..ir.numbers import integer_range
+from ..ir.ops.reduce import magnitude
+from ..ir.scalar_ops import SCALAR_OPS, if_then_else
+from .values import Values, paired_element
+from .windows import Window
+
+_EXACT_IN_FLOAT32 = 2**24
+_is_nan = SCALAR_OPS["isnan"]
+
+
+def reduce(
+    values: Values,
+    src: Region,
+    dst: Region,
+    kind: str,
+    dim: int,
+    clear: bool,
+    nan_propagate: bool,
+    batch: int,
+) -> None:
+    name, dtype, window = dst.source.name, nodes.dtype_of(dst), Window.of(dst, values.span)
+    source, plain_kind = values.value_of(src), ops.OF_MAGNITUDES.get(kind, kind)
+    reduction, zero = ops.REDUCTIONS[plain_kind], nodes.const(0, dtype)
+
+    def reduced(kind: str, term: Callable[[Expr], Expr]) -> Expr:
+        terms = _each(
+            values, source, dtype, lambda *index: term(nodes.cast(nodes.load(source, index), dtype))
+        )
+        return paired_element(_reduced(values, name, terms, kind, dim, batch), window)
+
+    value = reduced(plain_kind, magnitude if kind in ops.OF_MAGNITUDES else lambda term: term)
+    if kind == "absmax" and not _magnitudes_fit(nodes.dtype_of(src), dtype):
+        value = tirx.Max(value, zero)
+    old = None if clear else values.elements(nodes.load(dst.source, window.index), {})
+    if old is not None:
+        value = reduction.combine_exprs(old, value)
+    if nan_propagate:
+        marks = reduced("max", lambda term: if_then_else(_is_nan(term), nodes.const(1, dtype), zero))
+        has_nan = tirx.GT(marks, zero) if old is None else tirx.Or(tirx.GT(marks, zero), _is_nan(old))
+        value = if_then_else(has_nan, nodes.const(float("nan"), dtype), value)
+    values.write(window, value, [])
+
+
+def arg_reduce(values: Values, src: Region, dst: Region, kind: str, dim: int) -> None:
+    source, window = values.value_of(src), Window.of(dst, values.span)
+    best, count = _reduced(values, source.name, source, kind, dim), nodes.static_shape(source)[dim]
+    dtype = "float32" if count <= _EXACT_IN_FLOAT32 else "int32"
+    nowhere = nodes.const(count, dtype)
+
+    def position_if_best(*index: Expr) -> Expr:
+        is_best = tirx.EQ(nodes.load(source, index), nodes.load(best, [*index[:dim], 0, *index[dim + 1 :]]))
+        return if_then_else(is_best, nodes.cast(index[dim], dtype), nowhere)
+
+    positions = _each(values, source, dtype, position_if_best)
+    first = paired_element(_reduced(values, dst.source.name, positions, "min", dim), window)
+    if nodes.is_float(nodes.dtype_of(src)):
+        first = if_then_else(tirx.LT(first, nowhere), first, nodes.const(0, dtype))
+    values.write(window, first, [])
+
+
+def scan(values: Values, src: Region, dst: Region, kind: str, dim: int, reverse: bool) -> None:
+    source = values.converted(values.value_of(src), nodes.dtype_of(dst))
+    result = tile.like(source, name=dst.source.name)
+    values.assign(dst, values.add(tile.Scan(result, source, kind, dim, reverse, values.span)))
+
+
+def _each(values: Values, model: Buffer, dtype: str, element: Callable[..., Expr]) -> Buffer:
+    return values.map(model.name, nodes.static_shape(model), dtype, element)
+
+
+def _reduced(values: Values, name: str, terms: Buffer, kind: str, dim: int, batch: int = 1) -> Buffer:
+    shape = nodes.static_shape(terms)
+    result = tile.new_value(name, (*shape[:dim], 1, *shape[dim + 1 :]), nodes.dtype_of(terms))
+    return values.add(tile.Reduce(result, terms, kind, dim, values.span, batch))
+
+
+def _magnitudes_fit(source: str, dtype: str) -> bool:
+    """Whether every absolute value is a number of at least 0: neither NaN, nor an integer that wrapped."""
+    if nodes.is_float(dtype):
+        return not nodes.is_float(source)
+    least, greatest = integer_range(dtype)
+    return least == 0 or (not nodes.is_float(source) and max(map(abs, integer_range(source))) <= greatest)
