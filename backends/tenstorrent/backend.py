@@ -11,6 +11,7 @@ from .passes.assign_buffers import assign_buffers
 from .passes.choose_tensor_layouts import choose_tensor_layouts
 from .passes.choose_tile_axes import choose_tile_axes
 from .passes.deal_blocks import deal_blocks
+from .passes.expand_scans import expand_scans
 from .passes.extract_lanes import extract_lanes
 from .passes.isolate_queues import isolate_queues
 from .passes.mask_padding import mask_padding
@@ -23,6 +24,7 @@ from .passes.split_kernels import split_kernels
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
+from .passes.widen_reductions import widen_reductions
 from .runtime.ttnn_device import has_card
 
 PIPELINE = (
@@ -30,8 +32,10 @@ PIPELINE = (
     # Tile IR that suits 32x32 tiles and queues.
     separate_launches,
     extract_lanes,
+    widen_reductions,
     choose_tile_axes,
     mask_padding,
+    expand_scans,
     verify_tile_ir,
     choose_tensor_layouts,
     isolate_queues,

@@ -1,18 +1,29 @@
-"""The number formats of a Tensix core, as operations on float32 arrays."""
+"""The number formats of a Tensix core, as operations on float32 arrays. An integer keeps its bits in one."""
 
 import numpy as np
 
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
 
 # The format of L1 and DRAM that holds each dtype. ttnn has no float16, and a bool is 0.0 or 1.0.
-STORAGE = {"bfloat16": "bfloat16", "float16": "float32", "float32": "float32", "bool": "bfloat16"}
-ELEMENT_BYTES = {"bfloat16": 2, "float32": 4}
+STORAGE = {
+    "bfloat16": "bfloat16",
+    "float16": "float32",
+    "float32": "float32",
+    "bool": "bfloat16",
+    "uint32": "uint32",
+}
+STORAGE |= dict.fromkeys(("int8", "uint8", "int16", "uint16", "int32"), "int32")
 
 _LEAST_NORMAL = np.float32(2.0**-126)
 
 
+def kind_of(dtype: str) -> str:
+    """How DST holds a dtype: as a "float", an "int32" or a "uint32"."""
+    return "float" if "float" in STORAGE[dtype] else STORAGE[dtype]
+
+
 def page_bytes(storage: str, tile: int) -> int:
-    return ELEMENT_BYTES[storage] * tile * tile
+    return (2 if storage == "bfloat16" else 4) * tile * tile
 
 
 def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:

@@ -4,13 +4,14 @@ from tilelang.codegen.cpp import CppPrinter, comment
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, PrimFunc
 
+from .calls.row import helper_source
 from .calls.table import CALLS, device_call
 from .program import TT_METAL_VERSION, Kernel, Launch
 from .runtime.launcher import ACCESSOR_WORDS
 
 _BASE_HEADERS = {
     "reader": "api/dataflow/dataflow_api.h",
-    "compute": "api/compute/compute_kernel_api.h",
+    "compute": "api/compute/common.h",
     "writer": "api/dataflow/dataflow_api.h",
 }
 _LIBRARY_NAMES = {
@@ -37,7 +38,12 @@ def print_kernel(kernel: Kernel, launch: Launch, title: str) -> str:
     ]
     if kernel.kind == "compute" and launch.compute_config["fp32_dest_acc_en"]:
         sections.append("#define INP_FLOAT32 1  // selects the float32 fits of the SFPU functions\n")
-    includes = ["<algorithm>", "<cstdint>", *(f'"{header}"' for header in sorted(printer.headers))]
+    includes = [
+        "<algorithm>",
+        "<cstdint>",
+        "<type_traits>",
+        *(f'"{header}"' for header in sorted(printer.headers)),
+    ]
     sections.append("".join(f"#include {header}\n" for header in includes))
     return "\n".join([*sections, *printer.definitions, *printer.lines, ""])
 
@@ -82,5 +88,5 @@ class _KernelPrinter(CppPrinter):
             self.refuse(call)
         if row.header:
             self.headers.add(row.header)
-        self.definitions.update(dict.fromkeys(row.helpers))
+        self.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
         return row.cpp.format(**{name: self.expr(value) for name, value in row.arguments(call).items()})

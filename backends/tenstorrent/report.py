@@ -90,9 +90,10 @@ class _Placement:
 
     def host_work(self, described: Mapping[str, Any]) -> list[str]:
         name, steps = self.view["tensor"], []
-        is_widened = described["tensors"][name]["dtype"] == "float16"
+        dtype, storage = described["tensors"][name]["dtype"], self.view["storage"]
+        is_widened, narrow = dtype != storage, "round" if "float" in dtype else "narrow"
         if self.is_read_first:
-            steps.append(f"{'widen float16 to float32, ' * is_widened}tile and upload {name}")
+            steps.append(f"{f'widen {dtype} to {storage}, ' * is_widened}tile and upload {name}")
         if self.is_written:
-            steps.append(f"download and untile {name}{', and round float32 to float16' * is_widened}")
+            steps.append(f"download and untile {name}{f', and {narrow} {storage} to {dtype}' * is_widened}")
         return steps

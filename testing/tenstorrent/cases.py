@@ -1,5 +1,6 @@
 """Small kernels that run both on the built-in simulator and on the real stack. Together they make every device call."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -150,6 +151,57 @@ def single_product():
     return product
 
 
+def along_rows(dtype, reductions=(), scans=(), shape=(32, 40)):
+    """The named reductions of each row; and the named scans of each row, forwards and backwards."""
+    rows = shape[0]
+
+    @T.prim_func
+    def folds(
+        X: T.Tensor(shape, dtype),
+        Totals: T.Tensor((max(len(reductions), 1), rows, 1), dtype),
+        Running: T.Tensor((max(2 * len(scans), 1), *shape), dtype),
+    ):
+        with T.Kernel(1):
+            x, running = T.alloc_fragment(shape, dtype), T.alloc_fragment(shape, dtype)
+            totals = T.alloc_fragment((rows, 1), dtype)
+            T.copy(X, x)
+            for n, kind in enumerate(reductions):
+                T.reduce(x, totals, kind, 1, True)
+                T.copy(totals, Totals[n, :, :])
+            for n, (scan, reverse) in enumerate(itertools.product(scans, (False, True))):
+                getattr(T, scan)(x, running, dim=1, reverse=reverse)
+                T.copy(running, Running[n, :, :])
+
+    return folds
+
+
+def integers(dtype, *shapes):
+    """Random bits, with the extremes among them."""
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    arrays = [rng.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in shapes]
+    for place, array in enumerate(arrays):
+        array[place : place + 4, :2] = [[limits.min, limits.max], [limits.max, 0], [0, limits.min], [1, 1]]
+    return arrays
+
+
+def integer_work(dtype):
+    functions = (
+        lambda a, b: a * b - (a << 3),
+        lambda a, b: (a >> 5) ^ ~b,
+        lambda a, b: T.if_then_else(a < b, a // 4, b % 8),
+        lambda a, b: T.if_then_else(a >= b, (a >> 12).astype("float32") * 0.3, 7.5).astype(dtype),
+    )
+    return Case(
+        lambda: each_of(*functions, dtype=dtype), 0, inputs=lambda: integers(dtype, (32, 32), (32, 32))
+    )
+
+
+def integer_folds(dtype, reductions, scans):
+    return Case(
+        lambda: along_rows(dtype, reductions, scans), 0, (1, 2), inputs=lambda: integers(dtype, (32, 40))
+    )
+
+
 def chain(a, b, _row, _column):
     return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
 
@@ -186,6 +238,12 @@ CASES = {
     "broadcasts_float32": Case(lambda: broadcasts("float32"), FLOAT32),
     "dynamic": Case(scaled_rows, FLOAT32, inputs=lambda: [np.linspace(-1, 1, 70 * 32, dtype="f").reshape(70, 32), 1.5, 3]),
     "in_place": Case(accumulate_in_place, FLOAT32, out_idx=()),
+    "float32_folds": Case(lambda: along_rows("float32", ["abssum", "absmax"], ["cumsum", "cummax"]), FLOAT32, (1, 2)),
+    "int32_folds": integer_folds("int32", ["sum", "max", "min", "abssum", "absmax"], ["cumsum", "cummax"]),
+    "uint32_folds": integer_folds("uint32", ["max", "min", "bitand", "bitor", "bitxor"], ["cummax"]),
+    "int32_work": integer_work("int32"),
+    "uint32_work": integer_work("uint32"),
+    "int8_work": integer_work("int8"),
     "exponentials": Case(lambda: unary("exp", "exp2", "exp10", "sigmoid", "tanh", "sinh", "cosh", "erf", "abs"), FLOAT32),
     "logarithms": Case(
         lambda: unary("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh", "asinh"), FLOAT32, values=(1.1, 4)

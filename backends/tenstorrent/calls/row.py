@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib import resources
 from typing import Any
 
 from tilelang.ir import nodes
@@ -14,16 +16,22 @@ COMPUTE_THREADS = ("unpack", "math", "pack")
 PREFIX = "tt."
 
 
+@cache
+def helper_source(name: str) -> str:
+    return (resources.files(__package__) / "cpp" / f"{name}.h").read_text(encoding="utf-8")
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceCall:
     """One call. Parameters named `cb*` are circular buffers, `tile*` count from their front, and `dst*` are slots.
 
-    `cpp` is a format string over the parameters. `header` is the file to include, and `helpers` are C++
-    definitions of our own that it needs. `actions` maps each thread that takes part to the method of the
+    `cpp` is a format string over the parameters. `header` is the file to include, and `helpers` name the
+    C++ of our own, in cpp/, that it needs. `actions` maps each thread that takes part to the method of the
     simulator's thread that plays it; those that compute use `meaning`, a function of float32 tiles.
 
     `init` must be the last init called, with the arguments of the same names, and `uninit` must follow before
-    another. `formats` names the parameters whose formats SrcA and SrcB must be set to.
+    another. `formats` names the parameters whose formats SrcA and SrcB must be set to. `yields` is the dtype
+    of a computed tile, where that is not the last operand's.
     """
 
     name: str
@@ -36,6 +44,7 @@ class DeviceCall:
     uninit: "DeviceCall | None" = None
     formats: tuple[str, str] | None = None
     helpers: tuple[str, ...] = ()
+    yields: str | None = None
     returns: str = "void"
 
     @property

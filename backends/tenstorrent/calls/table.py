@@ -12,9 +12,10 @@ import ml_dtypes
 import numpy as np
 
 from tilelang.ir import nodes
+from tilelang.ir.numbers import convert
+from tilelang.ir.ops import REDUCTIONS
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from . import helpers
 from .row import COMPUTE_THREADS, DATA_MOVERS, PREFIX, DeviceCall
 
 CALLS: dict[str, DeviceCall] = {}
@@ -36,7 +37,7 @@ def _row(
         spelled = ("float_bits({scalar})" if param == "scalar" else f"{{{param}}}" for param in names)
         cpp += f"({', '.join(spelled)})"
     if "scalar" in names:
-        columns["helpers"] = (helpers.FLOAT_BITS, *columns.get("helpers", ()))
+        columns["helpers"] = ("float_bits", *columns.get("helpers", ()))
     nodes.register_op(PREFIX + name, has_effects="returns" not in columns)
     CALLS[name] = DeviceCall(name, names, cpp, header and f"api/{header}.h", actions, **columns)
     return CALLS[name]
@@ -66,10 +67,8 @@ READ_PAGE = _mover("noc_async_read_page", "page tensor address")
 WRITE_PAGE = _mover("noc_async_write_page", "page tensor address")
 READ_BARRIER = _mover("noc_async_read_barrier", "")
 WRITE_BARRIER = _mover("noc_async_write_barrier", "")
-WRITE_SCALER = _mover("write_scaler", "address", helpers=(helpers.TILE_ELEMENT, helpers.WRITE_SCALER))
-WRITE_LANE_NUMBERS = _mover(
-    "write_lane_numbers", "address", helpers=(helpers.TILE_ELEMENT, helpers.WRITE_LANE_NUMBERS)
-)
+WRITE_SCALER = _mover("write_scaler", "address", helpers=("tile_element", "write_scaler"))
+WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_element", "write_lane_numbers"))
 FILL_OUTSIDE = {
     storage: _row(
         f"fill_outside_{storage}",
@@ -77,9 +76,9 @@ FILL_OUTSIDE = {
         None,
         dict.fromkeys(DATA_MOVERS, "fill_outside"),
         f"fill_outside<{bits}>",
-        helpers=(helpers.TILE_ELEMENT, helpers.FILL_OUTSIDE),
+        helpers=("tile_element", "fill_outside"),
     )
-    for storage, bits in (("bfloat16", "uint16_t"), ("float32", "uint32_t"))
+    for storage, bits in (("bfloat16", "uint16_t"), ("32_bit", "uint32_t"))
 }
 
 # DST, the packer and formats
@@ -197,15 +196,32 @@ def _on_bits(operation: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, bits: operation(x.view(np.uint32), np.uint32(bits & 0xFFFFFFFF)).view(np.float32)
 
 
-def _fold(kind: str, combine: np.ufunc) -> DeviceCall:
-    def meaning(x: np.ndarray) -> np.ndarray:
-        folded = np.full_like(x, np.nan)
-        folded[:, 0] = combine.reduce(x, axis=1)
-        return folded
+def _as(kind: str, operation: Callable[..., Any]) -> Callable[..., Any]:
+    """`operation` on tiles that are read, and written back, as the given kind of number."""
+    dtype = "float32" if kind == "float" else kind
+    return lambda *tiles: np.asarray(operation(*(x.view(dtype) for x in tiles)), dtype).view(np.float32)
 
-    cpp = f"fold_rows_tile<Fold::{kind.title()}>"
-    init = "fold_rows_tile_init"
-    return _sfpu(f"fold_rows_{kind}", "dst", _API, meaning, init, cpp=cpp, helpers=(helpers.FOLD_ROWS,))
+
+def _custom(name: str, params: str, meaning: Callable[..., Any], cpp: str, *helpers: str) -> DeviceCall:
+    init = _init("custom_sfpu_init", "", f"compute/{_API}", helpers=("custom_sfpu",))
+    columns = {"meaning": meaning, "init": init, "helpers": ("custom_sfpu", *helpers, cpp.split("<")[0])}
+    return _row(name, params, f"compute/{_API}", {"math": "compute_in_dst"}, cpp, **columns)
+
+
+def _typecast(source: str, target: str, meaning: Callable[..., Any], **columns: Any) -> DeviceCall:
+    name, header = f"typecast_{source}_{target}".lower(), f"compute/{_UNARY}typecast"
+    template = f"<(uint32_t)DataFormat::{source}, (uint32_t)DataFormat::{target}>"
+    init = _init(f"{name}_init", "", header, f"typecast_tile_init{template}")
+    return _row(
+        name,
+        "dst",
+        header,
+        {"math": "compute_in_dst"},
+        f"typecast_tile{template}",
+        meaning=meaning,
+        init=init,
+        **columns,
+    )
 
 
 _API, _UNARY, _BINARY = "compute_kernel_api", "eltwise_unary/", "eltwise_binary_sfpu"
@@ -267,27 +283,16 @@ ON_SCALAR = {
         for name, test in _COMPARISONS.items()
     },
 }
-FOLD_ROWS = {
-    kind: _fold(kind, combine) for kind, combine in (("sum", np.add), ("max", np.maximum), ("min", np.fmin))
-}
 
-FILL = _sfpu("fill_tile", "dst_out value", _UNARY + "fill", lambda value: value)
+FILL = _sfpu("fill_tile", "dst_out value", _UNARY + "fill", lambda value: value, yields="float32")
 RELU = _sfpu("relu_tile", "dst", _UNARY + "relu", lambda x: np.maximum(x, 0))
 SQUARE = _sfpu("square_tile", "dst", _API, np.square)
 RECIPROCAL = _sfpu("recip_tile", "dst", _UNARY + "recip", np.reciprocal)
-WHERE = _sfpu(
-    "where_tile",
-    "dst_condition dst_a dst_b dst_out",
-    _UNARY + "where",
-    np.where,
-    cpp="where_tile<DST_ACCUM_MODE ? DataFormat::Float32 : DataFormat::Float16_b>",
-)
-ROUND_TO_BFLOAT16 = _sfpu(
-    "typecast_tile",
-    "dst",
-    _UNARY + "typecast",
-    lambda x: x.astype(ml_dtypes.bfloat16).astype(np.float32),
-    template="<(uint32_t)DataFormat::Float32, (uint32_t)DataFormat::Float16_b>",
+_CHOICE = "dst_condition dst_a dst_b dst_out"
+WHERE = _sfpu("where_tile", _CHOICE, _UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
+SELECT = _custom("select_tile", _CHOICE, np.where, "select_tile")
+ROUND_TO_BFLOAT16 = _typecast(
+    "Float32", "Float16_b", lambda x: x.astype(ml_dtypes.bfloat16).astype(np.float32)
 )
 ADD_TO_BITS = _with_scalar("add_unary_tile_int32", params="dst bits", meaning=_on_bits(np.add))
 MASK_BITS = _sfpu(
@@ -298,3 +303,86 @@ MASK_BITS = _sfpu(
     cpp="bitwise_and_tile<DataFormat::Int32>",
 )
 TRANSPOSE_IN_DST = _sfpu("transpose_dest", "dst", "transpose_dest", np.transpose, template="<DST_ACCUM_MODE>")
+
+# Reductions and scans at DST's full precision, by the kind of reduction and of number.
+
+_FOLDS = {
+    ("sum", "float"): "Sum", ("max", "float"): "Max", ("min", "float"): "Min",
+    ("sum", "int32"): "IntSum", ("max", "int32"): "IntMax", ("min", "int32"): "IntMin",
+    ("sum", "uint32"): "IntSum", ("max", "uint32"): "UintMax", ("min", "uint32"): "UintMin",
+    **{(f"bit{name.lower()}", kind): name for name in ("And", "Or", "Xor") for kind in ("int32", "uint32")},
+}  # fmt: skip
+
+
+def _folding(
+    function: str, params: str, meaning: Callable[..., Any], key: tuple[str, str], flag: str = ""
+) -> DeviceCall:
+    """`meaning` takes the NumPy function that combines two numbers, and then the tiles."""
+    name = "_".join(filter(None, (function, _FOLDS[key].lower(), flag)))
+    cpp = f"{function}<{', '.join(filter(None, (f'Fold::{_FOLDS[key]}', flag)))}>"
+    return CALLS.get(name) or _custom(
+        name, params, _as(key[1], partial(meaning, REDUCTIONS[key[0]].combine)), cpp, "combine"
+    )
+
+
+def _scan(reverse: bool, combine: np.ufunc, x: np.ndarray) -> np.ndarray:
+    step = -1 if reverse else 1
+    return combine.accumulate(x[:, ::step], axis=1, dtype=x.dtype)[:, ::step]
+
+
+COMBINE = {key: _folding("combine_tiles", _PAIR, lambda combine, a, b: combine(a, b), key) for key in _FOLDS}
+FOLD_ROWS = {
+    key: _folding(
+        "fold_rows_tile", "dst", lambda combine, x: combine.reduce(x, 1, x.dtype, keepdims=True), key
+    )
+    for key in _FOLDS
+}
+SCAN_ROWS = {
+    (*key, reverse): _folding("scan_rows_tile", "dst", partial(_scan, reverse), key, str(reverse).lower())
+    for key in _FOLDS
+    if key[0] in ("sum", "max")
+    for reverse in (False, True)
+}
+
+# Integers
+
+
+def _on_integers(
+    name: str, header: str, operation: np.ufunc, kind: str = "int32", **columns: Any
+) -> DeviceCall:
+    return _sfpu(name, _PAIR, header, _as(kind, operation), cpp=f"{name}<DataFormat::Int32>", **columns)
+
+
+_shift = partial(_on_integers, header="binary_shift", init="binary_shift_tile_init")
+_EITHER_SIGN = {
+    "sub": _on_integers("sub_int_tile", "sub_int_sfpu", np.subtract),
+    "mul": _on_integers("mul_int_tile", "mul_int_sfpu", np.multiply, template="<DataFormat::Int32>"),
+    "shl": _shift("binary_left_shift_tile", operation=np.left_shift),
+}
+_OPERATORS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}
+
+# By operator and kind of number.
+ON_INTEGERS = {
+    **{(_OPERATORS[reduction], kind): row for (reduction, kind), row in COMBINE.items() if kind != "float"},
+    **{(operator, kind): row for operator, row in _EITHER_SIGN.items() for kind in ("int32", "uint32")},
+    ("shr", "int32"): _shift("binary_right_shift_tile", operation=np.right_shift),
+    ("shr", "uint32"): _shift("binary_logical_right_shift_tile", operation=np.right_shift, kind="uint32"),
+}
+FILL_INTEGER = _sfpu(
+    "fill_tile_int",
+    "dst_out bits",
+    _UNARY + "fill",
+    lambda bits: np.uint32(bits & 0xFFFFFFFF).view(np.float32),
+    init="fill_tile_init",
+    cpp="fill_tile_int<DataFormat::Int32>",
+    yields="int32",
+)
+_INTEGER_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
+TO_FLOAT = {
+    kind: _typecast(name, "Float32", lambda x, kind=kind: x.view(kind).astype(np.float32), yields="float32")
+    for kind, name in _INTEGER_FORMATS.items()
+}
+TO_INTEGER = {
+    kind: _typecast("Float32", name, lambda x, kind=kind: convert(x, kind).view(np.float32), yields="int32")
+    for kind, name in _INTEGER_FORMATS.items()
+}

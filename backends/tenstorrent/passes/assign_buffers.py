@@ -28,7 +28,7 @@ from .deal_blocks import BLOCKS
 from .kernels import kernel_of
 from .tensix import Tensix
 from .tiled_values import tile_count
-from .vector_expr import CONSTANT
+from .vectors.expr import CONSTANT
 
 CIRCULAR_BUFFERS = "tt.circular_buffers"  # function attribute
 
@@ -59,7 +59,7 @@ class _Queue:
 
     def modes(self, tensix: Tensix) -> list[bool]:
         """For each index, whether it unpacks straight to DST."""
-        can = tensix.dst_is_32_bit and self.storage(tensix) == "float32"
+        can = tensix.dst_is_32_bit and self.storage(tensix) != "bfloat16"
         return sorted({can and bypasses for bypasses in self.reads}) or [False]
 
     def pages(self) -> int:

@@ -100,7 +100,7 @@ def assign_roles(ops: Sequence[tile.TileOp]) -> dict[Buffer, Roles]:
     for op in sorted(ops, key=lambda op: not isinstance(op, tile.Reduce)):
         if isinstance(op, tile.Reduce):
             link(op.source, op.result, {axis: axis for axis in long_axes(op.result)})
-        elif isinstance(op, tile.Carry):
+        elif isinstance(op, tile.Carry | tile.Scan):
             link(op.source, op.result, same_axes(op.source, op.result))
         elif isinstance(op, tile.Gemm):
             seeds += [(value, Roles.of_matrix(value)) for value in (op.result, *op.operands)]

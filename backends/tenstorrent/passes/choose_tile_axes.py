@@ -79,20 +79,22 @@ class _Rewriter:
             return replace(
                 op, result=_shaped(op.result, roles), a=a, b=b, addend=addend, transpose_a=False
             ), roles
-        return self.reduce(op)
+        return self.along_axis(op)
 
-    def reduce(self, op: tile.Reduce) -> tuple[tile.TileOp, Roles]:
+    def along_axis(self, op: tile.Reduce | tile.Scan) -> tuple[tile.TileOp, Roles]:
         source, lanes = self.shaped[op.source], self.roles[op.source]
         roles = lanes.through({axis: axis for axis in long_axes(op.result)})
         result = _shaped(op.result, roles)
         if op.dim not in lanes.long_axes:
             return tile.Map.of(result, lambda *index: nodes.load(source, index), op.span), roles
-        if op.dim in lanes.batch:
-            message = (
-                f"Tenstorrent reduces only along the last two axes of {op.source.name} that are longer than 1"
-            )
-            raise CompileError(message, op.span, "accumulate over that axis in a loop")
-        return replace(op, result=result, source=source, dim=lanes.axes.index(op.dim)), roles
+        dim = lanes.axes.index(op.dim)
+        if len(result.shape) == len(source.shape):
+            return replace(op, result=result, source=source, dim=dim), roles
+        # A batch axis that has been reduced to 1 is then dropped.
+        shape = nodes.static_shape(result)
+        kept = tile.new_value(result.name, (*shape[:dim], 1, *shape[dim:]), nodes.dtype_of(result))
+        self.setup.append(replace(op, result=kept, source=source, dim=dim))
+        return tile.Map.of(result, lambda *i: nodes.load(kept, (*i[:dim], 0, *i[dim:])), op.span), roles
 
     def map(self, op: tile.Map) -> tile.Map:
         roles = self.roles[op.result]

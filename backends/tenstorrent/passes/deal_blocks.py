@@ -15,7 +15,7 @@ from tilelang.target.description import query
 
 from ..calls import table
 from .kernels import in_kernel
-from .vector_expr import CONSTANT, LANE_NUMBERS, SCALER
+from .vectors.expr import CONSTANT, LANE_NUMBERS, SCALER
 
 CORE = "tt.core"  # function attribute: the variable that numbers the cores, along x first
 BLOCKS = "tt.blocks"  # function attribute

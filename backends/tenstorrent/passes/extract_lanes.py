@@ -44,7 +44,7 @@ def extract_lanes(func: PrimFunc, mod: Module) -> PrimFunc:
 
 def _lane_first(source: nodes.Buffer, axis: int, lane: Expr, reader: tile.Map) -> list[tile.TileOp]:
     shape = nodes.static_shape(source)
-    dtype = "float32" if nodes.dtype_of(source) == "bool" else nodes.dtype_of(source)
+    dtype = "bfloat16" if nodes.dtype_of(source) == "bool" else nodes.dtype_of(source)
 
     def element(*index: Expr) -> Expr:
         kept = nodes.cast(nodes.load(source, index), dtype)

@@ -45,7 +45,9 @@ def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
             setup.append(tile.Map.of(tile.new_value(f"{value.name}_masked", shape, dtype), element, op.span))
             return setup[-1].result
 
-        if isinstance(op, tile.Reduce):
+        if (isinstance(op, tile.Reduce) or (isinstance(op, tile.Scan) and op.reverse)) and op.dim >= len(
+            op.source.shape
+        ) - 2:
             identity = ops.REDUCTIONS[op.kind].identity(nodes.dtype_of(op.source))
             op = replace(op, source=masked(op.source, op.dim, identity))
         elif isinstance(op, tile.Gemm):

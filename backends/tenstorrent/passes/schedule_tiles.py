@@ -15,9 +15,11 @@ from tilelang.ir.scheduled import ACCUMULATOR
 from tilelang.transform.schedule import ADDEND, RESULT, Axis, OpSchedule, Step, largest_subblock
 
 from ..calls import table
+from ..formats import kind_of
 from .separate_launches import is_exact
 from .tensix import Tensix
-from .vector_expr import EVALUATE, is_vector, slots_needed, so_far, vector
+from .vectors.arithmetic import as_vector, integer, number
+from .vectors.expr import EVALUATE, across_lanes, call_of, is_vector, slots_needed, so_far, vector
 
 ROW, COLUMN, DEPTH = "i", "j", "k"
 
@@ -36,6 +38,7 @@ def _axis_names(value: Buffer) -> list[str]:
 class _Scheduler:
     def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
         self.tensix, self.exact, self.analyzer = tensix, is_exact(func), indices.analyzer_for(func)
+        self.compares_data = _compares_data(func.body)
         self.buffers: dict[Buffer, Buffer] = {}
 
     def tile_counts(self, value: Buffer) -> list[int]:
@@ -90,7 +93,7 @@ class _Scheduler:
             for name, count, most in zip(names, counts, held, strict=True)
         ]
         if depth is not None:
-            axes.append(Axis(DEPTH, self.tensix.tiles(depth), side, is_reduction=True))
+            axes.append(Axis(DEPTH, depth, side, is_reduction=True))
         dst = nodes.buffer("dst", (*subblock, side, side), nodes.dtype_of(op.result), ACCUMULATOR)
 
         def emit(step: Step) -> Stmt:
@@ -106,10 +109,6 @@ class _Scheduler:
             self.tiled(op.result), OpSchedule(axes, inputs).lower(dst, emit, op.span), op.span
         )
 
-    def subblock(self, result: Buffer, slots_a_tile: int) -> tuple[int, int]:
-        *_, rows, columns = self.tile_counts(result)
-        return largest_subblock(rows, columns, self.tensix.dst_tiles // slots_a_tile)
-
     def map(self, op: tile.Map) -> Stmt:
         expr = op.expr if is_vector(op.expr) else op.expr.value
         names, side = _axis_names(op.result), self.tensix.tile
@@ -124,8 +123,10 @@ class _Scheduler:
             )
             return [nodes.call_stmt(EVALUATE, [slot, at_tile], op.span)]
 
+        *_, rows, columns = self.tile_counts(op.result)
+        subblock = largest_subblock(rows, columns, self.tensix.dst_tiles // slots_needed(expr))
         # One input stands for all that the map reads, as each operand's tile follows from the position.
-        return self.schedule(op, self.subblock(op.result, slots_needed(expr)), {"elements": names}, compute)
+        return self.schedule(op, subblock, {"elements": names}, compute)
 
     def tile_read(self, load: nodes.Load, op: tile.Map) -> Region:
         """The tile that holds an element. A masked read may lie outside the value, and then takes any tile."""
@@ -167,45 +168,53 @@ class _Scheduler:
             return [_start(slot, "sum", op.span)] if step.kind == "start" else []
 
         rows, columns = self.tile_counts(op.result)
+        depth = self.tensix.tiles(op.depth)
         # matmul_block takes adjacent tiles of B, and those of a transposed B are a whole K apart.
-        adjacent = 1 if op.transpose_b and self.tensix.tiles(op.depth) > 1 else columns
-        return self.schedule(
-            op, largest_subblock(rows, adjacent, self.tensix.dst_tiles), inputs, compute, op.depth
+        subblock = largest_subblock(
+            rows, 1 if op.transpose_b and depth > 1 else columns, self.tensix.dst_tiles
         )
+        return self.schedule(op, subblock, inputs, compute, depth)
 
     def reduce(self, op: tile.Reduce) -> Stmt:
-        names = _axis_names(op.source)
-        lane_axis = op.dim - (len(names) - 2)
+        names, source_dtype = _axis_names(op.source), nodes.dtype_of(op.source)
+        lane_axis, key = op.dim - (len(names) - 2), (op.kind, kind_of(source_dtype))
         names[op.dim] = DEPTH
-        # The FPU has no minimum, and its operands pass through tf32.
-        on_fpu = (op.kind, lane_axis) in table.REDUCE and not self.exact
+        # The FPU's operands pass through tf32, after which a maximum may equal none of them.
+        must_be_exact = self.exact or (op.kind == "max" and self.compares_data and source_dtype != "bfloat16")
+        on_fpu = (op.kind, lane_axis) in table.REDUCE and nodes.is_float(source_dtype) and not must_be_exact
 
         def on_the_fpu(step: Step, slot: Region) -> list[Stmt]:
             if step.kind != "update":
                 return [_start(slot, op.kind, op.span)] if step.kind == "start" else []
             source = self.tile_of(op.source, step.tiles["source"], names)
-            dim = len(names) + lane_axis
-            return [
-                ops.REDUCE.make(
-                    op.span, src=source, dst=slot, kind=op.kind, dim=dim, clear=False, nan_propagate=False
-                )
-            ]
+            how = {"kind": op.kind, "dim": len(names) + lane_axis, "clear": False, "nan_propagate": False}
+            return [ops.REDUCE.make(op.span, src=source, dst=slot, **how)]
 
         def on_the_sfpu(step: Step, slot: Region) -> list[Stmt]:
+            identity = ops.REDUCTIONS[op.kind].identity(source_dtype)
+            start = as_vector(number(identity)) if key[1] == "float" else integer(int(identity))
             if step.kind == "start":
-                expr = vector(table.FILL, nodes.const(ops.REDUCTIONS[op.kind].identity("float32"), "float32"))
+                expr = start
             elif step.kind == "update":
                 term = vector(table.COPY, self.tile_of(op.source, step.tiles["source"], names))
-                expr = vector(table.ON_TILES["add" if op.kind == "sum" else op.kind], so_far(), term)
-            elif lane_axis == 1:
-                expr = vector(table.FOLD_ROWS[op.kind], so_far())
+                expr = vector(table.COMBINE[key], so_far(nodes.dtype_of(start)), term)
+            elif lane_axis >= 0:
+                expr = across_lanes(table.FOLD_ROWS[key], so_far(nodes.dtype_of(start)), lane_axis)
             else:
-                expr = vector(table.FOLD_ROWS[op.kind], vector(table.TRANSPOSE_IN_DST, so_far()))
-                expr = vector(table.TRANSPOSE_IN_DST, expr)
+                return []
             return [nodes.call_stmt(EVALUATE, [slot, expr], op.span)]
 
-        subblock, depth = self.subblock(op.result, 1 if on_fpu else 2), nodes.static_shape(op.source)[op.dim]
+        *_, rows, columns = self.tile_counts(op.result)
+        subblock = largest_subblock(
+            rows, columns, min(op.batch, self.tensix.dst_tiles // (1 if on_fpu else 2))
+        )
+        depth = self.tile_counts(op.source)[op.dim]
         return self.schedule(op, subblock, {"source": names}, on_the_fpu if on_fpu else on_the_sfpu, depth)
+
+
+def _compares_data(body: Stmt) -> bool:
+    tests = [table.ON_TILES[name] for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+    return any(call_of(call) in tests for call in nodes.find(body, nodes.Call))
 
 
 def _start(slot: Region, kind: str, span: nodes.Span | None) -> Stmt:

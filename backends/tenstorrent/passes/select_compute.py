@@ -15,7 +15,7 @@ from ..calls import table
 from .kernels import in_kernel
 from .tensix import Tensix
 from .tiled_values import tile_count, tile_counts, tile_number
-from .vector_expr import SCALER, call_of, constant, is_vector, slots_needed
+from .vectors.expr import SCALER, call_of, constant, is_vector, slots_needed
 
 
 @nodes.function_pass

@@ -12,9 +12,10 @@ from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
+from tilelang.ir.numbers import convert
 
 from ..calls import table
-from ..formats import page_bytes
+from ..formats import kind_of, page_bytes
 from .choose_tensor_layouts import VIEWS
 from .kernels import in_kernel
 from .tensix import Tensix
@@ -171,11 +172,11 @@ class _Tiles:
         if (inside := self.inside()) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
         address = self.address(table.WRITE_POINTER.expr(self.value))
-        safe = nodes.const(self.view["safe_value"], "float32")
-        return [
-            self.each(
-                table.FILL_OUTSIDE[self.view["storage"]].stmt(
-                    address, *kept, *needed, safe, span=self.op.span
-                )
-            )
-        ]
+        storage, safe = self.view["storage"], self.view["safe_value"]
+        fill = table.FILL_OUTSIDE["bfloat16" if storage == "bfloat16" else "32_bit"]
+        safe = (
+            nodes.const(safe, "float32")
+            if kind_of(storage) == "float"
+            else convert(int(safe), "int32").item()
+        )
+        return [self.each(fill.stmt(address, *kept, *needed, safe, span=self.op.span))]

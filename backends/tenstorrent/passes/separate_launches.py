@@ -15,7 +15,7 @@ from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import tensor_params
 from tilelang.target.description import query
 
-from ..formats import FIDELITIES, STORAGE
+from ..formats import FIDELITIES, STORAGE, kind_of
 from .tensix import Tensix
 
 LAUNCH = "tt.launch"  # function attribute: the launch's number
@@ -32,7 +32,7 @@ def separate_launches(mod: Module) -> Module:
             stacklevel=1,
         )
     for op in tile.ops_in(main.body):
-        _check_dtype(op)
+        _check_dtype(op, tensix)
     exact = tensix.dst_is_32_bit and "float32" in map(nodes.dtype_of, tensor_params(main))
     functions = {"main": nodes.with_body(main, nodes.seq([]))}
     for number, launch in enumerate(launches(main)):
@@ -45,13 +45,16 @@ def is_exact(func: PrimFunc) -> bool:
     return bool(func.attrs.get(EXACT))
 
 
-def _check_dtype(op: tile.TileOp) -> None:
-    is_transfer = isinstance(op, tile.Load | tile.Store)
+def _check_dtype(op: tile.TileOp, tensix: Tensix) -> None:
     buffer = op.window.source if isinstance(op, tile.Load | tile.Store) else op.result
     dtype = nodes.dtype_of(buffer)
-    if dtype not in STORAGE or (
-        dtype == "bool" and (is_transfer or not isinstance(op, tile.Map | tile.Carry))
-    ):
+    if dtype not in STORAGE:
+        hint = "use bfloat16, float16, float32, bool, or an integer of at most 32 bits"
+        raise CompileError(f"Tenstorrent cannot hold {buffer.name} as {dtype}", op.span, hint)
+    if isinstance(op, tile.Gemm) and not nodes.is_float(nodes.dtype_of(op.a)):
+        message = f"Tenstorrent cannot run a gemm of {nodes.dtype_of(op.a)}"
+        raise CompileError(message, op.span, 'use bfloat16, float16 or float32, or target="tinytpu" for int8')
+    if kind_of(dtype) != "float" and not tensix.dst_is_32_bit:
         raise CompileError(
-            f"Tenstorrent cannot hold {buffer.name} as {dtype}", op.span, "use bfloat16, float16 or float32"
+            f"{buffer.name} is {dtype}, which needs a 32-bit DST", op.span, "leave fp32_dest_acc_en on"
         )

@@ -12,37 +12,30 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 
 from ..calls import table
+from ..formats import STORAGE
+from .choose_tensor_layouts import VIEWS
 from .separate_launches import is_exact
 from .tensix import Tensix
-from .vector_expr import LANE_NUMBERS, call_of, constant, is_vector, slots_needed, vector
-from .vectorize import Vectorizer, as_vector
+from .vectors.expr import LANE_NUMBERS, call_of, constant, is_vector, slots_needed, vector
+from .vectors.translate import Translator
 
 
 @nodes.function_pass
 def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     tensix, analyzer = Tensix.of(mod), indices.analyzer_for(func)
     lane_numbers = constant(LANE_NUMBERS, tensix.tile)
-    reloaded = {
-        op.window.source
-        for f in mod.functions.values()
-        for op in tile.ops_in(f.body)
-        if isinstance(op, tile.Load)
-    }
-    downloaded = {
-        op.source
-        for op in tile.ops_in(func.body)
-        if isinstance(op, tile.Store) and op.window.source not in reloaded
-    }
+    views = [view for launch in mod.functions.values() for view in launch.attrs[VIEWS].values()]
+    loaded = {str(view["tensor"]) for view in views if view["reads"]}
+    stores = (op for op in tile.ops_in(func.body) if isinstance(op, tile.Store))
+    downloaded = {op.source for op in stores if op.window.source.name not in loaded}
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Map):
-            vectorizer = Vectorizer(op, analyzer, tensix, is_exact(func), lane_numbers)
-            expr = as_vector(vectorizer.value(_without_final_rounding(op, downloaded)))
-            spills: list[tile.TileOp] = []
-            op = replace(
-                op, expr=nodes.cast(_fit(expr, op, tensix.dst_tiles, spills), nodes.dtype_of(op.result))
-            )
-            yield from spills
+            dtype, fitter = nodes.dtype_of(op.result), _Fitter(op, tensix)
+            translator = Translator(op, analyzer, tensix, is_exact(func), lane_numbers)
+            expr = fitter.fit(translator.tile(_without_final_rounding(op, downloaded), dtype))
+            op = replace(op, expr=nodes.cast(expr, dtype))
+            yield from fitter.setup
         yield op
 
     return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
@@ -55,17 +48,39 @@ def _without_final_rounding(op: tile.Map, downloaded: set[Buffer]) -> Expr:
     return op.expr.value if is_rounded_later and isinstance(op.expr, tirx.Cast) else op.expr
 
 
-def _fit(expr: Expr, op: tile.Map, capacity: int, spills: list[tile.TileOp]) -> Expr:
-    call = call_of(expr)
-    if call is None or not any(map(is_vector, expr.args)):
-        return expr
-    operands = [_fit(operand, op, capacity, spills) for operand in expr.args]
-    while slots_needed(vector(call, *operands)) > capacity:
-        hungriest = max(
-            (n for n, x in enumerate(operands) if is_vector(x)), key=lambda n: slots_needed(operands[n])
+class _Fitter:
+    """`setup` gathers the maps that must run first."""
+
+    def __init__(self, op: tile.Map, tensix: Tensix) -> None:
+        self.op, self.tensix = op, tensix
+        self.setup: list[tile.Map] = []
+
+    def fit(self, expr: Expr) -> Expr:
+        call = call_of(expr)
+        if call is table.SPREAD_ROW and self.tensix.dst_is_32_bit:
+            return vector(call, self.widened(expr.args[0]))
+        if call is None or not any(map(is_vector, expr.args)):
+            return expr
+        operands = [self.fit(operand) for operand in expr.args]
+        while slots_needed(vector(call, *operands)) > self.tensix.dst_tiles:
+            needs = [slots_needed(operand) if is_vector(operand) else 0 for operand in operands]
+            hungriest = needs.index(max(needs))
+            operands[hungriest] = self.spilled(operands[hungriest])
+        return vector(call, *operands)
+
+    def spilled(self, expr: Expr) -> Expr:
+        result = tile.like(self.op.result, nodes.dtype_of(expr), f"{self.op.result.name}_part")
+        self.setup.append(
+            tile.Map.of(result, lambda *index: replace(self.op, expr=expr).at(index), self.op.span)
         )
-        result = tile.like(op.result, "float32", f"{op.result.name}_part")
-        part = replace(op, expr=operands[hungriest])
-        spills.append(tile.Map.of(result, lambda *index, part=part: part.at(index), op.span))
-        operands[hungriest] = vector(table.COPY, nodes.load(result, op.axes))
-    return vector(call, *operands)
+        return vector(table.COPY, nodes.load(result, self.op.axes))
+
+    def widened(self, load: Expr) -> Expr:
+        """Spreading a 16-bit row puts it in the wrong place of a 32-bit DST, so it is copied to float32 first."""
+        if STORAGE[nodes.dtype_of(load)] != "bfloat16":
+            return load
+        wide = tile.like(load.source, "float32")
+        self.setup.append(
+            tile.Map.of(wide, lambda *i: vector(table.COPY, nodes.load(load.source, i)), self.op.span)
+        )
+        return nodes.load(wide, load.indices)

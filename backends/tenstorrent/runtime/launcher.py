@@ -24,6 +24,7 @@ class Layout:
 
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
         self.shape, self.storage = list(shape), view["storage"]
+        self.host_dtype = "float32" if self.storage == "bfloat16" else self.storage
         self.key = (*view["axes"], *view["chunks"])
         self.is_native = self.key == (len(shape) - 2 if len(shape) > 1 else None, len(shape) - 1, 0, 0)
         chunks = {axis: chunk for axis, chunk in zip(view["axes"], view["chunks"], strict=True) if chunk}
@@ -54,7 +55,7 @@ class Layout:
         return (
             array.reshape(self.split)
             .transpose(self.order)
-            .astype(np.float32, order="C")
+            .astype(self.host_dtype, order="C")
             .reshape(self.stacked)
         )
 

@@ -34,7 +34,7 @@ def main(folder: Path) -> int:
         np.save(folder / "outputs" / f"{name}.npy", result)
         print(f"wrote outputs/{name}.npy")
         if (path := folder / "expected" / f"{name}.npy").exists():
-            expected = np.load(path)
+            expected = np.load(path).astype(np.float64)
             finite = np.isfinite(expected)
             scale = max(np.abs(expected[finite]).max(initial=0), 1e-30)
             error = np.abs(result[finite] - expected[finite]).max(initial=0) / scale

@@ -74,8 +74,10 @@ class TtnnDevice(Device):
 
     def fetch(self, placed: Any, layout: Layout) -> Any:
         if 0 in layout.stacked:
-            return np.empty(layout.shape, np.float32)
-        rows = self.ttnn.to_dtype(placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), self.ttnn.float32)
+            return np.empty(layout.shape, layout.host_dtype)
+        rows = self.ttnn.to_dtype(
+            placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), getattr(self.ttnn, layout.host_dtype)
+        )
         return layout.restore(np.array(rows.to_numpy()))
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:

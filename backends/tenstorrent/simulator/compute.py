@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import formats
+from ..calls import table
 from ..calls.row import DeviceCall
 from .core import ComputeThread, Core, Wait
 from .memory import Fault, Queue
@@ -53,6 +54,8 @@ class Unpacker(ComputeThread):
         queue = self.queues[cb]
         if not self._is_ready(call, cb=queue):
             return _free_source_registers
+        if call is table.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.storage.format == "bfloat16":
+            raise Fault(f"{call.function} cannot spread a bfloat16 row of {queue.label} into a 32-bit DST")
         page = queue.readable(tile)[0]
         self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))
         return None
@@ -268,5 +271,5 @@ class Packer(ComputeThread):
             )
         values = self.section.read(dst, f"packing into {queue.label}")
         queue.writable(tile)[...] = (
-            values if queue.storage.format == "float32" else formats.round_to_bfloat16(values)
+            formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values
         )

@@ -79,6 +79,7 @@ class DataMover(Thread):
         page = self._reserved_page(address)
         if kept_rows < 0 or (kept_rows > 0 > kept_columns):
             raise Fault(f"fill_outside cannot keep {kept_rows} x {kept_columns} elements")
+        page = page.view(np.int32) if isinstance(value, int) else page
         page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
 
     def write_scaler(self, _call: DeviceCall, address: int) -> None:

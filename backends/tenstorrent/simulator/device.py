@@ -37,10 +37,10 @@ class SimulatedDevice(Device):
 
     def place(self, tensor: Any, layout: Layout) -> TiledTensor:
         matrices = np.full(layout.stacked, np.nan, np.float32) if tensor is None else layout.arrange(tensor)
-        return TiledTensor(matrices, layout.storage, self._program.tensix.tile)
+        return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
 
     def fetch(self, placed: TiledTensor, layout: Layout) -> np.ndarray:
-        return layout.restore(placed.matrices)
+        return layout.restore(placed.matrices.view(layout.host_dtype))
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         launch, width = self._program.launches[number], self._program.grid[0]

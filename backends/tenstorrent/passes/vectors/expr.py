@@ -3,8 +3,9 @@
 from tilelang.ir import nodes, scheduled
 from tilelang.ir.nodes import Buffer, Expr
 
-from ..calls.row import DeviceCall
-from ..calls.table import CALLS
+from ...calls.row import DeviceCall
+from ...calls.table import CALLS, TRANSPOSE_IN_DST
+from ...formats import kind_of
 
 _VECTOR = "tt.vector"
 _SO_FAR = "tt.so_far"
@@ -19,21 +20,30 @@ LANE_NUMBERS, SCALER = "lane_numbers", "scaler"
 
 
 def constant(name: str, side: int) -> Buffer:
-    return nodes.buffer(name, (1, 1, side, side), "bfloat16", CONSTANT)
+    return nodes.buffer(name, (1, 1, side, side), "bfloat16" if name == SCALER else "float32", CONSTANT)
 
 
 def vector(call: DeviceCall, *operands: Expr | int) -> Expr:
     """`operands` are vector expressions and then scalars, or else the one tile that the call reads."""
-    return nodes.call(_VECTOR, operands, "float32", call=call.name)
+    tiles = [x for x in operands if is_vector(x) or isinstance(x, nodes.Load | nodes.Region)]
+    dtype = call.yields or ("float32" if kind_of(nodes.dtype_of(tiles[-1])) == "float" else "int32")
+    return nodes.call(_VECTOR, operands, dtype, call=call.name)
+
+
+def across_lanes(call: DeviceCall, operand: Expr, axis: int) -> Expr:
+    """A call that works along rows, made to work along a tile's `axis`. `operand` may be a map's own expression."""
+    for step in (call,) if axis == 1 else (TRANSPOSE_IN_DST, call, TRANSPOSE_IN_DST):
+        operand = nodes.call(_VECTOR, [operand], nodes.dtype_of(operand), call=step.name)
+    return operand
 
 
 def constant_vector(call: DeviceCall, tile: Buffer) -> Expr:
     return vector(call, scheduled.tile_at(tile, [0, 0]))
 
 
-def so_far() -> Expr:
+def so_far(dtype: str) -> Expr:
     """What the accumulator's tile already holds. It must be the first operand to be evaluated."""
-    return nodes.call(_SO_FAR, [], "float32")
+    return nodes.call(_SO_FAR, [], dtype)
 
 
 def is_vector(expr: Expr) -> bool:

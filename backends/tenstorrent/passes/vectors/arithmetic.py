@@ -1,0 +1,114 @@
+"""Picks the device calls for one operation.
+
+A float operand is a vector expression or a float32 scalar, and a condition is 0.0 or 1.0. An integer operand is
+a vector expression of 32 bits, to which narrower integers are extended.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr
+from tilelang.ir.numbers import convert, integer_range
+
+from ...calls import table
+from ...formats import kind_of
+from .expr import is_vector, vector
+
+_SWAPPED = {"sub": "rsub", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "div": "rdiv"}
+_FLOAT16_DROPS = 13  # of float32's mantissa bits
+_JUST_UNDER_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+def number(value: float) -> Expr:
+    return nodes.const(value, "float32")
+
+
+def is_number(operand: Expr, value: float) -> bool:
+    return isinstance(operand, tirx.FloatImm) and operand.value == value
+
+
+def as_vector(operand: Expr) -> Expr:
+    return operand if is_vector(operand) else vector(table.FILL, operand)
+
+
+def binary(operator: str, a: Expr, b: Expr) -> Expr:
+    if operator == "div" and is_number(a, 1):
+        return vector(table.RECIPROCAL, as_vector(b))
+    if is_vector(b) and not is_vector(a) and _SWAPPED.get(operator, operator) in table.ON_SCALAR:
+        operator, a, b = _SWAPPED.get(operator, operator), b, a
+    a = as_vector(a)
+    if operator == "max" and is_number(b, 0):
+        return vector(table.RELU, a)
+    if operator == "mul" and nodes.equal(a, b):
+        return vector(table.SQUARE, a)
+    if not is_vector(b) and operator in table.ON_SCALAR:
+        return vector(table.ON_SCALAR[operator], a, b)
+    return vector(table.ON_TILES[operator], a, as_vector(b))
+
+
+def divide(a: Expr, b: Expr, exact: bool) -> Expr:
+    """Multiplying by a constant's reciprocal is far cheaper, and unless that is a power of two, one bit worse."""
+    if isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100:
+        if not exact or abs(math.frexp(b.value)[0]) == 0.5:
+            return binary("mul", a, number(1 / b.value))
+    return binary("div", a, b)
+
+
+def function(name: str, *operands: Expr) -> Expr:
+    if name == "pow" and is_number(operands[1], 2):
+        return vector(table.SQUARE, as_vector(operands[0]))
+    if name in _EXPANSIONS:
+        return _EXPANSIONS[name](*operands)
+    return vector(table.FUNCTIONS[name], *map(as_vector, operands))
+
+
+def _with_sign_of(magnitude: Expr, sign: Expr) -> Expr:
+    unit = binary("sub", number(1), binary("mul", binary("lt", sign, number(0)), number(2)))
+    return binary("mul", function("abs", magnitude), unit)
+
+
+# The functions that have no call of their own.
+_EXPANSIONS: dict[str, Callable[..., Expr]] = {
+    "exp10": lambda x: function("exp2", binary("mul", x, number(math.log2(10)))),
+    "log2": lambda x: binary("mul", function("log", x), number(1 / math.log(2))),
+    "log10": lambda x: binary("mul", function("log", x), number(1 / math.log(10))),
+    "hypot": lambda x, y: function("sqrt", binary("add", binary("mul", x, x), binary("mul", y, y))),
+    "copysign": _with_sign_of,
+    "round_away": lambda x: function("trunc", binary("add", x, _with_sign_of(number(_JUST_UNDER_HALF), x))),
+}
+FUNCTIONS = frozenset({*table.FUNCTIONS, *_EXPANSIONS})
+
+
+def rounded(operand: Expr, dtype: str) -> Expr:
+    """A float32 rounded to the precision of a 16-bit float."""
+    if isinstance(operand, tirx.FloatImm):
+        return number(convert(operand.value, dtype).item())
+    if dtype == "bfloat16":
+        return vector(table.ROUND_TO_BFLOAT16, as_vector(operand))
+    half_up = vector(table.ADD_TO_BITS, as_vector(operand), 1 << (_FLOAT16_DROPS - 1))
+    return vector(table.MASK_BITS, half_up, -1 << _FLOAT16_DROPS)
+
+
+def integer(value: Expr | int) -> Expr:
+    """A tile of one integer."""
+    is_constant = isinstance(value, int | tirx.IntImm)
+    return vector(table.FILL_INTEGER, convert(int(value), "int32").item() if is_constant else value)
+
+
+def integer_binary(operator: str, a: Expr, b: Expr, dtype: str) -> Expr:
+    return vector(table.ON_INTEGERS[operator, kind_of(dtype)], a, b)
+
+
+def wrapped(operand: Expr, dtype: str) -> Expr:
+    """32 bits cut to the width of `dtype`, and extended again."""
+    least, greatest = integer_range(dtype)
+    spare = 32 - (greatest - least).bit_length()
+    if spare <= 0:
+        return operand
+    if least == 0:
+        return vector(table.MASK_BITS, operand, greatest)
+    return integer_binary("shr", integer_binary("shl", operand, integer(spare), dtype), integer(spare), dtype)

@@ -1,0 +1,220 @@
+"""Translates the expression of one map into a vector expression."""
+
+from typing import NoReturn
+
+from tvm import tirx
+
+from tilelang.errors import CompileError
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Analyzer, Buffer, Expr
+from tilelang.ir.numbers import convert, widens
+from tilelang.ir.scalar_ops import as_choice, scalar_op
+
+from ...calls import table
+from ...formats import STORAGE, kind_of
+from ..tensix import Tensix
+from . import arithmetic
+from .arithmetic import as_vector, binary, integer, integer_binary, number
+from .expr import call_of, vector
+from .lane_indices import LaneIndices, is_index_work
+
+_ARITHMETIC = {tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Max: "max", tirx.Min: "min"}
+_COMPARISONS = {tirx.EQ: "eq", tirx.NE: "ne", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"}
+_BITWISE = {
+    tirx.BitwiseAnd: "and",
+    tirx.BitwiseOr: "or",
+    tirx.BitwiseXor: "xor",
+    tirx.LShift: "shl",
+    tirx.RShift: "shr",
+}
+_LOGIC = {
+    tirx.And: "mul", tirx.BitwiseAnd: "mul", tirx.Mul: "mul", tirx.Min: "min",
+    tirx.Or: "max", tirx.BitwiseOr: "max", tirx.Add: "max", tirx.Max: "max", tirx.BitwiseXor: "ne",
+}  # fmt: skip
+
+
+class Translator:
+    def __init__(
+        self, op: tile.Map, analyzer: Analyzer, tensix: Tensix, exact: bool, lane_numbers: Buffer
+    ) -> None:
+        self.op, self.analyzer, self.tensix, self.exact = op, analyzer, tensix, exact
+        self.lanes = LaneIndices(op.axes[-2:], lane_numbers, analyzer, tensix, self.value, self.refuse)
+
+    def refuse(self, what: str, hint: str) -> NoReturn:
+        raise CompileError(f"Tenstorrent cannot compute {what}", self.op.span, hint)
+
+    def tile(self, expr: Expr, dtype: str) -> Expr:
+        """`expr` as a value of `dtype` holds it: as floats, or as integers."""
+        return as_vector(self.value(expr)) if kind_of(dtype) == "float" else self.bits(expr)
+
+    def is_uniform(self, expr: Expr) -> bool:
+        return (
+            nodes.dtype_of(expr) in ("bool", "int32", "int64")
+            and is_index_work(expr)
+            and not self.lanes.varies(expr)
+        )
+
+    def value(self, expr: Expr) -> Expr:
+        """Any number as a float operand."""
+        dtype = nodes.dtype_of(expr)
+        if isinstance(expr, tirx.FloatImm | tirx.IntImm):
+            return number(convert(expr.value, dtype).item())
+        if dtype in ("bool", "int32", "int64") and is_index_work(expr):
+            expr = self.analyzer.simplify(expr)
+            if not self.lanes.varies(expr):
+                return self.lanes.scalar(expr)
+            if self.lanes.can_translate(expr):
+                return self.lanes.translate(expr)
+        if dtype not in STORAGE:
+            self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
+        if kind_of(dtype) != "float" and not (as_choice(expr) and is_index_work(expr)):
+            return vector(table.TO_FLOAT[kind_of(dtype)], self.bits(expr))
+        if shared := self.either_kind(expr, "float32"):
+            return shared[0]
+        return self.condition(expr) if dtype == "bool" else self.real(expr)
+
+    def either_kind(self, expr: Expr, dtype: str) -> list[Expr]:
+        """The translation, if any, of what only moves or picks bits."""
+        if isinstance(expr, nodes.Load):
+            return [self.load(expr)]
+        if call := call_of(expr):
+            return [vector(call, self.tile(expr.args[0], dtype))]
+        if choice := as_choice(expr):
+            call = table.WHERE if self.tensix.dst_is_32_bit else table.SELECT
+            return [
+                vector(
+                    call, as_vector(self.value(choice[0])), *(self.tile(side, dtype) for side in choice[1:])
+                )
+            ]
+        return []
+
+    def load(self, load: nodes.Load) -> Expr:
+        *_, rows, columns = nodes.static_shape(self.op.result)
+        steps, side = [], self.tensix.tile
+        for index in list(load.indices)[-2:]:
+            step, offset = indices.stepped_by(index, self.lanes.axes) or (None, index)
+            if not indices.is_multiple(self.analyzer, offset, side):
+                raise CompileError(
+                    f"Tenstorrent cannot shift {load.source.name} by `{self.analyzer.simplify(offset)}` within a tile",
+                    self.op.span,
+                    f"slice on-chip buffers at multiples of {side}, or copy each part from its tensor",
+                )
+            steps.append(step)
+        row, column = self.lanes.axes
+        if column.same_as(steps[0]) or row.same_as(steps[1]):
+            return vector(table.TRANSPOSE, load)
+        spreads = (steps[0] is None and rows > 1, steps[1] is None and columns > 1)
+        calls = {
+            (True, True): table.SPREAD_SCALAR,
+            (True, False): table.SPREAD_ROW,
+            (False, True): table.SPREAD_COLUMN,
+        }
+        return vector(calls.get(spreads, table.COPY), load)
+
+    def real(self, expr: Expr) -> Expr:
+        if isinstance(expr, nodes.Var):
+            return nodes.cast(expr, "float32")
+        if isinstance(expr, tirx.Cast):
+            source, target, operand = nodes.dtype_of(expr.value), nodes.dtype_of(expr), self.value(expr.value)
+            keeps = (
+                target == "float32"
+                or source == "bool"
+                or widens(source, target)
+                or not self.tensix.dst_is_32_bit
+            )
+            return operand if keeps else arithmetic.rounded(operand, target)
+        if type(expr) in _ARITHMETIC:
+            return binary(_ARITHMETIC[type(expr)], self.value(expr.a), self.value(expr.b))
+        if isinstance(expr, tirx.Div):
+            return arithmetic.divide(self.value(expr.a), self.value(expr.b), self.exact)
+        if isinstance(expr, tirx.Mod):
+            return arithmetic.function("fmod", self.value(expr.a), self.value(expr.b))
+        if isinstance(expr, tirx.FloorDiv | tirx.FloorMod):
+            a, b = self.value(expr.a), self.value(expr.b)
+            quotient = arithmetic.function("floor", arithmetic.divide(a, b, exact=True))
+            return (
+                quotient if isinstance(expr, tirx.FloorDiv) else binary("sub", a, binary("mul", quotient, b))
+            )
+        return self.function(expr)
+
+    def function(self, expr: Expr) -> Expr:
+        op = scalar_op(expr)
+        if op is None or op.name not in arithmetic.FUNCTIONS:
+            name = op.name if op else (nodes.op_name(expr) or type(expr).__name__).rpartition(".")[2]
+            self.refuse(f"{name} of {nodes.dtype_of(expr)} elements", "compute it on the host")
+        return arithmetic.function(op.name, *map(self.value, expr.args))
+
+    def condition(self, expr: Expr) -> Expr:
+        if isinstance(expr, tirx.Not | tirx.BitwiseNot):
+            return binary("eq", self.value(expr.a), number(0))
+        if isinstance(expr, tirx.Cast):
+            return binary("ne", self.value(expr.value), number(0))
+        if type(expr) in _LOGIC:
+            return binary(_LOGIC[type(expr)], self.value(expr.a), self.value(expr.b))
+        if type(expr) not in _COMPARISONS:
+            return self.function(expr)
+        operator, dtype = _COMPARISONS[type(expr)], nodes.dtype_of(expr.a)
+        if dtype in ("int32", "int64") and is_index_work(expr):
+            return self.lanes.compare(operator, expr.a, expr.b)
+        if dtype not in STORAGE or kind_of(dtype) == "float":
+            return binary(operator, self.value(expr.a), self.value(expr.b))
+        # The least of two integers is exact at every width, where their difference may wrap.
+        a, b = (
+            (self.bits(expr.b), self.bits(expr.a))
+            if operator in ("ge", "lt")
+            else (self.bits(expr.a), self.bits(expr.b))
+        )
+        other = b if operator in ("eq", "ne") else integer_binary("min", a, b, dtype)
+        difference = vector(table.TO_FLOAT["uint32"], integer_binary("xor", a, other, dtype))
+        return binary("eq" if operator in ("eq", "le", "ge") else "ne", difference, number(0))
+
+    def bits(self, expr: Expr) -> Expr:
+        """An integer as an integer operand."""
+        dtype = nodes.dtype_of(expr)
+        if not self.tensix.dst_is_32_bit:
+            self.refuse("with integers in a 16-bit DST", "leave fp32_dest_acc_en on")
+        if isinstance(expr, tirx.IntImm) or self.is_uniform(expr):
+            return integer(expr if isinstance(expr, tirx.IntImm) else nodes.cast(expr, "int32"))
+        if self.lanes.can_translate(expr):
+            if parts := self.lanes.linear(expr):
+                return integer_binary(
+                    "add", vector(table.TO_INTEGER["int32"], parts[0]), integer(parts[1]), "int32"
+                )
+            if isinstance(expr, tirx.FloorDiv | tirx.FloorMod):
+                return vector(table.TO_INTEGER["int32"], self.lanes.translate(expr))
+        if dtype not in STORAGE:
+            self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
+        if shared := self.either_kind(expr, dtype):
+            return shared[0]
+        if isinstance(expr, tirx.Cast):
+            source = nodes.dtype_of(expr.value)
+            if nodes.is_float(source) or source == "bool":
+                return arithmetic.wrapped(
+                    vector(table.TO_INTEGER[kind_of(dtype)], as_vector(self.value(expr.value))), dtype
+                )
+            return (
+                self.bits(expr.value)
+                if widens(source, dtype)
+                else arithmetic.wrapped(self.bits(expr.value), dtype)
+            )
+        return self.integer_operation(expr, dtype)
+
+    def integer_operation(self, expr: Expr, dtype: str) -> Expr:
+        if isinstance(expr, tirx.BitwiseNot):
+            return arithmetic.wrapped(integer_binary("xor", self.bits(expr.a), integer(-1), dtype), dtype)
+        constant = nodes.as_int(getattr(expr, "b", None))
+        if (
+            isinstance(expr, tirx.FloorDiv | tirx.FloorMod)
+            and constant
+            and constant > 0
+            and constant.bit_count() == 1
+        ):
+            if isinstance(expr, tirx.FloorMod):
+                return vector(table.MASK_BITS, self.bits(expr.a), constant - 1)
+            return integer_binary("shr", self.bits(expr.a), integer(constant.bit_length() - 1), dtype)
+        operator = (_ARITHMETIC | _BITWISE).get(type(expr))
+        if operator is None or (operator in ("shl", "shr") and constant not in range(32)):
+            hint = "shift by a constant, divide by a power of two, or compute in float32"
+            self.refuse(f"`{expr}` for each element", hint)
+        result = integer_binary(operator, self.bits(expr.a), self.bits(expr.b), dtype)
+        return arithmetic.wrapped(result, dtype) if operator in ("add", "sub", "mul", "shl") else result
