@@ -32,7 +32,7 @@ TO_PROGRAMS = (
 
 @nodes.module_pass
 def lower_if_static(mod: Module) -> Module:
-    """A program has no arguments, so a kernel with scalars or dynamic sizes is lowered when a call gives them."""
+    """A program has no arguments, so a kernel with scalars or dynamic sizes is lowered when called."""
     return mod if scalar_vars(mod["main"]) else tvm.transform.Sequential(list(TO_PROGRAMS))(mod)
 
 

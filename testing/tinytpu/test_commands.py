@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tilelang_backends.tinytpu.backend import BACKEND
-from tilelang_backends.tinytpu.machine import Build, assemble, format_hex
+from tilelang_backends.tinytpu.machine import Build, format_hex
 
 from .programs import baseline
 
@@ -26,8 +26,7 @@ def run(tmp_path, capsys):
 
 
 def image(*shape):
-    program = baseline(Build(), *shape, relu=True)
-    return assemble(getattr(program, "instructions", program), Build()).words
+    return baseline(Build(), *shape, relu=True).words
 
 
 def test_a_good_image(run):

@@ -83,6 +83,8 @@ EPILOGUES = {
     "abs as a choice": lambda x, bias, r: saturate(T.if_then_else(x < 0, -x, x)),
     "max": lambda x, bias, r: saturate(T.max(x, r)),
     "min as a choice": lambda x, bias, r: saturate(T.if_then_else(x < r, x, T.int32(r))),
+    "max of any int32": lambda x, bias, r: saturate(T.max(x, bias)),
+    "floor under any int32": lambda x, bias, r: T.max(x + bias, 255),
     "narrow clamp": lambda x, bias, r: T.clamp(x + bias, -5, 6),
     "symmetric clamp": lambda x, bias, r: T.clamp(x, -127, 127),
     "wrapping cast": lambda x, bias, r: x,
@@ -145,8 +147,9 @@ def test_elementwise(function):
     check(elementwise(9, 11, function))
 
 
-def test_elementwise_on_int32():
-    check(elementwise(3, 5, lambda x, y: T.max(x - y, 0), "int32", "int32"))
+@pytest.mark.parametrize("function", [lambda x, y: T.max(x - y, 0), T.min], ids=["relu", "min"])
+def test_elementwise_on_int32(function):
+    check(elementwise(3, 4, function, "int32", "int32"))
 
 
 def test_abs_in_int8_wraps():

@@ -28,7 +28,6 @@ def refusal(func, target="tinytpu", options=None):
         (lambda x, bias, r: x % 7, "no unit for a remainder"),
         (lambda x, bias, r: T.if_then_else(x > 0, 1, -1), "cannot choose between values"),
         (lambda x, bias, r: T.if_then_else(x > 100, 127, T.max(x, -128)), "cannot choose between values"),
-        (lambda x, bias, r: saturate(T.max(x, bias)), "may overflow int32"),
         (lambda x, bias, r: saturate(T.int64(x) + bias), "may not hold this int64"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The scheduling driver, for a machine that copies each operand on chip at a loop of the schedule's choosing."""
+"""The scheduling driver, for a machine that copies each operand on chip inside a chosen loop."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ _STAGED = "shared"
 
 
 class Stage(NamedTuple):
-    """Copies an input on each trip of the loop over the axis `inside`, or once at the start if that is None."""
+    """Copies an input on each trip of the loop over the axis `inside`, or once at the start for None."""
 
     operand: str
     inside: str | None
@@ -24,8 +24,8 @@ class Stage(NamedTuple):
 class StagedSchedule(OpSchedule):
     """An op whose axes count whole tiles, and each have one loop.
 
-    That loop is within the subblock for the `tile_axes`, which the accumulator holds whole, and outside it for
-    the rest. Inputs are copied in the order of `stages`, and each along its axes in their order.
+    That loop is within the subblock for the `tile_axes`, which the accumulator holds whole, and outside it
+    for the rest. Inputs are copied in the order of `stages`, and each along its axes in their order.
     """
 
     def __init__(

@@ -1,1 +1,1 @@
-"""From tile IR to formulas: what each store computes, over the whole tensor, with the author's blocks gone."""
+"""From tile IR to formulas: what each store computes over the whole tensor, without its blocking."""

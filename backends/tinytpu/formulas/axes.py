@@ -59,7 +59,7 @@ def _simplify(root: Any, extents: Mapping[Var, int]) -> Any:
         )
 
     def simplified(expr: Expr) -> Expr:
-        if isinstance(expr, Load):
+        if isinstance(expr, nodes.Load):
             return nodes.load(expr.source, map(analyzer.simplify, expr.indices))
         if (choice := as_choice(expr)) and (outcome := nodes.as_int(choice[0])) is not None:
             return choice[1 if outcome else 2]
@@ -98,7 +98,7 @@ def _end(axis: Var, index: Expr, limit: Expr, extent: int) -> int:
 def _split(formula: Formula) -> Formula | None:
     for division in nodes.find(formula.target, (tirx.FloorDiv, tirx.FloorMod)):
         axis, size = division.a, nodes.as_int(division.b)
-        if isinstance(axis, Var) and size and size > 1 and formula.axes[axis] % size == 0:
+        if isinstance(axis, nodes.Var) and size and size > 1 and formula.axes[axis] % size == 0:
             outer, inner = (nodes.var(axis.name, nodes.dtype_of(axis)) for _ in range(2))
             axes = _without(formula.axes, axis) | {outer: formula.axes[axis] // size, inner: size}
             return _rename(formula, axes, {axis: outer * size + inner})
@@ -137,9 +137,9 @@ def _merge_folds(expr: Expr, func: PrimFunc) -> Expr:
     if fold is None or fold.kind != "sum":
         return expr
     inner = Fold.match(fold.term)
-    if inner and inner.kind == "sum" and nodes.mentions(inner.term, [fold.axis]):
-        if fused := _as_one_axis(inner.term, fold.axis, inner.axis, inner.extent):
-            fold = Fold("sum", fused[0], fold.extent * inner.extent, fused[1], inner.span)
+    is_nested = inner and inner.kind == "sum" and nodes.mentions(inner.term, [fold.axis])
+    if inner and is_nested and (fused := _as_one_axis(inner.term, fold.axis, inner.axis, inner.extent)):
+        fold = Fold("sum", fused[0], fold.extent * inner.extent, fused[1], inner.span)
     return fold._replace(extent=max(_zero_from(fold.term, fold, func), 1)).to_expr()
 
 
@@ -147,7 +147,7 @@ def _zero_from(term: Expr, fold: Fold, func: PrimFunc) -> int:
     """The position of the fold's axis from which `term` is 0, because it reads past the end of a tensor."""
     if nodes.as_int(term) == 0:
         return 0
-    if isinstance(term, Load) and nodes.as_int(safe_value(func, term.source)) == 0:
+    if isinstance(term, nodes.Load) and nodes.as_int(safe_value(func, term.source)) == 0:
         limits = zip(term.indices, term.source.shape, strict=True)
         return min((_end(fold.axis, *limit, fold.extent) for limit in limits), default=fold.extent)
     if isinstance(term, tirx.Cast):

@@ -50,7 +50,7 @@ def is_index(expr: Expr) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`target = value` at each position of `axes` where `guard` holds. A write outside the tensor is dropped."""
+    """`target = value` at each position of `axes` where `guard` holds. Writes outside the tensor are lost."""
 
     axes: Mapping[Var, int]
     target: Load
@@ -85,7 +85,7 @@ def verify_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
         tensor = formula.target.source
         if not _is_one_to_one(formula):
             raise CompileError(
-                f"TinyTPU needs each element of {tensor.name} to be stored once, and these stores may overlap",
+                f"TinyTPU needs each element of {tensor.name} stored once, and these stores may overlap",
                 formula.span,
                 "give each block its own part of the output, and sum over K in a loop inside the block",
             )
@@ -99,7 +99,7 @@ def verify_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
 def _is_one_to_one(formula: Formula) -> bool:
     """Whether every axis can be read back from the target's index, as a digit of a mixed-radix number."""
     axes = [axis for axis, extent in formula.axes.items() if extent > 1]
-    recovered = set()
+    recovered: set[int] = set()
     for index in formula.target.indices:
         if form := indices.linear_form(index, axes):
             digits = sorted((abs(stride), number) for number, stride in enumerate(form[0]) if stride)

@@ -6,7 +6,7 @@ the problem. Any other loop that carries a value is unrolled.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tvm import tirx
@@ -17,7 +17,7 @@ from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
 from tilelang.ir.scalar_ops import as_choice, if_then_else
 
-from .formula import Fold, Formula
+from .formula import Fold, Formula, is_index
 
 _MOST_UNROLLED_TRIPS = 64
 
@@ -29,9 +29,9 @@ def recover_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
 
 
 class _Contents(NamedTuple):
-    """What a value or state holds: `element`, as an expression of the variables in `index`."""
+    """What a value or state holds: `element`, as an expression of the variables in `position`."""
 
-    index: Sequence[Expr]
+    position: Sequence[Expr]
     element: Expr
 
     @staticmethod
@@ -40,8 +40,8 @@ class _Contents(NamedTuple):
         return _Contents(index, element(*index))
 
     def at(self, index: Iterable[Expr]) -> Expr:
-        pairs = zip(self.index, index, strict=True)
-        return nodes.substitute(self.element, {axis: at for axis, at in pairs if isinstance(axis, Var)})
+        pairs = zip(self.position, index, strict=True)
+        return nodes.substitute(self.element, {axis: at for axis, at in pairs if isinstance(axis, nodes.Var)})
 
 
 class _Tracer:
@@ -121,7 +121,7 @@ class _Tracer:
 
     def in_tensor(self, window: Region, index: Sequence[Expr]) -> Load:
         """The element of a tensor that a value's `index` pairs with, once axes of extent 1 are dropped."""
-        steps = (axis for axis in index if isinstance(axis, Var))
+        steps = (axis for axis in index if isinstance(axis, nodes.Var))
         position = [part.min if int(part.extent) == 1 else part.min + next(steps) for part in window.region]
         return nodes.load(window.source, map(self.scalar, position))
 
@@ -155,8 +155,8 @@ class _Tracer:
         for state in _carried(stmt):
             first, second = (arm.get(state) for arm in arms)
             if first and second:
-                merged = if_then_else(condition, first.element, second.at(first.index))
-                self.contents[state] = _Contents(first.index, merged)
+                merged = if_then_else(condition, first.element, second.at(first.position))
+                self.contents[state] = _Contents(first.position, merged)
             elif first:
                 self.contents[state] = first
 
@@ -175,7 +175,7 @@ class _Tracer:
             self.run(loop.body)
 
     def summarise(self, loop: Stmt, trips: int) -> bool:
-        """Runs one trip, with each state standing for itself. Changes nothing unless that describes all trips."""
+        """Runs one trip, with each state standing for itself. Undoes that unless it describes all trips."""
         before, known, states = dict(self.contents), len(self.formulas), _carried(loop)
         axis = self.scalars[loop.loop_var] = nodes.var(loop.loop_var.name, nodes.dtype_of(loop.loop_var))
         for state in states:
@@ -202,30 +202,47 @@ class _Tracer:
         if not nodes.mentions(update, states):
             return _Contents(index, nodes.substitute(update, {axis: nodes.const(trips - 1, dtype)}))
         own, restarts = nodes.load(state, index), []
-        analyzer = Analyzer()
-        indices.bind(analyzer, axis, trips - 1, start=1)
 
         def without_restart(expr: Expr) -> Expr:
-            """Takes out a choice that replaces the state on the first trip alone, as `clear_accum=k == 0` does."""
-            if choice := as_choice(expr):
-                for is_first, fresh, kept in (choice, (tirx.Not(choice[0]), choice[2], choice[1])):
-                    holds, fresh = nodes.substitute([is_first, fresh], {axis: nodes.const(0, dtype)})
-                    if nodes.equal(kept, own) and not nodes.mentions([holds, fresh], states):
-                        if not nodes.find(holds, Load) and Analyzer().can_prove(holds):
-                            if analyzer.can_prove(tirx.Not(is_first)):
-                                restarts.append(fresh)
-                                return kept
-            return expr
+            fresh = _restart(expr, own, axis, trips)
+            if fresh is None or nodes.mentions(fresh, states):
+                return expr
+            restarts.append(fresh)
+            return own
 
         term = _increment(nodes.rewrite(update, (nodes.Call, tirx.Select), without_restart), own, states)
-        if term is None or len(restarts) > 1 or not (restarts or before):
+        if term is None or not (restarts or before):
+            return None
+        # A restart stands for the start only if the state has no other way into the first trip.
+        if restarts and (len(restarts) > 1 or sum(nodes.equal(load, own) for load in _loads(update)) > 1):
             return None
         start = before.at(index) if before and not restarts else restarts[0]
         return _Contents(index, tirx.Add(start, Fold("sum", axis, trips, term, None).to_expr()))
 
 
+def _loads(expr: Expr) -> Iterator[Load]:
+    """The loads that `_increment` can meet, each as often as it occurs."""
+    if isinstance(expr, nodes.Load):
+        yield expr
+    for part in (expr.a, expr.b) if isinstance(expr, tirx.Add | tirx.Sub) else as_choice(expr) or ():
+        yield from _loads(part)
+
+
 def _carried(stmt: Stmt) -> list[Buffer]:
     return list(dict.fromkeys(op.result for op in tile.ops_in(stmt) if isinstance(op, tile.Carry)))
+
+
+def _restart(expr: Expr, own: Load, axis: Var, trips: int) -> Expr | None:
+    """What `expr` gives on the first trip, if it gives `own` on all others, as `clear_accum=k == 0` does."""
+    if not (choice := as_choice(expr)) or not is_index(choice[0]):
+        return None
+    later = Analyzer()
+    indices.bind(later, axis, trips - 1, start=1)
+    for is_first, fresh, kept in choice, (tirx.Not(choice[0]), choice[2], choice[1]):
+        holds, fresh = nodes.substitute([is_first, fresh], {axis: nodes.const(0, nodes.dtype_of(axis))})
+        if nodes.equal(kept, own) and Analyzer().can_prove(holds) and later.can_prove(tirx.Not(is_first)):
+            return fresh
+    return None
 
 
 def _increment(update: Expr, own: Load, states: list[Buffer]) -> Expr | None:

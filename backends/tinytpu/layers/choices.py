@@ -1,12 +1,10 @@
 """Recognises an `if_then_else` on data that is a max, a min, a clamp or an abs by another name."""
 
-from collections.abc import Callable
-
 from tvm import tirx
 
 from tilelang.ir.nodes import Expr
 
-from .values import Bounds, Clamp, Value, Wrap, as_constant, clamp, linear, wrap
+from .values import Bounds, Clamp, Value, Wrap, are_opposite, as_constant, clamp, extreme, wrap
 
 
 def as_order(condition: Expr) -> tuple[Expr, Expr, int] | None:
@@ -21,29 +19,22 @@ def as_order(condition: Expr) -> tuple[Expr, Expr, int] | None:
     return None
 
 
-def resolve(
-    greater: Value,
-    lesser: Value,
-    gap: int,
-    taken: Value,
-    skipped: Value,
-    extreme: Callable[[bool, Value, Value], Value],
-) -> Value | None:
+def resolve(greater: Value, lesser: Value, gap: int, taken: Value, skipped: Value) -> Value | None:
     """The value of `taken if greater >= lesser + gap else skipped`, without a choice."""
     for arm in taken, skipped:
         # A narrowing cast in the arms might as well follow the choice.
         if isinstance(arm, Wrap) and arm is not greater and arm is not lesser:
             bare = [_before_cast(each, arm.bounds) for each in (taken, skipped)]
-            if bare[0] and bare[1] and (result := resolve(greater, lesser, gap, bare[0], bare[1], extreme)):
+            if bare[0] and bare[1] and (result := resolve(greater, lesser, gap, bare[0], bare[1])):
                 return wrap(result, arm.bounds)
     if (limit := as_constant(lesser)) is not None:
-        result = _by_threshold(greater, limit + gap, taken, skipped, extreme)
+        result = _by_threshold(greater, limit + gap, taken, skipped)
     elif (limit := as_constant(greater)) is not None:
-        result = _by_threshold(lesser, limit - gap + 1, skipped, taken, extreme)
+        result = _by_threshold(lesser, limit - gap + 1, skipped, taken)
     else:
         result = None
     if result is None and {taken, skipped} == {greater, lesser}:
-        return extreme(taken is greater, taken, skipped)
+        return extreme(1 if taken is greater else -1, taken, skipped)
     return result
 
 
@@ -53,14 +44,12 @@ def _before_cast(value: Value, limits: Bounds) -> Value | None:
     return value if value.bounds.within(limits) else None
 
 
-def _by_threshold(
-    tested: Value, threshold: int, above: Value, below: Value, extreme: Callable[[bool, Value, Value], Value]
-) -> Value | None:
+def _by_threshold(tested: Value, threshold: int, above: Value, below: Value) -> Value | None:
     """The value of `above if tested >= threshold else below`."""
     if not tested.bounds.low < threshold <= tested.bounds.high:
         return above if threshold <= tested.bounds.low else below
-    if threshold in (0, 1) and tested in (above, below) and as_constant(linear((1, above), (1, below))) == 0:
-        return extreme(tested is above, above, below)
+    if threshold in (0, 1) and tested in (above, below) and are_opposite(above, below):
+        return extreme(1 if tested is above else -1, above, below)
     base = tested.source if isinstance(tested, Clamp) else tested
     arms = above, below
     if not all(as_constant(arm) is not None or base in (arm, getattr(arm, "source", None)) for arm in arms):

@@ -71,7 +71,7 @@ class Layer:
 
 @nodes.function_pass
 def verify_layers(func: PrimFunc, _mod: Module) -> PrimFunc:
-    """Checks that each layer gets int8 operands that a host step has filled, one for each that its recipe names."""
+    """Checks that host steps have filled each int8 operand that a layer's recipe names."""
     filled: set[Buffer] = set()
     for stmt in nodes.statements(func.body):
         if host_work(stmt) is not None:

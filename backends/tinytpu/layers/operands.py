@@ -1,4 +1,4 @@
-"""Makes matrices of a layer's data: sorts its axes into batch, rows and columns, and lays out each operand."""
+"""Makes matrices of a layer's data: sorts its axes into batch, rows and columns, and builds its operands."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,7 @@
 """Divides each formula between the device and the host.
 
-Needs verified formulas. Leaves layer IR in which the mapper has a program for every layer. A value becomes one
-layer if it can. If it cannot, a part of it is computed first and read back, or its sum is cut into partial sums.
+Needs verified formulas. Leaves layer IR in which the mapper has a program for every layer. A value becomes
+one layer if it can. If not, a part is computed first and read back, or a sum is cut into partial sums.
 """
 
 from collections.abc import Mapping
@@ -198,20 +198,7 @@ class _Planner:
                 return self.compute(value)
             if not source.bounds.within(INT8):
                 return clamp(self.compute(clamp(source, *INT8)), low, high)
-        is_max = high >= source.bounds.high
-        inner, limit = (source, low) if is_max else (clamp(source, low=low), high)
-        extreme = values.maximum if is_max else values.minimum
-        if result := extreme(inner, values.constant(limit)):
-            return result
-        # The difference may overflow, but not that of the positive part alone, nor that of the negative part.
-        positive = clamp(inner, low=0)
-        negative = Linear(((1, inner), (-1, positive)), values.Bounds(inner.bounds.low, 0), is_tight=True)
-        limits = (limit, INT32.high) if is_max else (INT32.low, limit)
-        halves = (
-            (1, clamp(positive, *(max(end, 0) for end in limits))),
-            (1, clamp(negative, *(min(end, 0) for end in limits))),
-        )
-        return Linear(halves, value.bounds, is_tight=True)
+        return values.clamp_by_relus(value)
 
     # What does not fit one layer
 

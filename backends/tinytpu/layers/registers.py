@@ -24,7 +24,7 @@ class Addend(NamedTuple):
 class Accumulator:
     """Registers are numbered in the order that they are made, and each is written once until `finish`.
 
-    `settle` gives what to use for a value: a view of it if it is in memory, or one that needs no clamp but ReLU.
+    `settle` gives what to use for a value: a view if it is in memory, or else one with no clamp but ReLU.
     """
 
     def __init__(self, settle: Callable[[Value], Value]) -> None:

@@ -1,4 +1,4 @@
-"""What the host may do to data: pick it out of tensors, and requantise a result, since nothing on chip divides."""
+"""What the host may do to data: pick it out of tensors, and requantise, as nothing on chip divides."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import COMPARISONS
-from tilelang.ir.nodes import Analyzer, Expr, Load, Var
+from tilelang.ir.nodes import Analyzer, Expr, Var
 from tilelang.ir.numbers import widens
 from tilelang.ir.scalar_ops import as_choice
 
@@ -23,7 +23,7 @@ def is_view(expr: Expr) -> bool:
         return nodes.dtype_of(expr) != "bool" and is_view(expr.value)
     if choice := as_choice(expr):
         return is_index(choice[0]) and is_view(choice[1]) and is_view(choice[2])
-    return isinstance(expr, Load) or is_index(expr)
+    return isinstance(expr, nodes.Load) or is_index(expr)
 
 
 class Requantisation(NamedTuple):

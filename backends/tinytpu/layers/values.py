@@ -4,14 +4,13 @@ Every value knows the least and the greatest number that it can be. Sums are tak
 accumulator, so one whose bounds leave int32 may be any int32. Values compare by identity.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Span, Var
 from tilelang.ir.numbers import integer_range
-from tilelang.ir.scalar_ops import if_then_else
 
 
 class Bounds(NamedTuple):
@@ -110,24 +109,17 @@ def parts(value: Value) -> list[Value]:
     return [value.source] if isinstance(value, Clamp | Wrap) else []
 
 
-def walk(value: Value, leaves: Iterable[Value] = ()) -> Iterator[Value]:
-    """`value` and all that it is made of, each once, without looking inside `leaves`."""
-    closed, seen, stack = set(leaves), {value}, [value]
-    while stack:
-        yield (current := stack.pop())
-        if current not in closed:
-            fresh = [part for part in dict.fromkeys(parts(current)) if part not in seen]
-            seen.update(fresh)
-            stack += fresh
-
-
 def free_axes(value: Value) -> set[Var]:
     axes: set[Var] = set()
-    for each in walk(value):
-        if isinstance(each, View):
-            axes |= variables(each.expr)
-        elif isinstance(each, Dot):
-            axes |= (variables(each.activations) | variables(each.weights)) - {each.axis}
+    seen, stack = {value}, [value]
+    while stack:
+        current = stack.pop()
+        stack += set(parts(current)) - seen
+        seen.update(parts(current))
+        if isinstance(current, View):
+            axes |= variables(current.expr)
+        elif isinstance(current, Dot):
+            axes |= (variables(current.activations) | variables(current.weights)) - {current.axis}
     return axes
 
 
@@ -176,46 +168,61 @@ def wrap(value: Value, limits: Bounds) -> Value:
     return value if value.bounds.within(limits) else Wrap(value, limits)
 
 
-def maximum(a: Value, b: Value) -> Value | None:
-    """As `b + relu(a - b)`, or None if that difference may overflow."""
-    return _extreme(a, b, 1, Bounds(*map(max, a.bounds, b.bounds)))
+def extreme(sign: int, a: Value, b: Value) -> Value:
+    """The greater of two values if `sign` is 1, and the lesser if it is -1."""
+    for value, other in (a, b), (b, a):
+        if (limit := as_constant(other)) is not None:
+            return clamp(value, low=limit) if sign > 0 else clamp(value, high=limit)
+        # In a narrow type, the negation inside abs wraps at the least number, and so does abs itself.
+        is_narrow = isinstance(other, Wrap) and other.bounds.low < 0 and value.bounds.within(other.bounds)
+        if sign > 0 and is_narrow and are_opposite(value, parts(other)[0]):
+            return wrap(_magnitude(value), other.bounds)
+    if are_opposite(a, b) and (sign > 0 or min(a.bounds.low, b.bounds.low) > INT32.low):
+        return linear((sign, _magnitude(a)))
+    if _can_subtract(a, b):
+        return _by_difference(sign, a, b)
+    # These three clamps of a number add up to one less than it, each keeps order, and none spans 2**31.
+    ranges = (0, INT32.high), (-1, 0), (INT32.low, -1)
+    pieces = tuple((1, _by_difference(sign, clamp(a, *ends), clamp(b, *ends))) for ends in ranges)
+    return Linear((*pieces, (1, constant(1))), _extreme_bounds(sign, a, b), is_tight=True)
 
 
-def minimum(a: Value, b: Value) -> Value | None:
-    """As `b - relu(b - a)`, or None if that difference may overflow."""
-    return _extreme(a, b, -1, Bounds(*map(min, a.bounds, b.bounds)))
+def are_opposite(a: Value, b: Value) -> bool:
+    return as_constant(linear((1, a), (1, b))) == 0
 
 
-def _extreme(a: Value, b: Value, sign: int, bounds: Bounds) -> Value | None:
-    if as_constant(linear((1, a), (1, b))) == 0:
-        return linear((sign, _magnitude(a))) if sign > 0 or a.bounds.low > INT32.low else None
+def clamp_by_relus(value: Clamp) -> Value:
+    """A clamp with one of its limits turned into a ReLU of a difference."""
+    source, (low, high) = value.source, value.bounds
+    sign, inner, limit = (1, source, low) if high >= source.bounds.high else (-1, clamp(source, low), high)
+    if limit == 0:
+        return Linear(((1, inner), (-1, clamp(inner, low=0))), value.bounds, is_tight=True)
+    if _can_subtract(inner, constant(limit)):
+        return _by_difference(sign, inner, constant(limit))
+    # The limit then acts on the half of the range that it lies in, where the difference cannot overflow.
+    near, far = clamp(inner, low=0), clamp(inner, high=0)
+    near, far = (near, far) if limit > 0 else (far, near)
+    limited = (1, _by_difference(sign, near, constant(limit)))
+    return Linear((limited,) if sign * limit > 0 else (limited, (1, far)), value.bounds, is_tight=True)
+
+
+def _can_subtract(a: Value, b: Value) -> bool:
+    return exact_bounds([(1, a), (-1, b)]).within(Bounds(-INT32.high, INT32.high))
+
+
+def _extreme_bounds(sign: int, a: Value, b: Value) -> Bounds:
+    return Bounds(*map(max if sign > 0 else min, a.bounds, b.bounds))
+
+
+def _by_difference(sign: int, a: Value, b: Value) -> Value:
+    """The max as `b + relu(a - b)`, or the min as `b - relu(b - a)`."""
     # The array negates a view for nothing, while the accumulator takes 31 rounds to negate anything else.
     if isinstance(a if sign > 0 else b, View):
         a, b = b, a
-    difference = (sign, a), (-sign, b)
-    if not exact_bounds(difference).within(INT32):
-        return None
-    return Linear(((sign, clamp(linear(*difference), low=0)), (1, b)), bounds, is_tight=True)
+    excess = clamp(linear((sign, a), (-sign, b)), low=0)
+    return Linear(((sign, excess), (1, b)), _extreme_bounds(sign, a, b), is_tight=True)
 
 
 def _magnitude(value: Value) -> Value:
     bounds = Bounds(0, max(map(abs, value.bounds))).wrapped(INT32)
     return Linear(((2, clamp(value, low=0)), (-1, value)), bounds, is_tight=True)
-
-
-def concatenate(first: Dot, second: Dot) -> Dot:
-    """`first + second`, as one longer sum."""
-    axis = nodes.var("k")
-
-    def joined(a: Expr, b: Expr) -> Expr:
-        a, b = nodes.substitute(a, {first.axis: axis}), nodes.substitute(b, {second.axis: axis - first.depth})
-        return if_then_else(axis < first.depth, a, b)
-
-    return Dot(
-        joined(first.activations, second.activations),
-        joined(first.weights, second.weights),
-        axis,
-        first.depth + second.depth,
-        first.bounds.plus(second.bounds).wrapped(INT32),
-        first.span,
-    )

@@ -29,7 +29,7 @@ class Build:
     IMEM_SIZE: int
     """64-bit words of instruction memory, header included."""
     mvoutrelu: bool
-    """Has the store with a ReLU of the authors' tutorial. The frozen design lacks it, and no RTL has run it."""
+    """Has the authors' optional store with a ReLU. It was never run on RTL."""
 
     def __init__(
         self,

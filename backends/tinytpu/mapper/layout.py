@@ -21,7 +21,7 @@ def strides(extents: dict[str, int], unit: int) -> dict[str, int]:
 
 
 class Placement(NamedTuple):
-    """A rectangle of tiles, each `height` rows of one word, indexed by some axes `down` and others `across`."""
+    """A rectangle of tiles, each `height` rows of one word, with some axes `down` and others `across`."""
 
     height: int
     down: dict[str, int]

@@ -31,7 +31,7 @@ def baseline(task: Task) -> Mapping:
 
 
 def safe(task: Task, settings: Settings) -> Iterator[Mapping]:
-    """A few mappings, of which one is likely to finish: loads come all at once or all along, stores last or not."""
+    """A few mappings, of which one is likely to finish, as their loads come all at once or all along."""
     if settings.is_baseline:
         yield baseline(task)
         return
@@ -87,7 +87,7 @@ def _divisors(number: int) -> list[int]:
 
 
 def _heights(task: Task, settings: Settings) -> list[int]:
-    """Rows of a block: all, or about what the store queue holds, or more than there are to keep the array moving."""
+    """Rows of a block: all, about what the store queue holds, or padded to keep the array moving."""
     build = settings.build
     heights = {task.rows, max(task.rows, AR_RAW_DIST)}
     # The last block may run past the end only where the compiler chooses the layout.

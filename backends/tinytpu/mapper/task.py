@@ -15,7 +15,7 @@ class Refusal(Exception):
 
 
 class Operand(NamedTuple):
-    """int8 data for one side of the array: `steps` tiles along K, for each block or column that it varies with."""
+    """int8 data for one side of the array: `steps` tiles along K, for each block or column that it has."""
 
     store: Literal["vr", "spad"]
     steps: int
@@ -96,7 +96,7 @@ class Mapping(NamedTuple):
     activation_level: int
     weight_level: int
     weight_rows: tuple[str, ...] = (CHUNK, STEP)
-    """The loops along which weight tiles lie below each other in DRAM. Along the rest they lie side by side."""
+    """The loops along which weight tiles lie below each other in DRAM, and not side by side."""
     keeps_activations: bool = False
     """Loads activations during the first group only, and keeps them for the others."""
     weights_first: bool = False
@@ -119,7 +119,7 @@ class Mapping(NamedTuple):
     def from_lists(lists: Sequence[Any]) -> "Mapping":
         mapping = Mapping(*lists)
         return mapping._replace(
-            weight_rows=tuple(mapping.weight_rows), unroll=tuple(map(tuple, mapping.unroll))
+            weight_rows=tuple(mapping.weight_rows), unroll=tuple(dict(mapping.unroll).items())
         )
 
     def __str__(self) -> str:

@@ -79,7 +79,7 @@ def _estimate(task: Task, settings: Settings) -> float | None:
 
 
 def _best_size(whole: Task, settings: Settings) -> tuple[int, int]:
-    """Takes sizes in the order of their estimates, and times them until one beats every estimate that is left."""
+    """Times sizes in the order of their estimates, until one beats every estimate that is left."""
     build = settings.build
     smallest = [Task(whole.recipe, rows, 1) for rows in (1, min(whole.rows, AR_RAW_DIST))]
     outcomes = [search(task, settings, 0) for task in smallest]

@@ -1,6 +1,6 @@
 """Peels and unrolls loops of instructions into a program that the sequencer can hold.
 
-Each fetch costs the same, `loop` and `endloop` included, so spare instruction memory is best spent on unrolling.
+Each fetch costs the same, `loop` and `endloop` included, so spare instructions are best spent on unrolling.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,7 +50,7 @@ class Unroller:
                 self.choices[loop.label] = merged
 
     def fill(self, fixed: dict[str, int]) -> dict[str, int]:
-        """`fixed`, and greedily chosen factors for other labels: the most fetches saved for each instruction."""
+        """`fixed`, and factors for other labels, chosen greedily by fetches saved for each instruction."""
         factors = dict(fixed)
         size, fetches = self._measure(self._body, factors)
         moves = [(label, f) for label, options in self.choices.items() if label not in fixed for f in options]

@@ -1,1 +1,1 @@
-"""From layers to programs: one function for each kind of launch, scheduled by TVM and lowered to instructions."""
+"""From layers to programs: a function for each kind of launch, scheduled and lowered to instructions."""

@@ -1,4 +1,4 @@
-"""Lowers the scheduled loops of each launch to instructions, and proves the result legal and free of hangs."""
+"""Lowers each launch's scheduled loops to instructions, and proves the result legal and free of hangs."""
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes

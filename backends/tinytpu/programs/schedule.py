@@ -1,6 +1,6 @@
 """Applies each launch's best mapping through `s_tir.Schedule`.
 
-Needs layer IR. Adds a function of scheduled IR for each different launch, and tells each layer which are its own.
+Needs layer IR. Adds a function of scheduled IR for each different launch, and names them in their layers.
 """
 
 from dataclasses import replace

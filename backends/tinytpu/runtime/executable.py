@@ -23,7 +23,7 @@ from .report import report
 
 
 class TinyTpuExecutable(Executable):
-    """Holds a lowered module, or kernel IR that is lowered for each set of scalars and sizes that it meets."""
+    """Holds a lowered module, or kernel IR that is lowered for each set of scalars and sizes."""
 
     def __init__(self, mod: Module) -> None:
         self._mod = mod

@@ -15,7 +15,8 @@ _FORMAT_VERSION = 1
 
 
 def export(kernel: Kernel, tensors: Mapping[str, np.ndarray] | None) -> dict[Path, bytes]:
-    files, entries = {}, []
+    files: dict[Path, bytes] = {}
+    entries = []
     texts = {
         name: {"imem.hex": format_hex(binary.program.words), "listing.txt": kernel.listing(binary)}
         for name, binary in kernel.binaries.items()
