@@ -211,7 +211,20 @@ def equal(a: Any, b: Any) -> bool:
 
 def rewrite(root: Any, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
     """`root` with each node of the given kind replaced, children first."""
-    return tvm_ffi.structural_map(root, (kind, replace))
+    failures: list[BaseException] = []
+
+    def guarded(node: Any) -> Any:
+        # An exception that unwinds through TVM's rewriter can abort the process.
+        try:
+            return node if failures else replace(node)
+        except BaseException as error:
+            failures.append(error)
+            return node
+
+    rewritten = tvm_ffi.structural_map(root, (kind, guarded))
+    if failures:
+        raise failures[0]
+    return rewritten
 
 
 def substitute(root: Any, values: Mapping[Var, Expr | int]) -> Any:
