@@ -121,10 +121,15 @@ def test_int32_results(name):
         (lambda x, *_: x + 512 >> 10, "int32", 10),
         (lambda x, *_: x, "int8", 8),
         (saturate, "int32", 1),
+        (lambda x, *_: T.clamp(x, 0, 255), "uint8", 1),
     ],
 )
 def test_read_out_takes_only_the_passes_that_the_range_needs(epilogue, out, expected):
     assert passes(check(gemm(4, 8, 4, epilogue, out=out))) == [expected]
+
+
+def test_a_layer_with_any_int32_bias_is_one_launch():
+    assert check(gemm(8, 32, 32, EPILOGUES["bias"])).report().counts["launches"] == 1
 
 
 @pytest.mark.parametrize("bias", ["int8", "uint8", "int16"])

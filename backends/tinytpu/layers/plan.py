@@ -103,6 +103,14 @@ class _Planner:
 
     def compute(self, value: Value, spare_bits: int = 0) -> View:
         """Has the device compute `value`. Its lowest `spare_bits` may come back as zeros."""
+        bounds = value.bounds
+        if bounds.is_byte_wide and not (
+            bounds.within(INT8) or isinstance(value, Wrap) or value in self.stored
+        ):
+            offset = bounds.low - INT8.low
+            byte = self.compute(values.shifted(value, -offset))
+            element = tirx.Add(byte.expr, values.constant(offset).expr)
+            self.stored[value] = self.by_host("offset", element, bounds, "requantise: add back a zero point")
         while value not in self.stored:
             try:
                 view = self.launch(value, spare_bits)
@@ -178,15 +186,18 @@ class _Planner:
             self.unclamped[value] = value if rest.bounds == value.bounds else rest
         return self.unclamped[value]
 
-    def settle(self, value: Value) -> Value:
+    def settle(self, value: Value, factor: int) -> Value:
         """`value`, as something that the accumulator can compute from what is in memory."""
         if value in self.stored or isinstance(value, Wrap):
             return self.compute(value)
         if not isinstance(value, Clamp):
             return value
+        # One more launch of a single pass costs less than negating in the accumulator.
+        if factor < 0 and value.bounds.is_byte_wide:
+            return self.compute(value)
         if value not in self.settled:
             self.settled[value] = self.as_relus(value)
-        return value if self.settled[value] is value else self.settle(self.settled[value])
+        return value if self.settled[value] is value else self.settle(self.settled[value], factor)
 
     def as_relus(self, value: Clamp) -> Value:
         source, (low, high) = value.source, value.bounds

@@ -24,10 +24,10 @@ class Addend(NamedTuple):
 class Accumulator:
     """Registers are numbered in the order that they are made, and each is written once until `finish`.
 
-    `settle` gives what to use for a value: a view if it is in memory, or else one with no clamp but ReLU.
+    `settle` gives what to use for a multiple of a value: a view of it, or one with no clamp but ReLU.
     """
 
-    def __init__(self, settle: Callable[[Value], Value]) -> None:
+    def __init__(self, settle: Callable[[Value, int], Value]) -> None:
         self._settle = settle
         self.chains: dict[frozenset[Dot | Addend], tuple[int, list[Dot | Addend]]] = {}
         self._ops: dict[tuple[str, tuple[int, ...]], int] = {}
@@ -58,7 +58,7 @@ class Accumulator:
         return self._op("vaddrelu", reduce(self._add, others), last) if others else self._op("vrelu", last)
 
     def _terms(self, value: Value, factor: int) -> Iterator[tuple[int, Value]]:
-        value = self._settle(value)
+        value = self._settle(value, factor)
         if isinstance(value, Linear):
             for inner, term in value.terms:
                 yield from self._terms(term, factor * inner)

@@ -38,6 +38,10 @@ class Bounds(NamedTuple):
         return self if self.within(limits) else limits
 
     @property
+    def is_byte_wide(self) -> bool:
+        return self.high - self.low < 256
+
+    @property
     def bits(self) -> int:
         """The bits that tell these numbers apart: two's complement, with no sign if none is negative."""
         return max(self.high, ~self.low, 0).bit_length() + (self.low < 0)
@@ -158,6 +162,14 @@ def clamp(value: Value, low: int = INT32.low, high: int = INT32.high) -> Value:
     if bounds == value.bounds:
         return value
     return Clamp(value.source if isinstance(value, Clamp) else value, bounds)
+
+
+def shifted(value: Value, offset: int) -> Value:
+    """`value + offset`, with its bounds kept. A clamp stays outermost, where a store can do it."""
+    by = Bounds(offset, offset)
+    if isinstance(value, Clamp) and value.source.bounds.plus(by).within(INT32):
+        return Clamp(shifted(value.source, offset), value.bounds.plus(by))
+    return Linear(((1, value), (1, constant(offset))), value.bounds.plus(by), is_tight=True)
 
 
 def wrap(value: Value, limits: Bounds) -> Value:

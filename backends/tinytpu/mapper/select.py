@@ -75,10 +75,11 @@ class _Selector:
             if isinstance(node, Step):
                 body += self.load(node.operand, {}) if node.kind == "stage" else [self.multiply(0)]
             elif isinstance(node, Loop) and node.axis == GROUP and _drains(node.body[-1]):
-                body += self.groups(self.expand(node.body[:-1]) + self.other_products())
+                body += self.groups(self.other_products() + self.expand(node.body[:-1]))
             elif isinstance(node, Loop):
                 inner = tuple(self.expand(node.body))
-                body.append(node._replace(body=inner, sums=node.axis in (CHUNK, STEP) and _multiplies(inner)))
+                sums = node.axis in (CHUNK, STEP) and _multiplies(inner) and self.overwrites(0)
+                body.append(node._replace(body=inner, sums=sums))
         return body
 
     def load(self, number: int, axes: dict[str, int]) -> tuple[Node, ...]:
@@ -87,6 +88,12 @@ class _Selector:
         fields = {"mode": mode, **_in_dram(placement), "dst": self.on_chip[number]}
         return nested(axes, Op("dma_ld", placement.height, fields))
 
+    def overwrites(self, number: int) -> bool:
+        """The scheduled product goes last, so that its loops need no peeling if another has begun its sum."""
+        products = self.recipe.products
+        earlier = products[1:number] if number else products[1:]
+        return all(each.register != products[number].register for each in earlier)
+
     def multiply(self, number: int) -> Op:
         product = self.recipe.products[number]
         fields = {
@@ -94,7 +101,7 @@ class _Selector:
             "d": self.registers[product.register],
             "w": self.on_chip[product.weights],
         }
-        if any(earlier.register == product.register for earlier in self.recipe.products[:number]):
+        if not self.overwrites(number):
             fields["acc"] = _constant(1)
         return Op("mm", self.mapping.rows, fields)
 
@@ -105,8 +112,7 @@ class _Selector:
             operands, steps = product[:2], self.recipe.operands[product.weights].steps
             loads = [load for operand in operands if operand not in held for load in self.load(operand, {})]
             held.update(operands if steps == 1 else ())
-            mm = self.multiply(number)
-            body.append(Loop(TERM, steps, (*loads, mm), sums="acc" not in mm.fields))
+            body.append(Loop(TERM, steps, (*loads, self.multiply(number)), sums=self.overwrites(number)))
         return list(nested(self.group, *body))
 
     def vector(self, op: VectorOp) -> tuple[Node, ...]:

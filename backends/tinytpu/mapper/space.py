@@ -44,6 +44,7 @@ def safe(task: Task, settings: Settings) -> Iterator[Mapping]:
             (1, (_EACH_STEP if _is_elementwise(task) else _EACH_BLOCK, _EACH_STEP)),
             (1, (_AT_START, _AT_START)),
             (task.tiles, (_AT_START, _AT_START)),
+            (task.tiles, (_EACH_TILE if _is_elementwise(task) else _EACH_STEP, _EACH_TILE)),
         ):
             mapping = Mapping(rows, group, chunk, *levels)
             yield mapping._replace(weight_rows=_weight_layouts(task, mapping, settings)[0])

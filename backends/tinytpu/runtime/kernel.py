@@ -1,5 +1,6 @@
 """A kernel with all its sizes known: host steps and layers, in order."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -14,6 +15,7 @@ from tilelang.ir.signature import kernel_name, tensor_params
 
 from ..layers.layer import Layer, host_work
 from ..machine import disassemble
+from ..mapper.tiling import cut
 from ..programs.launch import launch_functions
 from ..target import Settings
 from . import launches
@@ -32,6 +34,16 @@ class Kernel:
 
     def launches(self) -> Iterator[tuple[Layer, Launch]]:
         return ((layer, each) for layer in self.layers for each in launches.launches_of(layer, self.binaries))
+
+    def launch_counts(self) -> Counter[str]:
+        """How often each program runs, without listing the launches."""
+        counts: Counter[str] = Counter()
+        for layer in self.layers:
+            names = {self.binaries[name].plan.task: name for name in layer.programs}
+            _, rows, tiles = next(iter(names))
+            for task, count in cut(layer.task(self.settings.build.T), rows, tiles).items():
+                counts[names[task]] += count * int(layer.result.shape[0])
+        return counts
 
     def host_work(self) -> list[str]:
         return [work for stmt in self._steps if (work := host_work(stmt))]

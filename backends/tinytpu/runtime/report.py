@@ -14,7 +14,7 @@ from .launches import Binary
 
 
 def report(kernel: Kernel) -> Report:
-    runs = Counter(launch.binary.name for _, launch in kernel.launches())
+    runs = kernel.launch_counts()
     binaries = [(binary, runs[binary.name]) for binary in kernel.binaries.values()]
     bounds = {binary.name: lower_bound(binary.plan.task, kernel.settings) for binary, _ in binaries}
     fates = sum((Counter(binary.plan.fates) for binary, _ in binaries), Counter())
