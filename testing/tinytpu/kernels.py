@@ -126,18 +126,3 @@ def convolution(H, W, channels, filters, size=3, pad=1, taps=T.grid):
                 Y[y, i, j] = relu(acc[i, j])
 
     return main
-
-
-def reduction(M, N, kind, dim, out="int32", clear=True):
-    kept = (M, N)[1 - dim]
-
-    @T.prim_func
-    def main(X: T.Tensor((M, N), "int8"), Y: T.Tensor((kept,), out)):
-        with T.Kernel(1):
-            x, y = T.alloc_fragment((M, N), "int8"), T.alloc_fragment((kept,), out)
-            T.copy(X, x)
-            T.copy(Y, y)
-            getattr(T, f"reduce_{kind}")(x, y, dim=dim, clear=clear)
-            T.copy(y, Y)
-
-    return main

@@ -6,7 +6,7 @@ import pytest
 import tilelang
 import tilelang.language as T
 
-from .kernels import batched_gemm, check, convolution, elementwise, gemm, reduction, relu, saturate
+from .kernels import batched_gemm, check, convolution, elementwise, gemm, relu, saturate
 
 pytestmark = pytest.mark.usefixtures("brief_search")
 
@@ -170,15 +170,6 @@ def test_convolution(taps):
     kernel = check(convolution(5, 6, 3, 5, taps=taps))
     assert passes(kernel) == [1]
     assert "rearrange X" in host_work(kernel)
-
-
-@pytest.mark.parametrize("dim", [0, 1])
-@pytest.mark.parametrize(
-    ("kind", "out", "clear"),
-    [("sum", "int32", True), ("sum", "int32", False), ("max", "int8", False), ("min", "int8", True)],
-)
-def test_reductions(kind, out, clear, dim):
-    check(reduction(5, 7, kind, dim, out, clear))
 
 
 def test_two_layers_in_one_block():

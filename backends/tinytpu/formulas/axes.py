@@ -134,13 +134,15 @@ def _as_one_axis(root: Any, outer: Var, inner: Var, size: int) -> tuple[Var, Any
 
 def _merge_folds(expr: Expr, func: PrimFunc) -> Expr:
     fold = Fold.match(expr)
-    if fold is None or fold.kind != "sum":
+    if fold is None:
         return expr
     inner = Fold.match(fold.term)
-    is_nested = inner and inner.kind == "sum" and nodes.mentions(inner.term, [fold.axis])
+    is_nested = inner and inner.kind == fold.kind and nodes.mentions(inner.term, [fold.axis])
     if inner and is_nested and (fused := _as_one_axis(inner.term, fold.axis, inner.axis, inner.extent)):
-        fold = Fold("sum", fused[0], fold.extent * inner.extent, fused[1], inner.span)
-    return fold._replace(extent=max(_zero_from(fold.term, fold, func), 1)).to_expr()
+        fold = Fold(fold.kind, fused[0], fold.extent * inner.extent, fused[1], inner.span)
+    if fold.kind == "sum":
+        fold = fold._replace(extent=max(_zero_from(fold.term, fold, func), 1))
+    return fold.to_expr()
 
 
 def _zero_from(term: Expr, fold: Fold, func: PrimFunc) -> int:

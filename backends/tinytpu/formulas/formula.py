@@ -11,11 +11,18 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tilelang.errors import CompileError
-from tilelang.ir import indices, nodes
+from tilelang.ir import indices, nodes, ops
 from tilelang.ir.nodes import Expr, Load, Module, PrimFunc, Span, Stmt, Var
 
 _FOLD = "tpu.fold"
 nodes.register_op(_FOLD, has_effects=False)
+
+
+FOLD_KINDS = {"sum": tirx.Add, "max": tirx.Max, "min": tirx.Min}
+
+
+def identity(kind: str, dtype: str) -> Expr:
+    return nodes.const(ops.REDUCTIONS[kind].identity(dtype), dtype)
 
 
 class Fold(NamedTuple):

@@ -1,12 +1,12 @@
 """Runs tile IR on symbols, to find the expression that each store writes.
 
 Needs tile IR with static sizes. Leaves one formula for each store, over the block indices, the loops around
-it and the position in its window. A loop that adds to a state becomes a fold, so the work does not grow with
-the problem. Any other loop that carries a value is unrolled.
+it and the position in its window. A loop that reduces into a state becomes a fold, so the work does not
+grow with the problem. Any other loop that carries a value is unrolled.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tvm import tirx
@@ -15,9 +15,10 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
-from tilelang.ir.scalar_ops import as_choice, if_then_else
+from tilelang.ir.scalar_ops import if_then_else
 
-from .formula import Fold, Formula, is_index
+from .formula import FOLD_KINDS, Fold, Formula, identity
+from .recurrences import solve
 
 _MOST_UNROLLED_TRIPS = 64
 
@@ -113,11 +114,22 @@ class _Tracer:
             )
         if isinstance(op, tile.Gemm):
             return self.product(op, index)
-        if isinstance(op, tile.Reduce):
-            axis, extent = nodes.var("k"), nodes.static_shape(op.source)[op.dim]
-            term = self.contents[op.source].at([*index[: op.dim], axis, *index[op.dim + 1 :]])
-            return Fold(op.kind, axis, extent, nodes.cast(term, nodes.dtype_of(op.result)), op.span).to_expr()
-        return self.contents[op.source].at(index)
+        if isinstance(op, tile.Reduce | tile.Scan):
+            return self.reduction(op, index)
+        if isinstance(op, tile.Carry):
+            return self.contents[op.source].at(index)
+        raise CompileError(f"TinyTPU has no mapping for {nodes.op_name(op.to_stmt())}", op.span)
+
+    def reduction(self, op: tile.Reduce | tile.Scan, index: Sequence[Expr]) -> Expr:
+        if op.kind not in FOLD_KINDS:
+            message = f"TinyTPU has no bitwise unit, so it cannot reduce by {op.kind}"
+            raise CompileError(message, op.span, "it reduces by sum, abssum, max, absmax and min")
+        axis, dtype = nodes.var("k"), nodes.dtype_of(op.result)
+        term = nodes.cast(self.contents[op.source].at([*index[: op.dim], axis, *index[op.dim + 1 :]]), dtype)
+        if isinstance(op, tile.Scan):
+            is_reached = axis >= index[op.dim] if op.reverse else axis <= index[op.dim]
+            term = if_then_else(is_reached, term, identity(op.kind, dtype))
+        return Fold(op.kind, axis, nodes.static_shape(op.source)[op.dim], term, op.span).to_expr()
 
     def in_tensor(self, window: Region, index: Sequence[Expr]) -> Load:
         """The element of a tensor that a value's `index` pairs with, once axes of extent 1 are dropped."""
@@ -166,7 +178,7 @@ class _Tracer:
             return
         if trips > _MOST_UNROLLED_TRIPS:
             raise CompileError(
-                f"on TinyTPU, a loop of over {_MOST_UNROLLED_TRIPS} trips may only add to what it carries",
+                f"on TinyTPU, a loop of over {_MOST_UNROLLED_TRIPS} trips may only carry a sum, max or min",
                 loop.span,
                 "accumulate in the loop, and do everything else after it",
             )
@@ -184,79 +196,22 @@ class _Tracer:
         self.run(loop.body)
         del self.axes[axis]
         stored = self.formulas[known:]
-        after = {state: self.after_loop(state, before.get(state), states, axis, trips) for state in states}
+        after = {}
+        for state in states:
+            position, update = self.contents[state]
+            start = before[state].at(position) if state in before else None
+            last = solve(nodes.load(state, position), start, update, states, axis, trips)
+            if last is not None:
+                after[state] = _Contents(position, last)
         # Two stores to one tensor take turns, which two formulas cannot.
         takes_turns = any(count > 1 for count in Counter(each.target.source for each in stored).values())
         reads_state = any(nodes.mentions(each.value, states) for each in stored)
-        if takes_turns or reads_state or not all(after.values()):
+        if takes_turns or reads_state or len(after) < len(states):
             self.contents, self.formulas = before, self.formulas[:known]
             return False
-        self.contents.update({state: contents for state, contents in after.items() if contents})
+        self.contents.update(after)
         return True
-
-    def after_loop(
-        self, state: Buffer, before: _Contents | None, states: list[Buffer], axis: Var, trips: int
-    ) -> _Contents | None:
-        index, update = self.contents[state]
-        dtype = nodes.dtype_of(axis)
-        if not nodes.mentions(update, states):
-            return _Contents(index, nodes.substitute(update, {axis: nodes.const(trips - 1, dtype)}))
-        own, restarts = nodes.load(state, index), []
-
-        def without_restart(expr: Expr) -> Expr:
-            fresh = _restart(expr, own, axis, trips)
-            if fresh is None or nodes.mentions(fresh, states):
-                return expr
-            restarts.append(fresh)
-            return own
-
-        term = _increment(nodes.rewrite(update, (nodes.Call, tirx.Select), without_restart), own, states)
-        if term is None or not (restarts or before):
-            return None
-        # A restart stands for the start only if the state has no other way into the first trip.
-        if restarts and (len(restarts) > 1 or sum(nodes.equal(load, own) for load in _loads(update)) > 1):
-            return None
-        start = before.at(index) if before and not restarts else restarts[0]
-        return _Contents(index, tirx.Add(start, Fold("sum", axis, trips, term, None).to_expr()))
-
-
-def _loads(expr: Expr) -> Iterator[Load]:
-    """The loads that `_increment` can meet, each as often as it occurs."""
-    if isinstance(expr, nodes.Load):
-        yield expr
-    for part in (expr.a, expr.b) if isinstance(expr, tirx.Add | tirx.Sub) else as_choice(expr) or ():
-        yield from _loads(part)
 
 
 def _carried(stmt: Stmt) -> list[Buffer]:
     return list(dict.fromkeys(op.result for op in tile.ops_in(stmt) if isinstance(op, tile.Carry)))
-
-
-def _restart(expr: Expr, own: Load, axis: Var, trips: int) -> Expr | None:
-    """What `expr` gives on the first trip, if it gives `own` on all others, as `clear_accum=k == 0` does."""
-    if not (choice := as_choice(expr)) or not is_index(choice[0]):
-        return None
-    later = Analyzer()
-    indices.bind(later, axis, trips - 1, start=1)
-    for is_first, fresh, kept in choice, (tirx.Not(choice[0]), choice[2], choice[1]):
-        holds, fresh = nodes.substitute([is_first, fresh], {axis: nodes.const(0, nodes.dtype_of(axis))})
-        if nodes.equal(kept, own) and Analyzer().can_prove(holds) and later.can_prove(tirx.Not(is_first)):
-            return fresh
-    return None
-
-
-def _increment(update: Expr, own: Load, states: list[Buffer]) -> Expr | None:
-    """`update - own`, if that is free of every state."""
-    if nodes.equal(update, own):
-        return nodes.const(0, nodes.dtype_of(own))
-    if isinstance(update, tirx.Add | tirx.Sub):
-        orders = [(update.a, update.b), (update.b, update.a)][: 2 if isinstance(update, tirx.Add) else 1]
-        for carried, term in orders:
-            if not nodes.mentions(term, states) and (rest := _increment(carried, own, states)) is not None:
-                is_alone = isinstance(update, tirx.Add) and nodes.as_int(rest) == 0
-                return term if is_alone else type(update)(rest, term, update.span)
-    if (choice := as_choice(update)) and not nodes.mentions(choice[0], states):
-        taken, skipped = (_increment(arm, own, states) for arm in choice[1:])
-        if taken is not None and skipped is not None:
-            return if_then_else(choice[0], taken, skipped)
-    return None
