@@ -38,7 +38,7 @@ class CompileError(Exception):
 
 
 class SimulationError(RuntimeError):
-    """A device program broke a rule of the hardware, or deadlocked, on a built-in simulator."""
+    """A run went wrong: the kernel overran a buffer or failed an assertion, or a device program broke a rule."""
 
 
 tvm_ffi.register_error("CompileError", CompileError)

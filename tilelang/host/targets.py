@@ -38,10 +38,10 @@ def resolve_target(target: Any = None) -> Target:
     if target is None or (isinstance(target, str) and target == "auto"):
         return _default_target()
     name, parameters = _name_and_parameters(target)
-    for backend in _backends(preferred=name):
+    for backend in installed_backends(preferred=name):
         if name == backend.kind or name in backend.names:
             return _describe(backend, {**backend.names.get(name, {}), **parameters})
-    names = [known for backend in _backends() for known in backend.names]
+    names = [known for backend in installed_backends() for known in backend.names]
     raise CompileError(f"cannot compile for the target {name!r}", hint=f"the targets are {', '.join(names)}")
 
 
@@ -53,7 +53,7 @@ def _describe(backend: Backend, parameters: Mapping[str, Any]) -> Target:
 def _default_target() -> Target:
     setting = os.environ.get(_DEFAULT_VARIABLE, "").strip()
     if setting in ("", "auto"):
-        attached = next((backend for backend in _backends() if backend.has_device()), None)
+        attached = next((backend for backend in installed_backends() if backend.has_device()), None)
         return resolve_target(attached.kind if attached else "cpu")
     try:
         return resolve_target(setting)
@@ -83,7 +83,7 @@ def _entry_points() -> list[metadata.EntryPoint]:
     return sorted(metadata.entry_points(group=_ENTRY_POINT_GROUP), key=lambda entry: entry.name)
 
 
-def _backends(preferred: str | None = None) -> Iterator[Backend]:
+def installed_backends(preferred: str | None = None) -> Iterator[Backend]:
     """Every backend, each imported only when it is reached. A broken one spoils no other."""
     yield from _BUILT_IN
     for entry in sorted(_entry_points(), key=lambda entry: entry.name != preferred):

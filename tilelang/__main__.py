@@ -1,0 +1,7 @@
+"""`python -m tilelang`."""
+
+import sys
+
+from .cli.main import main
+
+sys.exit(main())
