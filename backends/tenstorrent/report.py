@@ -18,7 +18,8 @@ _TRAFFIC = {table.READ_PAGE: "dram_read_bytes", table.WRITE_PAGE: "dram_write_by
 def make_report(program: Program, described: Mapping[str, Any], is_resident: bool) -> Report:
     totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers", *_TRAFFIC.values()), 0)
     calls: Counter[str] = Counter()
-    buffers, layouts = [], {}
+    buffers: list[dict[str, Any]] = []
+    layouts: dict[tuple[Any, ...], _Placement] = {}
     for launch, details in zip(program.launches, described["launches"], strict=True):
         totals["blocks"] += details["blocks"]
         peak = {
@@ -28,11 +29,11 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
         }
         totals |= {name: max(totals[name], value) for name, value in peak.items()}
         for kernel in launch.kernels:
-            for (row, view), count in count_calls(kernel, details["cores"], described).items():
+            for (row, name), count in count_calls(kernel, details["cores"], described).items():
                 calls[row.function] += count
                 if row in _TRAFFIC:
                     totals[_TRAFFIC[row]] += count * page_bytes(
-                        launch.views[view]["storage"], program.tensix.tile
+                        launch.views[name]["storage"], program.tensix.tile
                     )
         buffers += map(_buffer_row, launch.circular_buffers)
         for view in launch.views.values():

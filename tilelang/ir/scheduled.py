@@ -52,7 +52,7 @@ def _fault(stmt: Stmt, analyzer: Analyzer, capacity: int) -> str | None:
     if isinstance(tile.parse(stmt), tile.Map | tile.Reduce | tile.Scan | tile.Gemm):
         return "an op has not been scheduled"
     step = ops.GEMM.match(stmt) or ops.REDUCE.match(stmt)
-    if step and nodes.scope_of(step.get("c", step.get("dst")).source) != ACCUMULATOR:
+    if step and nodes.scope_of(step["c" if "c" in step else "dst"].source) != ACCUMULATOR:
         return "a step computes outside the accumulator"
     for part in nodes.find(stmt, Region):
         if nodes.scope_of(part.source) != nodes.GLOBAL and indices.ragged_axes(analyzer, part):

@@ -78,7 +78,8 @@ def assign_buffers(func: PrimFunc, mod: Module) -> PrimFunc:
         _find_queues(func.body, blocks is None or blocks > math.prod(query(mod, "grid"))), tensix, mod
     )
     variables: dict[Buffer, dict[bool, Var]] = {}
-    bindings, described = [], []
+    bindings: list[Stmt] = []
+    described = []
     for queue in queues:
         name, modes = queue.values[0].name, queue.modes(tensix)
         by_mode = {

@@ -24,7 +24,7 @@ class Roles:
     @staticmethod
     def default(value: Buffer) -> "Roles":
         axes = long_axes(value)
-        return Roles(axes[-2], axes[-1], axes[:-2]) if len(axes) >= 2 else Roles(None, *axes)
+        return Roles(axes[-2] if len(axes) > 1 else None, axes[-1] if axes else None, axes[:-2])
 
     @staticmethod
     def of_matrix(value: Buffer, transposed: bool = False) -> "Roles":

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tilelang.ir import nodes, ops, tile
 from tilelang.ir.launch import safe_value
-from tilelang.ir.nodes import Buffer, Module, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.scalar_ops import if_then_else
 
 from .tensix import Tensix
@@ -22,36 +22,28 @@ def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
     loads = {op.result: op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)}
     padded_by_reader: set[Buffer] = set()
 
+    def masked(
+        terms: list[tuple[Buffer, int]], fill: float, span: Span | None, setup: list[tile.TileOp]
+    ) -> list[Buffer]:
+        """Each value with `fill` beyond the end of its axis. The axes have one extent."""
+        values = [value for value, _ in terms]
+        if nodes.static_shape(values[0])[terms[0][1]] % side == 0:
+            return values
+        if all(v in loads and safe_value(func, loads[v].window.source).value == fill for v in values):
+            padded_by_reader.update(values)
+            return values
+        maps = [_masking_map(value, axis, fill, side, span) for value, axis in terms]
+        setup += maps
+        return [op.result for op in maps]
+
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         setup: list[tile.TileOp] = []
-
-        def masked(value: Buffer, axis: int, fill: float) -> Buffer:
-            shape, dtype = list(nodes.static_shape(value)), nodes.dtype_of(value)
-            extent = shape[axis]
-            if extent % side == 0:
-                return value
-            if value in loads and safe_value(func, loads[value].window.source).value == fill:
-                padded_by_reader.add(value)
-                return value
-            shape[axis] += -extent % side
-
-            def element(*index: nodes.Expr) -> nodes.Expr:
-                inside = [
-                    nodes.const(0) if n == 1 else i
-                    for i, n in zip(index, nodes.static_shape(value), strict=True)
-                ]
-                return if_then_else(index[axis] < extent, nodes.load(value, inside), nodes.const(fill, dtype))
-
-            setup.append(tile.Map.of(tile.new_value(f"{value.name}_masked", shape, dtype), element, op.span))
-            return setup[-1].result
-
-        if (isinstance(op, tile.Reduce) or (isinstance(op, tile.Scan) and op.reverse)) and op.dim >= len(
-            op.source.shape
-        ) - 2:
+        if isinstance(op, tile.Gemm):
+            a, b = masked([(op.a, -1), (op.b, -1 if op.transpose_b else -2)], 0, op.span, setup)
+            op = replace(op, a=a, b=b)
+        elif isinstance(op, tile.Reduce | tile.Scan) and _meets_padding(op):
             identity = ops.REDUCTIONS[op.kind].identity(nodes.dtype_of(op.source))
-            op = replace(op, source=masked(op.source, op.dim, identity))
-        elif isinstance(op, tile.Gemm):
-            op = replace(op, a=masked(op.a, -1, 0), b=masked(op.b, -1 if op.transpose_b else -2, 0))
+            op = replace(op, source=masked([(op.source, op.dim)], identity, op.span, setup)[0])
         yield from (*setup, op)
 
     body = tile.rewrite_ops(func.body, expand)
@@ -64,3 +56,20 @@ def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
         )
 
     return nodes.with_body(func, tile.rewrite_ops(body, mark) if padded_by_reader else body)
+
+
+def _meets_padding(op: tile.Reduce | tile.Scan) -> bool:
+    """A batch axis has none, and a forward scan ends before it."""
+    return op.dim >= len(op.source.shape) - 2 and (isinstance(op, tile.Reduce) or op.reverse)
+
+
+def _masking_map(value: Buffer, axis: int, fill: float, side: int, span: Span | None) -> tile.Map:
+    shape, dtype = nodes.static_shape(value), nodes.dtype_of(value)
+    padded = list(shape)
+    padded[axis] += -shape[axis] % side
+
+    def element(*index: Expr) -> Expr:
+        inside = [nodes.const(0) if extent == 1 else i for i, extent in zip(index, shape, strict=True)]
+        return if_then_else(index[axis] < shape[axis], nodes.load(value, inside), nodes.const(fill, dtype))
+
+    return tile.Map.of(tile.new_value(f"{value.name}_masked", padded, dtype), element, span)

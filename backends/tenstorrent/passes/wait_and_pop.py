@@ -23,7 +23,7 @@ def _effects(stmt: Stmt) -> Effects | None:
         sources = [part.source for part in nodes.find(steps, nodes.Region)]
         return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], stmt.node)
     op = tile.parse(stmt)
-    return op and Effects(op.operands, op.result)
+    return None if op is None else Effects(op.operands, op.result)
 
 
 @nodes.function_pass

@@ -33,9 +33,11 @@ class _ResidentDevice(TtnnDevice):
             return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage)
         if layout.is_native:
             return tensor
-        if layout.padded != layout.shape:
-            padding = [(0, padded - size) for padded, size in zip(layout.padded, layout.shape, strict=True)]
-            tensor = ttnn.pad(tensor, padding, 0.0)
+        for axis, (padded, size) in enumerate(zip(layout.padded, layout.shape, strict=True)):
+            if padded > size:
+                # The padding may hold anything, as the reader masks it.
+                shape = [padded - size if n == axis else extent for n, extent in enumerate(tensor.shape)]
+                tensor = ttnn.concat([tensor, self.allocate(shape, layout.storage)], axis)
         return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
 
     def fetch(self, placed: Any, layout: Layout) -> Any:

@@ -1,0 +1,179 @@
+"""Breaks generated programs on purpose, to show that the simulator objects, and says where."""
+
+import re
+
+import pytest
+import tvm
+from tvm import tirx
+
+import tilelang
+from tilelang.ir import nodes
+from tilelang_backends.tenstorrent.calls import table
+from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
+from tilelang_backends.tenstorrent.passes.verify_kernels import verify_kernels
+from tilelang_backends.tenstorrent.simulator.memory import Fault, Queue, Storage
+
+from .. import kernels
+from ..compare import random_inputs
+from .cases import single_product
+
+
+def planted(func, kernel_name, row, change):
+    """The kernel, with `change` applied to each call of `row` in one of its three programs."""
+    kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]})
+    functions = dict(kernel._lowered.functions.items())
+    (name,) = (name for name in functions if name.name_hint.endswith(kernel_name))
+    body = nodes.rewrite(
+        functions[name].body, tirx.Evaluate, lambda s: change(s) if table.device_call(s) is row else s
+    )
+    assert not nodes.equal(body, functions[name].body)
+    functions[name] = nodes.with_body(functions[name], body)
+    kernel._lowered = tvm.IRModule(functions, attrs=kernel._lowered.attrs)
+    kernel._executable = TenstorrentExecutable(kernel._lowered, "sim")
+    return kernel
+
+
+def failure(kernel):
+    with pytest.raises(tilelang.SimulationError) as error:
+        kernel(*random_inputs(kernel))
+    return str(error.value)
+
+
+def removed(_stmt):
+    return nodes.seq([])
+
+
+def gemm():
+    return kernels.gemm(64, 64, 128)
+
+
+def softmax():
+    return kernels.softmax(32, 64)
+
+
+@pytest.mark.parametrize(
+    ("build", "kernel", "row", "thread", "buffer", "words", "line"),
+    [
+        (gemm, "compute", table.WAIT, "unpack", "C_local", "cb_wait_front is missing", "T.gemm"),
+        (gemm, "writer", table.WAIT, "writer", "C", "cb_wait_front is missing", "T.copy(C_local"),
+        (gemm, "reader", table.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
+        (gemm, "compute", table.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
+        (
+            softmax,
+            "compute",
+            table.ON_TILES["sub"].init,
+            "math",
+            "peak",
+            "needs sub_binary_tile_init",
+            "T.exp",
+        ),
+        (softmax, "compute", table.FUNCTIONS["exp"].init, "math", "peak", "needs exp_tile_init", "T.exp"),
+        (softmax, "compute", table.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
+        (gemm, "compute", table.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
+        (
+            gemm,
+            "reader",
+            table.READ_BARRIER,
+            "reader",
+            "A_shared",
+            "noc_async_read_barrier is missing",
+            "T.copy(B",
+        ),
+        (
+            gemm,
+            "writer",
+            table.WRITE_BARRIER,
+            "writer",
+            "C",
+            "noc_async_write_barrier is missing",
+            "T.copy(C_local",
+        ),
+        (
+            gemm,
+            "compute",
+            table.SET_SOURCE_FORMATS,
+            "unpack",
+            "B_shared",
+            "reconfig_data_format is missing",
+            "T.gemm",
+        ),
+        (
+            gemm,
+            "compute",
+            table.SET_PACK_FORMAT,
+            "pack",
+            "C",
+            "pack_reconfig_data_format is missing",
+            "T.copy(C_local",
+        ),
+        (gemm, "writer", table.POP, "writer", "C", "cb_pop_front is missing", "T.copy(C_local"),
+    ],
+)
+def test_a_missing_call_is_named(build, kernel, row, thread, buffer, words, line):
+    message = failure(planted(build(), kernel, row, removed))
+    assert message.startswith(f"core (0, 0), {thread} thread: ")
+    assert f" {buffer} (circular buffer" in message and words in message
+    assert re.search(r"at .*kernels\.py:\d+\n", message) and line in message
+
+
+def test_a_deadlock_says_who_waits_for_what():
+    message = failure(planted(gemm(), "compute", table.POP, removed))
+    assert message.startswith("core (0, 0) is deadlocked:")
+    assert re.search(
+        r"the reader thread waits for room for 2 tiles in A_shared .*\n.*\n.*T\.copy\(A", message
+    )
+    assert re.search(r"the pack thread waits for room for 4 tiles in C_local .*\n.*\n.*T\.gemm", message)
+    assert "the writer thread waits for 4 tiles in C " in message
+
+
+def test_too_many_tiles_in_a_dst_section():
+    def shifted(stmt):
+        cb, tile, dst = stmt.value.args
+        return table.COPY.stmt(cb, tile, dst + 8, span=stmt.span)
+
+    kernel = planted(gemm(), "compute", table.COPY, shifted)
+    assert (
+        "math thread: copy_tile on C_local (circular buffer 0) uses DST slot 8, and a section has 4"
+        in failure(kernel)
+    )
+    with pytest.raises(tilelang.CompileError, match="a DST section has 4 slots"):
+        verify_kernels(kernel._lowered)
+
+
+def test_a_matmul_needs_the_reversed_startup():
+    def forwards(stmt):
+        return table.STARTUP.stmt(*stmt.value.args, span=stmt.span)
+
+    message = failure(planted(single_product(), "compute", table.MATMUL_STARTUP, forwards))
+    assert "unpack thread: a matmul of a (circular buffer 0)" in message
+    assert "SrcOrder::Reverse" in message and "T.gemm" in message
+
+
+def test_a_push_that_breaks_the_wrap_rule():
+    queue = Queue(
+        Storage({"name": "x", "storage": "bfloat16", "page_bytes": 2048, "pages": 12}, 0, 32), 0, False, None
+    )
+    for count in (5, 7, 7):
+        assert queue.reserve(count)
+        queue.push(count)
+        assert queue.wait(count)
+        queue.pop(count)
+    assert queue.reserve(7)
+    with pytest.raises(Fault, match="7 tiles from page 7 would wrap around the 12 of x"):
+        queue.push(7)
+
+
+def test_a_page_outside_the_tensor():
+    def further(stmt):
+        page, tensor, address = stmt.value.args
+        return table.WRITE_PAGE.stmt(page + 1, tensor, address, span=stmt.span)
+
+    assert "writer thread: page 4 is outside the tensor" in failure(
+        planted(gemm(), "writer", table.WRITE_PAGE, further)
+    )
+
+
+def test_the_verifier_refuses_a_call_in_the_wrong_kernel():
+    kernel = planted(gemm(), "reader", table.READ_BARRIER, lambda stmt: table.ACQUIRE.stmt(span=stmt.span))
+    with pytest.raises(tilelang.CompileError, match=r"the reader kernel cannot call tt\.tile_regs_acquire"):
+        verify_kernels(kernel._lowered)

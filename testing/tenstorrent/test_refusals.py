@@ -1,0 +1,160 @@
+"""What the backend cannot run is refused at the author's line, with what to write instead."""
+
+import pytest
+
+import tilelang
+import tilelang.language as T
+
+from .. import kernels
+
+F32 = "float32"
+
+
+def refusal(func, **keywords):
+    with pytest.raises(tilelang.CompileError) as error:
+        tilelang.compile(func, **{"target": "tenstorrent", **keywords})
+    return str(error.value)
+
+
+def kernel_around(macro):
+    @T.prim_func
+    def main(X: T.Tensor((64, 64), F32), Index: T.Tensor((64,), "int32"), Y: T.Tensor((64, 64), F32)):
+        with T.Kernel(2) as bx:
+            x = T.alloc_fragment((32, 64), F32)
+            T.copy(X[bx * 32, 0], x)
+            macro(X, Index, Y, x, bx)
+            T.copy(x, Y[bx * 32, 0])
+
+    return main
+
+
+CASES = []
+
+
+def refused(words):
+    """The line that the error must show ends in `# here`."""
+    return lambda function: CASES.append(pytest.param(T.macro(function), words, id=function.__name__))
+
+
+@refused("cannot start this part of X")
+def unaligned_copy(X, Index, Y, x, bx):
+    T.copy(X[bx * 32 + 5, 0], x)  # here
+
+
+@refused("cannot shift x")
+def shifted_read(X, Index, Y, x, bx):
+    z = T.alloc_fragment((32, 64), F32)
+    for i, j in T.Parallel(32, 63):
+        z[i, j] = x[i, j + 1]  # here
+    T.copy(z, x)
+
+
+@refused("elements cannot move within a tile")
+def repeated_read(X, Index, Y, x, bx):
+    z = T.alloc_fragment((32, 64), F32)
+    for i, j in T.Parallel(32, 64):
+        z[i, j] = x[i, j // 2]  # here
+    T.copy(z, x)
+
+
+@refused("does not sweep a rectangle of X")
+def strided_read(X, Index, Y, x, bx):
+    for i, j in T.Parallel(32, 32):
+        x[i, j] = X[i, 2 * j]  # here
+
+
+@refused("cannot depend on data")
+def gather(X, Index, Y, x, bx):
+    for i, j in T.Parallel(32, 64):
+        x[i, j] = X[Index[i], j]  # here
+
+
+@refused("a trip count cannot depend on a tensor")
+def trips_from_a_tensor(X, Index, Y, x, bx):
+    for _ in T.serial(Index[bx]):  # here
+        T.clear(x)
+
+
+@refused("whether a tile operation runs cannot depend on data")
+def branch_on_data(X, Index, Y, x, bx):
+    if x[0, 0] > 0:
+        T.clear(x)  # here
+
+
+@refused("does not support `break`")
+def early_exit(X, Index, Y, x, bx):
+    for k in T.serial(4):
+        if k > bx:
+            break  # here
+        T.clear(x)
+
+
+@refused("acc is read before anything is written")
+def accumulator_never_cleared(X, Index, Y, x, bx):
+    acc, w = T.alloc_fragment((32, 64), F32), T.alloc_shared((64, 64), F32)
+    T.copy(X, w)
+    for _ in T.serial(2):
+        T.gemm(x, w, acc)  # here
+    T.copy(acc, x)
+
+
+@refused("cannot hold total as float64")
+def double_precision(X, Index, Y, x, bx):
+    wide, total = T.alloc_fragment((32, 64), F32), T.alloc_fragment((32, 1), "float64")
+    T.copy(x, wide)
+    T.reduce_sum(wide, total)  # here
+    T.copy(total, x[:, 0:1])
+
+
+@refused("each block to have a part of Y to itself")
+def blocks_share_a_masked_tile(X, Index, Y, x, bx):
+    for i, j in T.Parallel(32, 64):
+        if j % 2 == bx:
+            Y[i, j] = x[i, j]  # here
+
+
+@pytest.mark.parametrize(("macro", "words"), CASES)
+def test_refused_at_its_line(macro, words):
+    message = refusal(kernel_around(macro))
+    assert words in message and "# here" in message and "hint: " in message
+
+
+def test_int8_gemm_points_to_tinytpu():
+    message = refusal(kernels.gemm(64, 64, 64, dtype="int8", accum="int32"))
+    assert "cannot run a gemm of int8" in message and "T.gemm" in message and "tinytpu" in message
+
+
+def test_l1_overflow_lists_every_buffer():
+    func = kernels.gemm(64, 64, 64)
+    needed = tilelang.compile(func, target="tenstorrent").report().counts["l1_bytes"]
+    tilelang.compile(func, target={"kind": "tenstorrent", "l1_bytes": needed})
+    message = refusal(func, target={"kind": "tenstorrent", "l1_bytes": needed - 1})
+    assert f"needs {needed:,} bytes of L1" in message
+    assert all(f"    {name}: " in message for name in ("A_shared", "B_shared", "C_local", "C"))
+
+
+def test_33_live_buffers_fit_blackhole_and_not_wormhole():
+    @T.prim_func
+    def main(X: T.Tensor((32, 32, 32), F32), Y: T.Tensor((32, 32), F32)):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = sum(X[n, i, j] for n in range(32))
+
+    assert tilelang.compile(main, target="blackhole").report().counts["circular_buffers"] == 33
+    assert "needs 33 circular buffers, and a core has 32" in refusal(main)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"target": {"kind": "tenstorrent", "arch": "wormhol"}}, "did you mean 'wormhole'"),
+        ({"target": {"kind": "tenstorrent", "grid": [9, 9]}}, "larger than any wormhole"),
+        ({"target": {"kind": "tenstorrent", "grid": [0, 1]}}, "two positive integers"),
+        ({"target": {"kind": "tenstorrent", "gird": [1, 1]}}, "did you mean 'grid'"),
+        ({"options": {"math_fidelity": "HiFi5"}}, "cannot be 'HiFi5'"),
+        ({"options": {"fp32_dest_acc": True}}, "did you mean 'fp32_dest_acc_en'"),
+        ({"options": "--ttl-math-fidelity"}, "needs a value"),
+    ],
+)
+def test_bad_targets_and_options(keywords, words):
+    assert words in refusal(kernels.gemm(32, 32, 32), **keywords)
