@@ -1,6 +1,7 @@
 """Questions about index expressions, answered by TVM's integer analysis."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import tvm
 from tvm import ir, tirx
@@ -47,6 +48,47 @@ def stepped_by(index: Expr, variables: Sequence[Var]) -> tuple[Var | None, Expr]
         return None
     coefficients, offset = form
     return (variables[coefficients.index(1)] if 1 in coefficients else None), offset
+
+
+def upper_bound(analyzer: Analyzer, value: Expr) -> int | None:
+    """The most that `value` can be, unless that comes only from the range of its type."""
+    bound = analyzer.const_int_bound(value).max_value
+    return int(bound) if bound < 2**20 else None
+
+
+def simplified(analyzer: Analyzer, index: Expr) -> Expr:
+    """An index with its divisions resolved where ranges allow. One that reads data is left as it is."""
+
+    def as_division(operation: Expr) -> Expr:
+        operand = nodes.as_int(operation.b)
+        if operand is None or not 0 <= operand < (31 if isinstance(operation, tirx.RShift) else 2**30):
+            return operation
+        if isinstance(operation, tirx.RShift):
+            return operation.a // 2**operand
+        return operation if operand & (operand + 1) else operation.a % (operand + 1)
+
+    if nodes.find(index, (nodes.Load, tirx.Cast)):
+        return index
+    return analyzer.simplify(nodes.rewrite(index, (tirx.RShift, tirx.BitwiseAnd), as_division))
+
+
+def with_simple_indices(analyzer: Analyzer, root: Any) -> Any:
+    """`root` with the indices of its loads and stores simplified."""
+
+    def simplify(access: Any) -> Any:
+        position = [simplified(analyzer, index) for index in access.indices]
+        if isinstance(access, nodes.Load):
+            return nodes.load(access.source, position)
+        return nodes.store(access.buffer, position, access.value, access.span)
+
+    return nodes.rewrite(root, (nodes.Load, tirx.BufferStore), simplify)
+
+
+def sweeps_rectangle(position: Sequence[Expr], variables: Sequence[Var]) -> bool:
+    """Whether each index is fixed, or is a variable of its own plus an offset."""
+    stepped = [stepped_by(index, variables) for index in position]
+    steps = [step[0] for step in stepped if step and step[0] is not None]
+    return all(stepped) and len(set(steps)) == len(steps)
 
 
 def is_multiple(analyzer: Analyzer, index: Expr, step: int) -> bool:

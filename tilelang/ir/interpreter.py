@@ -2,6 +2,7 @@
 
 Statements run on lanes: the iterations of a parallel loop go side by side as one axis of NumPy arrays,
 wherever that gives what running them one after the other would. A mask says which lanes are active.
+Outside parallel loops the lanes are the block's threads, which so run each statement together.
 """
 
 import itertools
@@ -13,12 +14,13 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from . import accesses, nodes
+from . import accesses, nodes, threads
 from .evaluate import Evaluator, Lanes
 from .launch import Launch, safe_value
-from .nodes import Buffer, Expr, Load, PrimFunc, Region, Stmt
+from .nodes import Buffer, Expr, Load, PrimFunc, Region, Stmt, Var
 from .numbers import convert, integer_range, numpy_dtype
-from .ops import OPS, Op, Use
+from .ops import OPS, REDUCTIONS, Op, ReducerUpdate, Use
+from .ops.reduce import accumulator_dtype
 from .signature import scalar_vars, tensor_params
 
 _MAX_LANES = 1 << 20  # bounds the memory that one expression takes
@@ -39,6 +41,8 @@ class _Interpreter(Evaluator):
         self.memory = {param: tensors[param.name] for param in tensor_params(func)}
         self.lanes: tuple[int, ...] = ()  # innermost loop first, so that outer values broadcast as they are
         self.broken: list[Lanes] = []  # for each serial loop now running, the lanes that have left it
+        self.threads = np.arange(1, dtype=np.int32)
+        self.varying: set[Var] = set()  # of the launch now running
         self.bounds = cache(lambda part: (nodes.starts_of(part), nodes.extents_of(part)))
         self.private_variables = cache(accesses.private_variables)
         self.has_independent_iterations = cache(accesses.has_independent_iterations)
@@ -65,9 +69,11 @@ class _Interpreter(Evaluator):
             case tirx.For() if launch := Launch.match(stmt):
                 self._launch(launch)
             case tirx.For() if accesses.is_parallel(stmt):
-                self._parallel_loop(stmt, active)
+                self._parallel_loop(stmt, active if self.lanes else np.True_)
             case tirx.For() | tirx.While():
                 self._serial_loop(stmt, active)
+            case tirx.Bind() if stmt.var in self.varying:
+                self.values[stmt.var] = self._for_each_thread(stmt.value, active)
             case tirx.Bind():
                 self.values[stmt.var] = self.value(stmt.value, active)
             case tirx.BufferStore():
@@ -77,6 +83,10 @@ class _Interpreter(Evaluator):
                     self.fail(assertion_message(stmt))
             case tirx.Evaluate() if op := OPS.get(nodes.op_name(stmt) or ""):
                 self._tile_op(op, op.match(stmt) or {})
+            case tirx.Evaluate() if update := ReducerUpdate.match(stmt):
+                self._update(update, active if self.lanes else np.True_)
+            case tirx.Evaluate() if nodes.op_name(stmt) == threads.SYNC:
+                pass
             case tirx.Evaluate():
                 self.value(stmt.value, active)
             case tirx.AllocBuffer():
@@ -87,11 +97,25 @@ class _Interpreter(Evaluator):
 
     def _launch(self, launch: Launch) -> None:
         buffers = accesses.allocated(launch.body)
+        self.threads = np.arange(math.prod(launch.threads), dtype=np.int32)
+        self.varying = threads.varying_values(launch.body)
         for block in itertools.product(*map(range, self._integers(launch.grid))):
             for var, position in zip(launch.block_vars, block, strict=True):
                 self.values[var] = convert(position, nodes.dtype_of(var))
             self.allocate(buffers)
             self.run(launch.body, np.True_)
+
+    def _for_each_thread(self, expr: Expr, active: Lanes) -> Lanes:
+        name = nodes.op_name(expr)
+        if name == threads.THREAD_INDEX:
+            return self.threads
+        if name not in threads.WARP_CALLS:
+            return self.value(expr, active)
+        operands = [self.value(operand, active) for operand in expr.args]
+        active = np.broadcast_to(active, self.threads.shape)
+        if name == threads.SHUFFLE:
+            return threads.shuffle(operands[0], operands[1], active)
+        return threads.warp_reduce(operands[0], active, str(expr.attrs["kind"]))
 
     def _serial_loop(self, loop: Stmt, active: Lanes) -> None:
         extent = self.value(loop.extent, active) if isinstance(loop, tirx.For) else None
@@ -150,8 +174,16 @@ class _Interpreter(Evaluator):
         for buffer in buffers:
             dtype = nodes.dtype_of(buffer)
             junk = math.nan if nodes.is_float(dtype) else integer_range(dtype)[1]
-            first = convert(0 if accesses.is_variable(buffer) else junk, dtype)
-            self.memory[buffer] = np.full(self._integers(buffer.shape), first, numpy_dtype(dtype))
+            held_as = accumulator_dtype(dtype) if nodes.scope_of(buffer) == nodes.REDUCER else dtype
+            first = convert(0 if accesses.is_variable(buffer) else junk, held_as)
+            copies = self.threads.shape if self._is_thread_local(buffer) else ()
+            self.memory[buffer] = np.full(
+                [*self._integers(buffer.shape), *copies], first, numpy_dtype(held_as)
+            )
+
+    def _is_thread_local(self, buffer: Buffer) -> bool:
+        """Such a buffer's memory has a last axis that counts threads."""
+        return buffer in self.varying and not accesses.is_variable(buffer)
 
     def load(self, load: Load, active: Lanes) -> Lanes:
         array = self.memory[load.source]
@@ -176,15 +208,22 @@ class _Interpreter(Evaluator):
         elif stored.any():
             array[()] = value[stored][-1]
 
+    def _update(self, update: ReducerUpdate, active: Lanes) -> None:
+        totals, value = self.memory[update.target.source], self.value(update.value, active)
+        indices, _ = self._element(update.target.source, update.target.indices, active)
+        counts, value, *positions = (np.broadcast_to(part, self.lanes) for part in (active, value, *indices))
+        at = tuple(position[counts] for position in positions)
+        REDUCTIONS[update.kind].combine.at(totals, at, value[counts].astype(totals.dtype))
+
     def _element(self, buffer: Buffer, indices: Iterable[Expr], active: Lanes) -> tuple[Any, Lanes]:
         """Each lane's indices, and whether they lie inside the buffer."""
         positions = tuple(convert(self.value(index, active), "int64") for index in indices)
-        axes = zip(positions, self.memory[buffer].shape, strict=True)
+        axes = zip(positions, self.memory[buffer].shape, strict=False)
         inside = reduce(np.logical_and, ((at >= 0) & (at < size) for at, size in axes), np.True_)
         if nodes.scope_of(buffer) != nodes.GLOBAL and np.any(active & ~inside):
             outside, *lanes = np.broadcast_arrays(active & ~inside, *positions)
             self._overrun(buffer, [lane[outside][0] for lane in lanes])
-        return positions, inside
+        return (*positions, self.threads) if self._is_thread_local(buffer) else positions, inside
 
     def _window(self, part: Region) -> tuple[tuple[int, ...], Any, Any]:
         """A region's shape, and the slices of the buffer and of the region where the two overlap."""

@@ -14,7 +14,7 @@ Live: TypeAlias = frozenset[Buffer]
 
 @dataclass(frozen=True)
 class Effects:
-    """What one statement reads, and what it overwrites whole. One that writes nothing is there for its own sake."""
+    """What one statement reads, and what it overwrites whole. One that writes nothing always stays."""
 
     reads: Iterable[Buffer]
     writes: Buffer | None

@@ -24,7 +24,9 @@ GLOBAL = "global"
 SHARED = "shared"
 FRAGMENT = "local.fragment"
 LOCAL = "local"  # one for each thread
+REDUCER = "local.reducer"
 VARIABLE = "local.var"  # a mutable scalar, held as a buffer of shape (1,)
+PER_THREAD = (LOCAL, VARIABLE)
 
 
 # Building
@@ -266,6 +268,11 @@ def parallel_nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
         loops.append(stmt)
         stmt = stmt.body
     return loops, stmt
+
+
+def indices_in(root: Any) -> list[list[Expr]]:
+    """The indices of each load and store under `root`."""
+    return [list(access.indices) for access in find(root, (Load, tirx.BufferStore))]
 
 
 def header(stmt: Stmt) -> Stmt:

@@ -1,8 +1,8 @@
 """Scheduled IR, and its verifier.
 
 Each op of tile IR has become a loop nest of *steps*: copies, fills, maps, reductions and gemms whose operands
-are single tiles of buffers that are laid out in tiles. A step computes into an accumulator, which is allocated
-once for each subblock, and a copy then drains it.
+are single tiles of buffers that are laid out in tiles. A step computes into an accumulator, which is
+allocated once for each subblock, and a copy then drains it.
 """
 
 import math
@@ -36,7 +36,7 @@ def tile_at(buffer: Buffer, position: list[Expr]) -> Region:
 
 @nodes.function_pass
 def verify_scheduled_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
-    """Checks that every op is scheduled, fits the accumulator, computes into it, and stays inside its buffers."""
+    """Checks that every op is scheduled, computes into an accumulator that fits, and stays in bounds."""
     analyzer = indices.analyzer_for(func)
     for stmt in nodes.find(func.body, (tirx.Evaluate, tirx.BufferStore, tirx.AllocBuffer)):
         if fault := _fault(stmt, analyzer, int(func.attrs[CAPACITY])):

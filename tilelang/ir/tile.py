@@ -157,6 +157,14 @@ class Map:
     def operands(self) -> list[Buffer]:
         return [load.source for load in tile_loads(self.expr)]
 
+    def copies(self, expr: Expr) -> bool:
+        """Whether `expr` is the element at this map's own index in a value of the result's shape."""
+        if not isinstance(expr, nodes.Load) or nodes.static_shape(expr.source) != nodes.static_shape(
+            self.result
+        ):
+            return False
+        return nodes.equal(Map.copy(expr.source, None).at(self.axes), expr)
+
     def at(self, index: Iterable[Expr]) -> Expr:
         return nodes.substitute(self.expr, dict(zip(self.axes, index, strict=True)))
 

@@ -7,16 +7,16 @@ from typing import NoReturn
 from tvm import ir, tirx
 
 from ..errors import CompileError
-from . import accesses, nodes, scalar_ops
+from . import accesses, nodes, scalar_ops, threads
 from .evaluate import BINARY_OPS, choice, operands
 from .interpreter import overrun_message
 from .launch import NUM_STAGES, Launch, safe_value
 from .nodes import Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
 from .numbers import is_number_format, numpy_dtype
-from .ops import OPS, Op, Use
+from .ops import OPS, Op, ReducerUpdate, Use
 from .signature import scalar_vars, tensor_params
 
-_ON_CHIP = (nodes.SHARED, nodes.FRAGMENT, nodes.VARIABLE)
+_ON_CHIP = (nodes.SHARED, nodes.FRAGMENT, nodes.REDUCER, *nodes.PER_THREAD)
 _BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
 
 
@@ -81,6 +81,7 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
             for extent in launch.grid:
                 _check_integer(extent, "a grid extent", place)
             _check_body(launch.body, replace(place.defining(*launch.block_vars), in_launch=True, loop=None))
+            threads.check_block_statements(launch.body, threads.varying_values(launch.body))
         case tirx.For():
             _check_loop(stmt, place)
         case tirx.While() | tirx.IfThenElse() | tirx.AssertStmt():
@@ -92,6 +93,13 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
                 place.refuse(f"{type(stmt).__name__.lower()} is outside any loop")
             if isinstance(stmt, tirx.Break) and accesses.is_parallel(place.loop):
                 place.refuse("break cannot leave T.Parallel, whose iterations have no order", "use T.serial")
+        case tirx.Bind() if nodes.op_name(stmt.value) in (threads.THREAD_INDEX, *threads.WARP_CALLS):
+            if place.in_parallel or not place.in_launch:
+                place.refuse(
+                    f"{nodes.op_name(stmt.value)} must stand inside a launch, and outside T.Parallel"
+                )
+            for operand in stmt.value.args:
+                _check_expr(operand, place)
         case tirx.Bind():
             _check_typed(stmt.value, nodes.dtype_of(stmt.var), f"the value of {stmt.var.name}", place)
         case tirx.AllocBuffer():
@@ -101,6 +109,11 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
             _check_typed(stmt.value, nodes.dtype_of(stmt.buffer), f"a store to {stmt.buffer.name}", place)
         case tirx.Evaluate() if op := OPS.get(nodes.op_name(stmt) or ""):
             _check_tile_op(op, stmt, place)
+        case tirx.Evaluate() if update := ReducerUpdate.match(stmt):
+            _check_typed(update.target, nodes.dtype_of(update.value), "the target of an update", place)
+            _check_expr(update.value, place)
+        case tirx.Evaluate() if nodes.op_name(stmt) == threads.SYNC and not place.in_parallel:
+            pass
         case _:
             place.refuse(f"{nodes.op_name(stmt) or type(stmt).__name__} is not a statement of the language")
 

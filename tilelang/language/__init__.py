@@ -2,7 +2,7 @@
 
 from typing import Any as _Any
 
-from .allocate import alloc_fragment, alloc_shared, alloc_var
+from .allocate import alloc_fragment, alloc_local, alloc_shared, alloc_var
 from .copy_op import copy
 from .fill_op import clear, fill
 from .gemm_op import GemmWarpPolicy, gemm
@@ -78,6 +78,7 @@ from .math_op import (
 )
 from .reduce_op import (
     _with_nan_keyword,
+    finalize_reducer,
     reduce,
     reduce_abssum,
     reduce_argmax,
@@ -86,12 +87,37 @@ from .reduce_op import (
     reduce_bitor,
     reduce_bitxor,
     reduce_sum,
+    reducer_init,
+    reducer_update,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
 )
+from .reducer import alloc_reducer
 from .scalar import DType as dtype
 from .scan_op import cummax, cumsum
 from .tensors import FragmentBuffer, Ref, SharedBuffer, Tensor, const, dynamic, empty
+from .thread_op import (
+    get_block_binding,
+    get_block_bindings,
+    get_block_extent,
+    get_block_extents,
+    get_thread_binding,
+    get_thread_bindings,
+    get_thread_extent,
+    get_thread_extents,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    sync_threads,
+    sync_warp,
+)
 from .tracer.function import macro, prim_func
 from .unsupported import missing_name as _missing_name
+from .view_op import reshape, view
 
 reduce_max = _with_nan_keyword("max")
 reduce_absmax = _with_nan_keyword("absmax")
@@ -123,23 +149,28 @@ set_max_nreg = no_set_max_nreg = inc_max_nreg = dec_max_nreg = _ignored
 __all__ = [
     "And", "Buffer", "Cast", "Fragment", "FragmentBuffer", "GemmWarpPolicy", "Kernel", "Layout", "Not", "Or",
     "Parallel", "Pipelined", "Ref", "Select", "Serial", "SharedBuffer", "Tensor", "Unroll", "Vectorized",
-    "abs", "acos", "acosh", "align_up", "alloc_fragment", "alloc_shared", "alloc_var",
-    "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_layout",
-    "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
-    "annotate_restrict_buffers", "annotate_safe_value", "asin", "asinh", "assume", "async_copy", "atan",
-    "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "cast",
-    "cdiv", "ceil", "ceildiv", "clamp", "clear", "clz", "const", "copy", "copysign", "cos", "cosh", "cummax",
-    "cumsum", "dec_max_nreg", "disable_warp_group_reg_alloc", "double", "dtype", "dynamic", "empty", "erf",
-    "exp", "exp2", "exp10", "fence_proxy_async", "fill", "float", "float8_e4m3fn", "float8_e5m2", "float16",
-    "float32", "float64", "floor", "floordiv", "floormod", "fmod", "gemm", "grid", "half", "hypot",
-    "if_then_else", "inc_max_nreg", "infinity", "int", "int8", "int16", "int32", "int64", "isfinite",
-    "isinf", "isnan", "log", "log1p", "log2", "log10", "long", "macro", "max", "max_value", "min",
-    "min_value", "nearbyint", "no_set_max_nreg", "pdl_sync", "pdl_trigger", "popcount", "pow", "prim_func",
-    "ptx_commit_group", "ptx_wait_group", "reduce", "reduce_absmax", "reduce_abssum", "reduce_argmax",
-    "reduce_argmin", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min",
-    "reduce_sum", "reinterpret", "round", "rsqrt", "serial", "set_max_nreg", "shift_left", "shift_right",
-    "short", "sigmoid", "sin", "sinh", "sqrt", "symbolic", "tan", "tanh", "trunc", "truncdiv", "truncmod",
-    "uint", "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized",
+    "abs", "acos", "acosh", "align_up", "alloc_fragment", "alloc_local", "alloc_reducer", "alloc_shared",
+    "alloc_var", "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio",
+    "annotate_layout", "annotate_min_blocks_per_sm", "annotate_pass_configs",
+    "annotate_producer_reg_dealloc", "annotate_restrict_buffers", "annotate_safe_value", "asin", "asinh",
+    "assume", "async_copy", "atan", "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or",
+    "bitwise_xor", "bool", "cast", "cdiv", "ceil", "ceildiv", "clamp", "clear", "clz", "const", "copy",
+    "copysign", "cos", "cosh", "cummax", "cumsum", "dec_max_nreg", "disable_warp_group_reg_alloc", "double",
+    "dtype", "dynamic", "empty", "erf", "exp", "exp2", "exp10", "fence_proxy_async", "fill",
+    "finalize_reducer", "float", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "floor",
+    "floordiv", "floormod", "fmod", "gemm", "get_block_binding", "get_block_bindings", "get_block_extent",
+    "get_block_extents", "get_thread_binding", "get_thread_bindings", "get_thread_extent",
+    "get_thread_extents", "grid", "half", "hypot", "if_then_else", "inc_max_nreg", "infinity", "int", "int8",
+    "int16", "int32", "int64", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "long",
+    "macro", "max", "max_value", "min", "min_value", "nearbyint", "no_set_max_nreg", "pdl_sync",
+    "pdl_trigger", "popcount", "pow", "prim_func", "ptx_commit_group", "ptx_wait_group", "reduce",
+    "reduce_absmax", "reduce_abssum", "reduce_argmax", "reduce_argmin", "reduce_bitand", "reduce_bitor",
+    "reduce_bitxor", "reduce_max", "reduce_min", "reduce_sum", "reducer_init", "reducer_update",
+    "reinterpret", "reshape", "round", "rsqrt", "serial", "set_max_nreg", "shfl_down", "shfl_sync",
+    "shfl_up", "shfl_xor", "shift_left", "shift_right", "short", "sigmoid", "sin", "sinh", "sqrt",
+    "symbolic", "sync_threads", "sync_warp", "tan", "tanh", "trunc", "truncdiv", "truncmod", "uint", "uint8",
+    "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized", "view", "warp_reduce_bitand",
+    "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
 ]  # fmt: skip
 
 

@@ -14,6 +14,7 @@ _SCOPES = {
     "shared": nodes.SHARED,
     "shared.dyn": nodes.SHARED,
     "local.fragment": nodes.FRAGMENT,
+    "local": nodes.LOCAL,
     "local.var": nodes.VARIABLE,
 }
 
@@ -26,6 +27,12 @@ def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
 def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
     """An uninitialised tile for each block, to compute in."""
     return _allocate("`T.alloc_fragment`", shape, dtype, scope, (nodes.SHARED, nodes.FRAGMENT))
+
+
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+    """An uninitialised buffer for each thread."""
+    is_scalar = scope == "local" and [nodes.as_int(extent) for extent in extents_from(shape)] == [1]
+    return _allocate("`T.alloc_local`", shape, dtype, "local.var" if is_scalar else scope, nodes.PER_THREAD)
 
 
 def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Reference:
@@ -47,17 +54,26 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
 
 
 def _allocate(what: str, shape: Any, dtype: Any, scope: str, allowed: tuple[str, ...]) -> Buffer:
-    builder = current(what)
-    builder.require_launch(what)
+    extents = on_chip_extents(what, shape)
     if _SCOPES.get(scope) not in allowed:
         raise refusal(f"{what} does not support the scope {scope!r}", "leave `scope` out")
-    extents = [builder.bounds.simplify(extent) for extent in extents_from(shape)]
-    sizes = [nodes.as_int(extent) or 0 for extent in extents]
+    return allocate(Buffer(extents, DType(dtype), _SCOPES[scope]))
+
+
+def allocate(buffer: Buffer) -> Buffer:
+    builder = current("an allocation")
+    span = builder.span
+    builder.append(lambda: tirx.AllocBuffer(buffer.declaration, span=span))
+    return buffer
+
+
+def on_chip_extents(what: str, shape: Any) -> list[nodes.Expr]:
+    builder = current(what)
+    builder.require_launch(what)
+    sizes = [nodes.as_int(builder.bounds.simplify(extent)) or 0 for extent in extents_from(shape)]
     if any(size < 1 for size in sizes):
         raise refusal(
             f"{what} needs sizes that are positive and known at compile time, but got {shape}",
             "allocate a tile of fixed size, and loop over the tensor",
         )
-    buffer, span = Buffer([nodes.const(size) for size in sizes], DType(dtype), _SCOPES[scope]), builder.span
-    builder.append(lambda: tirx.AllocBuffer(buffer.declaration, span=span))
-    return buffer
+    return [nodes.const(size) for size in sizes]

@@ -73,6 +73,20 @@ class Buffer(_Shaped):
             raise out_of_scope(self.declaration.name, self.block)
         return self.declaration
 
+    def load(self, indices: Sequence[Expr]) -> Expr:
+        return nodes.load(self.use(), self._checked(indices))
+
+    def store(self, indices: Sequence[Expr], value: Any) -> None:
+        builder = current("a store")
+        builder.require_launch("a store")
+        converted = arithmetic.convert(value, str(self.dtype))
+        builder.emit(nodes.store(self.use(), self._checked(indices), converted, builder.span))
+
+    def _checked(self, indices: Sequence[Expr]) -> Sequence[Expr]:
+        """A variable's index must be the constant 0, which that of a loop of one trip simplifies to."""
+        is_variable = self._scope == nodes.VARIABLE and nodes.as_int(indices[0]) is None
+        return [current("indexing").bounds.simplify(indices[0])] if is_variable else indices
+
     def __getitem__(self, key: Any) -> "Element | Slice":
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)
         if len(keys) != len(self.extents):
@@ -134,8 +148,19 @@ class Slice(_Shaped):
     def description(self) -> str:
         return f"a slice of `{self.buffer.name}`"
 
+    @property
+    def long_extents(self) -> list[Expr]:
+        return [extent for extent in self.extents if nodes.as_int(extent) != 1]
+
     def region(self) -> Region:
         return nodes.region(self.buffer.use(), self.starts, self.extents)
+
+    def element(self, offsets: Sequence[Any]) -> "Element":
+        """The element at offsets along the axes whose extent is not 1."""
+        remaining = iter(offsets)
+        axes = zip(self.starts, self.extents, strict=True)
+        steps = [(start, 0 if nodes.as_int(extent) == 1 else next(remaining)) for start, extent in axes]
+        return Element(self.buffer, tuple(arithmetic.binary("+", *step) for step in steps))
 
     def __getitem__(self, *_: Any) -> NoReturn:
         raise refusal(f"{self.description} cannot be indexed", f"index `{self.buffer.name}` itself")
@@ -153,13 +178,10 @@ class Element(Scalar):
         self.buffer, self.indices, self.snapshot = buffer, indices, snapshot
 
     def asobject(self) -> Expr:
-        return nodes.load(self.buffer.use(), self.indices) if self.snapshot is None else self.snapshot
+        return self.buffer.load(self.indices) if self.snapshot is None else self.snapshot
 
     def store(self, value: Any) -> None:
-        builder = current("a store")
-        builder.require_launch("a store")
-        converted = arithmetic.convert(value, str(self.buffer.dtype))
-        builder.emit(nodes.store(self.buffer.use(), self.indices, converted, builder.span))
+        self.buffer.store(self.indices, value)
 
 
 class Reference(Element):

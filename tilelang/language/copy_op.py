@@ -10,7 +10,7 @@ from .buffers import Buffer, Element, Slice, as_slice
 from .tracer import tile_op
 from .tracer.builder import Builder, current, refusal, warn
 
-_PRIVACY = {nodes.GLOBAL: 0, nodes.SHARED: 1, nodes.FRAGMENT: 2, nodes.VARIABLE: 2}
+_PRIVACY = {nodes.GLOBAL: 0, nodes.SHARED: 1, nodes.FRAGMENT: 2, nodes.LOCAL: 2, nodes.VARIABLE: 2}
 
 
 def copy(
@@ -48,7 +48,7 @@ def copy(
             "whole buffers need the same shape: slice one of them",
         )
     source, target = _paired(builder, source, target)
-    tile_op.emit("`T.copy`", ops.COPY, src=source.region(), dst=target.region())
+    tile_op.emit("`T.copy`", ops.COPY, src=source, dst=target)
 
 
 def _same_shape(builder: Builder, a: Buffer, b: Buffer) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from ..ir import ops
 from . import arithmetic
 from .buffers import as_slice
+from .reducer import Reducer
 from .tracer import tile_op
 
 
@@ -20,4 +21,8 @@ def clear(buffer: Any, annotations: Any = None) -> None:
 
 def _fill(what: str, buffer: Any, value: Any) -> None:
     target = as_slice(buffer, f"the target of {what}")
-    tile_op.emit(what, ops.FILL, dst=target.region(), value=arithmetic.convert(value, str(target.dtype)))
+    converted = arithmetic.convert(value, str(target.dtype))
+    if isinstance(buffer, Reducer):
+        buffer.fill(converted)
+    else:
+        tile_op.emit(what, ops.FILL, dst=target, value=converted)

@@ -39,9 +39,9 @@ def gemm(
     tile_op.emit(
         "`T.gemm`",
         ops.GEMM,
-        a=as_slice(A, "`A` of `T.gemm`").region(),
-        b=as_slice(B, "`B` of `T.gemm`").region(),
-        c=as_slice(C, "`C` of `T.gemm`").region(),
+        a=as_slice(A, "`A` of `T.gemm`"),
+        b=as_slice(B, "`B` of `T.gemm`"),
+        c=as_slice(C, "`C` of `T.gemm`"),
         clear_accum=arithmetic.condition(clear_accum),
         transpose_a=bool(transpose_A),
         transpose_b=bool(transpose_B),

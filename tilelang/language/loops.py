@@ -1,5 +1,6 @@
 """The launch and the run-time loops."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from ..ir.nodes import Expr
 from . import arithmetic
 from .arithmetic import binary
 from .scalar import Scalar
-from .tracer.builder import Builder, Kind, current, refusal
+from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
 
 # What the user's `for` or `as` binds: one name, a tuple of them, or something else.
 Names: TypeAlias = str | tuple[str, ...] | None
@@ -53,6 +54,7 @@ class Kernel:
         span, grid = builder.span, tuple(_trip_count(builder, extent) for extent in self._grid)
         with builder.block(Kind.LAUNCH, span) as block:
             block_vars = tuple(map(builder.loop_var, _each_name(names, len(grid), "block"), grid))
+            builder.launch = OpenLaunch(block, block_vars, grid, self._threads)
             yield _as_bound(names, block_vars)
         builder.append(launch.Launch(block_vars, grid, self._threads, block.body(), span).to_stmt())
 
@@ -174,6 +176,21 @@ def Pipelined(
     if not isinstance(depth, int) or depth < 0:
         raise refusal(f"`num_stages` must be a compile-time integer of at least 0, not {num_stages}")
     return Loop(tirx.ForKind.SERIAL, [(start, stop, None)], {launch.NUM_STAGES: int(depth)})
+
+
+@contextmanager
+def each_index(kind: tirx.ForKind, extents: Sequence[Any]) -> Iterator[list[Any]]:
+    """Traces loops of the language's own over a shape. An axis of extent 1 gets no loop, and the index 0."""
+    is_long = [nodes.as_int(extent) != 1 for extent in extents]
+    if not any(is_long):
+        yield [0] * len(extents)
+        return
+    long = list(itertools.compress(extents, is_long))
+    with _nest(kind, long).trace(
+        current("a loop"), tuple(f"i{axis}" for axis in range(len(long)))
+    ) as counters:
+        remaining = iter(counters)
+        yield [next(remaining) if has_loop else 0 for has_loop in is_long]
 
 
 def _nest(kind: tirx.ForKind, extents: Sequence[Any]) -> Loop:

@@ -1,4 +1,4 @@
-"""Reductions along one axis of a tile.
+"""Reductions: along one axis of a tile, through a reducer, and across a warp.
 
 `out` has the shape of `buffer` with `dim` removed or set to 1. With `clear=False` its old contents take part.
 `batch` never changes the result. Max and min skip NaN unless `annotations` has a true "nan_propagate".
@@ -8,8 +8,15 @@ import operator
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..ir import ops
+from ..errors import located
+from ..ir import nodes, ops, threads
+from . import arithmetic
+from .buffers import Element
+from .reducer import as_reducer
+from .scalar import Scalar
+from .thread_op import warp_call
 from .tracer import tile_op
+from .tracer.builder import here, refusal
 
 ReduceKind = Literal["sum", "abssum", "max", "absmax", "min", "bitand", "bitor", "bitxor"]
 
@@ -104,6 +111,65 @@ def reduce_argmax(buffer: Any, out: Any, dim: int = -1) -> None:
 def reduce_argmin(buffer: Any, out: Any, dim: int = -1) -> None:
     """The first index of the least element along `dim`. NaN is skipped, and a row of NaNs gives 0."""
     tile_op.emit_along("`T.reduce_argmin`", ops.ARG_REDUCE, buffer, out, dim, kind="min")
+
+
+def reducer_init(reducer: Any, init: Any = None) -> None:
+    """Opens an epoch. `init` is evaluated here, and counts once in each output."""
+    checked = as_reducer(reducer, "`T.reducer_init`")
+    checked.settle_form(is_v1=False)
+    checked.open(init)
+
+
+def reducer_update(target: Any, value: Any) -> None:
+    """Contributes `value` to the output `target`, which is written `reducer[indices]`."""
+    if not isinstance(target, Element) or target.snapshot is not None:
+        raise ValueError(
+            located("the target of `T.reducer_update` must be written `reducer[indices]`", here())
+        )
+    checked = as_reducer(target.buffer, "`T.reducer_update`")
+    checked.settle_form(is_v1=False)
+    checked.update(target.indices, value)
+
+
+def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: _Annotations = None) -> None:
+    """Closes an epoch, and writes its result to `dst`. In the v1 form, the reducer then reads as that."""
+    checked = as_reducer(reducer, "`T.finalize_reducer`")
+    if operator.index(batch) < 1:
+        raise ValueError(located(f"`batch` must be at least 1, not {batch}", here()))
+    checked.settle_form(is_v1=dst is None)
+    checked.close(dst, operator.index(batch))
+
+
+def warp_reduce_sum(value: Any) -> Scalar:
+    """The sum of `value` over this thread's warp."""
+    return _warp_reduce("sum", value)
+
+
+def warp_reduce_max(value: Any) -> Scalar:
+    """The greatest `value` in this thread's warp."""
+    return _warp_reduce("max", value)
+
+
+def warp_reduce_min(value: Any) -> Scalar:
+    """The least `value` in this thread's warp."""
+    return _warp_reduce("min", value)
+
+
+def warp_reduce_bitand(value: Any) -> Scalar:
+    """The bits that are set in every `value` of this thread's warp."""
+    return _warp_reduce("bitand", value)
+
+
+def warp_reduce_bitor(value: Any) -> Scalar:
+    """The bits that are set in any `value` of this thread's warp."""
+    return _warp_reduce("bitor", value)
+
+
+def _warp_reduce(kind: str, value: Any) -> Scalar:
+    what, term = f"`T.warp_reduce_{kind}`", arithmetic.expression(value)
+    if ops.REDUCTIONS[kind].is_bitwise and nodes.is_float(nodes.dtype_of(term)):
+        raise refusal(f"{what} needs an integer or a bool, not {nodes.dtype_of(term)}")
+    return warp_call(what, threads.WARP_REDUCE, term, kind=kind)
 
 
 def _with_nan_keyword(kind: ReduceKind) -> Any:

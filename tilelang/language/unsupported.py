@@ -9,16 +9,13 @@ from .tracer.builder import here, refusal
 
 # Each key is a list of names or patterns, and its value says what to write instead.
 _PORTABLE = {
-    "alloc_local LocalBuffer": "use `T.alloc_fragment`, or `T.alloc_var` for a scalar",
+    "LocalBuffer": "leave the parameter without an annotation",
     "alloc_global": "pass the workspace as a parameter",
     "atomic_*": "write each block's part to its own row of a tensor, and combine the rows in a second launch",
     "StridedTensor": "pass a contiguous `T.Tensor`",
-    "reshape view": "compute the indices in a `T.Parallel` loop",
     "transpose": "write `dst[j, i] = src[i, j]` in a `T.Parallel` loop",
     "im2col c2d_im2col": "gather the patches in a `T.Parallel` loop",
-    "any_of all_of alloc_reducer finalize_reducer reducer_*": (
-        "compute the terms into a fragment, then use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`"
-    ),
+    "any_of all_of": "use `T.reduce_bitor` or `T.reduce_bitand` on a fragment of bools",
     "Persistent": "launch one block for each tile: the compiler deals the blocks out to the cores",
     "device_assert": "use `assert`",
     "print": "copy the values to an output tensor",
@@ -26,12 +23,9 @@ _PORTABLE = {
     "float4* float6* float8_* int4 uint4 *int[0-9]*x[0-9]* *float[0-9]*x[0-9]* tfloat32": (
         "use a scalar dtype of 8 bits or more; the 8-bit floats are float8_e4m3fn and float8_e5m2"
     ),
-    "get_thread_* get_lane_* get_warp_* thread_binding thread_return": "loop with `T.Parallel`",
-    "get_block_*": "use the indices that `T.Kernel` gives",
-    "sync_threads sync_warp": "remove it: statements of a block take effect in order",
-    "warp_reduce_* shfl_* ballot* any_sync all_sync activemask match_*_sync syncthreads_*": (
-        "put the values in a fragment, and use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`"
-    ),
+    "get_lane_* get_warp_* thread_binding": "compute it from `T.get_thread_binding()`",
+    "thread_return": "put the rest of the kernel under an `if`",
+    "ballot* any_sync all_sync activemask match_*_sync syncthreads_*": "use `T.warp_reduce_bitor`",
     "__exp* __log* __sin __cos __tan ieee_*": "use the ordinary operator or function, such as `T.exp`",
 }
 _GPU_ONLY = {

@@ -15,7 +15,7 @@ from ..ir.scalar_ops import if_then_else
 from . import reductions
 from .values import Values, is_tensor
 from .variables import control_variables
-from .windows import Window, blocks_stay_apart
+from .windows import Reshape, Window, blocks_stay_apart
 
 
 @nodes.function_pass
@@ -106,6 +106,14 @@ class _Builder(Values):
         extents = {axis: extent for axis, extent in extents.items() if extent > 1}
         parts = nodes.substitute([store.value, list(store.indices), [] if guard is None else [guard]], units)
         value, index, guards = self.read_controls(parts)
+        if reshape := Reshape.match(store.buffer, index, extents):
+            swept = zip(reshape.window.steps, reshape.window.shape, strict=True)
+            extents = {axis: extent for axis, extent in extents.items() if axis not in reshape.inverse}
+            extents |= {step: extent for step, extent in swept if step is not None}
+            for axis, extent in extents.items():
+                indices.bind(self.analyzer, axis, extent)
+            parts = nodes.substitute([value, guards], reshape.inverse)
+            (value, guards), index = indices.with_simple_indices(self.analyzer, parts), reshape.window.index
         window = Window.swept(store.buffer, index, extents, self.span)
         idle = [axis for axis in extents if axis not in set(window.moving)]
         if idle and nodes.mentions([value, guards], [*idle, store.buffer]):

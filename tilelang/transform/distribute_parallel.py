@@ -221,9 +221,7 @@ class _Distributor:
         extent = self.control(loop.extent, "a trip count", loop.span)
         if (trips := nodes.as_int(extent)) is not None:
             return trips, lanes
-        bound = self.analyzer.const_int_bound(extent).max_value
-        # Any bound that comes from the range of the type itself is no use.
-        return (bound if bound < 2**20 else None), lanes.guarded(loop.loop_var < extent)
+        return indices.upper_bound(self.analyzer, extent), lanes.guarded(loop.loop_var < extent)
 
 
 def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from ..ir import nodes, tile
+from ..ir import indices, nodes, tile
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 from ..ir.numbers import widens
 
@@ -62,19 +62,25 @@ def _fused(op: tile.TileOp, maps: dict[Buffer, tile.Map], reads: Counter[Buffer]
                 reads.update(producer.operands)
             return producer.at(load.indices)
 
-        return replace(op, expr=nodes.rewrite(op.expr, nodes.Load, inline))
+        return _with_reshapes_cancelled(replace(op, expr=nodes.rewrite(op.expr, nodes.Load, inline)))
     if isinstance(op, tile.Gemm) and op.addend in maps and _is_zero(maps[op.addend].expr):
         return replace(op, addend=None)
     if isinstance(op, tile.Reduce) and op.source in maps:
         producer = maps[op.source]
         narrow = _without_widening(producer.expr)
-        if isinstance(narrow, nodes.Load) and nodes.static_shape(narrow.source) == nodes.static_shape(
-            op.source
-        ):
-            if nodes.equal(tile.Map.copy(narrow.source, None).at(producer.axes), narrow):
-                reads[narrow.source] += 1
-                return replace(op, source=narrow.source)
+        if producer.copies(narrow):
+            reads[narrow.source] += 1
+            return replace(op, source=narrow.source)
     return op
+
+
+def _with_reshapes_cancelled(op: tile.Map) -> tile.Map:
+    if not nodes.find(nodes.indices_in(op.expr), (tirx.FloorDiv, tirx.FloorMod)):
+        return op
+    analyzer = nodes.Analyzer()
+    for axis, extent in zip(op.axes, op.result.shape, strict=True):
+        indices.bind(analyzer, axis, extent)
+    return replace(op, expr=indices.with_simple_indices(analyzer, op.expr))
 
 
 def _without_widening(expr: Expr) -> Expr:

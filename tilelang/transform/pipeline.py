@@ -4,9 +4,15 @@ from ..ir.verify_tile import verify_tile_ir
 from .build_tile_ir import build_tile_ir
 from .distribute_parallel import distribute_parallel
 from .fuse_maps import fuse_maps
+from .lower_reducers import lower_reducers
+from .lower_threads import lower_threads
 from .remove_dead_ops import remove_dead_ops
 
+# These leave kernel IR in which blocks work on plain buffers: no reducers, and no threads.
+TO_BLOCK_CODE = (lower_reducers, lower_threads)
+
 TO_TILE_IR = (
+    *TO_BLOCK_CODE,
     distribute_parallel,
     build_tile_ir,
     remove_dead_ops,

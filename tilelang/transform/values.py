@@ -12,7 +12,7 @@ from ..ir import indices, nodes, tile
 from ..ir.nodes import Analyzer, Buffer, Expr, Region, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from .variables import steers
-from .windows import Window
+from .windows import Reshape, Window
 
 
 class Values:
@@ -34,10 +34,11 @@ class Values:
         op = tile.Map.of(tile.new_value(name, shape, dtype), element, self.span)
         source = op.expr.source if isinstance(op.expr, nodes.Load) else None
         # A state changes, so a copy of one must be a real copy.
-        if source is not None and not tile.is_state(source) and nodes.static_shape(source) == shape:
-            if nodes.equal(tile.Map.copy(source, None).at(op.axes), op.expr):
-                return source
-        return self.add(op)
+        return (
+            source
+            if source is not None and not tile.is_state(source) and op.copies(op.expr)
+            else self.add(op)
+        )
 
     def converted(self, value: Buffer, dtype: str) -> Buffer:
         return self.map(value.name, nodes.static_shape(value), dtype, lambda *index: nodes.load(value, index))
@@ -92,8 +93,12 @@ class Values:
             for earlier, element in loaded:
                 if nodes.equal(earlier, load):
                     return element
-            window = Window.swept(load.source, load.indices, extents, self.span)
-            element = nodes.load(self.load(window, load.source.name, window.shape), window.position)
+            reshape = Reshape.match(load.source, load.indices, extents)
+            window = (
+                reshape.window if reshape else Window.swept(load.source, load.indices, extents, self.span)
+            )
+            value = self.load(window, load.source.name, window.shape)
+            element = nodes.load(value, (reshape or window).position)
             loaded.append((load, element))
             return element
 
@@ -113,7 +118,7 @@ class Values:
         self.add(tile.Store(value, region, indices.ragged_axes(self.analyzer, region), self.span))
 
     def write(self, window: Window, value: Expr, conditions: list[Expr]) -> None:
-        """Sets the window's elements to `value` where all of `conditions` hold. Both use the window's steps."""
+        """Sets the window's elements to `value` where `conditions` hold. Both use the window's steps."""
         buffer, dtype = window.buffer, nodes.dtype_of(window.buffer)
         value = nodes.cast(value, dtype)
         if not is_tensor(buffer):

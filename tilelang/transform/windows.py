@@ -1,7 +1,10 @@
 """The rectangular part of a buffer that an op or a parallel nest touches."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import indices, nodes
@@ -78,6 +81,38 @@ class Window:
     def at(self, position: Sequence[Expr]) -> dict[Var, Expr]:
         """The values of the step variables at a position within the window."""
         return {step: p for step, p in zip(self.steps, position, strict=True) if step is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape:
+    """An index such as `x[i, g * 32 + j]`, which visits each element of a window once, but in another shape."""
+
+    window: Window
+    position: list[Expr]  # within the window, in terms of the index's own variables
+    inverse: dict[Var, Expr]  # those variables, in terms of the window's steps
+
+    @staticmethod
+    def match(buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int]) -> "Reshape | None":
+        axes = [axis for axis in extents if nodes.mentions(list(index), [axis])]
+        if nodes.find(list(index), nodes.Load) or indices.sweeps_rectangle(index, axes):
+            return None
+        analyzer, sizes = Analyzer(), [extents[axis] for axis in axes]
+        for axis in axes:
+            indices.bind(analyzer, axis, extents[axis])
+        starts = tuple(analyzer.simplify(nodes.substitute(at, dict.fromkeys(axes, 0))) for at in index)
+        position = [analyzer.simplify(at - start) for at, start in zip(index, starts, strict=True)]
+        if not set(nodes.find(position, Var)) <= set(axes):
+            return None
+        bounds = [analyzer.const_int_bound(at) for at in position]
+        shape = tuple(int(bound.max_value) + 1 for bound in bounds)
+        if any(bound.min_value for bound in bounds) or math.prod(shape) != math.prod(sizes):
+            return None
+        try:
+            inverse = tirx.IndexMap(axes, position, None).inverse(sizes)
+        except (RuntimeError, ValueError):  # TVM's answer for a map that is not one to one
+            return None
+        window = Window(buffer, starts, tuple(None if n == 1 else nodes.var("step") for n in shape), shape)
+        return Reshape(window, position, dict(zip(axes, inverse.map_indices(window.position), strict=True)))
 
 
 def blocks_stay_apart(launch: Launch, windows: Sequence[Region], inner: Sequence[Var]) -> bool:

@@ -16,6 +16,7 @@ from ...ir.nodes import Module
 from ...ir.signature import kernel_name
 from ...report import Report
 from ...target.description import query
+from ...transform.pipeline import TO_BLOCK_CODE
 from .check_dtypes import check_dtypes
 from .expand_tile_ops import expand_tile_ops
 from .flatten_memory import TILE_SHAPES, flatten_memory
@@ -28,6 +29,7 @@ from .spill_bindings import spill_bindings
 
 PIPELINE = (
     check_dtypes,
+    *TO_BLOCK_CODE,
     expand_tile_ops,
     serialize_loops,
     insert_checks,

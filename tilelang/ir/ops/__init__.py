@@ -3,8 +3,10 @@
 from .gemm import GEMM
 from .memory import COPY, FILL
 from .reduce import ARG_REDUCE, OF_MAGNITUDES, REDUCE, REDUCTIONS, SCAN
+from .reducer import FINALIZE_REDUCER, REDUCER_INIT, ReducerUpdate
 from .table import OPS, Op, Use
 
 __all__ = [
-    "ARG_REDUCE", "COPY", "FILL", "GEMM", "OF_MAGNITUDES", "OPS", "REDUCE", "REDUCTIONS", "SCAN", "Op", "Use",
+    "ARG_REDUCE", "COPY", "FILL", "FINALIZE_REDUCER", "GEMM", "OF_MAGNITUDES", "OPS", "REDUCE",
+    "REDUCER_INIT", "REDUCTIONS", "SCAN", "Op", "ReducerUpdate", "Use",
 ]  # fmt: skip

@@ -38,7 +38,7 @@ def static_shape(part: Region, role: str) -> list[int]:
 
 
 def check_scope(part: Region, role: str, *scopes: str) -> None:
-    names = {nodes.FRAGMENT: "fragment", nodes.VARIABLE: "variable"}
+    names = {nodes.FRAGMENT: "fragment", nodes.VARIABLE: "variable", nodes.REDUCER: "reducer"}
     if (scope := nodes.scope_of(part.source)) not in scopes:
         wanted = " or ".join(names.get(allowed, allowed) for allowed in scopes)
         found = names.get(scope, scope)

@@ -14,10 +14,12 @@ from tvm import tirx
 
 from .. import nodes
 from ..nodes import Expr, Region
-from ..numbers import convert, dtype_name, integer_range, numpy_dtype
+from ..numbers import arithmetic_dtype, convert, dtype_name, integer_range, numpy_dtype
 from ..scalar_ops import SCALAR_OPS
 from .operands import check_scope, describe, show, static_shape, without_units
 from .table import Op, Use
+
+_OF_BLOCK = (nodes.SHARED, nodes.FRAGMENT)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Reduction:
 def accumulator_dtype(dtype: str) -> str:
     """A running sum in a narrow float format would lose far more than any real order of adding does."""
     return "float64" if nodes.is_float(dtype) else dtype
+
+
+def partial_dtype(kind: str, dtype: str) -> str:
+    """The dtype in which generated code carries a partial result."""
+    return arithmetic_dtype(dtype) if kind == "sum" and nodes.is_float(dtype) else dtype
 
 
 def _extremes(dtype: str) -> tuple[float, float]:
@@ -90,25 +97,24 @@ def check_bitwise(kind: str, *dtypes: str) -> None:
             raise ValueError(f"{kind} needs integers or bools, not {dtype}")
 
 
-def _checked_shapes(src: Region, dst: Region, dim: int, what: str) -> tuple[list[int], list[int]]:
-    if nodes.scope_of(src.source) == nodes.LOCAL:
-        check_scope(dst, f"the output of {what} of a local buffer", nodes.LOCAL, nodes.VARIABLE)
-    else:
-        check_scope(src, f"{what}'s input", nodes.SHARED, nodes.FRAGMENT)
-        check_scope(dst, f"{what}'s output", nodes.SHARED, nodes.FRAGMENT)
+def _checked_shapes(
+    src: Region, dst: Region, dim: int, what: str, scopes: tuple[str, ...] = _OF_BLOCK
+) -> tuple[list[int], list[int]]:
+    check_scope(src, f"{what}'s input", *scopes)
+    check_scope(dst, f"{what}'s output", *scopes)
     shapes = static_shape(src, f"{what}'s input"), static_shape(dst, f"{what}'s output")
     if not 0 <= dim < len(shapes[0]):
-        raise ValueError(f"there can be no {what[2:]} of {describe(src)} along dim {dim}")
+        raise ValueError(f"{what} of {describe(src)} cannot run along dim {dim}")
     return shapes
 
 
 def _is_sliced(*parts: Region) -> bool:
-    """A slice keeps an axis of extent 1 for each plain index, which is no part of the shape that was meant."""
+    """A slice keeps an axis of extent 1 for each plain index, which is no part of the intended shape."""
     return any(tuple(static_shape(part, "a slice")) != nodes.static_shape(part.source) for part in parts)
 
 
-def _check_reduced_shape(src: Region, dst: Region, dim: int) -> None:
-    shape, found = _checked_shapes(src, dst, dim, "a reduction")
+def _check_reduced_shape(src: Region, dst: Region, dim: int, scopes: tuple[str, ...] = _OF_BLOCK) -> None:
+    shape, found = _checked_shapes(src, dst, dim, "a reduction", scopes)
     removed, kept = [*shape[:dim], *shape[dim + 1 :]], [*shape[:dim], 1, *shape[dim + 1 :]]
     if found in (removed, kept) or (_is_sliced(src, dst) and without_units(found) == without_units(removed)):
         return
@@ -123,7 +129,8 @@ def _check_reduce(
 ) -> None:
     if kind not in (kinds := [*REDUCTIONS, *OF_MAGNITUDES]):
         raise ValueError(f"there is no reduction {kind!r}; the kinds are {', '.join(kinds)}")
-    _check_reduced_shape(src, dst, dim)
+    is_per_thread = nodes.scope_of(src.source) in nodes.PER_THREAD
+    _check_reduced_shape(src, dst, dim, nodes.PER_THREAD if is_per_thread else _OF_BLOCK)
     check_bitwise(kind, nodes.dtype_of(src), nodes.dtype_of(dst))
     if nan_propagate and not nodes.is_float(nodes.dtype_of(dst)):
         raise ValueError(f"nan_propagate needs a float output, not {nodes.dtype_of(dst)}")

@@ -18,10 +18,13 @@ class Bounds:
         self._analyzer = nodes.Analyzer()
         self._definitions: dict[Var, Expr] = {}
         self._last_values: dict[Var, int] = {}
+        self._parallel: set[Var] = set()
         self._ragged: set[Var] = set()  # variables of `T.Parallel` loops whose extent is not static
 
     def count(self, variable: Var, extent: Expr, is_parallel: bool) -> None:
         size = nodes.as_int(extent)
+        if is_parallel:
+            self._parallel.add(variable)
         if size is None and is_parallel:
             self._ragged.add(variable)
         if size:
@@ -45,6 +48,10 @@ class Bounds:
         full = self._analyzer.simplify(self._expanded(value))
         return full if isinstance(full, tirx.IntImm) else self._analyzer.simplify(value)
 
+    def simplest(self, value: Expr) -> Expr:
+        """As `simplify`, but with what is known about the user's names put in their place."""
+        return self.simplify(self._expanded(value))
+
     def range_of(self, value: Expr) -> tuple[int, int]:
         if (number := nodes.as_int(value)) is not None:
             return number, number
@@ -62,6 +69,13 @@ class Bounds:
                 return (
                     f"the fragment `{buffer.name}` is indexed by a `T.Parallel` variable of run-time extent",
                     "loop over the fragment's whole shape, and guard the body with `if`",
+                )
+            if nodes.scope_of(buffer) == nodes.LOCAL and nodes.mentions(
+                self._expanded(first), self._parallel
+            ):
+                return (
+                    f"the local buffer `{buffer.name}` is one thread's, so `T.Parallel` cannot index it",
+                    "use `T.alloc_fragment`, or loop with `T.serial`",
                 )
             size = int(buffer.shape[axis])
             low, high = self.range_of(first)
@@ -95,7 +109,7 @@ def _on_chip_accesses(node: Any) -> Iterator[tuple[Buffer, int, Expr, int]]:
     """The buffer, axis, first index and static extent of each access."""
     for access in nodes.find(node, (nodes.Load, nodes.Region, tirx.BufferStore)):
         buffer = access.buffer if isinstance(access, tirx.BufferStore) else access.source
-        if nodes.scope_of(buffer) not in (nodes.SHARED, nodes.FRAGMENT):
+        if nodes.scope_of(buffer) in (nodes.GLOBAL, nodes.VARIABLE):
             continue
         if isinstance(access, nodes.Region):
             for axis, part in enumerate(access.region):

@@ -41,6 +41,15 @@ class Block:
         return nodes.seq(part if isinstance(part, tirx.Stmt) else part() for part in self.parts)
 
 
+@dataclass(eq=False)
+class OpenLaunch:
+    block: Block
+    block_vars: tuple[Var, ...]
+    grid: tuple[Expr, ...]
+    threads: tuple[int, ...]
+    thread_var: Var | None = None  # made when it is first asked for
+
+
 class Builder:
     def __init__(self, span: Span, interface: Any) -> None:
         self.span = span  # of the statement that is being traced
@@ -50,6 +59,8 @@ class Builder:
         self.safe_values: dict[str, Expr] = {}
         self.corners: set[Var] = set()  # snapshots of elements that served as the corner of a copy
         self.is_raising = False
+        self.launch: OpenLaunch | None = None  # the latest one
+        self.reducers: dict[Var, str] = {}  # how to get each one's result
         self._expired: dict[Var, Block] = {}
         self._expression_only: str | None = None
 
@@ -107,6 +118,12 @@ class Builder:
             for variable in nodes.find(node, Var):
                 if variable in self._expired:
                     raise out_of_scope(variable.name, self._expired[variable])
+        for variable in nodes.find(node, Var) if self.reducers else ():
+            if variable in self.reducers:
+                message = (
+                    f"the reducer `{variable.name}` holds partial results, and cannot be read or written here"
+                )
+                raise refusal(message, self.reducers[variable])
         if problem := self.bounds.problem(node, self.blocks[-1].is_guarded):
             raise refusal(*problem)
         return node

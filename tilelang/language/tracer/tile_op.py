@@ -1,24 +1,54 @@
-"""Emits a statement of the op table."""
+"""Emits a statement of the op table, whose shaped operands are given as slices."""
 
 import operator
 from typing import Any
 
+from tvm import tirx
+
 from ...errors import located
-from ...ir.ops import Op
-from ..buffers import as_slice
+from ...ir import nodes
+from ...ir.ops import Op, Use
+from ..allocate import allocate, on_chip_extents
+from ..buffers import Buffer, Slice, as_slice
+from ..view_op import View
+from . import per_thread
 from .builder import current, here, refusal
 
 
 def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any) -> None:
     builder = current(what)
-    builder.require_whole_block(what)
+    slices = {name: part for name, part in operands.items() if isinstance(part, Slice)}
+    is_per_thread = any(part.buffer.scope() in nodes.PER_THREAD for part in slices.values())
+    (builder.require_launch if is_per_thread else builder.require_whole_block)(what)
+    regions = {name: builder.check(part.region()) for name, part in slices.items()}
     try:
-        op.check(**operands)
+        op.check(**operands | regions)
     except ValueError as error:
         if raises_value_error:
             raise ValueError(located(str(error), builder.span)) from None
         raise refusal(str(error)) from None
-    builder.emit(op.make(builder.span, **operands))
+    if is_per_thread:
+        per_thread.EXPANSIONS[op](**operands)
+        return
+
+    # The op works on a fragment that stands in for a view.
+    staged = {name: _stand_in(part) for name, part in slices.items() if isinstance(part.buffer, View)}
+    for name, stand_in in staged.items():
+        if op.operands[name] is Use.READ or (op.operands[name] is Use.UPDATE and not operands.get("clear")):
+            per_thread.copy_elements(slices[name], stand_in, tirx.ForKind.PARALLEL)
+        regions[name] = stand_in.region()
+    for name, operand in operands.items():
+        if op.operands.get(name) is Use.SCALAR:
+            builder.check(operand)
+    builder.append(op.make(builder.span, **operands | regions))
+    for name, stand_in in staged.items():
+        if op.operands[name] is not Use.READ:
+            per_thread.copy_elements(stand_in, slices[name], tirx.ForKind.PARALLEL)
+
+
+def _stand_in(part: Slice) -> Slice:
+    extents = on_chip_extents(part.description, part.shape)
+    return as_slice(allocate(Buffer(extents, part.dtype, nodes.FRAGMENT, part.buffer.name)), part.description)
 
 
 def emit_along(what: str, op: Op, src: Any, dst: Any, dim: int, **attributes: Any) -> None:
@@ -27,5 +57,4 @@ def emit_along(what: str, op: Op, src: Any, dst: Any, dim: int, **attributes: An
     dim, rank = operator.index(dim), len(source.extents)
     if not -rank <= dim < rank:
         raise ValueError(located(f"`dim` is {dim}, but the input has shape {source.shape}", here()))
-    regions = {"src": source.region(), "dst": target.region()}
-    emit(what, op, raises_value_error=True, **regions, dim=dim % rank, **attributes)
+    emit(what, op, raises_value_error=True, src=source, dst=target, dim=dim % rank, **attributes)

@@ -1,0 +1,234 @@
+"""Turns per-thread code into tile code.
+
+Needs kernel IR without reducers, and leaves it without threads. What differs between threads is held in a
+fragment with an element for each, and every statement that uses it becomes a `T.Parallel` nest of its own. So
+all threads finish one statement before any starts the next, and barriers have nothing left to do. A branch
+that only some threads take becomes a condition on the statements inside.
+
+With warp operations the fragments are (warps, 32), and a warp reduction is a reduction along their rows.
+"""
+
+import math
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from ..errors import CompileError
+from ..ir import accesses, indices, nodes, ops, threads
+from ..ir.launch import Launch
+from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
+from ..ir.scalar_ops import if_then_else
+from ..ir.threads import WARP_SIZE
+from .thread_grid import ThreadGrid
+
+Mask = tuple[Expr, ...]  # the conditions under which a thread reaches a statement
+
+
+@nodes.function_pass
+def lower_threads(func: PrimFunc, _mod: Module) -> PrimFunc:
+    def lower(loop: Stmt) -> Stmt:
+        launch = Launch.match(loop)
+        if launch is None or not threads.uses_threads(launch.body):
+            return loop
+        analyzer = indices.analyzer_for(func)
+        lowerings = [_Lowering(launch, shape, analyzer) for shape in _grid_shapes(launch)]
+        return launch.with_body(min(lowerings, key=lambda each: each.grid.serial_trips).result).to_stmt()
+
+    return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, lower))
+
+
+def _grid_shapes(launch: Launch) -> list[tuple[int, ...]]:
+    count = math.prod(launch.threads)
+    by_warp = (-(-count // WARP_SIZE), WARP_SIZE)
+    if threads.calls(launch.body, *threads.WARP_CALLS):
+        return [by_warp]
+    return list(dict.fromkeys([(count,), launch.threads[::-1], by_warp]))
+
+
+class _Lowering:
+    def __init__(self, launch: Launch, shape: tuple[int, ...], analyzer: Analyzer) -> None:
+        self.grid = ThreadGrid(shape, math.prod(launch.threads), analyzer)
+        self.varying = threads.varying_values(launch.body)
+        self.names: dict[Var, Expr] = {}
+        self.fragments: dict[Buffer, Buffer] = {}  # for each variable or local buffer that varies
+        self.out: list[Stmt] = []
+        self.span: Span | None = launch.span
+        for buffer in filter(self.varying.__contains__, accesses.allocated(launch.body)):
+            each = () if accesses.is_variable(buffer) else nodes.static_shape(buffer)
+            self.fragments[buffer] = self.allocate(
+                self.grid.fragment(buffer.name, nodes.dtype_of(buffer), each)
+            )
+            if accesses.is_variable(buffer):
+                self.fill(self.fragments[buffer], 0)
+        self.statements(launch.body, ())
+        self.result = nodes.seq(self.out)
+
+    def allocate(self, buffer: Buffer) -> Buffer:
+        self.out.append(tirx.AllocBuffer(buffer, span=self.span))
+        return buffer
+
+    def fill(self, buffer: Buffer, value: float) -> None:
+        constant = nodes.const(value, nodes.dtype_of(buffer))
+        self.out.append(ops.FILL.make(self.span, dst=nodes.whole(buffer), value=constant))
+
+    def on_grid(self, root: Any) -> Any:
+        """`root` in terms of the grid's axes and fragments."""
+
+        def element(access: Any) -> Any:
+            buffer = access.source if isinstance(access, Load) else access.buffer
+            if buffer not in self.fragments:
+                return access
+            at = [*([] if accesses.is_variable(buffer) else access.indices), *self.grid.axes]
+            if isinstance(access, Load):
+                return nodes.load(self.fragments[buffer], at)
+            return nodes.store(self.fragments[buffer], at, access.value, access.span)
+
+        return nodes.substitute(nodes.rewrite(root, (Load, tirx.BufferStore), element), self.names)
+
+    def held(self, name: str, value: Expr, mask: Mask, absent: float | None = None) -> Load:
+        """`value` as each thread has it now. Those outside the mask get `absent`, if that is given."""
+        fragment = self.allocate(self.grid.fragment(name, nodes.dtype_of(value)))
+        if mask or self.grid.exists:
+            self.fill(fragment, absent or 0)
+        self.out.append(self.grid.spread(nodes.store(fragment, self.grid.axes, value, self.span), mask))
+        return nodes.load(fragment, self.grid.axes)
+
+    def stable(self, name: str, value: Expr, mask: Mask) -> Expr:
+        return self.held(name, value, mask) if nodes.find(value, Load) else value
+
+    # Statements
+
+    def body(self, body: Stmt, mask: Mask) -> Stmt:
+        outer, self.out = self.out, []
+        self.statements(body, mask)
+        inner, self.out = self.out, outer
+        return nodes.seq(inner)
+
+    def statements(self, body: Stmt, mask: Mask) -> None:
+        for stmt in nodes.statements(body) if self.grid.reaching(mask).any() else ():
+            self.span = stmt.span
+            if threads.is_block_statement(stmt):
+                self.block_statement(stmt, mask)
+            elif isinstance(stmt, tirx.Bind):
+                self.bind(stmt, mask)
+            elif isinstance(stmt, tirx.IfThenElse):
+                self.branch(stmt, mask)
+            elif isinstance(stmt, tirx.For | tirx.While):
+                self.loop(stmt, mask)
+            elif isinstance(stmt, tirx.BufferStore | tirx.AssertStmt) and (
+                mask or nodes.mentions(stmt, self.varying)
+            ):
+                self.for_each_thread(self.on_grid(stmt), mask)
+            elif nodes.op_name(stmt) != threads.SYNC and not nodes.mentions(stmt, self.fragments):
+                self.out.append(stmt)
+
+    def block_statement(self, stmt: Stmt, mask: Mask) -> None:
+        if not all(map(self.grid.is_static, mask)):
+            raise CompileError(
+                "which threads reach this tile operation or T.Parallel loop is known only at run time",
+                stmt.span,
+                "move it out of the branch or loop, or test only the thread's index there",
+            )
+        self.out.append(stmt)
+
+    def for_each_thread(self, stmt: Stmt, mask: Mask) -> None:
+        if isinstance(stmt, tirx.BufferStore):
+            reads = [load for load in nodes.find(stmt.value, Load) if load.source.same_as(stmt.buffer)]
+            if not all(nodes.equal(read.indices, stmt.indices) for read in reads):
+                # All threads read before any writes.
+                value = self.held(stmt.buffer.name, stmt.value, mask)
+                stmt = nodes.store(stmt.buffer, stmt.indices, value, stmt.span)
+        self.out.append(self.grid.spread(stmt, mask))
+
+    def bind(self, stmt: Stmt, mask: Mask) -> None:
+        name, value, op = stmt.var.name, self.on_grid(stmt.value), nodes.op_name(stmt.value)
+        if op == threads.THREAD_INDEX:
+            self.names[stmt.var] = self.grid.thread
+        elif op == threads.WARP_REDUCE:
+            self.names[stmt.var] = self.warp_reduce(name, value.args[0], str(value.attrs["kind"]), mask)
+        elif op == threads.SHUFFLE:
+            self.names[stmt.var] = self.shuffle(name, value.args[0], value.args[1], mask)
+        elif stmt.var in self.varying:
+            self.names[stmt.var] = self.stable(name, value, mask)
+        else:
+            self.out.append(stmt)
+            if not nodes.find(value, Load):
+                self.names[stmt.var] = value
+
+    def branch(self, stmt: Stmt, mask: Mask) -> None:
+        taken, skipped = nodes.bodies(stmt)
+        if not nodes.mentions(stmt.condition, self.varying):
+            self.out.append(nodes.with_bodies(stmt, [self.body(taken, mask), self.body(skipped, mask)]))
+        elif nodes.statements(skipped):
+            condition = self.stable("condition", self.on_grid(stmt.condition), mask)
+            self.statements(taken, (*mask, *indices.conjuncts(condition)))
+            self.statements(skipped, (*mask, tirx.Not(condition)))
+        else:
+            first, *others = indices.conjuncts(stmt.condition)
+            if others:
+                inner = tirx.IfThenElse(indices.all_of(others), taken, None, stmt.span)
+                self.branch(tirx.IfThenElse(first, inner, None, stmt.span), mask)
+            else:
+                self.statements(taken, (*mask, self.stable("condition", self.on_grid(first), mask)))
+
+    def loop(self, loop: Stmt, mask: Mask) -> None:
+        if not threads.diverges(loop, self.varying):
+            self.out.append(nodes.with_bodies(loop, [self.body(loop.body, mask)]))
+        elif (trips := self.most_trips(loop)) is not None:
+            body = self.body(loop.body, (*mask, loop.loop_var < self.on_grid(loop.extent)))
+            self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
+        elif threads.uses_threads(loop) or any(
+            map(threads.is_block_statement, nodes.find(loop, (tirx.For, tirx.Evaluate)))
+        ):
+            raise CompileError(
+                "threads leave this loop at different times, but work together inside it",
+                loop.span,
+                "loop to a bound that all threads share, and guard the body with an `if`",
+            )
+        else:
+
+            def unless_hoisted(allocation: Stmt) -> Stmt:
+                return nodes.seq([]) if allocation.buffer in self.fragments else allocation
+
+            self.for_each_thread(self.on_grid(nodes.rewrite(loop, tirx.AllocBuffer, unless_hoisted)), mask)
+
+    def most_trips(self, loop: Stmt) -> Expr | None:
+        """A trip count that does for all threads, if theirs differ only by arithmetic on their index."""
+        if isinstance(loop, tirx.While) or threads.has_divergent_jump(loop.body, self.varying):
+            return None
+        extent = self.on_grid(loop.extent)
+        if nodes.find(extent, Load):
+            return None
+        axes = zip(self.grid.axes, self.grid.shape, strict=True)
+        ranges = {axis: tvm.sym.IntervalSet(nodes.const(0), nodes.const(size - 1)) for axis, size in axes}
+        most = Analyzer().int_set(extent, ranges).max_value
+        is_finite = set(nodes.find(most, Var)) <= set(nodes.find(extent, Var)) - set(ranges)
+        return self.grid.analyzer.simplify(most) if is_finite else None
+
+    # Warps
+
+    def warp_reduce(self, name: str, value: Expr, kind: str, mask: Mask) -> Expr:
+        dtype, warp = nodes.dtype_of(value), self.grid.axes[0]
+        terms = self.held(name, value, mask, ops.REDUCTIONS[kind].identity(dtype)).source
+        totals = self.allocate(nodes.buffer(name, self.grid.shape[:1], dtype, nodes.FRAGMENT))
+        regions = {"src": nodes.whole(terms), "dst": nodes.whole(totals)}
+        self.out.append(
+            ops.REDUCE.make(self.span, **regions, kind=kind, dim=1, clear=True, nan_propagate=False)
+        )
+        return nodes.load(totals, [warp])
+
+    def shuffle(self, name: str, value: Expr, source: Expr, mask: Mask) -> Expr:
+        offered, warp = self.held(name, value, mask, 0).source, self.grid.axes[0]
+        source = indices.simplified(self.grid.analyzer, source)
+        if not nodes.mentions(source, self.grid.axes) and not nodes.find(source, Load):
+            return nodes.load(offered, [warp, source])
+        # Each lane in turn shows its value to the warp, and those that asked for it keep it.
+        wanted, lane = self.held("source", source, mask), nodes.var("source")
+        received = self.allocate(self.grid.fragment(name, nodes.dtype_of(value)))
+        self.fill(received, 0)
+        kept = nodes.load(received, self.grid.axes)
+        offer = if_then_else(tirx.EQ(wanted, lane), nodes.load(offered, [warp, lane]), kept)
+        turn = self.grid.spread(nodes.store(received, self.grid.axes, offer, self.span), ())
+        self.out.append(nodes.loop(lane, WARP_SIZE, turn, span=self.span))
+        return kept

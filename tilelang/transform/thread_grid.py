@@ -1,0 +1,89 @@
+"""A block's threads as the indices of a `T.Parallel` nest."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from tvm import tirx
+
+from ..ir import indices, nodes
+from ..ir.evaluate import Evaluator
+from ..ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
+
+
+class ThreadGrid:
+    """`count` threads in row-major order on a grid of `shape`, whose last places may have none."""
+
+    def __init__(self, shape: Sequence[int], count: int, analyzer: Analyzer) -> None:
+        self.shape, self.analyzer = tuple(shape), analyzer
+        names = ["warp", "lane"] if len(shape) == 2 else [f"thread{axis}" for axis in range(len(shape))]
+        self.axes = [nodes.var(name) for name in names]
+        self.thread = nodes.const(0)
+        for axis, extent in zip(self.axes, shape, strict=True):
+            indices.bind(analyzer, axis, extent)
+            self.thread = self.thread * extent + axis
+        self.exists = [] if count == math.prod(shape) else [self.thread < count]
+        self.serial_trips = 0  # what `spread` could not leave parallel: the less, the better the grid suits
+
+    def fragment(self, name: str, dtype: str, each: Sequence[int] = ()) -> Buffer:
+        """A buffer with elements of the shape `each` for every thread."""
+        return nodes.buffer(name, (*each, *self.shape), dtype, nodes.FRAGMENT)
+
+    def is_static(self, condition: Expr) -> bool:
+        """Whether the thread's index is all that a condition depends on."""
+        return set(nodes.find(condition, Var)) <= set(self.axes)
+
+    def reaching(self, conditions: Sequence[Expr]) -> np.ndarray:
+        """The threads that meet those of the conditions that are static."""
+        evaluator = Evaluator(dict(zip(self.axes, np.indices(self.shape), strict=True)))
+        reached = np.ones(self.shape, bool)
+        with np.errstate(all="ignore"):
+            for condition in filter(self.is_static, (*self.exists, *conditions)):
+                reached = reached & evaluator.value(condition, reached)
+        return reached
+
+    def spread(self, stmt: Stmt, conditions: Sequence[Expr]) -> Stmt:
+        """Loops that run `stmt` for the threads that meet the conditions.
+
+        An axis on which only one position does so gets no loop. Outer axes are serial where that is what lets
+        each access sweep a rectangle, which a device needs.
+        """
+        reached = self.reaching(conditions)
+        if not reached.any():
+            return nodes.seq([])
+        hull = [
+            slice(at[0] if at[0] == at[-1] else 0, at[-1] + 1) for at in map(np.unique, np.nonzero(reached))
+        ]
+        is_box = reached[tuple(hull)].all()
+        guards = [c for c in (*self.exists, *conditions) if not (is_box and self.is_static(c))]
+        stmt = indices.with_simple_indices(self.analyzer, stmt)
+        stored_at = list(stmt.indices) if isinstance(stmt, tirx.BufferStore) else self.axes
+
+        positions, extents = {}, {}
+        for axis, part in zip(self.axes, hull, strict=True):
+            # Of threads that store to one element, the last one's value stays.
+            if part.stop - part.start == 1 or not nodes.mentions([stored_at, guards], [axis]):
+                positions[axis] = nodes.const(part.stop - 1)
+            else:
+                positions[axis] = nodes.var(axis.name)
+                extents[positions[axis]] = int(part.stop)
+                indices.bind(self.analyzer, positions[axis], int(part.stop))
+        span, guard = stmt.span, indices.all_of(guards)
+        stmt = stmt if guard is None else tirx.IfThenElse(guard, stmt, None, span)
+        stmt = indices.with_simple_indices(self.analyzer, nodes.substitute(stmt, positions))
+
+        serial, parallel = [], list(extents)
+        while not _is_rectangular(stmt, nodes.substitute(stored_at, positions), parallel):
+            serial.append(parallel.pop(0))
+        stmt = nodes.parallel([(axis, extents[axis]) for axis in parallel], stmt, span)
+        for axis in reversed(serial):
+            stmt = nodes.loop(axis, extents[axis], stmt, span=span)
+        self.serial_trips += math.prod(extents[axis] for axis in serial) - 1
+        return stmt
+
+
+def _is_rectangular(stmt: Stmt, stored_at: Sequence[Expr], axes: Sequence[Var]) -> bool:
+    """No order of loops helps an index that depends on data, so those do not count."""
+    computed = [at for at in nodes.indices_in(stmt) if not nodes.find(at, nodes.Load)]
+    has_own_element = all(nodes.mentions(list(stored_at), [axis]) for axis in axes)
+    return has_own_element and all(indices.sweeps_rectangle(at, axes) for at in computed)
