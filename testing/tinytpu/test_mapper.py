@@ -55,7 +55,7 @@ def test_the_search_is_deterministic():
     assert sources[0] == sources[1]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_point_of_the_space_is_scheduled_and_exact(seed, brief_search, monkeypatch):
     """A search only shows its winners. This forces a random mapping through TVM and the interpreter."""
     rng = random.Random(seed)

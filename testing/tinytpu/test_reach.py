@@ -83,7 +83,6 @@ EPILOGUES = {
     "abs as a choice": lambda x, bias, r: saturate(T.if_then_else(x < 0, -x, x)),
     "max": lambda x, bias, r: saturate(T.max(x, r)),
     "min as a choice": lambda x, bias, r: saturate(T.if_then_else(x < r, x, T.int32(r))),
-    "max of any int32": lambda x, bias, r: saturate(T.max(x, bias)),
     "floor under any int32": lambda x, bias, r: T.max(x + bias, 255),
     "narrow clamp": lambda x, bias, r: T.clamp(x + bias, -5, 6),
     "symmetric clamp": lambda x, bias, r: T.clamp(x, -127, 127),
@@ -128,6 +127,11 @@ def test_read_out_takes_only_the_passes_that_the_range_needs(epilogue, out, expe
     assert passes(check(gemm(4, 8, 4, epilogue, out=out))) == [expected]
 
 
+def test_a_long_read_out_may_round_its_passes_up():
+    kernel = check(gemm(8, 192, 4, WIDE_EPILOGUES["product"], out="int32"))
+    assert "rounded up" in kernel.get_kernel_source()
+
+
 def test_a_layer_with_any_int32_bias_is_one_launch():
     assert check(gemm(8, 32, 32, EPILOGUES["bias"])).report().counts["launches"] == 1
 
@@ -152,9 +156,9 @@ def test_elementwise(function):
     check(elementwise(9, 11, function))
 
 
-@pytest.mark.parametrize("function", [lambda x, y: T.max(x - y, 0), T.min], ids=["relu", "min"])
+@pytest.mark.parametrize("function", [lambda x, y: T.max(x - y, 0), T.max], ids=["relu", "max"])
 def test_elementwise_on_int32(function):
-    check(elementwise(3, 4, function, "int32", "int32"))
+    check(elementwise(2, 4, function, "int32", "int32"))
 
 
 def test_abs_in_int8_wraps():

@@ -72,3 +72,32 @@ def test_scans(scan, dtype, reverse):
             T.copy(x, Y)
 
     check(main)
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "int32"), ("max", "int8"), ("min", "int8")])
+def test_a_reducer_epoch(op, dtype):
+    @T.prim_func
+    def main(X: T.Tensor((4, 24), "int8"), Y: T.Tensor((4,), dtype)):
+        with T.Kernel(1):
+            x, y = T.alloc_fragment((4, 8), "int8"), T.alloc_fragment((4,), dtype)
+            reducer = T.alloc_reducer((4,), dtype, op=op)
+            T.reducer_init(reducer)
+            for k in T.Pipelined(3):
+                T.copy(X[0, k * 8], x)
+                for i, j in T.Parallel(4, 8):
+                    T.reducer_update(reducer[i], T.cast(x[i, j], dtype))
+            T.finalize_reducer(reducer, y)
+            T.copy(y, Y)
+
+    check(main)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("sum", "int32"), ("max", "int8"), ("min", "int32")])
+def test_a_warp_reduction(kind, dtype):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int8"), Y: T.Tensor((64,), dtype)):
+        with T.Kernel(1, threads=64):
+            thread = T.get_thread_binding()
+            Y[thread] = getattr(T, f"warp_reduce_{kind}")(T.cast(X[thread], dtype))
+
+    check(main)

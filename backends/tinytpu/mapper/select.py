@@ -130,7 +130,8 @@ class _Selector:
         one_pass = nested(self.group, Op(recipe.store, result.height, fields))
         if recipe.passes > 1:
             one_pass += self.vector(VectorOp("vadd", recipe.result, (recipe.result,) * 2))
-        bands, rest = divmod(recipe.passes, result.axes[BIT])
+        passes = result.axes[BAND] * result.axes[BIT] if self.mapping.rounds_passes else recipe.passes
+        bands, rest = divmod(passes, result.axes[BIT])
         body += nested({BAND: bands, BIT: result.axes[BIT]}, *one_pass)
         return [*body, Loop(BAND, 1, nested({BIT: rest}, *one_pass), start=bands)]
 

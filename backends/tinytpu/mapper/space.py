@@ -47,7 +47,8 @@ def safe(task: Task, settings: Settings) -> Iterator[Mapping]:
             (task.tiles, (_EACH_TILE if _is_elementwise(task) else _EACH_STEP, _EACH_TILE)),
         ):
             mapping = Mapping(rows, group, chunk, *levels)
-            yield mapping._replace(weight_rows=_weight_layouts(task, mapping, settings)[0])
+            mapping = mapping._replace(weight_rows=_weight_layouts(task, mapping, settings)[0])
+            yield from _read_outs(task, mapping, settings)
 
 
 def structures(task: Task, settings: Settings) -> Iterator[Mapping]:
@@ -70,13 +71,21 @@ def structures(task: Task, settings: Settings) -> Iterator[Mapping]:
         for layout, (level, keeps), weight_level in product(
             _weight_layouts(task, blocking, settings), activations, weights
         ):
-            yield Mapping(rows, group, chunk, level, weight_level, layout, keeps)
+            yield from _read_outs(
+                task, Mapping(rows, group, chunk, level, weight_level, layout, keeps), settings
+            )
 
 
 def variations(task: Task, mapping: Mapping) -> Iterator[Mapping]:
     delays = (False, True) if mapping.group < task.tiles else (False,)
     for delays_stores, weights_first in product(delays, (False, True)):
         yield mapping._replace(delays_stores=delays_stores, weights_first=weights_first, unroll=())
+
+
+def _read_outs(task: Task, mapping: Mapping, settings: Settings) -> Iterator[Mapping]:
+    yield mapping
+    if task.recipe.passes % -(-task.recipe.passes // settings.build.WPR):
+        yield mapping._replace(rounds_passes=True)
 
 
 def _is_elementwise(task: Task) -> bool:

@@ -102,6 +102,8 @@ class Mapping(NamedTuple):
     weights_first: bool = False
     delays_stores: bool = False
     """Stores a group once the next has begun, from accumulator rows of its own."""
+    rounds_passes: bool = False
+    """Fills up the last band of a read-out with idle passes, to spare the instructions of a shorter loop."""
     unroll: tuple[tuple[str, int], ...] = ()
     """The factor for each label of a loop."""
 
@@ -132,6 +134,7 @@ class Mapping(NamedTuple):
             + " of the first group" * self.keeps_activations,
             f"weights loaded {place(self.weight_level)}",
             *["stores delayed"] * self.delays_stores,
+            *["passes rounded up to whole bands"] * self.rounds_passes,
             *(f"{label} unrolled by {factor}" for label, factor in self.unroll if factor > 1),
         ]
         return "; ".join(parts)
