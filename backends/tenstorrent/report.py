@@ -2,8 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from tvm import tirx
+
+from tilelang.errors import source_line
+from tilelang.ir import nodes
 from tilelang.report import Report
 
 from .calls import table
@@ -52,8 +57,21 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
         target,
         counts=counts,
         host_work=host_work,
-        tables={"Circular buffers": buffers, "Tensors": tensors},
+        tables={
+            "Circular buffers": buffers,
+            "Tensors": tensors,
+            "Moved element by element": _scalar_lines(program),
+        },
     )
+
+
+def _scalar_lines(program: Program) -> list[dict[str, Any]]:
+    bodies = [kernel.func.body for launch in program.launches for kernel in launch.kernels]
+    copies = [
+        s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in table.COPY_ELEMENT.values()
+    ]
+    lines = dict.fromkeys(source_line(stmt.span) for stmt in copies if stmt.span)
+    return [{"source": f"{Path(path).name}:{line}", "line": text.strip()} for path, line, text in lines]
 
 
 def _buffer_row(buffer: Mapping[str, Any]) -> dict[str, Any]:

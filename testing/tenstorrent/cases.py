@@ -202,6 +202,18 @@ def integer_folds(dtype, reductions, scans):
     )
 
 
+def regrouped(dtype):
+    @T.prim_func
+    def group_sums(X: T.Tensor((2, 48), dtype), Y: T.Tensor((8,), dtype)):
+        with T.Kernel(1):
+            x, sums = T.alloc_shared((2, 48), dtype), T.alloc_fragment(8, dtype)
+            T.copy(X, x)
+            T.reduce_sum(T.reshape(x, (8, 12)), sums)
+            T.copy(sums, Y)
+
+    return group_sums
+
+
 def chain(a, b, _row, _column):
     return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
 
@@ -241,6 +253,8 @@ CASES = {
     "float32_folds": Case(lambda: along_rows("float32", ["abssum", "absmax"], ["cumsum", "cummax"]), FLOAT32, (1, 2)),
     "int32_folds": integer_folds("int32", ["sum", "max", "min", "abssum", "absmax"], ["cumsum", "cummax"]),
     "uint32_folds": integer_folds("uint32", ["max", "min", "bitand", "bitor", "bitxor"], ["cummax"]),
+    "reshape_bfloat16": Case(lambda: regrouped("bfloat16"), SIXTEEN_BIT),
+    "reshape_float32": Case(lambda: regrouped("float32"), FLOAT32),
     "int32_work": integer_work("int32"),
     "uint32_work": integer_work("uint32"),
     "int8_work": integer_work("int8"),

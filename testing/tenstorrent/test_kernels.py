@@ -128,6 +128,7 @@ BODIES = []
 
 def body(macro):
     BODIES.append(pytest.param(T.macro(macro), id=macro.__name__))
+    return macro
 
 
 @body
@@ -254,6 +255,40 @@ def triangular_trip_count(x, y):
     for i in T.Parallel(64):
         for j in T.serial(i // 16):
             y[i, 0] += x[i, j]
+
+
+@body
+def moved_within_tiles(x, y):
+    T.copy(x, y)
+    T.copy(x[3:40, 0:50], y[10:47, 7:57])
+    for i, j in T.Parallel(64, 63):
+        y[i, j] += x[i, j + 1] * x[63 - i, j // 2] + x[i, i]
+
+
+@body
+def reduced_in_groups(x, y):
+    peaks = T.alloc_fragment((64, 4), F32)
+    T.reduce_absmax(T.reshape(x, (64, 4, 16)), peaks, dim=2)
+    for i, j in T.Parallel(64, 64):
+        y[i, j] = x[i, j] / peaks[i, j // 16]
+
+
+@body
+def three_axes_permuted(x, y):
+    cube, turned = T.alloc_fragment((4, 16, 64), F32), T.alloc_fragment((16, 4, 64), F32)
+    T.copy(T.reshape(x, (4, 16, 64)), cube)
+    for a, b, j in T.Parallel(4, 16, 64):
+        turned[b, a, j] = cube[a, b, j] + x[b, a]
+    T.copy(T.reshape(turned, (64, 64)), y)
+
+
+def test_the_report_names_the_lines_that_move_single_elements():
+    report = tilelang.compile(block_kernel(T.macro(reduced_in_groups)), target="tenstorrent").report()
+    first, second = report.tables["Moved element by element"]
+    assert "T.reshape" in first["line"] and "j // 16" in second["line"]
+    assert report.counts["copy_element"] >= 2 * 64 * 64
+    for func in (kernels.softmax(40, 44), kernels.rms_norm(40, 44), kernels.flash_attention(1, 2, 70, 32)):
+        assert "copy_element" not in tilelang.compile(func, target="tenstorrent").report().counts
 
 
 @pytest.mark.parametrize("macro", BODIES)

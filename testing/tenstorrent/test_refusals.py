@@ -41,19 +41,11 @@ def unaligned_copy(X, Index, Y, x, bx):
     T.copy(X[bx * 32 + 5, 0], x)  # here
 
 
-@refused("cannot shift x")
-def shifted_read(X, Index, Y, x, bx):
-    z = T.alloc_fragment((32, 64), F32)
-    for i, j in T.Parallel(32, 63):
-        z[i, j] = x[i, j + 1]  # here
-    T.copy(z, x)
-
-
-@refused("elements cannot move within a tile")
-def repeated_read(X, Index, Y, x, bx):
+@refused("an index into x cannot depend on data")
+def gather_on_chip(X, Index, Y, x, bx):
     z = T.alloc_fragment((32, 64), F32)
     for i, j in T.Parallel(32, 64):
-        z[i, j] = x[i, j // 2]  # here
+        z[i, j] = x[i, Index[j]]  # here
     T.copy(z, x)
 
 

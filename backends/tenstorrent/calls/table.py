@@ -16,6 +16,7 @@ from tilelang.ir.numbers import convert
 from tilelang.ir.ops import REDUCTIONS
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
+from ..formats import STORAGE
 from .row import COMPUTE_THREADS, DATA_MOVERS, PREFIX, DeviceCall
 
 CALLS: dict[str, DeviceCall] = {}
@@ -69,17 +70,19 @@ READ_BARRIER = _mover("noc_async_read_barrier", "")
 WRITE_BARRIER = _mover("noc_async_write_barrier", "")
 WRITE_SCALER = _mover("write_scaler", "address", helpers=("tile_element", "write_scaler"))
 WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_element", "write_lane_numbers"))
-FILL_OUTSIDE = {
-    storage: _row(
-        f"fill_outside_{storage}",
-        "address kept_rows kept_columns rows columns value",
-        None,
-        dict.fromkeys(DATA_MOVERS, "fill_outside"),
-        f"fill_outside<{bits}>",
-        helpers=("tile_element", "fill_outside"),
+
+
+def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
+    """A helper that works on elements in L1 has a row for each width."""
+    actions, helpers = dict.fromkeys(DATA_MOVERS, name), ("tile_element", name)
+    narrow, wide = (
+        _row(f"{name}_{n}", params, None, actions, f"{name}<uint{n}_t>", helpers=helpers) for n in (16, 32)
     )
-    for storage, bits in (("bfloat16", "uint16_t"), ("32_bit", "uint32_t"))
-}
+    return {storage: narrow if storage == "bfloat16" else wide for storage in STORAGE.values()}
+
+
+FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
+COPY_ELEMENT = _by_storage("copy_element", "source source_row source_column target row column")
 
 # DST, the packer and formats
 

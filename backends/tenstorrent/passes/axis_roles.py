@@ -56,19 +56,20 @@ def long_axes(value: Buffer) -> tuple[int, ...]:
     return tuple(axis for axis, extent in enumerate(nodes.static_shape(value)) if extent > 1)
 
 
-def paired_axes(op: tile.Map, load: nodes.Load) -> dict[int, int]:
-    """For each axis of the map's result that moves `load`, the axis of the loaded value that it moves."""
-    pairs = {}
+def paired_axes(op: tile.Map, load: nodes.Load) -> dict[int, int] | None:
+    """For each axis of the map's result that moves `load`, the axis of the loaded value that it moves.
+
+    None if the axes do not pair up, as in `x[i, j // 2]` or `x[i, i]`.
+    """
+    if tile.tile_loads(list(load.indices)):
+        message = f"on Tenstorrent, an index into {load.source.name} cannot depend on data"
+        raise CompileError(message, op.span, "select with a mask and reduce, or gather on the host")
+    pairs: dict[int, int] = {}
     for axis in long_axes(load.source):
-        index = load.indices[axis]
-        stepped = None if tile.tile_loads(index) else indices.stepped_by(index, op.axes)
+        stepped = indices.stepped_by(load.indices[axis], op.axes)
         moved = [n for n, variable in enumerate(op.axes) if stepped and variable.same_as(stepped[0])]
         if stepped is None or (moved and moved[0] in pairs):
-            raise CompileError(
-                f"Tenstorrent cannot index {load.source.name} by `{index}`: elements cannot move within a tile",
-                op.span,
-                "index each axis by its own loop variable, or by a fixed position",
-            )
+            return None
         pairs.update(dict.fromkeys(moved, axis))
     return pairs
 
@@ -106,7 +107,7 @@ def assign_roles(ops: Sequence[tile.TileOp]) -> dict[Buffer, Roles]:
             seeds += [(value, Roles.of_matrix(value)) for value in (op.result, *op.operands)]
         elif isinstance(op, tile.Map):
             for load in tile.tile_loads(op.expr):
-                link(op.result, load.source, paired_axes(op, load))
+                link(op.result, load.source, paired_axes(op, load) or {})
     loads = [op for op in ops if isinstance(op, tile.Load)]
     seeds += [(op.result, transfer_roles(op.result, op.window, Roles.default(op.result))) for op in loads]
     seeds += [(op.result, Roles.default(op.result)) for op in ops if op.result is not None]

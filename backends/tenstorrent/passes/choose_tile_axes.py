@@ -1,24 +1,26 @@
 """Gives every value the shape (batch axes..., rows, columns), where the last two are the tiled ones.
 
-Where an op needs a value to lie the other way, a transposing map is put before it. Afterwards a gemm's A is
-never transposed, and a map transposes only operands that it does not also broadcast.
+Where an op needs a value to lie the other way, a transposing map is put before it, and where tiles cannot
+serve at all, a gather. Afterwards a gemm's A is never transposed, and every other map reads whole tiles, which
+it may transpose or broadcast but not both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang.errors import CompileError
-from tilelang.ir import nodes, tile
+from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 
 from .axis_roles import Roles, assign_roles, long_axes, paired_axes, same_axes, transfer_roles
+from .gather import gather
+from .tensix import Tensix
 
 
 @nodes.function_pass
-def choose_tile_axes(func: PrimFunc, _mod: Module) -> PrimFunc:
-    rewriter = _Rewriter(list(tile.ops_in(func.body)))
+def choose_tile_axes(func: PrimFunc, mod: Module) -> PrimFunc:
+    rewriter = _Rewriter(func, Tensix.of(mod).tile)
     body = tile.rewrite_ops(func.body, rewriter.expand)
 
     def allocate(stmt: tirx.AllocBuffer) -> tirx.AllocBuffer:
@@ -27,10 +29,23 @@ def choose_tile_axes(func: PrimFunc, _mod: Module) -> PrimFunc:
     return nodes.with_body(func, nodes.rewrite(body, tirx.AllocBuffer, allocate))
 
 
-def _shaped(value: Buffer, roles: Roles, scope: str = tile.VALUE) -> Buffer:
+def _extents(value: Buffer, roles: Roles) -> list[int]:
     shape = nodes.static_shape(value)
-    extents = [1 if axis is None else shape[axis] for axis in roles.axes]
-    return tile.new_value(value.name, extents, nodes.dtype_of(value), scope)
+    return [1 if axis is None else shape[axis] for axis in roles.axes]
+
+
+def _shaped(value: Buffer, roles: Roles, scope: str = tile.VALUE) -> Buffer:
+    return tile.new_value(value.name, _extents(value, roles), nodes.dtype_of(value), scope)
+
+
+def _at(op: tile.Map, roles: Roles, expr: Expr) -> Callable[..., Expr]:
+    """An expression of the map's own axes, as a function of an index that is in the order of `roles`."""
+
+    def element(*index: Expr) -> Expr:
+        by_axis = dict(zip(roles.axes, index, strict=True))
+        return replace(op, expr=expr).at(by_axis.get(axis, nodes.const(0)) for axis in range(len(op.axes)))
+
+    return element
 
 
 def _index(roles: Roles, index: list[Expr]) -> list[Expr]:
@@ -38,8 +53,9 @@ def _index(roles: Roles, index: list[Expr]) -> list[Expr]:
 
 
 class _Rewriter:
-    def __init__(self, ops: list[tile.TileOp]) -> None:
-        self.roles = assign_roles(ops)
+    def __init__(self, func: PrimFunc, side: int) -> None:
+        self.analyzer, self.side = indices.analyzer_for(func), side
+        self.roles = assign_roles(list(tile.ops_in(func.body)))
         self.shaped = {
             value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()
         }
@@ -97,30 +113,33 @@ class _Rewriter:
         return tile.Map.of(result, lambda *i: nodes.load(kept, (*i[:dim], 0, *i[dim:])), op.span), roles
 
     def map(self, op: tile.Map) -> tile.Map:
-        roles = self.roles[op.result]
+        expr = nodes.rewrite(op.expr, nodes.Load, lambda load: self.operand(op, load))
+        return tile.Map.of(self.shaped[op.result], _at(op, self.roles[op.result], expr), op.span)
 
-        def read(load: nodes.Load) -> Expr:
-            pairs, lies = paired_axes(op, load), self.roles[load.source]
-            wanted = roles.through(pairs)
-            if not {wanted.row, wanted.column}.isdisjoint(lies.batch) or {lies.row, lies.column} & set(
-                wanted.batch
-            ):
-                raise self.mismatch(load.source)
-            source = self.shaped[load.source]
-            is_crosswise = (wanted.row, wanted.column) in ((lies.column, None), (None, lies.row))
-            is_broadcast = roles.row is not None and roles.column is not None
-            if is_crosswise and is_broadcast and (wanted.row, wanted.column) != (None, None):
-                lies = Roles(lies.column, lies.row, lies.batch)
-                source = self.lying(load.source, lies)
-            return nodes.load(source, _index(lies, list(load.indices)))
+    def operand(self, op: tile.Map, load: nodes.Load) -> Expr:
+        roles, lies, pairs = self.roles[op.result], self.roles[load.source], paired_axes(op, load)
+        element = nodes.load(self.shaped[load.source], _index(lies, list(load.indices)))
+        wanted = roles.through(pairs or {})
+        lanes = {wanted.row, wanted.column} - {None}
+        keeps_tiles = lanes.isdisjoint(lies.batch) and {lies.row, lies.column}.isdisjoint(wanted.batch)
+        offsets = nodes.substitute(list(element.indices)[-2:], dict.fromkeys(op.axes, 0))
+        if pairs is None or not keeps_tiles or not all(map(self.is_at_tile_edge, offsets)):
+            moving = {
+                axis: axis for axis, variable in enumerate(op.axes) if nodes.mentions(element, [variable])
+            }
+            roles = roles.through(moving)
+            result = tile.new_value(load.source.name, _extents(op.result, roles), nodes.dtype_of(load))
+            self.setup.append(gather(result, _at(op, roles, element), op.span))
+            return nodes.load(result, _index(roles, list(op.axes)))
+        is_crosswise = (wanted.row, wanted.column) in ((lies.column, None), (None, lies.row))
+        if lanes and is_crosswise and roles.row is not None and roles.column is not None:
+            # One call cannot both transpose and broadcast.
+            lies = Roles(lies.column, lies.row, lies.batch)
+            return nodes.load(self.lying(load.source, lies), _index(lies, list(load.indices)))
+        return element
 
-        element = replace(op, expr=nodes.rewrite(op.expr, nodes.Load, read))
-
-        def at(*index: Expr) -> Expr:
-            by_axis = dict(zip(roles.axes, index, strict=True))
-            return element.at(by_axis.get(axis, nodes.const(0)) for axis in range(len(op.axes)))
-
-        return tile.Map.of(self.shaped[op.result], at, op.span)
+    def is_at_tile_edge(self, offset: Expr) -> bool:
+        return indices.is_multiple(self.analyzer, offset, self.side)
 
     def lying(self, value: Buffer, wanted: Roles) -> Buffer:
         return self.turned(self.shaped[value], self.roles[value], wanted)
@@ -128,18 +147,15 @@ class _Rewriter:
     def turned(self, shaped: Buffer, roles: Roles, wanted: Roles) -> Buffer:
         if roles == wanted:
             return shaped
-        if wanted != Roles(roles.column, roles.row, roles.batch):
-            raise self.mismatch(shaped)
-        *batch, rows, columns = nodes.static_shape(shaped)
-        result = tile.new_value(f"{shaped.name}_t", (*batch, columns, rows), nodes.dtype_of(shaped))
-        self.setup.append(
-            tile.Map.of(result, lambda *i: nodes.load(shaped, [*i[:-2], i[-1], i[-2]]), self.span)
+        extents = dict(zip(roles.axes, nodes.static_shape(shaped), strict=True)) | {None: 1}
+        result = tile.new_value(
+            f"{shaped.name}_t", [extents[axis] for axis in wanted.axes], nodes.dtype_of(shaped)
         )
-        return result
 
-    def mismatch(self, value: Buffer) -> CompileError:
-        return CompileError(
-            f"Tenstorrent would have to lay {value.name} out in tiles along two different pairs of axes",
-            self.span,
-            "keep to buffers of two axes, and loop over the others",
-        )
+        def element(*index: Expr) -> Expr:
+            by_axis = dict(zip(wanted.axes, index, strict=True))
+            return nodes.load(shaped, [0 if axis is None else by_axis[axis] for axis in roles.axes])
+
+        is_transpose = wanted == Roles(roles.column, roles.row, roles.batch)
+        self.setup.append((tile.Map.of if is_transpose else gather)(result, element, self.span))
+        return result

@@ -16,6 +16,7 @@ from tilelang.transform.schedule import ADDEND, RESULT, Axis, OpSchedule, Step, 
 
 from ..calls import table
 from ..formats import kind_of
+from .gather import MOVE_ELEMENT, gathered
 from .separate_launches import is_exact
 from .tensix import Tensix
 from .vectors.arithmetic import as_vector, integer, number
@@ -68,7 +69,7 @@ class _Scheduler:
         if isinstance(op, tile.Store):
             return replace(op, source=self.tiled(op.source)).to_stmt()
         if isinstance(op, tile.Map):
-            return self.map(op)
+            return self.map(op) if (element := gathered(op)) is None else self.gather(op, element)
         if isinstance(op, tile.Gemm):
             return self.gemm(op)
         if isinstance(op, tile.Reduce):
@@ -127,6 +128,25 @@ class _Scheduler:
         subblock = largest_subblock(rows, columns, self.tensix.dst_tiles // slots_needed(expr))
         # One input stands for all that the map reads, as each operand's tile follows from the position.
         return self.schedule(op, subblock, {"elements": names}, compute)
+
+    def gather(self, op: tile.Map, element: nodes.Load) -> Stmt:
+        def place(value: Buffer, index: Sequence[Expr]) -> Region:
+            *batch, row, column = index
+            side = self.tensix.tile
+            position = [*batch, row // side, column // side, row % side, column % side]
+            return scheduled.tile_at(self.tiled(value), [self.analyzer.simplify(p) for p in position])
+
+        # A masked read may lie outside the value, and then takes any element.
+        index = [
+            tirx.min(tirx.max(i, 0), size - 1)
+            for i, size in zip(element.indices, element.source.shape, strict=True)
+        ]
+        body = nodes.call_stmt(
+            MOVE_ELEMENT, [place(element.source, index), place(op.result, op.axes)], op.span
+        )
+        for axis, extent in reversed(list(zip(op.axes, nodes.static_shape(op.result), strict=True))):
+            body = nodes.loop(axis, extent, body, span=op.span) if extent > 1 else body
+        return scheduled.group(self.tiled(op.result), body, op.span)
 
     def tile_read(self, load: nodes.Load, op: tile.Map) -> Region:
         """The tile that holds an element. A masked read may lie outside the value, and then takes any tile."""

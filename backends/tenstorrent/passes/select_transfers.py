@@ -1,4 +1,4 @@
-"""Turns loads and stores into the data movers' calls.
+"""Turns loads, stores and gathers into the data movers' calls.
 
 Adjacent loads share one barrier, as do all the tiles of a store. The writer also does the loads of any tensor
 that the launch writes, which keeps them in order with its stores.
@@ -10,16 +10,18 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang.ir import indices, nodes, tile
+from tilelang.ir import indices, nodes, scheduled, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.numbers import convert
 
 from ..calls import table
-from ..formats import kind_of, page_bytes
+from ..calls.row import DeviceCall
+from ..formats import STORAGE, kind_of, page_bytes
 from .choose_tensor_layouts import VIEWS
+from .gather import MOVE_ELEMENT
 from .kernels import in_kernel
 from .tensix import Tensix
-from .tiled_values import row_major, tile_count, tile_counts
+from .tiled_values import row_major, tile_count, tile_counts, tile_number
 
 
 @nodes.function_pass
@@ -51,11 +53,37 @@ def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
                             "writer", [tiles(op).writes(), table.WRITE_BARRIER.stmt(span=op.span)], op.span
                         )
                     )
+                elif scheduled.is_group(stmt) and any(
+                    nodes.op_name(c) == MOVE_ELEMENT for c in nodes.find(stmt, nodes.Call)
+                ):
+                    parts.append(in_kernel("writer", _gather(stmt, side), stmt.span))
                 else:
                     parts.append(nodes.with_bodies(stmt, [select(inner) for inner in nodes.bodies(stmt)]))
         return nodes.seq(parts)
 
     return nodes.with_body(func, select(func.body))
+
+
+def _gather(group: Stmt, side: int) -> list[Stmt]:
+    storage = STORAGE[nodes.dtype_of(group.node)]
+
+    def place(part: nodes.Region, pointer: DeviceCall) -> list[Expr]:
+        return [
+            pointer.expr(part.source) + tile_number(part) * page_bytes(storage, side),
+            *nodes.starts_of(part)[-2:],
+        ]
+
+    def copy(step: Stmt) -> Stmt:
+        source, target = (
+            place(step.value.args[0], table.READ_POINTER),
+            place(step.value.args[1], table.WRITE_POINTER),
+        )
+        return table.COPY_ELEMENT[storage].stmt(*source, *target, span=step.span)
+
+    reserve, push = (
+        row.stmt(group.node, tile_count(group.node), span=group.span) for row in (table.RESERVE, table.PUSH)
+    )
+    return [reserve, nodes.rewrite(group.body, tirx.Evaluate, copy), push]
 
 
 def _batch(loads: list["_Tiles"]) -> list[Stmt]:
@@ -173,7 +201,7 @@ class _Tiles:
             kept[0] = tirx.Select(inside, kept[0], 0)
         address = self.address(table.WRITE_POINTER.expr(self.value))
         storage, safe = self.view["storage"], self.view["safe_value"]
-        fill = table.FILL_OUTSIDE["bfloat16" if storage == "bfloat16" else "32_bit"]
+        fill = table.FILL_OUTSIDE[storage]
         safe = (
             nodes.const(safe, "float32")
             if kind_of(storage) == "float"

@@ -14,6 +14,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from ..calls import table
 from ..formats import STORAGE
 from .choose_tensor_layouts import VIEWS
+from .gather import gathered
 from .separate_launches import is_exact
 from .tensix import Tensix
 from .vectors.expr import LANE_NUMBERS, call_of, constant, is_vector, slots_needed, vector
@@ -30,7 +31,7 @@ def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     downloaded = {op.source for op in stores if op.window.source.name not in loaded}
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
-        if isinstance(op, tile.Map):
+        if isinstance(op, tile.Map) and gathered(op) is None:
             dtype, fitter = nodes.dtype_of(op.result), _Fitter(op, tensix)
             translator = Translator(op, analyzer, tensix, is_exact(func), lane_numbers)
             expr = fitter.fit(translator.tile(_without_final_rounding(op, downloaded), dtype))

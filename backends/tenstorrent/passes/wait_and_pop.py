@@ -5,6 +5,8 @@ All three kernels follow the program's one order, and a queue has room for what 
 cannot deadlock.
 """
 
+from typing import Any
+
 from tvm import tirx
 
 from tilelang.ir import nodes, ops, scheduled, tile
@@ -13,14 +15,20 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
 from ..calls import table
 from ..calls.row import DeviceCall
+from .gather import MOVE_ELEMENT
 from .kernels import in_kernel
 from .tiled_values import tile_count
 
 
+def _without_results(group: Stmt) -> list[Any]:
+    """What the steps of an op read."""
+    steps = [step for step in nodes.find(group.body, tirx.Evaluate) if not ops.COPY.match(step)]
+    return [step.value.args[0] if nodes.op_name(step) == MOVE_ELEMENT else step for step in steps]
+
+
 def _effects(stmt: Stmt) -> Effects | None:
     if scheduled.is_group(stmt):
-        steps = [step for step in nodes.find(stmt.body, tirx.Evaluate) if not ops.COPY.match(step)]
-        sources = [part.source for part in nodes.find(steps, nodes.Region)]
+        sources = [part.source for part in nodes.find(_without_results(stmt), nodes.Region)]
         return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], stmt.node)
     op = tile.parse(stmt)
     return None if op is None else Effects(op.operands, op.result)
@@ -34,12 +42,14 @@ def wait_and_pop(func: PrimFunc, _mod: Module) -> PrimFunc:
 class _Synchronizer:
     def __init__(self, func: PrimFunc) -> None:
         self.liveness = Liveness(_effects)
-        self.stored = {op.source for op in tile.ops_in(func.body) if isinstance(op, tile.Store)}
+        self.for_writer = {op.source for op in tile.ops_in(func.body) if isinstance(op, tile.Store)}
+        moves = (step for step in nodes.find(func.body, nodes.Call) if nodes.op_name(step) == MOVE_ELEMENT)
+        self.for_writer |= {step.args[0].source for step in moves}
         # Sets of buffers have no stable order, and generated code must.
         self.order = {stmt.buffer: n for n, stmt in enumerate(nodes.find(func.body, tirx.AllocBuffer))}
 
     def call(self, row: DeviceCall, value: Buffer, span: Span | None) -> Stmt:
-        consumer = "writer" if value in self.stored else "compute"
+        consumer = "writer" if value in self.for_writer else "compute"
         return in_kernel(consumer, [row.stmt(value, tile_count(value), span=span)], span)
 
     def wait(self, values: Live, awaited: set[Buffer], span: Span | None) -> list[Stmt]:

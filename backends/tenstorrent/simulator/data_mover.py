@@ -82,6 +82,20 @@ class DataMover(Thread):
         page = page.view(np.int32) if isinstance(value, int) else page
         page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
 
+    def copy_element(
+        self,
+        _call: DeviceCall,
+        source: int,
+        source_row: int,
+        source_column: int,
+        target: int,
+        row: int,
+        column: int,
+    ) -> None:
+        queue, page = self._locate(source)
+        bits = queue.readable(page - queue.front)[0].view(np.uint32)[source_row, source_column]
+        self._reserved_page(target).view(np.uint32)[row, column] = bits
+
     def write_scaler(self, _call: DeviceCall, address: int) -> None:
         page = self._reserved_page(address)
         page[:: len(page) // 2] = 1

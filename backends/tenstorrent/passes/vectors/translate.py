@@ -5,7 +5,7 @@ from typing import NoReturn
 from tvm import tirx
 
 from tilelang.errors import CompileError
-from tilelang.ir import indices, nodes, tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert, widens
 from tilelang.ir.scalar_ops import as_choice, scalar_op
@@ -90,16 +90,10 @@ class Translator:
 
     def load(self, load: nodes.Load) -> Expr:
         *_, rows, columns = nodes.static_shape(self.op.result)
-        steps, side = [], self.tensix.tile
-        for index in list(load.indices)[-2:]:
-            step, offset = indices.stepped_by(index, self.lanes.axes) or (None, index)
-            if not indices.is_multiple(self.analyzer, offset, side):
-                raise CompileError(
-                    f"Tenstorrent cannot shift {load.source.name} by `{self.analyzer.simplify(offset)}` within a tile",
-                    self.op.span,
-                    f"slice on-chip buffers at multiples of {side}, or copy each part from its tensor",
-                )
-            steps.append(step)
+        steps = [
+            next((axis for axis in self.lanes.axes if nodes.mentions(index, [axis])), None)
+            for index in list(load.indices)[-2:]
+        ]
         row, column = self.lanes.axes
         if column.same_as(steps[0]) or row.same_as(steps[1]):
             return vector(table.TRANSPOSE, load)
