@@ -214,6 +214,50 @@ def regrouped(dtype):
     return group_sums
 
 
+def reducer_epoch():
+    @T.prim_func
+    def positive_sum(X: T.Tensor((20, 96), "bfloat16"), Y: T.Tensor((20,), "float32")):
+        with T.Kernel(1):
+            tile, out = T.alloc_shared((20, 32), "bfloat16"), T.alloc_fragment(20, "float32")
+            total = T.alloc_reducer((20,), "float32", op="sum")
+            T.reducer_init(total, 2.0)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(X[0, k * 32], tile)
+                for i, j in T.Parallel(20, 32):
+                    if tile[i, j] > 0:
+                        T.reducer_update(total[i], tile[i, j])
+            T.finalize_reducer(total, out)
+            T.copy(out, Y)
+
+    return positive_sum
+
+
+def warp_totals():
+    @T.prim_func
+    def by_warp(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            thread = T.get_thread_binding()
+            Y[thread] = T.warp_reduce_sum(X[thread]) - T.warp_reduce_max(X[thread] + thread)
+
+    return by_warp
+
+
+def first_extremes():
+    @T.prim_func
+    def where_from(X: T.Tensor((32, 40), "float16"), Most: T.Tensor((32,), "int32"), Least: T.Tensor((40,), "int32")):
+        with T.Kernel(1):
+            x = T.alloc_fragment((32, 40), "float32")
+            most, least = T.alloc_fragment(32, "int32"), T.alloc_fragment(40, "int32")
+            for i, j in T.Parallel(32, 40):
+                x[i, j] = X[i, j] * 1.1
+            T.reduce_argmax(x, most, dim=1)
+            T.reduce_argmin(x, least, dim=0)
+            T.copy(most, Most)
+            T.copy(least, Least)
+
+    return where_from
+
+
 def chain(a, b, _row, _column):
     return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
 
@@ -255,6 +299,9 @@ CASES = {
     "uint32_folds": integer_folds("uint32", ["max", "min", "bitand", "bitor", "bitxor"], ["cummax"]),
     "reshape_bfloat16": Case(lambda: regrouped("bfloat16"), SIXTEEN_BIT),
     "reshape_float32": Case(lambda: regrouped("float32"), FLOAT32),
+    "reducer_epoch": Case(reducer_epoch, TF32),
+    "warp_reductions": Case(warp_totals, 0, values=(-1000, 1000)),
+    "arg_reductions": Case(first_extremes, 0, (1, 2)),
     "int32_work": integer_work("int32"),
     "uint32_work": integer_work("uint32"),
     "int8_work": integer_work("int8"),
