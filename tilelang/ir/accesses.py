@@ -5,6 +5,7 @@ from tvm import ir, tirx
 from . import nodes
 from .nodes import Buffer, Expr, Load, Stmt, Var
 from .ops import OPS, Use
+from .scalar_ops import if_then_else
 
 
 def allocated(root: Stmt) -> list[Buffer]:
@@ -27,6 +28,17 @@ def is_variable(source: Buffer) -> bool:
 
 def is_parallel(stmt: Stmt) -> bool:
     return isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL
+
+
+def as_one_store(branch: Stmt) -> Stmt | None:
+    """A branch whose arms each store to the same element, as one store of a choice."""
+    first, second = nodes.bodies(branch)
+    if not (isinstance(first, tirx.BufferStore) and isinstance(second, tirx.BufferStore)):
+        return None
+    if not (first.buffer.same_as(second.buffer) and nodes.equal(first.indices, second.indices)):
+        return None
+    value = if_then_else(branch.condition, first.value, second.value)
+    return nodes.store(first.buffer, first.indices, value, branch.span)
 
 
 def private_variables(loop: Stmt) -> list[Buffer]:

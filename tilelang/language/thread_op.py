@@ -112,7 +112,7 @@ def _lane(width: int) -> Scalar:
 
 
 def _shuffle(what: str, value: Any, lane: Scalar) -> Scalar:
-    source = arithmetic.convert(lane % WARP_SIZE, "int32")
+    source = arithmetic.convert(lane & (WARP_SIZE - 1), "int32")
     return warp_call(what, threads.SHUFFLE, arithmetic.expression(value), source)
 
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field, replace
 from tvm import tirx
 
 from ..errors import CompileError
-from ..ir import indices, nodes
+from ..ir import accesses, indices, nodes
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
-from ..ir.scalar_ops import if_then_else
 from .variables import control_variables, steers
 
 _UNSUPPORTED = {
@@ -166,9 +165,8 @@ class _Distributor:
             arms = [nodes.seq(self.body(arm, lanes)) for arm in nodes.bodies(stmt)]
             return [nodes.with_bodies(tirx.IfThenElse(condition, arms[0], None, stmt.span), arms)]
         first, second = nodes.bodies(stmt)
-        if _store_one_element(first, second):
-            value = if_then_else(stmt.condition, first.value, second.value)
-            return self.statement(nodes.store(first.buffer, first.indices, value, stmt.span), lanes)
+        if store := accesses.as_one_store(stmt):
+            return self.statement(store, lanes)
         setup: list[Stmt] = []
         if not (isinstance(first, tirx.BufferStore) and stmt.else_case is None):
             setup, condition = self.snapshot("condition", condition, lanes, stmt.span)
@@ -240,12 +238,6 @@ def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> 
     )
 
 
-def _store_one_element(first: Stmt, second: Stmt) -> bool:
-    if not (isinstance(first, tirx.BufferStore) and isinstance(second, tirx.BufferStore)):
-        return False
-    return first.buffer.same_as(second.buffer) and nodes.equal(first.indices, second.indices)
-
-
 def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
     """Whether a serial loop's trips touch separate elements, and few enough to be one tile op."""
     others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, *_UNSUPPORTED)
@@ -255,9 +247,9 @@ def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
     for binding in nodes.find(loop.body, tirx.Bind):
         names[binding.var] = nodes.substitute(binding.value, names)
     stores = nodes.find(loop.body, tirx.BufferStore)
-    accesses = [(store.buffer, store.indices) for store in stores]
-    accesses += [(load.source, load.indices) for load in nodes.find(loop.body, nodes.Load)]
-    accesses = [(buffer, nodes.substitute(index, names)) for buffer, index in accesses]
+    touched = [(store.buffer, store.indices) for store in stores]
+    touched += [(load.source, load.indices) for load in nodes.find(loop.body, nodes.Load)]
+    touched = [(buffer, nodes.substitute(index, names)) for buffer, index in touched]
     inner = [nested.loop_var for nested in nodes.find(loop.body, tirx.For)]
 
     def follows_loop(index: Expr) -> bool:
@@ -265,10 +257,10 @@ def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
         return step is not None and loop.loop_var.same_as(step[0]) and steers(step[1], controls)
 
     for written in {store.buffer for store in stores}:
-        first, *rest = (index for buffer, index in accesses if buffer.same_as(written))
+        first, *rest = (index for buffer, index in touched if buffer.same_as(written))
         if not any(map(follows_loop, first)) or not all(nodes.equal(first, index) for index in rest):
             return False
-    moving = [(buffer, index) for buffer, index in accesses if nodes.mentions(index, [loop.loop_var])]
+    moving = [(buffer, index) for buffer, index in touched if nodes.mentions(index, [loop.loop_var])]
     if not all(follows_loop(i) for _, index in moving for i in index if nodes.mentions(i, [loop.loop_var])):
         return False
     return bool(stores) and (not inner or any(nodes.scope_of(buffer) != nodes.GLOBAL for buffer, _ in moving))

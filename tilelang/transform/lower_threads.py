@@ -160,6 +160,8 @@ class _Lowering:
         taken, skipped = nodes.bodies(stmt)
         if not nodes.mentions(stmt.condition, self.varying):
             self.out.append(nodes.with_bodies(stmt, [self.body(taken, mask), self.body(skipped, mask)]))
+        elif store := accesses.as_one_store(stmt):
+            self.statements(store, mask)
         elif nodes.statements(skipped):
             condition = self.stable("condition", self.on_grid(stmt.condition), mask)
             self.statements(taken, (*mask, *indices.conjuncts(condition)))
@@ -220,9 +222,9 @@ class _Lowering:
 
     def shuffle(self, name: str, value: Expr, source: Expr, mask: Mask) -> Expr:
         offered, warp = self.held(name, value, mask, 0).source, self.grid.axes[0]
-        source = indices.simplified(self.grid.analyzer, source)
-        if not nodes.mentions(source, self.grid.axes) and not nodes.find(source, Load):
-            return nodes.load(offered, [warp, source])
+        fixed = indices.simplified(self.grid.analyzer, source)
+        if not nodes.mentions(fixed, self.grid.axes) and not nodes.find(fixed, Load):
+            return nodes.load(offered, [warp, fixed])
         # Each lane in turn shows its value to the warp, and those that asked for it keep it.
         wanted, lane = self.held("source", source, mask), nodes.var("source")
         received = self.allocate(self.grid.fragment(name, nodes.dtype_of(value)))

@@ -52,7 +52,9 @@ def reduce(
 def arg_reduce(values: Values, src: Region, dst: Region, kind: str, dim: int) -> None:
     source, window = values.value_of(src), Window.of(dst, values.span)
     best, count = _reduced(values, source.name, source, kind, dim), nodes.static_shape(source)[dim]
-    dtype = "float32" if count <= _EXACT_IN_FLOAT32 else "int32"
+    # Among floats the index is one too, where that is exact, so that the search needs no integer unit.
+    is_float = nodes.is_float(nodes.dtype_of(src))
+    dtype = "float32" if is_float and count <= _EXACT_IN_FLOAT32 else "int32"
     nowhere = nodes.const(count, dtype)
 
     def position_if_best(*index: Expr) -> Expr:
@@ -61,7 +63,7 @@ def arg_reduce(values: Values, src: Region, dst: Region, kind: str, dim: int) ->
 
     positions = _each(values, source, dtype, position_if_best)
     first = paired_element(_reduced(values, dst.source.name, positions, "min", dim), window)
-    if nodes.is_float(nodes.dtype_of(src)):
+    if is_float:
         first = if_then_else(tirx.LT(first, nowhere), first, nodes.const(0, dtype))
     values.write(window, first, [])
 

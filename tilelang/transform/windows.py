@@ -85,7 +85,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Reshape:
-    """An index such as `x[i, g * 32 + j]`, which visits each element of a window once, but in another shape."""
+    """An index such as `x[i, g * 32 + j]`, which visits each element of a window once, in another shape."""
 
     window: Window
     position: list[Expr]  # within the window, in terms of the index's own variables
