@@ -5,7 +5,6 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from tilelang.errors import CompileError
-from tilelang.host.targets import resolve_target
 from tilelang.ir.nodes import Module, plain
 from tilelang.target.description import query
 from tilelang.target.options import Option, nearest
@@ -51,10 +50,12 @@ def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def build_of(target: Any) -> Build:
     """The build that a user's `target` names."""
-    resolved = resolve_target(target)
-    if resolved.backend.kind != KIND:
-        raise CompileError(f"a program image needs a {KIND} target, not {resolved.backend.kind!r}")
-    return Build(**resolved.description["build"])
+    parameters = dict(target) if isinstance(target, Mapping) else {"kind": target}
+    if parameters.pop("kind", None) != KIND:
+        raise CompileError(
+            f"a program image needs the target {KIND!r} or a dict of that kind, not {target!r}"
+        )
+    return build_from(parameters)
 
 
 class Settings(NamedTuple):
