@@ -199,7 +199,8 @@ class _Interpreter(Evaluator):
     def _store(self, store: Stmt, active: Lanes) -> None:
         array, value = self.memory[store.buffer], self.value(store.value, active)
         if accesses.is_variable(store.buffer):
-            self.memory[store.buffer] = np.where(active, value, array[0])[np.newaxis]
+            has_lanes = self.lanes or store.buffer in self.varying
+            self.memory[store.buffer] = np.where(active if has_lanes else True, value, array[0])[np.newaxis]
             return
         indices, inside = self._element(store.buffer, store.indices, active)
         stored, value, *positions = np.broadcast_arrays(active & inside, value, *indices)

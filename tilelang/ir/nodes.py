@@ -111,11 +111,11 @@ def seq(parts: Iterable[Stmt]) -> Stmt:
 
 def dtype_of(value: Expr) -> str:
     """The element type of an expression, buffer or region."""
-    return str((value.source if isinstance(value, Region) else value).ty.dtype)
+    return str((value.source if isinstance(value, ir.TensorRegion) else value).ty.dtype)
 
 
 def is_buffer(value: Any) -> bool:
-    return isinstance(value, Var) and tirx.is_buffer_var(value)
+    return isinstance(value, ir.Var) and tirx.is_buffer_var(value)
 
 
 def is_float(dtype: str) -> bool:
@@ -149,7 +149,7 @@ def op_name(node: Any) -> str | None:
     """The op that a call, or a statement that is just a call, invokes."""
     if isinstance(node, tirx.Evaluate):
         node = node.value
-    return str(node.op.name) if isinstance(node, Call) else None
+    return str(node.op.name) if isinstance(node, ir.Call) else None
 
 
 def plain(value: Any) -> Any:

@@ -95,15 +95,26 @@ def varying_values(body: Stmt) -> set[Var]:
     return varying
 
 
-def check_block_statements(body: Stmt, varying: set[Var], in_block_statement: bool = False) -> None:
+def check_block_statements(body: Stmt, varying: set[Var], is_divergent: bool = False) -> None:
     for stmt in nodes.statements(body):
-        is_of_block = in_block_statement or is_block_statement(stmt)
-        if is_of_block and isinstance(stmt, tirx.BufferStore) and nodes.scope_of(stmt.buffer) == nodes.LOCAL:
+        if is_divergent and ops.ReducerUpdate.match(stmt):
             message = (
-                f"T.Parallel cannot write the local buffer {stmt.buffer.name}: its iterations have no thread"
+                "an update outside T.Parallel counts once for the block, so it cannot depend on the thread"
             )
+            raise CompileError(message, stmt.span, "update the reducer in a T.Parallel loop")
+        if is_block_statement(stmt):
+            _check_uniform(stmt, varying)
+        else:
+            for inner in nodes.bodies(stmt):
+                check_block_statements(inner, varying, is_divergent or diverges(stmt, varying))
+
+
+def _check_uniform(body: Stmt, varying: set[Var]) -> None:
+    for stmt in nodes.statements(body):
+        if isinstance(stmt, tirx.BufferStore) and nodes.scope_of(stmt.buffer) == nodes.LOCAL:
+            message = f"T.Parallel cannot write the local buffer {stmt.buffer.name}, which is one thread's"
             raise CompileError(message, stmt.span, "use T.alloc_fragment, or T.alloc_var for a scalar")
-        for value in nodes.find(nodes.header(stmt), Var) if is_of_block and varying else ():
+        for value in nodes.find(nodes.header(stmt), Var) if varying else ():
             if value in varying:
                 raise CompileError(
                     f"{value.name} differs between threads, but T.Parallel and tile operations "
@@ -112,4 +123,4 @@ def check_block_statements(body: Stmt, varying: set[Var], in_block_statement: bo
                     "pass it through a shared buffer, or loop with T.serial",
                 )
         for inner in nodes.bodies(stmt):
-            check_block_statements(inner, varying, is_of_block)
+            _check_uniform(inner, varying)

@@ -46,6 +46,13 @@ def _grid_shapes(launch: Launch) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([(count,), launch.threads[::-1], by_warp]))
 
 
+def _is_below(trip: Var, count: Expr) -> Expr:
+    """`trip < count`, without the division that a loop with a step has in its count."""
+    if isinstance(count, tirx.FloorDiv) and (nodes.as_int(count.b) or 0) > 0:
+        return (trip + 1) * count.b <= count.a
+    return trip < count
+
+
 class _Lowering:
     def __init__(self, launch: Launch, shape: tuple[int, ...], analyzer: Analyzer) -> None:
         self.grid = ThreadGrid(shape, math.prod(launch.threads), analyzer)
@@ -76,11 +83,11 @@ class _Lowering:
         """`root` in terms of the grid's axes and fragments."""
 
         def element(access: Any) -> Any:
-            buffer = access.source if isinstance(access, Load) else access.buffer
+            buffer = access.source if isinstance(access, nodes.Load) else access.buffer
             if buffer not in self.fragments:
                 return access
             at = [*([] if accesses.is_variable(buffer) else access.indices), *self.grid.axes]
-            if isinstance(access, Load):
+            if isinstance(access, nodes.Load):
                 return nodes.load(self.fragments[buffer], at)
             return nodes.store(self.fragments[buffer], at, access.value, access.span)
 
@@ -175,10 +182,12 @@ class _Lowering:
                 self.statements(taken, (*mask, self.stable("condition", self.on_grid(first), mask)))
 
     def loop(self, loop: Stmt, mask: Mask) -> None:
-        if not threads.diverges(loop, self.varying):
+        # A `while` that no thread has entered would wait for stores that the mask holds back.
+        may_be_idle = isinstance(loop, tirx.While) and not all(map(self.grid.is_static, mask))
+        if not (may_be_idle or threads.diverges(loop, self.varying)):
             self.out.append(nodes.with_bodies(loop, [self.body(loop.body, mask)]))
         elif (trips := self.most_trips(loop)) is not None:
-            body = self.body(loop.body, (*mask, loop.loop_var < self.on_grid(loop.extent)))
+            body = self.body(loop.body, (*mask, _is_below(loop.loop_var, self.on_grid(loop.extent))))
             self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
         elif threads.uses_threads(loop) or any(
             map(threads.is_block_statement, nodes.find(loop, (tirx.For, tirx.Evaluate)))

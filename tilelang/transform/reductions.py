@@ -70,6 +70,7 @@ def arg_reduce(values: Values, src: Region, dst: Region, kind: str, dim: int) ->
 
 def scan(values: Values, src: Region, dst: Region, kind: str, dim: int, reverse: bool) -> None:
     source = values.converted(values.value_of(src), nodes.dtype_of(dst))
+    source = _without_nan(values, source, kind)
     result = tile.like(source, name=dst.source.name)
     values.assign(dst, values.add(tile.Scan(result, source, kind, dim, reverse, values.span)))
 
@@ -80,8 +81,23 @@ def _each(values: Values, model: Buffer, dtype: str, element: Callable[..., Expr
 
 def _reduced(values: Values, name: str, terms: Buffer, kind: str, dim: int, batch: int = 1) -> Buffer:
     shape = nodes.static_shape(terms)
+    if shape[dim] == 1:
+        return _without_nan(values, terms, kind)
     result = tile.new_value(name, (*shape[:dim], 1, *shape[dim + 1 :]), nodes.dtype_of(terms))
     return values.add(tile.Reduce(result, terms, kind, dim, values.span, batch))
+
+
+def _without_nan(values: Values, terms: Buffer, kind: str) -> Buffer:
+    """The terms with the identity for each NaN that `kind` skips, so that one alone is its own reduction."""
+    dtype = nodes.dtype_of(terms)
+    if kind == "sum" or not nodes.is_float(dtype):
+        return terms
+
+    def element(*index: Expr) -> Expr:
+        term = nodes.load(terms, index)
+        return if_then_else(_is_nan(term), ops.REDUCTIONS[kind].identity_expr(dtype), term)
+
+    return _each(values, terms, dtype, element)
 
 
 def _magnitudes_fit(source: str, dtype: str) -> bool:

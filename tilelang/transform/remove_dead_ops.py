@@ -10,7 +10,7 @@ from ..ir.nodes import Module, PrimFunc, Stmt
 
 def tile_effects(stmt: Stmt) -> Effects | None:
     op = tile.parse(stmt)
-    return op and Effects(op.operands, op.result)
+    return None if op is None else Effects(op.operands, op.result)
 
 
 @nodes.function_pass

@@ -143,7 +143,7 @@ class Values:
     def updated_element(self, window: Window, value: Expr, conditions: list[Expr], *index: Expr) -> Expr:
         """An on-chip buffer's element at `index`, after a write that may cover only part of it."""
         for axis, extent in zip(index, window.buffer.shape, strict=True):
-            if isinstance(axis, Var):
+            if isinstance(axis, nodes.Var):
                 indices.bind(self.analyzer, axis, extent)
         starts = self.elements(list(window.starts), {})
         position = [axis - start for axis, start in zip(index, starts, strict=True)]

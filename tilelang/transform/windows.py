@@ -26,7 +26,8 @@ class Window:
         buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int], span: Span | None
     ) -> "Window":
         """What `buffer[index]` covers as the variables of `extents` run."""
-        starts, steps = [], []
+        starts: list[Expr] = []
+        steps: list[Var | None] = []
         for position in index:
             if nodes.find(position, nodes.Load):
                 message = f"on this target, an index into {buffer.name} cannot depend on data"
@@ -123,7 +124,7 @@ def blocks_stay_apart(launch: Launch, windows: Sequence[Region], inner: Sequence
     block_vars = [
         v for v, extent in zip(launch.block_vars, launch.grid, strict=True) if nodes.as_int(extent) != 1
     ]
-    separated = set()
+    separated: set[Var] = set()
     for parts in zip(*(window.region for window in windows), strict=True):
         form = indices.linear_form(parts[0].min, block_vars)
         if form is None or nodes.mentions(form[1], inner) or not all(nodes.equal(p, parts[0]) for p in parts):
