@@ -80,6 +80,22 @@ def test_reduce(target, kind, dim, clear, dtype, shape, values):
     check(target, kind, *case)
 
 
+@pytest.mark.parametrize("target", ["reference", "cpu", "tenstorrent"])
+@pytest.mark.parametrize(
+    ("kind", "dtype", "shape", "dim", "reverse"),
+    [
+        ("cumsum", "bfloat16", (33, 65), 0, False),
+        ("cumsum", "int32", (33, 65), 1, True),
+        ("cumsum", "float32", (3, 5, 7), 0, True),
+        ("cummax", "int32", (65, 33), 0, True),
+        ("cummax", "uint32", (100,), 0, False),
+        ("cummax", "float32", (1, 1), 1, False),
+    ],
+)
+def test_scans_across_tiles(target, kind, dtype, shape, dim, reverse):
+    check(target, kind, *tiles.scan(sample(shape, dtype), kind, dim, reverse))
+
+
 @pytest.mark.parametrize("batch", [2, 3, 64])
 def test_batch_changes_nothing(target, batch):
     dtype = "int8" if target == "tinytpu" else "float32"

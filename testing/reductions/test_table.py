@@ -17,7 +17,7 @@ def with_ties(shape, dtype):
     return np.random.default_rng(0).choice(sample(9, dtype), shape)
 
 
-def plain(kind, shape=(2, 3), dim=1, **keywords):
+def plain(kind, shape=(4, 2), dim=1, **keywords):
     return lambda dtype: tiles.reduction(sample(shape, dtype), kind, dim, **keywords)
 
 
@@ -44,7 +44,7 @@ CASES = {
     "argmax": [arg("argmax", (20, 44), 1), arg("argmax", (300,), 0)],
     "argmin": [arg("argmin", (33, 65), 0)],
     "cumsum": [scan("cumsum", (3, 44), 1, False), scan("cumsum", (65, 5), 0, True)],
-    "cummax": [scan("cummax", (3,), 0, False), scan("cummax", (4, 44), -1, True)],
+    "cummax": [scan("cummax", (2, 4), 0, False), scan("cummax", (4, 44), -1, True)],
     "reducers": [
         *(partial(reducers.pipelined, op=op) for op in ("sum", "max", "min")),
         reducers.v1_columns,
@@ -62,7 +62,7 @@ CASES = {
     "partial warps": [partial(threads.warp_totals, op=op, threads=48) for op in ("sum", "max")],
     "shuffles": [threads.shuffles],
     "local buffers": [threads.local_buffers],
-    "threads that share memory": [threads.block_sum, threads.two_axes],
+    "threads that share memory": [threads.two_axes, threads.block_sum],
 }
 
 

@@ -7,14 +7,12 @@ TIR statements: `parse` makes one, and `to_stmt` turns it back. The reference in
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 from tvm import tirx
 
-from . import nodes, ops
+from . import nodes, tile_rows
 from .nodes import Buffer, Expr, Region, Span, Stmt, Var
-from .ops import Op, Use
 
 VALUE = "tile.value"
 STATE = "tile.state"
@@ -36,59 +34,6 @@ def tile_loads(expr: Expr) -> list[nodes.Load]:
     return [load for load in nodes.find(expr, nodes.Load) if is_tile(load.source)]
 
 
-def _check_transfer(src: Region, dst: Region, **_: Any) -> None:
-    ops.COPY.check(src=src, dst=dst)
-    if nodes.dtype_of(src) != nodes.dtype_of(dst):
-        raise ValueError(f"moving {src.source.name} to {dst.source.name} would convert its dtype")
-
-
-def _transfer(src: np.ndarray, dst: np.ndarray, **_: Any) -> np.ndarray:
-    return src.reshape(dst.shape)
-
-
-def _check_product(a: Region, b: Region, dst: Region, transpose_a: bool, transpose_b: bool, **_: Any) -> None:
-    m, k = nodes.static_shape(a.source)[-2:][:: -1 if transpose_a else 1]
-    depth, n = nodes.static_shape(b.source)[-2:][:: -1 if transpose_b else 1]
-    if k != depth or (m, n) != nodes.static_shape(dst.source)[-2:]:
-        raise ValueError(f"({m}, {k}) @ ({depth}, {n}) does not give {dst.source.name}")
-
-
-def _product(dst: np.ndarray, addend: np.ndarray | None = None, **factors: Any) -> np.ndarray:
-    return ops.GEMM.meaning(c=dst if addend is None else addend, clear_accum=addend is None, **factors)
-
-
-def _check_reduction(src: Region, dst: Region, dim: int, **_: Any) -> None:
-    shape = nodes.static_shape(src.source)
-    if nodes.static_shape(dst.source) != (*shape[:dim], 1, *shape[dim + 1 :]):
-        raise ValueError(f"reducing {src.source.name} along dim {dim} does not give {dst.source.name}")
-
-
-def _reduction(src: np.ndarray, dst: np.ndarray, kind: str, dim: int, batch: int) -> np.ndarray:
-    return ops.REDUCE.meaning(src, dst, kind, dim, clear=True, nan_propagate=False)
-
-
-def _check_scan(src: Region, dst: Region, **_: Any) -> None:
-    if (nodes.static_shape(src.source), nodes.dtype_of(src)) != (
-        nodes.static_shape(dst.source),
-        nodes.dtype_of(dst),
-    ):
-        raise ValueError(f"a scan of {src.source.name} does not give {dst.source.name}")
-
-
-_MOVE = {"src": Use.READ, "dst": Use.WRITE}
-_FACTORS = {"a": Use.READ, "b": Use.READ, "dst": Use.WRITE}
-_TRANSPOSES = ("transpose_a", "transpose_b")
-_LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding"), check=_check_transfer, meaning=_transfer)
-_STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
-_CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
-_REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim", "batch"), check=_check_reduction, meaning=_reduction)
-_SCAN = Op("tl.tile_scan", _MOVE, ops.SCAN.attributes, check=_check_scan, meaning=ops.SCAN.meaning)
-_MATMUL = Op("tl.tile_matmul", _FACTORS, _TRANSPOSES, check=_check_product, meaning=_product)
-_GEMM = Op(
-    "tl.tile_gemm", {**_FACTORS, "addend": Use.READ}, _TRANSPOSES, check=_check_product, meaning=_product
-)
-
-
 @dataclass(frozen=True, eq=False)
 class Load:
     """Copies a window of a tensor in. Along `ragged_axes` it may leave the tensor, and get the safe value.
@@ -108,7 +53,7 @@ class Load:
 
     def to_stmt(self) -> Stmt:
         edges = {"ragged_axes": self.ragged_axes, "fills_padding": self.fills_padding}
-        return _LOAD.make(self.span, src=self.window, dst=nodes.whole(self.result), **edges)
+        return tile_rows.LOAD.make(self.span, src=self.window, dst=nodes.whole(self.result), **edges)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +71,7 @@ class Store:
         return [self.source]
 
     def to_stmt(self) -> Stmt:
-        return _STORE.make(
+        return tile_rows.STORE.make(
             self.span, src=nodes.whole(self.source), dst=self.window, ragged_axes=self.ragged_axes
         )
 
@@ -193,7 +138,9 @@ class Reduce:
 
     def to_stmt(self) -> Stmt:
         src, dst = nodes.whole(self.source), nodes.whole(self.result)
-        return _REDUCE.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, batch=self.batch)
+        return tile_rows.REDUCE.make(
+            self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, batch=self.batch
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +160,9 @@ class Scan:
 
     def to_stmt(self) -> Stmt:
         src, dst = nodes.whole(self.source), nodes.whole(self.result)
-        return _SCAN.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, reverse=self.reverse)
+        return tile_rows.SCAN.make(
+            self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, reverse=self.reverse
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,7 +188,7 @@ class Gemm:
 
     def to_stmt(self) -> Stmt:
         regions = dict(zip(("a", "b", "addend"), map(nodes.whole, self.operands), strict=False))
-        op = _MATMUL if self.addend is None else _GEMM
+        op = tile_rows.MATMUL if self.addend is None else tile_rows.GEMM
         flags = {"transpose_a": self.transpose_a, "transpose_b": self.transpose_b}
         return op.make(self.span, dst=nodes.whole(self.result), **regions, **flags)
 
@@ -257,7 +206,7 @@ class Carry:
         return [self.source]
 
     def to_stmt(self) -> Stmt:
-        return _CARRY.make(self.span, src=nodes.whole(self.source), dst=nodes.whole(self.result))
+        return tile_rows.CARRY.make(self.span, src=nodes.whole(self.source), dst=nodes.whole(self.result))
 
 
 TileOp: TypeAlias = Load | Store | Map | Reduce | Scan | Gemm | Carry
@@ -273,21 +222,21 @@ def parse(stmt: Stmt) -> TileOp | None:
     loops, inner = nodes.parallel_nest(stmt)
     if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
         return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
-    if args := _LOAD.match(stmt):
+    if args := tile_rows.LOAD.match(stmt):
         return Load(
             args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"]
         )
-    if args := _STORE.match(stmt):
+    if args := tile_rows.STORE.match(stmt):
         return Store(args["src"].source, args["dst"], tuple(args["ragged_axes"]), stmt.span)
-    if args := _CARRY.match(stmt):
+    if args := tile_rows.CARRY.match(stmt):
         return Carry(args["dst"].source, args["src"].source, stmt.span)
-    if args := _REDUCE.match(stmt):
+    if args := tile_rows.REDUCE.match(stmt):
         result, source = args["dst"].source, args["src"].source
         return Reduce(result, source, args["kind"], args["dim"], stmt.span, args["batch"])
-    if args := _SCAN.match(stmt):
+    if args := tile_rows.SCAN.match(stmt):
         result, source = args["dst"].source, args["src"].source
         return Scan(result, source, args["kind"], args["dim"], args["reverse"], stmt.span)
-    if args := _MATMUL.match(stmt) or _GEMM.match(stmt):
+    if args := tile_rows.MATMUL.match(stmt) or tile_rows.GEMM.match(stmt):
         result, a, b = (args[name].source for name in ("dst", "a", "b"))
         addend = args["addend"].source if "addend" in args else None
         return Gemm(result, a, b, addend, args["transpose_a"], args["transpose_b"], stmt.span)
