@@ -35,9 +35,7 @@ def gemm(size, dtype, accum_dtype):
     )
 
 
-WORKLOADS = {
-    f"gemm+relu {size}^3": lambda *numbers, size=size: gemm(size, *numbers) for size in (16, 32, 64, 128)
-}
+WORKLOADS = {f"gemm+relu {size}^3": lambda *numbers, size=size: gemm(size, *numbers) for size in (16, 32, 64, 128)}
 
 
 def measure(name, target):

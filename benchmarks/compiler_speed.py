@@ -60,9 +60,7 @@ def main():
     ]
     console.print(rich_table("Compiling a GEMM", compiles))
     console.print(
-        rich_table(
-            "Simulating a bfloat16 GEMM on Wormhole", [simulate(1024, block) for block in (128, 64, 32)]
-        )
+        rich_table("Simulating a bfloat16 GEMM on Wormhole", [simulate(1024, block) for block in (128, 64, 32)])
     )
 
 

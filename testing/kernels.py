@@ -3,9 +3,7 @@
 import tilelang.language as T
 
 
-def gemm(
-    M, N, K, block=(64, 64, 32), dtype="bfloat16", trans_a=False, trans_b=False, stages=2, accum="float32"
-):
+def gemm(M, N, K, block=(64, 64, 32), dtype="bfloat16", trans_a=False, trans_b=False, stages=2, accum="float32"):
     bm, bn, bk = block
 
     @T.prim_func
@@ -110,9 +108,7 @@ def flash_attention(batch, heads, length, dim, block=(32, 32), causal=False, dty
             T.fill(total, 0)
             T.fill(peak, -T.infinity("float32"))
             steps = T.ceildiv(length, bn)
-            for k in T.Pipelined(
-                T.min(steps, T.ceildiv((bx + 1) * bm, bn)) if causal else steps, num_stages=2
-            ):
+            for k in T.Pipelined(T.min(steps, T.ceildiv((bx + 1) * bm, bn)) if causal else steps, num_stages=2):
                 T.copy(K[b, k * bn : (k + 1) * bn, h, :], k_tile)
                 for i, j in T.Parallel(bm, bn):
                     visible = bx * bm + i >= k * bn + j if causal else k * bn + j < length

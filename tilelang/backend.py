@@ -40,6 +40,9 @@ class Arguments:
 class Executable(ABC):
     """A compiled kernel. `arguments` is None where the user gave no inputs and no shape is dynamic."""
 
+    # Whether it works on the caller's own memory, so that a tensor that it writes may overlap another.
+    shares_memory = False
+
     @abstractmethod
     def run(self, arguments: Arguments) -> None: ...
 

@@ -12,7 +12,6 @@ from .passes.choose_tensor_layouts import choose_tensor_layouts
 from .passes.choose_tile_axes import choose_tile_axes
 from .passes.deal_blocks import deal_blocks
 from .passes.expand_scans import expand_scans
-from .passes.extract_lanes import extract_lanes
 from .passes.isolate_queues import isolate_queues
 from .passes.mask_padding import mask_padding
 from .passes.place_inits import place_inits
@@ -31,7 +30,6 @@ PIPELINE = (
     *TO_TILE_IR,
     # Tile IR that suits 32x32 tiles and queues.
     separate_launches,
-    extract_lanes,
     widen_reductions,
     choose_tile_axes,
     mask_padding,

@@ -33,9 +33,7 @@ def export_files(
     files = {Path(name): text.encode() for name, text in texts.items()}
     for folder, tensors in arrays.items():
         for name, tensor in tensors.items():
-            np.save(
-                contents := io.BytesIO(), tensor if tensor.dtype.kind in "iu" else tensor.astype(np.float32)
-            )
+            np.save(contents := io.BytesIO(), tensor if tensor.dtype.kind in "iu" else tensor.astype(np.float32))
             files[Path(folder, f"{name}.npy")] = contents.getvalue()
     return files
 
@@ -45,9 +43,7 @@ def _run_py() -> str:
     imports, bodies = set(), []
     for module in (launcher, ttnn_device, run_export):
         source = inspect.getsource(module)
-        statements = [
-            node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)
-        ]
+        statements = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {ast.unparse(node) for node in statements if not getattr(node, "level", 0)}
         bodies.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip())
     return "\n".join(

@@ -42,9 +42,7 @@ def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
     return truncate((numbers.view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7) + np.float32(0)
 
 
-def multiplier_passes(
-    src_a: np.ndarray, src_b: np.ndarray, fidelity: str
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """Pairs of factors whose products add up to what the 5-bit by 7-bit multiplier gives at a fidelity."""
     if fidelity == "LoFi":
         return [(truncate(src_a, 4), truncate(src_b, 6))]

@@ -7,6 +7,7 @@ from .formats import FIDELITIES
 FLAG_PREFIX = "ttl"
 
 OPTIONS = (
+    Option("maximize_dst", bool, True, "Work on as many tiles at once as DST holds. Off, on one."),
     Option(
         "fp32_dest_acc_en",
         bool,

@@ -63,9 +63,7 @@ class Program:
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
         self.l1_bytes = int(query(mod, "l1", "bytes"))
         functions = {
-            (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f
-            for f in mod.functions.values()
-            if KERNEL in f.attrs
+            (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f for f in mod.functions.values() if KERNEL in f.attrs
         }
         count = len(functions) // len(KERNELS)
         config = {"fp32_dest_acc_en": self.tensix.dst_is_32_bit, "math_fidelity": self.tensix.fidelity}
@@ -79,17 +77,11 @@ class Program:
 
     def describe(self, scalars: Mapping[str, float]) -> dict[str, Any]:
         """The contents of program.json, for one call. A scalar that is not given is null."""
-        known = {
-            variable: scalars[variable.name]
-            for variable in scalar_vars(self.main)
-            if variable.name in scalars
-        }
+        known = {variable: scalars[variable.name] for variable in scalar_vars(self.main) if variable.name in scalars}
 
         def value(expr: Expr) -> int:
             if missing := [v.name for v in nodes.find(expr, nodes.Var) if v not in known]:
-                raise ValueError(
-                    f"{self.name} needs its inputs here, because its grid depends on {missing[0]}"
-                )
+                raise ValueError(f"{self.name} needs its inputs here, because its grid depends on {missing[0]}")
             return int(evaluate(expr, known))
 
         tensors = {
@@ -105,8 +97,7 @@ class Program:
                 "cores": min(value(launch.blocks), math.prod(self.grid)),
                 "blocks": value(launch.blocks),
                 "views": {
-                    name: {k: v for k, v in view.items() if k != "safe_value"}
-                    for name, view in launch.views.items()
+                    name: {k: v for k, v in view.items() if k != "safe_value"} for name, view in launch.views.items()
                 },
                 "circular_buffers": launch.circular_buffers,
                 "compute_config": launch.compute_config,

@@ -37,15 +37,11 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
             for (row, name), count in count_calls(kernel, details["cores"], described).items():
                 calls[row.function] += count
                 if row in _TRAFFIC:
-                    totals[_TRAFFIC[row]] += count * page_bytes(
-                        launch.views[name]["storage"], program.tensix.tile
-                    )
+                    totals[_TRAFFIC[row]] += count * page_bytes(launch.views[name]["storage"], program.tensix.tile)
         buffers += map(_buffer_row, launch.circular_buffers)
         for view in launch.views.values():
             layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
-            layouts[view["tensor"], layout.key] = _Placement(
-                view, layout, layouts.get((view["tensor"], layout.key))
-            )
+            layouts[view["tensor"], layout.key] = _Placement(view, layout, layouts.get((view["tensor"], layout.key)))
     rearranged = [placement for placement in layouts.values() if not placement.layout.is_native]
     counts = {"launches": len(program.launches), **totals, "l1_budget_bytes": program.l1_bytes}
     counts |= {"rearranged_tensors": len(rearranged), **dict(sorted(calls.items()))}
@@ -67,9 +63,7 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
 
 def _scalar_lines(program: Program) -> list[dict[str, Any]]:
     bodies = [kernel.func.body for launch in program.launches for kernel in launch.kernels]
-    copies = [
-        s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in table.COPY_ELEMENT.values()
-    ]
+    copies = [s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in table.COPY_ELEMENT.values()]
     lines = dict.fromkeys(source_line(stmt.span) for stmt in copies if stmt.span)
     return [{"source": f"{Path(path).name}:{line}", "line": text.strip()} for path, line, text in lines]
 

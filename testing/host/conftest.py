@@ -27,9 +27,7 @@ class ToyExecutable(Executable):
         tensors = arguments.tensors
         for name, tensor in tensors.items():
             if isinstance(tensor, DeviceTensor) and tensor.handle is None:
-                tensors[name] = self.device_tensor(
-                    SimpleNamespace(array=np.zeros(tensor.shape, *tensor.dtypes))
-                )
+                tensors[name] = self.device_tensor(SimpleNamespace(array=np.zeros(tensor.shape, *tensor.dtypes)))
         arrays = {name: t.handle.array if isinstance(t, DeviceTensor) else t for name, t in tensors.items()}
         assert all(array.flags.c_contiguous and array.flags.aligned for array in arrays.values())
         interpret(self.mod["main"], arrays, arguments.scalars)

@@ -148,7 +148,5 @@ def test_report_and_export_leave_inputs_alone(toy, tmp_path):
     assert "'n': 6" in (tmp_path / "counts.txt").read_text()
     assert not y.any()
     for without_inputs in (kernel.report, lambda: kernel.export(tmp_path)):
-        with pytest.raises(
-            ValueError, match=r"dynamic sizes \(m, n\), so this needs its inputs: x, factor, y"
-        ):
+        with pytest.raises(ValueError, match=r"dynamic sizes \(m, n\), so this needs its inputs: x, factor, y"):
             without_inputs()

@@ -43,9 +43,7 @@ def test_the_backend_gets_its_description_options_and_execution_backend(capsys):
     kernel = tilelang.compile(scale(), target="wide_toy", execution_backend="sim", options="--toy-unroll 4")
     kernel.show_source()
     assert capsys.readouterr().out == "8 4 sim\n"
-    assert (
-        tilelang.compile(scale(), target="toy", execution_backend="cython").get_kernel_source() == "2 1 None"
-    )
+    assert tilelang.compile(scale(), target="toy", execution_backend="cython").get_kernel_source() == "2 1 None"
 
 
 def test_gpu_hints_change_nothing(capsys):

@@ -92,9 +92,7 @@ def test_ragged_gemm(build, dtype, accumulator, tolerance, transposed):
             T.copy(total, c[row * 8, column * 12])
 
     scale, exact = (2**31 - 1, np.int64) if "int" in dtype else (1, np.float64)
-    a, b = (
-        (RANDOM.uniform(-1, 1, s) * scale).astype(exact).astype(numpy_dtype(dtype)) for s in ((m, k), (k, n))
-    )
+    a, b = ((RANDOM.uniform(-1, 1, s) * scale).astype(exact).astype(numpy_dtype(dtype)) for s in ((m, k), (k, n)))
     expected = (a.astype(exact) @ b.astype(exact)).astype(accumulator)
     found = build(matmul)(a.T.copy() if flip_a else a, b.T.copy() if flip_b else b)
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())

@@ -49,9 +49,7 @@ def in_parallel(*statements):
 
 
 REFUSALS = {
-    "a of shape (4, 8) to half of shape (8, 4)": ops.COPY.make(
-        SPAN, src=nodes.whole(A), dst=nodes.whole(HALF)
-    ),
+    "a of shape (4, 8) to half of shape (8, 4)": ops.COPY.make(SPAN, src=nodes.whole(A), dst=nodes.whole(HALF)),
     "dtype float16 with a value of dtype float32": fill(nodes.whole(HALF)),
     "the slice 6:12 along axis 1 reaches outside": fill(nodes.region(TILE, [0, 6], [4, 6])),
     "(4, 8) @ (4, 8) -> (4, 4)": gemm(TILE, TILE, SQUARE),

@@ -84,9 +84,7 @@ def attention(batch, heads, length, dim, is_causal, block=16):
                 T.copy(K[b, s * block : (s + 1) * block, h, :], k)
                 if is_causal:
                     for i, j in T.Parallel(block, block):
-                        scores[i, j] = T.if_then_else(
-                            bx * block + i >= s * block + j, 0, -T.infinity(scores.dtype)
-                        )
+                        scores[i, j] = T.if_then_else(bx * block + i >= s * block + j, 0, -T.infinity(scores.dtype))
                 else:
                     T.clear(scores)
                 T.gemm(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)

@@ -46,9 +46,7 @@ def test_unsupported_names(name):
         getattr(T, name)  # here
 
 
-@pytest.mark.parametrize(
-    "name", ["alloc_barrier", "tma_copy", "wgmma_gemm", "ptr", "ldg128", "rng_init", "ws"]
-)
+@pytest.mark.parametrize("name", ["alloc_barrier", "tma_copy", "wgmma_gemm", "ptr", "ldg128", "rng_init", "ws"])
 def test_gpu_names(name):
     with refused(f"`T.{name}` is for GPUs only"):
         getattr(T, name)  # here

@@ -65,9 +65,7 @@ def cases():
         is_slow = target == "tinytpu"
         shapes, dtypes = ([*SHAPES[:4], (33, 9)], ["int8"]) if is_slow else (SHAPES, DTYPES)
         product = itertools.product(tiles.KINDS, (0, 1), (True, False), dtypes, shapes, VALUES)
-        accepted = [
-            case for case in product if accepts(target, case[0], case[3]) and case[3] in VALUES[case[5]]
-        ]
+        accepted = [case for case in product if accepts(target, case[0], case[3]) and case[3] in VALUES[case[5]]]
         for *factors, values in covering_pairs(accepted):
             name = "-".join(map(str, [target, *factors, values.__name__]))
             yield pytest.param(target, *factors, values, id=name)

@@ -41,9 +41,7 @@ def test_absent_threads_take_no_part(host):
         if a[tx] % 2 == 1:
             out[tx] = T.warp_reduce_min(a[tx]) * 100 + T.shfl_down(a[tx], 2)
 
-    expected = [
-        -1 if t % 2 == 0 else (1, 33)[t // 32] * 100 + {31: 31, 39: 0}.get(t, t + 2) for t in range(40)
-    ]
+    expected = [-1 if t % 2 == 0 else (1, 33)[t // 32] * 100 + {31: 31, 39: 0}.get(t, t + 2) for t in range(40)]
     assert each_thread(body, host, 40) == expected
 
 
@@ -179,9 +177,7 @@ def test_a_warp_is_a_row():
 
 def test_an_epoch_crosses_lanes_once():
     body = tile_ir(reducer_kernels.pipelined("float32")[0])
-    (trips,) = (
-        stmt for stmt in nodes.statements(body.body) if "tl.num_stages" in getattr(stmt, "annotations", ())
-    )
+    (trips,) = (stmt for stmt in nodes.statements(body.body) if "tl.num_stages" in getattr(stmt, "annotations", ()))
     assert len(reductions_in(body)) == 1 and not reductions_in(trips)
 
 

@@ -1,6 +1,7 @@
 """Small kernels that run both on the built-in simulator and on the real stack. Together they make every device call."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -75,9 +76,7 @@ def reductions(shape, dtype):
     rows, columns = shape
 
     @T.prim_func
-    def statistics(
-        X: T.Tensor(shape, dtype), Rows: T.Tensor((3, rows), dtype), Columns: T.Tensor((3, columns), dtype)
-    ):
+    def statistics(X: T.Tensor(shape, dtype), Rows: T.Tensor((3, rows), dtype), Columns: T.Tensor((3, columns), dtype)):
         with T.Kernel(1):
             x = T.alloc_fragment(shape, "float32")
             by_row, by_column = T.alloc_fragment(rows, "float32"), T.alloc_fragment(columns, "float32")
@@ -111,14 +110,10 @@ def scaled_rows():
     n = T.dynamic("n")
 
     @T.prim_func
-    def scale(
-        X: T.Tensor((n, 32), "float32"), gain: T.float32, skip: T.int32, Y: T.Tensor((n, 32), "float32")
-    ):
+    def scale(X: T.Tensor((n, 32), "float32"), gain: T.float32, skip: T.int32, Y: T.Tensor((n, 32), "float32")):
         with T.Kernel(T.ceildiv(n, 32)) as bx:
             for i, j in T.Parallel(32, 32):
-                Y[bx * 32 + i, j] = T.if_then_else(
-                    bx * 32 + i < skip, 0, X[bx * 32 + i, j] * gain + (bx - 1) // 2
-                )
+                Y[bx * 32 + i, j] = T.if_then_else(bx * 32 + i < skip, 0, X[bx * 32 + i, j] * gain + (bx - 1) // 2)
 
     return scale
 
@@ -137,9 +132,7 @@ def accumulate_in_place():
 
 def single_product():
     @T.prim_func
-    def product(
-        A: T.Tensor((32, 64), "bfloat16"), B: T.Tensor((64, 32), "bfloat16"), C: T.Tensor((32, 32), "float32")
-    ):
+    def product(A: T.Tensor((32, 64), "bfloat16"), B: T.Tensor((64, 32), "bfloat16"), C: T.Tensor((32, 32), "float32")):
         with T.Kernel(1):
             a, b = T.alloc_shared((32, 64), "bfloat16"), T.alloc_shared((64, 32), "bfloat16")
             c = T.alloc_fragment((32, 32), "float32")
@@ -191,15 +184,11 @@ def integer_work(dtype):
         lambda a, b: T.if_then_else(a < b, a // 4, b % 8),
         lambda a, b: T.if_then_else(a >= b, (a >> 12).astype("float32") * 0.3, 7.5).astype(dtype),
     )
-    return Case(
-        lambda: each_of(*functions, dtype=dtype), 0, inputs=lambda: integers(dtype, (32, 32), (32, 32))
-    )
+    return Case(lambda: each_of(*functions, dtype=dtype), 0, inputs=lambda: integers(dtype, (32, 32), (32, 32)))
 
 
 def integer_folds(dtype, reductions, scans):
-    return Case(
-        lambda: along_rows(dtype, reductions, scans), 0, (1, 2), inputs=lambda: integers(dtype, (32, 40))
-    )
+    return Case(lambda: along_rows(dtype, reductions, scans), 0, (1, 2), inputs=lambda: integers(dtype, (32, 40)))
 
 
 def regrouped(dtype):
@@ -258,6 +247,33 @@ def first_extremes():
     return where_from
 
 
+def through_float16():
+    return each_of(lambda a, b: a.astype("float16").astype("float32") * b)
+
+
+def every_magnitude():
+    """Numbers from below float16's subnormals to above its range, and the powers of two that bring them near 1."""
+    rng = np.random.default_rng(0)
+    scales = np.exp2(rng.integers(-27, 18, (32, 32)), dtype=np.float32)
+    return [(rng.integers(-(2**12), 2**12, (32, 32)) / 2**11).astype(np.float32) * scales, 1 / scales]
+
+
+def wide_scalars():
+    @T.prim_func
+    def scalars(s: T.int32, Y: T.Tensor((32, 32), "int32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = T.min(T.cast(s, "int64") * s, 5).astype("int32") + ((s * 1103515245 + j) >> 16)
+
+    return scalars
+
+
+def not_finite():
+    x = np.ones((6, 32), np.float32)
+    x[0, 3], x[1, :20], x[2, 4], x[3, 5], x[4, 8:], x[5, 2] = np.nan, np.nan, np.inf, -np.inf, -np.inf, -np.nan
+    return [x]
+
+
 def chain(a, b, _row, _column):
     return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
 
@@ -266,9 +282,7 @@ def sixteen_bit_dst(build):
     return Case(build, SIXTEEN_BIT, options={"fp32_dest_acc_en": False})
 
 
-_COMPARISONS = [
-    lambda a, b: a == b, lambda a, b: a != b, lambda a, b: a < b, lambda a, b: a <= b, lambda a, b: a > b, lambda a, b: a >= b,
-]  # fmt: skip
+_COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
 CASES = {
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
@@ -292,7 +306,9 @@ CASES = {
     "reductions_float32": Case(lambda: reductions((33, 20), "float32"), FLOAT32, (1, 2)),
     "broadcasts_bfloat16": Case(lambda: broadcasts("bfloat16"), SIXTEEN_BIT),
     "broadcasts_float32": Case(lambda: broadcasts("float32"), FLOAT32),
-    "dynamic": Case(scaled_rows, FLOAT32, inputs=lambda: [np.linspace(-1, 1, 70 * 32, dtype="f").reshape(70, 32), 1.5, 3]),
+    "dynamic": Case(
+        scaled_rows, FLOAT32, inputs=lambda: [np.linspace(-1, 1, 70 * 32, dtype="f").reshape(70, 32), 1.5, 3]
+    ),
     "in_place": Case(accumulate_in_place, FLOAT32, out_idx=()),
     "float32_folds": Case(lambda: along_rows("float32", ["abssum", "absmax"], ["cumsum", "cummax"]), FLOAT32, (1, 2)),
     "int32_folds": integer_folds("int32", ["sum", "max", "min", "abssum", "absmax"], ["cumsum", "cummax"]),
@@ -302,18 +318,30 @@ CASES = {
     "reducer_epoch": Case(reducer_epoch, TF32),
     "warp_reductions": Case(warp_totals, 0, values=(-1000, 1000)),
     "arg_reductions": Case(first_extremes, 0, (1, 2)),
+    "float16_range": Case(through_float16, 0, inputs=every_magnitude),
+    "wide_scalars": Case(wide_scalars, 0, inputs=lambda: [50_000]),
+    "nan_and_infinity": Case(lambda: reductions((6, 32), "float32"), FLOAT32, (1, 2), inputs=not_finite),
     "int32_work": integer_work("int32"),
     "uint32_work": integer_work("uint32"),
     "int8_work": integer_work("int8"),
-    "exponentials": Case(lambda: unary("exp", "exp2", "exp10", "sigmoid", "tanh", "sinh", "cosh", "erf", "abs"), FLOAT32),
+    "exponentials": Case(
+        lambda: unary("exp", "exp2", "exp10", "sigmoid", "tanh", "sinh", "cosh", "erf", "abs"), FLOAT32
+    ),
     "logarithms": Case(
         lambda: unary("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh", "asinh"), FLOAT32, values=(1.1, 4)
     ),
     "angles": Case(lambda: unary("sin", "cos", "tan", "asin", "acos", "atan", "atanh"), FLOAT32, values=(-0.9, 0.9)),
     "pairs": Case(
         lambda: each_of(
-            T.pow, T.atan2, T.fmod, T.hypot, T.max, T.min,
-            lambda a, b: a / b, lambda a, b: 1 / a - (b - 2), lambda a, b: (3 - a) + T.min(b, 1.5) * T.max(a, 1.25),
+            T.pow,
+            T.atan2,
+            T.fmod,
+            T.hypot,
+            T.max,
+            T.min,
+            lambda a, b: a / b,
+            lambda a, b: 1 / a - (b - 2),
+            lambda a, b: (3 - a) + T.min(b, 1.5) * T.max(a, 1.25),
         ),
         FLOAT32,
         values=(1, 2),
@@ -335,4 +363,4 @@ CASES = {
         0,
         inputs=coarse_inputs,
     ),
-}  # fmt: skip
+}

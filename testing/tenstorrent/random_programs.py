@@ -39,8 +39,7 @@ class ProgramWriter:
         a, b, c = self.random.sample(MATRICES, 3)
         vector = choose(ROWS + COLUMNS)
         kind = choose(
-            ["map", "map", "vector", "copy", "load", "store", "reduce", "fill", "part"]
-            + ["loop", "branch"] * depth
+            ["map", "map", "vector", "copy", "load", "store", "reduce", "fill", "part"] + ["loop", "branch"] * depth
         )
         if kind == "map":
             return ["for i, j in T.Parallel(n, n):", f"    {a}[i, j] = {self.expr('ij')}"]
@@ -69,9 +68,7 @@ class ProgramWriter:
             other = ["else:", *self.block(depth - 1)] if self.random.random() < 0.5 else []
             return [f"if {outer} % 2 == {choose('01')}:", *self.block(depth - 1), *other]
         self.loop_vars.append(f"k{len(self.loop_vars)}")
-        lines = [
-            f"for {self.loop_vars[-1]} in T.Pipelined({choose([2, 3, outer])}, num_stages={choose('012')}):"
-        ]
+        lines = [f"for {self.loop_vars[-1]} in T.Pipelined({choose([2, 3, outer])}, num_stages={choose('012')}):"]
         lines += self.block(depth - 1)
         self.loop_vars.pop()
         return lines
@@ -100,8 +97,6 @@ class ProgramWriter:
             *self.block(2),
             *("    " + line for line in end),
         ]
-        tensors = ", ".join(
-            f"{name}: T.Tensor(({self.size}, n), 'float32')" for name in ("X", "Y", "Z", "Out")
-        )
+        tensors = ", ".join(f"{name}: T.Tensor(({self.size}, n), 'float32')" for name in ("X", "Y", "Z", "Out"))
         head = ["import tilelang.language as T", f"n = {self.side}", "@T.prim_func", f"def main({tensors}):"]
         return "\n".join([*head, "    with T.Kernel(2) as bx:", *("    " + line for line in body), ""])

@@ -24,9 +24,7 @@ def test_ragged_gemm_with_transposes(dtype, trans_a, trans_b):
     assert_agrees(kernels.gemm(70, 100, 90, (64, 64, 64), dtype, trans_a, trans_b), TOLERANCES[dtype])
 
 
-@pytest.mark.parametrize(
-    "block", [(128, 128, 32), (96, 160, 64), (16, 16, 16), (48, 40, 24), (1, 64, 32), (32, 1, 1)]
-)
+@pytest.mark.parametrize("block", [(128, 128, 32), (96, 160, 64), (16, 16, 16), (48, 40, 24), (1, 64, 32), (32, 1, 1)])
 def test_gemm_with_any_block(block):
     assert_agrees(
         kernels.gemm(min(130, 5 * block[0]), min(170, 5 * block[1]), min(70, 5 * block[2]), block),
@@ -67,9 +65,7 @@ def test_hifi4_warns_only_of_wormholes_32_bit_dst(recwarn):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(("length", "block"), [(128, (64, 64)), (100, (64, 32)), (70, (32, 64))])
 def test_flash_attention(causal, length, block):
-    assert_agrees(
-        kernels.flash_attention(2, 2, length, 64, block, causal), SIXTEEN_BIT, target=on_cores(2, 2)
-    )
+    assert_agrees(kernels.flash_attention(2, 2, length, 64, block, causal), SIXTEEN_BIT, target=on_cores(2, 2))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", F32])
@@ -90,9 +86,7 @@ ELEMENTS = {
     "bits": lambda a, b, r, c: T.if_then_else(((r >> 1) ^ c) & 2 == 0, a, b),
     "slope": lambda a, b, r, c: a + (c - r).astype(F32) * 0.25 + (r * c).astype(F32),
     "logic": lambda a, b, r, c: ((a > 0) & ~(b > 0.5) | (r == 3)).astype(F32),
-    "counted": lambda a, b, r, c: (
-        T.if_then_else(a > b, 3, r).astype(F32) + (a * 9).astype("int32").astype(F32)
-    ),
+    "counted": lambda a, b, r, c: T.if_then_else(a > b, 3, r).astype(F32) + (a * 9).astype("int32").astype(F32),
     "split": lambda a, b, r, c: a - a.astype("bfloat16").astype(F32),
     "clamped": lambda a, b, r, c: T.clamp(a / 3, -0.1, 0.2) % 0.25,
     "wide": lambda a, b, r, c: balanced(a, b, 5),
@@ -328,9 +322,7 @@ def test_safe_value_fills_the_border_on_every_side(dtype):
 
 def test_gemm_with_slices_and_a_run_time_clear():
     @T.prim_func
-    def main(
-        A: T.Tensor((2, 64, 96), "float16"), B: T.Tensor((96, 64), "float16"), C: T.Tensor((2, 64, 64), F32)
-    ):
+    def main(A: T.Tensor((2, 64, 96), "float16"), B: T.Tensor((96, 64), "float16"), C: T.Tensor((2, 64, 64), F32)):
         with T.Kernel(2) as b:
             a, w = T.alloc_shared((64, 96), "float16"), T.alloc_shared((96, 64), "float16")
             c = T.alloc_fragment((64, 64), F32)
@@ -380,14 +372,9 @@ def test_a_block_reads_back_what_it_wrote_and_leaves_the_rest():
 
 def test_one_compilation_takes_any_dynamic_shape():
     func = kernels.gemm(T.dynamic("m"), 64, T.dynamic("k"))
-    kernel, reference = (
-        tilelang.compile(func, [-1], target=target) for target in ("tenstorrent", "reference")
-    )
+    kernel, reference = (tilelang.compile(func, [-1], target=target) for target in ("tenstorrent", "reference"))
     for m, k in [(64, 32), (70, 90), (1, 1), (0, 8), (8, 0)]:
-        a, b = (
-            np.random.default_rng(m).normal(size=shape).astype(ml_dtypes.bfloat16)
-            for shape in ((m, k), (k, 64))
-        )
+        a, b = (np.random.default_rng(m).normal(size=shape).astype(ml_dtypes.bfloat16) for shape in ((m, k), (k, 64)))
         assert_close(kernel(a, b), reference(a, b), SIXTEEN_BIT)
 
 

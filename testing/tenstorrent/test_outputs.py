@@ -42,10 +42,10 @@ def test_source_does_not_grow_with_the_problem():
 
 
 def test_source_is_the_same_in_another_process():
-    script = "import tilelang; from testing import kernels; print(tilelang.compile(%s, target='wormhole').get_kernel_source())"
-    call = "kernels.flash_attention(1, 1, 100, 64, causal=True)"
+    func = "kernels.flash_attention(1, 1, 100, 64, causal=True)"
+    script = f"from testing.tenstorrent.test_outputs import *; print(compiled({func}).get_kernel_source())"
     other = subprocess.run(
-        [sys.executable, "-c", script % call],
+        [sys.executable, "-c", script],
         capture_output=True,
         text=True,
         check=True,
@@ -122,3 +122,20 @@ def test_names_that_cpp_cannot_take():
 def test_no_text_leaves_a_comment(text):
     line = comment(text)
     assert line.isprintable() and not line.endswith(("\\", "??/"))
+
+
+def test_batch_sets_the_outputs_of_a_dst_section():
+    def sections(batch):
+        @T.prim_func
+        def main(X: T.Tensor((128, 64), "bfloat16"), Y: T.Tensor((128, 1), "bfloat16")):
+            with T.Kernel(1):
+                x, y = T.alloc_fragment((128, 64), "bfloat16"), T.alloc_fragment((128, 1), "bfloat16")
+                T.copy(X, x)
+                T.reduce_sum(x, y, batch=batch)
+                T.copy(y, Y)
+
+        counts = assert_agrees(main, SIXTEEN_BIT).report().counts
+        assert counts["write_scaler"] == 1 and counts["reduce_tile"] == 8
+        return counts["tile_regs_acquire"]
+
+    assert [sections(batch) for batch in (1, 2, 4)] == [4, 2, 1]

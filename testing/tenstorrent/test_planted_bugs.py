@@ -23,9 +23,7 @@ def planted(func, kernel_name, row, change):
     kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]})
     functions = dict(kernel._lowered.functions.items())
     (name,) = (name for name in functions if name.name_hint.endswith(kernel_name))
-    body = nodes.rewrite(
-        functions[name].body, tirx.Evaluate, lambda s: change(s) if table.device_call(s) is row else s
-    )
+    body = nodes.rewrite(functions[name].body, tirx.Evaluate, lambda s: change(s) if table.device_call(s) is row else s)
     assert not nodes.equal(body, functions[name].body)
     functions[name] = nodes.with_body(functions[name], body)
     kernel._lowered = tvm.IRModule(functions, attrs=kernel._lowered.attrs)
@@ -119,9 +117,7 @@ def test_a_missing_call_is_named(build, kernel, row, thread, buffer, words, line
 def test_a_deadlock_says_who_waits_for_what():
     message = failure(planted(gemm(), "compute", table.POP, removed))
     assert message.startswith("core (0, 0) is deadlocked:")
-    assert re.search(
-        r"the reader thread waits for room for 2 tiles in A_shared .*\n.*\n.*T\.copy\(A", message
-    )
+    assert re.search(r"the reader thread waits for room for 2 tiles in A_shared .*\n.*\n.*T\.copy\(A", message)
     assert re.search(r"the pack thread waits for room for 4 tiles in C_local .*\n.*\n.*T\.gemm", message)
     assert "the writer thread waits for 4 tiles in C " in message
 
@@ -132,9 +128,8 @@ def test_too_many_tiles_in_a_dst_section():
         return table.COPY.stmt(cb, tile, dst + 8, span=stmt.span)
 
     kernel = planted(gemm(), "compute", table.COPY, shifted)
-    assert (
-        "math thread: copy_tile on C_local (circular buffer 0) uses DST slot 8, and a section has 4"
-        in failure(kernel)
+    assert "math thread: copy_tile on C_local (circular buffer 0) uses DST slot 8, and a section has 4" in failure(
+        kernel
     )
     with pytest.raises(tilelang.CompileError, match="a DST section has 4 slots"):
         verify_kernels(kernel._lowered)
@@ -150,9 +145,7 @@ def test_a_matmul_needs_the_reversed_startup():
 
 
 def test_a_push_that_breaks_the_wrap_rule():
-    queue = Queue(
-        Storage({"name": "x", "storage": "bfloat16", "page_bytes": 2048, "pages": 12}, 0, 32), 0, False, None
-    )
+    queue = Queue(Storage({"name": "x", "storage": "bfloat16", "page_bytes": 2048, "pages": 12}, 0, 32), 0, False, None)
     for count in (5, 7, 7):
         assert queue.reserve(count)
         queue.push(count)

@@ -23,9 +23,7 @@ def test_case_agrees_with_the_reference(name, arch):
 def upload(ttnn, device, array):
     dtype = ttnn.bfloat16 if array.dtype.name == "bfloat16" else ttnn.float32
     # The padding is junk, as it may be after any of ttnn's own operations.
-    tensor = ttnn.Tensor(
-        array.astype("f").ravel().tolist(), list(array.shape), dtype, ttnn.TILE_LAYOUT, None, 1e30
-    )
+    tensor = ttnn.Tensor(array.astype("f").ravel().tolist(), list(array.shape), dtype, ttnn.TILE_LAYOUT, None, 1e30)
     return ttnn.to_device(tensor, device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
 
 
@@ -56,9 +54,7 @@ def test_ttnn_tensors_stay_on_the_device_and_the_program_is_reused(ttnn, device,
 
 
 def test_a_ttnn_tensor_is_updated_in_place(ttnn, device, arch):
-    kernel, reference = (
-        tilelang.compile(accumulate_in_place(), target=t) for t in (one_core(arch), "reference")
-    )
+    kernel, reference = (tilelang.compile(accumulate_in_place(), target=t) for t in (one_core(arch), "reference"))
     x, y = random_inputs(reference)
     on_device = upload(ttnn, device, y)
     kernel(upload(ttnn, device, x), on_device)

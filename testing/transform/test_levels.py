@@ -58,9 +58,7 @@ def test_saving_between_passes_changes_nothing(name):
     for step in backend.pipeline:
         mod = tvm.ir.load_json(tvm.ir.save_json(step(mod)))
         assert mod.script()
-    assert (
-        backend.load(mod, None).source() == tilelang.compile(func, target="tenstorrent").get_kernel_source()
-    )
+    assert backend.load(mod, None).source() == tilelang.compile(func, target="tenstorrent").get_kernel_source()
 
 
 def test_only_what_a_loop_carries_becomes_a_state():
@@ -71,9 +69,7 @@ def test_only_what_a_loop_carries_becomes_a_state():
 
 @pytest.mark.parametrize(("capacity", "subblock"), [(4, (2, 2)), (2, (1, 2)), (16, (4, 4))])
 def test_the_schedule_follows_the_targets_dst(capacity, subblock):
-    mod = lowered(
-        kernels.gemm(128, 128, 64, (128, 128, 32)), "VerifyScheduledIr", dst_tiles={"dst_32_bit": capacity}
-    )
+    mod = lowered(kernels.gemm(128, 128, 64, (128, 128, 32)), "VerifyScheduledIr", dst_tiles={"dst_32_bit": capacity})
     assert query(mod, "dst_tiles", "dst_32_bit") == capacity
     buffers = (stmt.buffer for stmt in nodes.find(mod["launch_0"].body, tirx.AllocBuffer))
     shapes = {nodes.static_shape(b)[:2] for b in buffers if nodes.scope_of(b) == scheduled.ACCUMULATOR}

@@ -30,9 +30,7 @@ class _Job:
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("demo", help="run a GEMM and a softmax on the simulated accelerators")
-    parser.add_argument(
-        "--out", type=Path, default=Path("tilelang-demo"), help="where the generated code goes"
-    )
+    parser.add_argument("--out", type=Path, default=Path("tilelang-demo"), help="where the generated code goes")
     parser.set_defaults(run=_run)
 
 
@@ -45,15 +43,11 @@ def _jobs() -> Iterator[_Job]:
 
     a, b = rng.integers(-6, 7, (2, 32, 32), np.int8)
     product = np.clip(a.astype(np.int64) @ b.astype(np.int64), 0, 127)
-    yield _Job(
-        "gemm_relu", "tinytpu", demo_kernels.gemm_relu(32, 32, 32, "int8", "int32"), [a, b], product, 0
-    )
+    yield _Job("gemm_relu", "tinytpu", demo_kernels.gemm_relu(32, 32, 32, "int8", "int32"), [a, b], product, 0)
 
     powers = np.exp(x.astype(np.float64))
     shares = powers / powers.sum(axis=1, keepdims=True)
-    yield _Job(
-        "softmax", "tenstorrent", demo_kernels.softmax(256, 256, "bfloat16"), [x], shares, _BFLOAT16_TOLERANCE
-    )
+    yield _Job("softmax", "tenstorrent", demo_kernels.softmax(256, 256, "bfloat16"), [x], shares, _BFLOAT16_TOLERANCE)
 
 
 def _cost(report: Report) -> str:

@@ -27,8 +27,10 @@ _RESERVED = frozenset(
 )
 _FLOOR_DIVISION = """\
 // Python's // and %, for operands that may be negative.
-inline int32_t floor_div(int32_t a, int32_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
-inline int32_t floor_mod(int32_t a, int32_t b) { return a - floor_div(a, b) * b; }
+template <typename Int>
+inline Int floor_div(Int a, Int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+template <typename Int>
+inline Int floor_mod(Int a, Int b) { return a - floor_div(a, b) * b; }
 """
 
 
@@ -52,10 +54,10 @@ class CppPrinter(Printer):
         tirx.Select: "({} ? {} : {})",
         tirx.Not: "!{}",
         tirx.BitwiseNot: "~{}",
-        tirx.Min: "std::min<int32_t>({}, {})",
-        tirx.Max: "std::max<int32_t>({}, {})",
-        tirx.FloorDiv: "floor_div({}, {})",
-        tirx.FloorMod: "floor_mod({}, {})",
+        tirx.Min: "std::min<{type}>({}, {})",
+        tirx.Max: "std::max<{type}>({}, {})",
+        tirx.FloorDiv: "floor_div<{type}>({}, {})",
+        tirx.FloorMod: "floor_mod<{type}>({}, {})",
     }
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
@@ -88,7 +90,11 @@ class CppPrinter(Printer):
         if isinstance(expr, tirx.FloatImm):
             return float_literal(expr.value)
         if isinstance(expr, tirx.IntImm):
-            return str(bool(expr.value)).lower() if nodes.dtype_of(expr) == "bool" else str(expr.value)
+            return (
+                str(bool(expr.value)).lower()
+                if nodes.dtype_of(expr) == "bool"
+                else f"{expr.value}{'LL' * (nodes.dtype_of(expr) == 'int64')}"
+            )
         if isinstance(expr, tirx.Cast):
             return f"static_cast<{self.type_of(expr)}>({self.expr(expr.value)})"
         return self.call(expr)

@@ -28,7 +28,7 @@ OPERATORS = {
 
 
 class Printer(ABC):
-    """`forms` has a format string over the operands for each kind of node that is not an infix operator."""
+    """`forms` has a format string over the operands and their `type` for each node that is not an infix operator."""
 
     operators: ClassVar[Mapping[type, str]]
     forms: ClassVar[Mapping[type, str]]
@@ -49,6 +49,9 @@ class Printer(ABC):
 
     @abstractmethod
     def statement(self, stmt: Stmt) -> None: ...
+
+    def type_of(self, value: Expr) -> str:
+        return nodes.dtype_of(value)
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text if text else "")
@@ -81,7 +84,7 @@ class Printer(ABC):
     def expr(self, expr: Expr, least_level: int = 0) -> str:
         kind = type(expr)
         if isinstance(expr, Var | nodes.Load):
-            return self.name(expr if isinstance(expr, Var) else expr.source)
+            return self.name(expr if isinstance(expr, nodes.Var) else expr.source)
         if choice := as_choice(expr):
             return self.forms[tirx.Select].format(*(self.expr(part, 1) for part in choice))
         if kind in (tirx.Not, tirx.BitwiseNot):
@@ -91,7 +94,7 @@ class Printer(ABC):
         if nodes.dtype_of(expr.a) not in ("int32", "int64", "bool"):
             self.refuse(expr)
         if kind in self.forms:
-            return self.forms[kind].format(self.expr(expr.a), self.expr(expr.b))
+            return self.forms[kind].format(self.expr(expr.a), self.expr(expr.b), type=self.type_of(expr))
         level = _LEVELS.get(kind, 0)
         left, right = _OPERAND_LEVELS.get(level, (level, level + 1))
         text = f"{self.expr(expr.a, left)} {self.operators[kind]} {self.expr(expr.b, right)}"

@@ -1,5 +1,6 @@
 """Checks a call's arguments against a kernel's parameters, before anything is written."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Sequence
@@ -123,18 +124,24 @@ class Binder:
                 tensors[slot.name] = tensor.copy(order="C")
                 if slot.is_written:
                     copied[slot.name] = tensor
+        if not (on_device or on_copies or executable.shares_memory):
+            self._check_apart(given)
         for slot in self._outputs:
             shape = tuple(size.value(known) for size in slot.shape)
             if any(extent < 0 for extent in shape):
                 raise self._error(slot, f"would have the negative shape {shape}")
             tensors[slot.name] = (
-                DeviceTensor(None, shape, (slot.dtype,))
-                if on_device
-                else np.zeros(shape, numpy_dtype(slot.dtype))
+                DeviceTensor(None, shape, (slot.dtype,)) if on_device else np.zeros(shape, numpy_dtype(slot.dtype))
             )
         outputs = [slot.name for slot in self._outputs]
         arguments = Arguments(tensors, {var.name: value for var, value in known.items()}, frozenset(outputs))
         return Call(arguments, outputs, copied, any(map(is_torch, values)))
+
+    def _check_apart(self, given: dict[_Slot, np.ndarray]) -> None:
+        """A device gets a copy of each tensor, so a store through one name would be lost to the other."""
+        for slot, other in itertools.permutations(given, 2):
+            if slot.is_written and np.shares_memory(given[slot], given[other]):
+                raise self._error(slot, f"is written, and shares memory with {other.name}; pass a copy")
 
     def _read_sizes(self, given: dict[_Slot, Any], known: dict[Var, Any]) -> None:
         for source in self._sources:
@@ -159,9 +166,7 @@ class Binder:
         if slot.strides or not tensor.flags.c_contiguous:
             strides = tuple(size.value(known) for size in slot.strides) or _row_major(shape)
             axes = zip(shape, strides, tensor.strides, strict=True)
-            if tensor.size and any(
-                extent > 1 and want * tensor.itemsize != got for extent, want, got in axes
-            ):
+            if tensor.size and any(extent > 1 and want * tensor.itemsize != got for extent, want, got in axes):
                 remedy = "" if slot.strides else "; pass a contiguous copy"
                 raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}{remedy}")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tvm
 
-from ..errors import CompileError
+from ..errors import CompileError, located
 from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
 from ..ir.verify_kernel import verify_kernel_ir
@@ -53,9 +53,7 @@ def compile(
     kernel = JITKernel(func, binder, lowered, backend.load(lowered, execution_backend))
     if verbose:
         seconds = time.perf_counter() - started
-        print(
-            f"tilelang: compiled {kernel_name(func)} for {backend.kind} in {seconds:.2f} s", file=sys.stderr
-        )
+        print(f"tilelang: compiled {kernel_name(func)} for {backend.kind} in {seconds:.2f} s", file=sys.stderr)
     return kernel
 
 
@@ -64,5 +62,9 @@ def _run(passes: Sequence[tvm.transform.Pass], mod: Module) -> Module:
         return tvm.transform.Sequential(list(passes))(mod)
     except CompileError as error:
         message = str(error)
+    except RuntimeError as error:
+        if "maximum recursion depth" not in str(error):
+            raise
+        message = located("an expression of this kernel is nested too deeply", mod["main"].span, "name its steps")
     # Raised out here, the error has neither the frames of TVM's pass manager nor a chained copy.
     raise CompileError(message)

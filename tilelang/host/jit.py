@@ -52,9 +52,7 @@ def jit(
         "compile_flags": copy.copy(compile_flags),
         "options": copy.copy(options),
     }
-    decorate = partial(
-        JITFunction, out_idx=out_idx, target=target, debug_path=debug_root_path, settings=settings
-    )
+    decorate = partial(JITFunction, out_idx=out_idx, target=target, debug_path=debug_root_path, settings=settings)
     return decorate if func is None else decorate(func)
 
 
@@ -80,9 +78,7 @@ class JITFunction:
         settings: Mapping[str, Any],
     ) -> None:
         if not (isinstance(func, tirx.PrimFunc) or callable(func)):
-            raise TypeError(
-                f"tilelang.jit takes a function, not {type(func).__name__}; give options by keyword"
-            )
+            raise TypeError(f"tilelang.jit takes a function, not {type(func).__name__}; give options by keyword")
         self._func = (lambda: func) if isinstance(func, tirx.PrimFunc) else func
         self._function = kernel_function(self._func)
         self._out_idx, self._target, self._debug_path, self._settings = out_idx, target, debug_path, settings
@@ -152,9 +148,7 @@ class JITFunction:
         func, out_idx = trace.func, self._out_idx
         if isinstance(self._function, EagerFunction) and len(func.params) > len(trace.inputs):
             if out_idx is not None:
-                raise CompileError(
-                    "`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`"
-                )
+                raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
             out_idx = list(range(len(trace.inputs), len(func.params)))
         digest = hashlib.sha256(ir.save_json(func).encode()).hexdigest()
         key = digest, repr(out_idx), target

@@ -102,18 +102,14 @@ def kernel_function(func: Callable[..., Any]) -> LazyFunction | EagerFunction:
     # The launch may be in a macro, and then only the parameters or outputs tell.
     with suppress(CompileError):
         traceable = Traceable(func)
-        has_tensors = any(
-            traceable.is_annotated_as(name, "Tensor", "Buffer") for name in traceable.parameters
-        )
+        has_tensors = any(traceable.is_annotated_as(name, "Tensor", "Buffer") for name in traceable.parameters)
         if has_tensors or traceable.declared_in_body() or _makes_outputs(func):
             return EagerFunction(func)
     return LazyFunction(func)
 
 
 def _run_time_parameters(traceable: Traceable) -> set[str]:
-    return traceable.declared_in_body() | set(
-        filter(traceable.is_run_time_in_signature, traceable.parameters)
-    )
+    return traceable.declared_in_body() | set(filter(traceable.is_run_time_in_signature, traceable.parameters))
 
 
 def _makes_outputs(func: FunctionType) -> bool:

@@ -13,6 +13,8 @@ from ..report import Report
 
 
 class _Interpreted(Executable):
+    shares_memory = True
+
     def __init__(self, func: PrimFunc) -> None:
         self._func = func
 

@@ -32,6 +32,13 @@ def linear_form(index: Expr, variables: Sequence[Var]) -> tuple[list[int], Expr]
     """Constant coefficients of `variables` and a rest that is free of them, if `index` has that form."""
     if not nodes.mentions(index, variables):
         return [0] * len(variables), index
+    if nodes.dtype_of(index) == "int64":
+        # TVM does not see through the cast that widens a loop variable.
+        wide = {v: nodes.var(v.name, "int64") for v in variables}
+        index = nodes.rewrite(index, tirx.Cast, lambda c: wide.get(c.value, c))
+        if nodes.mentions(index, [v for v in variables if nodes.dtype_of(v) != "int64"]):
+            return None
+        variables = [v if nodes.dtype_of(v) == "int64" else wide[v] for v in variables]
     terms = list(tvm.sym.detect_linear_equation(index, list(variables)))
     if not terms or nodes.mentions(terms[-1], variables):
         return None

@@ -177,9 +177,7 @@ class _Interpreter(Evaluator):
             held_as = accumulator_dtype(dtype) if nodes.scope_of(buffer) == nodes.REDUCER else dtype
             first = convert(0 if accesses.is_variable(buffer) else junk, held_as)
             copies = self.threads.shape if self._is_thread_local(buffer) else ()
-            self.memory[buffer] = np.full(
-                [*self._integers(buffer.shape), *copies], first, numpy_dtype(held_as)
-            )
+            self.memory[buffer] = np.full([*self._integers(buffer.shape), *copies], first, numpy_dtype(held_as))
 
     def _is_thread_local(self, buffer: Buffer) -> bool:
         """Such a buffer's memory has a last axis that counts threads."""

@@ -50,9 +50,7 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
 
 
-def buffer(
-    name: str, shape: Sequence[Expr | int], dtype: str, scope: str = GLOBAL, **keywords: Any
-) -> Buffer:
+def buffer(name: str, shape: Sequence[Expr | int], dtype: str, scope: str = GLOBAL, **keywords: Any) -> Buffer:
     return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None, **keywords)
 
 

@@ -58,9 +58,7 @@ def convert(value: Any, dtype: str) -> np.ndarray:
         if dtype == "bool":
             array = array.astype(np.float64) != 0
         elif not is_float(dtype):
-            array = (
-                _truncate(array, dtype if target.itemsize >= 4 else "int32") if is_float(source) else array
-            )
+            array = _truncate(array, dtype if target.itemsize >= 4 else "int32") if is_float(source) else array
         elif target.itemsize < 4 and source != "float32":
             array = _round_to_odd(array.astype(np.float64))
         return np.asarray(array).astype(target)

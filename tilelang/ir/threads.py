@@ -98,9 +98,7 @@ def varying_values(body: Stmt) -> set[Var]:
 def check_block_statements(body: Stmt, varying: set[Var], is_divergent: bool = False) -> None:
     for stmt in nodes.statements(body):
         if is_divergent and ops.ReducerUpdate.match(stmt):
-            message = (
-                "an update outside T.Parallel counts once for the block, so it cannot depend on the thread"
-            )
+            message = "an update outside T.Parallel counts once for the block, so it cannot depend on the thread"
             raise CompileError(message, stmt.span, "update the reducer in a T.Parallel loop")
         if is_block_statement(stmt):
             _check_uniform(stmt, varying)

@@ -104,9 +104,7 @@ class Map:
 
     def copies(self, expr: Expr) -> bool:
         """Whether `expr` is the element at this map's own index in a value of the result's shape."""
-        if not isinstance(expr, nodes.Load) or nodes.static_shape(expr.source) != nodes.static_shape(
-            self.result
-        ):
+        if not isinstance(expr, nodes.Load) or nodes.static_shape(expr.source) != nodes.static_shape(self.result):
             return False
         return nodes.equal(Map.copy(expr.source, None).at(self.axes), expr)
 
@@ -138,9 +136,7 @@ class Reduce:
 
     def to_stmt(self) -> Stmt:
         src, dst = nodes.whole(self.source), nodes.whole(self.result)
-        return tile_rows.REDUCE.make(
-            self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, batch=self.batch
-        )
+        return tile_rows.REDUCE.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, batch=self.batch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +156,7 @@ class Scan:
 
     def to_stmt(self) -> Stmt:
         src, dst = nodes.whole(self.source), nodes.whole(self.result)
-        return tile_rows.SCAN.make(
-            self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, reverse=self.reverse
-        )
+        return tile_rows.SCAN.make(self.span, src=src, dst=dst, kind=self.kind, dim=self.dim, reverse=self.reverse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,9 +217,7 @@ def parse(stmt: Stmt) -> TileOp | None:
     if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
         return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
     if args := tile_rows.LOAD.match(stmt):
-        return Load(
-            args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"]
-        )
+        return Load(args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"])
     if args := tile_rows.STORE.match(stmt):
         return Store(args["src"].source, args["dst"], tuple(args["ragged_axes"]), stmt.span)
     if args := tile_rows.CARRY.match(stmt):
@@ -277,7 +269,5 @@ def rewrite_ops(body: Stmt, expand: Callable[[TileOp], Iterable[TileOp]]) -> Stm
         if op := parse(stmt):
             parts += [part for new in expand(op) for part in emit(new)]
         elif not is_value_allocation(stmt):
-            parts.append(
-                nodes.with_bodies(stmt, [rewrite_ops(inner, expand) for inner in nodes.bodies(stmt)])
-            )
+            parts.append(nodes.with_bodies(stmt, [rewrite_ops(inner, expand) for inner in nodes.bodies(stmt)]))
     return nodes.seq(parts)

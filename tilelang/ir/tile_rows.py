@@ -57,6 +57,4 @@ CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
 REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim", "batch"), check=_check_reduction, meaning=_reduction)
 SCAN = Op("tl.tile_scan", _MOVE, ops.SCAN.attributes, check=_check_scan, meaning=ops.SCAN.meaning)
 MATMUL = Op("tl.tile_matmul", _FACTORS, _TRANSPOSES, check=_check_product, meaning=_product)
-GEMM = Op(
-    "tl.tile_gemm", {**_FACTORS, "addend": Use.READ}, _TRANSPOSES, check=_check_product, meaning=_product
-)
+GEMM = Op("tl.tile_gemm", {**_FACTORS, "addend": Use.READ}, _TRANSPOSES, check=_check_product, meaning=_product)

@@ -95,9 +95,7 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
                 place.refuse("break cannot leave T.Parallel, whose iterations have no order", "use T.serial")
         case tirx.Bind() if nodes.op_name(stmt.value) in (threads.THREAD_INDEX, *threads.WARP_CALLS):
             if place.in_parallel or not place.in_launch:
-                place.refuse(
-                    f"{nodes.op_name(stmt.value)} must stand inside a launch, and outside T.Parallel"
-                )
+                place.refuse(f"{nodes.op_name(stmt.value)} must stand inside a launch, and outside T.Parallel")
             for operand in stmt.value.args:
                 _check_expr(operand, place)
         case tirx.Bind():

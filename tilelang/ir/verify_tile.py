@@ -50,9 +50,7 @@ def _verify_op(stmt: Stmt, op: tile.TileOp, visible: set[Buffer], written: set[B
     for operand in op.operands:
         _require(operand in visible, f"{operand.name} is read where it has no value", stmt)
     if isinstance(op, tile.Map):
-        _require(
-            len(op.operands) == len(nodes.find(op.expr, nodes.Load)), "a map reads memory directly", stmt
-        )
+        _require(len(op.operands) == len(nodes.find(op.expr, nodes.Load)), "a map reads memory directly", stmt)
     else:
         row = OPS[nodes.op_name(stmt) or ""]
         try:

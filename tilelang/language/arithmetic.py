@@ -82,9 +82,7 @@ def integer(value: Any, what: str) -> Expr:
     """An index, extent or bound, as int32 or int64."""
     value = expression(value)
     if is_float(dtype_of(value)):
-        raise refusal(
-            f"{what} must be an integer, not {dtype_of(value)}", "divide with `//`, or use `T.cast`"
-        )
+        raise refusal(f"{what} must be an integer, not {dtype_of(value)}", "divide with `//`, or use `T.cast`")
     return convert(value, "int64" if bits(dtype_of(value)) == 64 else "int32")
 
 
@@ -226,9 +224,7 @@ def call(name: str, *values: Any) -> Expr:
 def negative(value: Expr) -> Expr:
     dtype = dtype_of(value)
     # `0 - x` would lose the sign of a zero.
-    return (
-        binary("*", value, constant(-1, dtype)) if is_float(dtype) else binary("-", constant(0, dtype), value)
-    )
+    return binary("*", value, constant(-1, dtype)) if is_float(dtype) else binary("-", constant(0, dtype), value)
 
 
 def absolute(value: Expr) -> Expr:

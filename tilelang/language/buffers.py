@@ -91,8 +91,7 @@ class Buffer(_Shaped):
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)
         if len(keys) != len(self.extents):
             raise refusal(
-                f"{self.description} has shape {self.shape}, so it takes {len(self.extents)} indices, "
-                f"not {len(keys)}",
+                f"{self.description} has shape {self.shape}, so it takes {len(self.extents)} indices, not {len(keys)}",
                 "give every axis an index, or `:` for all of it",
             )
         if not any(isinstance(part, slice) for part in keys):

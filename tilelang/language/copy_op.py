@@ -29,9 +29,7 @@ def copy(
     An element opposite a buffer or slice is the corner of a region of that shape.
     """
     builder = current("`T.copy`")
-    builder.corners.update(
-        p.snapshot for p in (src, dst) if isinstance(p, Element) and p.snapshot is not None
-    )
+    builder.corners.update(p.snapshot for p in (src, dst) if isinstance(p, Element) and p.snapshot is not None)
     if isinstance(src, Element) and isinstance(dst, Element):
         dst.store(src)
         return
@@ -58,9 +56,7 @@ def _same_shape(builder: Builder, a: Buffer, b: Buffer) -> bool:
 
 def _excess(builder: Builder, a: Expr, b: Expr) -> tuple[int, int]:
     """The least and the most by which `a` may exceed `b`."""
-    return (
-        (0, 0) if nodes.equal(a, b) else builder.bounds.range_of(builder.bounds.simplify(binary("-", a, b)))
-    )
+    return (0, 0) if nodes.equal(a, b) else builder.bounds.range_of(builder.bounds.simplify(binary("-", a, b)))
 
 
 def _from_corner(corner: Element, other: Slice) -> Slice:

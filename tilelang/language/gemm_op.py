@@ -33,9 +33,7 @@ def gemm(
 ) -> None:
     """`C += A @ B`, or `C = A @ B` where `clear_accum` holds, which may be decided at run time."""
     if mbar is not None:
-        raise refusal(
-            "`mbar=` is for GPUs only, and is not supported", "leave it out: `T.gemm` is synchronous"
-        )
+        raise refusal("`mbar=` is for GPUs only, and is not supported", "leave it out: `T.gemm` is synchronous")
     tile_op.emit(
         "`T.gemm`",
         ops.GEMM,

@@ -186,9 +186,7 @@ def each_index(kind: tirx.ForKind, extents: Sequence[Any]) -> Iterator[list[Any]
         yield [0] * len(extents)
         return
     long = list(itertools.compress(extents, is_long))
-    with _nest(kind, long).trace(
-        current("a loop"), tuple(f"i{axis}" for axis in range(len(long)))
-    ) as counters:
+    with _nest(kind, long).trace(current("a loop"), tuple(f"i{axis}" for axis in range(len(long)))) as counters:
         remaining = iter(counters)
         yield [next(remaining) if has_loop else 0 for has_loop in is_long]
 

@@ -161,9 +161,7 @@ def reinterpret(value: Any, dtype: Any) -> Scalar:
         value, dtype = dtype, value
     source, target = expression(value), dtype_name(dtype)
     if bits(dtype_of(source)) != bits(target):
-        raise refusal(
-            f"cannot reinterpret {dtype_of(source)} as {target}: their widths differ", "cast it first"
-        )
+        raise refusal(f"cannot reinterpret {dtype_of(source)} as {target}: their widths differ", "cast it first")
     return Scalar(source if dtype_of(source) == target else nodes.call(REINTERPRET, [source], target))
 
 

@@ -54,9 +54,7 @@ def reduce_sum(
     reduce(buffer, out, "sum", dim, clear, batch, annotations)
 
 
-def reduce_abssum(
-    buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: _Annotations = None
-) -> None:
+def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: _Annotations = None) -> None:
     """The sum of the absolute values along `dim`."""
     reduce(buffer, out, "abssum", dim, True, batch, annotations)
 
@@ -123,9 +121,7 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
 def reducer_update(target: Any, value: Any) -> None:
     """Contributes `value` to the output `target`, which is written `reducer[indices]`."""
     if not isinstance(target, Element) or target.snapshot is not None:
-        raise ValueError(
-            located("the target of `T.reducer_update` must be written `reducer[indices]`", here())
-        )
+        raise ValueError(located("the target of `T.reducer_update` must be written `reducer[indices]`", here()))
     checked = as_reducer(target.buffer, "`T.reducer_update`")
     checked.settle_form(is_v1=False)
     checked.update(target.indices, value)

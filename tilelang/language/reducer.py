@@ -38,9 +38,7 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | No
             raise refusal(f'`replication` must be "all" or "none", not {replication!r}', "leave it out")
         reducer.settle_form(is_v1=True)
         message = located("`replication` selects the deprecated v1 form of reducers", builder.span, _V2_HINT)
-        warnings.warn_explicit(
-            message, DeprecationWarning, str(builder.span.source_name.name), builder.span.line
-        )
+        warnings.warn_explicit(message, DeprecationWarning, str(builder.span.source_name.name), builder.span.line)
     builder.append(reducer.allocation)
     return reducer
 
@@ -80,9 +78,7 @@ class Reducer(Buffer):
 
     def settle_form(self, is_v1: bool) -> None:
         if self._is_v1 not in (None, is_v1):
-            self._refuse(
-                "mixes the v2 calls with the v1 form: `replication`, a fill, a store or no `dst`", _V2_HINT
-            )
+            self._refuse("mixes the v2 calls with the v1 form: `replication`, a fill, a store or no `dst`", _V2_HINT)
         if is_v1 and self._kind not in _V1_UPDATES:
             raise refusal(f"a {self._kind} reducer has no v1 form: no `replication`, fill or store", _V2_HINT)
         self._is_v1 = is_v1
@@ -96,17 +92,11 @@ class Reducer(Buffer):
             value = arithmetic.constant(value, str(self.dtype))
         builder.require_whole_block("a reducer's init")
         if self._opened is not None:
-            self._refuse(
-                f"was already initialised at line {self._opened[1].line}", "allocate one for each epoch"
-            )
+            self._refuse(f"was already initialised at line {self._opened[1].line}", "allocate one for each epoch")
         if nodes.dtype_of(value) != self.dtype:
-            self._refuse(
-                f"is {self.dtype}, but `init` is {nodes.dtype_of(value)}", "convert it with `T.cast`"
-            )
+            self._refuse(f"is {self.dtype}, but `init` is {nodes.dtype_of(value)}", "convert it with `T.cast`")
         region = nodes.whole(self.use())
-        builder.append(
-            ops.REDUCER_INIT.make(builder.span, reducer=region, value=builder.check(value), kind=self._kind)
-        )
+        builder.append(ops.REDUCER_INIT.make(builder.span, reducer=region, value=builder.check(value), kind=self._kind))
         self._opened = builder.blocks[-1], builder.span
 
     def _require_open(self, verb: str) -> Block:
@@ -136,9 +126,7 @@ class Reducer(Buffer):
     def close(self, dst: Any, batch: int) -> None:
         builder, block = current("`T.finalize_reducer`"), self._require_open("finalized")
         if any(inner.kind is not Kind.BRANCH for inner in builder.blocks[builder.blocks.index(block) + 1 :]):
-            self._refuse(
-                "is finalized in a deeper loop than it was initialised in", "finalize it after the loop"
-            )
+            self._refuse("is finalized in a deeper loop than it was initialised in", "finalize it after the loop")
         if isinstance(dst, Reducer):
             self._refuse(f"cannot be finalized into the reducer `{dst.name}`", "pass a fragment as `dst`")
         result = None

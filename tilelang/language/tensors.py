@@ -27,13 +27,9 @@ class _TensorAnnotation:
     def __init__(self, scope: str) -> None:
         self._scope = scope
 
-    def __call__(
-        self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None
-    ) -> TensorType:
+    def __call__(self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None) -> TensorType:
         if data is not None:
-            raise refusal(
-                "a tensor that aliases another's data is not supported", "index the original tensor"
-            )
+            raise refusal("a tensor that aliases another's data is not supported", "index the original tensor")
         sizes = shape if isinstance(shape, Sequence) else [shape]
         extents = tuple(None if size is int else extents_from([size])[0] for size in sizes)
         return TensorType(extents, None if dtype in (None, Any) else dtype_name(dtype), scope or self._scope)

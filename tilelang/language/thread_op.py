@@ -98,9 +98,7 @@ def warp_call(what: str, op: str, value: Expr, *others: Expr, **attributes: Any)
     builder.require_whole_block(what)
     builder.require_statement(what)
     result = nodes.var(what.strip("`").removeprefix("T."), nodes.dtype_of(value))
-    builder.emit(
-        tirx.Bind(result, nodes.call(op, [value, *others], nodes.dtype_of(value), **attributes), builder.span)
-    )
+    builder.emit(tirx.Bind(result, nodes.call(op, [value, *others], nodes.dtype_of(value), **attributes), builder.span))
     builder.blocks[-1].variables.append(result)
     return Scalar(result)
 

@@ -58,9 +58,7 @@ def reshape(src: Any, shape: Any) -> Buffer:
         message = f"only a whole buffer can be reshaped, not {arithmetic.describe(src)}"
         raise refusal(message, "copy it to a fragment first")
     if nodes.scope_of(src.use()) == nodes.REDUCER:
-        raise refusal(
-            f"the reducer `{src.name}` cannot have an alias", "reshape its result, after finalizing"
-        )
+        raise refusal(f"the reducer `{src.name}` cannot have an alias", "reshape its result, after finalizing")
     extents = [builder.bounds.simplify(extent) for extent in extents_from(shape)]
     counts = [reduce(partial(binary, "*"), axes, nodes.const(1)) for axes in (src.extents, extents)]
     if not extents or nodes.as_int(builder.bounds.simplify(binary("-", *counts))) != 0:

@@ -15,7 +15,7 @@ from ..ir.scalar_ops import if_then_else
 from . import reductions
 from .values import Values, is_tensor
 from .variables import control_variables
-from .windows import Reshape, Window, blocks_stay_apart
+from .windows import Reshape, Window, blocks_stay_apart, narrowed
 
 
 @nodes.function_pass
@@ -61,9 +61,7 @@ class _Builder(Values):
         def read(load: nodes.Load) -> Expr:
             if load.source not in self.controls:
                 return load
-            self.out.append(
-                tirx.Bind(value := nodes.var(load.source.name, nodes.dtype_of(load)), load, self.span)
-            )
+            self.out.append(tirx.Bind(value := nodes.var(load.source.name, nodes.dtype_of(load)), load, self.span))
             return value
 
         return nodes.rewrite(root, nodes.Load, read) if self.controls else root
@@ -100,12 +98,12 @@ class _Builder(Values):
                 self.current[buffer] = self.add(tile.Carry(state, value, self.span))
 
     def element_store(self, store: Stmt, extents: dict[Var, int], guard: Expr | None) -> None:
-        units = {
-            axis: nodes.const(0, nodes.dtype_of(axis)) for axis, extent in extents.items() if extent == 1
-        }
-        extents = {axis: extent for axis, extent in extents.items() if extent > 1}
+        extents, units = narrowed(extents, [] if guard is None else indices.conjuncts(guard))
         parts = nodes.substitute([store.value, list(store.indices), [] if guard is None else [guard]], units)
         value, index, guards = self.read_controls(parts)
+        for axis, extent in extents.items():
+            indices.bind(self.analyzer, axis, extent)
+        guards = [] if (guard := self.unproven([c for g in guards for c in indices.conjuncts(g)])) is None else [guard]
         if reshape := Reshape.match(store.buffer, index, extents):
             swept = zip(reshape.window.steps, reshape.window.shape, strict=True)
             extents = {axis: extent for axis, extent in extents.items() if axis not in reshape.inverse}
@@ -147,22 +145,18 @@ class _Builder(Values):
             addend = old = self.value_of(c)
         if nodes.as_int(clear_accum) is None:
             clear, zero = self.elements(clear_accum, {}), nodes.const(0, dtype)
-            addend = self.map(
-                old.name, shape, dtype, lambda *i: if_then_else(clear, zero, nodes.load(old, i))
-            )
+            addend = self.map(old.name, shape, dtype, lambda *i: if_then_else(clear, zero, nodes.load(old, i)))
         result = tile.new_value(c.source.name, shape, dtype)
         self.assign(c, self.add(tile.Gemm(result, a, b, addend, span=self.span, **transposes)))
 
     def check_masked_stores(self, body: Stmt) -> None:
         """A masked store writes back what it does not change, so no other block may write there."""
-        inner = [
-            s.loop_var if isinstance(s, tirx.For) else s.var for s in nodes.find(body, (tirx.For, tirx.Bind))
-        ]
+        inner = [s.loop_var if isinstance(s, tirx.For) else s.var for s in nodes.find(body, (tirx.For, tirx.Bind))]
         stores = [op.window for op in tile.ops_in(body) if isinstance(op, tile.Store)]
         for tensor, span in self.merged.items():
             if not blocks_stay_apart(self.launch, [w for w in stores if w.source.same_as(tensor)], inner):
                 raise CompileError(
                     f"a conditional store needs each block to have a part of {tensor.name} to itself",
                     span,
-                    "store always, and pick the value with T.if_then_else",
+                    "give each block its own rows, or narrow the T.Parallel to the elements that it stores",
                 )

@@ -21,6 +21,7 @@ _UNSUPPORTED = {
     tirx.Continue: ("`continue`", "guard the rest of the loop's body with an `if`"),
     tirx.AssertStmt: ("a run-time `assert`", 'check it on the host, or run with target="reference"'),
 }
+_LONGEST_INDEX = 64  # nodes
 _DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
 
 
@@ -56,9 +57,7 @@ class _Distributor:
                 self.preamble = []
                 grid = tuple(self.control(extent, "a grid's extent", stmt.span) for extent in launch.grid)
                 inner = self.body(launch.body, _Lanes())
-                launches.append(
-                    replace(launch, grid=grid, body=nodes.seq([*self.preamble, *inner])).to_stmt()
-                )
+                launches.append(replace(launch, grid=grid, body=nodes.seq([*self.preamble, *inner])).to_stmt())
             elif isinstance(stmt, tirx.Bind) and not nodes.find(stmt.value, nodes.Load):
                 self.names[stmt.var] = self.expr(stmt.value, stmt.span)
             else:
@@ -69,9 +68,7 @@ class _Distributor:
     def expr(self, expr: Expr, span: Span | None) -> Expr:
         def element(load: nodes.Load) -> Expr:
             if load.source in self.per_thread and load.source not in self.private:
-                message = (
-                    f"{load.source.name} is assigned in T.Parallel, so each thread has its own value here"
-                )
+                message = f"{load.source.name} is assigned in T.Parallel, so each thread has its own value here"
                 raise CompileError(message, span, "write the terms to a fragment and use T.reduce_sum")
             return self.private.get(load.source, load)
 
@@ -80,9 +77,7 @@ class _Distributor:
     def control(self, expr: Expr, role: str, span: Span | None) -> Expr:
         expr = self.expr(expr, span)
         if not steers(expr, self.controls):
-            raise CompileError(
-                f"on this target, {role} cannot depend on a tensor or a float", span, _DATA_HINT
-            )
+            raise CompileError(f"on this target, {role} cannot depend on a tensor or a float", span, _DATA_HINT)
         return expr
 
     def body(self, body: Stmt | None, lanes: _Lanes) -> list[Stmt]:
@@ -97,9 +92,7 @@ class _Distributor:
             value = self.expr(stmt.value, stmt.span)
             if not lanes.extents and not lanes.guards:
                 self.per_thread.discard(stmt.buffer)
-            return [
-                _nest(self.expr(nodes.load(stmt.buffer, stmt.indices), stmt.span), value, lanes, stmt.span)
-            ]
+            return [_nest(self.expr(nodes.load(stmt.buffer, stmt.indices), stmt.span), value, lanes, stmt.span)]
         if isinstance(stmt, tirx.IfThenElse):
             return self.branch(stmt, lanes)
         if isinstance(stmt, tirx.For):
@@ -118,9 +111,7 @@ class _Distributor:
         return [tirx.Evaluate(self.expr(stmt.value, stmt.span), stmt.span)]
 
     def bind(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
-        setup, self.names[stmt.var] = self.snapshot(
-            stmt.var.name, self.expr(stmt.value, stmt.span), lanes, stmt.span
-        )
+        setup, self.names[stmt.var] = self.snapshot(stmt.var.name, self.expr(stmt.value, stmt.span), lanes, stmt.span)
         return setup
 
     def snapshot(self, name: str, value: Expr, lanes: _Lanes, span: Span | None) -> tuple[list[Stmt], Expr]:
@@ -128,11 +119,13 @@ class _Distributor:
         dtype = nodes.dtype_of(value)
         extents = {axis: extent for axis, extent in lanes.extents.items() if nodes.mentions(value, [axis])}
         loads = nodes.find(value, nodes.Load)
-        if not loads and not (extents and nodes.is_float(dtype)):
+        # Indices are written out in full, for TVM's analysis to see, unless they double with every step.
+        if not loads and not (extents and (nodes.is_float(dtype) or len(nodes.find(value, Expr)) > _LONGEST_INDEX)):
             return [], value
-        if not extents and steers(value, self.controls):
-            captured = nodes.var(name, dtype)
-            return [tirx.Bind(captured, value, span)], captured
+        if loads and steers(value, self.controls):
+            captured = {load.source: nodes.var(load.source.name, nodes.dtype_of(load)) for load in loads}
+            setup = [tirx.Bind(variable, nodes.load(source, [0]), span) for source, variable in captured.items()]
+            return setup, nodes.rewrite(value, nodes.Load, lambda load: captured[load.source])
         element = _temporary(name, dtype, extents)
         return [
             tirx.AllocBuffer(element.source, span=span),
@@ -149,9 +142,7 @@ class _Distributor:
         # A variable starts at zero once a block, not on each pass of a loop around its declaration.
         element = nodes.load(variable, [0])
         if lanes.extents and variable not in self.controls:
-            element = self.private[variable] = _temporary(
-                variable.name, nodes.dtype_of(variable), lanes.extents
-            )
+            element = self.private[variable] = _temporary(variable.name, nodes.dtype_of(variable), lanes.extents)
         zero = _nest(element, nodes.const(0, nodes.dtype_of(variable)), _Lanes(lanes.extents), stmt.span)
         start = [tirx.AllocBuffer(element.source, span=stmt.span), zero]
         if lanes.extents:
@@ -177,9 +168,7 @@ class _Distributor:
         extent, lanes = self.bounded(loop, lanes)
         if not isinstance(extent, int):
             message = "on this target, T.Parallel needs an extent with a bound that is known at compile time"
-            raise CompileError(
-                message, loop.span, "loop over blocks of a fixed size; ragged edges are handled"
-            )
+            raise CompileError(message, loop.span, "loop over blocks of a fixed size; ragged edges are handled")
         if extent <= 0:
             return []
         lanes = replace(lanes, extents={**lanes.extents, loop.loop_var: extent})
@@ -189,9 +178,7 @@ class _Distributor:
         assigned = [b for b in stored - local if nodes.scope_of(b) == nodes.VARIABLE]
         for variable in sorted(assigned, key=lambda buffer: buffer.name):
             start = outer.get(variable, nodes.load(variable, [0]))
-            element = self.private[variable] = _temporary(
-                variable.name, nodes.dtype_of(variable), lanes.extents
-            )
+            element = self.private[variable] = _temporary(variable.name, nodes.dtype_of(variable), lanes.extents)
             setup += [
                 tirx.AllocBuffer(element.source),
                 _nest(element, start, _Lanes(lanes.extents), loop.span),
@@ -207,9 +194,7 @@ class _Distributor:
             extent, lanes = self.bounded(loop, lanes)
             if not isinstance(extent, int):
                 message = "this trip count varies with a T.Parallel index and has no bound at compile time"
-                raise CompileError(
-                    message, loop.span, "loop to a fixed bound and guard the body with an `if`"
-                )
+                raise CompileError(message, loop.span, "loop to a fixed bound and guard the body with an `if`")
         setup, extent = self.snapshot("trips", nodes.index(extent), _Lanes(), loop.span)
         body = nodes.seq(self.body(loop.body, lanes))
         return [*setup, nodes.loop(loop.loop_var, extent, body, span=loop.span, annotations=loop.annotations)]
@@ -233,9 +218,7 @@ def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> 
         stmt = tirx.IfThenElse(guard, stmt, None, span)
     # Each nest gets its own variables: a serial loop that became one may have a larger range here.
     fresh = {axis: nodes.var(axis.name, nodes.dtype_of(axis)) for axis in lanes.extents}
-    return nodes.parallel(
-        zip(fresh.values(), lanes.extents.values(), strict=True), nodes.substitute(stmt, fresh), span
-    )
+    return nodes.parallel(zip(fresh.values(), lanes.extents.values(), strict=True), nodes.substitute(stmt, fresh), span)
 
 
 def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:

@@ -45,17 +45,13 @@ def _fuse(body: Stmt, outer: dict[Buffer, tile.Map], reads: Counter[Buffer]) -> 
 
 def _fused(op: tile.TileOp, maps: dict[Buffer, tile.Map], reads: Counter[Buffer]) -> tile.TileOp:
     if isinstance(op, tile.Map):
-        moving = [
-            axis for axis, extent in zip(op.axes, nodes.static_shape(op.result), strict=True) if extent > 1
-        ]
+        moving = [axis for axis, extent in zip(op.axes, nodes.static_shape(op.result), strict=True) if extent > 1]
 
         def inline(load: nodes.Load) -> Expr:
             producer = maps.get(load.source)
             if producer is None:
                 return load
-            only_read = reads[load.source] == 1 and all(
-                nodes.mentions(load.indices, [axis]) for axis in moving
-            )
+            only_read = reads[load.source] == 1 and all(nodes.mentions(load.indices, [axis]) for axis in moving)
             if not (only_read or _is_free(producer)):
                 return load
             if not only_read:

@@ -58,9 +58,7 @@ class _Lowering:
             if isinstance(stmt, tirx.Bind):
                 self.names[stmt.var] = nodes.substitute(stmt.value, self.names)
             inside = self.entered(stmt, nest) if isinstance(stmt, tirx.For) else nest
-            parts.append(
-                nodes.with_bodies(stmt, [self.updates(inner, inside) for inner in nodes.bodies(stmt)])
-            )
+            parts.append(nodes.with_bodies(stmt, [self.updates(inner, inside) for inner in nodes.bodies(stmt)]))
         return nodes.seq(parts)
 
     def entered(self, loop: Stmt, nest: _Nest) -> _Nest:
@@ -75,9 +73,7 @@ class _Lowering:
         lanes = {axis: (_Axis(extent, None), axis) for axis, extent in nest.extents.items()}
         leading: list[tuple[_Axis, Expr]] = []
         masked: dict[Var, tuple[int, Expr]] = {}  # each output looks whether a computed index is its own
-        for dim, (size, index) in enumerate(
-            zip(nodes.static_shape(reducer), update.target.indices, strict=True)
-        ):
+        for dim, (size, index) in enumerate(zip(nodes.static_shape(reducer), update.target.indices, strict=True)):
             expanded = nodes.substitute(index, self.names)
             stepped = None if nodes.find(expanded, nodes.Load) else indices.stepped_by(expanded, list(lanes))
             lane = stepped and stepped[0]
@@ -135,9 +131,7 @@ class _Lowering:
         for axes, partial in self.partials[reducer.source].items():
             for dim in reversed([n for n, axis in enumerate(axes) if axis.dim is None]):
                 extents = nodes.static_shape(partial)
-                total = nodes.buffer(
-                    partial.name, (*extents[:dim], 1, *extents[dim + 1 :]), dtype, nodes.FRAGMENT
-                )
+                total = nodes.buffer(partial.name, (*extents[:dim], 1, *extents[dim + 1 :]), dtype, nodes.FRAGMENT)
                 regions = {"src": nodes.whole(partial), "dst": nodes.whole(total)}
                 step = ops.REDUCE.make(
                     span, **regions, kind=kind, dim=dim, clear=True, nan_propagate=False, batch=batch

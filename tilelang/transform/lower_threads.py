@@ -63,9 +63,7 @@ class _Lowering:
         self.span: Span | None = launch.span
         for buffer in filter(self.varying.__contains__, accesses.allocated(launch.body)):
             each = () if accesses.is_variable(buffer) else nodes.static_shape(buffer)
-            self.fragments[buffer] = self.allocate(
-                self.grid.fragment(buffer.name, nodes.dtype_of(buffer), each)
-            )
+            self.fragments[buffer] = self.allocate(self.grid.fragment(buffer.name, nodes.dtype_of(buffer), each))
             if accesses.is_variable(buffer):
                 self.fill(self.fragments[buffer], 0)
         self.statements(launch.body, ())
@@ -123,9 +121,7 @@ class _Lowering:
                 self.branch(stmt, mask)
             elif isinstance(stmt, tirx.For | tirx.While):
                 self.loop(stmt, mask)
-            elif isinstance(stmt, tirx.BufferStore | tirx.AssertStmt) and (
-                mask or nodes.mentions(stmt, self.varying)
-            ):
+            elif isinstance(stmt, tirx.BufferStore | tirx.AssertStmt) and (mask or nodes.mentions(stmt, self.varying)):
                 self.for_each_thread(self.on_grid(stmt), mask)
             elif nodes.op_name(stmt) != threads.SYNC and not nodes.mentions(stmt, self.fragments):
                 self.out.append(stmt)
@@ -224,9 +220,7 @@ class _Lowering:
         terms = self.held(name, value, mask, ops.REDUCTIONS[kind].identity(dtype)).source
         totals = self.allocate(nodes.buffer(name, self.grid.shape[:1], dtype, nodes.FRAGMENT))
         regions = {"src": nodes.whole(terms), "dst": nodes.whole(totals)}
-        self.out.append(
-            ops.REDUCE.make(self.span, **regions, kind=kind, dim=1, clear=True, nan_propagate=False)
-        )
+        self.out.append(ops.REDUCE.make(self.span, **regions, kind=kind, dim=1, clear=True, nan_propagate=False))
         return nodes.load(totals, [warp])
 
     def shuffle(self, name: str, value: Expr, source: Expr, mask: Mask) -> Expr:

@@ -31,9 +31,7 @@ def reduce(
     reduction, zero = ops.REDUCTIONS[plain_kind], nodes.const(0, dtype)
 
     def reduced(kind: str, term: Callable[[Expr], Expr]) -> Expr:
-        terms = _each(
-            values, source, dtype, lambda *index: term(nodes.cast(nodes.load(source, index), dtype))
-        )
+        terms = _each(values, source, dtype, lambda *index: term(nodes.cast(nodes.load(source, index), dtype)))
         return paired_element(_reduced(values, name, terms, kind, dim, batch), window)
 
     value = reduced(plain_kind, magnitude if kind in ops.OF_MAGNITUDES else lambda term: term)

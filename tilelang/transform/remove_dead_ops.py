@@ -22,8 +22,7 @@ def remove_dead_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
         parts = [
             stmt
             for stmt in nodes.statements(body)
-            if not (isinstance(stmt, tirx.AllocBuffer) and tile.is_state(stmt.buffer))
-            or stmt.buffer in written
+            if not (isinstance(stmt, tirx.AllocBuffer) and tile.is_state(stmt.buffer)) or stmt.buffer in written
         ]
         if written:
             kept.append(launch.with_body(nodes.seq(parts)).to_stmt())
@@ -37,9 +36,7 @@ def _live_part(body: Stmt, live: Live, liveness: Liveness) -> Stmt:
             if op.result is None or op.result in after:
                 parts += tile.emit(op)
         elif bodies := nodes.bodies(stmt):
-            bodies = [
-                _live_part(inner, liveness.after_bodies(stmt, before, after), liveness) for inner in bodies
-            ]
+            bodies = [_live_part(inner, liveness.after_bodies(stmt, before, after), liveness) for inner in bodies]
             if any(map(nodes.statements, bodies)):
                 parts.append(nodes.with_bodies(stmt, bodies))
         elif not tile.is_value_allocation(stmt):

@@ -160,11 +160,7 @@ class _Reader:
         if isinstance(stmt, tirx.For):
             self.analyzer.bind(stmt.loop_var, ir.Range.from_min_extent(stmt.min, stmt.extent), True)
             body = self.read(stmt.body)
-            return (
-                body
-                if int(stmt.extent) == 1
-                else nodes.loop(stmt.loop_var, stmt.extent, body, span=self.span)
-            )
+            return body if int(stmt.extent) == 1 else nodes.loop(stmt.loop_var, stmt.extent, body, span=self.span)
         if isinstance(stmt, tirx.SeqStmt):
             return nodes.seq([self.read(part) for part in stmt.seq])
         block = stmt.block

@@ -36,20 +36,14 @@ class StagedSchedule(OpSchedule):
         tile_axes: Collection[str],
     ) -> None:
         self._stages, self._tile_axes = stages, tile_axes
-        self._steps: dict[
-            str, tuple[Any, str]
-        ] = {}  # by block: the kind of step, and the operand that it names
+        self._steps: dict[str, tuple[Any, str]] = {}  # by block: the kind of step, and the operand that it names
         super().__init__(axes, inputs)
 
     def _place_accumulator(self, subblocks: list[Any], reductions: list[Any]) -> None:
         schedule, spatial = self._schedule, [axis.name for axis in self._spatial]
         tiles = schedule.get_loops(self._block)[len(subblocks) + len(reductions) :]
         loops = {
-            **{
-                name: loop
-                for name, loop in zip(spatial, subblocks, strict=True)
-                if name not in self._tile_axes
-            },
+            **{name: loop for name, loop in zip(spatial, subblocks, strict=True) if name not in self._tile_axes},
             **dict(zip((name for name in self._axes if name not in spatial), reductions, strict=True)),
             **{name: loop for name, loop in zip(spatial, tiles, strict=False) if name in self._tile_axes},
         }

@@ -51,9 +51,7 @@ class ThreadGrid:
         reached = self.reaching(conditions)
         if not reached.any():
             return nodes.seq([])
-        hull = [
-            slice(at[0] if at[0] == at[-1] else 0, at[-1] + 1) for at in map(np.unique, np.nonzero(reached))
-        ]
+        hull = [slice(at[0] if at[0] == at[-1] else 0, at[-1] + 1) for at in map(np.unique, np.nonzero(reached))]
         is_box = reached[tuple(hull)].all()
         guards = [c for c in (*self.exists, *conditions) if not (is_box and self.is_static(c))]
         stmt = indices.with_simple_indices(self.analyzer, stmt)

@@ -34,11 +34,7 @@ class Values:
         op = tile.Map.of(tile.new_value(name, shape, dtype), element, self.span)
         source = op.expr.source if isinstance(op.expr, nodes.Load) else None
         # A state changes, so a copy of one must be a real copy.
-        return (
-            source
-            if source is not None and not tile.is_state(source) and op.copies(op.expr)
-            else self.add(op)
-        )
+        return source if source is not None and not tile.is_state(source) and op.copies(op.expr) else self.add(op)
 
     def converted(self, value: Buffer, dtype: str) -> Buffer:
         return self.map(value.name, nodes.static_shape(value), dtype, lambda *index: nodes.load(value, index))
@@ -79,9 +75,7 @@ class Values:
             return source
         element = self.elements(nodes.load(part.source, window.index), {})
         dtype = nodes.dtype_of(part)
-        return self.map(
-            source.name, window.shape, dtype, lambda *at: nodes.substitute(element, window.at(at))
-        )
+        return self.map(source.name, window.shape, dtype, lambda *at: nodes.substitute(element, window.at(at)))
 
     def elements(self, expr: Expr, extents: dict[Var, int]) -> Expr:
         """`expr` reading values instead of buffers and tensors."""
@@ -94,9 +88,7 @@ class Values:
                 if nodes.equal(earlier, load):
                     return element
             reshape = Reshape.match(load.source, load.indices, extents)
-            window = (
-                reshape.window if reshape else Window.swept(load.source, load.indices, extents, self.span)
-            )
+            window = reshape.window if reshape else Window.swept(load.source, load.indices, extents, self.span)
             value = self.load(window, load.source.name, window.shape)
             element = nodes.load(value, (reshape or window).position)
             loaded.append((load, element))
@@ -132,9 +124,7 @@ class Values:
             mask = self.unproven(conditions)
         if mask is not None:
             self.merged[buffer] = self.span
-            value = if_then_else(
-                mask, value, nodes.load(self.load(window, buffer.name, window.shape), window.position)
-            )
+            value = if_then_else(mask, value, nodes.load(self.load(window, buffer.name, window.shape), window.position))
         self.store(
             window,
             self.map(buffer.name, window.shape, dtype, lambda *at: nodes.substitute(value, window.at(at))),
@@ -147,9 +137,7 @@ class Values:
                 indices.bind(self.analyzer, axis, extent)
         starts = self.elements(list(window.starts), {})
         position = [axis - start for axis, start in zip(index, starts, strict=True)]
-        inside = [
-            test for p, extent in zip(position, window.shape, strict=True) for test in (p >= 0, p < extent)
-        ]
+        inside = [test for p, extent in zip(position, window.shape, strict=True) for test in (p >= 0, p < extent)]
         value, conditions = nodes.substitute([value, conditions], window.at(position))
         mask = self.unproven([*inside, *conditions])
         if mask is None:

@@ -22,9 +22,7 @@ class Window:
     shape: tuple[int, ...]
 
     @staticmethod
-    def swept(
-        buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int], span: Span | None
-    ) -> "Window":
+    def swept(buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int], span: Span | None) -> "Window":
         """What `buffer[index]` covers as the variables of `extents` run."""
         starts: list[Expr] = []
         steps: list[Var | None] = []
@@ -41,9 +39,7 @@ class Window:
                 )
             steps.append(stepped[0])
             starts.append(stepped[1])
-        return Window(
-            buffer, tuple(starts), tuple(steps), tuple(1 if s is None else extents[s] for s in steps)
-        )
+        return Window(buffer, tuple(starts), tuple(steps), tuple(1 if s is None else extents[s] for s in steps))
 
     @staticmethod
     def of(part: Region, span: Span | None) -> "Window":
@@ -116,14 +112,27 @@ class Reshape:
         return Reshape(window, position, dict(zip(axes, inverse.map_indices(window.position), strict=True)))
 
 
+def narrowed(extents: Mapping[Var, int], conditions: Sequence[Expr]) -> tuple[dict[Var, int], dict[Var, Expr]]:
+    """The axes of a nest, cut to what conditions such as `i < 20` and `j == 0` let run; and those left one value."""
+    moving, fixed = dict(extents), {}
+    for condition in conditions:
+        axis, limit = getattr(condition, "a", None), nodes.as_int(getattr(condition, "b", None))
+        if axis not in moving or limit is None:
+            continue
+        if isinstance(condition, tirx.EQ) and 0 <= limit < moving[axis]:
+            fixed[axis], moving[axis] = limit, 1
+        elif isinstance(condition, tirx.LT | tirx.LE):
+            moving[axis] = min(moving[axis], max(limit + isinstance(condition, tirx.LE), 1))
+    units = {a: nodes.const(fixed.get(a, 0), nodes.dtype_of(a)) for a, extent in moving.items() if extent == 1}
+    return {axis: extent for axis, extent in moving.items() if extent > 1}, units
+
+
 def blocks_stay_apart(launch: Launch, windows: Sequence[Region], inner: Sequence[Var]) -> bool:
     """Whether no two blocks of a launch can touch one element through these windows of one tensor.
 
     `inner` has the variables that change within a block.
     """
-    block_vars = [
-        v for v, extent in zip(launch.block_vars, launch.grid, strict=True) if nodes.as_int(extent) != 1
-    ]
+    block_vars = [v for v, extent in zip(launch.block_vars, launch.grid, strict=True) if nodes.as_int(extent) != 1]
     separated: set[Var] = set()
     for parts in zip(*(window.region for window in windows), strict=True):
         form = indices.linear_form(parts[0].min, block_vars)

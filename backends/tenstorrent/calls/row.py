@@ -58,9 +58,7 @@ class DeviceCall:
         return self.actions.get("math") == "move_to_dst"
 
     def runs_in(self, kernel: str) -> bool:
-        return any(
-            thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel])
-        )
+        return any(thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel]))
 
     def expr(self, *args: Any) -> Expr:
         return nodes.call(PREFIX + self.name, args, self.returns)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilelang.ir import nodes
@@ -44,9 +43,7 @@ def _row(
     return CALLS[name]
 
 
-def _control(
-    name: str, params: str, header: str | None, threads: tuple[str, ...], **columns: Any
-) -> DeviceCall:
+def _control(name: str, params: str, header: str | None, threads: tuple[str, ...], **columns: Any) -> DeviceCall:
     """A call that the simulator plays with the method of the same name."""
     return _row(name, params, header, dict.fromkeys(threads, name), **columns)
 
@@ -75,9 +72,7 @@ WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_elem
 def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
     """A helper that works on elements in L1 has a row for each width."""
     actions, helpers = dict.fromkeys(DATA_MOVERS, name), ("tile_element", name)
-    narrow, wide = (
-        _row(f"{name}_{n}", params, None, actions, f"{name}<uint{n}_t>", helpers=helpers) for n in (16, 32)
-    )
+    narrow, wide = (_row(f"{name}_{n}", params, None, actions, f"{name}<uint{n}_t>", helpers=helpers) for n in (16, 32))
     return {storage: narrow if storage == "bfloat16" else wide for storage in STORAGE.values()}
 
 
@@ -92,9 +87,7 @@ AWAIT_DST = _control("tile_regs_wait", "", "compute/reg_api", ("pack",))
 RELEASE = _control("tile_regs_release", "", "compute/reg_api", ("pack",))
 # Without its template argument, pack_tile ignores the tile's position.
 PACK = _control("pack_tile", "dst cb tile", "compute/pack", ("pack",), cpp="pack_tile<true>")
-SET_SOURCE_FORMATS = _control(
-    "reconfig_data_format", "cb_a cb_b", "compute/reconfig_data_format", ("unpack",)
-)
+SET_SOURCE_FORMATS = _control("reconfig_data_format", "cb_a cb_b", "compute/reconfig_data_format", ("unpack",))
 SET_PACK_FORMAT = _control("pack_reconfig_data_format", "cb", "compute/reconfig_data_format", ("pack",))
 _startup = partial(_control, params="cb_a cb_b cb_out", header="compute/compute_kernel_hw_startup")
 STARTUP = _startup("compute_kernel_hw_startup", threads=COMPUTE_THREADS)
@@ -103,9 +96,7 @@ MATMUL_STARTUP = _startup(
 )
 
 
-def _init(
-    name: str, params: str, header: str, cpp: str = "", action: str = "init", **columns: Any
-) -> DeviceCall:
+def _init(name: str, params: str, header: str, cpp: str = "", action: str = "init", **columns: Any) -> DeviceCall:
     return CALLS.get(name) or _row(name, params, header, {"math": action}, cpp, **columns)
 
 
@@ -195,10 +186,6 @@ def _sfpu(
     return _row(name, params, header, {"math": "compute_in_dst"}, meaning=meaning, init=init_row, **columns)
 
 
-def _on_bits(operation: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, bits: operation(x.view(np.uint32), np.uint32(bits & 0xFFFFFFFF)).view(np.float32)
-
-
 def _as(kind: str, operation: Callable[..., Any]) -> Callable[..., Any]:
     """`operation` on tiles that are read, and written back, as the given kind of number."""
     dtype = "float32" if kind == "float" else kind
@@ -253,10 +240,7 @@ FUNCTIONS = {
         for header, names in _FUNCTION_HEADERS.items()
         for name in names.split()
     },
-    **{
-        name: _rounding(f"{name}_tile", meaning=SCALAR_OPS[name].meaning)
-        for name in ("floor", "ceil", "trunc")
-    },
+    **{name: _rounding(f"{name}_tile", meaning=SCALAR_OPS[name].meaning) for name in ("floor", "ceil", "trunc")},
     "nearbyint": _rounding("round_tile", meaning=np.rint, cpp="round_tile({dst}, 0)"),
     "erf": _sfpu("erf_tile", "dst", _UNARY + "erf_erfc", SCALAR_OPS["erf"].meaning, template="<false>"),
     "pow": _sfpu("power_binary_tile", _PAIR, _BINARY, np.power),
@@ -281,10 +265,7 @@ ON_SCALAR = {
     "mul": _with_scalar("mul_unary_tile", meaning=np.multiply),
     "max": _sfpu("unary_max_tile", "dst scalar", _API, np.maximum),
     "min": _sfpu("unary_min_tile", "dst scalar", _API, np.fmin),
-    **{
-        name: _sfpu(f"unary_{name}_tile", "dst scalar", _UNARY + "comp", test)
-        for name, test in _COMPARISONS.items()
-    },
+    **{name: _sfpu(f"unary_{name}_tile", "dst scalar", _UNARY + "comp", test) for name, test in _COMPARISONS.items()},
 }
 
 FILL = _sfpu("fill_tile", "dst_out value", _UNARY + "fill", lambda value: value, yields="float32")
@@ -294,15 +275,15 @@ RECIPROCAL = _sfpu("recip_tile", "dst", _UNARY + "recip", np.reciprocal)
 _CHOICE = "dst_condition dst_a dst_b dst_out"
 WHERE = _sfpu("where_tile", _CHOICE, _UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
 SELECT = _custom("select_tile", _CHOICE, np.where, "select_tile")
-ROUND_TO_BFLOAT16 = _typecast(
-    "Float32", "Float16_b", lambda x: x.astype(ml_dtypes.bfloat16).astype(np.float32)
-)
-ADD_TO_BITS = _with_scalar("add_unary_tile_int32", params="dst bits", meaning=_on_bits(np.add))
+ROUND_TO = {
+    "bfloat16": _typecast("Float32", "Float16_b", partial(convert, dtype="bfloat16")),
+    "float16": _custom("round_to_float16_tile", "dst", partial(convert, dtype="float16"), "round_to_float16_tile"),
+}
 MASK_BITS = _sfpu(
     "bitwise_and_tile",
     "dst bits",
     _UNARY + "bitwise",
-    _on_bits(np.bitwise_and),
+    lambda x, bits: (x.view(np.uint32) & np.uint32(bits & 0xFFFFFFFF)).view(np.float32),
     cpp="bitwise_and_tile<DataFormat::Int32>",
 )
 TRANSPOSE_IN_DST = _sfpu("transpose_dest", "dst", "transpose_dest", np.transpose, template="<DST_ACCUM_MODE>")
@@ -335,9 +316,7 @@ def _scan(reverse: bool, combine: np.ufunc, x: np.ndarray) -> np.ndarray:
 
 COMBINE = {key: _folding("combine_tiles", _PAIR, lambda combine, a, b: combine(a, b), key) for key in _FOLDS}
 FOLD_ROWS = {
-    key: _folding(
-        "fold_rows_tile", "dst", lambda combine, x: combine.reduce(x, 1, x.dtype, keepdims=True), key
-    )
+    key: _folding("fold_rows_tile", "dst", lambda combine, x: combine.reduce(x, 1, x.dtype, keepdims=True), key)
     for key in _FOLDS
 }
 SCAN_ROWS = {
@@ -350,16 +329,14 @@ SCAN_ROWS = {
 # Integers
 
 
-def _on_integers(
-    name: str, header: str, operation: np.ufunc, kind: str = "int32", **columns: Any
-) -> DeviceCall:
+def _on_integers(name: str, header: str, operation: np.ufunc, kind: str = "int32", **columns: Any) -> DeviceCall:
     return _sfpu(name, _PAIR, header, _as(kind, operation), cpp=f"{name}<DataFormat::Int32>", **columns)
 
 
 _shift = partial(_on_integers, header="binary_shift", init="binary_shift_tile_init")
 _EITHER_SIGN = {
     "sub": _on_integers("sub_int_tile", "sub_int_sfpu", np.subtract),
-    "mul": _on_integers("mul_int_tile", "mul_int_sfpu", np.multiply, template="<DataFormat::Int32>"),
+    "mul": _custom("multiply_integer_tiles", _PAIR, _as("int32", np.multiply), "multiply_integer_tiles"),
     "shl": _shift("binary_left_shift_tile", operation=np.left_shift),
 }
 _OPERATORS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}

@@ -45,17 +45,11 @@ class _Queue:
     spare_depth: int = 0  # more blocks that help, but that nobody asked for
     producer: str = ""
     consumer: str = ""
-    reads: set[bool] = field(
-        default_factory=set
-    )  # for each read by the compute kernel, whether it bypasses the FPU
+    reads: set[bool] = field(default_factory=set)  # for each read by the compute kernel, whether it bypasses the FPU
 
     def storage(self, tensix: Tensix) -> str:
         is_temporary = self.producer == self.consumer == "compute"
-        return (
-            "bfloat16"
-            if is_temporary and not tensix.dst_is_32_bit
-            else STORAGE[nodes.dtype_of(self.values[0])]
-        )
+        return "bfloat16" if is_temporary and not tensix.dst_is_32_bit else STORAGE[nodes.dtype_of(self.values[0])]
 
     def modes(self, tensix: Tensix) -> list[bool]:
         """For each index, whether it unpacks straight to DST."""
@@ -74,22 +68,16 @@ def assign_buffers(func: PrimFunc, mod: Module) -> PrimFunc:
     if BLOCKS not in func.attrs:
         return func
     tensix, blocks = Tensix.of(mod), nodes.as_int(func.attrs[BLOCKS])
-    queues = _fitting(
-        _find_queues(func.body, blocks is None or blocks > math.prod(query(mod, "grid"))), tensix, mod
-    )
+    queues = _fitting(_find_queues(func.body, blocks is None or blocks > math.prod(query(mod, "grid"))), tensix, mod)
     variables: dict[Buffer, dict[bool, Var]] = {}
     bindings: list[Stmt] = []
     described = []
     for queue in queues:
         name, modes = queue.values[0].name, queue.modes(tensix)
-        by_mode = {
-            mode: nodes.var(f"cb_{name}_exact" if mode and len(modes) > 1 else f"cb_{name}") for mode in modes
-        }
+        by_mode = {mode: nodes.var(f"cb_{name}_exact" if mode and len(modes) > 1 else f"cb_{name}") for mode in modes}
         variables.update(dict.fromkeys(queue.values, by_mode))
         numbers = range(len(bindings), len(bindings) + len(modes))
-        bindings += [
-            tirx.Bind(v, nodes.const(n), queue.span) for v, n in zip(by_mode.values(), numbers, strict=True)
-        ]
+        bindings += [tirx.Bind(v, nodes.const(n), queue.span) for v, n in zip(by_mode.values(), numbers, strict=True)]
         described.append(_describe(queue, tensix, numbers))
 
     def index_of(value: Buffer, mode: bool) -> Var:
@@ -199,7 +187,5 @@ def _describe(queue: _Queue, tensix: Tensix, numbers: range) -> dict[str, Any]:
         "storage": queue.storage(tensix),
         "pages": queue.pages(),
         "page_bytes": page_bytes(queue.storage(tensix), tensix.tile),
-        "indices": [
-            {"index": n, "unpack_to_dst": mode} for n, mode in zip(numbers, queue.modes(tensix), strict=False)
-        ],
+        "indices": [{"index": n, "unpack_to_dst": mode} for n, mode in zip(numbers, queue.modes(tensix), strict=False)],
     }

@@ -82,7 +82,7 @@ class _Chooser:
     def choose(self, ops: list[Transfer]) -> _Layout:
         tensor = ops[0].window.source
         rank = len(tensor.shape)
-        native = _Layout((rank - 2 if rank > 1 else None, rank - 1))
+        native = _Layout((rank - 2 if rank > 1 else None, rank - 1 if rank else None))
         for layout in (native, *map(self.own_layout, ops)):
             if all(self.serves(layout, op) for op in ops):
                 return layout
@@ -103,17 +103,14 @@ class _Chooser:
     def own_layout(self, op: Transfer) -> _Layout:
         axes = _lane_axes(op)
         row, column = (
-            0 if axis is None or self.is_aligned(op, axis, 0) else int(op.window.region[axis].extent)
-            for axis in axes
+            0 if axis is None or self.is_aligned(op, axis, 0) else int(op.window.region[axis].extent) for axis in axes
         )
         return _Layout(axes, (row, column))
 
     def serves(self, layout: _Layout, op: Transfer) -> bool:
         for axis, chunk, needed in zip(layout.axes, layout.chunks, _lane_axes(op), strict=True):
             is_long = axis is not None and int(op.window.region[axis].extent) > 1
-            if needed != (axis if is_long else None) or (
-                axis is not None and not self.is_aligned(op, axis, chunk)
-            ):
+            if needed != (axis if is_long else None) or (axis is not None and not self.is_aligned(op, axis, chunk)):
                 return False
         return True
 
@@ -125,6 +122,4 @@ class _Chooser:
             return False
         if isinstance(op, tile.Load) or extent % self.side == 0 or extent == chunk:
             return True
-        return bool(
-            self.analyzer.can_prove(tirx.GE(part.min + extent, nodes.cast(size, nodes.dtype_of(part.min))))
-        )
+        return bool(self.analyzer.can_prove(tirx.GE(part.min + extent, nodes.cast(size, nodes.dtype_of(part.min)))))

@@ -56,9 +56,7 @@ class _Rewriter:
     def __init__(self, func: PrimFunc, side: int) -> None:
         self.analyzer, self.side = indices.analyzer_for(func), side
         self.roles = assign_roles(list(tile.ops_in(func.body)))
-        self.shaped = {
-            value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()
-        }
+        self.shaped = {value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()}
         self.setup: list[tile.TileOp] = []
         self.span: Span | None = None
 
@@ -92,9 +90,7 @@ class _Rewriter:
             b = self.lying(op.b, Roles.of_matrix(op.b))
             addend = None if op.addend is None else self.lying(op.addend, Roles.of_matrix(op.addend))
             roles = Roles.of_matrix(op.result)
-            return replace(
-                op, result=_shaped(op.result, roles), a=a, b=b, addend=addend, transpose_a=False
-            ), roles
+            return replace(op, result=_shaped(op.result, roles), a=a, b=b, addend=addend, transpose_a=False), roles
         return self.along_axis(op)
 
     def along_axis(self, op: tile.Reduce | tile.Scan) -> tuple[tile.TileOp, Roles]:
@@ -124,9 +120,7 @@ class _Rewriter:
         keeps_tiles = lanes.isdisjoint(lies.batch) and {lies.row, lies.column}.isdisjoint(wanted.batch)
         offsets = nodes.substitute(list(element.indices)[-2:], dict.fromkeys(op.axes, 0))
         if pairs is None or not keeps_tiles or not all(map(self.is_at_tile_edge, offsets)):
-            moving = {
-                axis: axis for axis, variable in enumerate(op.axes) if nodes.mentions(element, [variable])
-            }
+            moving = {axis: axis for axis, variable in enumerate(op.axes) if nodes.mentions(element, [variable])}
             roles = roles.through(moving)
             result = tile.new_value(load.source.name, _extents(op.result, roles), nodes.dtype_of(load))
             self.setup.append(gather(result, _at(op, roles, element), op.span))
@@ -148,9 +142,7 @@ class _Rewriter:
         if roles == wanted:
             return shaped
         extents = dict(zip(roles.axes, nodes.static_shape(shaped), strict=True)) | {None: 1}
-        result = tile.new_value(
-            f"{shaped.name}_t", [extents[axis] for axis in wanted.axes], nodes.dtype_of(shaped)
-        )
+        result = tile.new_value(f"{shaped.name}_t", [extents[axis] for axis in wanted.axes], nodes.dtype_of(shaped))
 
         def element(*index: Expr) -> Expr:
             by_axis = dict(zip(wanted.axes, index, strict=True))

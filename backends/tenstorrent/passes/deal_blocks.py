@@ -72,10 +72,7 @@ def _tidy(root: Stmt | Expr, analyzer: Analyzer) -> Stmt | Expr:
             return call
         arguments = row.arguments(call).items()
         return row.expr(
-            *(
-                analyzer.simplify(x) if name.startswith(("tile", "dst")) else simplify_cast(x)
-                for name, x in arguments
-            )
+            *(analyzer.simplify(x) if name.startswith(("tile", "dst")) else simplify_cast(x) for name, x in arguments)
         )
 
     def simplify_cast(argument: Expr) -> Expr:

@@ -61,8 +61,6 @@ def _maps(op: tile.Scan, side: int) -> Iterator[tile.Map]:
 
     def scanned(*index: Expr) -> Expr:
         local = within_tile(table.SCAN_ROWS[op.kind, kind_of(dtype), op.reverse], index)
-        return (
-            local if totals is None else reduction.combine_exprs(earlier(totals.result, index, step), local)
-        )
+        return local if totals is None else reduction.combine_exprs(earlier(totals.result, index, step), local)
 
     yield tile.Map.of(op.result, scanned, op.span)

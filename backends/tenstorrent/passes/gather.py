@@ -16,9 +16,7 @@ nodes.register_op(MOVE_ELEMENT)
 
 
 def gather(result: Buffer, element: Callable[..., nodes.Load], span: Span | None) -> tile.Map:
-    return tile.Map.of(
-        result, lambda *index: nodes.call(_GATHER, [element(*index)], nodes.dtype_of(result)), span
-    )
+    return tile.Map.of(result, lambda *index: nodes.call(_GATHER, [element(*index)], nodes.dtype_of(result)), span)
 
 
 def gathered(op: tile.TileOp | None) -> Expr | None:

@@ -1,8 +1,8 @@
 """Makes every value fit a queue with one producer and one consumer.
 
-A value that is stored or gathered from is read by nothing else, since the writer consumes it. A carry disappears: the op that
-computes the value writes the state itself, if nothing needs the old contents later. Where either rule cannot
-be met as things stand, a copy is made.
+A value that is stored or gathered from is read by nothing else, since the writer consumes it. A carry
+disappears: the op that computes the value writes the state itself, if nothing needs the old contents later.
+Where either rule cannot be met as things stand, a copy is made.
 """
 
 from collections import Counter
@@ -41,9 +41,7 @@ def _is_computed(op: tile.TileOp) -> bool:
 
 def _can_write_in_place(carry: tile.Carry, before: list[Stmt], after: list[Stmt]) -> bool:
     state, value = carry.result, carry.source
-    producers = [
-        (place, op) for place, op in enumerate(map(tile.parse, before)) if op and value.same_as(op.result)
-    ]
+    producers = [(place, op) for place, op in enumerate(map(tile.parse, before)) if op and value.same_as(op.result)]
     if tile.is_state(value) or not producers or not _is_computed(producers[0][1]):
         return False
     if nodes.mentions(before[producers[0][0] + 1 :], [state]):

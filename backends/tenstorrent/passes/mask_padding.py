@@ -49,11 +49,7 @@ def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
     body = tile.rewrite_ops(func.body, expand)
 
     def mark(op: tile.TileOp) -> Iterator[tile.TileOp]:
-        yield (
-            replace(op, fills_padding=True)
-            if isinstance(op, tile.Load) and op.result in padded_by_reader
-            else op
-        )
+        yield (replace(op, fills_padding=True) if isinstance(op, tile.Load) and op.result in padded_by_reader else op)
 
     return nodes.with_body(func, tile.rewrite_ops(body, mark) if padded_by_reader else body)
 

@@ -82,9 +82,7 @@ class _Placer:
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
             needs[_INIT] = _Need(value, row.init.stmt(*given, span=span), teardown)
         if row is table.PACK:
-            needs[_PACKER] = _Need(
-                self.formats[args["cb"]][0], table.SET_PACK_FORMAT.stmt(args["cb"], span=span)
-            )
+            needs[_PACKER] = _Need(self.formats[args["cb"]][0], table.SET_PACK_FORMAT.stmt(args["cb"], span=span))
         return needs
 
     def body(self, body: Stmt, state: dict[str, Any]) -> Stmt:
@@ -107,9 +105,7 @@ class _Placer:
                     teardown = needs[0].teardown if teardown is None else teardown
             for name in varying:
                 state.pop(name, None)
-            parts.append(
-                nodes.with_bodies(stmt, [self.body(inner, dict(state)) for inner in nodes.bodies(stmt)])
-            )
+            parts.append(nodes.with_bodies(stmt, [self.body(inner, dict(state)) for inner in nodes.bodies(stmt)]))
             if teardown is not None:
                 parts.append(teardown)
                 del state[_INIT], state[_SOURCES]

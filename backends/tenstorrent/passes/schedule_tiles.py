@@ -20,7 +20,7 @@ from .gather import MOVE_ELEMENT, gathered
 from .separate_launches import is_exact
 from .tensix import Tensix
 from .vectors.arithmetic import as_vector, integer, number
-from .vectors.expr import EVALUATE, across_lanes, call_of, is_vector, slots_needed, so_far, vector
+from .vectors.expr import EVALUATE, across_lanes, is_vector, slots_needed, so_far, vector
 
 ROW, COLUMN, DEPTH = "i", "j", "k"
 
@@ -39,7 +39,10 @@ def _axis_names(value: Buffer) -> list[str]:
 class _Scheduler:
     def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
         self.tensix, self.exact, self.analyzer = tensix, is_exact(func), indices.analyzer_for(func)
-        self.compares_data = _compares_data(func.body)
+        made = [op for op in tile.ops_in(func.body) if op.result is not None and nodes.dtype_of(op.result) == "float16"]
+        # A float16 sum keeps float32's bits, and so does any copy of it.
+        sums = [op for op in made if isinstance(op, tile.Gemm) or (isinstance(op, tile.Reduce) and op.kind == "sum")]
+        self.rounded = set() if sums else {op.result for op in made}  # the values that are true float16
         self.buffers: dict[Buffer, Buffer] = {}
 
     def tile_counts(self, value: Buffer) -> list[int]:
@@ -49,15 +52,11 @@ class _Scheduler:
     def tiled(self, value: Buffer) -> Buffer:
         if value not in self.buffers:
             shape = (*self.tile_counts(value), self.tensix.tile, self.tensix.tile)
-            self.buffers[value] = nodes.buffer(
-                value.name, shape, nodes.dtype_of(value), nodes.scope_of(value)
-            )
+            self.buffers[value] = nodes.buffer(value.name, shape, nodes.dtype_of(value), nodes.scope_of(value))
         return self.buffers[value]
 
     def tile_of(self, value: Buffer, position: Mapping[str, Expr], names: Sequence[str] = ()) -> Region:
-        return scheduled.tile_at(
-            self.tiled(value), [position.get(name, 0) for name in names or _axis_names(value)]
-        )
+        return scheduled.tile_at(self.tiled(value), [position.get(name, 0) for name in names or _axis_names(value)])
 
     def body(self, body: Stmt) -> Stmt:
         return nodes.seq([self.statement(stmt) for stmt in nodes.statements(body)])
@@ -101,14 +100,13 @@ class _Scheduler:
             slot = scheduled.tile_at(dst, [step.tiles[ACCUMULATOR][name] for name in (ROW, COLUMN)])
             parts = compute(step, slot)
             if step.kind == "drain":
-                parts.append(
-                    ops.COPY.make(op.span, src=slot, dst=self.tile_of(op.result, step.tiles[RESULT]))
-                )
+                parts.append(ops.COPY.make(op.span, src=slot, dst=self.tile_of(op.result, step.tiles[RESULT])))
             return nodes.seq(parts)
 
-        return scheduled.group(
-            self.tiled(op.result), OpSchedule(axes, inputs).lower(dst, emit, op.span), op.span
-        )
+        return scheduled.group(self.tiled(op.result), OpSchedule(axes, inputs).lower(dst, emit, op.span), op.span)
+
+    def subblock(self, rows: int, columns: int, capacity: int) -> tuple[int, int]:
+        return largest_subblock(rows, columns, capacity if self.tensix.maximizes_dst else 1)
 
     def map(self, op: tile.Map) -> Stmt:
         expr = op.expr if is_vector(op.expr) else op.expr.value
@@ -119,13 +117,11 @@ class _Scheduler:
                 return []
             position = step.tiles["elements"]
             corner = [position[name] * (side if name in (ROW, COLUMN) else 1) for name in names]
-            at_tile = nodes.rewrite(
-                replace(op, expr=expr).at(corner), nodes.Load, lambda x: self.tile_read(x, op)
-            )
+            at_tile = nodes.rewrite(replace(op, expr=expr).at(corner), nodes.Load, lambda x: self.tile_read(x, op))
             return [nodes.call_stmt(EVALUATE, [slot, at_tile], op.span)]
 
         *_, rows, columns = self.tile_counts(op.result)
-        subblock = largest_subblock(rows, columns, self.tensix.dst_tiles // slots_needed(expr))
+        subblock = self.subblock(rows, columns, self.tensix.dst_tiles // slots_needed(expr))
         # One input stands for all that the map reads, as each operand's tile follows from the position.
         return self.schedule(op, subblock, {"elements": names}, compute)
 
@@ -138,12 +134,9 @@ class _Scheduler:
 
         # A masked read may lie outside the value, and then takes any element.
         index = [
-            tirx.min(tirx.max(i, 0), size - 1)
-            for i, size in zip(element.indices, element.source.shape, strict=True)
+            tirx.min(tirx.max(i, 0), size - 1) for i, size in zip(element.indices, element.source.shape, strict=True)
         ]
-        body = nodes.call_stmt(
-            MOVE_ELEMENT, [place(element.source, index), place(op.result, op.axes)], op.span
-        )
+        body = nodes.call_stmt(MOVE_ELEMENT, [place(element.source, index), place(op.result, op.axes)], op.span)
         for axis, extent in reversed(list(zip(op.axes, nodes.static_shape(op.result), strict=True))):
             body = nodes.loop(axis, extent, body, span=op.span) if extent > 1 else body
         return scheduled.group(self.tiled(op.result), body, op.span)
@@ -153,29 +146,19 @@ class _Scheduler:
         *batch, row, column = load.indices
         position = [*batch, row // self.tensix.tile, column // self.tensix.tile]
         counts = self.tile_counts(load.source)
-        if not all(
-            self.stays_inside(other)
-            for other in tile.tile_loads(op.expr)
-            if other.source.same_as(load.source)
-        ):
-            position = [
-                tirx.min(tirx.max(p, 0), count - 1) for p, count in zip(position, counts, strict=True)
-            ]
+        if not all(self.stays_inside(other) for other in tile.tile_loads(op.expr) if other.source.same_as(load.source)):
+            position = [tirx.min(tirx.max(p, 0), count - 1) for p, count in zip(position, counts, strict=True)]
         return scheduled.tile_at(self.tiled(load.source), [nodes.Analyzer().simplify(p) for p in position])
 
     def stays_inside(self, load: nodes.Load) -> bool:
-        return not indices.ragged_axes(
-            self.analyzer, nodes.region(load.source, load.indices, [1] * len(load.indices))
-        )
+        return not indices.ragged_axes(self.analyzer, nodes.region(load.source, load.indices, [1] * len(load.indices)))
 
     def gemm(self, op: tile.Gemm) -> Stmt:
         inputs = {"a": (ROW, DEPTH), "b": (COLUMN, DEPTH) if op.transpose_b else (DEPTH, COLUMN)}
 
         def compute(step: Step, slot: Region) -> list[Stmt]:
             if step.kind == "update":
-                a, b = (
-                    self.tile_of(x, step.tiles[name], inputs[name]) for name, x in (("a", op.a), ("b", op.b))
-                )
+                a, b = (self.tile_of(x, step.tiles[name], inputs[name]) for name, x in (("a", op.a), ("b", op.b)))
                 flags = {
                     "clear_accum": nodes.const(False, "bool"),
                     "transpose_a": False,
@@ -190,18 +173,17 @@ class _Scheduler:
         rows, columns = self.tile_counts(op.result)
         depth = self.tensix.tiles(op.depth)
         # matmul_block takes adjacent tiles of B, and those of a transposed B are a whole K apart.
-        subblock = largest_subblock(
-            rows, 1 if op.transpose_b and depth > 1 else columns, self.tensix.dst_tiles
-        )
+        subblock = self.subblock(rows, 1 if op.transpose_b and depth > 1 else columns, self.tensix.dst_tiles)
         return self.schedule(op, subblock, inputs, compute, depth)
 
     def reduce(self, op: tile.Reduce) -> Stmt:
         names, source_dtype = _axis_names(op.source), nodes.dtype_of(op.source)
         lane_axis, key = op.dim - (len(names) - 2), (op.kind, kind_of(source_dtype))
         names[op.dim] = DEPTH
-        # The FPU's operands pass through tf32, after which a maximum may equal none of them.
-        must_be_exact = self.exact or (op.kind == "max" and self.compares_data and source_dtype != "bfloat16")
-        on_fpu = (op.kind, lane_axis) in table.REDUCE and nodes.is_float(source_dtype) and not must_be_exact
+        # The FPU's operands pass through tf32. A maximum must not be cut by that, or it equals none of its terms.
+        fits_tf32 = source_dtype == "bfloat16" or op.source in self.rounded or not self.tensix.dst_is_32_bit
+        suits_fpu = not self.exact and (fits_tf32 or op.kind == "sum")
+        on_fpu = (op.kind, lane_axis) in table.REDUCE and nodes.is_float(source_dtype) and suits_fpu
 
         def on_the_fpu(step: Step, slot: Region) -> list[Stmt]:
             if step.kind != "update":
@@ -225,16 +207,9 @@ class _Scheduler:
             return [nodes.call_stmt(EVALUATE, [slot, expr], op.span)]
 
         *_, rows, columns = self.tile_counts(op.result)
-        subblock = largest_subblock(
-            rows, columns, min(op.batch, self.tensix.dst_tiles // (1 if on_fpu else 2))
-        )
+        subblock = self.subblock(rows, columns, min(op.batch, self.tensix.dst_tiles // (1 if on_fpu else 2)))
         depth = self.tile_counts(op.source)[op.dim]
         return self.schedule(op, subblock, {"source": names}, on_the_fpu if on_fpu else on_the_sfpu, depth)
-
-
-def _compares_data(body: Stmt) -> bool:
-    tests = [table.ON_TILES[name] for name in ("eq", "ne", "lt", "le", "gt", "ge")]
-    return any(call_of(call) in tests for call in nodes.find(body, nodes.Call))
 
 
 def _start(slot: Region, kind: str, span: nodes.Span | None) -> Stmt:

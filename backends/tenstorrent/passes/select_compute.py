@@ -82,11 +82,7 @@ class _Sections:
         if ops.FILL.match(stmt):
             return []  # to the FPU, a released slot already reads as the identity
         if args := ops.COPY.match(stmt):
-            return [
-                table.PACK.stmt(
-                    tile_number(args["src"]), self.result, tile_number(args["dst"]), span=self.span
-                )
-            ]
+            return [table.PACK.stmt(tile_number(args["src"]), self.result, tile_number(args["dst"]), span=self.span)]
         if args := ops.GEMM.match(stmt):
             a, b, slot = args["a"], args["b"], args["c"]
             rows, columns = tile_counts(slot.source)

@@ -49,9 +49,7 @@ def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
             for stmt in group:
                 if isinstance(op := tile.parse(stmt), tile.Store):
                     parts.append(
-                        in_kernel(
-                            "writer", [tiles(op).writes(), table.WRITE_BARRIER.stmt(span=op.span)], op.span
-                        )
+                        in_kernel("writer", [tiles(op).writes(), table.WRITE_BARRIER.stmt(span=op.span)], op.span)
                     )
                 elif scheduled.is_group(stmt) and any(
                     nodes.op_name(c) == MOVE_ELEMENT for c in nodes.find(stmt, nodes.Call)
@@ -130,21 +128,15 @@ class _Tiles:
     def page(self) -> Expr:
         """Pages run over the untiled axes, then the chunks, then the tiles of a chunk."""
         position = [
-            pair
-            for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True))
-            if axis not in self.view["axes"]
+            pair for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True)) if axis not in self.view["axes"]
         ]
         tiles = []
-        for axis, chunk, variable in zip(
-            self.view["axes"], self.view["chunks"], self.lane_tiles, strict=True
-        ):
+        for axis, chunk, variable in zip(self.view["axes"], self.view["chunks"], self.lane_tiles, strict=True):
             if axis is not None and chunk:
                 position.append((self.starts[axis] // chunk, tirx.ceildiv(self.sizes[axis], chunk)))
                 tiles.append((variable, -(-chunk // self.side)))
             elif axis is not None:
-                tiles.append(
-                    (self.starts[axis] // self.side + variable, tirx.ceildiv(self.sizes[axis], self.side))
-                )
+                tiles.append((self.starts[axis] // self.side + variable, tirx.ceildiv(self.sizes[axis], self.side)))
         return self.analyzer.simplify(row_major([*position, *tiles]))
 
     def address(self, pointer: Expr) -> Expr:
@@ -153,13 +145,9 @@ class _Tiles:
 
     def inside(self) -> Expr | None:
         tests = [
-            t
-            for axis in self.op.ragged_axes
-            for t in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])
+            t for axis in self.op.ragged_axes for t in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])
         ]
-        return indices.all_of(
-            self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test)
-        )
+        return indices.all_of(self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test))
 
     def each(self, stmt: Stmt, condition: Expr | None = None) -> Stmt:
         if condition is not None:
@@ -172,15 +160,11 @@ class _Tiles:
 
     def reads(self) -> Stmt:
         address = self.address(table.WRITE_POINTER.expr(self.value))
-        return self.each(
-            table.READ_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside()
-        )
+        return self.each(table.READ_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
 
     def writes(self) -> Stmt:
         address = self.address(table.READ_POINTER.expr(self.value))
-        return self.each(
-            table.WRITE_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside()
-        )
+        return self.each(table.WRITE_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
 
     def edges(self) -> list[Stmt]:
         """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""
@@ -191,9 +175,7 @@ class _Tiles:
         for axis, variable in zip(self.view["axes"], self.lane_tiles, strict=True):
             extent = 1 if axis is None else self.extents[axis]
             needed.append(self.side if self.op.fills_padding else min(extent, self.side))
-            lanes = (
-                tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
-            )
+            lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
             if axis in self.op.ragged_axes:
                 lanes = tirx.min(self.sizes[axis] - self.corner[axis], lanes)
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
@@ -202,9 +184,5 @@ class _Tiles:
         address = self.address(table.WRITE_POINTER.expr(self.value))
         storage, safe = self.view["storage"], self.view["safe_value"]
         fill = table.FILL_OUTSIDE[storage]
-        safe = (
-            nodes.const(safe, "float32")
-            if kind_of(storage) == "float"
-            else convert(int(safe), "int32").item()
-        )
+        safe = nodes.const(safe, "float32") if kind_of(storage) == "float" else convert(int(safe), "int32").item()
         return [self.each(fill.stmt(address, *kept, *needed, safe, span=self.op.span))]

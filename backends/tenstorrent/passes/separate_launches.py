@@ -33,7 +33,7 @@ def separate_launches(mod: Module) -> Module:
         )
     for op in tile.ops_in(main.body):
         _check_dtype(op, tensix)
-    exact = tensix.dst_is_32_bit and "float32" in map(nodes.dtype_of, tensor_params(main))
+    exact = tensix.dst_is_32_bit and not set(map(nodes.dtype_of, tensor_params(main))) <= {"bfloat16", "float16"}
     functions = {"main": nodes.with_body(main, nodes.seq([]))}
     for number, launch in enumerate(launches(main)):
         attributes = {"global_symbol": f"launch_{number}", LAUNCH: number, EXACT: exact}
@@ -55,6 +55,4 @@ def _check_dtype(op: tile.TileOp, tensix: Tensix) -> None:
         message = f"Tenstorrent cannot run a gemm of {nodes.dtype_of(op.a)}"
         raise CompileError(message, op.span, 'use bfloat16, float16 or float32, or target="tinytpu" for int8')
     if kind_of(dtype) != "float" and not tensix.dst_is_32_bit:
-        raise CompileError(
-            f"{buffer.name} is {dtype}, which needs a 32-bit DST", op.span, "leave fp32_dest_acc_en on"
-        )
+        raise CompileError(f"{buffer.name} is {dtype}, which needs a 32-bit DST", op.span, "leave fp32_dest_acc_en on")

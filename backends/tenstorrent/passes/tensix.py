@@ -13,6 +13,7 @@ class Tensix:
     dst_tiles: int
     safe_fidelity: str
     fidelity: str
+    maximizes_dst: bool
 
     @staticmethod
     def of(mod: Module) -> "Tensix":
@@ -20,7 +21,14 @@ class Tensix:
         width = "dst_32_bit" if is_32_bit else "dst_16_bit"
         safe = str(query(mod, "safe_fidelity", width))
         fidelity = str(query(mod, "options", "math_fidelity") or safe)
-        return Tensix(query(mod, "tile"), is_32_bit, query(mod, "dst_tiles", width), safe, fidelity)
+        return Tensix(
+            query(mod, "tile"),
+            is_32_bit,
+            query(mod, "dst_tiles", width),
+            safe,
+            fidelity,
+            bool(query(mod, "options", "maximize_dst")),
+        )
 
     def tiles(self, extent: int) -> int:
         return -(-extent // self.tile)

@@ -6,16 +6,13 @@ Needs values with their tile axes last. A subtree that leaves too few slots for 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tvm import tirx
-
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
+from tilelang.ir.nodes import Expr, Module, PrimFunc
 
 from ..calls import table
 from ..formats import STORAGE
 from .choose_tensor_layouts import VIEWS
 from .gather import gathered
-from .separate_launches import is_exact
 from .tensix import Tensix
 from .vectors.expr import LANE_NUMBERS, call_of, constant, is_vector, slots_needed, vector
 from .vectors.translate import Translator
@@ -33,20 +30,14 @@ def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Map) and gathered(op) is None:
             dtype, fitter = nodes.dtype_of(op.result), _Fitter(op, tensix)
-            translator = Translator(op, analyzer, tensix, is_exact(func), lane_numbers)
-            expr = fitter.fit(translator.tile(_without_final_rounding(op, downloaded), dtype))
+            # The packer rounds to bfloat16, and the host rounds to float16 what only it will read.
+            is_rounded_later = dtype == "bfloat16" or op.result in downloaded
+            expr = fitter.fit(Translator(op, analyzer, tensix, lane_numbers).translate(is_rounded_later))
             op = replace(op, expr=nodes.cast(expr, dtype))
             yield from fitter.setup
         yield op
 
     return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
-
-
-def _without_final_rounding(op: tile.Map, downloaded: set[Buffer]) -> Expr:
-    """The packer rounds to bfloat16, and the host rounds to float16 what only it will read."""
-    dtype = nodes.dtype_of(op.result)
-    is_rounded_later = dtype == "bfloat16" or (dtype == "float16" and op.result in downloaded)
-    return op.expr.value if is_rounded_later and isinstance(op.expr, tirx.Cast) else op.expr
 
 
 class _Fitter:
@@ -71,9 +62,7 @@ class _Fitter:
 
     def spilled(self, expr: Expr) -> Expr:
         result = tile.like(self.op.result, nodes.dtype_of(expr), f"{self.op.result.name}_part")
-        self.setup.append(
-            tile.Map.of(result, lambda *index: replace(self.op, expr=expr).at(index), self.op.span)
-        )
+        self.setup.append(tile.Map.of(result, lambda *index: replace(self.op, expr=expr).at(index), self.op.span))
         return vector(table.COPY, nodes.load(result, self.op.axes))
 
     def widened(self, load: Expr) -> Expr:
@@ -81,7 +70,5 @@ class _Fitter:
         if STORAGE[nodes.dtype_of(load)] != "bfloat16":
             return load
         wide = tile.like(load.source, "float32")
-        self.setup.append(
-            tile.Map.of(wide, lambda *i: vector(table.COPY, nodes.load(load.source, i)), self.op.span)
-        )
+        self.setup.append(tile.Map.of(wide, lambda *i: vector(table.COPY, nodes.load(load.source, i)), self.op.span))
         return nodes.load(wide, load.indices)

@@ -18,7 +18,7 @@ _ENDS = {table.RESERVE: "producer", table.PUSH: "producer", table.WAIT: "consume
 
 @nodes.module_pass
 def verify_kernels(mod: Module) -> Module:
-    """Checks that each kernel makes only its own calls and stays inside DST, and that a queue has one user at each end."""
+    """Checks that each kernel makes its own calls and stays inside DST, and that a queue has one user at each end."""
     users: dict[tuple[int, nodes.Var, str], set[str]] = defaultdict(set)
     for func in (func for func in mod.functions.values() if KERNEL in func.attrs):
         kernel = str(func.attrs[KERNEL])
@@ -49,9 +49,7 @@ def _verify_calls(func: PrimFunc, kernel: str, dst_tiles: int) -> None:
             stmt,
         )
         assert row is not None
-        _require(
-            len(stmt.value.args) == len(row.params), f"{row.function} takes {len(row.params)} arguments", stmt
-        )
+        _require(len(stmt.value.args) == len(row.params), f"{row.function} takes {len(row.params)} arguments", stmt)
         args = row.arguments(stmt.value)
         span = args["rows"] * args["columns"] if row is table.MATMUL else 1
         for slot in (value for name, value in args.items() if name.startswith("dst")):

@@ -80,9 +80,7 @@ class _Synchronizer:
                     # On later trips, a state that the loop updates is a new block.
                     awaited -= {group.node for group in nodes.find(stmt, tirx.AttrStmt)}
                 exits = [set(awaited) for _ in inner]
-                bodies = [
-                    self.body(b, before, at_end, e, stmt.span) for b, e in zip(inner, exits, strict=True)
-                ]
+                bodies = [self.body(b, before, at_end, e, stmt.span) for b, e in zip(inner, exits, strict=True)]
                 awaited.intersection_update(*exits)
                 parts += [nodes.with_bodies(stmt, bodies), *self.pop(at_end - after, awaited, stmt.span)]
             else:

@@ -26,11 +26,15 @@ class Layout:
         self.shape, self.storage = list(shape), view["storage"]
         self.host_dtype = "float32" if self.storage == "bfloat16" else self.storage
         self.key = (*view["axes"], *view["chunks"])
-        self.is_native = self.key == (len(shape) - 2 if len(shape) > 1 else None, len(shape) - 1, 0, 0)
+        self.is_native = self.key == (
+            len(shape) - 2 if len(shape) > 1 else None,
+            len(shape) - 1 if shape else None,
+            0,
+            0,
+        )
         chunks = {axis: chunk for axis, chunk in zip(view["axes"], view["chunks"], strict=True) if chunk}
         self.padded = [
-            -(-size // chunks[axis]) * chunks[axis] if axis in chunks else size
-            for axis, size in enumerate(shape)
+            -(-size // chunks[axis]) * chunks[axis] if axis in chunks else size for axis, size in enumerate(shape)
         ]
         self.split: list[int] = []  # the shape with each chunked axis as two
         last = {}  # where each axis, or its part within a chunk, is in `split`
@@ -38,9 +42,7 @@ class Layout:
             self.split += [size // chunks[axis], chunks[axis]] if axis in chunks else [size]
             last[axis] = len(self.split) - 1
         lanes = [last[axis] for axis in view["axes"] if axis is not None]
-        stack = [last[axis] for axis in last if axis not in view["axes"]] + [
-            last[axis] - 1 for axis in chunks
-        ]
+        stack = [last[axis] for axis in last if axis not in view["axes"]] + [last[axis] - 1 for axis in chunks]
         self.order = stack + lanes
         self.permuted = [self.split[place] for place in self.order]
         self.inverse = [self.order.index(place) for place in range(len(self.order))]
@@ -49,15 +51,8 @@ class Layout:
 
     def arrange(self, array: np.ndarray) -> np.ndarray:
         if self.padded != self.shape:
-            array = np.pad(
-                array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)]
-            )
-        return (
-            array.reshape(self.split)
-            .transpose(self.order)
-            .astype(self.host_dtype, order="C")
-            .reshape(self.stacked)
-        )
+            array = np.pad(array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)])
+        return array.reshape(self.split).transpose(self.order).astype(self.host_dtype, order="C").reshape(self.stacked)
 
     def restore(self, stacked: np.ndarray) -> np.ndarray:
         padded = stacked.reshape(self.permuted).transpose(self.inverse).reshape(self.padded)
@@ -101,11 +96,7 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
     written: dict[str, Layout] = {}  # the layout of each written tensor's newest copy
 
     def contents(name: str) -> Any:
-        return (
-            device.fetch(copies[name][written[name].key], written[name])
-            if name in written
-            else tensors.get(name)
-        )
+        return device.fetch(copies[name][written[name].key], written[name]) if name in written else tensors.get(name)
 
     for number, launch in enumerate(program["launches"]):
         if launch["cores"] == 0:

@@ -44,14 +44,8 @@ class _ResidentDevice(TtnnDevice):
         ttnn = self.ttnn
         if layout.is_native:
             return placed
-        tensor = ttnn.reshape(
-            self.permute(ttnn.reshape(placed, layout.permuted), layout.inverse), layout.padded
-        )
-        return (
-            tensor
-            if layout.padded == layout.shape
-            else ttnn.slice(tensor, [0] * len(layout.shape), layout.shape)
-        )
+        tensor = ttnn.reshape(self.permute(ttnn.reshape(placed, layout.permuted), layout.inverse), layout.padded)
+        return tensor if layout.padded == layout.shape else ttnn.slice(tensor, [0] * len(layout.shape), layout.shape)
 
     def permute(self, tensor: Any, order: list[int]) -> Any:
         return tensor if order == sorted(order) else self.ttnn.permute(tensor, order)
@@ -65,17 +59,18 @@ def run_resident(
     for name in others:
         if given[name].device().id() != given[first].device().id():
             raise ValueError(f"{program['name']}: parameter {name} is on another device than {first}")
+    views = [view for launch in program["launches"] for view in launch["views"].values()]
+    for name in dict.fromkeys(view["tensor"] for view in views if view["writes"] and view["tensor"] in given):
+        for other in given.keys() - {name}:
+            if given[other].buffer_unique_id() == given[name].buffer_unique_id():
+                raise ValueError(f"{program['name']}: parameter {name} is written, and shares memory with {other}")
     device = _ResidentDevice(given[first].device(), sources, built)
     device.check(program)
     results = run_program(program, device, given)
     for name, tensor in arguments.tensors.items():
         if name in arguments.outputs:
             described = program["tensors"][name]
-            handle = (
-                results[name]
-                if name in results
-                else device.allocate(described["shape"], described["storage"])
-            )
+            handle = results[name] if name in results else device.allocate(described["shape"], described["storage"])
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
         elif name in results and results[name].buffer_address() != tensor.handle.buffer_address():
             device.ttnn.copy(results[name], tensor.handle)

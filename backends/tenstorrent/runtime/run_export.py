@@ -39,9 +39,7 @@ def main(folder: Path) -> int:
             scale = max(np.abs(expected[finite]).max(initial=0), 1e-30)
             error = np.abs(result[finite] - expected[finite]).max(initial=0) / scale
             agrees = bool(error <= 0.02)
-            print(
-                f"{name} {'agrees with' if agrees else 'DIFFERS from'} the built-in simulator: error {error:.2g}"
-            )
+            print(f"{name} {'agrees with' if agrees else 'DIFFERS from'} the built-in simulator: error {error:.2g}")
             status |= not agrees
     return status
 

@@ -46,9 +46,7 @@ class TtnnDevice(Device):
     def check(self, program: Mapping[str, Any]) -> None:
         arch = self.device.arch().name.lower().removesuffix("_b0")
         if arch != program["arch"]:
-            raise ValueError(
-                f"{program['name']} was compiled for {program['arch']}, but the device is a {arch}"
-            )
+            raise ValueError(f"{program['name']} was compiled for {program['arch']}, but the device is a {arch}")
         size = self.device.compute_with_storage_grid_size()
         if program["grid"][0] > size.x or program["grid"][1] > size.y:
             raise ValueError(
@@ -75,20 +73,14 @@ class TtnnDevice(Device):
     def fetch(self, placed: Any, layout: Layout) -> Any:
         if 0 in layout.stacked:
             return np.empty(layout.shape, layout.host_dtype)
-        rows = self.ttnn.to_dtype(
-            placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), getattr(self.ttnn, layout.host_dtype)
-        )
+        rows = self.ttnn.to_dtype(placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), getattr(self.ttnn, layout.host_dtype))
         return layout.restore(np.array(rows.to_numpy()))
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         ttnn, launch = self.ttnn, program["launches"][number]
-        accessors = {
-            name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()
-        }
+        accessors = {name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()}
         if any(len(words) != ACCESSOR_WORDS for words in accessors.values()):
-            raise RuntimeError(
-                f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs"
-            )
+            raise RuntimeError(f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs")
         key = (number, launch["cores"], str(accessors))
         if key not in self.built:
             self.built[key] = self.build(launch, program["grid"][0], accessors)
@@ -98,9 +90,7 @@ class TtnnDevice(Device):
             descriptor.common_runtime_args = words + [scalar_word(s, program) for s in kernel["scalars"]]
         # generic_op takes the last tensor as the output, and wants one more before it.
         tensors = [placed[name] for name in sorted(placed, key=lambda name: launch["views"][name]["writes"])]
-        ttnn.generic_op(
-            [tensors[0], *tensors], ttnn.ProgramDescriptor(kernels=kernels, semaphores=[], cbs=buffers)
-        )
+        ttnn.generic_op([tensors[0], *tensors], ttnn.ProgramDescriptor(kernels=kernels, semaphores=[], cbs=buffers))
 
     def build(
         self, launch: Mapping[str, Any], width: int, accessors: Mapping[str, list[int]]

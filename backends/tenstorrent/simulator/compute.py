@@ -1,4 +1,4 @@
-"""The compute kernel's three threads: unpack feeds math through the source registers, and math feeds pack through DST."""
+"""The compute kernel's threads: unpack feeds math through the source registers, and math feeds pack through DST."""
 
 from typing import Any
 
@@ -41,9 +41,7 @@ class Unpacker(ComputeThread):
                     f"of {source.label}: reconfig_data_format is missing, or the operands' order is wrong"
                 )
             if queue.unpacks_to_dst and not call.unpacks_to_dst:
-                raise Fault(
-                    f"{call.function} reads {queue.label}, which unpacks to DST and cannot feed the FPU"
-                )
+                raise Fault(f"{call.function} reads {queue.label}, which unpacks to DST and cannot feed the FPU")
         return len(self.core.operands) < _SOURCE_BANKS
 
     def _send(self, operands: Any) -> None:
@@ -60,15 +58,11 @@ class Unpacker(ComputeThread):
         self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))
         return None
 
-    def unpack_with_scaler(
-        self, call: DeviceCall, cb: int, cb_scaler: int, _cb_out: int, tile: int, _dst: int
-    ) -> Wait:
+    def unpack_with_scaler(self, call: DeviceCall, cb: int, cb_scaler: int, _cb_out: int, tile: int, _dst: int) -> Wait:
         queue, scaler = self.queues[cb], self.queues[cb_scaler]
         if not self._is_ready(call, cb=queue, cb_scaler=scaler):
             return _free_source_registers
-        self._send(
-            (formats.through_source_register(queue.readable(tile)[0]), scaler.readable(0)[0, :1, :1].copy())
-        )
+        self._send((formats.through_source_register(queue.readable(tile)[0]), scaler.readable(0)[0, :1, :1].copy()))
         return None
 
     def unpack_factors(
@@ -88,9 +82,7 @@ class Unpacker(ComputeThread):
         if not self._is_ready(call, cb_a=a, cb_b=b):
             return _free_source_registers
         if a is not b and self.sources is self.started_with and self.sources == (a, b):
-            raise Fault(
-                f"a matmul of {a.label} and {b.label} comes first, so the start-up needs SrcOrder::Reverse"
-            )
+            raise Fault(f"a matmul of {a.label} and {b.label} comes first, so the start-up needs SrcOrder::Reverse")
         tiles = a.readable(tile_a, rows, depth), b.readable(tile_b, columns)
         self._send([formats.through_source_register(factor) for factor in tiles])
         return None
@@ -155,11 +147,7 @@ class Math(ComputeThread):
             call.init,
             tuple(args[call.params.index(name)] for name in call.init.params),
         ):
-            last = (
-                f"the last init was {self.current_init[0].function}"
-                if self.current_init
-                else "none is in force"
-            )
+            last = f"the last init was {self.current_init[0].function}" if self.current_init else "none is in force"
             raise Fault(f"{subject} needs {call.init.function} with the same arguments, and {last}")
         if self.section is None:
             raise Fault(f"{subject} comes before tile_regs_acquire")
@@ -206,7 +194,8 @@ class Math(ComputeThread):
         section, subject = self._begin(call, args)
         (tile, scaler), slot = self._take(), section.check(args[-1], subject)
         result = np.full(self.shape, np.nan, np.float32)
-        lanes = call.meaning(tile * scaler)
+        # The FPU has no NaN, and reads one as a number too great to hold.
+        lanes = call.meaning(np.where(np.isnan(tile), np.copysign(np.inf, tile), tile) * scaler)
         place = (slice(lanes.shape[0]), slice(lanes.shape[1]))
         if (old := section.slots[slot]) is not None:
             lanes = call.meaning(np.concatenate([old[place], lanes], axis=lanes.shape.index(1)))
@@ -219,11 +208,7 @@ class Math(ComputeThread):
         named = dict(zip(call.params, args, strict=True))
         output = section.check(named.pop("dst_out", args[0]), subject)
         operands = [
-            section.read(value, subject)
-            if name.startswith("dst")
-            else value
-            if name == "bits"
-            else np.float32(value)
+            section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
             for name, value in named.items()
         ]
         section.slots[output] = self._as_tile(call.meaning(*operands))
@@ -270,6 +255,4 @@ class Packer(ComputeThread):
                 f"packs into {queue.label} in the format of {self.output.label}: pack_reconfig_data_format is missing"
             )
         values = self.section.read(dst, f"packing into {queue.label}")
-        queue.writable(tile)[...] = (
-            formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values
-        )
+        queue.writable(tile)[...] = formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values

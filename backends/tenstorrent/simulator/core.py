@@ -29,9 +29,7 @@ class Core:
             for view in reversed(buffer["indices"]):
                 index = view["index"]
                 queue = self.queues[index] = Queue(storage, index, view["unpack_to_dst"], spans.get(index))
-            self.pages |= {
-                address + page * storage.page_bytes: (queue, page) for page in range(queue.capacity)
-            }
+            self.pages |= {address + page * storage.page_bytes: (queue, page) for page in range(queue.capacity)}
             address += queue.capacity * storage.page_bytes
         self.operands: deque[Any] = deque()  # unpacked, and not yet taken by the math thread
         self.sections: deque[Any] = deque()  # halves of DST that are committed, and not yet released
@@ -47,9 +45,7 @@ class Thread:
         queue.claim("producer", self.name)
         if queue.reserve(count):
             return None
-        return lambda: (
-            f"room for {count} tiles in {queue.label}, which holds {queue.held} of {queue.capacity}"
-        )
+        return lambda: f"room for {count} tiles in {queue.label}, which holds {queue.held} of {queue.capacity}"
 
     def cb_push_back(self, _call: DeviceCall, cb: int, count: int) -> None:
         self.queues[cb].push(count)
@@ -58,9 +54,7 @@ class Thread:
     def cb_wait_front(self, _call: DeviceCall, cb: int, count: int) -> Wait:
         queue = self.queues[cb]
         queue.claim("consumer", self.name)
-        return (
-            None if queue.wait(count) else lambda: f"{count} tiles in {queue.label}, which holds {queue.held}"
-        )
+        return None if queue.wait(count) else lambda: f"{count} tiles in {queue.label}, which holds {queue.held}"
 
     def cb_pop_front(self, _call: DeviceCall, cb: int, count: int) -> None:
         self.queues[cb].pop(count)

@@ -21,9 +21,7 @@ def count_calls(kernel: Kernel, cores: int, program: Mapping[str, Any]) -> Count
     scalars = [program["scalars"][scalar.name] for scalar in kernel.scalars]
     for scalar, value in zip(kernel.scalars, scalars, strict=True):
         if value is None and scalar in steering:
-            raise ValueError(
-                f"{program['name']} needs its inputs here, because what it does depends on {scalar.name}"
-            )
+            raise ValueError(f"{program['name']} needs its inputs here, because what it does depends on {scalar.name}")
     count = _CountingPrinter().compile(kernel.func, "times = 1")
     counts: Counter[tuple[str, str]] = Counter()
     for core in range(cores):

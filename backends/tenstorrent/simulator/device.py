@@ -101,5 +101,7 @@ def _run_core(core: Core, runs: list[_Run], place: str) -> None:
     for queue in core.queues.values():
         if queue.held:
             consumer = queue.ends.get("consumer", "consuming")
-            message = f"{place}, {consumer} thread: ends with {queue.held} tiles in {queue.label}: cb_pop_front is missing"
+            message = (
+                f"{place}, {consumer} thread: ends with {queue.held} tiles in {queue.label}: cb_pop_front is missing"
+            )
             raise SimulationError(located(message, queue.span))

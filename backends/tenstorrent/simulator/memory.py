@@ -81,9 +81,7 @@ class Queue:
 
     def pop(self, count: int) -> None:
         if count > self.awaited:
-            raise Fault(
-                f"pops {count} tiles of {self.label} with {self.awaited} waited for: cb_wait_front is missing"
-            )
+            raise Fault(f"pops {count} tiles of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
         self.storage.pages[self.front : self.front + count] = np.nan
         self.front = self._advanced(self.front, count)
         self.held -= count
@@ -91,25 +89,19 @@ class Queue:
 
     def _advanced(self, page: int, count: int) -> int:
         if page + count > self.capacity:
-            raise Fault(
-                f"{count} tiles from page {page} would wrap around the {self.capacity} of {self.label}"
-            )
+            raise Fault(f"{count} tiles from page {page} would wrap around the {self.capacity} of {self.label}")
         return (page + count) % self.capacity
 
     def readable(self, tile: int, count: int = 1, stride: int = 1) -> np.ndarray:
         last = tile + (count - 1) * stride
         if tile < 0 or last >= self.awaited:
-            raise Fault(
-                f"reads tile {last} of {self.label} with {self.awaited} waited for: cb_wait_front is missing"
-            )
+            raise Fault(f"reads tile {last} of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
         self._advanced(self.front, last + 1)
         return self.storage.pages[self.front + tile : self.front + last + 1 : stride]
 
     def writable(self, tile: int) -> np.ndarray:
         if not 0 <= tile < self.reserved:
-            raise Fault(
-                f"writes tile {tile} of {self.label} with {self.reserved} reserved: cb_reserve_back is missing"
-            )
+            raise Fault(f"writes tile {tile} of {self.label} with {self.reserved} reserved: cb_reserve_back is missing")
         self._advanced(self.back, tile + 1)
         page: np.ndarray = self.storage.pages[self.back + tile]
         return page

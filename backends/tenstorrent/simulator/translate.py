@@ -65,7 +65,9 @@ class PythonPrinter(Printer):
         if isinstance(expr, tirx.FloatImm | tirx.IntImm):
             return f"({expr.value!r})"
         if isinstance(expr, tirx.Cast):
-            return f"{'float' if nodes.is_float(dtype) else 'bool' if dtype == 'bool' else 'int'}({self.expr(expr.value)})"
+            return (
+                f"{'float' if nodes.is_float(dtype) else 'bool' if dtype == 'bool' else 'int'}({self.expr(expr.value)})"
+            )
         if (row := device_call(expr)) is None:
             self.refuse(expr)
         return f"host.{row.name}({', '.join(map(self.expr, expr.args))})"
@@ -112,9 +114,7 @@ class ThreadProgram(PythonPrinter):
 
     def device_call(self, row: DeviceCall, args: list[Expr]) -> None:
         if action := row.actions.get(self.thread):
-            self.line(
-                f"while wait := host.{action}({', '.join([row.name, *map(self.expr, args)])}): yield wait"
-            )
+            self.line(f"while wait := host.{action}({', '.join([row.name, *map(self.expr, args)])}): yield wait")
 
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, tirx.For) and not nodes.find(stmt, tirx.BufferStore):

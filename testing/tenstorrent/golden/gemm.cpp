@@ -13,14 +13,14 @@ void kernel_main() {
     const auto tensor_A = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
     const auto tensor_B = TensorAccessor(TensorAccessorArgs<2>(), get_common_arg_val<uint32_t>(1));
 
-    // kernels.py:17: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
+    // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
     for (int32_t block = core; block < 4; block += 64) {
         const int32_t bx = block % 2;
         const int32_t by = block / 2;
 
-        // kernels.py:22: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
         for (int32_t k = 0; k < 4; ++k) {
-            // kernels.py:23: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+            // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
             cb_reserve_back(cb_A_shared, 8);
             for (int32_t row = 0; row < 4; ++row) {
                 for (int32_t column = 0; column < 2; ++column) {
@@ -28,7 +28,7 @@ void kernel_main() {
                 }
             }
 
-            // kernels.py:24: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+            // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
             cb_reserve_back(cb_B_shared, 8);
             for (int32_t row = 0; row < 2; ++row) {
                 for (int32_t column = 0; column < 4; ++column) {
@@ -66,10 +66,10 @@ void kernel_main() {
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
     const int32_t core = get_arg_val<int32_t>(0);
 
-    // kernels.py:17: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
+    // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
     compute_kernel_hw_startup(cb_C_local, cb_C_local, cb_C_local);
     for (int32_t block = core; block < 4; block += 64) {
-        // kernels.py:21: T.clear(C_local)
+        // kernels.py:19: T.clear(C_local)
         cb_reserve_back(cb_C_local, 16);
         fill_tile_init();
         pack_reconfig_data_format(cb_C_local);
@@ -91,9 +91,9 @@ void kernel_main() {
         }
         cb_push_back(cb_C_local, 16);
 
-        // kernels.py:22: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
         for (int32_t k = 0; k < 4; ++k) {
-            // kernels.py:25: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
+            // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
             cb_wait_front(cb_C_local, 16);
             cb_wait_front(cb_A_shared, 8);
             cb_wait_front(cb_B_shared, 8);
@@ -129,7 +129,7 @@ void kernel_main() {
             cb_pop_front(cb_B_shared, 8);
         }
 
-        // kernels.py:26: T.copy(C_local, C[by * bm, bx * bn])
+        // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
         cb_wait_front(cb_C_local, 16);
         cb_reserve_back(cb_C, 16);
         reconfig_data_format(cb_C_local, cb_C_local);
@@ -171,12 +171,12 @@ void kernel_main() {
     const int32_t core = get_arg_val<int32_t>(0);
     const auto tensor_C = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
 
-    // kernels.py:17: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
+    // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
     for (int32_t block = core; block < 4; block += 64) {
         const int32_t bx = block % 2;
         const int32_t by = block / 2;
 
-        // kernels.py:26: T.copy(C_local, C[by * bm, bx * bn])
+        // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
         cb_wait_front(cb_C, 16);
         for (int32_t row = 0; row < 4; ++row) {
             for (int32_t column = 0; column < 4; ++column) {

@@ -42,6 +42,8 @@ PIPELINE = (
 
 
 class _Native(Executable):
+    shares_memory = True
+
     def __init__(self, mod: Module) -> None:
         func = mod["main"]
         self._name = kernel_name(func)
@@ -91,9 +93,7 @@ def _build(mod: Module) -> tvm.runtime.Module:
     func = mod["main"]
     entry = tirx.PrimFunc(func.params, func.body).with_attr("global_symbol", "main")
     passes = tirx.transform
-    lower = tvm.transform.Sequential(
-        [passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin()]
-    )
+    lower = tvm.transform.Sequential([passes.BindTarget(target), passes.MakePackedAPI(), passes.LowerTVMBuiltin()])
     return tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({"main": entry})), target)
 
 

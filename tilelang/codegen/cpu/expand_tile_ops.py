@@ -55,9 +55,7 @@ class _Output:
         """A loop nest. `element` takes its indices, and gives the element to assign and the value."""
         indices = [nodes.var(f"i{axis}", INDEX) for axis in range(len(extents))]
         target, value = element(*indices)
-        body = nodes.store(
-            target.source, target.indices, nodes.cast(value, nodes.dtype_of(target)), self.span
-        )
+        body = nodes.store(target.source, target.indices, nodes.cast(value, nodes.dtype_of(target)), self.span)
         for index, extent in zip(indices[::-1], extents[::-1], strict=True):
             body = nodes.loop(index, as_index(extent), body, span=self.span)
         self.statements.append(body)
@@ -118,9 +116,7 @@ def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(dtype, "llvm.fmuladd", a, b, c) if nodes.is_float(dtype) else a * b + c
 
 
-def _gemm(
-    out: _Output, a: _Tile, b: _Tile, c: _Tile, clear_accum: Expr, transpose_a: bool, transpose_b: bool
-) -> None:
+def _gemm(out: _Output, a: _Tile, b: _Tile, c: _Tile, clear_accum: Expr, transpose_a: bool, transpose_b: bool) -> None:
     (m, n), k = c.shape[-2:], a.shape[-2 if transpose_a else -1]
     dtype = "float64" if a.dtype == "float64" else arithmetic_dtype(c.dtype)
     # With the factors converted and untransposed once, the innermost loop runs along contiguous rows.

@@ -41,9 +41,7 @@ class _Spiller:
                 indices = [self._expr(index, out) for index in stmt.indices]
                 return nodes.store(stmt.buffer, indices, self._expr(stmt.value, out), stmt.span)
             case tirx.AssertStmt():
-                return nodes.assertion(
-                    self._expr(stmt.condition, out), stmt.message_parts[0].value, stmt.span
-                )
+                return nodes.assertion(self._expr(stmt.condition, out), stmt.message_parts[0].value, stmt.span)
             case tirx.IfThenElse():
                 condition = self._expr(stmt.condition, out)
                 return tirx.IfThenElse(condition, *map(self.body, nodes.bodies(stmt)), stmt.span)
@@ -69,9 +67,7 @@ class _Spiller:
                 return nodes.load(expr.source, [self._expr(index, out) for index in expr.indices])
             case ir.Call() if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE:
                 condition, result = self._expr(expr.args[0], out), self._variable("chosen", dtype)
-                out.append(
-                    tirx.IfThenElse(condition, *(self._assign(result, side) for side in expr.args[1:]))
-                )
+                out.append(tirx.IfThenElse(condition, *(self._assign(result, side) for side in expr.args[1:])))
                 return nodes.cast(result[0], dtype)
         parts = [part if isinstance(part, ir.StringImm) else self._expr(part, out) for part in operands(expr)]
         if isinstance(expr, ir.Call):

@@ -18,9 +18,7 @@ def _matrix_shape(part: Region, role: str, transposed: bool = False) -> tuple[in
     return (shape[-1], shape[-2]) if transposed else (shape[-2], shape[-1])
 
 
-def _check_gemm(
-    a: Region, b: Region, c: Region, clear_accum: Expr, transpose_a: bool, transpose_b: bool
-) -> None:
+def _check_gemm(a: Region, b: Region, c: Region, clear_accum: Expr, transpose_a: bool, transpose_b: bool) -> None:
     check_scope(a, "gemm's A", nodes.SHARED, nodes.FRAGMENT)
     check_scope(b, "gemm's B", nodes.SHARED, nodes.FRAGMENT)
     check_scope(c, "gemm's C", nodes.FRAGMENT)

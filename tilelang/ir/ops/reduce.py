@@ -119,14 +119,10 @@ def _check_reduced_shape(src: Region, dst: Region, dim: int, scopes: tuple[str, 
     if found in (removed, kept) or (_is_sliced(src, dst) and without_units(found) == without_units(removed)):
         return
     wanted = " or ".join(show(option) for option in (removed, kept) if option)
-    raise ValueError(
-        f"reducing {describe(src)} along dim {dim} needs an output of shape {wanted}, not {describe(dst)}"
-    )
+    raise ValueError(f"reducing {describe(src)} along dim {dim} needs an output of shape {wanted}, not {describe(dst)}")
 
 
-def _check_reduce(
-    src: Region, dst: Region, kind: str, dim: int, clear: bool, nan_propagate: bool, batch: int
-) -> None:
+def _check_reduce(src: Region, dst: Region, kind: str, dim: int, clear: bool, nan_propagate: bool, batch: int) -> None:
     if kind not in (kinds := [*REDUCTIONS, *OF_MAGNITUDES]):
         raise ValueError(f"there is no reduction {kind!r}; the kinds are {', '.join(kinds)}")
     is_per_thread = nodes.scope_of(src.source) in nodes.PER_THREAD

@@ -31,9 +31,7 @@ def _check_init(reducer: Region, value: Expr, kind: str) -> None:
 
 
 def _init(reducer: np.ndarray, value: Any, kind: str) -> np.ndarray:
-    return np.full(
-        reducer.shape, REDUCTIONS[kind].fold(value.reshape(1), dtype_name(value.dtype)), value.dtype
-    )
+    return np.full(reducer.shape, REDUCTIONS[kind].fold(value.reshape(1), dtype_name(value.dtype)), value.dtype)
 
 
 REDUCER_INIT = Op(

@@ -35,9 +35,7 @@ class Op:
     attributes: tuple[str, ...] = ()
     check: Callable[..., None] = field(kw_only=True)
     meaning: Callable[..., np.ndarray] = field(kw_only=True)
-    defaults: Mapping[str, Any] = field(
-        default_factory=dict, kw_only=True
-    )  # for attributes left out of `make`
+    defaults: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # for attributes left out of `make`
 
     def __post_init__(self) -> None:
         nodes.register_op(self.name)

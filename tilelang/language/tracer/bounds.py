@@ -70,9 +70,7 @@ class Bounds:
                     f"the fragment `{buffer.name}` is indexed by a `T.Parallel` variable of run-time extent",
                     "loop over the fragment's whole shape, and guard the body with `if`",
                 )
-            if nodes.scope_of(buffer) == nodes.LOCAL and nodes.mentions(
-                self._expanded(first), self._parallel
-            ):
+            if nodes.scope_of(buffer) == nodes.LOCAL and nodes.mentions(self._expanded(first), self._parallel):
                 return (
                     f"the local buffer `{buffer.name}` is one thread's, so `T.Parallel` cannot index it",
                     "use `T.alloc_fragment`, or loop with `T.serial`",

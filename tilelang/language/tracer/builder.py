@@ -120,9 +120,7 @@ class Builder:
                     raise out_of_scope(variable.name, self._expired[variable])
         for variable in nodes.find(node, Var) if self.reducers else ():
             if variable in self.reducers:
-                message = (
-                    f"the reducer `{variable.name}` holds partial results, and cannot be read or written here"
-                )
+                message = f"the reducer `{variable.name}` holds partial results, and cannot be read or written here"
                 raise refusal(message, self.reducers[variable])
         if problem := self.bounds.problem(node, self.blocks[-1].is_guarded):
             raise refusal(*problem)
@@ -170,9 +168,7 @@ def _without_unused(body: Stmt, variables: set[Var]) -> Stmt:
     def prune(stmt: Stmt) -> Stmt:
         kept: list[Stmt] = []
         for part in reversed(nodes.statements(stmt)):
-            if not (isinstance(part, tirx.Bind) and part.var in variables) or nodes.mentions(
-                kept, [part.var]
-            ):
+            if not (isinstance(part, tirx.Bind) and part.var in variables) or nodes.mentions(kept, [part.var]):
                 kept.append(nodes.with_bodies(part, [prune(inner) for inner in nodes.bodies(part)]))
         return nodes.seq(reversed(kept))
 
@@ -186,9 +182,7 @@ def current(what: str) -> Builder:
     """The builder of the function that this thread is tracing, which `what` needs."""
     if builder := _ACTIVE.get():
         return builder
-    raise refusal(
-        f"{what} works only inside a kernel", "decorate the function with `@T.prim_func` or `@tilelang.jit`"
-    )
+    raise refusal(f"{what} works only inside a kernel", "decorate the function with `@T.prim_func` or `@tilelang.jit`")
 
 
 def reads_memory(value: Expr) -> bool:

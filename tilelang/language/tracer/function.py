@@ -80,9 +80,7 @@ class Traceable:
             ) from None
 
     def is_run_time_in_signature(self, name: str) -> bool:
-        if self.is_annotated_as(name, "Tensor", "Buffer") and isinstance(
-            self._func.__annotations__.get(name), str
-        ):
+        if self.is_annotated_as(name, "Tensor", "Buffer") and isinstance(self._func.__annotations__.get(name), str):
             return True  # its sizes need not exist yet
         with suppress(CompileError):  # as when a type is imported only for the type checker
             return is_run_time_annotation(self.annotation(name))

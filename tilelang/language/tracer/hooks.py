@@ -222,6 +222,4 @@ def _any_equal(value: Any, choices: Iterable[Any]) -> Scalar:
 
 def _refuse_else(has_else: bool) -> None:
     if has_else:
-        raise refusal(
-            "a run-time loop cannot have an `else`", "set a `T.alloc_var` before the `break`, and test it"
-        )
+        raise refusal("a run-time loop cannot have an `else`", "set a `T.alloc_var` before the `break`, and test it")

@@ -38,9 +38,7 @@ class Argument:
         return f"declare it first: `{self.name}: T.Tensor(shape, dtype)`"
 
     def _missing(self, what: str) -> NoReturn:
-        raise refusal(
-            f"the {what} of `{self.name}` is not known", "state it in the annotation, or pass a tensor"
-        )
+        raise refusal(f"the {what} of `{self.name}` is not known", "state it in the annotation, or pass a tensor")
 
     def __getitem__(self, *_: Any) -> NoReturn:
         raise refusal(f"cannot index {self.description}", self.hint)
@@ -111,9 +109,7 @@ class Interface:
 
     def _match(self, name: str, extents: Sequence[Expr | None], shape: tuple[int, ...]) -> None:
         if len(extents) != len(shape):
-            raise ValueError(
-                located(f"`{name}` must have {len(extents)} axes, but has shape {shape}", here())
-            )
+            raise ValueError(located(f"`{name}` must have {len(extents)} axes, but has shape {shape}", here()))
         pairs = reversed(list(zip(extents, shape, strict=True)))
         found = {e.name: size for e, size in pairs if e is not None and e in self._unknown_sizes}
         if found and self._sizes is not None:
@@ -158,9 +154,7 @@ class Interface:
         """The outputs in the order in which the function returned them."""
         items = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
         if not all(isinstance(item, Buffer) and item in self._outputs for item in items):
-            hint = (
-                "write results to a parameter" if self._sizes is None else "drop the rest from the `return`"
-            )
+            hint = "write results to a parameter" if self._sizes is None else "drop the rest from the `return`"
             raise refusal("a kernel can return only tensors made by `T.empty`", hint)
         if len(set(items)) != len(items):
             raise refusal("an output is returned twice")

@@ -70,9 +70,7 @@ class Namespace:
 
     def _warn_if_carried(self, name: str) -> None:
         binding = self._bindings.get(name)
-        if binding and any(
-            b.kind is not Kind.BRANCH and b in binding.read_in for b in self._entered_since(binding)
-        ):
+        if binding and any(b.kind is not Kind.BRANCH and b in binding.read_in for b in self._entered_since(binding)):
             warn(
                 f"each iteration starts from the value that `{name}` had before the loop",
                 f"to carry it round the loop, declare `{name} = T.alloc_var(dtype, init=...)`",
@@ -94,19 +92,13 @@ class Namespace:
     def container(self, target: Any) -> Any:
         return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self, target)
 
-    def assign_part(
-        self, target: Any, name: str, old: Any, value: Any, replace: Callable[[Any], None]
-    ) -> None:
+    def assign_part(self, target: Any, name: str, old: Any, value: Any, replace: Callable[[Any], None]) -> None:
         """Assigns to an item or attribute of the Python object `target`, which now holds `old`."""
         if _is_stored_to(old, value):
             old.store(value)
             return
         for owner, binding in self._bindings.items():
-            if (
-                binding.value is target
-                and isinstance(old, int | float | Scalar)
-                and self._entered_since(binding)
-            ):
+            if binding.value is target and isinstance(old, int | float | Scalar) and self._entered_since(binding):
                 raise refusal(
                     f"`{owner}` is a Python object, so a run-time loop or branch cannot change its numbers",
                     "fill it with `T.alloc_var` variables, or use a buffer",

@@ -37,9 +37,7 @@ def _fill(dst: Slice, value: Expr) -> None:
         dst.element(at).store(value)
 
 
-def _reduce(
-    src: Slice, dst: Slice, kind: str, dim: int, clear: bool, nan_propagate: bool, batch: int
-) -> None:
+def _reduce(src: Slice, dst: Slice, kind: str, dim: int, clear: bool, nan_propagate: bool, batch: int) -> None:
     plain_kind, first = ops.OF_MAGNITUDES.get(kind, kind), [nodes.const(0)]
     reduction, dtype = ops.REDUCTIONS[plain_kind], str(dst.dtype)
     total = allocate(Buffer([nodes.const(1)], partial_dtype(plain_kind, dtype), nodes.VARIABLE, "total"))

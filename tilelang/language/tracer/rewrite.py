@@ -46,9 +46,7 @@ def rewrite(func: FunctionType) -> tuple[CodeType, list[Span]]:
         code = compile(ast.fix_missing_locations(module), definition.path, "exec", flags, dont_inherit=True)
     except SyntaxError as error:
         message = f"cannot trace `{function.name}`: {error.msg}"
-        raise CompileError(
-            message, definition.span(definition.node), "move part of it into a macro"
-        ) from None
+        raise CompileError(message, definition.span(definition.node), "move part of it into a macro") from None
     return _inner_code(_inner_code(code)), rewriter.spans
 
 
@@ -106,9 +104,7 @@ class _Rewriter(ast.NodeTransformer):
             self.spans.append(self._definition.span(stmt, _end_of_header(stmt)))
             mark = ast.Expr(_hook("at", len(self.spans) - 1))
             new = self.visit(stmt)
-            result += [
-                ast.copy_location(part, stmt) for part in (mark, *(new if isinstance(new, list) else [new]))
-            ]
+            result += [ast.copy_location(part, stmt) for part in (mark, *(new if isinstance(new, list) else [new]))]
         return result
 
     # Assignments
@@ -119,9 +115,7 @@ class _Rewriter(ast.NodeTransformer):
             return [self._assign(first, self.visit(node.value))]
         # Every value is held before any is stored, so that `a[i], a[j] = a[j], a[i]` swaps.
         leaves: list[tuple[ast.expr, str]] = []
-        unpack = ast.Assign(
-            [self._pattern(target, leaves) for target in node.targets], self.visit(node.value)
-        )
+        unpack = ast.Assign([self._pattern(target, leaves) for target in node.targets], self.visit(node.value))
         holds = [
             _set(held, _hook("hold", target.id if isinstance(target, ast.Name) else "value", _load(held)))
             for target, held in leaves
@@ -198,9 +192,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _loop(self, manager: ast.expr, target: ast.expr, node: ast.For | ast.While) -> ast.stmt:
         passes = next(self._temporaries)
-        loop = ast.For(
-            target, _load(passes), self._bound(target) + self.block(node.body), self.block(node.orelse)
-        )
+        loop = ast.For(target, _load(passes), self._bound(target) + self.block(node.body), self.block(node.orelse))
         return _with(manager, ast.Name(passes, ast.Store()), [loop])
 
     def visit_With(self, node: ast.With) -> ast.stmt:

@@ -181,7 +181,5 @@ def _functions_in(text: str) -> list[tuple[ast.FunctionDef, tuple[ast.FunctionDe
         if isinstance(node, ast.FunctionDef):
             found.append((node, enclosing))
             enclosing = (node, *enclosing)
-        pending += [
-            (child, enclosing) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
-        ]
+        pending += [(child, enclosing) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
     return found

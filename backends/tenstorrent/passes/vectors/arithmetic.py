@@ -19,7 +19,6 @@ from ...formats import kind_of
 from .expr import is_vector, vector
 
 _SWAPPED = {"sub": "rsub", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "div": "rdiv"}
-_FLOAT16_DROPS = 13  # of float32's mantissa bits
 _JUST_UNDER_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
 
@@ -50,11 +49,11 @@ def binary(operator: str, a: Expr, b: Expr) -> Expr:
     return vector(table.ON_TILES[operator], a, as_vector(b))
 
 
-def divide(a: Expr, b: Expr, exact: bool) -> Expr:
-    """Multiplying by a constant's reciprocal is far cheaper, and unless that is a power of two, one bit worse."""
-    if isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100:
-        if not exact or abs(math.frexp(b.value)[0]) == 0.5:
-            return binary("mul", a, number(1 / b.value))
+def divide(a: Expr, b: Expr) -> Expr:
+    """Multiplying is far cheaper, but only the reciprocal of a power of two is exact."""
+    is_normal = isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100
+    if is_normal and abs(math.frexp(b.value)[0]) == 0.5:
+        return binary("mul", a, number(1 / b.value))
     return binary("div", a, b)
 
 
@@ -67,8 +66,16 @@ def function(name: str, *operands: Expr) -> Expr:
 
 
 def _with_sign_of(magnitude: Expr, sign: Expr) -> Expr:
-    unit = binary("sub", number(1), binary("mul", binary("lt", sign, number(0)), number(2)))
-    return binary("mul", function("abs", magnitude), unit)
+    sign_bit = vector(table.MASK_BITS, as_vector(sign), -(2**31))
+    return vector(table.COMBINE["bitor", "int32"], sign_bit, function("abs", magnitude))
+
+
+def _hypot(x: Expr, y: Expr) -> Expr:
+    """Scaled by the longer side, as the squares themselves may overflow."""
+    x, y = function("abs", x), function("abs", y)
+    longer = binary("max", x, y)
+    ratio = binary("div", binary("min", x, y), binary("max", longer, number(2**-126)))
+    return binary("mul", longer, function("sqrt", binary("add", binary("mul", ratio, ratio), number(1))))
 
 
 # The functions that have no call of their own.
@@ -76,10 +83,11 @@ _EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "exp10": lambda x: function("exp2", binary("mul", x, number(math.log2(10)))),
     "log2": lambda x: binary("mul", function("log", x), number(1 / math.log(2))),
     "log10": lambda x: binary("mul", function("log", x), number(1 / math.log(10))),
-    "hypot": lambda x, y: function("sqrt", binary("add", binary("mul", x, x), binary("mul", y, y))),
+    "hypot": _hypot,
     "copysign": _with_sign_of,
     "round_away": lambda x: function("trunc", binary("add", x, _with_sign_of(number(_JUST_UNDER_HALF), x))),
 }
+NEED_32_BITS = ("copysign", "round_away")  # they work on a float's bits
 FUNCTIONS = frozenset({*table.FUNCTIONS, *_EXPANSIONS})
 
 
@@ -87,10 +95,7 @@ def rounded(operand: Expr, dtype: str) -> Expr:
     """A float32 rounded to the precision of a 16-bit float."""
     if isinstance(operand, tirx.FloatImm):
         return number(convert(operand.value, dtype).item())
-    if dtype == "bfloat16":
-        return vector(table.ROUND_TO_BFLOAT16, as_vector(operand))
-    half_up = vector(table.ADD_TO_BITS, as_vector(operand), 1 << (_FLOAT16_DROPS - 1))
-    return vector(table.MASK_BITS, half_up, -1 << _FLOAT16_DROPS)
+    return vector(table.ROUND_TO[dtype], as_vector(operand))
 
 
 def integer(value: Expr | int) -> Expr:
