@@ -129,3 +129,17 @@ def test_an_eager_kernel_with_a_scalar():
     x = np.arange(-50, 50, dtype=np.int8)
     for factor in (3, -2):
         np.testing.assert_array_equal(scale(x, factor), np.clip(x.astype(int) * factor, -128, 127))
+
+
+def test_a_chain_that_doubles_its_expression_at_each_trip():
+    @T.prim_func
+    def main(X: T.Tensor((4, 4), "int8"), Y: T.Tensor((4, 4), "int16")):
+        with T.Kernel(2) as block:
+            x = T.alloc_fragment((2, 4), "int16")
+            T.copy(X[block * 2, 0], x)
+            for trip in T.serial(24):
+                for i, j in T.Parallel(2, 4):
+                    x[i, j] = x[i, j] + x[i, j] - (x[i, j] - T.int16(X[trip % 4, j]))
+            T.copy(x, Y[block * 2, 0])
+
+    check(main, seeds=2)

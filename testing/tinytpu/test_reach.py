@@ -127,6 +127,14 @@ def test_read_out_takes_only_the_passes_that_the_range_needs(epilogue, out, expe
     assert passes(check(gemm(4, 8, 4, epilogue, out=out))) == [expected]
 
 
+def test_any_int32_clamped_to_uint8_takes_one_store():
+    assert passes(check(gemm(4, 8, 4, lambda x, bias, r: T.clamp(x + bias, 0, 255), out="uint8"))) == [1]
+
+
+def test_a_byte_wide_part_that_does_not_fit_one_launch_once_centred():
+    check(gemm(3, 2, 4, lambda x, bias, r: T.min(-129 - bias, 128), out="int32"))
+
+
 def test_a_long_read_out_may_round_its_passes_up():
     kernel = check(gemm(8, 192, 4, WIDE_EPILOGUES["product"], out="int32"))
     assert "rounded up" in kernel.get_kernel_source()

@@ -93,6 +93,34 @@ def test_a_launch_may_not_read_what_it_stores_elsewhere():
     assert "both read and stored" in refusal(main)
 
 
+def test_an_index_that_is_data():
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int8"), Table: T.Tensor((8,), "int8"), Y: T.Tensor((8,), "int8")):
+        with T.Kernel(1):
+            table = T.alloc_shared((8,), "int8")
+            T.copy(Table, table)
+            for i in T.Parallel(8):
+                Y[i] = table[T.clamp(X[i] * X[i], 0, 7)]
+
+    message = refusal(main)
+    assert "picks from Table by data" in message
+    assert "Y[i] = table[" in message
+
+
+def test_argmax_is_refused_as_what_it_is():
+    @T.prim_func
+    def main(X: T.Tensor((4, 8), "int8"), Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            x, best = T.alloc_fragment((4, 8), "int8"), T.alloc_fragment((4,), "int32")
+            T.copy(X, x)
+            T.reduce_argmax(x, best)
+            T.copy(best, Y)
+
+    message = refusal(main)
+    assert "cannot tell where a max or a min is" in message
+    assert "T.reduce_argmax(" in message
+
+
 def test_a_baseline_that_would_hang_is_not_emitted():
     message = refusal(gemm(4, 4, 32, relu), options="--tpu-mapping baseline")
     assert "it hangs" in message

@@ -17,13 +17,13 @@ from tilelang.ir.launch import safe_value
 from tilelang.ir.nodes import Analyzer, Expr, Load, Module, PrimFunc, Var
 from tilelang.ir.scalar_ops import as_choice
 
-from .formula import Fold, Formula, folds_in, formulas_of, is_index
+from .formula import Fold, Formula, folds_in, formulas_of, is_index, with_formulas
 
 
 @nodes.function_pass
 def merge_axes(func: PrimFunc, _mod: Module) -> PrimFunc:
     merged = (_merge(formula, func) for formula in formulas_of(func))
-    return nodes.with_body(func, nodes.seq(formula.to_stmt() for formula in merged if formula))
+    return with_formulas(func, [formula for formula in merged if formula])
 
 
 def _merge(formula: Formula, func: PrimFunc) -> Formula | None:

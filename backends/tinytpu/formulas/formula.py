@@ -1,10 +1,11 @@
 """Formula IR, and its verifier.
 
-A function at this level is a list of formulas. Each is one parallel nest that sets elements of a tensor, each
-at most once, to an expression of other tensors. A *fold* in that expression reduces a term over an axis.
+A function at this level is a list of formulas, after the scratch tensors that they need. Each is one parallel
+nest that sets elements of a tensor, each at most once, to an expression of other tensors. A *fold* in that
+expression reduces a term over an axis.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -82,7 +83,16 @@ class Formula:
 
 
 def formulas_of(func: PrimFunc) -> list[Formula]:
-    return [Formula.parse(stmt) for stmt in nodes.statements(func.body)]
+    statements = nodes.statements(func.body)
+    return [Formula.parse(stmt) for stmt in statements if not isinstance(stmt, tirx.AllocBuffer)]
+
+
+def with_formulas(func: PrimFunc, formulas: Sequence[Formula]) -> PrimFunc:
+    parameters = set(func.params)
+    scratch = [
+        tirx.AllocBuffer(each.target.source) for each in formulas if each.target.source not in parameters
+    ]
+    return nodes.with_body(func, nodes.seq([*scratch, *(formula.to_stmt() for formula in formulas)]))
 
 
 @nodes.function_pass
@@ -97,6 +107,9 @@ def verify_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
                 "give each block its own part of the output, and sum over K in a loop inside the block",
             )
         for load in nodes.find(formula.value, Load):
+            if not all(map(is_index, load.indices)):
+                message = f"TinyTPU's addresses are fixed, and this picks from {load.source.name} by data"
+                raise CompileError(message, formula.span, "gather before the call, or use a one-hot T.gemm")
             if load.source.same_as(tensor) and not nodes.equal(load, formula.target):
                 message = f"this store to {tensor.name} depends on other elements of {tensor.name}"
                 raise CompileError(message, formula.span, "write the result to another tensor")

@@ -2,31 +2,36 @@
 
 Needs tile IR with static sizes. Leaves one formula for each store, over the block indices, the loops around
 it and the position in its window. A loop that reduces into a state becomes a fold, so the work does not
-grow with the problem. Any other loop that carries a value is unrolled.
+grow with the problem. Any other loop that carries a value is unrolled. An expression that grows long is set
+aside in a scratch tensor, because each use repeats it, and a chain of uses would double it at every step.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from tvm import tirx
 
 from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, tile
+from tilelang.ir.evaluate import BINARY_OPS
 from tilelang.ir.launch import Launch, launches
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from tilelang.ir.scalar_ops import if_then_else
 
-from .formula import FOLD_KINDS, Fold, Formula, identity
+from .formula import FOLD_KINDS, Fold, Formula, identity, with_formulas
 from .recurrences import solve
+from .wraps import MAY_WRAP, spell_out_wrap
 
 _MOST_UNROLLED_TRIPS = 64
+_MOST_OPERATIONS = 200
 
 
 @nodes.function_pass
 def recover_formulas(func: PrimFunc, _mod: Module) -> PrimFunc:
-    found = [formula for launch in launches(func) for formula in _Tracer().trace(launch)]
-    return nodes.with_body(func, nodes.seq(formula.to_stmt() for formula in found))
+    taken = {param.name for param in func.params}
+    names = (name for number in count() if (name := f"scratch_{number}") not in taken)
+    return with_formulas(func, [each for launch in launches(func) for each in _Tracer(names).trace(launch)])
 
 
 class _Contents(NamedTuple):
@@ -35,21 +40,18 @@ class _Contents(NamedTuple):
     position: Sequence[Expr]
     element: Expr
 
-    @staticmethod
-    def of(buffer: Buffer, element: Callable[..., Expr]) -> "_Contents":
-        index = [nodes.const(0) if size == 1 else nodes.var("i") for size in nodes.static_shape(buffer)]
-        return _Contents(index, element(*index))
-
     def at(self, index: Iterable[Expr]) -> Expr:
         pairs = zip(self.position, index, strict=True)
         return nodes.substitute(self.element, {axis: at for axis, at in pairs if isinstance(axis, nodes.Var)})
 
 
 class _Tracer:
-    def __init__(self) -> None:
+    def __init__(self, scratch_names: Iterator[str]) -> None:
+        self.scratch_names, self.scratch = scratch_names, set[Buffer]()
         self.contents: dict[Buffer, _Contents] = {}
         self.scalars: dict[Var, Expr] = {}
         self.axes: dict[Var, int] = {}
+        self.ranges = Analyzer()
         self.guards: list[Expr] = []
         self.formulas: list[Formula] = []
 
@@ -57,21 +59,39 @@ class _Tracer:
         for block_var, extent in zip(launch.block_vars, launch.grid, strict=True):
             self.axes[block_var] = self.constant(extent, "a grid's extent", launch.span)
         if min(self.axes.values()) > 0:
+            for block_var, extent in self.axes.items():
+                self.bind(block_var, extent)
             self.run(launch.body)
         # Formulas run one after the other, so none may depend on when another one of its launch runs.
         for reader in self.formulas:
-            read = {load.source for load in nodes.find(reader.value, Load)}
+            read = {load.source for load in nodes.find(reader.value, Load)} - self.scratch
             for writer in self.formulas:
                 if writer is not reader and writer.target.source in read:
                     message = f"{writer.target.source.name} is both read and stored by this launch"
                     raise CompileError(message, writer.span, "read it in a later `with T.Kernel(...)`")
         return self.formulas
 
-    def scalar(self, expr: Expr) -> Expr:
-        return nodes.substitute(expr, self.scalars)
+    def bind(self, axis: Var, extent: int) -> Var:
+        dtype = nodes.dtype_of(axis)
+        indices.bind(self.ranges, axis, nodes.const(extent, dtype), nodes.const(0, dtype))
+        return axis
+
+    def position(self, buffer: Buffer) -> list[Expr]:
+        sizes = nodes.static_shape(buffer)
+        return [nodes.const(0) if size == 1 else self.bind(nodes.var("i"), size) for size in sizes]
+
+    def resolve(self, expr: Expr, span: Span | None) -> Expr:
+        """`expr` in terms of axes and tensors."""
+
+        def resolved(part: Expr) -> Expr:
+            if isinstance(part, nodes.Load):
+                return self.contents[part.source].at(part.indices)
+            return spell_out_wrap(part, self.ranges, span)
+
+        return nodes.rewrite(nodes.substitute(expr, self.scalars), (Load, *MAY_WRAP), resolved)
 
     def constant(self, expr: Expr, role: str, span: Span | None) -> int:
-        value = nodes.as_int(Analyzer().simplify(self.scalar(expr)))
+        value = nodes.as_int(Analyzer().simplify(self.resolve(expr, span)))
         if value is None:
             message = f"on TinyTPU, {role} must be the same in every block and on every trip"
             raise CompileError(message, span, "loop to a fixed bound, and guard the body with an `if`")
@@ -86,7 +106,7 @@ class _Tracer:
             elif isinstance(stmt, tirx.IfThenElse):
                 self.branch(stmt)
             elif isinstance(stmt, tirx.Bind):
-                self.scalars[stmt.var] = self.scalar(stmt.value)
+                self.scalars[stmt.var] = self.resolve(stmt.value, stmt.span)
             elif not isinstance(stmt, tirx.AllocBuffer):
                 message = "TinyTPU has only counted loops: no `while`, and no variable that steers a kernel"
                 raise CompileError(message, stmt.span, "compute offsets and bounds from loop indices")
@@ -96,22 +116,32 @@ class _Tracer:
     def op(self, op: tile.TileOp) -> None:
         if isinstance(op, tile.Store):
             index, value = self.contents[op.source]
-            shape = nodes.static_shape(op.source)
-            axes = {axis: size for axis, size in zip(index, shape, strict=True) if size > 1}
-            guard = indices.all_of(self.guards)
-            self.formulas.append(
-                Formula(self.axes | axes, self.in_tensor(op.window, index), value, guard, op.span)
-            )
+            axes, guard = self.axes_at(index, op.source), indices.all_of(self.guards)
+            self.formulas.append(Formula(axes, self.in_tensor(op, index), value, guard, op.span))
         else:
-            self.contents[op.result] = _Contents.of(op.result, lambda *index: self.element(op, index))
+            index = self.position(op.result)
+            element = self.element(op, index)
+            if _operations_on_data(element) > _MOST_OPERATIONS and not tile.tile_loads(element):
+                element = self.set_aside(element, self.axes_at(index, op.result), op.span)
+            self.contents[op.result] = _Contents(index, element)
+
+    def axes_at(self, index: Sequence[Expr], buffer: Buffer) -> dict[Var, int]:
+        sizes = zip(index, nodes.static_shape(buffer), strict=True)
+        return self.axes | {axis: size for axis, size in sizes if size > 1}
+
+    def set_aside(self, element: Expr, axes: dict[Var, int], span: Span | None) -> Load:
+        used = set(nodes.find(element, Var))
+        axes = {axis: extent for axis, extent in axes.items() if axis in used}
+        scratch = nodes.buffer(next(self.scratch_names), list(axes.values()), nodes.dtype_of(element))
+        self.scratch.add(scratch)
+        self.formulas.append(Formula(axes, nodes.load(scratch, axes), element, None, span))
+        return self.formulas[-1].target
 
     def element(self, op: tile.TileOp, index: Sequence[Expr]) -> Expr:
         if isinstance(op, tile.Load):
-            return self.in_tensor(op.window, index)
+            return self.in_tensor(op, index)
         if isinstance(op, tile.Map):
-            return nodes.rewrite(
-                self.scalar(op.at(index)), Load, lambda x: self.contents[x.source].at(x.indices)
-            )
+            return self.resolve(op.at(index), op.span)
         if isinstance(op, tile.Gemm):
             return self.product(op, index)
         if isinstance(op, tile.Reduce | tile.Scan):
@@ -124,18 +154,20 @@ class _Tracer:
         if op.kind not in FOLD_KINDS:
             message = f"TinyTPU has no bitwise unit, so it cannot reduce by {op.kind}"
             raise CompileError(message, op.span, "it reduces by sum, abssum, max, absmax and min")
-        axis, dtype = nodes.var("k"), nodes.dtype_of(op.result)
-        term = nodes.cast(self.contents[op.source].at([*index[: op.dim], axis, *index[op.dim + 1 :]]), dtype)
+        extent, dtype = nodes.static_shape(op.source)[op.dim], nodes.dtype_of(op.result)
+        axis = self.bind(nodes.var("k"), extent)
+        element = nodes.load(op.source, [*index[: op.dim], axis, *index[op.dim + 1 :]])
+        term = self.resolve(nodes.cast(element, dtype), op.span)
         if isinstance(op, tile.Scan):
             is_reached = axis >= index[op.dim] if op.reverse else axis <= index[op.dim]
             term = if_then_else(is_reached, term, identity(op.kind, dtype))
-        return Fold(op.kind, axis, nodes.static_shape(op.source)[op.dim], term, op.span).to_expr()
+        return Fold(op.kind, axis, extent, term, op.span).to_expr()
 
-    def in_tensor(self, window: Region, index: Sequence[Expr]) -> Load:
+    def in_tensor(self, op: tile.Load | tile.Store, index: Sequence[Expr]) -> Load:
         """The element of a tensor that a value's `index` pairs with, once axes of extent 1 are dropped."""
-        steps = (axis for axis in index if isinstance(axis, nodes.Var))
+        window, steps = op.window, (axis for axis in index if isinstance(axis, nodes.Var))
         position = [part.min if int(part.extent) == 1 else part.min + next(steps) for part in window.region]
-        return nodes.load(window.source, map(self.scalar, position))
+        return nodes.load(window.source, (self.resolve(each, op.span) for each in position))
 
     def product(self, op: tile.Gemm, index: Sequence[Expr]) -> Expr:
         k = nodes.var("k")
@@ -152,7 +184,7 @@ class _Tracer:
     # Control flow
 
     def branch(self, stmt: Stmt) -> None:
-        condition = Analyzer().simplify(self.scalar(stmt.condition))
+        condition = Analyzer().simplify(self.resolve(stmt.condition, stmt.span))
         taken, skipped = nodes.bodies(stmt)
         if (outcome := nodes.as_int(condition)) is not None:
             self.run(taken if outcome else skipped)
@@ -189,9 +221,11 @@ class _Tracer:
     def summarise(self, loop: Stmt, trips: int) -> bool:
         """Runs one trip, with each state standing for itself. Undoes that unless it describes all trips."""
         before, known, states = dict(self.contents), len(self.formulas), _carried(loop)
-        axis = self.scalars[loop.loop_var] = nodes.var(loop.loop_var.name, nodes.dtype_of(loop.loop_var))
+        axis = self.bind(nodes.var(loop.loop_var.name, nodes.dtype_of(loop.loop_var)), trips)
+        self.scalars[loop.loop_var] = axis
         for state in states:
-            self.contents[state] = _Contents.of(state, lambda *index, state=state: nodes.load(state, index))
+            index = self.position(state)
+            self.contents[state] = _Contents(index, nodes.load(state, index))
         self.axes[axis] = trips
         self.run(loop.body)
         del self.axes[axis]
@@ -204,13 +238,19 @@ class _Tracer:
             if last is not None:
                 after[state] = _Contents(position, last)
         # Two stores to one tensor take turns, which two formulas cannot.
-        takes_turns = any(count > 1 for count in Counter(each.target.source for each in stored).values())
+        takes_turns = len({each.target.source for each in stored}) < len(stored)
         reads_state = any(nodes.mentions(each.value, states) for each in stored)
         if takes_turns or reads_state or len(after) < len(states):
             self.contents, self.formulas = before, self.formulas[:known]
             return False
         self.contents.update(after)
         return True
+
+
+def _operations_on_data(expr: Expr) -> int:
+    kinds = tuple(BINARY_OPS)
+    in_indices = nodes.find([list(load.indices) for load in nodes.find(expr, Load)], kinds)
+    return len(nodes.find(expr, kinds)) - len(in_indices)
 
 
 def _carried(stmt: Stmt) -> list[Buffer]:

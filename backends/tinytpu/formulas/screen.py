@@ -21,6 +21,9 @@ def screen_operations(func: PrimFunc, _mod: Module) -> PrimFunc:
     statements = nodes.find(func.body, _STATEMENTS)
     # An operation says more than the copy that feeds it, so operations are blamed first.
     for stmt in statements:
+        if ops.ARG_REDUCE.match(stmt):
+            message = "TinyTPU has no unit that compares, so it cannot tell where a max or a min is"
+            raise CompileError(message, stmt.span, "T.reduce_max and T.reduce_min give the value itself")
         for call in nodes.find(stmt, nodes.Call):
             if op := scalar_op(call):
                 message = f"TinyTPU has no unit for {op.name}: it only multiplies and adds integers"

@@ -34,7 +34,7 @@ def plan_layers(func: PrimFunc, mod: Module) -> PrimFunc:
     planner = _Planner(Settings.of(mod), {param.name for param in func.params})
     for formula in formulas_of(func):
         planner.plan(formula)
-    return nodes.with_body(func, nodes.seq(planner.steps))
+    return nodes.with_body(func, nodes.seq([*nodes.find(func.body, tirx.AllocBuffer), *planner.steps]))
 
 
 class _Planner:
@@ -45,6 +45,7 @@ class _Planner:
         self.stored: dict[Value, View] = {}
         self.settled: dict[Value, Value] = {}
         self.unclamped: dict[Value, Value] = {}
+        self.centred: set[Value] = set()
         self.obstacles: dict[str, None] = {}
         self.span: Span | None = None
 
@@ -104,9 +105,10 @@ class _Planner:
     def compute(self, value: Value, spare_bits: int = 0) -> View:
         """Has the device compute `value`. Its lowest `spare_bits` may come back as zeros."""
         bounds = value.bounds
-        if bounds.is_byte_wide and not (
-            bounds.within(INT8) or isinstance(value, Wrap) or value in self.stored
-        ):
+        is_off_centre = bounds.is_byte_wide and not (bounds.within(INT8) or isinstance(value, Wrap))
+        if is_off_centre and value not in self.stored and value not in self.centred:
+            # If the centred value needs this one in memory after all, it is read out bit by bit.
+            self.centred.add(value)
             offset = bounds.low - INT8.low
             byte = self.compute(values.shifted(value, -offset))
             element = tirx.Add(byte.expr, values.constant(offset).expr)

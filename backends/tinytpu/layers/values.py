@@ -169,6 +169,9 @@ def shifted(value: Value, offset: int) -> Value:
     by = Bounds(offset, offset)
     if isinstance(value, Clamp) and value.source.bounds.plus(by).within(INT32):
         return Clamp(shifted(value.source, offset), value.bounds.plus(by))
+    if isinstance(value, Clamp) and offset < 0 <= value.bounds.low and value.bounds.high < INT32.high:
+        # The source's negative numbers, which could overflow, are all below the clamp.
+        return Clamp(linear((1, clamp(value.source, low=0)), (1, constant(offset))), value.bounds.plus(by))
     return Linear(((1, value), (1, constant(offset))), value.bounds.plus(by), is_tight=True)
 
 

@@ -11,7 +11,7 @@ from tilelang.ir import nodes
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import numpy_dtype
-from tilelang.ir.signature import kernel_name, tensor_params
+from tilelang.ir.signature import kernel_name
 
 from ..layers.layer import Layer, host_work
 from ..machine import disassemble
@@ -50,10 +50,10 @@ class Kernel:
 
     def run(self, tensors: Mapping[str, np.ndarray]) -> Iterator[Regions]:
         """Updates `tensors` in place as it is iterated, and gives each launch's DRAM on the way."""
-        buffers, memory = tensor_params(self._main), dict(tensors)
+        memory = dict(tensors)
         for stmt in self._steps:
             if isinstance(stmt, tirx.AllocBuffer):
-                buffers.append(buffer := stmt.buffer)
+                buffer = stmt.buffer
                 memory[buffer.name] = np.empty(
                     nodes.static_shape(buffer), numpy_dtype(nodes.dtype_of(buffer))
                 )
@@ -62,6 +62,7 @@ class Kernel:
                 for launch in launches.launches_of(layer, self.binaries):
                     yield launches.run(launch, layer, operands, memory[layer.result.name])
             else:
+                buffers = list(dict.fromkeys(filter(nodes.is_buffer, nodes.find(stmt.body, nodes.Var))))
                 interpret(tirx.PrimFunc(buffers, stmt.body, attrs=self._main.attrs), memory, {})
 
     def listing(self, binary: Binary) -> str:
