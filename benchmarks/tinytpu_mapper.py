@@ -73,8 +73,7 @@ def side_by_side(layers, **build):
     except tilelang.CompileError as error:
         baseline = "hangs" if "it hangs" in str(error) else "refused"
     standard, packed = (
-        [measure(layer, f"--tpu-layout {layout}", **build)[0] for layer in layers]
-        for layout in ("standard", "packed")
+        [measure(layer, f"--tpu-layout {layout}", **build)[0] for layer in layers] for layout in ("standard", "packed")
     )
     return {
         "baseline": baseline,

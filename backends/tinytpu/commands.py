@@ -41,9 +41,7 @@ def _parameter(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value.lower())
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a name, `=`, and a number, true or false"
-        ) from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name, `=`, and a number, true or false") from None
 
 
 def _run(tool: Callable[[list[int], Build], int], args: argparse.Namespace) -> int:

@@ -52,9 +52,7 @@ def build_of(target: Any) -> Build:
     """The build that a user's `target` names."""
     parameters = dict(target) if isinstance(target, Mapping) else {"kind": target}
     if parameters.pop("kind", None) != KIND:
-        raise CompileError(
-            f"a program image needs the target {KIND!r} or a dict of that kind, not {target!r}"
-        )
+        raise CompileError(f"a program image needs the target {KIND!r} or a dict of that kind, not {target!r}")
     return build_from(parameters)
 
 

@@ -14,9 +14,7 @@ def relu(x, *_):
     return T.clamp(T.max(x, 0), -128, 127)
 
 
-def gemm(
-    M, K, N, epilogue=saturate, blocks=(32, 32, 32), out="int8", bias="int32", transposed=(False, False)
-):
+def gemm(M, K, N, epilogue=saturate, blocks=(32, 32, 32), out="int8", bias="int32", transposed=(False, False)):
     """`epilogue(product, bias of the column, residual)`, in blocks that need not divide the problem."""
     bm, bk, bn = blocks
     ta, tb = transposed

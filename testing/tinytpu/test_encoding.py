@@ -149,9 +149,7 @@ def test_listing():
 
 
 def test_named_fields():
-    assert mm(np.int64(4), a=np.int32(1), w=Address(2, (0, 3))) == Instruction(
-        "mm", 4, (1, 0, 0, 2), (Term(3, 1, 3),)
-    )
+    assert mm(np.int64(4), a=np.int32(1), w=Address(2, (0, 3))) == Instruction("mm", 4, (1, 0, 0, 2), (Term(3, 1, 3),))
     with pytest.raises(ValueError, match="no op 'mul'"):
         instruction("mul")
     with pytest.raises(ValueError, match=r"vld takes the fields \(dst, src\), not \(dst\)"):

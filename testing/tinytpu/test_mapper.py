@@ -61,9 +61,7 @@ def test_any_point_of_the_space_is_scheduled_and_exact(seed, brief_search, monke
     rng = random.Random(seed)
 
     def any_mapping(task, settings):
-        mappings = [
-            each for base in space.structures(task, settings) for each in space.variations(task, base)
-        ]
+        mappings = [each for base in space.structures(task, settings) for each in space.variations(task, base)]
         rng.shuffle(mappings)
         return [next(each for each in mappings if finishes(task, each, settings))]
 
@@ -78,9 +76,7 @@ def test_any_point_of_the_space_is_scheduled_and_exact(seed, brief_search, monke
     monkeypatch.setattr(space, "safe", any_mapping)
     epilogue = rng.choice([saturate, relu, lambda x, bias, r: relu(x + bias + r)])
     try:
-        check(
-            gemm(rng.randint(1, 20), rng.randint(1, 32), rng.randint(1, 24), epilogue, bias="int16"), seeds=2
-        )
+        check(gemm(rng.randint(1, 20), rng.randint(1, 32), rng.randint(1, 24), epilogue, bias="int16"), seeds=2)
     finally:
         search.search.cache_clear()
         tiling._estimate.cache_clear()
@@ -126,8 +122,7 @@ def test_an_export_replays(tmp_path, brief_search):
         folder = tmp_path / launch["folder"]
         words = parse_hex((folder / "imem.hex").read_text())
         *before, after = (
-            np.fromfile(folder / f"{name}.bin", np.int8).reshape(64, 64)
-            for name in ("a", "b", "c_before", "c_after")
+            np.fromfile(folder / f"{name}.bin", np.int8).reshape(64, 64) for name in ("a", "b", "c_before", "c_after")
         )
         expected = np.clip(a[slice(*launch["rows"])].astype(int) @ b, -128, 127)
         np.testing.assert_array_equal(run_image(words, Build(), *before), after)

@@ -242,9 +242,7 @@ def test_dynamic_sizes_are_compiled_at_each_call():
         kernel.get_kernel_source()
     for rows in (3, 40):
         a, b = np.arange(rows * 8).reshape(rows, 8).astype(np.int8), np.eye(8, 4, dtype=np.int8)
-        np.testing.assert_array_equal(
-            kernel(a, b, np.zeros(4, np.int32), np.zeros((rows, 4), np.int8)), a[:, :4]
-        )
+        np.testing.assert_array_equal(kernel(a, b, np.zeros(4, np.int32), np.zeros((rows, 4), np.int8)), a[:, :4])
         assert f"{rows} rows" in kernel.get_kernel_source()
 
 

@@ -153,9 +153,7 @@ def test_the_compiled_loop_agrees_with_a_clock():
         rng = np.random.default_rng(seed)
         queues = {name: Queue(*rng.integers(1, 5, 2).tolist()) for name in ("ab", "bc", "ac")}
         uses = np.arange(30, dtype=np.uint8) < 20
-        scripts = {
-            name: (rng.permutation(uses) + 2 * rng.permutation(uses)).astype(np.uint8) for name in wiring
-        }
+        scripts = {name: (rng.permutation(uses) + 2 * rng.permutation(uses)).astype(np.uint8) for name in wiring}
         first_cycles = {name: int(rng.integers(1, 20)) for name in wiring}
         outcome = Network(processes, queues).run(scripts, first_cycles)
         assert outcome[:2] == step_cycle_by_cycle(processes, queues, scripts, first_cycles, horizon=400)

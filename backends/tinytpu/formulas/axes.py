@@ -54,9 +54,7 @@ def _simplify(root: Any, extents: Mapping[Var, int]) -> Any:
     for fold in sorted(folds_in(root), key=lambda fold: fold.extent):
         extents = {**extents, fold.axis: fold.extent}
     for axis, extent in extents.items():
-        indices.bind(
-            analyzer, axis, nodes.const(max(extent, 1), dtype := nodes.dtype_of(axis)), nodes.const(0, dtype)
-        )
+        indices.bind(analyzer, axis, nodes.const(max(extent, 1), dtype := nodes.dtype_of(axis)), nodes.const(0, dtype))
 
     def simplified(expr: Expr) -> Expr:
         if isinstance(expr, nodes.Load):
@@ -113,9 +111,7 @@ def _fuse(formula: Formula) -> Formula | None:
             if fused := _as_one_axis(parts, outer, inner, size):
                 axis, (target, value, *conditions) = fused
                 axes = _without(formula.axes, outer, inner) | {axis: formula.axes[outer] * size}
-                return _rename(
-                    Formula(axes, target, value, indices.all_of(conditions), formula.span), axes, {}
-                )
+                return _rename(Formula(axes, target, value, indices.all_of(conditions), formula.span), axes, {})
     return None
 
 

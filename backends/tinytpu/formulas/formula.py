@@ -89,9 +89,7 @@ def formulas_of(func: PrimFunc) -> list[Formula]:
 
 def with_formulas(func: PrimFunc, formulas: Sequence[Formula]) -> PrimFunc:
     parameters = set(func.params)
-    scratch = [
-        tirx.AllocBuffer(each.target.source) for each in formulas if each.target.source not in parameters
-    ]
+    scratch = [tirx.AllocBuffer(each.target.source) for each in formulas if each.target.source not in parameters]
     return nodes.with_body(func, nodes.seq([*scratch, *(formula.to_stmt() for formula in formulas)]))
 
 

@@ -13,9 +13,7 @@ from .formula import FOLD_KINDS, Fold, identity, is_index
 _COMBINERS = (*FOLD_KINDS.values(), tirx.Sub)
 
 
-def solve(
-    own: Load, start: Expr | None, update: Expr, states: Sequence[Buffer], axis: Var, trips: int
-) -> Expr | None:
+def solve(own: Load, start: Expr | None, update: Expr, states: Sequence[Buffer], axis: Var, trips: int) -> Expr | None:
     """The element `own` of a state, after each trip sets it to `update`, if that is a reduction."""
     if not nodes.mentions(update, states):
         return nodes.substitute(update, {axis: nodes.const(trips - 1, nodes.dtype_of(axis))})
@@ -68,11 +66,7 @@ def _term(kind: str, update: Expr, own: Load, states: Sequence[Buffer]) -> Expr 
     if is_combined or (kind == "sum" and isinstance(update, tirx.Sub)):
         for carried, term in [(update.a, update.b), (update.b, update.a)][: 1 + is_combined]:
             if not nodes.mentions(term, states) and (rest := _term(kind, carried, own, states)) is not None:
-                return (
-                    term
-                    if is_combined and nodes.equal(rest, nothing)
-                    else type(update)(rest, term, update.span)
-                )
+                return term if is_combined and nodes.equal(rest, nothing) else type(update)(rest, term, update.span)
     if (choice := as_choice(update)) and not nodes.mentions(choice[0], states):
         taken, skipped = (_term(kind, arm, own, states) for arm in choice[1:])
         if taken is not None and skipped is not None:

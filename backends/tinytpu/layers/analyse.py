@@ -77,9 +77,7 @@ class Analysis:
         if isinstance(expr, tirx.Mul):
             return self.total(dtype, *self.product(self.value(expr.a), self.value(expr.b)))
         if isinstance(expr, tirx.Max | tirx.Min):
-            return values.extreme(
-                1 if isinstance(expr, tirx.Max) else -1, self.value(expr.a), self.value(expr.b)
-            )
+            return values.extreme(1 if isinstance(expr, tirx.Max) else -1, self.value(expr.a), self.value(expr.b))
         what = _NO_UNIT.get(type(expr), "a comparison of data" if dtype == "bool" else "this operation")
         hint = "it can add, scale by a constant, take max, min and abs, and shift right as a last step"
         raise self.refusal(f"TinyTPU has no unit for {what}", hint)
@@ -99,9 +97,7 @@ class Analysis:
     def check_width(self, dtype: str, exact: Bounds) -> Bounds:
         """What arithmetic in `dtype` leaves of numbers within `exact`, provided that int32 holds it."""
         if not (bounds := exact.wrapped(Bounds.of(dtype))).within(INT32):
-            raise self.refusal(
-                f"TinyTPU computes in int32, which may not hold this {dtype} value", "use int32"
-            )
+            raise self.refusal(f"TinyTPU computes in int32, which may not hold this {dtype} value", "use int32")
         return bounds
 
     def total(self, dtype: str, *terms: tuple[int, Value]) -> Value:
@@ -135,11 +131,7 @@ class Analysis:
         if is_index(condition):
             arms = (1, self.masked(condition, a)), (1, self.masked(tirx.Not(condition), b))
             total = linear(*arms)
-            return (
-                Linear(arms, Bounds.around(*a.bounds, *b.bounds), True)
-                if isinstance(total, Linear)
-                else total
-            )
+            return Linear(arms, Bounds.around(*a.bounds, *b.bounds), True) if isinstance(total, Linear) else total
         if order := choices.as_order(condition):
             greater, lesser = map(self.value, order[:2])
             if result := choices.resolve(greater, lesser, order[2], a, b):

@@ -34,16 +34,12 @@ class Half:
         carry = tirx.max(tirx.min(-(self.expr // -_RADIX), INT8.high * others), INT8.low * others)
         # These quotients add up to `carry`, and differ by at most one.
         share = (carry + place - 1) // others
-        return nodes.cast(
-            if_then_else(tirx.EQ(place, nodes.const(0)), self.expr - _RADIX * carry, share), "int8"
-        )
+        return nodes.cast(if_then_else(tirx.EQ(place, nodes.const(0)), self.expr - _RADIX * carry, share), "int8")
 
 
 def weight(place: Expr, factor: int) -> Expr:
     """What multiplies the digit at `place`. Only a lone digit may have a `factor` other than 1."""
-    return if_then_else(
-        tirx.EQ(place, nodes.const(0)), nodes.const(factor, "int8"), nodes.const(_RADIX, "int8")
-    )
+    return if_then_else(tirx.EQ(place, nodes.const(0)), nodes.const(factor, "int8"), nodes.const(_RADIX, "int8"))
 
 
 def _count(bounds: Bounds) -> int | None:

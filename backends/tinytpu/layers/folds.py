@@ -37,9 +37,7 @@ class Folder(NamedTuple):
             place = nodes.var("place")
             data, weight = half.digit(place), digits.weight(place, 1)
             a, b = (weight, data) if is_across else (data, weight)
-            each = Dot(
-                a, b, place, half.places, view.bounds if view.bounds.within(INT8) else INT32, self.span
-            )
+            each = Dot(a, b, place, half.places, view.bounds if view.bounds.within(INT8) else INT32, self.span)
             sums.append((factor, self.sum(axis, each)))
         total = linear(*sums)
         return total if total.bounds == bounds else Linear(((1, total),), bounds, is_tight=True)
@@ -50,9 +48,7 @@ class Folder(NamedTuple):
         view, half = self.in_memory(term), nodes.var(axis.name, dtype)
         self.extents[half] = -(-extent // 2)
         start = half if extent > 2 else nodes.const(0, dtype)
-        low, high = (
-            View(nodes.substitute(view.expr, {axis: start + n}), view.bounds) for n in (0, extent // 2)
-        )
+        low, high = (View(nodes.substitute(view.expr, {axis: start + n}), view.bounds) for n in (0, extent // 2))
         if extent == 1:
             return low
         pair = values.extreme(sign, low, high)

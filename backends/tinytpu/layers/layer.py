@@ -59,9 +59,7 @@ class Layer:
         result, *operands = (load.source for load in stmt.value.args)
         attrs: Mapping = nodes.plain(stmt.value.attrs)
         recipe, programs = Recipe.from_lists(json.loads(attrs["recipe"])), tuple(attrs["programs"])
-        return Layer(
-            result, tuple(operands), recipe, attrs["bits"], bool(attrs["is_signed"]), stmt.span, programs
-        )
+        return Layer(result, tuple(operands), recipe, attrs["bits"], bool(attrs["is_signed"]), stmt.span, programs)
 
     def to_stmt(self) -> Stmt:
         regions = map(nodes.whole, (self.result, *self.operands))
@@ -81,7 +79,5 @@ def verify_layers(func: PrimFunc, _mod: Module) -> PrimFunc:
             if len(ready) != len(layer.recipe.operands):
                 raise CompileError("malformed layer IR: a layer lacks one of its int8 operands", stmt.span)
         elif not isinstance(stmt, tirx.AllocBuffer):
-            raise CompileError(
-                "malformed layer IR: a statement is neither a host step nor a layer", stmt.span
-            )
+            raise CompileError("malformed layer IR: a statement is neither a host step nor a layer", stmt.span)
     return func

@@ -26,9 +26,7 @@ class Matrix(NamedTuple):
     def is_same(self, other: "Matrix") -> bool:
         if (self.operand, list(self.axes.values())) != (other.operand, list(other.axes.values())):
             return False
-        return nodes.equal(
-            self.element, nodes.substitute(other.element, dict(zip(other.axes, self.axes, strict=True)))
-        )
+        return nodes.equal(self.element, nodes.substitute(other.element, dict(zip(other.axes, self.axes, strict=True))))
 
     def is_as_stored(self) -> bool:
         """Whether it is a matrix that a tensor already holds, row for row."""
@@ -47,9 +45,7 @@ class Geometry:
     def __init__(self, extents: Mapping[Var, int], dots: Sequence[Dot], lanes: int) -> None:
         self._extents, self._lanes = extents, lanes
         of_activations = {axis for dot in dots for axis in variables(dot.activations)}
-        of_weights = (
-            {axis for dot in dots for axis in variables(dot.weights)} if dots else set(list(extents)[-1:])
-        )
+        of_weights = {axis for dot in dots for axis in variables(dot.weights)} if dots else set(list(extents)[-1:])
         self._groups = (
             [axis for axis in extents if axis in of_weights and axis in of_activations],
             [axis for axis in extents if axis not in of_weights],
@@ -82,9 +78,7 @@ class Geometry:
         _, by_row, by_column = self._varies(half.expr)
         data, weight, is_split = half.digit(k), digits.weight(k, factor), half.places > 1
         if not by_row:
-            return self._matrix("vr", weight, k, half.places), self._matrix(
-                "spad", data, k, half.places, is_split
-            )
+            return self._matrix("vr", weight, k, half.places), self._matrix("spad", data, k, half.places, is_split)
         activations = self._matrix("vr", data, k, half.places, is_split)
         if not by_column:
             return activations, self._matrix("spad", weight, k, half.places)
@@ -95,9 +89,7 @@ class Geometry:
         element = if_then_else(on_diagonal, digits.weight(k // self._lanes, factor), diagonal.element)
         return activations, diagonal._replace(element=element)
 
-    def _matrix(
-        self, store: Literal["vr", "spad"], expr: Expr, k: Var, depth: int, has_digits: bool = False
-    ) -> Matrix:
+    def _matrix(self, store: Literal["vr", "spad"], expr: Expr, k: Var, depth: int, has_digits: bool = False) -> Matrix:
         varies = self._varies(expr)
         axes, positions = {}, {}
         for name, group, size, is_used in zip(

@@ -157,9 +157,7 @@ class _Planner:
             matrices.append(matrix)
             return len(matrices) - 1
 
-        products = [
-            Product(number(a, n == 0), number(b, n == 0), into) for n, (a, b, into) in enumerate(pairs)
-        ]
+        products = [Product(number(a, n == 0), number(b, n == 0), into) for n, (a, b, into) in enumerate(pairs)]
         store = "mvoutrelu" if self.stores_relu(value) else "mvout"
         recipe = Recipe(
             tuple(matrix.operand for matrix in matrices), tuple(products), runs, real[result], passes, store
@@ -227,9 +225,7 @@ class _Planner:
         too_long = [each for each in pending if isinstance(each, Dot) and each.depth > longest]
         inner = [each for each in pending if each is not value]
         if inner:
-            self.compute(
-                max(inner, key=lambda x: (x in too_long, x.bounds.within(INT8), len(self.pending(x))))
-            )
+            self.compute(max(inner, key=lambda x: (x in too_long, x.bounds.within(INT8), len(self.pending(x)))))
         elif isinstance(value, Dot) and value.depth > build.T:
             # Half-full regions leave room for a larger tile, which repays reading out twice as often.
             most = min(longest // 2 if self.settings.packs else longest, -(-value.depth // 2))

@@ -91,9 +91,7 @@ class Accumulator:
                     if scale % 2**32:
                         products[scale].append(addend)
         for factor, chain in products.items():
-            registers[factor].append(
-                self.chains.setdefault(frozenset(chain), (self._new_register(), chain))[0]
-            )
+            registers[factor].append(self.chains.setdefault(frozenset(chain), (self._new_register(), chain))[0])
         totals = {factor: reduce(self._add, each) for factor, each in registers.items() if factor != 1}
         result = registers[1] + [self.scale(total, factor) for factor, total in totals.items() if factor > 0]
         if negative := [self.scale(total, -factor) for factor, total in totals.items() if factor < 0]:
@@ -121,9 +119,7 @@ class Accumulator:
         free: list[int] = []
         ops = []
         for (name, sources), target in self._ops.items():
-            done = (
-                source for source in reversed(sources) if last_reads[source] == target and source != result
-            )
+            done = (source for source in reversed(sources) if last_reads[source] == target and source != result)
             free += dict.fromkeys(real[source] for source in done)
             real[target] = free.pop() if free else 1 + max(real.values())
             ops.append(VectorOp(name, real[target], tuple(real[source] for source in sources)))

@@ -41,11 +41,7 @@ class Requantisation(NamedTuple):
     @staticmethod
     def match(expr: Expr) -> "Requantisation | None":
         found: list[Expr] = []
-        if (
-            not _only_finishes(expr, found)
-            or not found
-            or not all(nodes.equal(found[0], each) for each in found)
-        ):
+        if not _only_finishes(expr, found) or not found or not all(nodes.equal(found[0], each) for each in found):
             return None
         division = found[0]
         source, spare_bits = division.a, _bits_shifted_out(division)
@@ -61,17 +57,13 @@ class Requantisation(NamedTuple):
 
         def with_hole(part: Expr) -> Expr:
             if isinstance(part, tirx.Cast):
-                return (
-                    hole if part.same_as(source) else tirx.Cast(nodes.dtype_of(part), with_hole(part.value))
-                )
+                return hole if part.same_as(source) else tirx.Cast(nodes.dtype_of(part), with_hole(part.value))
             if part.same_as(source) or is_view(part):
                 return hole if part.same_as(source) else part
             return type(part)(with_hole(part.a), with_hole(part.b))
 
         shifted = type(division)(with_hole(division.a), division.b)
-        result = nodes.rewrite(
-            expr, type(division), lambda each: shifted if nodes.equal(each, division) else each
-        )
+        result = nodes.rewrite(expr, type(division), lambda each: shifted if nodes.equal(each, division) else each)
         return Requantisation(source, hole, result, spare_bits)
 
     def bounds(self, source: Bounds) -> Bounds:
@@ -127,9 +119,7 @@ def _scaled_part(expr: Expr) -> Expr | None:
         return expr.value
     if isinstance(expr, tirx.Add | tirx.Mul):
         for part, other in (expr.a, expr.b), (expr.b, expr.a):
-            if isinstance(other, tirx.IntImm) or (
-                isinstance(expr, tirx.Mul) and is_view(other) and not is_view(part)
-            ):
+            if isinstance(other, tirx.IntImm) or (isinstance(expr, tirx.Mul) and is_view(other) and not is_view(part)):
                 return part
     return None
 

@@ -26,9 +26,7 @@ def disassemble(instructions: Iterable[Instruction], comments: Mapping[int, str]
     width = max(map(len, lines), default=0)
     for index, comment in (comments or {}).items():
         if index not in range(len(lines)):
-            raise ValueError(
-                f"there is a comment for instruction {index}, but only {len(lines)} instructions"
-            )
+            raise ValueError(f"there is a comment for instruction {index}, but only {len(lines)} instructions")
         if text := " ".join(comment.split()):
             lines[index] = f"{lines[index]:{width}}  ; {text}"
     return "".join(f"{line}\n" for line in lines)

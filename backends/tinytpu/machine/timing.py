@@ -52,9 +52,7 @@ class Hang:
         return tuple(path.values())[list(path).index(wait.process) :]
 
     def __str__(self) -> str:
-        where = (
-            "after its last instruction" if self.instruction is None else f"at instruction {self.instruction}"
-        )
+        where = "after its last instruction" if self.instruction is None else f"at instruction {self.instruction}"
         return "\n  ".join([f"the program hangs {where}:", *map(str, self.deadlock)])
 
 
@@ -110,9 +108,7 @@ def _caveats(program: Program, ends_in_store: bool) -> tuple[str, ...]:
     if build.T not in _MEASURED_LANES:
         caveats.append(f"no build with T={build.T} has been measured")
     if not ends_in_store or program.stream[-1].effect.target.store != "C":
-        caveats.append(
-            "the launch does not end with a store, so the count stops at the last tick of any process"
-        )
+        caveats.append("the launch does not end with a store, so the count stops at the last tick of any process")
     if unmeasured := sorted({executed.op.name for executed in program.stream} - _MEASURED_OPS):
         caveats.append(f"no measurement covers {', '.join(unmeasured)}, timed from pipeline stages alone")
     if not (header["a_span"] and header["b_span"]):

@@ -76,9 +76,7 @@ def bound_and_estimate(body: Sequence[Node], span: int, build: Build) -> tuple[i
     busiest = max(totals["accu"], totals["spm"], totals["vru"], stores)
     bound = max(overhead + busiest, _FIRST_FETCH + _FETCH_CYCLES * totals["fetches"])
     accumulator = totals["accu"] + (_STORE_CYCLES - 1) * totals["rows that overflow the store queue"]
-    loads = sorted(
-        [accumulator + _lead(body)[0], totals["spm"], totals["vru"], _FETCH_CYCLES * totals["fetches"]]
-    )
+    loads = sorted([accumulator + _lead(body)[0], totals["spm"], totals["vru"], _FETCH_CYCLES * totals["fetches"]])
     # Units that are nearly as busy as the busiest hold it up now and then.
     return bound, overhead + max(loads[-1], stores) + loads[-2] / 16
 

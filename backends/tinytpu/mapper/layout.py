@@ -48,9 +48,7 @@ class Placement(NamedTuple):
 
     def tiles(self, region: np.ndarray, lanes: int, order: Iterable[str]) -> np.ndarray:
         """A view of the rectangle, indexed by the axes in `order` that it has, then by row and lane."""
-        part = region[
-            self.row : self.row + self.rows, self.block * lanes : (self.block + self.blocks) * lanes
-        ]
+        part = region[self.row : self.row + self.rows, self.block * lanes : (self.block + self.blocks) * lanes]
         names = [*self.down, "row", *self.across, "lane"]
         split = part.reshape(*self.down.values(), self.height, *self.across.values(), lanes)
         return split.transpose([names.index(name) for name in (*order, "row", "lane") if name in names])

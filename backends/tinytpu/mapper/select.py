@@ -13,14 +13,10 @@ _REPEAT = "repeat"
 _ROW_FIELDS = {"row", "dst", "d", "s", "s1", "s2"}
 
 
-def select(
-    nest: Sequence[Node], task: Task, mapping: Mapping, layout: Layout, settings: Settings
-) -> tuple[Node, ...]:
+def select(nest: Sequence[Node], task: Task, mapping: Mapping, layout: Layout, settings: Settings) -> tuple[Node, ...]:
     selector = _Selector(task, mapping, layout, settings)
     body = selector.expand(nest)
-    early = [
-        load for number in selector.early for load in selector.load(number, layout.operands[number].axes)
-    ]
+    early = [load for number in selector.early for load in selector.load(number, layout.operands[number].axes)]
     # The published program keeps these loops even where they make one trip.
     return _tidy([*early, *body], (GROUP, STEP) if settings.is_baseline else (), "")
 
@@ -59,9 +55,7 @@ class _Selector:
         if self.mapping.keeps_activations:
             levels[self.recipe.products[0].activations] = 1
         used, addresses = {"vr": 0, "spad": 0}, []
-        for number, (operand, placement) in enumerate(
-            zip(self.recipe.operands, self.layout.operands, strict=True)
-        ):
+        for number, (operand, placement) in enumerate(zip(self.recipe.operands, self.layout.operands, strict=True)):
             held = inside(placement.axes, levels[number]) if number in levels else {}
             addresses.append(Affine(used[operand.store], strides(held, placement.height)))
             used[operand.store] += placement.height * math.prod(held.values())
@@ -123,8 +117,7 @@ class _Selector:
     def drain(self) -> list[Node]:
         recipe, result = self.recipe, self.layout.result
         body: list[Node] = [
-            Loop(_REPEAT, run.times, tuple(node for op in run.ops for node in self.vector(op)))
-            for run in recipe.runs
+            Loop(_REPEAT, run.times, tuple(node for op in run.ops for node in self.vector(op))) for run in recipe.runs
         ]
         fields = {"s": self.registers[recipe.result], **_in_dram(result)}
         one_pass = nested(self.group, Op(recipe.store, result.height, fields))
@@ -155,17 +148,12 @@ def _drains(node: Node) -> bool:
 
 
 def _multiplies(body: Iterable[Node]) -> bool:
-    return any(
-        _multiplies(n.body) if isinstance(n, Loop) else isinstance(n, Op) and n.name == "mm" for n in body
-    )
+    return any(_multiplies(n.body) if isinstance(n, Loop) else isinstance(n, Op) and n.name == "mm" for n in body)
 
 
 def _without(body: Iterable[Node], op: Node) -> list[Node]:
     kept = (node for node in body if node != op)
-    return [
-        node._replace(body=tuple(_without(node.body, op))) if isinstance(node, Loop) else node
-        for node in kept
-    ]
+    return [node._replace(body=tuple(_without(node.body, op))) if isinstance(node, Loop) else node for node in kept]
 
 
 def _of_previous_group(node: Node) -> Node:
@@ -212,8 +200,6 @@ def _at(address: Affine, axis: str, position: int) -> Affine:
 
 
 def _is_contiguous(op: Op, loop: Loop) -> bool:
-    steps = (
-        (at.strides.get(loop.axis, 0), op.rows * (name in _ROW_FIELDS)) for name, at in op.fields.items()
-    )
+    steps = ((at.strides.get(loop.axis, 0), op.rows * (name in _ROW_FIELDS)) for name, at in op.fields.items())
     fits = op.name != "mm" and loop.start == 0 and op.rows * loop.trips <= MAX_NR
     return fits and all(stride == wanted for stride, wanted in steps)

@@ -64,16 +64,12 @@ def structures(task: Task, settings: Settings) -> Iterator[Mapping]:
         activations = [(level, False) for level in levels if level != _EACH_TILE or _is_elementwise(task)]
         if not _is_elementwise(task):
             activations = [(level, False) for level, _ in activations if level != _EACH_GROUP]
-            activations += [
-                (level, True) for level, _ in activations if level > _EACH_GROUP and trips[GROUP] > 1
-            ]
+            activations += [(level, True) for level, _ in activations if level > _EACH_GROUP and trips[GROUP] > 1]
         weights = [level for level in levels if level != _EACH_BLOCK]
         for layout, (level, keeps), weight_level in product(
             _weight_layouts(task, blocking, settings), activations, weights
         ):
-            yield from _read_outs(
-                task, Mapping(rows, group, chunk, level, weight_level, layout, keeps), settings
-            )
+            yield from _read_outs(task, Mapping(rows, group, chunk, level, weight_level, layout, keeps), settings)
 
 
 def variations(task: Task, mapping: Mapping) -> Iterator[Mapping]:
@@ -136,6 +132,4 @@ def _weight_layouts(task: Task, mapping: Mapping, settings: Settings) -> list[tu
     least = min(spans.values(), default=0)
     # A few more rows can pay for longer loads.
     slack = 64 * build.DMA_WORDS // build.WPR
-    return sorted((layout for layout in spans if spans[layout] <= least + slack), key=spans.__getitem__) or [
-        _STANDARD
-    ]
+    return sorted((layout for layout in spans if spans[layout] <= least + slack), key=spans.__getitem__) or [_STANDARD]

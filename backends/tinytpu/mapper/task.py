@@ -120,9 +120,7 @@ class Mapping(NamedTuple):
     @staticmethod
     def from_lists(lists: Sequence[Any]) -> "Mapping":
         mapping = Mapping(*lists)
-        return mapping._replace(
-            weight_rows=tuple(mapping.weight_rows), unroll=tuple(dict(mapping.unroll).items())
-        )
+        return mapping._replace(weight_rows=tuple(mapping.weight_rows), unroll=tuple(dict(mapping.unroll).items()))
 
     def __str__(self) -> str:
         def place(level: int) -> str:
@@ -130,8 +128,7 @@ class Mapping(NamedTuple):
 
         parts = [
             f"blocks of {self.rows} rows, groups of {self.group} tiles, chunks of {self.chunk} steps",
-            f"activations loaded {place(self.activation_level)}"
-            + " of the first group" * self.keeps_activations,
+            f"activations loaded {place(self.activation_level)}" + " of the first group" * self.keeps_activations,
             f"weights loaded {place(self.weight_level)}",
             *["stores delayed"] * self.delays_stores,
             *["passes rounded up to whole bands"] * self.rounds_passes,

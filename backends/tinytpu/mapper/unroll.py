@@ -140,18 +140,14 @@ class Unroller:
                 first, rest = _states(node, entry, True)
                 for trip in range(peeled):
                     inner = {**positions, node.axis: _Position(node.start + trip)}
-                    yield from self._emit(
-                        node.body, factors, rest if trip else first, inner, depth, alternating_level
-                    )
+                    yield from self._emit(node.body, factors, rest if trip else first, inner, depth, alternating_level)
                 if trips:
                     yield instruction("loop", trips)
                     first, rest = _states(node, entry, False, peeled)
                     level = depth if first is not rest else alternating_level
                     for copy in range(copies):
                         inner = {**positions, node.axis: _Position(node.start + peeled + copy, depth, copies)}
-                        yield from self._emit(
-                            node.body, factors, rest if copy else first, inner, depth + 1, level
-                        )
+                        yield from self._emit(node.body, factors, rest if copy else first, inner, depth + 1, level)
                     yield instruction("endloop")
 
 

@@ -86,7 +86,5 @@ def instructions_of(body: Stmt, loop_vars: Sequence[Var] = ()) -> Iterator[Instr
             op = OPS[(nodes.op_name(stmt) or "").removeprefix(_PREFIX)]
             rows, *values = stmt.value.args
             forms = (indices.linear_form(value, loop_vars) for value in values)
-            addresses = [
-                Address(int(nodes.Analyzer().simplify(form[1])), tuple(form[0])) for form in forms if form
-            ]
+            addresses = [Address(int(nodes.Analyzer().simplify(form[1])), tuple(form[0])) for form in forms if form]
             yield instruction(op.name, int(rows), **dict(zip(op.fields, addresses, strict=True)))

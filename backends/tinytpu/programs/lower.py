@@ -19,9 +19,7 @@ def select_instructions(func: PrimFunc, mod: Module) -> PrimFunc:
         return func
     settings, (task, mapping, _) = Settings.of(mod), launch.Plan.of(func)
     body = select(launch.nest_of(func.body), task, mapping, lay_out(task, mapping, settings.build), settings)
-    return nodes.with_body(
-        func, launch.device_ir(Unroller(body, settings).instructions(dict(mapping.unroll)))
-    )
+    return nodes.with_body(func, launch.device_ir(Unroller(body, settings).instructions(dict(mapping.unroll))))
 
 
 @nodes.function_pass

@@ -48,23 +48,18 @@ def _schedule(plan: Plan, settings: Settings) -> Stmt:
     task, mapping, _ = plan
     trips, layout = mapping.trips(task), lay_out(task, mapping, settings.build)
     axes = [
-        Axis(
-            name, trips[name], subblock=trips[name] if name == TILE else 1, is_reduction=name in (CHUNK, STEP)
-        )
+        Axis(name, trips[name], subblock=trips[name] if name == TILE else 1, is_reduction=name in (CHUNK, STEP))
         for name in LOOPS
     ]
     numbers = {f"operand_{number}": number for number, _ in stages(task, mapping)}
     inputs = {name: list(layout.operands[number].axes) for name, number in numbers.items()}
     staged = [
-        Stage(f"operand_{number}", LOOPS[level - 1] if level else None)
-        for number, level in stages(task, mapping)
+        Stage(f"operand_{number}", LOOPS[level - 1] if level else None) for number, level in stages(task, mapping)
     ]
 
     def emit(step: Step) -> Stmt:
         ((operand, position),) = step.tiles.items()
-        return nodes.call_stmt(
-            launch.STEP, position.values(), kind=step.kind, operand=numbers.get(operand, 0)
-        )
+        return nodes.call_stmt(launch.STEP, position.values(), kind=step.kind, operand=numbers.get(operand, 0))
 
     return StagedSchedule(axes, inputs, staged, tile_axes=[TILE]).loops(emit)
 

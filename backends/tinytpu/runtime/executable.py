@@ -49,9 +49,7 @@ class TinyTpuExecutable(Executable):
         body = nodes.substitute(nodes.substitute(func.body, tensors), constants)
         static = tirx.PrimFunc(list(tensors.values()), body, attrs=func.attrs, span=func.span)
         try:
-            mod = tvm.transform.Sequential(list(TO_PROGRAMS))(
-                tvm.IRModule({"main": static}, attrs=self._mod.attrs)
-            )
+            mod = tvm.transform.Sequential(list(TO_PROGRAMS))(tvm.IRModule({"main": static}, attrs=self._mod.attrs))
         except CompileError as error:
             raise CompileError(str(error)) from None
         return Kernel(mod)

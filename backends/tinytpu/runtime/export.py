@@ -26,9 +26,7 @@ def export(kernel: Kernel, tensors: Mapping[str, np.ndarray] | None) -> dict[Pat
         folder = Path(f"launch_{number:03}")
         files |= {folder / name: text.encode() for name, text in texts[launch.binary.name].items()}
         if regions:
-            files |= {
-                folder / f"{name}.bin": data.tobytes() for name, data in next(regions)._asdict().items()
-            }
+            files |= {folder / f"{name}.bin": data.tobytes() for name, data in next(regions)._asdict().items()}
         entries.append(
             {
                 "folder": folder.name,

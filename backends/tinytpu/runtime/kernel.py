@@ -54,9 +54,7 @@ class Kernel:
         for stmt in self._steps:
             if isinstance(stmt, tirx.AllocBuffer):
                 buffer = stmt.buffer
-                memory[buffer.name] = np.empty(
-                    nodes.static_shape(buffer), numpy_dtype(nodes.dtype_of(buffer))
-                )
+                memory[buffer.name] = np.empty(nodes.static_shape(buffer), numpy_dtype(nodes.dtype_of(buffer)))
             elif layer := Layer.match(stmt):
                 operands = [memory[operand.name] for operand in layer.operands]
                 for launch in launches.launches_of(layer, self.binaries):
@@ -67,14 +65,10 @@ class Kernel:
 
     def listing(self, binary: Binary) -> str:
         task, lanes = binary.plan.task, self.settings.build.T
-        notes = [
-            f"{binary.name}: {task.rows} rows by {task.tiles * lanes} columns, {binary.cycles} cycles (model)"
-        ]
+        notes = [f"{binary.name}: {task.rows} rows by {task.tiles * lanes} columns, {binary.cycles} cycles (model)"]
         for layer in self.layers:
             if binary.name in layer.programs and layer.span:
                 _, number, text = source_line(layer.span)
                 notes.append(f"line {number}: {' '.join(text.split())}")
         notes += str(binary.plan.mapping).split("; ")
-        return "".join(f"; {note}\n" for note in dict.fromkeys(notes)) + disassemble(
-            binary.program.instructions
-        )
+        return "".join(f"; {note}\n" for note in dict.fromkeys(notes)) + disassemble(binary.program.instructions)

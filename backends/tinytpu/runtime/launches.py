@@ -64,9 +64,7 @@ def launches_of(layer: Layer, binaries: Mapping[str, Binary]) -> Iterator[Launch
     by_size = {binary.plan.task[1:]: binary for binary in own}
     (height, tiles), lanes = own[0].plan.task[1:], own[0].program.build.T
     batches, rows, columns = nodes.static_shape(layer.result)
-    for batch, row, column in product(
-        range(batches), range(0, rows, height), range(0, columns, tiles * lanes)
-    ):
+    for batch, row, column in product(range(batches), range(0, rows, height), range(0, columns, tiles * lanes)):
         down, across = min(height, rows - row), min(tiles * lanes, columns - column)
         binary = by_size[down, -(-across // lanes)]
         yield Launch(binary, batch, slice(row, row + down), slice(column, column + across))
@@ -104,11 +102,7 @@ def _place(data: np.ndarray, operand: Operand, placement: Placement, region: np.
             words = _padded(data, rows, columns * lanes, steps).reshape(blocks, -1, columns, lanes, steps)
             words = words.transpose(0, 2, 4, 1, 3)
         else:
-            words = (
-                _padded(data[:, 0], rows, steps * lanes)
-                .reshape(blocks, -1, steps, lanes)
-                .transpose(0, 2, 1, 3)
-            )
+            words = _padded(data[:, 0], rows, steps * lanes).reshape(blocks, -1, steps, lanes).transpose(0, 2, 1, 3)
     tiles[...] = words.reshape(tiles.shape)
 
 
@@ -119,9 +113,7 @@ def _padded(data: np.ndarray, *shape: int) -> np.ndarray:
 def _read(region: np.ndarray, layer: Layer, placement: Placement, lanes: int) -> np.ndarray:
     tiles = placement.tiles(region, lanes, (BAND, BIT, BLOCK, GROUP, TILE))
     bands, bits, blocks, _, _, height, _ = tiles.shape
-    passes = tiles.transpose(0, 1, 2, 5, 3, 4, 6).reshape(bands * bits, blocks * height, -1)[
-        : layer.recipe.passes
-    ]
+    passes = tiles.transpose(0, 1, 2, 5, 3, 4, 6).reshape(bands * bits, blocks * height, -1)[: layer.recipe.passes]
     if len(passes) == 1:
         return passes[0]
     weights = 2 ** np.arange(layer.bits - 1, layer.bits - 1 - len(passes), -1, dtype=np.int64)

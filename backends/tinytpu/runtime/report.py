@@ -34,9 +34,7 @@ def report(kernel: Kernel) -> Report:
             }
         )
         tables["Mapping"].append({**name, "mapping": str(binary.plan.mapping)})
-        tables["Busy share"].append(
-            name | {unit: f"{each / binary.cycles:.0%}" for unit, each in busy.items()}
-        )
+        tables["Busy share"].append(name | {unit: f"{each / binary.cycles:.0%}" for unit, each in busy.items()})
     tables["Candidates"] = [{"fate": fate, "candidates": count} for fate, count in fates.most_common()]
     caveats = dict.fromkeys(caveat for binary, _ in binaries for caveat in binary.timing.caveats)
     tables["Limits of the model"] = [{"limit": caveat} for caveat in caveats]
