@@ -98,6 +98,10 @@ def test_int8_epilogues(name):
     check(gemm(5, 9, 6, EPILOGUES[name]))
 
 
+def test_one_row_may_be_requantised_by_column():
+    check(gemm(1, 9, 6, EPILOGUES["requantise by column"]))
+
+
 WIDE_EPILOGUES = {
     "product": lambda x, bias, r: x,
     "bias": lambda x, bias, r: x + bias,

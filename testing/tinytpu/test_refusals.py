@@ -24,6 +24,8 @@ def refusal(func, target="tinytpu", options=None):
         (lambda x, bias, r: saturate(x * 0.5), "no floats"),
         (lambda x, bias, r: saturate(x * bias), "product of two tensors"),
         (lambda x, bias, r: saturate(x + T.int32(r) * r), "elementwise product of two tensors"),
+        (lambda x, bias, r: saturate(x * r >> 7), "product or a quotient of two tensors"),
+        (lambda x, bias, r: saturate(x // r), "product or a quotient of two tensors"),
         (lambda x, bias, r: x & 5, "no unit for a bitwise and"),
         (lambda x, bias, r: x % 7, "no unit for a remainder"),
         (lambda x, bias, r: T.if_then_else(x > 0, 1, -1), "cannot choose between values"),

@@ -60,6 +60,10 @@ class Analysis:
         if is_view(expr):
             return View(expr, self.check_width(dtype, self.view_bounds(expr)))
         if requantisation := Requantisation.match(expr):
+            if requantisation.scales_each_element:
+                self.span = requantisation.span or self.span
+                message = "this is a product or a quotient of two tensors, which TinyTPU has no unit for"
+                raise self.refusal(message, "requantise by a constant, or by one number for each row or column")
             return self.requantise(requantisation, self.value(requantisation.source))
         if fold := Fold.match(expr):
             return self.fold(fold, dtype)

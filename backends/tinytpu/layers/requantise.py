@@ -7,12 +7,12 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import COMPARISONS
-from tilelang.ir.nodes import Analyzer, Expr, Var
+from tilelang.ir.nodes import Analyzer, Expr, Span, Var
 from tilelang.ir.numbers import widens
 from tilelang.ir.scalar_ops import as_choice
 
-from ..formulas.formula import is_index
-from .values import Bounds
+from ..formulas.formula import folds_in, is_index
+from .values import Bounds, variables
 
 _DIVISIONS = tirx.RShift | tirx.FloorDiv | tirx.Div
 
@@ -37,6 +37,7 @@ class Requantisation(NamedTuple):
     hole: Var
     result: Expr
     spare_bits: int
+    span: Span | None
 
     @staticmethod
     def match(expr: Expr) -> "Requantisation | None":
@@ -64,7 +65,18 @@ class Requantisation(NamedTuple):
 
         shifted = type(division)(with_hole(division.a), division.b)
         result = nodes.rewrite(expr, type(division), lambda each: shifted if nodes.equal(each, division) else each)
-        return Requantisation(source, hole, result, spare_bits)
+        return Requantisation(source, hole, result, spare_bits, division.span)
+
+    @property
+    def scales_each_element(self) -> bool:
+        """Whether a scale or a shift is a second tensor. One for each number of a vector of sums is not."""
+        folds = folds_in(self.source)
+        axes = variables(self.source) - {fold.axis for fold in folds}
+        for scale in nodes.find(self.result, nodes.Load):
+            is_vector = sum(bool(variables(index)) for index in scale.indices) == 1
+            if axes and axes <= variables(scale) and not (is_vector and folds):
+                return True
+        return False
 
     def bounds(self, source: Bounds) -> Bounds:
         """What the result can be. TVM's analysis ignores overflow, so each step is held to its dtype."""
