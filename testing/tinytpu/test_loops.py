@@ -5,6 +5,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tinytpu.formulas import recover
 
 from .kernels import check, relu, saturate
 
@@ -143,3 +144,57 @@ def test_a_chain_that_doubles_its_expression_at_each_trip():
             T.copy(x, Y[block * 2, 0])
 
     check(main, seeds=2)
+
+
+def test_a_chain_that_doubles_its_indices_at_each_trip(monkeypatch):
+    monkeypatch.setattr(recover, "_MOST_INDEX_OPERATIONS", 50)
+
+    @T.prim_func
+    def main(X: T.Tensor((4, 8), "int8"), Y: T.Tensor((4, 8), "int8")):
+        with T.Kernel(1):
+            x, y = T.alloc_shared((4, 8), "int8"), T.alloc_shared((4, 8), "int8")
+            T.copy(X, x)
+            for _ in T.serial(24):
+                for i, j in T.Parallel(4, 8):
+                    y[i, j] = x[(i + j) % 4, (2 * i + j) % 8]
+                T.copy(y, x)
+            T.copy(x, Y)
+
+    check(main)
+
+
+def test_a_value_that_is_set_aside_may_feed_a_guarded_store(monkeypatch):
+    monkeypatch.setattr(recover, "_MOST_DATA_OPERATIONS", 0)
+
+    @T.prim_func
+    def main(A: T.Tensor((7, 4), "int8"), B: T.Tensor((4, 4), "int8"), C: T.Tensor((7, 4), "int8")):
+        with T.Kernel(2) as block:
+            a, b = T.alloc_shared((4, 4), "int8"), T.alloc_shared((4, 4), "int8")
+            acc = T.alloc_fragment((4, 4), "int32")
+            T.copy(A[block * 4, 0], a)
+            T.copy(B, b)
+            T.gemm(a, b, acc, clear_accum=True)
+            for i, j in T.Parallel(4, 4):
+                if i != j:
+                    C[block * 4 + i, j] = relu(acc[i, j])
+
+    assert launches(check(main)) > 1
+
+
+def test_a_strided_convolution_picks_its_pixels_on_chip():
+    @T.prim_func
+    def main(X: T.Tensor((7, 7, 3), "int8"), F: T.Tensor((3, 3, 3, 4), "int8"), Y: T.Tensor((3, 3, 4), "int8")):
+        with T.Kernel(3) as y:
+            row, x = T.alloc_shared((7, 3), "int8"), T.alloc_shared((3, 3), "int8")
+            f, acc = T.alloc_shared((3, 4), "int8"), T.alloc_fragment((3, 4), "int32")
+            T.clear(acc)
+            for dy, dx in T.grid(3, 3):
+                T.copy(X[y * 2 + dy, :, :], row)
+                for i, c in T.Parallel(3, 3):
+                    x[i, c] = row[i * 2 + dx, c]
+                T.copy(F[dy, dx, :, :], f)
+                T.gemm(x, f, acc)
+            for i, j in T.Parallel(3, 4):
+                Y[y, i, j] = relu(acc[i, j])
+
+    assert launches(check(main)) == 1

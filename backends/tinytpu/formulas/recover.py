@@ -24,7 +24,8 @@ from .recurrences import solve
 from .wraps import MAY_WRAP, spell_out_wrap
 
 _MOST_UNROLLED_TRIPS = 64
-_MOST_OPERATIONS = 200
+_MOST_DATA_OPERATIONS = 200
+_MOST_INDEX_OPERATIONS = 2000
 
 
 @nodes.function_pass
@@ -119,23 +120,24 @@ class _Tracer:
             axes, guard = self.axes_at(index, op.source), indices.all_of(self.guards)
             self.formulas.append(Formula(axes, self.in_tensor(op, index), value, guard, op.span))
         else:
+            for operand in [] if isinstance(op, tile.Carry) else op.operands:
+                if _is_long(self.contents[operand].element):
+                    self.set_aside(operand, op.span)
             index = self.position(op.result)
-            element = self.element(op, index)
-            if _operations_on_data(element) > _MOST_OPERATIONS and not tile.tile_loads(element):
-                element = self.set_aside(element, self.axes_at(index, op.result), op.span)
-            self.contents[op.result] = _Contents(index, element)
+            self.contents[op.result] = _Contents(index, self.element(op, index))
 
     def axes_at(self, index: Sequence[Expr], buffer: Buffer) -> dict[Var, int]:
         sizes = zip(index, nodes.static_shape(buffer), strict=True)
         return self.axes | {axis: size for axis, size in sizes if size > 1}
 
-    def set_aside(self, element: Expr, axes: dict[Var, int], span: Span | None) -> Load:
+    def set_aside(self, value: Buffer, span: Span | None) -> None:
+        index, element = self.contents[value]
         used = set(nodes.find(element, Var))
-        axes = {axis: extent for axis, extent in axes.items() if axis in used}
+        axes = {axis: extent for axis, extent in self.axes_at(index, value).items() if axis in used}
         scratch = nodes.buffer(next(self.scratch_names), list(axes.values()), nodes.dtype_of(element))
         self.scratch.add(scratch)
         self.formulas.append(Formula(axes, nodes.load(scratch, axes), element, None, span))
-        return self.formulas[-1].target
+        self.contents[value] = _Contents(index, self.formulas[-1].target)
 
     def element(self, op: tile.TileOp, index: Sequence[Expr]) -> Expr:
         if isinstance(op, tile.Load):
@@ -247,10 +249,12 @@ class _Tracer:
         return True
 
 
-def _operations_on_data(expr: Expr) -> int:
+def _is_long(element: Expr) -> bool:
+    """Whether to set it aside. One that reads a state stands for any trip, and so cannot be computed yet."""
     kinds = tuple(BINARY_OPS)
-    in_indices = nodes.find([list(load.indices) for load in nodes.find(expr, Load)], kinds)
-    return len(nodes.find(expr, kinds)) - len(in_indices)
+    on_indices = len(nodes.find(nodes.indices_in(element), kinds))
+    on_data = len(nodes.find(element, kinds)) - on_indices
+    return (on_data > _MOST_DATA_OPERATIONS or on_indices > _MOST_INDEX_OPERATIONS) and not tile.tile_loads(element)
 
 
 def _carried(stmt: Stmt) -> list[Buffer]:
