@@ -61,6 +61,11 @@ def gather(X, Index, Y, x, bx):
         x[i, j] = X[Index[i], j]  # here
 
 
+@refused("overflows int32")
+def hashed_offset(X, Index, Y, x, bx):
+    T.copy(X[(bx + 2) * 1103515245 % 7 * 32, 0], x)  # here
+
+
 @refused("a trip count cannot depend on a tensor")
 def trips_from_a_tensor(X, Index, Y, x, bx):
     for _ in T.serial(Index[bx]):  # here

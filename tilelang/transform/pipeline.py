@@ -2,6 +2,7 @@
 
 from ..ir.verify_tile import verify_tile_ir
 from .build_tile_ir import build_tile_ir
+from .check_overflow import check_overflow
 from .distribute_parallel import distribute_parallel
 from .fuse_maps import fuse_maps
 from .lower_reducers import lower_reducers
@@ -14,6 +15,7 @@ TO_BLOCK_CODE = (lower_reducers, lower_threads)
 TO_TILE_IR = (
     *TO_BLOCK_CODE,
     distribute_parallel,
+    check_overflow,
     build_tile_ir,
     remove_dead_ops,
     fuse_maps,

@@ -35,7 +35,7 @@ class Window:
                 raise CompileError(
                     f"the index `{position}` does not sweep a rectangle of {buffer.name}",
                     span,
-                    "give each axis its own loop variable plus an offset, as in A[row + i, column + j]",
+                    "index each axis by its own loop variable plus an offset, or copy the part on chip first",
                 )
             steps.append(stepped[0])
             starts.append(stepped[1])
