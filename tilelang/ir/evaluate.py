@@ -60,13 +60,11 @@ BINARY_OPS: dict[type, Callable[[Lanes, Lanes], Lanes]] = {
 
 def choice(expr: Expr) -> tuple[Expr, Expr, Expr] | None:
     """The condition and the two sides of an expression that needs only one of them."""
-    if isinstance(expr, tirx.Select):
-        return expr.condition, expr.true_value, expr.false_value
     if isinstance(expr, tirx.And):
         return expr.a, expr.b, nodes.const(False, "bool")
     if isinstance(expr, tirx.Or):
         return expr.a, nodes.const(True, "bool"), expr.b
-    return tuple(expr.args) if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE else None
+    return scalar_ops.as_choice(expr)
 
 
 def operands(expr: Expr) -> list[Expr]:

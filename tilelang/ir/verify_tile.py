@@ -39,8 +39,7 @@ def _verify(body: Stmt, outer: set[Buffer], written: set[Buffer]) -> None:
         else:
             scalar = tirx.For | tirx.While | tirx.IfThenElse | tirx.Bind | tirx.BufferStore
             _require(isinstance(stmt, scalar), f"{type(stmt).__name__} is not a tile op", stmt)
-            header = nodes.with_bodies(stmt, [nodes.seq([])] * 2)
-            scopes = {nodes.scope_of(load.source) for load in nodes.find(header, nodes.Load)}
+            scopes = {nodes.scope_of(load.source) for load in nodes.find(nodes.header(stmt), nodes.Load)}
             _require(scopes <= {nodes.VARIABLE}, "scalar code reads data", stmt)
             for inner in nodes.bodies(stmt):
                 _verify(inner, visible, written)
