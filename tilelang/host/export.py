@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 MANIFEST = ".tilelang-export"
+_FORMAT_VERSION = 1
 
 
 def write_export(folder: Path, files: Mapping[Path, bytes]) -> None:
@@ -60,7 +61,7 @@ def _read_manifest(folder: Path) -> set[Path]:
 
 
 def _write_manifest(path: Path, names: Iterable[Path]) -> None:
-    listing = {"files": sorted(name.as_posix() for name in names)}
+    listing = {"format_version": _FORMAT_VERSION, "files": sorted(name.as_posix() for name in names)}
     path.write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
 
