@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from tvm import tirx
 
-from . import nodes
+from . import nodes, tile
 from .nodes import Buffer, Stmt
 
 Live: TypeAlias = frozenset[Buffer]
@@ -18,6 +18,11 @@ class Effects:
 
     reads: Iterable[Buffer]
     writes: Buffer | None
+
+
+def tile_effects(stmt: Stmt) -> Effects | None:
+    op = tile.parse(stmt)
+    return None if op is None else Effects(op.operands, op.result)
 
 
 class Liveness:

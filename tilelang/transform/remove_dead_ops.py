@@ -4,13 +4,8 @@ from tvm import tirx
 
 from ..ir import nodes, tile
 from ..ir.launch import launches
-from ..ir.liveness import Effects, Live, Liveness
+from ..ir.liveness import Live, Liveness, tile_effects
 from ..ir.nodes import Module, PrimFunc, Stmt
-
-
-def tile_effects(stmt: Stmt) -> Effects | None:
-    op = tile.parse(stmt)
-    return None if op is None else Effects(op.operands, op.result)
 
 
 @nodes.function_pass

@@ -10,7 +10,7 @@ from typing import Any
 from tvm import tirx
 
 from tilelang.ir import nodes, ops, scheduled, tile
-from tilelang.ir.liveness import Effects, Live, Liveness
+from tilelang.ir.liveness import Effects, Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
 from ..calls import table
@@ -30,8 +30,7 @@ def _effects(stmt: Stmt) -> Effects | None:
     if scheduled.is_group(stmt):
         sources = [part.source for part in nodes.find(_without_results(stmt), nodes.Region)]
         return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], stmt.node)
-    op = tile.parse(stmt)
-    return None if op is None else Effects(op.operands, op.result)
+    return tile_effects(stmt)
 
 
 @nodes.function_pass
