@@ -7,8 +7,8 @@ from typing import Any
 
 import tvm
 
-from ..errors import CompileError, located
-from ..ir.nodes import Module, PrimFunc
+from ..errors import CompileError
+from ..ir.nodes import PrimFunc
 from ..ir.signature import kernel_name
 from ..ir.verify_kernel import verify_kernel_ir
 from ..target.description import attach
@@ -16,6 +16,7 @@ from ..target.options import resolve_options
 from .binding import Binder
 from .hints import check_hints, resolve_execution_backend
 from .kernel import JITKernel
+from .passes import run_passes
 from .targets import resolve_target
 
 
@@ -47,24 +48,11 @@ def compile(
     execution_backend = resolve_execution_backend(backend, execution_backend)
     settings = resolve_options(backend.options, backend.flag_prefix, options)
 
-    mod = _run([verify_kernel_ir], attach(tvm.IRModule({"main": func}), resolved.description, settings))
+    mod = run_passes([verify_kernel_ir], attach(tvm.IRModule({"main": func}), resolved.description, settings))
     binder = Binder(func, out_idx)
-    lowered = _run(backend.pipeline, mod)
+    lowered = run_passes(backend.pipeline, mod)
     kernel = JITKernel(func, binder, lowered, backend.load(lowered, execution_backend))
     if verbose:
         seconds = time.perf_counter() - started
         print(f"tilelang: compiled {kernel_name(func)} for {backend.kind} in {seconds:.2f} s", file=sys.stderr)
     return kernel
-
-
-def _run(passes: Sequence[tvm.transform.Pass], mod: Module) -> Module:
-    try:
-        return tvm.transform.Sequential(list(passes))(mod)
-    except CompileError as error:
-        message = str(error)
-    except RuntimeError as error:
-        if "maximum recursion depth" not in str(error):
-            raise
-        message = located("an expression of this kernel is nested too deeply", mod["main"].span, "name its steps")
-    # Raised out here, the error has neither the frames of TVM's pass manager nor a chained copy.
-    raise CompileError(message)
