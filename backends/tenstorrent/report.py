@@ -11,13 +11,13 @@ from tilelang.errors import source_line
 from tilelang.ir import nodes
 from tilelang.report import Report
 
-from .calls import table
+from .calls import dataflow, table
 from .formats import page_bytes
 from .program import Program
 from .runtime.launcher import Layout
 from .simulator.counting import count_calls
 
-_TRAFFIC = {table.READ_PAGE: "dram_read_bytes", table.WRITE_PAGE: "dram_write_bytes"}
+_TRAFFIC = {dataflow.READ_PAGE: "dram_read_bytes", dataflow.WRITE_PAGE: "dram_write_bytes"}
 
 
 def make_report(program: Program, described: Mapping[str, Any], is_resident: bool) -> Report:
@@ -63,7 +63,7 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
 
 def _scalar_lines(program: Program) -> list[dict[str, Any]]:
     bodies = [kernel.func.body for launch in program.launches for kernel in launch.kernels]
-    copies = [s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in table.COPY_ELEMENT.values()]
+    copies = [s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in dataflow.COPY_ELEMENT.values()]
     lines = dict.fromkeys(source_line(stmt.span) for stmt in copies if stmt.span)
     return [{"source": f"{Path(path).name}:{line}", "line": text.strip()} for path, line, text in lines]
 

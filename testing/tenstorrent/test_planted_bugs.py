@@ -8,7 +8,7 @@ from tvm import tirx
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import table
+from tilelang_backends.tenstorrent.calls import dataflow, fpu, queues, registers, sfpu, table
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.passes.verify_kernels import verify_kernels
 from tilelang_backends.tenstorrent.simulator.memory import Fault, Queue, Storage
@@ -52,26 +52,26 @@ def softmax():
 @pytest.mark.parametrize(
     ("build", "kernel", "row", "thread", "buffer", "words", "line"),
     [
-        (gemm, "compute", table.WAIT, "unpack", "C_local", "cb_wait_front is missing", "T.gemm"),
-        (gemm, "writer", table.WAIT, "writer", "C", "cb_wait_front is missing", "T.copy(C_local"),
-        (gemm, "reader", table.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
-        (gemm, "compute", table.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
+        (gemm, "compute", queues.WAIT, "unpack", "C_local", "cb_wait_front is missing", "T.gemm"),
+        (gemm, "writer", queues.WAIT, "writer", "C", "cb_wait_front is missing", "T.copy(C_local"),
+        (gemm, "reader", queues.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
+        (gemm, "compute", fpu.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
         (
             softmax,
             "compute",
-            table.ON_TILES["sub"].init,
+            sfpu.ON_TILES["sub"].init,
             "math",
             "peak",
             "needs sub_binary_tile_init",
             "T.exp",
         ),
-        (softmax, "compute", table.FUNCTIONS["exp"].init, "math", "peak", "needs exp_tile_init", "T.exp"),
-        (softmax, "compute", table.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
-        (gemm, "compute", table.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
+        (softmax, "compute", sfpu.FUNCTIONS["exp"].init, "math", "peak", "needs exp_tile_init", "T.exp"),
+        (softmax, "compute", fpu.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
+        (gemm, "compute", registers.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
         (
             gemm,
             "reader",
-            table.READ_BARRIER,
+            dataflow.READ_BARRIER,
             "reader",
             "A_shared",
             "noc_async_read_barrier is missing",
@@ -80,7 +80,7 @@ def softmax():
         (
             gemm,
             "writer",
-            table.WRITE_BARRIER,
+            dataflow.WRITE_BARRIER,
             "writer",
             "C",
             "noc_async_write_barrier is missing",
@@ -89,7 +89,7 @@ def softmax():
         (
             gemm,
             "compute",
-            table.SET_SOURCE_FORMATS,
+            registers.SET_SOURCE_FORMATS,
             "unpack",
             "B_shared",
             "reconfig_data_format is missing",
@@ -98,13 +98,13 @@ def softmax():
         (
             gemm,
             "compute",
-            table.SET_PACK_FORMAT,
+            registers.SET_PACK_FORMAT,
             "pack",
             "C",
             "pack_reconfig_data_format is missing",
             "T.copy(C_local",
         ),
-        (gemm, "writer", table.POP, "writer", "C", "cb_pop_front is missing", "T.copy(C_local"),
+        (gemm, "writer", queues.POP, "writer", "C", "cb_pop_front is missing", "T.copy(C_local"),
     ],
 )
 def test_a_missing_call_is_named(build, kernel, row, thread, buffer, words, line):
@@ -115,7 +115,7 @@ def test_a_missing_call_is_named(build, kernel, row, thread, buffer, words, line
 
 
 def test_a_deadlock_says_who_waits_for_what():
-    message = failure(planted(gemm(), "compute", table.POP, removed))
+    message = failure(planted(gemm(), "compute", queues.POP, removed))
     assert message.startswith("core (0, 0) is deadlocked:")
     assert re.search(r"the reader thread waits for room for 2 tiles in A_shared .*\n.*\n.*T\.copy\(A", message)
     assert re.search(r"the pack thread waits for room for 4 tiles in C_local .*\n.*\n.*T\.gemm", message)
@@ -125,9 +125,9 @@ def test_a_deadlock_says_who_waits_for_what():
 def test_too_many_tiles_in_a_dst_section():
     def shifted(stmt):
         cb, tile, dst = stmt.value.args
-        return table.COPY.stmt(cb, tile, dst + 8, span=stmt.span)
+        return fpu.COPY.stmt(cb, tile, dst + 8, span=stmt.span)
 
-    kernel = planted(gemm(), "compute", table.COPY, shifted)
+    kernel = planted(gemm(), "compute", fpu.COPY, shifted)
     assert "math thread: copy_tile on C_local (circular buffer 0) uses DST slot 8, and a section has 4" in failure(
         kernel
     )
@@ -137,9 +137,9 @@ def test_too_many_tiles_in_a_dst_section():
 
 def test_a_matmul_needs_the_reversed_startup():
     def forwards(stmt):
-        return table.STARTUP.stmt(*stmt.value.args, span=stmt.span)
+        return registers.STARTUP.stmt(*stmt.value.args, span=stmt.span)
 
-    message = failure(planted(single_product(), "compute", table.MATMUL_STARTUP, forwards))
+    message = failure(planted(single_product(), "compute", registers.MATMUL_STARTUP, forwards))
     assert "unpack thread: a matmul of a (circular buffer 0)" in message
     assert "SrcOrder::Reverse" in message and "T.gemm" in message
 
@@ -159,14 +159,14 @@ def test_a_push_that_breaks_the_wrap_rule():
 def test_a_page_outside_the_tensor():
     def further(stmt):
         page, tensor, address = stmt.value.args
-        return table.WRITE_PAGE.stmt(page + 1, tensor, address, span=stmt.span)
+        return dataflow.WRITE_PAGE.stmt(page + 1, tensor, address, span=stmt.span)
 
     assert "writer thread: page 4 is outside the tensor" in failure(
-        planted(gemm(), "writer", table.WRITE_PAGE, further)
+        planted(gemm(), "writer", dataflow.WRITE_PAGE, further)
     )
 
 
 def test_the_verifier_refuses_a_call_in_the_wrong_kernel():
-    kernel = planted(gemm(), "reader", table.READ_BARRIER, lambda stmt: table.ACQUIRE.stmt(span=stmt.span))
+    kernel = planted(gemm(), "reader", dataflow.READ_BARRIER, lambda stmt: registers.ACQUIRE.stmt(span=stmt.span))
     with pytest.raises(tilelang.CompileError, match=r"the reader kernel cannot call tt\.tile_regs_acquire"):
         verify_kernels(kernel._lowered)

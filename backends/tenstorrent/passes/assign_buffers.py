@@ -22,6 +22,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt, Var
 from tilelang.target.description import query
 
 from ..calls import table
+from ..calls.queues import POP, PUSH, RESERVE, WAIT
 from ..calls.row import DeviceCall
 from ..formats import STORAGE, page_bytes
 from .deal_blocks import BLOCKS
@@ -32,7 +33,7 @@ from .vectors.expr import CONSTANT
 
 CIRCULAR_BUFFERS = "tt.circular_buffers"  # function attribute
 
-_QUEUE_CALLS = (table.RESERVE, table.PUSH, table.WAIT, table.POP)
+_QUEUE_CALLS = (RESERVE, PUSH, WAIT, POP)
 
 
 @dataclass
@@ -122,12 +123,12 @@ def _find_queues(body: Stmt, has_many_blocks: bool) -> list[_Queue]:
                 continue
             queue = queues.setdefault(value, _Queue([value], stmt.span, place))
             queue.last = place
-            if row is table.RESERVE:
+            if row is RESERVE:
                 queue.producer = kernel
                 reserved.add(value)
-            elif row is table.WAIT:
+            elif row is WAIT:
                 queue.consumer = kernel
-            elif row is table.PUSH:
+            elif row is PUSH:
                 reserved.remove(value)
             elif name in (row.formats or ()):
                 queue.reads.add(row.unpacks_to_dst)

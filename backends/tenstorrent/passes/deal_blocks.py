@@ -13,14 +13,14 @@ from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.target.description import query
 
-from ..calls import table
+from ..calls import dataflow, queues, table
 from .kernels import in_kernel
 from .vectors.expr import CONSTANT, LANE_NUMBERS, SCALER
 
 CORE = "tt.core"  # function attribute: the variable that numbers the cores, along x first
 BLOCKS = "tt.blocks"  # function attribute
 
-_WRITERS = {LANE_NUMBERS: table.WRITE_LANE_NUMBERS, SCALER: table.WRITE_SCALER}
+_WRITERS = {LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS, SCALER: dataflow.WRITE_SCALER}
 
 
 @nodes.function_pass
@@ -56,9 +56,9 @@ def deal_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
 
 def _with_constant(tile: Buffer, body: Stmt, span: nodes.Span | None) -> Stmt:
     reserve, push, wait, pop = (
-        row.stmt(tile, 1, span=span) for row in (table.RESERVE, table.PUSH, table.WAIT, table.POP)
+        row.stmt(tile, 1, span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
     )
-    write = _WRITERS[tile.name].stmt(table.WRITE_POINTER.expr(tile), span=span)
+    write = _WRITERS[tile.name].stmt(dataflow.WRITE_POINTER.expr(tile), span=span)
     before = [in_kernel("reader", [reserve, write, push], span), in_kernel("compute", [wait], span)]
     return nodes.seq([*before, body, in_kernel("compute", [pop], span)])
 

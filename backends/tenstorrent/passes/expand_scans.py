@@ -11,7 +11,7 @@ from tilelang.ir import nodes, ops, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from tilelang.ir.scalar_ops import if_then_else
 
-from ..calls import table
+from ..calls import sfpu
 from ..calls.row import DeviceCall
 from ..formats import kind_of
 from .tensix import Tensix
@@ -48,7 +48,7 @@ def _maps(op: tile.Scan, side: int) -> Iterator[tile.Map]:
 
     totals, distance = None, step
     if shape[op.dim] > step:
-        fold = table.FOLD_ROWS[op.kind, kind_of(dtype)]
+        fold = sfpu.FOLD_ROWS[op.kind, kind_of(dtype)]
         totals = tile.Map.of(tile.like(op.source, dtype), lambda *i: within_tile(fold, i), op.span)
         yield totals
     while totals is not None and distance + step < shape[op.dim]:
@@ -60,7 +60,7 @@ def _maps(op: tile.Scan, side: int) -> Iterator[tile.Map]:
         yield totals
 
     def scanned(*index: Expr) -> Expr:
-        local = within_tile(table.SCAN_ROWS[op.kind, kind_of(dtype), op.reverse], index)
+        local = within_tile(sfpu.SCAN_ROWS[op.kind, kind_of(dtype), op.reverse], index)
         return local if totals is None else reduction.combine_exprs(earlier(totals.result, index, step), local)
 
     yield tile.Map.of(op.result, scanned, op.span)

@@ -12,7 +12,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ..calls import table
+from ..calls import fpu, registers, table
 from .assign_buffers import CIRCULAR_BUFFERS
 from .split_kernels import KERNEL, declarations
 
@@ -35,15 +35,15 @@ def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
         return func
     placer, (bindings, body) = _Placer(func), declarations(func)
     calls = [stmt for stmt in nodes.find(func.body, tirx.Evaluate) if table.device_call(stmt)]
-    pack = next(stmt for stmt in calls if table.device_call(stmt) is table.PACK)
+    pack = next(stmt for stmt in calls if table.device_call(stmt) is registers.PACK)
     unpack = next((stmt for stmt in calls if _SOURCES in placer.needs(stmt)), None)
-    output = table.PACK.arguments(pack.value)["cb"]
+    output = registers.PACK.arguments(pack.value)["cb"]
     sources = list(placer.needs(unpack)[_SOURCES].setup.value.args) if unpack else [output, output]
     span = nodes.statements(body)[0].span
-    if table.device_call(unpack) is table.MATMUL:
-        startup = table.MATMUL_STARTUP.stmt(*reversed(sources), output, span=span)
+    if table.device_call(unpack) is fpu.MATMUL:
+        startup = registers.MATMUL_STARTUP.stmt(*reversed(sources), output, span=span)
     else:
-        startup = table.STARTUP.stmt(*sources, output, span=span)
+        startup = registers.STARTUP.stmt(*sources, output, span=span)
     state = {
         _SOURCES: tuple(placer.formats[cb] for cb in sources),
         _PACKER: placer.needs(pack)[_PACKER].value,
@@ -74,15 +74,15 @@ class _Placer:
         args, span = row.arguments(stmt.value), stmt.span
         if row.formats:
             buffers = [args[name] for name in row.formats]
-            setup = table.SET_SOURCE_FORMATS.stmt(*buffers, span=span)
+            setup = registers.SET_SOURCE_FORMATS.stmt(*buffers, span=span)
             needs[_SOURCES] = _Need(tuple(self.formats[cb] for cb in buffers), setup)
         if row.init:
             given = [args[name] for name in row.init.params]
             value = (row.init.name, *(self.numbers[x] if x in self.numbers else int(x) for x in given))
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
             needs[_INIT] = _Need(value, row.init.stmt(*given, span=span), teardown)
-        if row is table.PACK:
-            needs[_PACKER] = _Need(self.formats[args["cb"]][0], table.SET_PACK_FORMAT.stmt(args["cb"], span=span))
+        if row is registers.PACK:
+            needs[_PACKER] = _Need(self.formats[args["cb"]][0], registers.SET_PACK_FORMAT.stmt(args["cb"], span=span))
         return needs
 
     def body(self, body: Stmt, state: dict[str, Any]) -> Stmt:

@@ -14,7 +14,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Stmt
 from tilelang.ir.scheduled import ACCUMULATOR
 from tilelang.transform.schedule import ADDEND, RESULT, Axis, OpSchedule, Step, largest_subblock
 
-from ..calls import table
+from ..calls import fpu, sfpu
 from ..formats import kind_of
 from .gather import MOVE_ELEMENT, gathered
 from .separate_launches import is_exact
@@ -166,7 +166,7 @@ class _Scheduler:
                 }
                 return [ops.GEMM.make(op.span, a=a, b=b, c=slot, **flags)]
             if step.kind == "start" and op.addend is not None:
-                addend = vector(table.COPY, self.tile_of(op.addend, step.tiles[ADDEND]))
+                addend = vector(fpu.COPY, self.tile_of(op.addend, step.tiles[ADDEND]))
                 return [nodes.call_stmt(EVALUATE, [slot, addend], op.span)]
             return [_start(slot, "sum", op.span)] if step.kind == "start" else []
 
@@ -183,7 +183,7 @@ class _Scheduler:
         # The FPU's operands pass through tf32. A maximum must not be cut by that, or it equals none of its terms.
         fits_tf32 = source_dtype == "bfloat16" or op.source in self.rounded or not self.tensix.dst_is_32_bit
         suits_fpu = not self.exact and (fits_tf32 or op.kind == "sum")
-        on_fpu = (op.kind, lane_axis) in table.REDUCE and nodes.is_float(source_dtype) and suits_fpu
+        on_fpu = (op.kind, lane_axis) in fpu.REDUCE and nodes.is_float(source_dtype) and suits_fpu
 
         def on_the_fpu(step: Step, slot: Region) -> list[Stmt]:
             if step.kind != "update":
@@ -198,10 +198,10 @@ class _Scheduler:
             if step.kind == "start":
                 expr = start
             elif step.kind == "update":
-                term = vector(table.COPY, self.tile_of(op.source, step.tiles["source"], names))
-                expr = vector(table.COMBINE[key], so_far(nodes.dtype_of(start)), term)
+                term = vector(fpu.COPY, self.tile_of(op.source, step.tiles["source"], names))
+                expr = vector(sfpu.COMBINE[key], so_far(nodes.dtype_of(start)), term)
             elif lane_axis >= 0:
-                expr = across_lanes(table.FOLD_ROWS[key], so_far(nodes.dtype_of(start)), lane_axis)
+                expr = across_lanes(sfpu.FOLD_ROWS[key], so_far(nodes.dtype_of(start)), lane_axis)
             else:
                 return []
             return [nodes.call_stmt(EVALUATE, [slot, expr], op.span)]

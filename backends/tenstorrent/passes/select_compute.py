@@ -11,7 +11,7 @@ from tvm import tirx
 from tilelang.ir import nodes, ops, scheduled
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
-from ..calls import table
+from ..calls import fpu, queues, registers, table
 from .kernels import in_kernel
 from .tensix import Tensix
 from .tiled_values import tile_count, tile_counts, tile_number
@@ -31,9 +31,9 @@ def select_compute(func: PrimFunc, mod: Module) -> PrimFunc:
         return in_kernel(
             "compute",
             [
-                table.RESERVE.stmt(result, count, span=span),
+                queues.RESERVE.stmt(result, count, span=span),
                 sections,
-                table.PUSH.stmt(result, count, span=span),
+                queues.PUSH.stmt(result, count, span=span),
             ],
             span,
         )
@@ -53,7 +53,8 @@ class _Sections:
             return nodes.with_bodies(first, [self.loops(first.body)])
         *work, packs = self.calls(nodes.seq(steps), first.buffer)
         acquire, commit, wait, release = (
-            row.stmt(span=self.span) for row in (table.ACQUIRE, table.COMMIT, table.AWAIT_DST, table.RELEASE)
+            row.stmt(span=self.span)
+            for row in (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
         )
         return nodes.seq([acquire, *work, commit, wait, packs, release])
 
@@ -73,7 +74,7 @@ class _Sections:
         return parts
 
     def for_each_tile(self, loop: Stmt, name: str, call: Stmt) -> Stmt:
-        if table.device_call(call) is table.MATMUL:
+        if table.device_call(call) is fpu.MATMUL:
             return nodes.substitute(call, {loop.loop_var: 0})  # one call covers the subblock
         own = nodes.var(name)
         return nodes.loop(own, loop.extent, nodes.substitute(call, {loop.loop_var: own}), span=self.span)
@@ -82,16 +83,18 @@ class _Sections:
         if ops.FILL.match(stmt):
             return []  # to the FPU, a released slot already reads as the identity
         if args := ops.COPY.match(stmt):
-            return [table.PACK.stmt(tile_number(args["src"]), self.result, tile_number(args["dst"]), span=self.span)]
+            return [
+                registers.PACK.stmt(tile_number(args["src"]), self.result, tile_number(args["dst"]), span=self.span)
+            ]
         if args := ops.GEMM.match(stmt):
             a, b, slot = args["a"], args["b"], args["c"]
             rows, columns = tile_counts(slot.source)
             tiles = map(tile_number, (a, b, slot))
             shape = (int(args["transpose_b"]), columns, rows, tile_counts(a.source)[-1])
-            return [table.MATMUL.stmt(a.source, b.source, *tiles, *shape, span=self.span)]
+            return [fpu.MATMUL.stmt(a.source, b.source, *tiles, *shape, span=self.span)]
         if args := ops.REDUCE.match(stmt):
             source = args["src"]
-            row = table.REDUCE[args["kind"], args["dim"] - len(tile_counts(source.source))]
+            row = fpu.REDUCE[args["kind"], args["dim"] - len(tile_counts(source.source))]
             tiles = map(tile_number, (source, args["dst"]))
             return [row.stmt(source.source, self.scaler, self.result, *tiles, span=self.span)]
         slot, expr = stmt.value.args

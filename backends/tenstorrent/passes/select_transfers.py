@@ -14,7 +14,7 @@ from tilelang.ir import indices, nodes, scheduled, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.numbers import convert
 
-from ..calls import table
+from ..calls import dataflow, queues
 from ..calls.row import DeviceCall
 from ..formats import STORAGE, kind_of, page_bytes
 from .choose_tensor_layouts import VIEWS
@@ -49,7 +49,7 @@ def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
             for stmt in group:
                 if isinstance(op := tile.parse(stmt), tile.Store):
                     parts.append(
-                        in_kernel("writer", [tiles(op).writes(), table.WRITE_BARRIER.stmt(span=op.span)], op.span)
+                        in_kernel("writer", [tiles(op).writes(), dataflow.WRITE_BARRIER.stmt(span=op.span)], op.span)
                     )
                 elif scheduled.is_group(stmt) and any(
                     nodes.op_name(c) == MOVE_ELEMENT for c in nodes.find(stmt, nodes.Call)
@@ -73,13 +73,13 @@ def _gather(group: Stmt, side: int) -> list[Stmt]:
 
     def copy(step: Stmt) -> Stmt:
         source, target = (
-            place(step.value.args[0], table.READ_POINTER),
-            place(step.value.args[1], table.WRITE_POINTER),
+            place(step.value.args[0], dataflow.READ_POINTER),
+            place(step.value.args[1], dataflow.WRITE_POINTER),
         )
-        return table.COPY_ELEMENT[storage].stmt(*source, *target, span=step.span)
+        return dataflow.COPY_ELEMENT[storage].stmt(*source, *target, span=step.span)
 
     reserve, push = (
-        row.stmt(group.node, tile_count(group.node), span=group.span) for row in (table.RESERVE, table.PUSH)
+        row.stmt(group.node, tile_count(group.node), span=group.span) for row in (queues.RESERVE, queues.PUSH)
     )
     return [reserve, nodes.rewrite(group.body, tirx.Evaluate, copy), push]
 
@@ -87,11 +87,11 @@ def _gather(group: Stmt, side: int) -> list[Stmt]:
 def _batch(loads: list["_Tiles"]) -> list[Stmt]:
     parts, last = [], loads[-1].op.span
     for load in loads:
-        parts += [table.RESERVE.stmt(load.value, tile_count(load.value), span=load.op.span), load.reads()]
-    parts.append(table.READ_BARRIER.stmt(span=last))
+        parts += [queues.RESERVE.stmt(load.value, tile_count(load.value), span=load.op.span), load.reads()]
+    parts.append(dataflow.READ_BARRIER.stmt(span=last))
     for load in loads:
         parts += load.edges()
-    return parts + [table.PUSH.stmt(load.value, tile_count(load.value), span=last) for load in loads]
+    return parts + [queues.PUSH.stmt(load.value, tile_count(load.value), span=last) for load in loads]
 
 
 class _Tiles:
@@ -159,12 +159,12 @@ class _Tiles:
         return stmt
 
     def reads(self) -> Stmt:
-        address = self.address(table.WRITE_POINTER.expr(self.value))
-        return self.each(table.READ_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
+        address = self.address(dataflow.WRITE_POINTER.expr(self.value))
+        return self.each(dataflow.READ_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
 
     def writes(self) -> Stmt:
-        address = self.address(table.READ_POINTER.expr(self.value))
-        return self.each(table.WRITE_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
+        address = self.address(dataflow.READ_POINTER.expr(self.value))
+        return self.each(dataflow.WRITE_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
 
     def edges(self) -> list[Stmt]:
         """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""
@@ -181,8 +181,8 @@ class _Tiles:
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
         if (inside := self.inside()) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
-        address = self.address(table.WRITE_POINTER.expr(self.value))
+        address = self.address(dataflow.WRITE_POINTER.expr(self.value))
         storage, safe = self.view["storage"], self.view["safe_value"]
-        fill = table.FILL_OUTSIDE[storage]
+        fill = dataflow.FILL_OUTSIDE[storage]
         safe = nodes.const(safe, "float32") if kind_of(storage) == "float" else convert(int(safe), "int32").item()
         return [self.each(fill.stmt(address, *kept, *needed, safe, span=self.op.span))]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Expr, Module, PrimFunc
 
-from ..calls import table
+from ..calls import fpu
 from ..formats import STORAGE
 from .choose_tensor_layouts import VIEWS
 from .gather import gathered
@@ -49,7 +49,7 @@ class _Fitter:
 
     def fit(self, expr: Expr) -> Expr:
         call = call_of(expr)
-        if call is table.SPREAD_ROW and self.tensix.dst_is_32_bit:
+        if call is fpu.SPREAD_ROW and self.tensix.dst_is_32_bit:
             return vector(call, self.widened(expr.args[0]))
         if call is None or not any(map(is_vector, expr.args)):
             return expr
@@ -63,12 +63,12 @@ class _Fitter:
     def spilled(self, expr: Expr) -> Expr:
         result = tile.like(self.op.result, nodes.dtype_of(expr), f"{self.op.result.name}_part")
         self.setup.append(tile.Map.of(result, lambda *index: replace(self.op, expr=expr).at(index), self.op.span))
-        return vector(table.COPY, nodes.load(result, self.op.axes))
+        return vector(fpu.COPY, nodes.load(result, self.op.axes))
 
     def widened(self, load: Expr) -> Expr:
         """Spreading a 16-bit row puts it in the wrong place of a 32-bit DST, so it is copied to float32 first."""
         if STORAGE[nodes.dtype_of(load)] != "bfloat16":
             return load
         wide = tile.like(load.source, "float32")
-        self.setup.append(tile.Map.of(wide, lambda *i: vector(table.COPY, nodes.load(load.source, i)), self.op.span))
+        self.setup.append(tile.Map.of(wide, lambda *i: vector(fpu.COPY, nodes.load(load.source, i)), self.op.span))
         return nodes.load(wide, load.indices)

@@ -8,12 +8,12 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ..calls import table
+from ..calls import fpu, queues, table
 from .separate_launches import LAUNCH
 from .split_kernels import KERNEL
 from .tensix import Tensix
 
-_ENDS = {table.RESERVE: "producer", table.PUSH: "producer", table.WAIT: "consumer", table.POP: "consumer"}
+_ENDS = {queues.RESERVE: "producer", queues.PUSH: "producer", queues.WAIT: "consumer", queues.POP: "consumer"}
 
 
 @nodes.module_pass
@@ -51,7 +51,7 @@ def _verify_calls(func: PrimFunc, kernel: str, dst_tiles: int) -> None:
         assert row is not None
         _require(len(stmt.value.args) == len(row.params), f"{row.function} takes {len(row.params)} arguments", stmt)
         args = row.arguments(stmt.value)
-        span = args["rows"] * args["columns"] if row is table.MATMUL else 1
+        span = args["rows"] * args["columns"] if row is fpu.MATMUL else 1
         for slot in (value for name, value in args.items() if name.startswith("dst")):
             bounds = analyzer.const_int_bound(slot + span)
             _require(

@@ -13,7 +13,7 @@ from tilelang.ir import nodes, ops, scheduled, tile
 from tilelang.ir.liveness import Effects, Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
-from ..calls import table
+from ..calls import queues
 from ..calls.row import DeviceCall
 from .gather import MOVE_ELEMENT
 from .kernels import in_kernel
@@ -54,14 +54,14 @@ class _Synchronizer:
     def wait(self, values: Live, awaited: set[Buffer], span: Span | None) -> list[Stmt]:
         missing = sorted(values - awaited, key=self.order.__getitem__)
         awaited.update(missing)
-        return [self.call(table.WAIT, value, span) for value in missing]
+        return [self.call(queues.WAIT, value, span) for value in missing]
 
     def pop(self, values: Live, awaited: set[Buffer], span: Span | None) -> list[Stmt]:
         waits = self.wait(values, awaited, span)
         awaited -= values
         return [
             *waits,
-            *(self.call(table.POP, value, span) for value in sorted(values, key=self.order.__getitem__)),
+            *(self.call(queues.POP, value, span) for value in sorted(values, key=self.order.__getitem__)),
         ]
 
     def body(self, body: Stmt, held: Live, live_after: Live, awaited: set[Buffer], span: Span | None) -> Stmt:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import formats
-from ..calls import table
+from ..calls import fpu
 from ..calls.row import DeviceCall
 from .core import ComputeThread, Core, Wait
 from .memory import Fault, Queue
@@ -52,7 +52,7 @@ class Unpacker(ComputeThread):
         queue = self.queues[cb]
         if not self._is_ready(call, cb=queue):
             return _free_source_registers
-        if call is table.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.storage.format == "bfloat16":
+        if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.storage.format == "bfloat16":
             raise Fault(f"{call.function} cannot spread a bfloat16 row of {queue.label} into a 32-bit DST")
         page = queue.readable(tile)[0]
         self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))

@@ -14,7 +14,7 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr
 from tilelang.ir.numbers import convert, integer_range
 
-from ...calls import table
+from ...calls import sfpu
 from ...formats import kind_of
 from .expr import is_vector, vector
 
@@ -31,22 +31,22 @@ def is_number(operand: Expr, value: float) -> bool:
 
 
 def as_vector(operand: Expr) -> Expr:
-    return operand if is_vector(operand) else vector(table.FILL, operand)
+    return operand if is_vector(operand) else vector(sfpu.FILL, operand)
 
 
 def binary(operator: str, a: Expr, b: Expr) -> Expr:
     if operator == "div" and is_number(a, 1):
-        return vector(table.RECIPROCAL, as_vector(b))
-    if is_vector(b) and not is_vector(a) and _SWAPPED.get(operator, operator) in table.ON_SCALAR:
+        return vector(sfpu.RECIPROCAL, as_vector(b))
+    if is_vector(b) and not is_vector(a) and _SWAPPED.get(operator, operator) in sfpu.ON_SCALAR:
         operator, a, b = _SWAPPED.get(operator, operator), b, a
     a = as_vector(a)
     if operator == "max" and is_number(b, 0):
-        return vector(table.RELU, a)
+        return vector(sfpu.RELU, a)
     if operator == "mul" and nodes.equal(a, b):
-        return vector(table.SQUARE, a)
-    if not is_vector(b) and operator in table.ON_SCALAR:
-        return vector(table.ON_SCALAR[operator], a, b)
-    return vector(table.ON_TILES[operator], a, as_vector(b))
+        return vector(sfpu.SQUARE, a)
+    if not is_vector(b) and operator in sfpu.ON_SCALAR:
+        return vector(sfpu.ON_SCALAR[operator], a, b)
+    return vector(sfpu.ON_TILES[operator], a, as_vector(b))
 
 
 def divide(a: Expr, b: Expr) -> Expr:
@@ -59,15 +59,15 @@ def divide(a: Expr, b: Expr) -> Expr:
 
 def function(name: str, *operands: Expr) -> Expr:
     if name == "pow" and is_number(operands[1], 2):
-        return vector(table.SQUARE, as_vector(operands[0]))
+        return vector(sfpu.SQUARE, as_vector(operands[0]))
     if name in _EXPANSIONS:
         return _EXPANSIONS[name](*operands)
-    return vector(table.FUNCTIONS[name], *map(as_vector, operands))
+    return vector(sfpu.FUNCTIONS[name], *map(as_vector, operands))
 
 
 def _with_sign_of(magnitude: Expr, sign: Expr) -> Expr:
-    sign_bit = vector(table.MASK_BITS, as_vector(sign), -(2**31))
-    return vector(table.COMBINE["bitor", "int32"], sign_bit, function("abs", magnitude))
+    sign_bit = vector(sfpu.MASK_BITS, as_vector(sign), -(2**31))
+    return vector(sfpu.COMBINE["bitor", "int32"], sign_bit, function("abs", magnitude))
 
 
 def _hypot(x: Expr, y: Expr) -> Expr:
@@ -88,24 +88,24 @@ _EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "round_away": lambda x: function("trunc", binary("add", x, _with_sign_of(number(_JUST_UNDER_HALF), x))),
 }
 NEED_32_BITS = ("copysign", "round_away")  # they work on a float's bits
-FUNCTIONS = frozenset({*table.FUNCTIONS, *_EXPANSIONS})
+FUNCTIONS = frozenset({*sfpu.FUNCTIONS, *_EXPANSIONS})
 
 
 def rounded(operand: Expr, dtype: str) -> Expr:
     """A float32 rounded to the precision of a 16-bit float."""
     if isinstance(operand, tirx.FloatImm):
         return number(convert(operand.value, dtype).item())
-    return vector(table.ROUND_TO[dtype], as_vector(operand))
+    return vector(sfpu.ROUND_TO[dtype], as_vector(operand))
 
 
 def integer(value: Expr | int) -> Expr:
     """A tile of one integer."""
     is_constant = isinstance(value, int | tirx.IntImm)
-    return vector(table.FILL_INTEGER, convert(int(value), "int32").item() if is_constant else value)
+    return vector(sfpu.FILL_INTEGER, convert(int(value), "int32").item() if is_constant else value)
 
 
 def integer_binary(operator: str, a: Expr, b: Expr, dtype: str) -> Expr:
-    return vector(table.ON_INTEGERS[operator, kind_of(dtype)], a, b)
+    return vector(sfpu.ON_INTEGERS[operator, kind_of(dtype)], a, b)
 
 
 def wrapped(operand: Expr, dtype: str) -> Expr:
@@ -115,5 +115,5 @@ def wrapped(operand: Expr, dtype: str) -> Expr:
     if spare <= 0:
         return operand
     if least == 0:
-        return vector(table.MASK_BITS, operand, greatest)
+        return vector(sfpu.MASK_BITS, operand, greatest)
     return integer_binary("shr", integer_binary("shl", operand, integer(spare), dtype), integer(spare), dtype)

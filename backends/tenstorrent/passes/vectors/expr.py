@@ -4,7 +4,8 @@ from tilelang.ir import nodes, scheduled
 from tilelang.ir.nodes import Buffer, Expr
 
 from ...calls.row import DeviceCall
-from ...calls.table import CALLS, TRANSPOSE_IN_DST
+from ...calls.sfpu import TRANSPOSE_IN_DST
+from ...calls.table import CALLS
 from ...formats import kind_of
 
 _VECTOR = "tt.vector"

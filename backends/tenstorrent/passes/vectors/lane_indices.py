@@ -14,7 +14,7 @@ from tvm import tirx
 from tilelang.ir import indices, nodes
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
 
-from ...calls import table
+from ...calls import fpu
 from ..tensix import Tensix
 from .arithmetic import binary, function, is_number, number
 from .expr import constant_vector
@@ -55,7 +55,7 @@ class LaneIndices:
         if form is None or not any(form[0]) or not self.is_exact(sum(map(abs, form[0])) * (side - 1)):
             return None
         terms = []
-        for coefficient, call in zip(form[0], (table.SPREAD_COLUMN, table.SPREAD_ROW), strict=True):
+        for coefficient, call in zip(form[0], (fpu.SPREAD_COLUMN, fpu.SPREAD_ROW), strict=True):
             lanes = constant_vector(call, self.lane_numbers)
             if coefficient:
                 terms.append(lanes if coefficient == 1 else binary("mul", lanes, number(coefficient)))

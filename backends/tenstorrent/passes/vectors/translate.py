@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert, widens
 from tilelang.ir.scalar_ops import as_choice, scalar_op
 
-from ...calls import table
+from ...calls import fpu, sfpu
 from ...formats import STORAGE, kind_of
 from ..tensix import Tensix
 from . import arithmetic
@@ -82,7 +82,7 @@ class Translator:
         if dtype not in STORAGE and not is_index:
             self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
         if _kind(dtype) != "float" and not (is_index and as_choice(expr)):
-            return vector(table.TO_FLOAT[_kind(dtype)], self.bits(expr))
+            return vector(sfpu.TO_FLOAT[_kind(dtype)], self.bits(expr))
         if (moved := self.either_kind(expr, "float32")) is not None:
             return moved
         if dtype == "bool":
@@ -97,7 +97,7 @@ class Translator:
         if call := call_of(expr):
             return vector(call, self.tile(expr.args[0], dtype))
         if choice := as_choice(expr):
-            call = table.WHERE if self.tensix.dst_is_32_bit else table.SELECT
+            call = sfpu.WHERE if self.tensix.dst_is_32_bit else sfpu.SELECT
             sides = (self.tile(self.with_safe_divisors(side), dtype) for side in choice[1:])
             return vector(call, as_vector(self.value(choice[0])), *sides)
         return None
@@ -122,14 +122,14 @@ class Translator:
         ]
         row, column = self.lanes.axes
         if column.same_as(steps[0]) or row.same_as(steps[1]):
-            return vector(table.TRANSPOSE, load)
+            return vector(fpu.TRANSPOSE, load)
         spreads = (steps[0] is None and rows > 1, steps[1] is None and columns > 1)
         calls = {
-            (True, True): table.SPREAD_SCALAR,
-            (True, False): table.SPREAD_ROW,
-            (False, True): table.SPREAD_COLUMN,
+            (True, True): fpu.SPREAD_SCALAR,
+            (True, False): fpu.SPREAD_ROW,
+            (False, True): fpu.SPREAD_COLUMN,
         }
-        return vector(calls.get(spreads, table.COPY), load)
+        return vector(calls.get(spreads, fpu.COPY), load)
 
     def real(self, expr: Expr) -> Expr:
         """One operation on floats, in float32."""
@@ -180,7 +180,7 @@ class Translator:
             else (self.bits(expr.a), self.bits(expr.b))
         )
         other = b if operator in ("eq", "ne") else integer_binary("min", a, b, _kind(dtype))
-        difference = vector(table.TO_FLOAT["uint32"], integer_binary("xor", a, other, _kind(dtype)))
+        difference = vector(sfpu.TO_FLOAT["uint32"], integer_binary("xor", a, other, _kind(dtype)))
         return binary("eq" if operator in ("eq", "le", "ge") else "ne", difference, number(0))
 
     def bits(self, expr: Expr) -> Expr:
@@ -194,9 +194,9 @@ class Translator:
         if (is_index or isinstance(expr, nodes.Var)) and not self.lanes.varies(expr):
             return integer(nodes.cast(expr, "int32"))
         if is_index and (exact := self.lanes.exactly(expr)) is not None:
-            return vector(table.TO_INTEGER["int32"], exact)
+            return vector(sfpu.TO_INTEGER["int32"], exact)
         if is_index and (parts := self.lanes.linear(expr)):
-            lanes, corner = vector(table.TO_INTEGER["int32"], parts[0]), nodes.cast(parts[1], "int32")
+            lanes, corner = vector(sfpu.TO_INTEGER["int32"], parts[0]), nodes.cast(parts[1], "int32")
             return integer_binary("add", lanes, integer(corner), "int32")
         if dtype not in STORAGE:
             self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
@@ -206,7 +206,7 @@ class Translator:
             source = nodes.dtype_of(expr.value)
             if nodes.is_float(source) or source == "bool":
                 return arithmetic.wrapped(
-                    vector(table.TO_INTEGER[kind_of(dtype)], as_vector(self.value(expr.value))), dtype
+                    vector(sfpu.TO_INTEGER[kind_of(dtype)], as_vector(self.value(expr.value))), dtype
                 )
             return self.bits(expr.value) if widens(source, dtype) else arithmetic.wrapped(self.bits(expr.value), dtype)
         return self.integer_operation(expr, dtype)
@@ -217,7 +217,7 @@ class Translator:
         constant = nodes.as_int(getattr(expr, "b", None))
         if isinstance(expr, tirx.FloorDiv | tirx.FloorMod) and constant and constant > 0 and constant.bit_count() == 1:
             if isinstance(expr, tirx.FloorMod):
-                return vector(table.MASK_BITS, self.bits(expr.a), constant - 1)
+                return vector(sfpu.MASK_BITS, self.bits(expr.a), constant - 1)
             return integer_binary("shr", self.bits(expr.a), integer(constant.bit_length() - 1), dtype)
         operator = (_ARITHMETIC | _BITWISE).get(type(expr))
         if operator is None or (operator in ("shl", "shr") and constant not in range(32)):

@@ -1,0 +1,30 @@
+"""The data movers' calls."""
+
+from functools import partial
+
+from ..formats import STORAGE
+from .row import DATA_MOVERS, DeviceCall
+from .table import add_control, add_row
+
+_mover = partial(add_control, header="dataflow/dataflow_api", threads=DATA_MOVERS)
+WRITE_POINTER = _mover("get_write_ptr", "cb", returns="int32")
+READ_POINTER = _mover("get_read_ptr", "cb", returns="int32")
+READ_PAGE = _mover("noc_async_read_page", "page tensor address")
+WRITE_PAGE = _mover("noc_async_write_page", "page tensor address")
+READ_BARRIER = _mover("noc_async_read_barrier", "")
+WRITE_BARRIER = _mover("noc_async_write_barrier", "")
+WRITE_SCALER = _mover("write_scaler", "address", helpers=("tile_element", "write_scaler"))
+WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_element", "write_lane_numbers"))
+
+
+def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
+    """A helper that works on elements in L1 has a row for each width."""
+    actions, helpers = dict.fromkeys(DATA_MOVERS, name), ("tile_element", name)
+    narrow, wide = (
+        add_row(f"{name}_{n}", params, None, actions, f"{name}<uint{n}_t>", helpers=helpers) for n in (16, 32)
+    )
+    return {storage: narrow if storage == "bfloat16" else wide for storage in STORAGE.values()}
+
+
+FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
+COPY_ELEMENT = _by_storage("copy_element", "source source_row source_column target row column")

@@ -1,0 +1,20 @@
+"""The calls that hand DST from the math thread to the packer, pack it, and set formats."""
+
+from functools import partial
+
+from .row import COMPUTE_THREADS
+from .table import add_control
+
+ACQUIRE = add_control("tile_regs_acquire", "", "compute/reg_api", ("math",))
+COMMIT = add_control("tile_regs_commit", "", "compute/reg_api", ("math",))
+AWAIT_DST = add_control("tile_regs_wait", "", "compute/reg_api", ("pack",))
+RELEASE = add_control("tile_regs_release", "", "compute/reg_api", ("pack",))
+# Without its template argument, pack_tile ignores the tile's position.
+PACK = add_control("pack_tile", "dst cb tile", "compute/pack", ("pack",), cpp="pack_tile<true>")
+SET_SOURCE_FORMATS = add_control("reconfig_data_format", "cb_a cb_b", "compute/reconfig_data_format", ("unpack",))
+SET_PACK_FORMAT = add_control("pack_reconfig_data_format", "cb", "compute/reconfig_data_format", ("pack",))
+_startup = partial(add_control, params="cb_a cb_b cb_out", header="compute/compute_kernel_hw_startup")
+STARTUP = _startup("compute_kernel_hw_startup", threads=COMPUTE_THREADS)
+MATMUL_STARTUP = _startup(
+    "startup_reversed", threads=COMPUTE_THREADS, cpp="compute_kernel_hw_startup<SrcOrder::Reverse>"
+)
