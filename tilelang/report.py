@@ -2,14 +2,17 @@
 
 import io
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import InitVar, asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from rich import box
 from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
+
+from .profile import Profile
 
 _FORMAT_VERSION = 1
 
@@ -20,6 +23,7 @@ class Report:
 
     `cycles` is None on a target that has no timing model, and `origin` says where the figure came from.
     `host_work` lists all that the host does beyond launching. Each of `tables` is a list of like rows.
+    `bottleneck` is one sentence. `make_profile` is called once, when a picture first needs `profile`.
     """
 
     kernel: str
@@ -29,6 +33,18 @@ class Report:
     counts: dict[str, int] = field(default_factory=dict)
     host_work: list[str] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    bottleneck: str | None = None
+    make_profile: InitVar[Callable[[], Profile] | None] = None
+
+    def __post_init__(self, make_profile: Callable[[], Profile] | None) -> None:
+        vars(self)["make_profile"] = make_profile
+
+    @cached_property
+    def profile(self) -> Profile:
+        return (vars(self).get("make_profile") or Profile)()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "profile": self.profile, "make_profile": None}
 
     def to_json(self) -> str:
         return json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2, ensure_ascii=False)
@@ -41,7 +57,8 @@ class Report:
             "Host work": [{"step": step} for step in self.host_work],
         }
         heading = Text(f"{self.kernel} on {self.target}: {cycles}", style="bold")
-        return Group(heading, *(rich_table(title, rows) for title, rows in tables.items() if rows))
+        verdict = [Text(self.bottleneck)] if self.bottleneck else []
+        return Group(heading, *verdict, *(rich_table(title, rows) for title, rows in tables.items() if rows))
 
     def __str__(self) -> str:
         text = io.StringIO()
