@@ -10,6 +10,7 @@ import tvm
 
 from .report import Report
 from .target.options import Option
+from .target.scopes import Latitude
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Backend:
     and an execution backend: one of `execution_backends`, or None for the default. `has_device` says
     whether such hardware is attached, which makes it the default target. `add_commands` adds subcommands
     to the `tilelang` command's argparse subparsers; each sets a default `run(args) -> exit status`.
+    `latitude` says how far a target file, a function or a launch may vary the description.
     """
 
     kind: str
@@ -83,3 +85,4 @@ class Backend:
     execution_backends: tuple[str, ...] = ()
     has_device: Callable[[], bool] = lambda: False
     add_commands: Callable[[Any], None] = lambda _subparsers: None
+    latitude: Latitude = Latitude()  # noqa: RUF009

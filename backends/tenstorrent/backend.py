@@ -3,6 +3,7 @@
 from tilelang.backend import Backend
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
+from tilelang.target.scopes import adopt_launch_scopes
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, options
@@ -30,6 +31,7 @@ PIPELINE = (
     *TO_TILE_IR,
     # Tile IR that suits 32x32 tiles and queues.
     separate_launches,
+    adopt_launch_scopes,
     widen_reductions,
     choose_tile_axes,
     mask_padding,
@@ -62,4 +64,5 @@ BACKEND = Backend(
     flag_prefix=options.FLAG_PREFIX,
     execution_backends=("sim", "ttnn"),
     has_device=has_card,
+    latitude=chips.LATITUDE,
 )

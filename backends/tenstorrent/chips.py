@@ -4,11 +4,17 @@ The figures are from the headers and descriptors of TT-Metal 0.81.1. `l1.bytes` 
 kernels' own code leave for circular buffers; it moves a little with each release, so it can be overridden.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilelang.errors import CompileError
+from tilelang.target import data_layout
+from tilelang.target.entries import dotted, exceeds, find, leaves, override, refusal
 from tilelang.target.options import nearest
+from tilelang.target.scopes import Latitude
+
+from .formats import FIDELITIES
 
 _CHIPS: dict[str, dict[str, Any]] = {
     "wormhole": {
@@ -26,31 +32,52 @@ _CHIPS: dict[str, dict[str, Any]] = {
     },
 }
 # DST is used in halves, so that the math thread fills one while the packer drains the other.
-_TENSIX = {"kind": "tenstorrent", "tile": 32, "dst_tiles": {"dst_16_bit": 8, "dst_32_bit": 4}}
-_PARAMETERS = ("arch", "grid", "l1_bytes")
+_TENSIX: dict[str, Any] = {"kind": "tenstorrent", "tile": 32, "dst_tiles": {"dst_16_bit": 8, "dst_32_bit": 4}}
+# The small RISC-V cores that run the kernels are 32-bit.
+_DATA_LAYOUT = data_layout.from_llvm("e-m:e-p:32:32-i64:64-n32-S128") | {
+    "default_memory_space": "l1",
+    "global_memory_space": "dram",
+}
+_FIXED = ("tile", "largest_grid")
+_AT_MOST = ("dst_tiles", "l1.circular_buffers", "semaphores")  # more than the chip has would compile, and then fail
 
 NAMES = {"tenstorrent": {}, **{arch: {"arch": arch} for arch in _CHIPS}}
 
 
 def describe(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    for key in parameters:
-        if key not in _PARAMETERS:
-            hint = nearest(key, _PARAMETERS, "keys")
-            raise CompileError(f"a Tenstorrent target has no key {key!r}", hint=hint)
-    arch = parameters.get("arch", "wormhole")
+    """A chip's facts, of which the user's parameters replace any that can differ."""
+    given = dict(parameters)
+    arch = given.pop("arch", "wormhole")
     if not isinstance(arch, str) or arch not in _CHIPS:
-        raise CompileError(f"there is no Tenstorrent chip {arch!r}", hint=nearest(arch, _CHIPS, "chips"))
-    chip = _CHIPS[arch]
-    grid = parameters.get("grid", chip["grid"])
-    if not (isinstance(grid, list | tuple) and len(grid) == 2 and all(map(_is_count, grid))):
-        raise CompileError(f"a grid is two positive integers, [x, y], not {grid!r}")
-    if any(cores > most for cores, most in zip(grid, chip["largest_grid"], strict=True)):
-        raise CompileError(f"the grid {list(grid)} is larger than any {arch} has, {chip['largest_grid']}")
-    l1_bytes = parameters.get("l1_bytes", chip["l1"]["bytes"])
-    if not _is_count(l1_bytes):
-        raise CompileError(f"l1_bytes is a positive integer, not {l1_bytes!r}")
-    return {**_TENSIX, **chip, "arch": arch, "grid": list(grid), "l1": {**chip["l1"], "bytes": l1_bytes}}
+        raise refusal(["arch"], f"there is no Tenstorrent chip {arch!r}", nearest(arch, _CHIPS, "chips"))
+    chip = {**_TENSIX, "arch": arch, **_CHIPS[arch]}
+    facts = override({**chip, "l1_bytes": chip["l1"]["bytes"]}, given)
+    l1_bytes = facts.pop("l1_bytes")
+    if "l1_bytes" in given:
+        if "bytes" in given.get("l1", {}):
+            raise refusal(["l1_bytes"], "this is short for l1.bytes, which is given too")
+        facts["l1"] = {**facts["l1"], "bytes": l1_bytes}
+    for path, value in leaves(facts):
+        own = find(chip, path)
+        if path[0] in _FIXED and value != own:
+            raise refusal(path, f"is {own} on every {arch}, not {value}")
+        if (path[0] in _AT_MOST or dotted(path) in _AT_MOST) and exceeds(value, own):
+            raise refusal(path, f"{value} is more than a {arch} has, {own}")
+        if path[0] == "safe_fidelity" and value not in FIDELITIES:
+            raise refusal(path, f"must be one of {', '.join(FIDELITIES)}, not {value!r}")
+    if exceeds(facts["grid"], chip["largest_grid"]):
+        raise CompileError(f"the grid {facts['grid']} is larger than any {arch} has, {chip['largest_grid']}")
+    return {**facts, data_layout.KEY: _DATA_LAYOUT}
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value > 0
+def _indices_in(shape: Sequence[int]) -> int:
+    """A kernel counts along each axis, and counts pages, but never counts a tensor's elements."""
+    pages = math.prod(shape[:-2]) * math.prod(-(-extent // _TENSIX["tile"]) for extent in shape[-2:])
+    return max([pages, *shape])
+
+
+LATITUDE = Latitude(
+    by_function=("grid", "l1", "dst_tiles"),
+    by_launch=("l1", "dst_tiles"),
+    indices_in=_indices_in,
+)

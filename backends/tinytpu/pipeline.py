@@ -2,8 +2,6 @@
 
 import tvm
 
-from tilelang.ir import nodes
-from tilelang.ir.nodes import Module
 from tilelang.ir.signature import scalar_vars
 from tilelang.transform.pipeline import TO_TILE_IR
 
@@ -30,10 +28,11 @@ TO_PROGRAMS = (
 )
 
 
-@nodes.module_pass
-def lower_if_static(mod: Module) -> Module:
+def _if_static(step: tvm.transform.Pass) -> tvm.transform.Pass:
     """A program has no arguments, so a kernel with scalars or dynamic sizes is lowered when called."""
-    return mod if scalar_vars(mod["main"]) else tvm.transform.Sequential(list(TO_PROGRAMS))(mod)
+    return tvm.transform.module_pass(
+        lambda mod, _context: mod if scalar_vars(mod["main"]) else step(mod), opt_level=0, name=step.info.name
+    )
 
 
-PIPELINE = (screen_operations, lower_if_static)
+PIPELINE = (screen_operations, *map(_if_static, TO_PROGRAMS))

@@ -34,6 +34,14 @@ _PARAMETERS = [field.name for field in fields(Build)]
 
 
 def build_from(parameters: Mapping[str, Any]) -> Build:
+    """The parameters stand alone, or under "build" as in the description."""
+    parameters = dict(parameters)
+    nested = parameters.pop("build", {})
+    if not isinstance(nested, Mapping):
+        raise CompileError(f"build: must be a map of parameters, not {nested!r}")
+    if twice := sorted(parameters.keys() & nested.keys()):
+        raise CompileError(f"build.{twice[0]}: this key is given twice")
+    parameters |= nested
     for name in parameters:
         if name not in _PARAMETERS:
             hint = nearest(name, _PARAMETERS, "parameters")
@@ -45,7 +53,8 @@ def build_from(parameters: Mapping[str, Any]) -> Build:
 
 
 def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {"kind": KIND, "build": asdict(build_from(parameters))}
+    # The host lays out every tensor, so the index is the host's. A word's first lane is its lowest byte.
+    return {"kind": KIND, "build": asdict(build_from(parameters)), "data_layout": {"endianness": "little", "index": 64}}
 
 
 def build_of(target: Any) -> Build:

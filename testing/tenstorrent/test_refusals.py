@@ -146,7 +146,7 @@ def test_33_live_buffers_fit_blackhole_and_not_wormhole():
     [
         ({"target": {"kind": "tenstorrent", "arch": "wormhol"}}, "did you mean 'wormhole'"),
         ({"target": {"kind": "tenstorrent", "grid": [9, 9]}}, "larger than any wormhole"),
-        ({"target": {"kind": "tenstorrent", "grid": [0, 1]}}, "two positive integers"),
+        ({"target": {"kind": "tenstorrent", "grid": [0, 1]}}, "grid: must be a list of 2, each a positive"),
         ({"target": {"kind": "tenstorrent", "gird": [1, 1]}}, "did you mean 'grid'"),
         ({"options": {"math_fidelity": "HiFi5"}}, "cannot be 'HiFi5'"),
         ({"options": {"fp32_dest_acc": True}}, "did you mean 'fp32_dest_acc_en'"),

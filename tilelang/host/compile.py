@@ -16,7 +16,7 @@ from ..target.options import resolve_options
 from .binding import Binder
 from .hints import check_hints, resolve_execution_backend
 from .kernel import JITKernel
-from .passes import run_passes
+from .passes import lower, run_passes
 from .targets import resolve_target
 
 
@@ -50,7 +50,7 @@ def compile(
 
     mod = run_passes([verify_kernel_ir], attach(tvm.IRModule({"main": func}), resolved.description, settings))
     binder = Binder(func, out_idx)
-    lowered = run_passes(backend.pipeline, mod)
+    lowered = lower(backend, mod)
     kernel = JITKernel(func, binder, lowered, backend.load(lowered, execution_backend))
     if verbose:
         seconds = time.perf_counter() - started

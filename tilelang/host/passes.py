@@ -1,21 +1,71 @@
-"""Runs a list of passes."""
+"""Runs a list of passes, and shows their work to a user who asks."""
 
+import sys
+import traceback
 from collections.abc import Sequence
 
 import tvm
 
+from ..backend import Backend
 from ..errors import CompileError, located
+from ..ir import nodes
 from ..ir.nodes import Module
+from ..target import scopes
+from . import saved_ir, switches
+
+Pass = tvm.transform.Pass
 
 
-def run_passes(passes: Sequence[tvm.transform.Pass], mod: Module) -> Module:
+def pipeline_of(backend: Backend) -> list[Pass]:
+    """All that happens to verified kernel IR: what every target needs, and then the backend's own passes."""
+
+    def resolve_scopes(mod: Module) -> Module:
+        """Verifies what the kernel and its launches say about their target."""
+        return scopes.resolve_scopes(mod, backend.latitude)
+
+    def check_index_width(mod: Module) -> Module:
+        """Refuses a tensor that is too large for the target's index."""
+        return scopes.check_index_width(mod, backend.latitude)
+
+    return [nodes.module_pass(resolve_scopes), nodes.module_pass(check_index_width), *backend.pipeline]
+
+
+def pass_name(step: Pass) -> str:
+    return str(step.info.name)
+
+
+def lower(backend: Backend, mod: Module) -> Module:
+    passes = pipeline_of(backend)
+    if path := switches.initial_ir():
+        saved_ir.save(path, mod, ())
+    mod = run_passes(passes, mod)
+    if path := switches.final_ir():
+        saved_ir.save(path, mod, [pass_name(step) for step in passes])
+    return mod
+
+
+def run_passes(passes: Sequence[Pass], mod: Module) -> Module:
+    is_verbose = switches.verbose_passes()
+    for step in passes:
+        before, mod = mod, _run_pass(step, mod)
+        if is_verbose:
+            text = "# (unchanged)" if mod.same_as(before) else saved_ir.listing(mod)
+            print(f"# ==== IR after {pass_name(step)} ====\n{text}\n", file=sys.stderr)
+    return mod
+
+
+def _run_pass(step: Pass, mod: Module) -> Module:
     try:
-        return tvm.transform.Sequential(list(passes))(mod)
-    except CompileError as error:
-        message = str(error)
-    except RuntimeError as error:
-        if "maximum recursion depth" not in str(error):
+        return step(mod)
+    except (CompileError, RuntimeError) as error:
+        if isinstance(error, CompileError):
+            message = str(error)
+        elif "maximum recursion depth" in str(error):
+            message = located("an expression of this kernel is nested too deeply", mod["main"].span, "name its steps")
+        else:
             raise
-        message = located("an expression of this kernel is nested too deeply", mod["main"].span, "name its steps")
+        if switches.verbose_errors():
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            message += f"\n\nThe pass {pass_name(step)} raised this:\n{frames}\nIts input was:\n{saved_ir.listing(mod)}"
     # Raised out here, the error has neither the frames of TVM's pass manager nor a chained copy.
     raise CompileError(message)

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -15,6 +16,11 @@ from ..backend import Backend
 from ..codegen.cpu import backend as cpu
 from ..errors import CompileError
 from ..ir.nodes import plain
+from ..target import data_layout, files
+from ..target.description import DEVICE, DEVICES, USER
+from ..target.entries import Entries, overlay, refusal
+from ..target.options import nearest
+from ..target.scopes import check_layout, common_entries
 from . import reference
 
 _ENTRY_POINT_GROUP = "tilelang.backends"
@@ -32,22 +38,85 @@ class Target:
 
 
 def resolve_target(target: Any = None) -> Target:
-    """`target` is a name, a dict with a "kind", a TVM target, None or "auto", or already resolved."""
+    """`target` is a name, a target file, a dict, a TVM target, None or "auto", or already resolved."""
     if isinstance(target, Target):
         return target
     if target is None or (isinstance(target, str) and target == "auto"):
         return _default_target()
-    name, parameters = _name_and_parameters(target)
+    if isinstance(target, str | os.PathLike) and (named := files.match_file(os.fspath(target))):
+        path, device = named
+        try:
+            backend, description = _describe(files.read_file(path), device, is_from_file=True)
+        except CompileError as error:
+            raise CompileError(f"{path}: {error}") from None
+    else:
+        backend, description = _describe(_entries(target))
+    return Target(backend, description, json.dumps([backend.kind, plain(description)], sort_keys=True))
+
+
+def find_backend(name: str) -> Backend:
     for backend in installed_backends(preferred=name):
         if name == backend.kind or name in backend.names:
-            return _describe(backend, {**backend.names.get(name, {}), **parameters})
+            return backend
     names = [known for backend in installed_backends() for known in backend.names]
-    raise CompileError(f"cannot compile for the target {name!r}", hint=f"the targets are {', '.join(names)}")
+    hint = f"the targets are {', '.join(names)}, and files that end in .toml or .json"
+    raise CompileError(f"cannot compile for the target {name!r}", hint=hint)
 
 
-def _describe(backend: Backend, parameters: Mapping[str, Any]) -> Target:
-    description = backend.describe(parameters)
-    return Target(backend, description, json.dumps([backend.kind, plain(description)], sort_keys=True))
+def _describe(entries: Entries, device: str | None = None, is_from_file: bool = False) -> tuple[Backend, Entries]:
+    """One device; or one of a system, whose description then also holds that of every device."""
+    if DEVICES not in entries:
+        if device is not None:
+            raise CompileError(f"there is no device {device!r}, as this describes one device and not a system")
+        return _describe_device(entries, is_from_file)
+    system = common_entries(entries)
+    devices, chosen = system.pop(DEVICES), system.pop(DEVICE, None)
+    if not isinstance(devices, Mapping) or not devices:
+        raise refusal((DEVICES,), f"must map names to devices, not {devices!r}")
+    if stray := [key for key in system if key not in (USER, data_layout.KEY)]:
+        raise refusal(stray[:1], f"a system has only {DEVICES}, {DEVICE}, {data_layout.KEY} and {USER}")
+    described = {}
+    for name, spec in devices.items():
+        try:
+            own = common_entries(spec)
+            data_layout.check_agreement(system.get(data_layout.KEY, {}), own.get(data_layout.KEY, {}), "its system")
+            described[name] = _describe_device(overlay(system, own), is_from_file)
+        except CompileError as error:
+            raise refusal((DEVICES, name), str(error)) from None
+    chosen = device or chosen or next(iter(devices))
+    name = next((name for name in devices if name.casefold() == str(chosen).casefold()), None)
+    if name is None:
+        raise refusal((DEVICE,), f"the system has no device {chosen!r}", nearest(chosen, devices, DEVICES))
+    backend, description = described[name]
+    return backend, {**description, DEVICE: name, DEVICES: {name: each for name, (_, each) in described.items()}}
+
+
+def _describe_device(entries: Entries, is_from_file: bool) -> tuple[Backend, Entries]:
+    parameters = dict(entries)
+    name = parameters.pop("kind", None)
+    if not isinstance(name, str):
+        raise refusal(("kind",), f'must name a target, such as "wormhole", and is {name or "missing"}')
+    if is_from_file:
+        name = name.lower()
+        try:
+            backend = find_backend(name)
+        except CompileError as error:
+            raise refusal(("kind",), str(error)) from None
+        parameters = files.respell(parameters, _built_in_descriptions(backend))
+    else:
+        backend = find_backend(name)
+    common = common_entries({key: parameters.pop(key) for key in (data_layout.KEY, USER) if key in parameters})
+    description = {"kind": backend.kind, **backend.describe({**backend.names.get(name, {}), **parameters})}
+    check_layout(description, common, backend.latitude, "the device")
+    return backend, overlay(description, common) if common else description
+
+
+def _built_in_descriptions(backend: Backend) -> list[Entries]:
+    descriptions = []
+    for parameters in backend.names.values():
+        with suppress(CompileError):  # a backend may insist on a file
+            descriptions.append(backend.describe(parameters))
+    return descriptions
 
 
 def _default_target() -> Target:
@@ -61,21 +130,21 @@ def _default_target() -> Target:
         raise CompileError(f"{_DEFAULT_VARIABLE}={setting}: {error}") from None
 
 
-def _name_and_parameters(target: Any) -> tuple[str, dict[str, Any]]:
+def _entries(target: Any) -> Entries:
     if isinstance(target, tvm.target.Target):
         # TVM adds these to every target. They say nothing about the machine.
         settings = plain(target.export()).items()
         target = {key: value for key, value in settings if key not in ("tag", "keys") and "." not in key}
     elif isinstance(target, str) and target.startswith("{"):
         try:
-            target = json.loads(target)
+            target = files.parse_json(target)
         except ValueError as error:
             raise CompileError(f"cannot read the target {target!r} as JSON: {error}") from None
     if isinstance(target, str):
-        return target, {}
-    if not isinstance(target, Mapping) or not isinstance(target.get("kind"), str):
-        raise CompileError(f'a target is a name, a dict with a "kind" or a TVM target, not {target!r}')
-    return target["kind"], {key: value for key, value in target.items() if key != "kind"}
+        return {"kind": target}
+    if not isinstance(target, Mapping) or not (isinstance(target.get("kind"), str) or DEVICES in target):
+        raise CompileError(f'a target is a name, a target file, a dict with a "kind" or a TVM target, not {target!r}')
+    return target
 
 
 @cache

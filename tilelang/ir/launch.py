@@ -1,6 +1,8 @@
 """A `T.Kernel` launch in the IR: one block-index loop for each axis of the grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -23,6 +25,7 @@ class Launch:
     threads: tuple[int, ...]
     body: Stmt
     span: Span | None
+    target: Mapping[str, Any] | None = None  # its own entries of the target's description
 
     @staticmethod
     def match(stmt: Stmt) -> "Launch | None":
@@ -33,14 +36,14 @@ class Launch:
             loops.append(inner)
         threads = tuple(int(count) for count in stmt.annotations[THREADS])
         block_vars, grid = zip(*((axis.loop_var, axis.extent) for axis in loops), strict=True)
-        return Launch(block_vars, grid, threads, loops[-1].body, stmt.span)
+        return Launch(block_vars, grid, threads, loops[-1].body, stmt.span, stmt.annotations.get(nodes.TARGET))
 
     def to_stmt(self) -> Stmt:
-        body = self.body
+        body, own = self.body, {nodes.TARGET: self.target} if self.target else {}
         for axis in reversed(range(len(self.grid))):
             block_var, extent = self.block_vars[axis], self.grid[axis]
             binding = tirx.IterVar(ir.Range(0, extent), block_var.name, tirx.IterVar.ThreadIndex, _AXES[axis])
-            annotations = {THREADS: list(self.threads)} if axis == 0 else None
+            annotations = {THREADS: list(self.threads), **own} if axis == 0 else None
             zero = nodes.const(0, nodes.dtype_of(block_var))
             kind = tirx.ForKind.THREAD_BINDING
             body = tirx.For(block_var, zero, extent, kind, body, binding, annotations, span=self.span)

@@ -1,6 +1,8 @@
 """How this release of TVM spells the things that every pass needs: building, inspecting and rewriting IR."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
 from typing import Any, TypeAlias
 
 import tvm
@@ -27,6 +29,9 @@ LOCAL = "local"  # one for each thread
 REDUCER = "local.reducer"
 VARIABLE = "local.var"  # a mutable scalar, held as a buffer of shape (1,)
 PER_THREAD = (LOCAL, VARIABLE)
+
+TARGET = "tl.target"  # on a module, a function or a launch: entries of the target's description
+PASS_SUMMARIES: dict[str, str] = {}  # by the name of the pass
 
 
 # Building
@@ -239,16 +244,20 @@ def with_body(func: PrimFunc, body: Stmt) -> PrimFunc:
 def module_pass(run: Callable[[Module], Module]) -> tvm.transform.Pass:
     """Makes a TVM pass of a function on modules. The pass has the function's name in CamelCase."""
     name = run.__name__.title().replace("_", "")
+    PASS_SUMMARIES[name] = (run.__doc__ or sys.modules[run.__module__].__doc__ or "").strip().partition("\n")[0]
     return tvm.transform.module_pass(lambda mod, _context: run(mod), opt_level=0, name=name)
 
 
 def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> tvm.transform.Pass:
     """Makes a TVM pass that rewrites each function. The module is there to be queried for target facts."""
 
-    def each(mod: Module) -> Module:
-        return tvm.IRModule({name: run(func, mod) for name, func in mod.functions.items()}, attrs=mod.attrs)
+    def scoped(func: PrimFunc, mod: Module) -> PrimFunc:
+        return run(func, mod.with_attr(TARGET, func.attrs[TARGET]) if TARGET in func.attrs else mod)
 
-    each.__name__ = run.__name__
+    @wraps(run)
+    def each(mod: Module) -> Module:
+        return tvm.IRModule({name: scoped(func, mod) for name, func in mod.functions.items()}, attrs=mod.attrs)
+
     return module_pass(each)
 
 

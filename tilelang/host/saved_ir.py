@@ -1,0 +1,107 @@
+"""A module in a file.
+
+The first line is a header, the last holds the module exactly, and between them is its listing, for people. TVM's
+own text does not read back exactly, and its JSON reader trusts its input, so a checksum guards the whole.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import tvm
+from tvm import tirx
+
+from ..errors import CompileError
+from ..ir import nodes
+from ..ir.nodes import Module
+from ..target.description import query
+from . import switches
+from .targets import find_backend
+
+_FORMAT_VERSION = 1
+_HEADER = "# tilelang IR "
+_DATA = "# module "
+
+
+class SavedIR(NamedTuple):
+    mod: Module
+    passes_run: tuple[str, ...]
+
+
+def listing(mod: Module, locations: bool = False) -> str:
+    """The module as text. With `locations`, or TILELANG_DEBUG_LOCATIONS, each statement names its source line."""
+    notes = {}
+    if locations or switches.debug_locations():
+        for stmt in nodes.find([func.body for func in mod.functions.values()], tirx.Stmt):
+            if stmt.span is not None and not isinstance(stmt, tirx.SeqStmt):
+                notes[stmt] = f"{Path(str(stmt.span.source_name.name)).name}:{stmt.span.line}"
+    return str(mod.script(obj_to_annotate=notes or None))
+
+
+def dumps(mod: Module, passes_run: Sequence[str] = (), text: str = "") -> str:
+    """`text` is the listing, which a file that no one reads can do without."""
+    header = {"format_version": _FORMAT_VERSION, "target": str(query(mod, "kind")), "passes_run": list(passes_run)}
+    data = base64.b64encode(zlib.compress(tvm.ir.save_json(mod).encode())).decode()
+    lines = [_HEADER + json.dumps(header), *text.splitlines(), _DATA + data]
+    return "\n".join(lines) + f" {_checksum(lines)}\n"
+
+
+def _checksum(lines: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(line.rstrip() for line in lines).encode(errors="replace")).hexdigest()
+
+
+def loads(text: str) -> Module:
+    return _parse(text).mod
+
+
+def _parse(text: str) -> SavedIR:
+    lines = text.removeprefix("\ufeff").strip().splitlines()
+    if not lines or not lines[0].startswith(_HEADER):
+        raise CompileError("this is not saved IR", hint="`tilelang opt FILE.py:NAME -o FILE.tlir` writes some")
+    damaged = CompileError("this saved IR is damaged, or was edited", hint="save it again from the kernel's source")
+    try:
+        header = json.loads(lines[0].removeprefix(_HEADER))
+        is_newer = header["format_version"] > _FORMAT_VERSION
+    except (KeyError, TypeError, ValueError):
+        raise damaged from None
+    if is_newer:
+        message = (
+            f"this saved IR has format version {header['format_version']}, and this release reads {_FORMAT_VERSION}"
+        )
+        raise CompileError(message, hint="upgrade tilelang")
+    lines[-1], _, checksum = lines[-1].rpartition(" ")
+    if checksum != _checksum(lines):
+        raise damaged
+    try:
+        find_backend(header["target"])  # which registers its ops
+        mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA))).decode())
+        return SavedIR(mod, tuple(header["passes_run"]))
+    except (KeyError, RuntimeError, TypeError, ValueError, zlib.error) as error:
+        raise CompileError(f"cannot read this saved IR: {error}") from None
+
+
+def save(path: Path, mod: Module, passes_run: Sequence[str], locations: bool = False) -> None:
+    """A failed write leaves an earlier file whole."""
+    text = dumps(mod, passes_run, listing(mod, locations))
+    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
+    aside = path.with_name(f".{path.name}.{os.getpid()}") if is_plain else path
+    try:
+        aside.write_text(text, encoding="utf-8", errors="replace")
+        if is_plain:
+            aside.replace(path)
+    except OSError as error:
+        if is_plain and aside.exists():
+            aside.unlink()
+        raise CompileError(f"cannot save IR as {path}: {error.strerror}") from None
+
+
+def load(path: Path) -> SavedIR:
+    try:
+        return _parse(path.read_text(encoding="utf-8", errors="replace"))
+    except CompileError as error:
+        raise CompileError(f"{path}: {error}") from None
