@@ -1,0 +1,194 @@
+"""Flash attention: the softmax runs along with the keys, so the scores are never stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .. import language as T
+from ..ir.nodes import is_float
+from . import blocks
+from .elements import elements_at
+from .operands import Operand, Shape, float_tensor, require_broadcast, tensor, working_dtype
+from .operation import Operation, Plan
+
+LAYOUTS = ("BHSD", "BSHD")
+PACKED = "BSE"  # the memory of BSHD, with the heads side by side in one axis, as a linear layer leaves them
+
+
+@dataclass(frozen=True)
+class Heads:
+    """A tensor of `count` heads, each a `length` by `depth` matrix, for each of `batch` sequences."""
+
+    layout: str
+    batch: int
+    count: int
+    length: int
+    depth: int
+
+    @staticmethod
+    def of(name: str, operand: Operand, layout: str) -> "Heads":
+        if len(float_tensor(name, operand).shape) != 4:
+            raise ValueError(f"{name} must have the four axes {layout}, but has shape {operand.shape}")
+        sizes = dict(zip(layout, operand.shape, strict=True))
+        return Heads(layout, sizes["B"], sizes["H"], sizes["S"], sizes["D"])
+
+    def index(self, sequence: Any, head: Any, row: Any, column: Any) -> tuple[Any, ...]:
+        if self.layout == PACKED:
+            return sequence, row, head * self.depth + column
+        return (sequence, head, row, column) if self.layout == "BHSD" else (sequence, row, head, column)
+
+    @property
+    def shape(self) -> Shape:
+        return self.index(self.batch, self.count, self.length, 0 if self.layout == PACKED else self.depth)
+
+
+@dataclass(frozen=True)
+class Attention:
+    queries: Heads
+    keys: Heads
+    values: Heads
+    result: Heads
+    scale: float
+    is_causal: bool
+
+
+def attention(
+    Q: T.Tensor,
+    K: T.Tensor,
+    V: T.Tensor,
+    Mask: T.Tensor = None,
+    Lengths: T.Tensor = None,
+    *,
+    problem: Attention,
+    block: tuple[int, int],
+) -> Any:
+    queries, keys, values = problem.queries, problem.keys, problem.values
+    (bm, bn), wide = block, working_dtype(str(Q.dtype))
+    group, trips = queries.count // keys.count, -(-keys.length // bn)
+    # Without a mask to add, the scale waits for the exponent, where it costs no pass of its own.
+    early, late = (1, problem.scale) if Mask is None and problem.scale > 0 else (problem.scale, 1)
+    Out = T.empty(problem.result.shape, Q.dtype)
+    with T.Kernel(T.ceildiv(queries.length, bm), queries.count, queries.batch) as (bx, head, sequence):
+        q = T.alloc_shared((bm, queries.depth), Q.dtype)
+        k = T.alloc_shared((bn, keys.depth), Q.dtype)
+        v = T.alloc_shared((bn, values.depth), Q.dtype)
+        scores = T.alloc_fragment((bm, bn), wide)
+        weights = T.alloc_fragment((bm, bn), Q.dtype)
+        out = T.alloc_fragment((bm, values.depth), wide)
+        peak = T.alloc_fragment(bm, wide)
+        old_peak = T.alloc_fragment(bm, wide)
+        rescale = T.alloc_fragment(bm, wide)
+        part = T.alloc_fragment(bm, wide)
+        total = T.alloc_fragment(bm, wide)
+        for i, d in T.Parallel(bm, queries.depth):
+            q[i, d] = Q[queries.index(sequence, head, bx * bm + i, d)]
+        T.clear(out)
+        T.clear(total)
+        # A finite start keeps a row that sees no key from computing infinity minus infinity.
+        T.fill(peak, T.min_value(wide))
+        needed = T.min(trips, T.ceildiv((bx + 1) * bm, bn)) if problem.is_causal and trips > 1 else trips
+        for step in T.Pipelined(needed, num_stages=2):
+            for j, d in T.Parallel(bn, keys.depth):
+                k[j, d] = K[keys.index(sequence, head // group, step * bn + j, d)]
+            T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+            if early != 1 or problem.is_causal or keys.length % bn or Mask is not None or Lengths is not None:
+                for i, j in T.Parallel(bm, bn):
+                    score = scores[i, j] if early == 1 else scores[i, j] * early
+                    scores[i, j] = _masked(
+                        score, problem, bn, Mask, Lengths, sequence, head, bx * bm + i, step * bn + j
+                    )
+            T.copy(peak, old_peak)
+            T.reduce_max(scores, peak, dim=1, clear=False)
+            for i, j in T.Parallel(bm, bn):
+                scores[i, j] = T.exp((scores[i, j] - peak[i]) * late)
+            T.reduce_sum(scores, part, dim=1)
+            T.copy(scores, weights)
+            for j, d in T.Parallel(bn, values.depth):
+                v[j, d] = V[values.index(sequence, head // group, step * bn + j, d)]
+            if trips == 1:
+                T.copy(part, total)
+            else:
+                for i in T.Parallel(bm):
+                    rescale[i] = T.exp((old_peak[i] - peak[i]) * late)
+                    total[i] = total[i] * rescale[i] + part[i]
+                for i, d in T.Parallel(bm, values.depth):
+                    out[i, d] *= rescale[i]
+            T.gemm(weights, v, out, clear_accum=trips == 1)
+        for i in T.Parallel(bm):
+            # The largest weight is 1, so only a row that saw no key has a smaller sum. It gives zeros.
+            total[i] = 1 / T.max(total[i], 0.5)
+        for i, d in T.Parallel(bm, values.depth):
+            Out[problem.result.index(sequence, head, bx * bm + i, d)] = out[i, d] * total[i]
+    return Out
+
+
+def _masked(score: Any, problem: Attention, width: int, mask: Any, lengths: Any, *index: Any) -> Any:
+    sequence, _, query, key = index
+    seen = [key <= query] if problem.is_causal else []
+    if problem.keys.length % width and not (problem.is_causal and problem.queries.length <= problem.keys.length):
+        seen.append(key < problem.keys.length)
+    if lengths is not None:
+        seen.append(key < lengths[sequence, 0, 0])
+    for element in elements_at([mask], *index):
+        if str(element.dtype) == "bool":
+            seen.append(element)
+        else:
+            score += element
+    for condition in seen:
+        score = T.if_then_else(condition, score, -T.infinity(score.dtype))
+    return score
+
+
+def plan_attention(
+    tensors: tuple[Operand, Operand, Operand],
+    heads: tuple[Heads, Heads, Heads],
+    layout: str,
+    mask: Operand | None,
+    is_causal: bool,
+    scale: float | None,
+    lengths: Operand | None = None,
+) -> Plan:
+    """`tensors` are the queries, keys and values, which `heads` describe. `layout` is that of the result."""
+    q, k, v = heads
+    if len({each.dtype for each in tensors}) > 1:
+        raise ValueError(f"query, key and value must have one dtype, not {', '.join(t.dtype for t in tensors)}")
+    if not (q.batch == k.batch == v.batch and q.depth == k.depth and (k.count, k.length) == (v.count, v.length)):
+        raise ValueError(f"query, key and value do not fit together: {', '.join(str(t.shape) for t in tensors)}")
+    if k.count == 0 or q.count % k.count:
+        raise ValueError(f"{q.count} query heads cannot share {k.count} key heads equally")
+    if mask is not None:
+        require_broadcast("attn_mask", tensor("attn_mask", mask), (q.batch, q.count, q.length, k.length))
+        if mask.dtype != "bool" and not is_float(mask.dtype):
+            raise ValueError(f"attn_mask must be of bools or floats, but has dtype {mask.dtype}")
+    if lengths is not None:
+        if tensor("key_lengths", lengths).shape != (q.batch,) or "int" not in lengths.dtype:
+            raise ValueError(f"key_lengths must be {q.batch} integers, not {lengths.dtype} of shape {lengths.shape}")
+        lengths = lengths.reshape(q.batch, 1, 1)
+    result = Heads(layout, q.batch, q.count, q.length, v.depth)
+    problem = Attention(q, k, v, result, max(q.depth, 1) ** -0.5 if scale is None else float(scale), bool(is_causal))
+    sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), blocks.held_bytes(tensors[0].dtype)
+    operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths]
+    return Plan(
+        attention, operands, result.shape, lambda machine: blocks.attention(machine, *sizes), {"problem": problem}
+    )
+
+
+@Operation
+def flash_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    key_lengths: Operand | None = None,
+    layout: str = "BHSD",
+) -> Plan:
+    """torch's `scaled_dot_product_attention`. Groups of query heads share a key head if there are fewer of those.
+
+    Sequence b sees only its first `key_lengths[b]` keys. `attn_mask` is (batch, heads, queries, keys) in either layout.
+    """
+    if layout not in LAYOUTS:
+        raise ValueError(f"layout is {' or '.join(map(repr, LAYOUTS))}, not {layout!r}")
+    heads = Heads.of("query", query, layout), Heads.of("key", key, layout), Heads.of("value", value, layout)
+    return plan_attention((query, key, value), heads, layout, attn_mask, is_causal, scale, key_lengths)

@@ -1,0 +1,50 @@
+"""Helpers that kernels call while they are traced: indices, broadcast reads, and the activations."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .. import language as T
+from ..target.options import nearest
+from .operands import working_dtype
+
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "relu": lambda x: T.max(x, 0),
+    "gelu": lambda x: 0.5 * x * (1 + T.erf(x * math.sqrt(0.5))),
+    "gelu_tanh": lambda x: 0.5 * x * (1 + T.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "silu": lambda x: x * T.sigmoid(x),
+    "sigmoid": T.sigmoid,
+    "tanh": T.tanh,
+}
+
+
+def activation_of(activation: str | Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+    if activation is None or callable(activation):
+        return activation
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"there is no activation {activation!r}; {nearest(activation, ACTIVATIONS, 'activations')}")
+    return ACTIVATIONS[activation]
+
+
+def unravel(position: Any, extents: Sequence[int]) -> list[Any]:
+    """The index that is at `position` in row-major order."""
+    index = []
+    for axis, extent in enumerate(extents):
+        stride = math.prod(extents[axis + 1 :])
+        digit = position // stride if stride > 1 else position
+        index.append(0 if extent <= 1 else digit % extent if math.prod(extents[:axis]) > 1 else digit)
+    return index
+
+
+def broadcast_index(shape: Sequence[int], index: Sequence[Any]) -> list[Any]:
+    own = index[len(index) - len(shape) :]
+    return [0 if extent == 1 else position for extent, position in zip(shape, own, strict=True)]
+
+
+def widened(element: Any) -> Any:
+    return element.astype(working_dtype(str(element.dtype)))
+
+
+def elements_at(tensors: Iterable[Any], *index: Any) -> list[Any]:
+    """The widened element that each tensor broadcasts to `index`. Those that are None are left out."""
+    return [widened(each[broadcast_index(each.shape, index)]) for each in tensors if each is not None]

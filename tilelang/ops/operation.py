@@ -1,0 +1,127 @@
+"""From a function that plans a kernel to one that compiles and runs it."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import update_wrapper
+from typing import Any
+
+import numpy as np
+
+from ..errors import CompileError
+from ..host.jit import jit
+from ..host.kernel import JITKernel
+from ..host.targets import resolve_target
+from ..host.tensors import is_torch
+from ..report import Report
+from .blocks import Machine
+from .operands import Operand, Shape, is_tensor
+
+# The planned use of a core's memory is an estimate. If the compiler finds no room, the next share is tried.
+_MEMORY_SHARES = (1, 1 / 2, 1 / 4, 1 / 16)
+
+_jitted: dict[Hashable, Any] = {}
+_least_refused: dict[Hashable, float] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """One call of an eager kernel. `operands` have the shapes that it takes, and its result is reshaped to `shape`."""
+
+    kernel: Callable[..., Any]
+    operands: Sequence[Operand | None]
+    shape: Shape
+    block: Callable[[Machine], tuple[int, ...]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def reshaped(self, shape: Shape) -> "Plan":
+        return replace(self, shape=shape)
+
+    def compile(self, target: Any = None, options: Any = None, execution_backend: str | None = None) -> "CompiledOp":
+        target = resolve_target(target)
+        function = self.kernel, target, repr(options), execution_backend
+        if function not in _jitted:
+            _jitted[function] = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
+        machine, call = Machine.of(target), (function, *self.operands)
+        shares = [share for share in _MEMORY_SHARES if share <= _least_refused.get(call, 1)]
+        blocks = {self.block(replace(machine, memory=int(machine.memory * share))): share for share in shares[::-1]}
+        refusals = []
+        for block, share in reversed(blocks.items()):
+            try:
+                kernel = _jitted[function].compile(*self.operands, block=block, **self.settings)
+            except CompileError as refusal:
+                refusals.append(refusal)
+            else:
+                if refusals:
+                    _least_refused[call] = share
+                return CompiledOp(kernel, [each for each in self.operands if each], self.shape)
+        raise refusals[-1]
+
+
+class CompiledOp:
+    """An operation, compiled for its arguments. Call it with the tensors alone, in the order of its parameters."""
+
+    def __init__(self, kernel: JITKernel, operands: Sequence[Operand], shape: Shape) -> None:
+        self.kernel = kernel
+        self._operands, self._shape = operands, shape
+        self._expected: list[Shape] | None = None
+
+    def __call__(self, *tensors: Any) -> Any:
+        shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
+        if self._expected is not None and shapes != self._expected:
+            raise ValueError(f"this was compiled for tensors of the shapes {self._expected}, not {shapes}")
+        result = self.kernel(*(_reshaped(tensors[each.position], each.shape) for each in self._operands))
+        return _reshaped(result, self._shape)
+
+    def report(self) -> Report:
+        return self.kernel.report()
+
+
+def _reshaped(tensor: Any, shape: Shape) -> Any:
+    if isinstance(tensor, np.ndarray):
+        return np.ascontiguousarray(tensor).reshape(shape)
+    if is_torch(tensor):
+        return tensor.contiguous().reshape(shape)
+    return tensor if tuple(tensor.shape) == shape else tensor.reshape(list(shape))
+
+
+class Operation:
+    """Decorates a function that is given an `Operand` for each tensor, and returns a `Plan`."""
+
+    def __init__(self, plan: Callable[..., Plan]) -> None:
+        self._plan, self._signature = plan, inspect.signature(plan)
+        update_wrapper(self, plan)
+        settings = list(inspect.signature(Plan.compile).parameters.values())[1:]
+        parameters = [*self._signature.parameters.values(), *(p.replace(kind=p.KEYWORD_ONLY) for p in settings)]
+        self.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        compiled, tensors = self._compile(*args, **kwargs)
+        return compiled(*tensors)
+
+    def compile(self, *args: Any, **kwargs: Any) -> CompiledOp:
+        """Takes what a call takes, and runs nothing."""
+        return self._compile(*args, **kwargs)[0]
+
+    def __repr__(self) -> str:
+        return f"<tilelang.ops.{self._plan.__name__}{self.__signature__}>"
+
+    def _compile(
+        self, *args: Any, target: Any = None, options: Any = None, execution_backend: str | None = None, **kwargs: Any
+    ) -> tuple[CompiledOp, list[Any]]:
+        tensors: list[Any] = []
+
+        def described(value: Any) -> Any:
+            if not is_tensor(value):
+                return value
+            tensors.append(value)
+            return Operand.of(value, len(tensors) - 1)
+
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+            plan = self._plan(*map(described, bound.args), **{k: described(v) for k, v in bound.kwargs.items()})
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self._plan.__name__}: {error}") from None
+        compiled = plan.compile(target, options, execution_backend)
+        compiled._expected = [tuple(each.shape) for each in tensors]
+        return compiled, tensors
