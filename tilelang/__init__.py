@@ -4,7 +4,7 @@ from importlib import metadata as _metadata
 
 import tvm
 
-from . import language, layout
+from . import language, layout, ops
 from .errors import CompileError, SimulationError
 from .host.compile import compile
 from .host.hints import PassConfigKey
@@ -28,5 +28,6 @@ __all__ = [
     "language",
     "layout",
     "next_power_of_2",
+    "ops",
     "tvm",
 ]
