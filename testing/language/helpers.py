@@ -1,17 +1,49 @@
 import re
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
+import tvm
 
 import tilelang
 import tilelang.language as T
+from tilelang.host.targets import resolve_target
+from tilelang.ir import nodes
+from tilelang.ir.interpreter import interpret
+from tilelang.ir.verify_kernel import verify_kernel_ir
+from tilelang.target.description import attach
+from tilelang.target.options import resolve_options
+from tilelang.transform.pipeline import TO_TILE_IR
 
 jit = tilelang.jit(target="reference")
 
 
 def run(func, *inputs, out_idx=-1):
     return tilelang.compile(func, out_idx, target="reference")(*inputs)
+
+
+def levels(func):
+    """Functions that interpret `func` as it was written, and after each of the passes that lead to tile IR."""
+    target = resolve_target("tenstorrent")
+    mod = attach(tvm.IRModule({"main": func}), target.description, resolve_options(target.backend.options, "", None))
+    for step in (verify_kernel_ir, *TO_TILE_IR):
+        before, mod = mod, step(mod)
+        if step is verify_kernel_ir or not nodes.equal(before, mod):
+            yield partial(_interpret, mod["main"])
+
+
+def _interpret(func, *arguments):
+    named = {param.name: argument for param, argument in zip(func.params, arguments, strict=True)}
+    interpret(func, named, named)
+
+
+def on_each_level(func, arguments, expected):
+    """Checks what `func` leaves in its last argument, as written and after each shared pass."""
+    for run_level in levels(func):
+        given = [np.copy(argument) for argument in arguments]
+        run_level(*given)
+        np.testing.assert_allclose(given[-1].astype("float64"), expected, rtol=1e-6)
 
 
 def apply(body, values, size=None, dtype=None):

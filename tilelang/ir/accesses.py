@@ -4,7 +4,7 @@ from tvm import ir, tirx
 
 from . import nodes
 from .nodes import Buffer, Expr, Load, Stmt, Var
-from .ops import OPS, Use
+from .ops import OPS, AtomicUpdate, Use
 from .scalar_ops import if_then_else
 
 
@@ -13,8 +13,9 @@ def allocated(root: Stmt) -> list[Buffer]:
 
 
 def written(root: Stmt) -> list[Buffer]:
-    """The buffers that stores and tile ops under `root` may change, each once."""
+    """The buffers that stores, atomic updates and tile ops under `root` may change, each once."""
     found = [store.buffer for store in nodes.find(root, tirx.BufferStore)]
+    found += [update.target.source for update in AtomicUpdate.all_in(root)]
     for call in nodes.find(root, nodes.Call):
         if op := OPS.get(nodes.op_name(call) or ""):
             uses = zip(op.operands.values(), call.args, strict=True)

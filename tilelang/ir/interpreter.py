@@ -7,6 +7,7 @@ Outside parallel loops the lanes are the block's threads, which so run each stat
 
 import itertools
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from typing import Any
@@ -19,7 +20,7 @@ from .evaluate import Evaluator, Lanes
 from .launch import Launch, safe_value
 from .nodes import Buffer, Expr, Load, PrimFunc, Region, Stmt, Var
 from .numbers import convert, integer_range, numpy_dtype
-from .ops import OPS, REDUCTIONS, Op, ReducerUpdate, Use
+from .ops import OPS, REDUCTIONS, AtomicUpdate, Op, Print, ReducerUpdate, Use
 from .ops.reduce import accumulator_dtype
 from .signature import scalar_vars, tensor_params
 
@@ -44,6 +45,7 @@ class _Interpreter(Evaluator):
         self.threads = np.arange(1, dtype=np.int32)
         self.varying: set[Var] = set()  # of the launch now running
         self.bounds = cache(lambda part: (nodes.starts_of(part), nodes.extents_of(part)))
+        self.atomic_update = cache(AtomicUpdate.match)
         self.private_variables = cache(accesses.private_variables)
         self.has_independent_iterations = cache(accesses.has_independent_iterations)
 
@@ -72,6 +74,10 @@ class _Interpreter(Evaluator):
                 self._parallel_loop(stmt, active if self.lanes else np.True_)
             case tirx.For() | tirx.While():
                 self._serial_loop(stmt, active)
+            case tirx.AttrStmt():
+                self.run(stmt.body, active)
+            case tirx.Bind() | tirx.Evaluate() if atomic := self.atomic_update(stmt):
+                self._atomic(atomic, active)
             case tirx.Bind() if stmt.var in self.varying:
                 self.values[stmt.var] = self._for_each_thread(stmt.value, active)
             case tirx.Bind():
@@ -85,6 +91,8 @@ class _Interpreter(Evaluator):
                 self._tile_op(op, op.match(stmt) or {})
             case tirx.Evaluate() if update := ReducerUpdate.match(stmt):
                 self._update(update, active if self.lanes else np.True_)
+            case tirx.Evaluate() if printed := Print.match(stmt):
+                self._print(printed, active)
             case tirx.Evaluate() if nodes.op_name(stmt) == threads.SYNC:
                 pass
             case tirx.Evaluate():
@@ -167,6 +175,21 @@ class _Interpreter(Evaluator):
         if target is not None:
             target[0][...] = result[target[1]]
 
+    def _print(self, printed: Print, active: Lanes) -> None:
+        scalars = [self.value(scalar, active) for scalar in printed.scalars]
+        if printed.form != "text":
+            contents = printed.region and self.memory[printed.region.source][self._window(printed.region)[1]]
+            sys.stdout.write(printed.text(scalars, contents))
+            return
+        for values in self._in_order(active, scalars, self.lanes):
+            sys.stdout.write(printed.text(values))
+
+    @staticmethod
+    def _in_order(active: Lanes, values: list[Lanes], lanes: tuple[int, ...]) -> list[tuple[Any, ...]]:
+        """The values that each active lane has, in the order in which serial loops would come to them."""
+        counts, _, *values = (part.T for part in np.broadcast_arrays(active, np.zeros(lanes, bool), *values))
+        return [tuple(value[tuple(lane)] for value in values) for lane in np.argwhere(counts)]
+
     # Memory
 
     def allocate(self, buffers: Iterable[Buffer]) -> None:
@@ -213,6 +236,24 @@ class _Interpreter(Evaluator):
         counts, value, *positions = (np.broadcast_to(part, self.lanes) for part in (active, value, *indices))
         at = tuple(position[counts] for position in positions)
         REDUCTIONS[update.kind].combine.at(totals, at, value[counts].astype(totals.dtype))
+
+    def _atomic(self, update: AtomicUpdate, active: Lanes) -> None:
+        array, combine = self.memory[update.target.source], REDUCTIONS[update.kind].combine
+        indices, inside = self._element(update.target.source, update.target.indices, active)
+        parts = active & inside, self.value(update.value, active), *indices
+        counts, value, *positions = (np.broadcast_to(part, self.lanes or self.threads.shape).T for part in parts)
+        at, terms = tuple(position[counts] for position in positions), value[counts]
+        if not at:
+            array, at = array[np.newaxis], (np.zeros(len(terms), int),)
+        if update.previous is None:
+            combine.at(array, at, terms)
+            return
+        found, previous = np.empty_like(terms), np.full(counts.shape, self._safe_value(update.target.source))
+        for lane, element in enumerate(zip(*at, strict=True)):
+            found[lane] = array[element]
+            array[element] = combine(found[lane], terms[lane])
+        previous[counts] = found
+        self.values[update.previous] = previous.T
 
     def _element(self, buffer: Buffer, indices: Iterable[Expr], active: Lanes) -> tuple[Any, Lanes]:
         """Each lane's indices, and whether they lie inside the buffer."""

@@ -42,7 +42,16 @@ def shuffle(values: np.ndarray, lanes: np.ndarray, active: np.ndarray) -> np.nda
 
 
 def uses_threads(root: Stmt) -> bool:
-    return calls(root, THREAD_INDEX, *WARP_CALLS, SYNC)
+    return calls(root, THREAD_INDEX, *WARP_CALLS, SYNC) or _has_bare_atomic(root)
+
+
+def _has_bare_atomic(body: Stmt) -> bool:
+    """Whether an atomic update stands outside `T.Parallel`, where each thread makes it."""
+    return any(
+        ops.AtomicUpdate.match(stmt) or any(map(_has_bare_atomic, nodes.bodies(stmt)))
+        for stmt in nodes.statements(body)
+        if not accesses.is_parallel(stmt)
+    )
 
 
 def calls(root: Stmt | Expr, *names: str) -> bool:
@@ -50,6 +59,8 @@ def calls(root: Stmt | Expr, *names: str) -> bool:
 
 
 def is_block_statement(stmt: Stmt) -> bool:
+    if printed := ops.Print.match(stmt):
+        return printed.form != "text"
     return accesses.is_parallel(stmt) or nodes.op_name(stmt) in ops.OPS or bool(ops.ReducerUpdate.match(stmt))
 
 
@@ -78,7 +89,7 @@ def varying_values(body: Stmt) -> set[Var]:
     def mark(body: Stmt, is_divergent: bool) -> None:
         for stmt in nodes.statements(body):
             if isinstance(stmt, tirx.Bind):
-                if calls(stmt, THREAD_INDEX, *WARP_CALLS) or nodes.mentions(stmt.value, varying):
+                if uses_threads(stmt) or nodes.mentions(stmt.value, varying):
                     varying.add(stmt.var)
             elif isinstance(stmt, tirx.BufferStore):
                 is_private = nodes.scope_of(stmt.buffer) in nodes.PER_THREAD

@@ -3,19 +3,26 @@
 A *value* is an on-chip buffer that one op writes once. A *state* holds what is carried round a loop or out
 of a branch, and only `Carry` writes it; ops read it as they read a value. The classes here are views of
 TIR statements: `parse` makes one, and `to_stmt` turns it back. The reference interpreter runs this level too.
+
+What tiles cannot express is `ScalarCode`. It never touches a value: it works on tensors and on *scratch*, which is
+plain row-major memory of the block's own that `Store` and `Load` move whole values to and from. Data steers the kernel
+only through a *fetch*, which binds a variable to one integer or bool of a tensor or of scratch.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from . import nodes, tile_rows
 from .nodes import Buffer, Expr, Region, Span, Stmt, Var
+from .ops import Print as Print
 
 VALUE = "tile.value"
 STATE = "tile.state"
+SCRATCH = "tile.scratch"
+_SCALAR_CODE = "tl.scalar_code"
 
 
 def new_value(name: str, shape: Iterable[int], dtype: str, scope: str = VALUE) -> Buffer:
@@ -28,6 +35,16 @@ def is_tile(buffer: Buffer) -> bool:
 
 def is_state(buffer: Buffer) -> bool:
     return nodes.scope_of(buffer) == STATE
+
+
+def is_scratch(buffer: Buffer) -> bool:
+    return nodes.scope_of(buffer) == SCRATCH
+
+
+def fetched(stmt: Stmt) -> nodes.Load | None:
+    """The element that a fetch reads, or None for any other statement."""
+    is_read = isinstance(stmt, tirx.Bind) and isinstance(stmt.value, nodes.Load)
+    return stmt.value if is_read and nodes.scope_of(stmt.value.source) in (nodes.GLOBAL, SCRATCH) else None
 
 
 def tile_loads(expr: Expr) -> list[nodes.Load]:
@@ -58,22 +75,25 @@ class Load:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """Copies a value out to a window of a tensor. Along `ragged_axes`, what leaves the tensor is dropped."""
+    """Copies a value out to a window of a tensor. Along `ragged_axes`, what leaves the tensor is dropped.
+
+    With `combine`, a key of `ops.REDUCTIONS`, each element is combined with the tensor's own, atomically.
+    """
 
     source: Buffer
     window: Region
     ragged_axes: tuple[int, ...]
     span: Span | None
     result: None = None
+    combine: str | None = None
 
     @property
     def operands(self) -> list[Buffer]:
         return [self.source]
 
     def to_stmt(self) -> Stmt:
-        return tile_rows.STORE.make(
-            self.span, src=nodes.whole(self.source), dst=self.window, ragged_axes=self.ragged_axes
-        )
+        op, source = tile_rows.ATOMIC_STORE if self.combine else tile_rows.STORE, nodes.whole(self.source)
+        return op.make(self.span, src=source, dst=self.window, ragged_axes=self.ragged_axes, combine=self.combine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +223,35 @@ class Carry:
         return tile_rows.CARRY.make(self.span, src=nodes.whole(self.source), dst=nodes.whole(self.result))
 
 
-TileOp: TypeAlias = Load | Store | Map | Reduce | Scan | Gemm | Carry
+@dataclass(frozen=True, eq=False)
+class ScalarCode:
+    """Kernel IR without tile ops or threads, which runs once, an element at a time.
+
+    It reads and writes tensors, scratch and variables of its own, and may use any name that steers the kernel.
+    `reason` names what tiles could not express, as in "a gather from x", and `hint` says how to avoid it.
+    """
+
+    body: Stmt
+    reason: str
+    hint: str
+    span: Span | None
+    result: None = None
+
+    @staticmethod
+    def match(stmt: Stmt) -> "ScalarCode | None":
+        if not (isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _SCALAR_CODE):
+            return None
+        return ScalarCode(stmt.body, str(stmt.value.value), str(stmt.node), stmt.span)
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return []
+
+    def to_stmt(self) -> Stmt:
+        return tirx.AttrStmt(self.hint, _SCALAR_CODE, ir.StringImm(self.reason), self.body, self.span)
+
+
+TileOp: TypeAlias = Load | Store | Map | Reduce | Scan | Gemm | Carry | ScalarCode | Print
 
 
 def like(buffer: Buffer, dtype: str | None = None, name: str | None = None) -> Buffer:
@@ -212,14 +260,15 @@ def like(buffer: Buffer, dtype: str | None = None, name: str | None = None) -> B
 
 
 def parse(stmt: Stmt) -> TileOp | None:
-    """The op that a statement is; None for control flow, allocations and scalar code."""
+    """The op that a statement is; None for control flow, allocations and what steers the kernel."""
     loops, inner = nodes.parallel_nest(stmt)
     if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
         return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
     if args := tile_rows.LOAD.match(stmt):
         return Load(args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"])
-    if args := tile_rows.STORE.match(stmt):
-        return Store(args["src"].source, args["dst"], tuple(args["ragged_axes"]), stmt.span)
+    if args := tile_rows.STORE.match(stmt) or tile_rows.ATOMIC_STORE.match(stmt):
+        ragged_axes = tuple(args["ragged_axes"])
+        return Store(args["src"].source, args["dst"], ragged_axes, stmt.span, combine=args.get("combine"))
     if args := tile_rows.CARRY.match(stmt):
         return Carry(args["dst"].source, args["src"].source, stmt.span)
     if args := tile_rows.REDUCE.match(stmt):
@@ -232,7 +281,7 @@ def parse(stmt: Stmt) -> TileOp | None:
         result, a, b = (args[name].source for name in ("dst", "a", "b"))
         addend = args["addend"].source if "addend" in args else None
         return Gemm(result, a, b, addend, args["transpose_a"], args["transpose_b"], stmt.span)
-    return None
+    return ScalarCode.match(stmt) or Print.match(stmt)
 
 
 def ops_in(body: Stmt) -> Iterator[TileOp]:

@@ -19,6 +19,10 @@ def _transfer(src: np.ndarray, dst: np.ndarray, **_: Any) -> np.ndarray:
     return src.reshape(dst.shape)
 
 
+def _combined(src: np.ndarray, dst: np.ndarray, combine: str, **_: Any) -> np.ndarray:
+    return ops.REDUCTIONS[combine].combine(dst, src.reshape(dst.shape))
+
+
 def _check_product(a: Region, b: Region, dst: Region, transpose_a: bool, transpose_b: bool, **_: Any) -> None:
     m, k = nodes.static_shape(a.source)[-2:][:: -1 if transpose_a else 1]
     depth, n = nodes.static_shape(b.source)[-2:][:: -1 if transpose_b else 1]
@@ -49,10 +53,12 @@ def _check_scan(src: Region, dst: Region, **_: Any) -> None:
 
 
 _MOVE = {"src": Use.READ, "dst": Use.WRITE}
+_UPDATE = {"src": Use.READ, "dst": Use.UPDATE}
 _FACTORS = {"a": Use.READ, "b": Use.READ, "dst": Use.WRITE}
 _TRANSPOSES = ("transpose_a", "transpose_b")
 LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding"), check=_check_transfer, meaning=_transfer)
 STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
+ATOMIC_STORE = Op("tl.atomic_store", _UPDATE, ("ragged_axes", "combine"), check=_check_transfer, meaning=_combined)
 CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)
 REDUCE = Op("tl.tile_reduce", _MOVE, ("kind", "dim", "batch"), check=_check_reduction, meaning=_reduction)
 SCAN = Op("tl.tile_scan", _MOVE, ops.SCAN.attributes, check=_check_scan, meaning=ops.SCAN.meaning)

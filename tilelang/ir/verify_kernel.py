@@ -13,7 +13,7 @@ from .interpreter import overrun_message
 from .launch import NUM_STAGES, Launch, safe_value
 from .nodes import Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
 from .numbers import is_number_format, numpy_dtype
-from .ops import OPS, Op, ReducerUpdate, Use
+from .ops import OPS, AtomicUpdate, Op, Print, ReducerUpdate, Use
 from .signature import scalar_vars, tensor_params
 
 _ON_CHIP = (nodes.SHARED, nodes.FRAGMENT, nodes.REDUCER, *nodes.PER_THREAD)
@@ -98,6 +98,11 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
                 place.refuse(f"{nodes.op_name(stmt.value)} must stand inside a launch, and outside T.Parallel")
             for operand in stmt.value.args:
                 _check_expr(operand, place)
+        case tirx.Bind() | tirx.Evaluate() if atomic := AtomicUpdate.match(stmt):
+            if not isinstance(atomic.target, ir.TensorLoad) or not place.in_launch:
+                place.refuse("an atomic update needs an element to update, and must stand inside a launch")
+            _check_typed(atomic.target, nodes.dtype_of(atomic.value), "the target of an atomic update", place)
+            _check_expr(atomic.value, place)
         case tirx.Bind():
             _check_typed(stmt.value, nodes.dtype_of(stmt.var), f"the value of {stmt.var.name}", place)
         case tirx.AllocBuffer():
@@ -110,6 +115,13 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
         case tirx.Evaluate() if update := ReducerUpdate.match(stmt):
             _check_typed(update.target, nodes.dtype_of(update.value), "the target of an update", place)
             _check_expr(update.value, place)
+        case tirx.Evaluate() if printed := Print.match(stmt):
+            for scalar in printed.scalars:
+                _check_expr(scalar, place)
+            if printed.region is not None:
+                _check_region(printed.region, place)
+            if printed.form != "text" and place.in_parallel:
+                place.refuse("only strings and scalars can be printed inside T.Parallel")
         case tirx.Evaluate() if nodes.op_name(stmt) == threads.SYNC and not place.in_parallel:
             pass
         case _:

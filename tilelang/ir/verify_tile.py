@@ -11,7 +11,7 @@ from .ops import OPS
 
 @nodes.function_pass
 def verify_tile_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
-    """Checks that every value is written once, before it is read, and that scalar code reads no data."""
+    """Checks that every value is written once, before it is read, and that data steers only through a fetch."""
     written: set[Buffer] = set()
     for stmt in nodes.statements(func.body):
         launch = Launch.match(stmt)
@@ -33,14 +33,15 @@ def _verify(body: Stmt, outer: set[Buffer], written: set[Buffer]) -> None:
             _verify_op(stmt, op, visible, written)
         elif isinstance(stmt, tirx.AllocBuffer):
             scope = nodes.scope_of(stmt.buffer)
-            _require(scope in (tile.VALUE, tile.STATE, nodes.VARIABLE), f"a {scope} buffer remains", stmt)
+            _require(scope in (tile.VALUE, tile.STATE, tile.SCRATCH, nodes.VARIABLE), f"a {scope} buffer remains", stmt)
             if scope == tile.STATE:
                 visible.add(stmt.buffer)
         else:
-            scalar = tirx.For | tirx.While | tirx.IfThenElse | tirx.Bind | tirx.BufferStore
+            scalar = tirx.For | tirx.While | tirx.IfThenElse | tirx.Bind | tirx.BufferStore | tirx.AssertStmt
             _require(isinstance(stmt, scalar), f"{type(stmt).__name__} is not a tile op", stmt)
-            scopes = {nodes.scope_of(load.source) for load in nodes.find(nodes.header(stmt), nodes.Load)}
-            _require(scopes <= {nodes.VARIABLE}, "scalar code reads data", stmt)
+            fetched = tile.fetched(stmt)
+            loads = nodes.find(nodes.header(stmt) if fetched is None else fetched.indices, nodes.Load)
+            _require(all(nodes.scope_of(load.source) == nodes.VARIABLE for load in loads), "data steers", stmt)
             for inner in nodes.bodies(stmt):
                 _verify(inner, visible, written)
 
@@ -50,7 +51,9 @@ def _verify_op(stmt: Stmt, op: tile.TileOp, visible: set[Buffer], written: set[B
         _require(operand in visible, f"{operand.name} is read where it has no value", stmt)
     if isinstance(op, tile.Map):
         _require(len(op.operands) == len(nodes.find(op.expr, nodes.Load)), "a map reads memory directly", stmt)
-    else:
+    elif isinstance(op, tile.ScalarCode):
+        _require(not tile.tile_loads(op.body), "scalar code reads a value", stmt)
+    elif not isinstance(op, tile.Print):
         row = OPS[nodes.op_name(stmt) or ""]
         try:
             row.check(**(row.match(stmt) or {}))

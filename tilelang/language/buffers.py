@@ -52,6 +52,11 @@ class Buffer(_Shaped):
     def data(self) -> "Buffer":
         return self
 
+    @property
+    def storage(self) -> "Buffer":
+        """The buffer that holds the elements, which is another one for a view."""
+        return self
+
     def scope(self) -> str:
         return self._scope
 

@@ -28,25 +28,31 @@ def copy(
 
     An element opposite a buffer or slice is the corner of a region of that shape.
     """
-    builder = current("`T.copy`")
-    builder.corners.update(p.snapshot for p in (src, dst) if isinstance(p, Element) and p.snapshot is not None)
     if isinstance(src, Element) and isinstance(dst, Element):
+        current("`T.copy`").corners.update([] if dst.snapshot is None else [dst.snapshot])
         dst.store(src)
         return
+    source, target = paired_slices("`T.copy`", src, dst)
+    tile_op.emit("`T.copy`", ops.COPY, src=source, dst=target)
+
+
+def paired_slices(what: str, src: Any, dst: Any) -> tuple[Slice, Slice]:
+    """The source and the destination with equal shapes, once axes of extent 1 are dropped."""
+    builder = current(what)
+    builder.corners.update(p.snapshot for p in (src, dst) if isinstance(p, Element) and p.snapshot is not None)
     if isinstance(src, Element):
-        target = as_slice(dst, "the destination of `T.copy`")
+        target = as_slice(dst, f"the destination of {what}")
         source = _from_corner(src, target)
     else:
-        source = as_slice(src, "the source of `T.copy`")
+        source = as_slice(src, f"the source of {what}")
         is_corner = isinstance(dst, Element)
-        target = _from_corner(dst, source) if is_corner else as_slice(dst, "the destination of `T.copy`")
+        target = _from_corner(dst, source) if is_corner else as_slice(dst, f"the destination of {what}")
     if isinstance(src, Buffer) and isinstance(dst, Buffer) and not _same_shape(builder, src, dst):
         raise refusal(
             f"cannot copy `{src.name}` of shape {src.shape} to `{dst.name}` of shape {dst.shape}",
             "whole buffers need the same shape: slice one of them",
         )
-    source, target = _paired(builder, source, target)
-    tile_op.emit("`T.copy`", ops.COPY, src=source, dst=target)
+    return _paired(builder, source, target)
 
 
 def _same_shape(builder: Builder, a: Buffer, b: Buffer) -> bool:

@@ -179,13 +179,13 @@ def Pipelined(
 
 
 @contextmanager
-def each_index(kind: tirx.ForKind, extents: Sequence[Any]) -> Iterator[list[Any]]:
+def each_index(kind: tirx.ForKind, extents: Sequence[Any], at_least_one_loop: bool = False) -> Iterator[list[Any]]:
     """Traces loops of the language's own over a shape. An axis of extent 1 gets no loop, and the index 0."""
     is_long = [nodes.as_int(extent) != 1 for extent in extents]
-    if not any(is_long):
+    if not (any(is_long) or at_least_one_loop):
         yield [0] * len(extents)
         return
-    long = list(itertools.compress(extents, is_long))
+    long = list(itertools.compress(extents, is_long)) or [1]
     with _nest(kind, long).trace(current("a loop"), tuple(f"i{axis}" for axis in range(len(long)))) as counters:
         remaining = iter(counters)
         yield [next(remaining) if has_loop else 0 for has_loop in is_long]

@@ -11,14 +11,11 @@ from .tracer.builder import here, refusal
 _PORTABLE = {
     "LocalBuffer": "leave the parameter without an annotation",
     "alloc_global": "pass the workspace as a parameter",
-    "atomic_*": "write each block's part to its own row of a tensor, and combine the rows in a second launch",
     "StridedTensor": "pass a contiguous `T.Tensor`",
     "transpose": "write `dst[j, i] = src[i, j]` in a `T.Parallel` loop",
     "im2col c2d_im2col": "gather the patches in a `T.Parallel` loop",
     "any_of all_of": "use `T.reduce_bitor` or `T.reduce_bitand` on a fragment of bools",
     "Persistent": "launch one block for each tile: the compiler deals the blocks out to the cores",
-    "device_assert": "use `assert`",
-    "print": "copy the values to an output tensor",
     "loop_break": "use `break`",
     "float4* float6* float8_* int4 uint4 *int[0-9]*x[0-9]* *float[0-9]*x[0-9]* tfloat32": (
         "use a scalar dtype of 8 bits or more; the 8-bit floats are float8_e4m3fn and float8_e5m2"

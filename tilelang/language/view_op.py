@@ -21,7 +21,11 @@ from .tracer.builder import current, refusal
 class View(Buffer):
     def __init__(self, base: Buffer, extents: Sequence[Expr]) -> None:
         super().__init__(extents, base.dtype, base.scope())
-        self.base: Buffer = base.base if isinstance(base, View) else base
+        self.base: Buffer = base.storage
+
+    @property
+    def storage(self) -> Buffer:
+        return self.base
 
     def _final_name(self) -> str:
         return self.name or f"{self.base.name}_view"

@@ -5,6 +5,8 @@ part of a buffer and what a loop carries are all explicit. It gives a state to e
 branch writes, and leaves it to `remove_dead_ops` to drop those that nothing reads.
 """
 
+from dataclasses import replace
+
 from tvm import tirx
 
 from ..errors import CompileError
@@ -44,8 +46,11 @@ class _Builder(Values):
             guard = None
             if isinstance(inner, tirx.IfThenElse) and (loops or not self.is_scalar(inner.condition)):
                 guard, inner = inner.condition, inner.then_case
+            extents = {loop.loop_var: int(loop.extent) for loop in loops}
             if isinstance(inner, tirx.BufferStore) and inner.buffer not in self.controls:
-                self.element_store(inner, {loop.loop_var: int(loop.extent) for loop in loops}, guard)
+                self.element_store(nodes.load(inner.buffer, inner.indices), inner.value, extents, guard)
+            elif update := ops.AtomicUpdate.match(inner):
+                self.element_store(update.target, update.value, extents, guard, update.kind)
             elif nodes.bodies(stmt):
                 self.control_flow(stmt)
             elif isinstance(stmt, tirx.AllocBuffer) and stmt.buffer not in self.controls:
@@ -97,14 +102,16 @@ class _Builder(Values):
             if not value.same_as(state):
                 self.current[buffer] = self.add(tile.Carry(state, value, self.span))
 
-    def element_store(self, store: Stmt, extents: dict[Var, int], guard: Expr | None) -> None:
+    def element_store(
+        self, target: nodes.Load, value: Expr, extents: dict[Var, int], guard: Expr | None, combine: str | None = None
+    ) -> None:
         extents, units = narrowed(extents, [] if guard is None else indices.conjuncts(guard))
-        parts = nodes.substitute([store.value, list(store.indices), [] if guard is None else [guard]], units)
+        parts = nodes.substitute([value, list(target.indices), [] if guard is None else [guard]], units)
         value, index, guards = self.read_controls(parts)
         for axis, extent in extents.items():
             indices.bind(self.analyzer, axis, extent)
         guards = [] if (guard := self.unproven([c for g in guards for c in indices.conjuncts(g)])) is None else [guard]
-        if reshape := Reshape.match(store.buffer, index, extents):
+        if reshape := Reshape.match(target.source, index, extents):
             swept = zip(reshape.window.steps, reshape.window.shape, strict=True)
             extents = {axis: extent for axis, extent in extents.items() if axis not in reshape.inverse}
             extents |= {step: extent for step, extent in swept if step is not None}
@@ -112,13 +119,17 @@ class _Builder(Values):
                 indices.bind(self.analyzer, axis, extent)
             parts = nodes.substitute([value, guards], reshape.inverse)
             (value, guards), index = indices.with_simple_indices(self.analyzer, parts), reshape.window.index
-        window = Window.swept(store.buffer, index, extents, self.span)
+        window = Window.swept(target.source, index, extents, self.span)
         idle = [axis for axis in extents if axis not in set(window.moving)]
-        if idle and nodes.mentions([value, guards], [*idle, store.buffer]):
-            message = f"several iterations of T.Parallel write one element of {store.buffer.name}"
+        if idle and not combine and nodes.mentions([value, guards], [*idle, target.source]):
+            message = f"several iterations of T.Parallel write one element of {target.source.name}"
             raise CompileError(message, self.span, "write the terms to a fragment and use T.reduce_sum")
         conditions = [part for guard in guards for part in indices.conjuncts(self.elements(guard, extents))]
-        self.write(window, self.elements(value, extents), conditions)
+        if combine:
+            terms = self.elements(value, extents), conditions, {axis: extents[axis] for axis in idle}
+            reductions.combine_into(self, window, combine, *terms)
+        else:
+            self.write(window, self.elements(value, extents), conditions)
 
     def tile_op(self, stmt: Stmt) -> None:
         if args := ops.COPY.match(stmt):
@@ -133,8 +144,23 @@ class _Builder(Values):
             reductions.arg_reduce(self, **args)
         elif args := ops.SCAN.match(stmt):
             reductions.scan(self, **args)
+        elif printed := ops.Print.match(stmt):
+            self.print(printed)
         else:
             raise CompileError(f"this target cannot lower {nodes.op_name(stmt)}", stmt.span)
+
+    def print(self, printed: ops.Print) -> None:
+        def scalar(expr: Expr) -> Expr:
+            if self.is_scalar(expr):
+                return expr
+            element = self.elements(expr, {})
+            return nodes.load(self.map("printed", (1,), nodes.dtype_of(expr), lambda _: element), [0])
+
+        items = tuple(item if isinstance(item, str) else scalar(item) for item in printed.items)
+        region = printed.region
+        if region is not None and not is_tensor(region.source):
+            region = nodes.whole(self.value_of(region))
+        self.add(replace(printed, items=items, region=region))
 
     def gemm(self, a: Region, b: Region, c: Region, clear_accum: Expr, **transposes: bool) -> None:
         a, b = self.value_of(a), self.value_of(b)

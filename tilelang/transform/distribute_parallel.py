@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from tvm import tirx
 
 from ..errors import CompileError
-from ..ir import accesses, indices, nodes
+from ..ir import accesses, indices, nodes, ops
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from .variables import control_variables, steers
@@ -19,7 +19,6 @@ from .variables import control_variables, steers
 _UNSUPPORTED = {
     tirx.Break: ("`break`", "guard the rest of the loop's body with an `if`, or shorten the loop"),
     tirx.Continue: ("`continue`", "guard the rest of the loop's body with an `if`"),
-    tirx.AssertStmt: ("a run-time `assert`", 'check it on the host, or run with target="reference"'),
 }
 _LONGEST_INDEX = 64  # nodes
 _DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
@@ -84,6 +83,10 @@ class _Distributor:
         return [new for stmt in nodes.statements(body) for new in self.statement(stmt, lanes)]
 
     def statement(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
+        if update := ops.AtomicUpdate.match(stmt):
+            if update.previous is not None:
+                raise CompileError("this target does not support `return_prev`", stmt.span)
+            return [_over(lanes, self.expr(stmt, stmt.span))]
         if isinstance(stmt, tirx.Bind):
             return self.bind(stmt, lanes)
         if isinstance(stmt, tirx.AllocBuffer):
@@ -108,7 +111,9 @@ class _Distributor:
         if isinstance(stmt, tirx.While):
             condition = self.control(stmt.condition, "a loop's condition", stmt.span)
             return [tirx.While(condition, nodes.seq(self.body(stmt.body, lanes)), stmt.span)]
-        return [tirx.Evaluate(self.expr(stmt.value, stmt.span), stmt.span)]
+        if isinstance(stmt, tirx.AssertStmt):
+            self.control(stmt.condition, "an assertion", stmt.span)
+        return [self.expr(stmt, stmt.span)]
 
     def bind(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
         setup, self.names[stmt.var] = self.snapshot(stmt.var.name, self.expr(stmt.value, stmt.span), lanes, stmt.span)
@@ -213,7 +218,11 @@ def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
 
 
 def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> Stmt:
-    stmt = nodes.store(target.source, target.indices, value, span)
+    return _over(lanes, nodes.store(target.source, target.indices, value, span))
+
+
+def _over(lanes: _Lanes, stmt: Stmt) -> Stmt:
+    span = stmt.span
     if (guard := indices.all_of(lanes.guards)) is not None:
         stmt = tirx.IfThenElse(guard, stmt, None, span)
     # Each nest gets its own variables: a serial loop that became one may have a larger range here.
@@ -223,7 +232,7 @@ def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> 
 
 def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
     """Whether a serial loop's trips touch separate elements, and few enough to be one tile op."""
-    others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, *_UNSUPPORTED)
+    others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, tirx.AssertStmt, *_UNSUPPORTED)
     if nodes.as_int(loop.extent) is None or nodes.find(loop.body, others):
         return False
     names: dict[Var, Expr] = {}

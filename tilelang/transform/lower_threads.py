@@ -9,6 +9,7 @@ With warp operations the fragments are (warps, 32), and a warp reduction is a re
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -33,7 +34,8 @@ def lower_threads(func: PrimFunc, _mod: Module) -> PrimFunc:
             return loop
         analyzer = indices.analyzer_for(func)
         lowerings = [_Lowering(launch, shape, analyzer) for shape in _grid_shapes(launch)]
-        return launch.with_body(min(lowerings, key=lambda each: each.grid.serial_trips).result).to_stmt()
+        body = min(lowerings, key=lambda each: each.grid.serial_trips).result
+        return replace(launch, body=body, threads=(1,)).to_stmt()
 
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, lower))
 
@@ -51,6 +53,10 @@ def _is_below(trip: Var, count: Expr) -> Expr:
     if isinstance(count, tirx.FloorDiv) and (nodes.as_int(count.b) or 0) > 0:
         return (trip + 1) * count.b <= count.a
     return trip < count
+
+
+def _has_effect(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.BufferStore | tirx.AssertStmt) or ops.Print.match(stmt) is not None
 
 
 class _Lowering:
@@ -115,13 +121,15 @@ class _Lowering:
             self.span = stmt.span
             if threads.is_block_statement(stmt):
                 self.block_statement(stmt, mask)
+            elif update := ops.AtomicUpdate.match(stmt):
+                self.atomic(update, mask)
             elif isinstance(stmt, tirx.Bind):
                 self.bind(stmt, mask)
             elif isinstance(stmt, tirx.IfThenElse):
                 self.branch(stmt, mask)
             elif isinstance(stmt, tirx.For | tirx.While):
                 self.loop(stmt, mask)
-            elif isinstance(stmt, tirx.BufferStore | tirx.AssertStmt) and (mask or nodes.mentions(stmt, self.varying)):
+            elif _has_effect(stmt) and (mask or nodes.mentions(stmt, self.varying)):
                 self.for_each_thread(self.on_grid(stmt), mask)
             elif nodes.op_name(stmt) != threads.SYNC and not nodes.mentions(stmt, self.fragments):
                 self.out.append(stmt)
@@ -142,6 +150,15 @@ class _Lowering:
                 # All threads read before any writes.
                 value = self.held(stmt.buffer.name, stmt.value, mask)
                 stmt = nodes.store(stmt.buffer, stmt.indices, value, stmt.span)
+        self.out.append(self.grid.spread(stmt, mask))
+
+    def atomic(self, update: ops.AtomicUpdate, mask: Mask) -> None:
+        stmt = self.on_grid(update.to_stmt())
+        if update.previous is not None:
+            fragment = self.allocate(self.grid.fragment(update.previous.name, nodes.dtype_of(update.previous)))
+            self.fill(fragment, 0)
+            stmt = nodes.seq([stmt, nodes.store(fragment, self.grid.axes, update.previous, self.span)])
+            self.names[update.previous] = nodes.load(fragment, self.grid.axes)
         self.out.append(self.grid.spread(stmt, mask))
 
     def bind(self, stmt: Stmt, mask: Mask) -> None:
@@ -185,7 +202,7 @@ class _Lowering:
         elif (trips := self.most_trips(loop)) is not None:
             body = self.body(loop.body, (*mask, _is_below(loop.loop_var, self.on_grid(loop.extent))))
             self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
-        elif threads.uses_threads(loop) or any(
+        elif threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(
             map(threads.is_block_statement, nodes.find(loop, (tirx.For, tirx.Evaluate)))
         ):
             raise CompileError(

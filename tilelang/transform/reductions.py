@@ -1,15 +1,15 @@
-"""The language's reductions and scans, in terms of tile IR's maps, plain reductions and scans."""
+"""The language's reductions, scans and atomic updates, in terms of tile IR's maps, plain reductions and scans."""
 
 from collections.abc import Callable
 
 from tvm import tirx
 
-from ..ir import nodes, ops, tile
-from ..ir.nodes import Buffer, Expr, Region
+from ..ir import indices, nodes, ops, tile
+from ..ir.nodes import Buffer, Expr, Region, Var
 from ..ir.numbers import integer_range
-from ..ir.ops.reduce import magnitude
+from ..ir.ops.reduce import magnitude, partial_dtype
 from ..ir.scalar_ops import SCALAR_OPS, if_then_else
-from .values import Values, paired_element
+from .values import Values, is_tensor, paired_element
 from .windows import Window
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -71,6 +71,38 @@ def scan(values: Values, src: Region, dst: Region, kind: str, dim: int, reverse:
     source = _without_nan(values, source, kind)
     result = tile.like(source, name=dst.source.name)
     values.assign(dst, values.add(tile.Scan(result, source, kind, dim, reverse, values.span)))
+
+
+def combine_into(
+    values: Values, window: Window, kind: str, value: Expr, conditions: list[Expr], idle: dict[Var, int]
+) -> None:
+    """Combines `value` into the window where `conditions` hold, once for each value of the `idle` variables."""
+    buffer, dtype, reduction = window.buffer, nodes.dtype_of(window.buffer), ops.REDUCTIONS[kind]
+    if (mask := indices.all_of(conditions)) is not None:
+        value = if_then_else(mask, value, reduction.identity_expr(dtype))
+    if idle:
+        steps = {step: n for step, n in zip(window.steps, window.shape, strict=True) if step is not None}
+        used = [axis for axis in dict.fromkeys(nodes.find(value, Var)) if axis in steps or axis in idle]
+        extents = {axis: (steps | idle)[axis] for axis in dict.fromkeys([*_in_load_order(value, used), *idle])}
+
+        def term(*at: Expr) -> Expr:
+            return nodes.substitute(value, dict(zip(extents, at, strict=True)))
+
+        terms = values.map(buffer.name, tuple(extents.values()), partial_dtype(kind, dtype), term)
+        for dim, axis in enumerate(extents):
+            terms = _reduced(values, buffer.name, terms, kind, dim) if axis in idle else terms
+        value = nodes.cast(nodes.load(terms, [0 if axis in idle else axis for axis in extents]), dtype)
+    if is_tensor(buffer):
+        terms = values.map(buffer.name, window.shape, dtype, lambda *at: nodes.substitute(value, window.at(at)))
+        values.store(window, terms, kind)
+    else:
+        values.write(window, reduction.combine_exprs(values.elements(nodes.load(buffer, window.index), {}), value), [])
+
+
+def _in_load_order(value: Expr, axes: list[Var]) -> list[Var]:
+    """The axes as the widest load has them, so that its value need not be transposed."""
+    widest = max(nodes.indices_in(value), key=lambda index: len(set(nodes.find(index, Var))), default=[])
+    return [*(axis for axis in nodes.find(widest, Var) if axis in set(axes)), *axes]
 
 
 def _each(values: Values, model: Buffer, dtype: str, element: Callable[..., Expr]) -> Buffer:

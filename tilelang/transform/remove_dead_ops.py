@@ -19,7 +19,7 @@ def remove_dead_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
             for stmt in nodes.statements(body)
             if not (isinstance(stmt, tirx.AllocBuffer) and tile.is_state(stmt.buffer)) or stmt.buffer in written
         ]
-        if written:
+        if written or nodes.find(body, tirx.AssertStmt):
             kept.append(launch.with_body(nodes.seq(parts)).to_stmt())
     return nodes.with_body(func, nodes.seq(kept))
 

@@ -105,9 +105,9 @@ class Values:
         else:
             self.write(window, paired_element(value, window), [])
 
-    def store(self, window: Window, value: Buffer) -> None:
+    def store(self, window: Window, value: Buffer, combine: str | None = None) -> None:
         region = self.tensor_region(window)
-        self.add(tile.Store(value, region, indices.ragged_axes(self.analyzer, region), self.span))
+        self.add(tile.Store(value, region, indices.ragged_axes(self.analyzer, region), self.span, combine=combine))
 
     def write(self, window: Window, value: Expr, conditions: list[Expr]) -> None:
         """Sets the window's elements to `value` where `conditions` hold. Both use the window's steps."""

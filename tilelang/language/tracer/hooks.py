@@ -12,7 +12,7 @@ from tvm import tirx
 from ...errors import located
 from ...ir import nodes
 from ...ir.nodes import Expr, Span
-from .. import arithmetic, math_op
+from .. import arithmetic, debug_op, math_op
 from ..loops import Kernel, Loop, Names, serial
 from ..scalar import Scalar, is_run_time
 from .builder import Block, Builder, Kind, refusal
@@ -206,6 +206,15 @@ class Hooks(Namespace):
             return reduce(math_op.min if function is min else math_op.max, values)
 
         return apply if function is min or function is max else function
+
+    def printer(self, function: Any) -> Any:
+        return debug_op.builtin_print if function is print else function
+
+    def text(self, printer: Any, *parts: Any) -> Any:
+        """An f-string that is an argument of `print`."""
+        if printer is print and any(map(is_run_time, parts)):
+            return debug_op.Text(parts)
+        return "".join(map(format, parts))
 
 
 def _truth(value: Any) -> bool:

@@ -243,9 +243,13 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("read", node.id, node) if node.id in self._locals else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        name = node.func.id if isinstance(node.func, ast.Name) else None
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id in ("min", "max"):
+        if name in ("min", "max"):
             node.func = _hook("extremum", node.func)
+        elif name == "print":
+            node.args = [_text(arg, node.func) if isinstance(arg, ast.JoinedStr) else arg for arg in node.args]
+            node.func = _hook("printer", node.func)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -274,6 +278,17 @@ class _Rewriter(ast.NodeTransformer):
             return node
         relations = tuple(type(op).__name__ for op in node.ops)
         return _hook("compare", node.left, relations, *map(_deferred, node.comparators))
+
+
+def _text(string: ast.JoinedStr, printer: ast.expr) -> ast.expr:
+    """An f-string whose plain fields stay values, since they may be known only at run time."""
+
+    def part(field: ast.expr) -> ast.expr:
+        if isinstance(field, ast.FormattedValue):
+            return field.value if field.conversion == -1 and not field.format_spec else ast.JoinedStr([field])
+        return field
+
+    return _hook("text", printer, *map(part, string.values))
 
 
 def _binds_a_name(*values: ast.expr) -> bool:

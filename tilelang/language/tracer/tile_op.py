@@ -7,7 +7,7 @@ from tvm import tirx
 
 from ...errors import located
 from ...ir import nodes
-from ...ir.ops import Op, Use
+from ...ir.ops import COPY, Op, Use
 from ..allocate import allocate, on_chip_extents
 from ..buffers import Buffer, Slice, as_slice
 from ..view_op import View
@@ -44,6 +44,14 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
     for name, stand_in in staged.items():
         if op.operands[name] is not Use.READ:
             per_thread.copy_elements(stand_in, slices[name], tirx.ForKind.PARALLEL)
+
+
+def on_chip(part: Slice) -> Slice:
+    """`part` if it lies in a buffer that the block has allocated, or else a copy of it that does."""
+    if part.buffer.scope() != nodes.GLOBAL and not isinstance(part.buffer, View):
+        return part
+    emit("a copy", COPY, src=part, dst=(stand_in := _stand_in(part)))
+    return stand_in
 
 
 def _stand_in(part: Slice) -> Slice:

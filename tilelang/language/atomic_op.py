@@ -1,0 +1,138 @@
+"""Atomic updates. Every memory order is honoured, as updates and accesses are sequentially consistent."""
+
+from typing import Any
+
+from tvm import tirx
+
+from ..ir import nodes, ops
+from . import arithmetic
+from .buffers import Buffer, Element, Slice, as_slice
+from .copy_op import paired_slices
+from .loops import each_index
+from .scalar import Scalar
+from .tracer.builder import Kind, current, refusal
+
+_MEMORY_ORDERS = (None, "relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
+
+
+def atomic_add(
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    use_tma: bool = False,
+    annotations: Any = None,
+) -> Any:
+    """Adds `value` to `dst`. Buffers and slices pair up as in `T.copy`, and a scalar goes to every element.
+
+    With `return_prev`, an element's old value is returned. Outside `T.Parallel`, each thread updates an element.
+    """
+    return _atomic("`T.atomic_add`", "sum", dst, value, memory_order, return_prev)
+
+
+def atomic_max(
+    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Any = None
+) -> Any:
+    """As `atomic_add`, keeping the greater. NaN is skipped."""
+    return _atomic("`T.atomic_max`", "max", dst, value, memory_order, return_prev)
+
+
+def atomic_min(
+    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Any = None
+) -> Any:
+    """As `atomic_add`, keeping the lesser. NaN is skipped."""
+    return _atomic("`T.atomic_min`", "min", dst, value, memory_order, return_prev)
+
+
+def atomic_or(dst: Any, value: Any, memory_order: str | None = None) -> None:
+    """As `atomic_add`, setting the bits of `value`."""
+    _atomic("`T.atomic_or`", "bitor", dst, value, memory_order, False)
+
+
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> None:
+    """Adds two neighbouring elements, starting at `value`, to the two that start at `dst`."""
+    _add_run("`T.atomic_addx2`", 2, dst, value, return_prev)
+
+
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> None:
+    """Adds four neighbouring elements, starting at `value`, to the four that start at `dst`."""
+    _add_run("`T.atomic_addx4`", 4, dst, value, return_prev)
+
+
+def atomic_load(src: Any, memory_order: str = "seq_cst") -> Scalar:
+    """The value of an element."""
+    _check_order(memory_order)
+    element = _element("`T.atomic_load`", src)
+    return Scalar(element.buffer.load(element.indices))
+
+
+def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+    """Sets an element."""
+    _check_order(memory_order)
+    _element("`T.atomic_store`", dst).store(src)
+
+
+def _check_order(memory_order: Any) -> None:
+    if memory_order not in _MEMORY_ORDERS:
+        raise refusal(f"there is no memory order {memory_order!r}", f"use one of {_MEMORY_ORDERS[1:]}")
+
+
+def _element(what: str, place: Any) -> Element:
+    if not isinstance(place, Element):
+        raise refusal(f"{what} needs an element such as `a[i]`, not {arithmetic.describe(place)}")
+    return place
+
+
+def _add_run(what: str, count: int, dst: Any, value: Any, return_prev: bool) -> None:
+    if return_prev:
+        raise refusal(f"{what} cannot return the old values", "call `T.atomic_add` for each element")
+
+    def run(place: Any) -> Slice:
+        if not isinstance(place, Element):
+            part = as_slice(place, f"an operand of {what}")
+            place = Element(part.buffer, part.starts)
+        extents = [*[1] * (len(place.indices) - 1), count]
+        return Slice(place.buffer, place.indices, tuple(map(nodes.const, extents)))
+
+    with each_index(tirx.ForKind.SERIAL, [count]) as at:
+        _update(what, "sum", run(dst).element(at), run(value).element(at), False)
+
+
+def _atomic(what: str, kind: str, dst: Any, value: Any, memory_order: Any, return_prev: bool) -> Any:
+    builder = current(what)
+    builder.require_launch(what)
+    _check_order(memory_order)
+    is_shaped = isinstance(value, Buffer | Slice)
+    if isinstance(dst, Element) and not is_shaped:
+        return _update(what, kind, dst, value, return_prev)
+    if return_prev:
+        raise refusal(f"{what} returns the old value only of one element", "update the elements in a loop")
+    source = None
+    if is_shaped or (isinstance(value, Element) and value.buffer.scope() != nodes.VARIABLE):
+        source, target = paired_slices(what, value, dst)
+    else:
+        target = as_slice(dst, f"the destination of {what}")
+        value = builder.stable("value", arithmetic.expression(value))
+    is_per_thread = any(part.buffer.scope() in nodes.PER_THREAD for part in (source or target, target))
+    is_serial = is_per_thread or builder.inside(Kind.PARALLEL)
+    loop_kind = tirx.ForKind.SERIAL if is_serial else tirx.ForKind.PARALLEL
+    with each_index(loop_kind, target.long_extents, at_least_one_loop=True) as at:
+        _update(what, kind, target.element(at), value if source is None else source.element(at), False)
+    return None
+
+
+def _update(what: str, kind: str, dst: Element, value: Any, return_prev: bool) -> Scalar | None:
+    builder, target = current(what), dst.buffer.load(dst.indices)
+    if not isinstance(target, nodes.Load):
+        raise refusal(f"{what} cannot update a view that has another dtype", "update the buffer beneath")
+    dtype = nodes.dtype_of(target)
+    if kind == "bitor" and nodes.is_float(dtype):
+        raise refusal(f"{what} needs integers or bools, not {dtype}")
+    previous = nodes.var("previous", dtype) if return_prev else None
+    update = ops.AtomicUpdate(target, arithmetic.convert(value, dtype), kind, builder.span, previous)
+    is_private = nodes.scope_of(target.source) in nodes.PER_THREAD
+    builder.emit(update.as_plain() if is_private else update.to_stmt())
+    if previous is None:
+        return None
+    builder.blocks[-1].variables.append(previous)
+    return Scalar(previous)
