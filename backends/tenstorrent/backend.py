@@ -4,6 +4,7 @@ from tilelang.backend import Backend
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
+from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, options
@@ -29,6 +30,14 @@ from .runtime.ttnn_device import has_card
 
 PIPELINE = (
     *TO_TILE_IR,
+    refusals.refuse(
+        "Tenstorrent",
+        refusals.atomic_stores,
+        refusals.scalar_code,
+        refusals.fetches,
+        refusals.prints,
+        refusals.assertions,
+    ),
     # Tile IR that suits 32x32 tiles and queues.
     separate_launches,
     adopt_launch_scopes,

@@ -3,6 +3,7 @@
 import tvm
 
 from tilelang.ir.signature import scalar_vars
+from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from .formulas.axes import merge_axes
@@ -16,6 +17,9 @@ from .programs.schedule import schedule_launches, verify_schedules
 
 TO_PROGRAMS = (
     *TO_TILE_IR,
+    refusals.refuse(
+        "TinyTPU", refusals.atomic_stores, refusals.scalar_code, refusals.fetches, refusals.prints, refusals.assertions
+    ),
     recover_formulas,
     merge_axes,
     verify_formulas,

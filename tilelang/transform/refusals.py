@@ -52,6 +52,7 @@ def refuse(target: str, *features: Feature) -> tvm.transform.Pass:
                 check(inner)
 
     def refuse_unsupported(func: PrimFunc, _mod: Module) -> PrimFunc:
+        """Refuses the parts of tile IR that the target cannot lower."""
         check(func.body)
         return func
 
