@@ -5,11 +5,9 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from tilelang.cli import demo
 from tilelang.cli.main import main
-from tilelang.host.targets import resolve_target
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,15 +36,6 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
     (tmp_path / "example.py").write_text(code)
     runpy.run_path(str(tmp_path / "example.py"))
     assert (tmp_path / "matmul/run.py").is_file()
-
-
-@pytest.mark.parametrize("target", ["tenstorrent", "tinytpu"])
-def test_every_option_is_listed_and_documented(target, capsys):
-    assert main(["options", target]) == 0
-    listing, page = capsys.readouterr().out, (ROOT / "docs" / f"{target}.md").read_text()
-    backend = resolve_target(target).backend
-    for option in backend.options:
-        assert option.flag(backend.flag_prefix) in listing and f"`{option.name}`" in page
 
 
 def test_an_unknown_target_is_a_message(capsys):

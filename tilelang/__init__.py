@@ -10,6 +10,7 @@ from .host.compile import compile
 from .host.hints import PassConfigKey
 from .host.jit import jit
 from .host.kernel import JITKernel
+from .host.options import answer_help as _answer_help
 from .math import cdiv, next_power_of_2
 from .report import Report
 
@@ -31,3 +32,6 @@ __all__ = [
     "ops",
     "tvm",
 ]
+
+# A program's own parser would refuse `--ttl-help` before anything is compiled.
+_answer_help()

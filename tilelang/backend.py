@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 
 from .report import Report
-from .target.options import Option
+from .target.options import Option, Refused
 from .target.scopes import Latitude
 
 
@@ -43,6 +43,8 @@ class Executable(ABC):
 
     # Whether it works on the caller's own memory, so that a tensor that it writes may overlap another.
     shares_memory = False
+    # The verified kernel IR that it was compiled from, with the target attached. The core sets it.
+    kernel: tvm.IRModule | None = None
 
     @abstractmethod
     def run(self, arguments: Arguments) -> None: ...
@@ -56,6 +58,14 @@ class Executable(ABC):
     @abstractmethod
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         """The files of an export, by relative path. The core writes them."""
+
+    def save(self) -> Mapping[str, bytes] | None:
+        """Named files for the cache, from which `Backend.restore` makes this again. None has `load` called again."""
+        return None
+
+    def is_simulated(self, arguments: Arguments) -> bool:
+        """Whether this run is a simulator's, so that its wall time says nothing of the device."""
+        return False
 
     def device_tensor(self, value: Any) -> DeviceTensor | None:
         """Describes `value` if it is one of this device's own tensors."""
@@ -72,7 +82,8 @@ class Backend:
     and an execution backend: one of `execution_backends`, or None for the default. `has_device` says
     whether such hardware is attached, which makes it the default target. `add_commands` adds subcommands
     to the `tilelang` command's argparse subparsers; each sets a default `run(args) -> exit status`.
-    `latitude` says how far a target file, a function or a launch may vary the description.
+    `latitude` says how far a target file, a function or a launch may vary the description. `restore` takes what
+    `Executable.save` gave, and an execution backend. A description's "clock_mhz" turns cycles into time.
     """
 
     kind: str
@@ -86,3 +97,5 @@ class Backend:
     has_device: Callable[[], bool] = lambda: False
     add_commands: Callable[[Any], None] = lambda _subparsers: None
     latitude: Latitude = Latitude()  # noqa: RUF009
+    refused_options: Sequence[Refused] = ()
+    restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None

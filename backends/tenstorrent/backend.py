@@ -26,6 +26,7 @@ from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
 from .passes.widen_reductions import widen_reductions
+from .refused_options import REFUSED
 from .runtime.ttnn_device import has_card
 
 PIPELINE = (
@@ -70,6 +71,7 @@ BACKEND = Backend(
     pipeline=PIPELINE,
     load=TenstorrentExecutable,
     options=options.OPTIONS,
+    refused_options=REFUSED,
     flag_prefix=options.FLAG_PREFIX,
     execution_backends=("sim", "ttnn"),
     has_device=has_card,

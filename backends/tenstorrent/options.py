@@ -12,13 +12,15 @@ OPTIONS = (
         "fp32_dest_acc_en",
         bool,
         True,
-        "Compute in a 32-bit DST. Off, DST holds twice the tiles, and all results in it are bfloat16.",
+        "Compute in a 32-bit DST. Off, DST holds twice the tiles, and everything in it is bfloat16: accumulators, and "
+        "float16 and float32 tensors too. Integers need it on.",
     ),
     Option(
         "math_fidelity",
         str,
         None,
-        "The passes of the multiplier, from one to four. The default is the most that the chip gets right.",
+        "The passes of the multiplier, from one to four. The default is HiFi4, but HiFi3 on Wormhole with a 32-bit "
+        "DST, where HiFi4 meets a hardware bug and so warns.",
         choices=FIDELITIES,
     ),
 )

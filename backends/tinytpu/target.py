@@ -18,14 +18,16 @@ OPTIONS = (
         "layout",
         str,
         "packed",
-        "whether the host may rearrange weights into few DRAM rows, and fold a K that is wider than a row",
+        "Packed, the host rearranges weights into few DRAM rows, and folds activations if K exceeds `MAXDIM`. "
+        "Standard, both stay row-major at the origins of their regions.",
         ("standard", "packed"),
     ),
     Option(
         "mapping",
         str,
         "search",
-        "search for the fastest program, or emit the design's published loop nest in the standard layout",
+        "Search for the fastest program, or emit the design's published loop nest. That is always in the standard "
+        "layout, and is refused where it would hang.",
         ("search", "baseline"),
     ),
 )

@@ -15,8 +15,8 @@ from tilelang.target.options import Option
 class ToyExecutable(Executable):
     """Its device tensors are objects with an `array`. Like a simulator, it runs in order to report."""
 
-    def __init__(self, mod, execution_backend):
-        self.mod, self.execution_backend = mod, execution_backend
+    def __init__(self, mod, execution_backend, ran):
+        self.mod, self.execution_backend, self.ran = mod, execution_backend, ran
 
     def device_tensor(self, value):
         if isinstance(value, SimpleNamespace):
@@ -24,6 +24,7 @@ class ToyExecutable(Executable):
         return None
 
     def run(self, arguments):
+        self.ran.append(self)
         tensors = arguments.tensors
         for name, tensor in tensors.items():
             if isinstance(tensor, DeviceTensor) and tensor.handle is None:
@@ -47,14 +48,14 @@ class ToyExecutable(Executable):
 @pytest.fixture
 def toy(monkeypatch):
     """Installs a third-party backend, "toy", as the only one. Set `attached` to plug its card in."""
-    state = SimpleNamespace(attached=False, entry_points=[])
+    state = SimpleNamespace(attached=False, entry_points=[], ran=[])
     backend = Backend(
         kind="toy",
         names={"toy": {}, "wide_toy": {"lanes": 8}},
         describe=lambda parameters: {"lanes": 2, **parameters},
         pipeline=(),
-        load=ToyExecutable,
-        options=[Option("unroll", int, 1, "How far to unroll")],
+        load=lambda mod, execution_backend: ToyExecutable(mod, execution_backend, state.ran),
+        options=[Option("unroll", int, 1, "How far to unroll", least=1)],
         flag_prefix="toy",
         execution_backends=("sim",),
         has_device=lambda: state.attached,

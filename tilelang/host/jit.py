@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +17,12 @@ from ..errors import CompileError
 from ..ir.nodes import PrimFunc
 from ..ir.signature import kernel_name
 from ..language.tracer.function import Trace
+from ..target.options import Given
 from .compile import compile
 from .fingerprint import fingerprint
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
+from .options import effective_options, given_options, outside_state, refuse_keywords
 from .targets import Target, resolve_target
 
 _MOST_REMEMBERED_CALLS = 1024  # each new dynamic shape is a new call, though not a new kernel
@@ -36,7 +39,8 @@ def jit(
     pass_configs: Mapping[str, Any] | None = None,
     debug_root_path: str | os.PathLike[str] | None = None,
     compile_flags: str | Sequence[str] | None = None,
-    options: Mapping[str, Any] | str | None = None,
+    options: Given = None,
+    **unknown: Any,
 ) -> Any:
     """Decorates a function so that its kernels are compiled on first use.
 
@@ -44,6 +48,7 @@ def jit(
     the kernel itself, and calling it runs it. The program and source of each kernel are written to the folder
     `debug_root_path`, if there is one. The other keywords are those of `tilelang.compile`.
     """
+    refuse_keywords("jit", unknown)
     settings = {
         "target_host": target_host,
         "execution_backend": execution_backend,
@@ -82,6 +87,8 @@ class JITFunction:
         self._func = (lambda: func) if isinstance(func, tirx.PrimFunc) else func
         self._function = kernel_function(self._func)
         self._out_idx, self._target, self._debug_path, self._settings = out_idx, target, debug_path, settings
+        parameters = inspect.signature(self._func, follow_wrapped=False).parameters.values()
+        self._keeps_options = any(each.name == "options" or each.kind is each.VAR_KEYWORD for each in parameters)
         self._by_call: dict[Hashable, _Compiled] = {}
         self._by_program: dict[Hashable, JITKernel] = {}
         update_wrapper(self, self._func, updated=())
@@ -90,8 +97,8 @@ class JITFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        request = self._function.request(args, kwargs, will_run=True)
-        compiled = self._compiled(request)
+        request, options = self._request(args, kwargs, will_run=True)
+        compiled = self._compiled(request, options)
         if not isinstance(self._function, EagerFunction):
             return compiled.kernel
         kernel, trace = compiled.kernel, compiled.trace
@@ -105,7 +112,7 @@ class JITFunction:
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, not run. An eager function takes `T.const` sizes by keyword in place of tensors."""
-        return self._compiled(self._function.request(args, kwargs, will_run=False)).kernel
+        return self._compiled(*self._request(args, kwargs, will_run=False)).kernel
 
     def par_compile(
         self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
@@ -125,35 +132,43 @@ class JITFunction:
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced program, not compiled."""
-        return self._function.request(args, kwargs, will_run=False).trace().func
+        return self._request(args, kwargs, will_run=False)[0].trace().func
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
-    def _compiled(self, request: Request) -> _Compiled:
+    def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> tuple[Request, Given]:
+        """A use of the function, and the options that were given for it alone."""
+        kwargs = dict(kwargs)
+        options = None if self._keeps_options else kwargs.pop("options", None)
+        return self._function.request(args, kwargs, will_run), options
+
+    def _compiled(self, request: Request, options: Given) -> _Compiled:
         target = resolve_target(self._target)
+        setting = target, repr(options), outside_state()
         state = fingerprint(self._func, request.depends_on)
-        if compiled := self._by_call.get((state, target)):
+        if compiled := self._by_call.get((state, setting)):
             return compiled
         trace = request.trace()
-        compiled = _Compiled(self._kernel(trace, target), trace)
+        compiled = _Compiled(self._kernel(trace, target, options), trace)
         # Tracing may itself change what the function reads, by filling a table or counting its calls.
         if (state := fingerprint(self._func, request.depends_on)) is not None:
             if len(self._by_call) >= _MOST_REMEMBERED_CALLS:
                 self._by_call.clear()
-            self._by_call[state, target] = compiled
+            self._by_call[state, setting] = compiled
         return compiled
 
-    def _kernel(self, trace: Trace, target: Target) -> JITKernel:
+    def _kernel(self, trace: Trace, target: Target, options: Given) -> JITKernel:
         func, out_idx = trace.func, self._out_idx
         if isinstance(self._function, EagerFunction) and len(func.params) > len(trace.inputs):
             if out_idx is not None:
                 raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
             out_idx = list(range(len(trace.inputs), len(func.params)))
         digest = hashlib.sha256(ir.save_json(func).encode()).hexdigest()
-        key = digest, repr(out_idx), target
+        given = given_options(target.backend, self._settings["options"], options)
+        key = digest, repr(out_idx), target, *effective_options(target.backend, given).items()
         if key not in self._by_program:
-            kernel = compile(func, out_idx, target=target, **self._settings)
+            kernel = compile(func, out_idx, target=target, **{**self._settings, "options": given})
             if self._debug_path is not None:
                 _write_debug_files(Path(self._debug_path), f"{kernel_name(func)}_{digest[:8]}", kernel)
             self._by_program.setdefault(key, kernel)

@@ -1,6 +1,7 @@
 """A compiled kernel, as its user holds it."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..backend import Arguments, Executable
 from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
 from ..report import Report
+from ..target.options import Given
 from .binding import Binder, Param
 from .export import write_export
 
@@ -15,8 +17,20 @@ from .export import write_export
 class JITKernel:
     """What `tilelang.compile` returns. Call it with every parameter that is not in `out_idx`, in order."""
 
-    def __init__(self, func: PrimFunc, binder: Binder, lowered: Module, executable: Executable) -> None:
+    def __init__(
+        self,
+        func: PrimFunc,
+        binder: Binder,
+        lowered: Module,
+        executable: Executable,
+        execution_backend: str | None,
+        options: Mapping[str, Any],
+        with_options: Callable[[Given], "JITKernel"],
+    ) -> None:
         self.prim_func = func
+        self.execution_backend = execution_backend
+        self.options = dict(options)
+        self._with_options = with_options
         self._binder = binder
         self._lowered = lowered
         self._executable = executable
@@ -30,8 +44,10 @@ class JITKernel:
         """The positions of the parameters that a call allocates and returns, none negative."""
         return list(self._binder.out_idx)
 
-    def __call__(self, *inputs: Any) -> Any:
-        """Runs the kernel. One output comes back bare; several, or none, as a list."""
+    def __call__(self, *inputs: Any, options: Given = None) -> Any:
+        """Runs the kernel. One output comes back bare; several, or none, as a list. `options` last for this call."""
+        if options is not None:
+            return self._with_options(options)(*inputs)
         call = self._binder.bind(inputs, self._executable)
         self._executable.run(call.arguments)
         outputs = call.finish()

@@ -1,89 +1,163 @@
 """Compiler options: how a backend declares them, and how a dict or a string of flags is read."""
 
 import difflib
+import numbers
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..errors import CompileError
 
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+Given: TypeAlias = Mapping[str, Any] | str | None
+
+_TRUTH = {"true": True, "1": True, "enabled": True, "false": False, "0": False, "disabled": False}
+
+
+def _flag(prefix: str, name: str) -> str:
+    return f"--{prefix}-{name.replace('_', '-')}"
 
 
 @dataclass(frozen=True)
 class Option:
-    """A default of None leaves the choice to the compiler."""
+    """A default of None leaves the choice to the compiler. `least` bounds an integer from below."""
 
     name: str
     type: type
     default: Any
     help: str
     choices: tuple[str, ...] = ()
+    least: int | None = None
 
     def flag(self, prefix: str) -> str:
-        return f"--{prefix}-{self.name.replace('_', '-')}"
+        return _flag(prefix, self.name)
 
-    def accepts(self, value: Any) -> bool:
-        if value is None:
-            return self.default is None
-        return type(value) is self.type and (not self.choices or value in self.choices)
+    @property
+    def values(self) -> str:
+        """What it takes, in words."""
+        if self.choices:
+            return " or ".join(map(repr, self.choices))
+        if self.type is int:
+            return "an integer" + ("" if self.least is None else f", {self.least} or more")
+        return "True or False" if self.type is bool else f"a value of type {self.type.__name__}"
+
+    def checked(self, value: Any) -> Any:
+        if value is None and self.default is None:
+            return None
+        if self.type is int and isinstance(value, numbers.Integral) and not isinstance(value, bool):
+            value = int(value)
+        is_right_type = type(value) is self.type
+        if is_right_type and value in (self.choices or [value]) and (self.least is None or value >= self.least):
+            return value
+        guess = f"did you mean {close!r}? It takes" if (close := closest(value, self.choices)) else "give"
+        raise CompileError(f"option {self.name!r} cannot be {value!r}", hint=f"{guess} {self.values}")
 
     def from_text(self, text: str) -> Any:
-        """The value that `text` spells, or the text itself for `accepts` to refuse."""
+        """The value that `text` spells, or the text itself for `checked` to refuse."""
+        if text == "auto" and self.default is None and text not in self.choices:
+            return None
         if self.type is bool:
             return _TRUTH.get(text.lower(), text)
-        return int(text) if self.type is int and text.removeprefix("-").isdecimal() else text
+        try:
+            return self.type(text)
+        except ValueError:
+            return text
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A setting that users know from another compiler for this target, and that has no meaning in this one."""
+
+    name: str
+    reason: str
+    is_flag: bool = True  # or else it is only ever a keyword there
+
+    def flag(self, prefix: str) -> str:
+        return _flag(prefix, self.name)
+
+
+def closest(word: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {name.casefold(): name for name in sorted(known)}
+    close = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[close[0]] if close else None
 
 
 def nearest(word: object, known: Iterable[str], kind: str) -> str:
     """A hint for a name that is not among the `known` ones."""
     names = sorted(known)
-    if close := difflib.get_close_matches(str(word), names, n=1):
-        return f"did you mean {close[0]!r}?"
+    if close := closest(word, names):
+        return f"did you mean {close!r}?"
     return f"the {kind} are {', '.join(names)}" if names else f"there are no {kind}"
 
 
-def resolve_options(
-    declared: Sequence[Option], flag_prefix: str, given: Mapping[str, Any] | str | None
-) -> dict[str, Any]:
+def resolve_options(declared: Sequence[Option], flag_prefix: str, given: Given) -> dict[str, Any]:
     """A value for every declared option: the given one, or else its default."""
-    if isinstance(given, str):
-        given = _read_flags(declared, flag_prefix, given)
-    elif given is not None and not isinstance(given, Mapping):
-        raise CompileError(f"options must be a dict or a string of flags, not {type(given).__name__}")
-    by_name = {option.name: option for option in declared}
-    values = {option.name: option.default for option in declared}
-    for name, value in (given or {}).items():
-        if name not in by_name:
-            raise CompileError(f"this target has no option {name!r}", hint=nearest(name, by_name, "options"))
-        option = by_name[name]
-        if not option.accepts(value):
-            wanted = " or ".join(map(repr, option.choices)) or f"a value of type {option.type.__name__}"
-            raise CompileError(f"option {name!r} cannot be {value!r}", hint=f"give {wanted}")
-        values[name] = value
-    return values
+    reader = OptionReader(declared, flag_prefix)
+    return reader.defaults() | reader.read(given)
 
 
-def _read_flags(declared: Sequence[Option], prefix: str, text: str) -> dict[str, Any]:
-    flags = {option.flag(prefix): option for option in declared}
-    negations = {f"--no-{flag[2:]}": option for flag, option in flags.items() if option.type is bool}
+def split_flags(text: str) -> list[str]:
     try:
-        words = iter(shlex.split(text))
+        return shlex.split(text)
     except ValueError as error:
         raise CompileError(f"cannot read the options {text!r}: {error}") from None
-    values: dict[str, Any] = {}
-    for word in words:
-        flag, has_value, value = word.partition("=")
+
+
+class OptionReader:
+    """Reads one target's options."""
+
+    def __init__(self, declared: Sequence[Option], prefix: str, refused: Sequence[Refused] = ()) -> None:
+        self._prefix = prefix
+        self._options = {option.name: option for option in declared}
+        self._refused = {each.name: each for each in refused}
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: option.default for name, option in self._options.items()}
+
+    def read(self, given: Given) -> dict[str, Any]:
+        """The options that `given` mentions, checked."""
+        if isinstance(given, str):
+            words = iter(split_flags(given))
+            return dict(self.read_flag(word, words) for word in words)
+        if given is not None and not isinstance(given, Mapping):
+            raise CompileError(f"options must be a dict or a string of flags, not {type(given).__name__}")
+        return {name: self._option(name).checked(value) for name, value in (given or {}).items()}
+
+    def stem(self, word: str) -> str | None:
+        """What follows this target's prefix in a flag, or None if the word does not have that prefix."""
+        flag = word.partition("=")[0]
+        starts = (f"--{self._prefix}-", f"--no-{self._prefix}-")
+        return next((flag.removeprefix(start) for start in starts if flag.startswith(start)), None)
+
+    def resembles_a_flag(self, word: str) -> bool:
+        stems = [name.replace("_", "-") for name in (*self._options, *self._refused)]
+        return closest(self.stem(word), stems, cutoff=0.75) is not None
+
+    def read_flag(self, word: str, following: Iterator[str]) -> tuple[str, Any]:
+        """An option's name and value. The value may be taken from the `following` words."""
+        flag, has_value, text = word.partition("=")
+        self._check_not_refused((self.stem(word) or "").replace("-", "_"), flag)
+        flags = {option.flag(self._prefix): option for option in self._options.values()}
+        negations = {f"--no-{flag[2:]}": option for flag, option in flags.items() if option.type is bool}
         if word in negations:
-            values[negations[word].name] = False
-        elif flag not in flags:
-            hint = nearest(flag, [*flags, *negations], "flags")
-            raise CompileError(f"this target has no flag {word!r}", hint=hint)
-        elif flags[flag].type is bool and not has_value:
-            values[flags[flag].name] = True
-        elif has_value or (value := next(words, "")):
-            values[flags[flag].name] = flags[flag].from_text(value)
-        else:
-            raise CompileError(f"the flag {flag} needs a value")
-    return values
+            return negations[word].name, False
+        if flag not in flags:
+            raise CompileError(f"this target has no flag {word!r}", hint=nearest(flag, [*flags, *negations], "flags"))
+        option = flags[flag]
+        if option.type is bool and not has_value:
+            return option.name, True
+        if not has_value:
+            text = next(following, "")
+        if not text or text.startswith("--"):
+            raise CompileError(f"the flag {flag} needs a value", hint=f"give {option.values}")
+        return option.name, option.checked(option.from_text(text))
+
+    def _option(self, name: str) -> Option:
+        if name not in self._options:
+            self._check_not_refused(str(name).replace("-", "_"), repr(name))
+            raise CompileError(f"this target has no option {name!r}", hint=nearest(name, self._options, "options"))
+        return self._options[name]
+
+    def _check_not_refused(self, name: str, spelling: str) -> None:
+        if name in self._refused:
+            raise CompileError(f"{spelling} has no meaning here. {self._refused[name].reason}", hint="leave it out")
