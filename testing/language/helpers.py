@@ -23,14 +23,18 @@ def run(func, *inputs, out_idx=-1):
     return tilelang.compile(func, out_idx, target="reference")(*inputs)
 
 
-def levels(func):
-    """Functions that interpret `func` as it was written, and after each of the passes that lead to tile IR."""
+def lowerings(func):
+    """`func` as it was written, and after each of the passes that change it on the way to tile IR."""
     target = resolve_target("tenstorrent")
     mod = attach(tvm.IRModule({"main": func}), target.description, resolve_options(target.backend.options, "", None))
     for step in (verify_kernel_ir, *TO_TILE_IR):
         before, mod = mod, step(mod)
         if step is verify_kernel_ir or not nodes.equal(before, mod):
-            yield partial(_interpret, mod["main"])
+            yield mod["main"]
+
+
+def levels(func):
+    return [partial(_interpret, lowered) for lowered in lowerings(func)]
 
 
 def _interpret(func, *arguments):

@@ -3,7 +3,8 @@
 from tvm import ir, tirx
 
 from . import nodes
-from .nodes import Buffer, Expr, Load, Stmt, Var
+from .definitions import Definitions
+from .nodes import Buffer, Expr, Load, Stmt
 from .ops import OPS, AtomicUpdate, Use
 from .scalar_ops import if_then_else
 
@@ -49,14 +50,11 @@ def private_variables(loop: Stmt) -> list[Buffer]:
 
 def has_independent_iterations(loop: Stmt) -> bool:
     """Whether it is certain that no iteration of a parallel loop sees what another one stores."""
-    bound: dict[Var, Expr] = {}
-    for bind in nodes.find(loop.body, tirx.Bind):
-        bound[bind.var] = nodes.substitute(bind.value, bound)
-    targets = written(loop.body)
+    definitions, targets = Definitions(loop.body), written(loop.body)
     changing = [*targets, *(inner.loop_var for inner in nodes.find(loop.body, tirx.For))]
 
     def separates(indices: tuple[Expr, ...]) -> bool:
-        first, *others = (nodes.substitute(index, bound) for index in indices)
+        first, *others = map(definitions.expand, indices)
         if nodes.mentions(first, changing) or not all(nodes.equal(first, other) for other in others):
             return False
         following = nodes.substitute(first, {loop.loop_var: loop.loop_var + 1})

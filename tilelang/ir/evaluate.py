@@ -80,6 +80,13 @@ def operands(expr: Expr) -> list[Expr]:
     return [expr.a, expr.b] if type(expr) in (*BINARY_OPS, tirx.And, tirx.Or) else []
 
 
+def with_operands(expr: Expr, new: list[Expr]) -> Expr:
+    """`expr` with what `operands` gave replaced."""
+    if isinstance(expr, ir.Call):
+        return nodes.call(nodes.op_name(expr) or "", new, nodes.dtype_of(expr))
+    return nodes.cast(new[0], nodes.dtype_of(expr)) if isinstance(expr, tirx.Cast) else type(expr)(*new)
+
+
 class Evaluator:
     """Lanes that are not `active` may compute anything, and never fail."""
 
@@ -113,6 +120,8 @@ class Evaluator:
             return np.where(taken, if_true, if_false)
         if nodes.op_name(expr) == scalar_ops.REINTERPRET:
             return self.value(expr.args[0], active).view(numpy_dtype(dtype))
+        if nodes.op_name(expr) == scalar_ops.FETCH:
+            return self.value(expr.args[0], active)
         if (op := scalar_ops.scalar_op(expr)) is None:
             self.fail(f"the interpreter has no meaning for {expr}")
         return convert(op.meaning(*(convert(self.value(x, active), "float64") for x in expr.args)), dtype)

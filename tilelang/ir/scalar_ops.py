@@ -13,6 +13,8 @@ from .nodes import Expr
 
 IF_THEN_ELSE = "prim.if_then_else"
 REINTERPRET = "tirx.reinterpret"
+FETCH = "tl.fetch"  # (integer) -> the same: marks the whole value of a `Bind` as data that steers the kernel
+nodes.register_op(FETCH)
 
 
 @dataclass(frozen=True)

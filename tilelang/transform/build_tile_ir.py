@@ -13,31 +13,40 @@ from ..errors import CompileError
 from ..ir import accesses, indices, nodes, ops, tile
 from ..ir.launch import Launch, launches
 from ..ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Stmt, Var
-from ..ir.scalar_ops import if_then_else
+from ..ir.scalar_ops import FETCH, if_then_else
 from . import reductions
-from .values import Values, is_tensor
-from .variables import control_variables
+from .scalar_code import allocate_scratch
+from .values import RECTANGLE_HINT, Values, is_tensor, nest, on_chip_buffers, temporary
+from .variables import control_variables, has_floats
 from .windows import Reshape, Window, blocks_stay_apart, narrowed
 
 
 @nodes.function_pass
 def build_tile_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
     analyzer = indices.analyzer_for(func)
-    return nodes.with_body(func, nodes.seq(_Builder(analyzer, launch).build() for launch in launches(func)))
+    return nodes.with_body(func, nodes.seq(_Builder(analyzer, launch, set()).build() for launch in launches(func)))
+
+
+def _read_by_scalar_code(stmt: Stmt) -> list[Buffer]:
+    fetches = [call.args[0] for call in nodes.find(stmt, nodes.Call) if nodes.op_name(call) == FETCH]
+    loads = [value for value in fetches if isinstance(value, nodes.Load)]
+    return [buffer for code in (*loads, *nodes.find(stmt, tirx.AttrStmt)) for buffer in on_chip_buffers(code)]
 
 
 class _Builder(Values):
-    def __init__(self, analyzer: Analyzer, launch: Launch) -> None:
+    def __init__(self, analyzer: Analyzer, launch: Launch, shared: set[Buffer]) -> None:
         super().__init__(analyzer, control_variables(launch.body))
         self.launch = launch
+        self.shared = shared  # tensors whose conditional stores must leave the other elements untouched
         self.states: dict[Buffer, Buffer] = {}
         self.unset: set[Buffer] = set()  # states that hold only the zeros that stand for "uninitialised"
 
     def build(self) -> Stmt:
         self.statements(self.launch.body)
         body = nodes.seq([*map(tirx.AllocBuffer, self.states.values()), *self.out])
-        self.check_masked_stores(body)
-        return self.launch.with_body(body).to_stmt()
+        if shared := self.shared_between_blocks(body) - self.shared:
+            return _Builder(self.analyzer, self.launch, self.shared | shared).build()
+        return self.launch.with_body(allocate_scratch(body)).to_stmt()
 
     def statements(self, body: Stmt) -> None:
         for stmt in nodes.statements(body):
@@ -51,6 +60,10 @@ class _Builder(Values):
                 self.element_store(nodes.load(inner.buffer, inner.indices), inner.value, extents, guard)
             elif update := ops.AtomicUpdate.match(inner):
                 self.element_store(update.target, update.value, extents, guard, update.kind)
+            elif code := tile.ScalarCode.match(stmt):
+                self.scalar_code(self.read_controls(code.body), code.reason, code.hint)
+            elif isinstance(stmt, tirx.Bind) and nodes.op_name(stmt.value) == FETCH:
+                self.fetch(stmt.var, self.read_controls(stmt.value.args[0]))
             elif nodes.bodies(stmt):
                 self.control_flow(stmt)
             elif isinstance(stmt, tirx.AllocBuffer) and stmt.buffer not in self.controls:
@@ -75,17 +88,21 @@ class _Builder(Values):
         uncarried = {*accesses.allocated(stmt), *self.controls}
         carried = [b for b in accesses.written(stmt) if b not in uncarried and not is_tensor(b)]
         self.carry(carried)
+        for buffer in _read_by_scalar_code(stmt):
+            if buffer in self.current and buffer not in carried:
+                self.spilled(buffer)  # once, and not on every trip
         outer, entry, unset = self.out, dict(self.current), set(self.unset)
+        in_scratch = {buffer: value for buffer, value in self.in_scratch.items() if buffer not in carried}
         bodies = []
         for body in nodes.bodies(stmt):
-            self.out, self.current = [], dict(entry)
+            self.out, self.current, self.in_scratch = [], dict(entry), dict(in_scratch)
             # A guarded statement may well wait for a later trip, when the buffer has been written.
             self.unset = set() if isinstance(stmt, tirx.IfThenElse) else set(unset)
             self.statements(body)
             self.span = stmt.span
             self.carry(carried)
             bodies.append(nodes.seq(self.out))
-        self.out, self.current = outer, entry
+        self.out, self.current, self.in_scratch = outer, entry, in_scratch
         self.unset = unset - {self.states[buffer] for buffer in carried}
         self.out.append(nodes.with_bodies(stmt, bodies))
 
@@ -119,17 +136,67 @@ class _Builder(Values):
                 indices.bind(self.analyzer, axis, extent)
             parts = nodes.substitute([value, guards], reshape.inverse)
             (value, guards), index = indices.with_simple_indices(self.analyzer, parts), reshape.window.index
-        window = Window.swept(target.source, index, extents, self.span)
-        idle = [axis for axis in extents if axis not in set(window.moving)]
-        if idle and not combine and nodes.mentions([value, guards], [*idle, target.source]):
-            message = f"several iterations of T.Parallel write one element of {target.source.name}"
-            raise CompileError(message, self.span, "write the terms to a fragment and use T.reduce_sum")
-        conditions = [part for guard in guards for part in indices.conjuncts(self.elements(guard, extents))]
+        target, window = nodes.load(target.source, index), Window.swept(target.source, index, extents)
+        name, conditions = target.source.name, [part for guard in guards for part in indices.conjuncts(guard)]
+        if window is None:
+            self.scatter(target, value, extents, conditions, combine, (f"a scatter to {name}", RECTANGLE_HINT))
+            return
+        idle = {axis: extent for axis, extent in extents.items() if axis not in set(window.moving)}
         if combine:
-            terms = self.elements(value, extents), conditions, {axis: extents[axis] for axis in idle}
-            reductions.combine_into(self, window, combine, *terms)
+            terms = self.elements(value, extents, guards), [self.elements(c, extents) for c in conditions]
+            reductions.combine_into(self, window, combine, *terms, idle)
+        elif idle and nodes.mentions([value, guards], [*idle, target.source]):
+            reason = f"several iterations of T.Parallel that write one element of {name}"
+            hint = "write the terms to a fragment and use T.reduce_sum"
+            if nodes.mentions(value, [target.source]):
+                raise CompileError(reason.replace(" that ", " "), self.span, hint)
+            self.scatter(target, value, extents, conditions, None, (reason, hint))
+        elif target.source in self.shared and self.mask_within_tensor(window, conditions) is not None:
+            reason = f"a conditional store to a part of {name} that other blocks may write"
+            hint = "give each block its own rows, or narrow the T.Parallel to the elements that it stores"
+            self.scatter(target, value, extents, conditions, None, (reason, hint))
         else:
-            self.write(window, self.elements(value, extents), conditions)
+            masks = [part for guard in guards for part in indices.conjuncts(self.elements(guard, extents))]
+            self.write(window, self.elements(value, extents, guards), masks)
+
+    def scatter(
+        self,
+        target: nodes.Load,
+        value: Expr,
+        extents: dict[Var, int],
+        conditions: list[Expr],
+        combine: str | None,
+        why: tuple[str, str],
+    ) -> None:
+        """Stores by scalar code. Tile ops do the work on floats first, unless it depends on those stores."""
+
+        def computed(expr: Expr) -> Expr:
+            is_move = isinstance(expr, nodes.Load | tirx.FloatImm)
+            if is_move or not has_floats(expr) or nodes.mentions(expr, [target.source]):
+                return expr
+            element = temporary(target.source.name, nodes.dtype_of(expr), extents, expr)
+            self.element_store(element, expr, {a: n for a, n in extents.items() if nodes.mentions(expr, [a])}, None)
+            return element
+
+        value, guard = computed(value), indices.all_of(map(computed, conditions))
+        if combine:
+            stmt = ops.AtomicUpdate(target, value, combine, self.span).to_stmt()
+        else:
+            stmt = nodes.store(target.source, target.indices, value, self.span)
+        self.scalar_code(nest(stmt, extents, guard, has_every_axis=True), *why)
+
+    def fetch(self, variable: Var, value: Expr) -> None:
+        if not isinstance(value, nodes.Load) or nodes.find(value.indices, nodes.Load):
+            element = temporary(variable.name, "int32", {}, [])
+            self.element_store(element, nodes.cast(value, "int32"), {}, None)
+            value = element
+        if not is_tensor(value.source):
+            self.read(value.source)
+            value = nodes.load(self.spilled(value.source), value.indices)
+        if nodes.dtype_of(value) != nodes.dtype_of(variable):
+            self.out.append(tirx.Bind(wide := nodes.var(variable.name), value, self.span))
+            value = nodes.cast(wide, nodes.dtype_of(variable))
+        self.out.append(tirx.Bind(variable, value, self.span))
 
     def tile_op(self, stmt: Stmt) -> None:
         if args := ops.COPY.match(stmt):
@@ -175,14 +242,14 @@ class _Builder(Values):
         result = tile.new_value(c.source.name, shape, dtype)
         self.assign(c, self.add(tile.Gemm(result, a, b, addend, span=self.span, **transposes)))
 
-    def check_masked_stores(self, body: Stmt) -> None:
-        """A masked store writes back what it does not change, so no other block may write there."""
+    def shared_between_blocks(self, body: Stmt) -> set[Buffer]:
+        """A masked store writes back what it does not change. These tensors get one where another block may write."""
         inner = [s.loop_var if isinstance(s, tirx.For) else s.var for s in nodes.find(body, (tirx.For, tirx.Bind))]
         stores = [op.window for op in tile.ops_in(body) if isinstance(op, tile.Store)]
-        for tensor, span in self.merged.items():
-            if not blocks_stay_apart(self.launch, [w for w in stores if w.source.same_as(tensor)], inner):
-                raise CompileError(
-                    f"a conditional store needs each block to have a part of {tensor.name} to itself",
-                    span,
-                    "give each block its own rows, or narrow the T.Parallel to the elements that it stores",
-                )
+        by_scalar_code = {tensor for code in nodes.find(body, tirx.AttrStmt) for tensor in accesses.written(code)}
+        return {
+            tensor
+            for tensor in self.merged
+            if tensor in by_scalar_code
+            or not blocks_stay_apart(self.launch, [w for w in stores if w.source.same_as(tensor)], inner)
+        }

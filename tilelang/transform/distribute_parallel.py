@@ -1,9 +1,9 @@
 """Gives every element store a `T.Parallel` nest of its own.
 
-Needs kernel IR. Leaves kernel IR in which a parallel nest holds one store, perhaps under one `if`; loops and
-branches outside the nests depend on indices and control variables alone; and nothing else is named. This is
-legal because the iterations of `T.Parallel` are independent: all of them may finish one statement before any
-starts the next.
+Needs the result of `fetch_steering_data`. Leaves kernel IR in which, scalar code apart, a parallel nest holds one
+store or atomic update, perhaps under one `if`; loops and branches outside the nests depend on indices, fetches and
+control variables alone; and only such values are named. This is legal because the iterations of `T.Parallel` are
+independent: all of them may finish one statement before any starts the next.
 """
 
 from dataclasses import dataclass, field, replace
@@ -12,15 +12,12 @@ from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import accesses, indices, nodes, ops
+from ..ir.definitions import Definitions, is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
+from ..ir.scalar_ops import FETCH
 from .variables import control_variables, steers
 
-_UNSUPPORTED = {
-    tirx.Break: ("`break`", "guard the rest of the loop's body with an `if`, or shorten the loop"),
-    tirx.Continue: ("`continue`", "guard the rest of the loop's body with an `if`"),
-}
-_LONGEST_INDEX = 64  # nodes
 _DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
 
 
@@ -83,10 +80,10 @@ class _Distributor:
         return [new for stmt in nodes.statements(body) for new in self.statement(stmt, lanes)]
 
     def statement(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
-        if update := ops.AtomicUpdate.match(stmt):
-            if update.previous is not None:
-                raise CompileError("this target does not support `return_prev`", stmt.span)
+        if ops.AtomicUpdate.match(stmt):
             return [_over(lanes, self.expr(stmt, stmt.span))]
+        if _is_fetch(stmt):
+            return [self.expr(stmt, stmt.span)]
         if isinstance(stmt, tirx.Bind):
             return self.bind(stmt, lanes)
         if isinstance(stmt, tirx.AllocBuffer):
@@ -101,18 +98,14 @@ class _Distributor:
         if isinstance(stmt, tirx.For):
             is_parallel = stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls)
             return self.parallel_loop(stmt, lanes) if is_parallel else self.serial_loop(stmt, lanes)
-        if type(stmt) in _UNSUPPORTED:
-            what, hint = _UNSUPPORTED[type(stmt)]
-            raise CompileError(f"this target does not support {what}", stmt.span, hint)
         if lanes.extents or lanes.guards:
-            what = "a `while` loop" if isinstance(stmt, tirx.While) else "a tile operation"
-            message = f"on this target, whether {what} runs cannot depend on data or on a T.Parallel index"
-            raise CompileError(message, stmt.span, "run it always, and pick the result with T.if_then_else")
+            message = "on this target, whether this runs cannot depend on a variable that T.Parallel assigns"
+            raise CompileError(message, stmt.span, "give the condition a variable of its own")
         if isinstance(stmt, tirx.While):
             condition = self.control(stmt.condition, "a loop's condition", stmt.span)
             return [tirx.While(condition, nodes.seq(self.body(stmt.body, lanes)), stmt.span)]
-        if isinstance(stmt, tirx.AssertStmt):
-            self.control(stmt.condition, "an assertion", stmt.span)
+        if isinstance(stmt, tirx.AttrStmt):
+            self.per_thread.difference_update(accesses.written(stmt))
         return [self.expr(stmt, stmt.span)]
 
     def bind(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
@@ -125,9 +118,11 @@ class _Distributor:
         extents = {axis: extent for axis, extent in lanes.extents.items() if nodes.mentions(value, [axis])}
         loads = nodes.find(value, nodes.Load)
         # Indices are written out in full, for TVM's analysis to see, unless they double with every step.
-        if not loads and not (extents and (nodes.is_float(dtype) or len(nodes.find(value, Expr)) > _LONGEST_INDEX)):
+        if not (loads or is_long(value) or (extents and nodes.is_float(dtype))):
             return [], value
-        if loads and steers(value, self.controls):
+        if is_long(value) and not extents and steers(value, self.controls):
+            return [tirx.Bind(named := nodes.var(name, dtype), value, span)], named
+        if not is_long(value) and loads and steers(value, self.controls):
             captured = {load.source: nodes.var(load.source.name, nodes.dtype_of(load)) for load in loads}
             setup = [tirx.Bind(variable, nodes.load(source, [0]), span) for source, variable in captured.items()]
             return setup, nodes.rewrite(value, nodes.Load, lambda load: captured[load.source])
@@ -140,9 +135,6 @@ class _Distributor:
     def allocate(self, stmt: Stmt, lanes: _Lanes) -> list[Stmt]:
         variable = stmt.buffer
         if nodes.scope_of(variable) != nodes.VARIABLE:
-            if lanes.extents:
-                message = "this target cannot allocate a buffer for each index of T.Parallel"
-                raise CompileError(message, stmt.span, "allocate it before the loop, or use T.alloc_var")
             return [stmt]
         # A variable starts at zero once a block, not on each pass of a loop around its declaration.
         element = nodes.load(variable, [0])
@@ -212,6 +204,10 @@ class _Distributor:
         return indices.upper_bound(self.analyzer, extent), lanes.guarded(loop.loop_var < extent)
 
 
+def _is_fetch(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Bind) and nodes.op_name(stmt.value) == FETCH
+
+
 def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
     buffer = nodes.buffer(name, list(extents.values()) or [1], dtype, nodes.FRAGMENT)
     return nodes.load(buffer, list(extents) or [0])
@@ -232,16 +228,18 @@ def _over(lanes: _Lanes, stmt: Stmt) -> Stmt:
 
 def _is_elementwise(loop: Stmt, controls: set[Buffer]) -> bool:
     """Whether a serial loop's trips touch separate elements, and few enough to be one tile op."""
-    others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, tirx.AssertStmt, *_UNSUPPORTED)
+    others = (tirx.Evaluate, tirx.While, tirx.AllocBuffer, tirx.AssertStmt, tirx.AttrStmt)
     if nodes.as_int(loop.extent) is None or nodes.find(loop.body, others):
         return False
-    names: dict[Var, Expr] = {}
-    for binding in nodes.find(loop.body, tirx.Bind):
-        names[binding.var] = nodes.substitute(binding.value, names)
+    definitions = Definitions(loop.body)
+    for fetch in filter(_is_fetch, nodes.find(loop.body, tirx.Bind)):
+        if nodes.mentions(definitions.expand(fetch.value), [loop.loop_var, *accesses.written(loop)]):
+            return False
+    names = Definitions(nodes.seq(bind for bind in nodes.find(loop.body, tirx.Bind) if not _is_fetch(bind)))
     stores = nodes.find(loop.body, tirx.BufferStore)
     touched = [(store.buffer, store.indices) for store in stores]
     touched += [(load.source, load.indices) for load in nodes.find(loop.body, nodes.Load)]
-    touched = [(buffer, nodes.substitute(index, names)) for buffer, index in touched]
+    touched = [(buffer, names.expand(index)) for buffer, index in touched]
     inner = [nested.loop_var for nested in nodes.find(loop.body, tirx.For)]
 
     def follows_loop(index: Expr) -> bool:

@@ -12,6 +12,7 @@ from functools import reduce
 from tvm import tirx
 
 from ..ir import accesses, indices, nodes, ops
+from ..ir.definitions import Definitions
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt, Var
 from ..ir.ops.reduce import partial_dtype
 from ..ir.scalar_ops import if_then_else
@@ -45,7 +46,7 @@ class _Nest:
 class _Lowering:
     def __init__(self, func: PrimFunc) -> None:
         self.analyzer = indices.analyzer_for(func)
-        self.names: dict[Var, Expr] = {}
+        self.definitions = Definitions(func.body)
         self.partials: dict[Buffer, dict[tuple[_Axis, ...], Buffer]] = defaultdict(dict)
         self.starts: dict[Buffer, tuple[str, list[Expr]]] = {}  # the kind, and `init` unless it has no effect
 
@@ -55,15 +56,13 @@ class _Lowering:
             if update := ops.ReducerUpdate.match(stmt):
                 parts.append(self.update(update, nest))
                 continue
-            if isinstance(stmt, tirx.Bind):
-                self.names[stmt.var] = nodes.substitute(stmt.value, self.names)
             inside = self.entered(stmt, nest) if isinstance(stmt, tirx.For) else nest
             parts.append(nodes.with_bodies(stmt, [self.updates(inner, inside) for inner in nodes.bodies(stmt)]))
         return nodes.seq(parts)
 
     def entered(self, loop: Stmt, nest: _Nest) -> _Nest:
         # Only a target that runs iterations in turn takes a T.Parallel with no bound, so they can share.
-        trips = indices.upper_bound(self.analyzer, nodes.substitute(loop.extent, self.names))
+        trips = indices.upper_bound(self.analyzer, self.definitions.expand(loop.extent))
         if accesses.is_parallel(loop) and trips:
             return replace(nest, extents={**nest.extents, loop.loop_var: trips})
         return replace(nest, inner=(*nest.inner, loop.loop_var)) if nest.extents else nest
@@ -74,7 +73,7 @@ class _Lowering:
         leading: list[tuple[_Axis, Expr]] = []
         masked: dict[Var, tuple[int, Expr]] = {}  # each output looks whether a computed index is its own
         for dim, (size, index) in enumerate(zip(nodes.static_shape(reducer), update.target.indices, strict=True)):
-            expanded = nodes.substitute(index, self.names)
+            expanded = self.definitions.expand(index)
             stepped = None if nodes.find(expanded, nodes.Load) else indices.stepped_by(expanded, list(lanes))
             lane = stepped and stepped[0]
             if stepped and lane is None:

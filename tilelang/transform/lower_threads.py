@@ -17,6 +17,7 @@ from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import accesses, indices, nodes, ops, threads
+from ..ir.definitions import is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
@@ -106,7 +107,7 @@ class _Lowering:
         return nodes.load(fragment, self.grid.axes)
 
     def stable(self, name: str, value: Expr, mask: Mask) -> Expr:
-        return self.held(name, value, mask) if nodes.find(value, Load) else value
+        return self.held(name, value, mask) if nodes.find(value, Load) or is_long(value) else value
 
     # Statements
 
@@ -173,7 +174,7 @@ class _Lowering:
             self.names[stmt.var] = self.stable(name, value, mask)
         else:
             self.out.append(stmt)
-            if not nodes.find(value, Load):
+            if not (nodes.find(value, Load) or is_long(value)):
                 self.names[stmt.var] = value
 
     def branch(self, stmt: Stmt, mask: Mask) -> None:

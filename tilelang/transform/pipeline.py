@@ -4,7 +4,11 @@ from ..ir.verify_tile import verify_tile_ir
 from .build_tile_ir import build_tile_ir
 from .check_overflow import check_overflow
 from .distribute_parallel import distribute_parallel
+from .expand_run_time_slices import expand_run_time_slices
+from .fetch_steering_data import fetch_steering_data
 from .fuse_maps import fuse_maps
+from .isolate_scalar_code import isolate_scalar_code
+from .lower_jumps import lower_jumps
 from .lower_reducers import lower_reducers
 from .lower_threads import lower_threads
 from .remove_dead_ops import remove_dead_ops
@@ -14,6 +18,10 @@ TO_BLOCK_CODE = (lower_reducers, lower_threads)
 
 TO_TILE_IR = (
     *TO_BLOCK_CODE,
+    expand_run_time_slices,
+    isolate_scalar_code,
+    lower_jumps,
+    fetch_steering_data,
     distribute_parallel,
     check_overflow,
     build_tile_ir,

@@ -6,6 +6,7 @@ from ..ir import nodes, tile
 from ..ir.launch import launches
 from ..ir.liveness import Live, Liveness, tile_effects
 from ..ir.nodes import Module, PrimFunc, Stmt
+from .scalar_code import allocate_scratch
 
 
 @nodes.function_pass
@@ -20,7 +21,7 @@ def remove_dead_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
             if not (isinstance(stmt, tirx.AllocBuffer) and tile.is_state(stmt.buffer)) or stmt.buffer in written
         ]
         if written or nodes.find(body, tirx.AssertStmt):
-            kept.append(launch.with_body(nodes.seq(parts)).to_stmt())
+            kept.append(launch.with_body(allocate_scratch(nodes.seq(parts))).to_stmt())
     return nodes.with_body(func, nodes.seq(kept))
 
 

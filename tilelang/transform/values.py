@@ -1,18 +1,22 @@
 """The value that each of the author's buffers holds, and the tile ops that read and write parts of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tvm import tirx
 
 from ..errors import CompileError
-from ..ir import indices, nodes, tile
+from ..ir import accesses, indices, nodes, tile
 from ..ir.nodes import Analyzer, Buffer, Expr, Region, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
+from .scalar_code import from_scratch, scratch_like, to_scratch
 from .variables import steers
 from .windows import Reshape, Window
+
+RECTANGLE_HINT = "index each axis by its own loop variable plus an offset, so that the access sweeps a rectangle"
 
 
 class Values:
@@ -22,7 +26,9 @@ class Values:
         self.analyzer = analyzer
         self.controls = controls
         self.current: dict[Buffer, Buffer] = {}  # the value or state that each of the author's buffers holds
-        self.merged: dict[Buffer, Span | None] = {}  # tensors that get a masked store, and where
+        self.merged: set[Buffer] = set()  # tensors that get a masked store
+        self.scratch: dict[Buffer, Buffer] = {}  # where scalar code finds each of the author's buffers
+        self.in_scratch: dict[Buffer, Buffer] = {}  # the value that is there now
         self.out: list[Stmt] = []
         self.span: Span | None = None
 
@@ -42,6 +48,38 @@ class Values:
     def is_scalar(self, condition: Expr) -> bool:
         return steers(condition, self.controls)
 
+    # Scalar code
+
+    def spilled(self, buffer: Buffer) -> Buffer:
+        """The buffer's scratch, brought up to date if anything has been written to the buffer."""
+        scratch = self.scratch.setdefault(buffer, scratch_like(buffer))
+        if buffer in self.current and not self.current[buffer].same_as(self.in_scratch.get(buffer)):
+            self.add(to_scratch(self.current[buffer], scratch, self.span))
+            self.in_scratch[buffer] = self.current[buffer]
+        return scratch
+
+    def scalar_code(self, body: Stmt, reason: str, hint: str) -> None:
+        """Runs `body`, which works on the author's buffers, as scalar code."""
+        buffers, written = on_chip_buffers(body), accesses.written(body)
+        for buffer in buffers:
+            if buffer not in written:
+                self.read(buffer)
+        body = nodes.substitute(body, {buffer: self.spilled(buffer) for buffer in buffers})
+        self.add(tile.ScalarCode(body, reason, hint, self.span))
+        for buffer in filter(set(written).__contains__, buffers):
+            value = self.add(from_scratch(self.scratch[buffer], tile.like(buffer), self.span))
+            self.current[buffer] = self.in_scratch[buffer] = value
+
+    def gathered(self, load: nodes.Load, extents: dict[Var, int], guards: Sequence[Expr]) -> nodes.Load:
+        """An element of a new buffer, to which scalar code has moved what `load` reads at each index."""
+        # A tensor may be read anywhere, but what its index is made of may count on the guards.
+        is_fragile = any(not is_tensor(inner.source) for inner in nodes.find(load.indices, nodes.Load))
+        guard = indices.all_of(guards) if is_fragile else None
+        element = temporary(load.source.name, nodes.dtype_of(load), extents, [load, *guards] if is_fragile else load)
+        store = nodes.store(element.source, element.indices, load, self.span)
+        self.scalar_code(nest(store, extents, guard), f"a gather from {load.source.name}", RECTANGLE_HINT)
+        return element
+
     # Reading
 
     def uninitialised(self, buffer: Buffer) -> CompileError:
@@ -60,8 +98,8 @@ class Values:
 
     def tensor_region(self, window: Window) -> Region:
         if nodes.find(window.starts, nodes.Load):
-            message = f"on this target, an offset into {window.buffer.name} cannot depend on data"
-            raise CompileError(message, self.span, "compute it from block indices and integer arguments")
+            message = f"on this target, an offset into {window.buffer.name} cannot use a variable of T.Parallel's"
+            raise CompileError(message, self.span, "give the offset a variable of its own")
         return replace(window, starts=tuple(map(self.analyzer.simplify, window.starts))).region
 
     def value_of(self, part: Region, like: Region | None = None) -> Buffer:
@@ -77,24 +115,25 @@ class Values:
         dtype = nodes.dtype_of(part)
         return self.map(source.name, window.shape, dtype, lambda *at: nodes.substitute(element, window.at(at)))
 
-    def elements(self, expr: Expr, extents: dict[Var, int]) -> Expr:
-        """`expr` reading values instead of buffers and tensors."""
-        loaded: list[tuple[Expr, Expr]] = []
+    def elements(self, expr: Expr, extents: dict[Var, int], guards: Sequence[Expr] = ()) -> Expr:
+        """`expr` reading values instead of buffers and tensors. It is used only where `guards` hold."""
 
+        @_once_for_each_element
+        def part(load: nodes.Load) -> Reshape | Window | None:
+            return Reshape.match(load.source, load.indices, extents) or Window.swept(load.source, load.indices, extents)
+
+        @_once_for_each_element
+        def regular(load: nodes.Load) -> Expr:
+            return self.gathered(load, extents, guards) if is_tensor(load.source) and part(load) is None else load
+
+        @_once_for_each_element
         def read(load: nodes.Load) -> Expr:
             if not is_tensor(load.source):
                 return nodes.load(self.read(load.source), load.indices)
-            for earlier, element in loaded:
-                if nodes.equal(earlier, load):
-                    return element
-            reshape = Reshape.match(load.source, load.indices, extents)
-            window = reshape.window if reshape else Window.swept(load.source, load.indices, extents, self.span)
-            value = self.load(window, load.source.name, window.shape)
-            element = nodes.load(value, (reshape or window).position)
-            loaded.append((load, element))
-            return element
+            window = found.window if isinstance(found := part(load), Reshape) else found
+            return nodes.load(self.load(window, load.source.name, window.shape), found.position)
 
-        return nodes.rewrite(expr, nodes.Load, read)
+        return nodes.rewrite(nodes.rewrite(expr, nodes.Load, regular), nodes.Load, read)
 
     # Writing
 
@@ -118,17 +157,20 @@ class Values:
             element = partial(self.updated_element, window, value, conditions)
             self.current[buffer] = self.map(buffer.name, shape, dtype, element)
             return
-        with ExitStack() as inside:
-            for position, size in zip(window.index, buffer.shape, strict=True):
-                inside.enter_context(self.analyzer.constraint_scope(tirx.And(position >= 0, position < size)))
-            mask = self.unproven(conditions)
-        if mask is not None:
-            self.merged[buffer] = self.span
+        if (mask := self.mask_within_tensor(window, conditions)) is not None:
+            self.merged.add(buffer)
             value = if_then_else(mask, value, nodes.load(self.load(window, buffer.name, window.shape), window.position))
         self.store(
             window,
             self.map(buffer.name, window.shape, dtype, lambda *at: nodes.substitute(value, window.at(at))),
         )
+
+    def mask_within_tensor(self, window: Window, conditions: list[Expr]) -> Expr | None:
+        """What the conditions ask beyond staying inside the tensor, which a store does by itself."""
+        with ExitStack() as inside:
+            for position, size in zip(window.index, window.buffer.shape, strict=True):
+                inside.enter_context(self.analyzer.constraint_scope(tirx.And(position >= 0, position < size)))
+            return self.unproven(conditions)
 
     def updated_element(self, window: Window, value: Expr, conditions: list[Expr], *index: Expr) -> Expr:
         """An on-chip buffer's element at `index`, after a write that may cover only part of it."""
@@ -154,6 +196,43 @@ class Values:
 
 def is_tensor(buffer: Buffer) -> bool:
     return nodes.scope_of(buffer) == nodes.GLOBAL
+
+
+def on_chip_buffers(code: Stmt) -> list[Buffer]:
+    """Those that scalar code uses, and does not allocate itself."""
+    own = set(accesses.allocated(code))
+    used = dict.fromkeys(filter(nodes.is_buffer, nodes.find(code, Var)))
+    return [buffer for buffer in used if not is_tensor(buffer) and buffer not in own]
+
+
+def temporary(name: str, dtype: str, extents: dict[Var, int], varying_as: Any) -> nodes.Load:
+    """An element of a new fragment, which has one for each value of the axes that `varying_as` mentions."""
+    axes = [axis for axis in extents if nodes.mentions(varying_as, [axis])]
+    return nodes.load(nodes.buffer(name, [extents[axis] for axis in axes] or [1], dtype, nodes.FRAGMENT), axes or [0])
+
+
+def nest(stmt: Stmt, extents: dict[Var, int], guard: Expr | None, has_every_axis: bool = False) -> Stmt:
+    """`stmt` under `guard`, in parallel loops of its own over the axes that the two mention."""
+    body = stmt if guard is None else tirx.IfThenElse(guard, stmt, None, stmt.span)
+    axes = [axis for axis in extents if has_every_axis or nodes.mentions(body, [axis])]
+    fresh = {axis: nodes.var(axis.name, nodes.dtype_of(axis)) for axis in axes}
+    loops = [(new, nodes.const(extents[axis], nodes.dtype_of(axis))) for axis, new in fresh.items()]
+    return nodes.parallel(loops, nodes.substitute(body, fresh), stmt.span)
+
+
+def _once_for_each_element(compute: Callable[[nodes.Load], Any]) -> Callable[[nodes.Load], Any]:
+    known: list[tuple[nodes.Load, Any]] = []
+
+    def remembered(load: nodes.Load) -> Any:
+        if not is_tensor(load.source):
+            return compute(load)
+        for earlier, result in known:
+            if nodes.equal(earlier, load):
+                return result
+        known.append((load, result := compute(load)))
+        return result
+
+    return remembered
 
 
 def paired_element(value: Buffer, window: Window) -> Expr:

@@ -1,55 +1,67 @@
-"""Sorts a kernel's `alloc_var` scalars into those that steer it and those that hold data."""
+"""What a kernel's names and `alloc_var` scalars depend on, and so which of them can steer it."""
+
+from collections.abc import Iterable
 
 from tvm import tirx
 
-from ..ir import nodes
+from ..ir import accesses, nodes
 from ..ir.nodes import Buffer, Expr, Stmt, Var
+from ..ir.scalar_ops import FETCH
+
+
+def dependents(body: Stmt, sources: Iterable[Var]) -> set[Var]:
+    """`sources`, and the names and variables whose value may follow from theirs other than through a fetch."""
+    found = set(sources)
+
+    def mark(body: Stmt, is_conditional: bool) -> None:
+        for stmt in nodes.statements(body):
+            if isinstance(stmt, tirx.Bind):
+                if nodes.op_name(stmt.value) != FETCH and nodes.mentions(stmt.value, found):
+                    found.add(stmt.var)
+            elif isinstance(stmt, tirx.BufferStore):
+                if accesses.is_variable(stmt.buffer) and (is_conditional or nodes.mentions(stmt.value, found)):
+                    found.add(stmt.buffer)
+            for inner in nodes.bodies(stmt):
+                mark(inner, is_conditional or nodes.mentions(nodes.header(stmt), found))
+
+    known = 0
+    while known != len(found):
+        known = len(found)
+        mark(body, False)
+    return found
+
+
+def from_data(body: Stmt) -> set[Var]:
+    """The buffers, and the names and variables that depend on one, on a float or on scalar code."""
+    in_scalar_code = [b for code in nodes.find(body, tirx.AttrStmt) for b in accesses.written(code)]
+    return dependents(body, [*filter(_holds_data, dict.fromkeys(nodes.find(body, Var))), *in_scalar_code])
+
+
+def from_lanes(body: Stmt) -> set[Var]:
+    """The names and variables that may differ between the iterations of a `T.Parallel` loop."""
+    loops = list(filter(accesses.is_parallel, nodes.find(body, tirx.For)))
+    return dependents(body, [v for loop in loops for v in (loop.loop_var, *accesses.private_variables(loop))])
 
 
 def control_variables(body: Stmt) -> set[Buffer]:
-    """The integer variables whose value never depends on a tensor, a float or a `T.Parallel` index.
+    """The integer variables that depend on no `T.Parallel` index, and on data only through fetches.
 
     A device keeps these in registers, where they can be trip counts, conditions and offsets.
     """
-    data = {
-        allocation.buffer
-        for allocation in nodes.find(body, tirx.AllocBuffer)
-        if nodes.scope_of(allocation.buffer) != nodes.VARIABLE
-    }
-
-    def is_data(expr: Expr) -> bool:
-        return any(v in data or _holds_data(v) for v in nodes.find(expr, Var))
-
-    def mark(stmt: Stmt, is_divergent: bool) -> None:
-        if isinstance(stmt, tirx.Bind) and is_data(stmt.value):
-            data.add(stmt.var)
-        elif isinstance(stmt, tirx.BufferStore) and (is_divergent or is_data(stmt.value)):
-            data.add(stmt.buffer)
-        elif isinstance(stmt, tirx.IfThenElse):
-            is_divergent |= is_data(stmt.condition)
-        elif isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
-            data.add(stmt.loop_var)
-            is_divergent = True
-        for inner in nodes.bodies(stmt):
-            for part in nodes.statements(inner):
-                mark(part, is_divergent)
-
-    known = -1
-    while known != len(data):
-        known = len(data)
-        for stmt in nodes.statements(body):
-            mark(stmt, False)
-    variables = (allocation.buffer for allocation in nodes.find(body, tirx.AllocBuffer))
-    return {variable for variable in variables if variable not in data and not _holds_data(variable)}
+    variables = set(filter(accesses.is_variable, accesses.allocated(body)))
+    return variables - from_data(body) - from_lanes(body) if variables else variables
 
 
 def _holds_data(variable: Var) -> bool:
-    is_tensor = nodes.is_buffer(variable) and nodes.scope_of(variable) == nodes.GLOBAL
-    return is_tensor or nodes.is_float(nodes.dtype_of(variable))
+    is_memory = nodes.is_buffer(variable) and not accesses.is_variable(variable)
+    return is_memory or nodes.is_float(nodes.dtype_of(variable))
 
 
 def steers(expr: Expr, controls: set[Buffer]) -> bool:
     """Whether scalar code can evaluate `expr`: it is integer work on indices and control variables."""
-    reads_data = any(load.source not in controls for load in nodes.find(expr, nodes.Load))
-    numbers = nodes.find(expr, (Var, tirx.FloatImm, tirx.Cast))
-    return not reads_data and not any(nodes.is_float(nodes.dtype_of(number)) for number in numbers)
+    return all(load.source in controls for load in nodes.find(expr, nodes.Load)) and not has_floats(expr)
+
+
+def has_floats(expr: Expr) -> bool:
+    numbers = nodes.find(expr, (Var, tirx.FloatImm, tirx.Cast, nodes.Call))
+    return any(nodes.is_float(nodes.dtype_of(number)) for number in numbers)

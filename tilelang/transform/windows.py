@@ -22,21 +22,14 @@ class Window:
     shape: tuple[int, ...]
 
     @staticmethod
-    def swept(buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int], span: Span | None) -> "Window":
-        """What `buffer[index]` covers as the variables of `extents` run."""
+    def swept(buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int]) -> "Window | None":
+        """What `buffer[index]` covers as the variables of `extents` run, if that is a rectangle."""
         starts: list[Expr] = []
         steps: list[Var | None] = []
         for position in index:
-            if nodes.find(position, nodes.Load):
-                message = f"on this target, an index into {buffer.name} cannot depend on data"
-                raise CompileError(message, span, "gather or scatter on the host, or select with a mask")
-            stepped = indices.stepped_by(position, list(extents))
+            stepped = None if nodes.find(position, nodes.Load) else indices.stepped_by(position, list(extents))
             if stepped is None or (stepped[0] is not None and stepped[0] in set(steps)):
-                raise CompileError(
-                    f"the index `{position}` does not sweep a rectangle of {buffer.name}",
-                    span,
-                    "index each axis by its own loop variable plus an offset, or copy the part on chip first",
-                )
+                return None
             steps.append(stepped[0])
             starts.append(stepped[1])
         return Window(buffer, tuple(starts), tuple(steps), tuple(1 if s is None else extents[s] for s in steps))

@@ -7,6 +7,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from ...ir import nodes
+from ...ir.definitions import is_long
 from ...ir.nodes import Buffer, Expr, Var
 from ...ir.scalar_ops import IF_THEN_ELSE
 
@@ -34,7 +35,8 @@ class Bounds:
             self._analyzer.bind(variable, ir.Range.from_min_extent(zero, self._expanded(extent)))
 
     def define(self, variable: Var, value: Expr) -> None:
-        self._definitions[variable] = self._expanded(value)
+        if not is_long(expanded := self._expanded(value)):
+            self._definitions[variable] = expanded
 
     def _expanded(self, value: Expr) -> Expr:
         return nodes.substitute(value, self._definitions)
