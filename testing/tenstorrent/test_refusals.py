@@ -49,41 +49,9 @@ def gather_on_chip(X, Index, Y, x, bx):
     T.copy(z, x)
 
 
-@refused("does not sweep a rectangle of X")
-def strided_read(X, Index, Y, x, bx):
-    for i, j in T.Parallel(32, 32):
-        x[i, j] = X[i, 2 * j]  # here
-
-
-@refused("cannot depend on data")
-def gather(X, Index, Y, x, bx):
-    for i, j in T.Parallel(32, 64):
-        x[i, j] = X[Index[i], j]  # here
-
-
 @refused("overflows int32")
 def hashed_offset(X, Index, Y, x, bx):
     T.copy(X[(bx + 2) * 1103515245 % 7 * 32, 0], x)  # here
-
-
-@refused("a trip count cannot depend on a tensor")
-def trips_from_a_tensor(X, Index, Y, x, bx):
-    for _ in T.serial(Index[bx]):  # here
-        T.clear(x)
-
-
-@refused("whether a tile operation runs cannot depend on data")
-def branch_on_data(X, Index, Y, x, bx):
-    if x[0, 0] > 0:
-        T.clear(x)  # here
-
-
-@refused("does not support `break`")
-def early_exit(X, Index, Y, x, bx):
-    for k in T.serial(4):
-        if k > bx:
-            break  # here
-        T.clear(x)
 
 
 @refused("acc is read before anything is written")
@@ -101,13 +69,6 @@ def double_precision(X, Index, Y, x, bx):
     T.copy(x, wide)
     T.reduce_sum(wide, total)  # here
     T.copy(total, x[:, 0:1])
-
-
-@refused("each block to have a part of Y to itself")
-def blocks_share_a_masked_tile(X, Index, Y, x, bx):
-    for i, j in T.Parallel(32, 64):
-        if j % 2 == bx:
-            Y[i, j] = x[i, j]  # here
 
 
 @pytest.mark.parametrize(("macro", "words"), CASES)

@@ -15,12 +15,10 @@ def dependents(body: Stmt, sources: Iterable[Var]) -> set[Var]:
 
     def mark(body: Stmt, is_conditional: bool) -> None:
         for stmt in nodes.statements(body):
-            if isinstance(stmt, tirx.Bind):
-                if nodes.op_name(stmt.value) != FETCH and nodes.mentions(stmt.value, found):
-                    found.add(stmt.var)
-            elif isinstance(stmt, tirx.BufferStore):
-                if accesses.is_variable(stmt.buffer) and (is_conditional or nodes.mentions(stmt.value, found)):
-                    found.add(stmt.buffer)
+            is_named = isinstance(stmt, tirx.Bind) and nodes.op_name(stmt.value) != FETCH
+            is_assigned = isinstance(stmt, tirx.BufferStore) and accesses.is_variable(stmt.buffer)
+            if (is_assigned and is_conditional) or ((is_named or is_assigned) and nodes.mentions(stmt.value, found)):
+                found.add(stmt.var if is_named else stmt.buffer)
             for inner in nodes.bodies(stmt):
                 mark(inner, is_conditional or nodes.mentions(nodes.header(stmt), found))
 
