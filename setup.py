@@ -8,5 +8,9 @@ backends = ["tilelang_backends", *(f"tilelang_backends.{name}" for name in find_
 setup(
     packages=core + backends,
     package_dir={"tilelang": "tilelang", "tilelang_backends": "backends"},
-    package_data={"tilelang": ["py.typed"], "tilelang_backends": ["py.typed"], "": ["cpp/*.h"]},
+    package_data={
+        "tilelang": ["py.typed", "pictures/page.css", "pictures/page.js"],
+        "tilelang_backends": ["py.typed"],
+        "": ["cpp/*.h"],
+    },
 )

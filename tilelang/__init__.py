@@ -4,8 +4,8 @@ from importlib import metadata as _metadata
 
 import tvm
 
-from . import language, layout, ops
-from .errors import CompileError, SimulationError
+from . import language, layout, ops, targets
+from .errors import CompileError, MismatchError, SimulationError
 from .host.compile import compile
 from .host.hints import PassConfigKey
 from .host.jit import jit
@@ -19,6 +19,7 @@ __version__ = _metadata.version("tilelang-dataflow")
 __all__ = [
     "CompileError",
     "JITKernel",
+    "MismatchError",
     "PassConfigKey",
     "Report",
     "SimulationError",
@@ -30,6 +31,7 @@ __all__ = [
     "layout",
     "next_power_of_2",
     "ops",
+    "targets",
     "tvm",
 ]
 

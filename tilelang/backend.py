@@ -1,10 +1,10 @@
 """What a backend gives the core. A package adds one through the entry-point group `tilelang.backends`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import tvm
 
@@ -36,6 +36,15 @@ class Arguments:
     tensors: dict[str, Any]
     scalars: dict[str, int | float]
     outputs: frozenset[str]
+
+
+class Finding(NamedTuple):
+    """One line of `tilelang doctor`. What is "missing" is optional; what is "wrong" will fail."""
+
+    subject: str
+    state: Literal["ok", "missing", "wrong"]
+    detail: str
+    remedy: str = ""
 
 
 class Executable(ABC):
@@ -99,3 +108,4 @@ class Backend:
     latitude: Latitude = Latitude()  # noqa: RUF009
     refused_options: Sequence[Refused] = ()
     restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None
+    diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`

@@ -41,4 +41,12 @@ class SimulationError(RuntimeError):
     """A run went wrong: the kernel overran a buffer or failed an assertion, or a device program broke a rule."""
 
 
+class MismatchError(AssertionError):
+    """`kernel.check` found a difference. `file` and `line` are those of the operation that it blames, if any."""
+
+    def __init__(self, message: str, span: Any = None) -> None:
+        super().__init__(message)
+        self.file, self.line = (None, None) if span is None else source_line(span)[:2]
+
+
 tvm_ffi.register_error("CompileError", CompileError)

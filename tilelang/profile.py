@@ -88,3 +88,10 @@ class Profile:
     roofline: Roofline | None = None
     clock_mhz: float | None = None
     notes: Sequence[str] = ()
+
+
+class Listing(NamedTuple):
+    """The lines of a kernel's source, and the code that was generated from them."""
+
+    lines: Sequence[Line] = ()
+    generated: str = ""

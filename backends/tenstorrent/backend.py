@@ -8,6 +8,7 @@ from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, options
+from .doctor import diagnose
 from .executable import TenstorrentExecutable
 from .passes.assign_buffers import assign_buffers
 from .passes.choose_tensor_layouts import choose_tensor_layouts
@@ -75,5 +76,6 @@ BACKEND = Backend(
     flag_prefix=options.FLAG_PREFIX,
     execution_backends=("sim", "ttnn"),
     has_device=has_card,
+    diagnose=diagnose,
     latitude=chips.LATITUDE,
 )

@@ -50,7 +50,7 @@ def describe(parameters: Mapping[str, Any]) -> dict[str, Any]:
     arch = given.pop("arch", "wormhole")
     if not isinstance(arch, str) or arch not in _CHIPS:
         raise refusal(["arch"], f"there is no Tenstorrent chip {arch!r}", nearest(arch, _CHIPS, "chips"))
-    chip = {**_TENSIX, "arch": arch, **_CHIPS[arch]}
+    chip = {"arch": arch, **_CHIPS[arch], **_TENSIX}
     facts = override({**chip, "l1_bytes": chip["l1"]["bytes"]}, given)
     l1_bytes = facts.pop("l1_bytes")
     if "l1_bytes" in given:

@@ -1,13 +1,14 @@
 """Gathers the subcommands, those of the backends too, and runs one."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
 from ..errors import CompileError, SimulationError
 from ..host.targets import installed_backends
-from . import demo, options
+from . import demo, doctor, opt, options, targets, try_kernel
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,11 +19,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     demo.add_command(commands)
     options.add_command(commands)
+    for module in (targets, opt, try_kernel, doctor):
+        module.add_command(commands)
     for backend in installed_backends():
         backend.add_commands(commands)
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (CompileError, SimulationError, OSError) as error:
         print(f"tilelang: {error}", file=sys.stderr)
         return 1

@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..backend import Arguments, Executable
 from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
+from ..profile import Listing
 from ..report import Report
 from ..target.options import Given
 from .binding import Binder, Param
+from .check import Agreement, check
 from .export import write_export
+from .listing import source_lines
+from .running import index_limit, run_call
 
 
 class JITKernel:
@@ -34,6 +39,7 @@ class JITKernel:
         self._binder = binder
         self._lowered = lowered
         self._executable = executable
+        self._index_limit = index_limit(func, lowered)
 
     @property
     def params(self) -> list[Param]:
@@ -49,7 +55,7 @@ class JITKernel:
         if options is not None:
             return self._with_options(options)(*inputs)
         call = self._binder.bind(inputs, self._executable)
-        self._executable.run(call.arguments)
+        run_call(self._executable, call.arguments, self._index_limit)
         outputs = call.finish()
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -64,7 +70,17 @@ class JITKernel:
 
     def report(self, *inputs: Any) -> Report:
         """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""
-        return self._executable.report(self._rehearsal(inputs))
+        report = self._executable.report(self._rehearsal(inputs))
+        return replace(report, listing=Listing(source_lines(self.prim_func), self.get_kernel_source()))
+
+    def check(self, *inputs: Any, tolerance: float | None = None) -> Agreement:
+        """Runs this kernel and the reference on copies of `inputs`.
+
+        Where they differ by more than `tolerance`, a share of the largest value, this raises a `MismatchError` that
+        names the first operation whose result differs.
+        """
+        arguments = self._binder.bind(inputs, self._executable, on_copies=True).arguments
+        return check(self.prim_func, self._lowered, self._executable, self.execution_backend, arguments, tolerance)
 
     def export(self, folder: str | os.PathLike[str], *inputs: Any) -> None:
         """Writes the program's files into `folder`, in place of those of any earlier export."""

@@ -44,8 +44,8 @@ def lower(backend: Backend, mod: Module) -> Module:
     return mod
 
 
-def run_passes(passes: Sequence[Pass], mod: Module) -> Module:
-    is_verbose = switches.verbose_passes()
+def run_passes(passes: Sequence[Pass], mod: Module, quietly: bool = False) -> Module:
+    is_verbose = switches.verbose_passes() and not quietly
     for step in passes:
         before, mod = mod, _run_pass(step, mod)
         if is_verbose:

@@ -10,6 +10,7 @@ from ..ir.interpreter import interpret
 from ..ir.nodes import PrimFunc
 from ..ir.signature import kernel_name
 from ..report import Report
+from ..target.scopes import Latitude
 
 
 class _Interpreted(Executable):
@@ -42,5 +43,6 @@ BACKEND: Backend = Backend(
     names={"reference": {}},
     describe=_describe,
     pipeline=(),
+    latitude=Latitude(index_widths=(8, 16, 32, 64), is_device=False),
     load=lambda mod, _execution_backend: _Interpreted(mod["main"]),
 )

@@ -15,9 +15,9 @@ import tvm
 from ..backend import Backend
 from ..codegen.cpu import backend as cpu
 from ..errors import CompileError
-from ..ir.nodes import plain
+from ..ir.nodes import Module, plain
 from ..target import data_layout, files
-from ..target.description import DEVICE, DEVICES, USER
+from ..target.description import DEVICE, DEVICES, OPTIONS, USER, own_entries
 from ..target.entries import Entries, overlay, refusal
 from ..target.options import nearest
 from ..target.scopes import check_layout, common_entries
@@ -51,6 +51,16 @@ def resolve_target(target: Any = None) -> Target:
             raise CompileError(f"{path}: {error}") from None
     else:
         backend, description = _describe(_entries(target))
+    return _target(backend, description)
+
+
+def target_of(mod: Module) -> Target:
+    """The target that a module is being compiled for."""
+    description = {key: value for key, value in own_entries(mod).items() if key != OPTIONS}
+    return _target(find_backend(description["kind"]), description)
+
+
+def _target(backend: Backend, description: Entries) -> Target:
     return Target(backend, description, json.dumps([backend.kind, plain(description)], sort_keys=True))
 
 

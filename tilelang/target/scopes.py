@@ -23,12 +23,14 @@ class Latitude:
 
     `by_function` and `by_launch` are the dotted paths of resources, of which such a scope may ask for less than the
     scope round it has. `indices_in` counts the positions that an index must tell apart in a tensor of some shape.
+    A target that is no device has none to contradict, so it runs a kernel that was written for any.
     """
 
     by_function: tuple[str, ...] = ()
     by_launch: tuple[str, ...] = ()
     index_widths: tuple[int, ...] = (32, 64)
     indices_in: Callable[[Sequence[int]], int] = math.prod
+    is_device: bool = True
 
 
 def common_entries(given: Any) -> dict[str, Any]:
@@ -79,6 +81,8 @@ def _verified(outer: Entries, given: Any, latitude: Latitude, scope: str, span: 
     resources = latitude.by_function if scope == "function" else latitude.by_launch
     try:
         inner = common_entries(nodes.plain(given))
+        if not latitude.is_device:
+            return {key: value for key, value in inner.items() if key in (USER, data_layout.KEY)}
         check_layout(outer, inner, latitude, where)
         index = (data_layout.KEY, data_layout.INDEX)
         if scope == "launch" and find(inner, index) not in (None, find(outer, index)):

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     """The cycle of each process's last tick."""
     blocked: list[tuple[Process, Port]]
     """Every access that can never happen. Empty if all processes finished."""
+    tick_cycles: np.ndarray
+    """The cycle of each tick of all the scripts, end to end. Of processes that share a script, the latest counts."""
 
 
 class Network:
@@ -74,7 +76,8 @@ class Network:
         tokens[1::2] = depths
         slots = np.zeros_like(tokens)
         ready = np.zeros((len(depths), depths.max()), np.int32)
-        _kernel()(accesses, self._ends, stops, depths, self._delays, positions, cycles, tokens, slots, ready)
+        times = np.zeros(len(accesses), np.int32)
+        _kernel()(accesses, self._ends, stops, depths, self._delays, positions, cycles, tokens, slots, ready, times)
 
         blocked = [
             (self.processes[number], port)
@@ -82,7 +85,7 @@ class Network:
             for bit, port in enumerate(self.processes[number].ports)
             if port and accesses[positions[number]] >> bit & 1 and not tokens[self._ends[number, bit]]
         ]
-        return Outcome((positions - starts).tolist(), cycles.tolist(), blocked)
+        return Outcome((positions - starts).tolist(), cycles.tolist(), blocked, times)
 
 
 @cache
@@ -105,6 +108,7 @@ def _kernel() -> Callable[..., None]:
         tokens_: T.handle,
         slots_: T.handle,
         ready_: T.handle,
+        times_: T.handle,
     ) -> None:
         ticks, processes, queues, deepest = T.int32(), T.int32(), T.int32(), T.int32()
         accesses = T.match_buffer(accesses_, (ticks,), "uint8", align=1)
@@ -118,6 +122,7 @@ def _kernel() -> Callable[..., None]:
         slots = T.match_buffer(slots_, (queues * 2,), "int32", align=4)
         # The cycle from which each slot may be used by the end that holds its token.
         ready = T.match_buffer(ready_, (queues, deepest), "int32", align=4)
+        times = T.match_buffer(times_, (ticks,), "int32", align=4)
 
         progress = 1
         while progress == 1:
@@ -146,6 +151,7 @@ def _kernel() -> Callable[..., None]:
                                 tokens[end ^ 1] = tokens[end ^ 1] + 1
                             bit = bit + 1
                         cycles[process] = cycle
+                        times[positions[process]] = T.max(times[positions[process]], cycle)
                         positions[process] = positions[process] + 1
                         progress = 1
 

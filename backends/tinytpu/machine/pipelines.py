@@ -72,6 +72,7 @@ _UNITS: dict[Unit, _Pipeline] = {
     "dma_st": _Pipeline(68, "c_dst", (_Access("ac2sp", _READ, 5),), _DRAM_ACCESSES),
 }
 _CONTROL_QUEUES = [pipeline.control for pipeline in _UNITS.values()]
+STAGING_START = _UNITS["dma_ld"].start
 
 # The ports of a weight loader.
 _TAKE, _PASS_DOWN, _PASS_RIGHT, _KEEP = 1, 2, 4, 8
@@ -146,6 +147,16 @@ def first_cycles(program: Program, scripts: Sequence[str]) -> dict[str, int]:
 def fetch_at(sequencer_tick: int) -> int:
     """The number of the fetch that the sequencer is dispatching at one of its ticks."""
     return (sequencer_tick - _DISPATCH_STAGE) // _TICKS_PER_FETCH
+
+
+def fetch_ticks(fetch: int) -> tuple[int, int]:
+    """The first of the sequencer's ticks that end with the dispatch of a fetch, and how many they are."""
+    return _TICKS_PER_FETCH * (fetch - 1) + _DISPATCH_STAGE + 1, _TICKS_PER_FETCH
+
+
+def working_stage(unit: Unit) -> tuple[str, int]:
+    """A unit's script, and the stage at which an iteration has its data."""
+    return ("cell", _CELL_STAGES["cell"][1]) if unit == "array" else (unit, _UNITS[unit].data[0].stage)
 
 
 def scripts(program: Program) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """What a kernel costs by the timing model, where the time goes, and what the search turned down."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from tilelang.report import Report
@@ -11,6 +12,7 @@ from ..mapper.task import CHUNK, GROUP, STEP, TILE
 from ..target import KIND
 from .kernel import Kernel
 from .launches import Binary
+from .profile import bottleneck, profile
 
 
 def report(kernel: Kernel) -> Report:
@@ -46,7 +48,17 @@ def report(kernel: Kernel) -> Report:
         "candidates_timed": fates[TIMED],
     }
     cycles = sum(count * binary.cycles for binary, count in binaries)
-    return Report(kernel.name, KIND, cycles, "model", counts, _host_work(kernel), tables)
+    return Report(
+        kernel.name,
+        KIND,
+        cycles,
+        "model",
+        counts,
+        _host_work(kernel),
+        tables,
+        bottleneck(kernel),
+        partial(profile, kernel),
+    )
 
 
 def _host_work(kernel: Kernel) -> list[str]:
