@@ -2,6 +2,8 @@
 
 import tvm
 
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import scalar_vars
 from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
@@ -14,12 +16,11 @@ from .layers.layer import verify_layers
 from .layers.plan import plan_layers
 from .programs.lower import select_instructions, verify_programs
 from .programs.schedule import schedule_launches, verify_schedules
+from .runtime.printing import without_observers
 
 TO_PROGRAMS = (
     *TO_TILE_IR,
-    refusals.refuse(
-        "TinyTPU", refusals.atomic_stores, refusals.scalar_code, refusals.fetches, refusals.prints, refusals.assertions
-    ),
+    refusals.refuse("TinyTPU", refusals.atomic_stores, refusals.scalar_code, refusals.fetches),
     recover_formulas,
     merge_axes,
     verify_formulas,
@@ -39,4 +40,10 @@ def _if_static(step: tvm.transform.Pass) -> tvm.transform.Pass:
     )
 
 
-PIPELINE = (screen_operations, *map(_if_static, TO_PROGRAMS))
+@nodes.function_pass
+def drop_observers(func: PrimFunc, _mod: Module) -> PrimFunc:
+    """Takes out the prints and assertions, which are the host's work."""
+    return without_observers(func)
+
+
+PIPELINE = (drop_observers, screen_operations, *map(_if_static, TO_PROGRAMS))

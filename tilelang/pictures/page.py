@@ -109,7 +109,11 @@ def _source(costs: Sequence[LineCost], lines: _Lines) -> list[Markup]:
     def row(line: Line | None, number: Any, text: str) -> Markup:
         cells = [cell((line, lane)) for lane in lanes]
         return tag(
-            "tr", tag("td", number, class_="number"), tag("td", text, class_="code"), cells, **lines.attributes(line)
+            "tr",
+            tag("td", number, class_="number"),
+            tag("td", text, class_="code", title=text.strip() or None),
+            cells,
+            **lines.attributes(line),
         )
 
     rows = []

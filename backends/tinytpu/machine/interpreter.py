@@ -1,6 +1,6 @@
 """Runs a program image, to find what it leaves in DRAM."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -9,10 +9,14 @@ from .instructions import Executed
 from .isa import Operand, Store
 from .program import load_image
 
+Watcher = Callable[[Executed, np.ndarray], None]  # sees the accumulator before each instruction
+
 _ON_CHIP: dict[Store, type[np.signedinteger]] = {"spad": np.int8, "vr": np.int8, "ar": np.int32}
 
 
-def run_image(words: Iterable[int], build: Build, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+def run_image(
+    words: Iterable[int], build: Build, a: np.ndarray, b: np.ndarray, c: np.ndarray, watcher: Watcher | None = None
+) -> np.ndarray:
     """Region C after one launch. Each region is MAXDIM x MAXDIM int8, and none is modified.
 
     This gives the values of a launch that finishes. Whether it does is for the timing model to say.
@@ -28,6 +32,8 @@ def run_image(words: Iterable[int], build: Build, a: np.ndarray, b: np.ndarray, 
     for store, dtype in _ON_CHIP.items():
         stores[store] = junk.integers(1 << 32, size=(build.rows(store), build.T)).astype(dtype)
     for executed in program.stream:
+        if watcher:
+            watcher(executed, stores["ar"])
         _execute(executed, stores, build.T)
     return stores["C"]
 

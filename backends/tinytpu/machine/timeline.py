@@ -34,7 +34,9 @@ def timeline(program: Program) -> list[Activity]:
     done: Counter[str] = Counter()
     for executed in program.stream:
         name = executed.op.name
-        activities.append(activity("sequencer", name, "sequencer", *pipelines.fetch_ticks(executed.fetch)))
+        first_tick, ticks = pipelines.fetch_ticks(executed.fetch)
+        fetch = activity("sequencer", name, "sequencer", first_tick, ticks)
+        activities.append(fetch._replace(end=fetch.first + ticks))  # the rest is a wait for room in a queue
         for work in executed.effect.work:
             script, stage = pipelines.working_stage(work.unit)
             iterations = work.iterations(executed.nr, program.build.T)

@@ -1,9 +1,10 @@
 """A compiled kernel, as the core sees it."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import tvm
 from tvm import tirx
@@ -12,13 +13,14 @@ from tilelang.backend import Arguments, Executable
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import evaluate
-from tilelang.ir.nodes import Module
+from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import scalar_vars, tensor_params
 from tilelang.report import Report
 
 from ..pipeline import TO_PROGRAMS
 from .export import export
 from .kernel import Kernel
+from .printing import Observers, Run, is_observer
 from .report import report
 
 
@@ -29,6 +31,7 @@ class TinyTpuExecutable(Executable):
         self._mod = mod
         self._scalars = scalar_vars(mod["main"])
         self._specialised = lru_cache(maxsize=64)(self._specialise)
+        self._observers = lru_cache(maxsize=8)(self._observe)
         self._latest = None if self._scalars else Kernel(mod)
 
     def _kernel(self, arguments: Arguments | None) -> Kernel:
@@ -39,23 +42,43 @@ class TinyTpuExecutable(Executable):
             raise ValueError(f"TinyTPU's programs depend on {names}: call the kernel, or give inputs, first")
         return self._latest
 
-    def _specialise(self, numbers: tuple[float, ...]) -> Kernel:
-        func, known = self._mod["main"], dict(zip(self._scalars, numbers, strict=True))
+    @staticmethod
+    def _static(func: PrimFunc, numbers: tuple[float, ...]) -> PrimFunc:
+        known = dict(zip(scalar_vars(func), numbers, strict=True))
         tensors = {
             old: nodes.buffer(old.name, [evaluate(size, known) for size in old.shape], nodes.dtype_of(old))
             for old in tensor_params(func)
         }
         constants = {scalar: nodes.const(number, nodes.dtype_of(scalar)) for scalar, number in known.items()}
         body = nodes.substitute(nodes.substitute(func.body, tensors), constants)
-        static = tirx.PrimFunc(list(tensors.values()), body, attrs=func.attrs, span=func.span)
+        return tirx.PrimFunc(list(tensors.values()), body, attrs=func.attrs, span=func.span)
+
+    def _lower(self, static: PrimFunc) -> Kernel:
         try:
             mod = tvm.transform.Sequential(list(TO_PROGRAMS))(tvm.IRModule({"main": static}, attrs=self._mod.attrs))
         except CompileError as error:
             raise CompileError(str(error)) from None
         return Kernel(mod)
 
+    def _specialise(self, numbers: tuple[float, ...]) -> Kernel:
+        return self._lower(self._static(self._mod["main"], numbers))
+
+    def _observe(self, numbers: tuple[float, ...]) -> Observers | None:
+        if self.kernel is None or not any(map(is_observer, nodes.find(self.kernel["main"].body, tirx.Stmt))):
+            return None
+
+        def build(static: PrimFunc) -> Run:
+            kernel = self._lower(static)
+            return lambda tensors: _finish(kernel.run(tensors))
+
+        return Observers(self._static(self.kernel["main"], numbers), build)
+
     def run(self, arguments: Arguments) -> None:
-        deque(self._kernel(arguments).run(arguments.tensors), maxlen=0)
+        kernel = self._kernel(arguments)
+        observers = self._observers(tuple(arguments.scalars[each.name] for each in self._scalars))
+        if observers:
+            observers.walk(arguments.tensors)
+        _finish(kernel.run(arguments.tensors, observers))
 
     def source(self) -> str:
         kernel = self._kernel(None)
@@ -66,3 +89,7 @@ class TinyTpuExecutable(Executable):
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         return export(self._kernel(arguments), arguments.tensors if arguments else None)
+
+
+def _finish(launches: Iterable[Any]) -> None:
+    deque(launches, maxlen=0)

@@ -20,6 +20,7 @@ from ..programs.launch import launch_functions
 from ..target import Settings
 from . import launches
 from .launches import Binary, Launch, Regions
+from .printing import Observers
 
 
 class Kernel:
@@ -48,7 +49,7 @@ class Kernel:
     def host_work(self) -> list[str]:
         return [work for stmt in self._steps if (work := host_work(stmt))]
 
-    def run(self, tensors: Mapping[str, np.ndarray]) -> Iterator[Regions]:
+    def run(self, tensors: Mapping[str, np.ndarray], observers: Observers | None = None) -> Iterator[Regions]:
         """Updates `tensors` in place as it is iterated, and gives each launch's DRAM on the way."""
         memory = dict(tensors)
         for stmt in self._steps:
@@ -58,7 +59,8 @@ class Kernel:
             elif layer := Layer.match(stmt):
                 operands = [memory[operand.name] for operand in layer.operands]
                 for launch in launches.launches_of(layer, self.binaries):
-                    yield launches.run(launch, layer, operands, memory[layer.result.name])
+                    watcher = observers.watcher(layer, self.layers) if observers else None
+                    yield launches.run(launch, layer, operands, memory[layer.result.name], watcher)
             else:
                 buffers = list(dict.fromkeys(filter(nodes.is_buffer, nodes.find(stmt.body, nodes.Var))))
                 interpret(tirx.PrimFunc(buffers, stmt.body, attrs=self._main.attrs), memory, {})

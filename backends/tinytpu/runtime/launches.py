@@ -13,6 +13,7 @@ from tilelang.ir.nodes import PrimFunc
 
 from ..layers.layer import Layer
 from ..machine import Build, Program, Timing, assemble, run_image, time_program
+from ..machine.interpreter import Watcher
 from ..mapper.layout import Layout, Placement, lay_out
 from ..mapper.task import BAND, BIT, BLOCK, CHUNK, GROUP, STEP, TERM, TILE, Operand
 from ..programs.launch import Plan, instructions_of
@@ -70,7 +71,9 @@ def launches_of(layer: Layer, binaries: Mapping[str, Binary]) -> Iterator[Launch
         yield Launch(binary, batch, slice(row, row + down), slice(column, column + across))
 
 
-def run(launch: Launch, layer: Layer, operands: Sequence[np.ndarray], result: np.ndarray) -> Regions:
+def run(
+    launch: Launch, layer: Layer, operands: Sequence[np.ndarray], result: np.ndarray, watcher: Watcher | None = None
+) -> Regions:
     """Runs the encoded words on the interpreter, and writes the launch's tile of `result`."""
     binary, build = launch.binary, launch.binary.program.build
     # Whatever the host does not write is junk, as it would be in DRAM.
@@ -80,7 +83,7 @@ def run(launch: Launch, layer: Layer, operands: Sequence[np.ndarray], result: np
         columns = launch.columns if operand.by_column else slice(None)
         part = data[launch.batch if len(data) > 1 else 0, rows, columns]
         _place(part, operand, placement, a if placement.region == "A" else b, build.T)
-    after = run_image(binary.program.words, build, a, b, c)
+    after = run_image(binary.program.words, build, a, b, c, watcher)
     tile = result[launch.batch, launch.rows, launch.columns]
     tile[...] = _read(after, layer, binary.layout.result, build.T)[: tile.shape[0], : tile.shape[1]]
     return Regions(a, b, c, after)

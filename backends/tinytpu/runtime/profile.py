@@ -49,7 +49,10 @@ def profile(kernel: Kernel) -> Profile:
     lines = {name: Line.of(layer.span) for layer in reversed(kernel.layers) for name in layer.programs}
     activities = {name: timeline(binary.program) for name, binary in kernel.binaries.items()}
     events: list[Event] = []
-    notes, now = ["A line's cycles are those of the whole layer that it starts, as the mapper schedules that."], 0
+    notes, now = (
+        ["A product is scheduled together with its copies and its epilogue, so one line has all their cycles."],
+        0,
+    )
     for number, (layer, launch) in enumerate(kernel.launches()):
         if len(events) > _MOST_EVENTS:
             notes.append(f"The timeline has the first {number:,} of {runs.total():,} launches.")
