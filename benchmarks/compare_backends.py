@@ -72,4 +72,5 @@ def main():
 
 
 if __name__ == "__main__":
+    tilelang.disable_cache()  # compiling is timed
     raise SystemExit(main())

@@ -65,4 +65,5 @@ def main():
 
 
 if __name__ == "__main__":
+    tilelang.disable_cache()  # compiling is timed
     main()

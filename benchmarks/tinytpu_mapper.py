@@ -185,4 +185,5 @@ def main():
 
 
 if __name__ == "__main__":
+    tilelang.disable_cache()  # compiling is timed
     sys.exit(main())

@@ -4,14 +4,18 @@ from importlib import metadata as _metadata
 
 import tvm
 
-from . import language, layout, ops, targets
+from . import _started, autotuner, language, layout, ops, profiler, targets, testing  # noqa: F401
+from .autotuner import autotune
 from .errors import CompileError, MismatchError, SimulationError
-from .host.compile import compile
+from .host.cache.store import clear_cache, disable_cache, enable_cache, is_cache_enabled
+from .host.compile import compile, lower
 from .host.hints import PassConfigKey
 from .host.jit import jit
 from .host.kernel import JITKernel
+from .host.log import set_log_level
 from .host.options import answer_help as _answer_help
 from .math import cdiv, next_power_of_2
+from .profiler import Profiler, TensorSupplyType
 from .report import Report
 
 __version__ = _metadata.version("tilelang-dataflow")
@@ -21,17 +25,29 @@ __all__ = [
     "JITKernel",
     "MismatchError",
     "PassConfigKey",
+    "Profiler",
     "Report",
     "SimulationError",
+    "TensorSupplyType",
     "__version__",
+    "autotune",
+    "autotuner",
     "cdiv",
+    "clear_cache",
     "compile",
+    "disable_cache",
+    "enable_cache",
+    "is_cache_enabled",
     "jit",
     "language",
     "layout",
+    "lower",
     "next_power_of_2",
     "ops",
+    "profiler",
+    "set_log_level",
     "targets",
+    "testing",
     "tvm",
 ]
 

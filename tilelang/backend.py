@@ -72,9 +72,9 @@ class Executable(ABC):
         """Named files for the cache, from which `Backend.restore` makes this again. None has `load` called again."""
         return None
 
-    def is_simulated(self, arguments: Arguments) -> bool:
-        """Whether this run is a simulator's, so that its wall time says nothing of the device."""
-        return False
+    def wait(self, arguments: Arguments) -> None:
+        """Returns when the device has finished a run on `arguments`. Only a call that is being timed waits."""
+        return
 
     def device_tensor(self, value: Any) -> DeviceTensor | None:
         """Describes `value` if it is one of this device's own tensors."""
@@ -92,7 +92,8 @@ class Backend:
     whether such hardware is attached, which makes it the default target. `add_commands` adds subcommands
     to the `tilelang` command's argparse subparsers; each sets a default `run(args) -> exit status`.
     `latitude` says how far a target file, a function or a launch may vary the description. `restore` takes what
-    `Executable.save` gave, and an execution backend. A description's "clock_mhz" turns cycles into time.
+    `Executable.save` gave, and an execution backend. A description's "clock_mhz" turns cycles into time, and
+    a backend with the execution backend "sim" is timed by its reports wherever it has no device.
     """
 
     kind: str

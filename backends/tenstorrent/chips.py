@@ -2,6 +2,7 @@
 
 The figures are from the headers and descriptors of TT-Metal 0.81.1. `l1.bytes` is what the firmware and the
 kernels' own code leave for circular buffers; it moves a little with each release, so it can be overridden.
+The clocks are those of TT-Lang's published microbenchmarks.
 """
 
 import math
@@ -20,6 +21,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
     "wormhole": {
         "grid": [8, 8],
         "largest_grid": [8, 10],
+        "clock_mhz": 1000.0,
         "l1": {"bytes": 1_393_000, "circular_buffers": 32},
         # With a 32-bit DST, the fourth pass of Wormhole's multiplier gives wrong results.
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi3"},
@@ -27,6 +29,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
     "blackhole": {
         "grid": [11, 10],
         "largest_grid": [14, 10],
+        "clock_mhz": 1350.0,
         "l1": {"bytes": 1_461_000, "circular_buffers": 64},
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi4"},
     },

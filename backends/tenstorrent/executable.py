@@ -19,7 +19,7 @@ from .program import Program
 from .report import make_report
 from .runtime.launcher import Device, run_program
 from .runtime.resident import describe_tensor, run_resident
-from .runtime.ttnn_device import TtnnDevice, default_device, has_card
+from .runtime.ttnn_device import TtnnDevice, default_device, has_card, import_ttnn
 from .simulator.device import SimulatedDevice
 
 # A launch's descriptors are kept and changed in place, and a device takes one program at a time.
@@ -65,6 +65,10 @@ class TenstorrentExecutable(Executable):
             results = _results(program, self._simulator, arguments)
         for name, result in results.items():
             arguments.tensors[name][...] = convert(result, program["tensors"][name]["dtype"])
+
+    def wait(self, arguments: Arguments) -> None:
+        if _is_resident(arguments):  # otherwise, reading the results back has waited
+            import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
 
     def report(self, arguments: Arguments | None) -> Report:
         return make_report(self._program, self._describe(arguments), _is_resident(arguments))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tilelang.errors import CompileError
 from tilelang.ir.nodes import Module, plain
 from tilelang.target.description import query
+from tilelang.target.entries import override
 from tilelang.target.options import Option, nearest
 
 from .machine import Build
@@ -32,12 +33,14 @@ OPTIONS = (
     ),
 )
 
+# No clock rate is published for the design. At this nominal one, a cycle is a nanosecond.
+_CLOCK = {"clock_mhz": 1000.0}
 _PARAMETERS = [field.name for field in fields(Build)]
 
 
 def build_from(parameters: Mapping[str, Any]) -> Build:
     """The parameters stand alone, or under "build" as in the description."""
-    parameters = dict(parameters)
+    parameters = {name: value for name, value in parameters.items() if name not in _CLOCK}
     nested = parameters.pop("build", {})
     if not isinstance(nested, Mapping):
         raise CompileError(f"build: must be a map of parameters, not {nested!r}")
@@ -46,7 +49,7 @@ def build_from(parameters: Mapping[str, Any]) -> Build:
     parameters |= nested
     for name in parameters:
         if name not in _PARAMETERS:
-            hint = nearest(name, _PARAMETERS, "parameters")
+            hint = nearest(name, [*_PARAMETERS, *_CLOCK], "parameters")
             raise CompileError(f"the {KIND} target has no parameter {name!r}", hint=hint)
     try:
         return Build(**parameters)
@@ -55,8 +58,14 @@ def build_from(parameters: Mapping[str, Any]) -> Build:
 
 
 def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+    clock = override(_CLOCK, {name: value for name, value in parameters.items() if name in _CLOCK})
     # The host lays out every tensor, so the index is the host's. A word's first lane is its lowest byte.
-    return {"kind": KIND, "build": asdict(build_from(parameters)), "data_layout": {"endianness": "little", "index": 64}}
+    return {
+        "kind": KIND,
+        "build": asdict(build_from(parameters)),
+        **clock,
+        "data_layout": {"endianness": "little", "index": 64},
+    }
 
 
 def build_of(target: Any) -> Build:

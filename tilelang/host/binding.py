@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +73,8 @@ class Binder:
         self._name = kernel_name(func)
         self._outputs = [slots[position] for position in self.out_idx]
         self._inputs = [slot for slot in slots if slot not in self._outputs]
+        self.inputs = [slot.param for slot in self._inputs]
+        self.written = {slot.name for slot in slots if slot.is_written}
         self._dynamic = sorted({var.name for slot in slots for size in slot.shape for var in size.variables})
 
         # Each size that a call supplies: its parameter, and its position among the extents and then strides.
@@ -85,6 +87,24 @@ class Binder:
             if var not in known:
                 message = f"the dynamic size {var.name} cannot be worked out from the kernel's inputs"
                 raise CompileError(message, func.span, "make it an extent of an input, or a scalar parameter")
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for kernels that take the same inputs."""
+        return tuple((str(slot.param), *(str(size.expr) for size in slot.strides)) for slot in self._inputs)
+
+    def input_layouts(self, values: Mapping[str, float]) -> Iterator[tuple[Param, list[int], list[int]]]:
+        """Each input's shape and declared strides, given the dynamic sizes and the scalars by name."""
+        sizes = (size for slot in self._inputs for size in slot.shape + slot.strides)
+        needed = {*(var for size in sizes for var in size.variables), *(s.var for s in self._inputs if not s.is_tensor)}
+        if missing := sorted(var.name for var in needed if var.name not in values):
+            raise ValueError(
+                f"cannot make up inputs for {self._name} without {', '.join(missing)}; give the inputs, or for "
+                f"do_bench dynamic_symbolic_constraints={{{missing[0]!r}: ...}}"
+            )
+        known = {var: values[var.name] for var in needed}
+        for slot in self._inputs:
+            yield slot.param, [size.value(known) for size in slot.shape], [size.value(known) for size in slot.strides]
 
     def require_static_shapes(self) -> None:
         if self._dynamic:

@@ -1,25 +1,25 @@
-"""`tilelang.compile`."""
+"""`tilelang.compile` and `tilelang.lower`."""
 
 import copy
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
 
 from ..errors import CompileError
-from ..ir.nodes import PrimFunc
+from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
-from ..ir.verify_kernel import verify_kernel_ir
-from ..target.description import attach
 from ..target.options import Given
-from .binding import Binder
-from .hints import check_hints, resolve_execution_backend
+from .binding import Binder, Param
+from .hints import check_hints, dump_folder, dumping_passes, hinted_options, resolve_execution_backend
+from .job import Job
 from .kernel import JITKernel
+from .log import LOG
 from .options import effective_options, given_options, refuse_keywords
-from .passes import lower, run_passes
-from .targets import Target, resolve_target
+from .targets import resolve_target
 
 
 def compile(
@@ -35,47 +35,81 @@ def compile(
     options: Given = None,
     **unknown: Any,
 ) -> JITKernel:
-    """Compiles a `@T.prim_func` for `target`.
+    """Compiles a `@T.prim_func` for `target`, or loads it from the disk cache.
 
     `out_idx` names the parameters that each call allocates and returns. `options` holds the target's own
     settings, as a dict or a string of flags. `target_host`, `pass_configs` and `compile_flags` are hints
-    to a GPU compiler, and have no effect.
+    to a GPU compiler, and change no result.
     """
     refuse_keywords("compile", unknown)
-    if not isinstance(func, tvm.tirx.PrimFunc):
-        hint = "decorate the kernel with @T.prim_func, or call .compile(...) on a @tilelang.jit function"
-        raise CompileError(f"cannot compile an object of type {type(func).__name__}", hint=hint)
-    check_hints(pass_configs, compile_flags)
-    resolved = resolve_target(target)
-    execution_backend = resolve_execution_backend(resolved.backend, execution_backend)
-    return _Variants(func, out_idx, resolved, execution_backend, options, bool(verbose)).with_options(None)
+    arguments = func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags
+    return Variants(*arguments, options).kernel()
 
 
-class _Variants:
-    """Compiles one program for one target, with whatever options a call adds to its own."""
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """What `tilelang.lower` returns."""
+
+    kernel_source: str
+    params: list[Param]
+    device_mod: Module
+
+
+def lower(func: PrimFunc, target: Any = None, target_host: Any = None, *, options: Given = None) -> Lowered:
+    """The generated code of a `@T.prim_func`, and the module that it was printed from."""
+    kernel = compile(func, target=target, target_host=target_host, options=options)
+    return Lowered(kernel.get_kernel_source(), kernel.params, kernel._lowered)
+
+
+class Variants:
+    """One program on one target, with whatever options a call adds to its own. It takes `compile`'s arguments."""
 
     def __init__(
-        self, func: PrimFunc, out_idx: Any, target: Target, execution_backend: str | None, options: Given, verbose: bool
+        self,
+        func: PrimFunc,
+        out_idx: int | Sequence[int] | None,
+        execution_backend: str | None,
+        target: Any,
+        target_host: Any,
+        verbose: bool | None,
+        pass_configs: Mapping[str, Any] | None,
+        compile_flags: str | Sequence[str] | None,
+        options: Given,
     ) -> None:
-        self._func, self._out_idx, self._target = func, copy.copy(out_idx), target
-        self._execution_backend, self._verbose = execution_backend, verbose
-        self._options = given_options(target.backend, options)
+        if not isinstance(func, tvm.tirx.PrimFunc):
+            hint = "decorate the kernel with @T.prim_func, or call .compile(...) on a @tilelang.jit function"
+            raise CompileError(f"cannot compile an object of type {type(func).__name__}", hint=hint)
+        check_hints(pass_configs, compile_flags)
+        self.out_idx = copy.copy(out_idx)
+        self._func, self._target, self._verbose = func, resolve_target(target), verbose
+        backend = self._target.backend
+        self._execution_backend = resolve_execution_backend(backend, execution_backend)
+        self._options = given_options(backend, hinted_options(backend, pass_configs), options)
+        self._dump_folder = dump_folder(pass_configs)
         self._kernels: dict[tuple[Any, ...], JITKernel] = {}
 
-    def with_options(self, added: Given) -> JITKernel:
+    def job(self, added: Given = None) -> Job:
         options = effective_options(self._target.backend, self._options, added)
-        key = tuple(options.values())
-        return self._kernels.get(key) or self._kernels.setdefault(key, self._compile(options))
+        return Job(self._func, self._target, options, self._execution_backend)
 
-    def _compile(self, options: Mapping[str, Any]) -> JITKernel:
+    def kernel(self, added: Given = None) -> JITKernel:
+        job = self.job(added)
+        key = tuple(job.options.values())
+        return self._kernels.get(key) or self._kernels.setdefault(key, self._build(job))
+
+    def _build(self, job: Job) -> JITKernel:
         started = time.perf_counter()
-        func, backend = self._func, self._target.backend
-        mod = run_passes([verify_kernel_ir], attach(tvm.IRModule({"main": func}), self._target.description, options))
-        binder = Binder(func, self._out_idx)
-        lowered = lower(backend, mod)
-        executable = backend.load(lowered, self._execution_backend)
-        executable.kernel = mod
+        if self._dump_folder is None and (compiled := job.from_cache()):
+            binder, verb = Binder(job.func, self.out_idx), "loaded"
+        else:
+            # The binder trusts its program, and finds a wrong `out_idx` without waiting for the passes.
+            binder, verb = Binder(job.verified["main"], self.out_idx), "compiled"
+            with dumping_passes(self._dump_folder, job):
+                compiled = job.compile()
+            job.to_cache(compiled)
+        seconds = time.perf_counter() - started
+        message = f"{verb} {kernel_name(job.func)} for {job.target.backend.kind} in {seconds:.2f} s"
         if self._verbose:
-            seconds = time.perf_counter() - started
-            print(f"tilelang: compiled {kernel_name(func)} for {backend.kind} in {seconds:.2f} s", file=sys.stderr)
-        return JITKernel(func, binder, lowered, executable, self._execution_backend, options, self.with_options)
+            print(f"tilelang: {message}", file=sys.stderr)
+        LOG.info(message)
+        return JITKernel(job, binder, compiled, self.kernel)

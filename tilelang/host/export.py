@@ -1,22 +1,41 @@
 """Writes an export's files. A manifest in the folder tells a later export which files are ours."""
 
+import io
 import json
 import os
+import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MANIFEST = ".tilelang-export"
 _FORMAT_VERSION = 1
+_MOST_INTERRUPTS = 5
 
 
 def write_export(folder: Path, files: Mapping[Path, bytes]) -> None:
     """Replaces the earlier export in `folder`, if there is one. No other file is changed or removed."""
     folder = folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    with _alone_in(folder):
+        _replace_export(folder, files)
+
+
+def archive(files: Mapping[Path, bytes]) -> bytes:
+    """An export's files as a ZIP archive."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as zipped:
+        for name, contents in files.items():
+            zipped.writestr(name.as_posix(), contents)
+    return data.getvalue()
+
+
+def _replace_export(folder: Path, files: Mapping[Path, bytes]) -> None:
     earlier = _read_manifest(folder)
     for name, contents in files.items():
         _check_free(folder, name, contents, earlier)
-    folder.mkdir(parents=True, exist_ok=True)
 
     # All is written aside first, so that a full disk leaves the earlier export whole.
     with tempfile.TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as temporary:
@@ -27,13 +46,48 @@ def write_export(folder: Path, files: Mapping[Path, bytes]) -> None:
         _write_manifest(during, {*earlier, *files})
         _write_manifest(after, files)
 
-        os.replace(during, folder / MANIFEST)
-        for name in earlier.difference(files):
-            _remove(folder, name)
-        for name, path in staged.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(path, folder / name)
-        os.replace(after, folder / MANIFEST)
+        def move_in() -> None:
+            _move(during, folder / MANIFEST)
+            for name in earlier.difference(files):
+                _remove(folder, name)
+            for name, path in staged.items():
+                _move(path, folder / name)
+            _move(after, folder / MANIFEST)
+
+        _see_through(move_in)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, target)
+
+
+def _see_through(step: Callable[[], None], interrupts: int = _MOST_INTERRUPTS) -> None:
+    """Finishes a short step that is safe to repeat, and only then yields to Ctrl-C."""
+    try:
+        step()
+    except KeyboardInterrupt:
+        if interrupts:
+            _see_through(step, interrupts - 1)
+        raise
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Exports to one folder take turns. Locking the folder itself leaves no file behind."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _is_inside(folder: Path, name: Path) -> bool:
@@ -66,10 +120,8 @@ def _write_manifest(path: Path, names: Iterable[Path]) -> None:
 
 
 def _remove(folder: Path, name: Path) -> None:
-    if not (folder / name).is_file():
-        return
-    (folder / name).unlink()
+    if (folder / name).is_file():
+        (folder / name).unlink()
     for parent in list(name.parents)[:-1]:
-        if any((folder / parent).iterdir()):
-            return
-        (folder / parent).rmdir()
+        with suppress(OSError):  # it is gone already, or holds other files
+            (folder / parent).rmdir()

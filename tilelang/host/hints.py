@@ -1,10 +1,21 @@
 """Arguments that existing TileLang programs pass to steer a GPU compiler. None changes a result."""
 
+import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
+
+import tvm
 
 from ..backend import Backend
 from ..errors import CompileError
+from ..ir.nodes import Module
+from ..ir.signature import kernel_name
+from . import saved_ir
+from .files import write_whole
+from .job import Job
 
 # Ways to launch a GPU kernel. Each stands for the target's default here.
 _UPSTREAM_EXECUTION_BACKENDS = ("auto", "ctypes", "cutedsl", "cython", "dlpack", "nvrtc", "torch", "tvm_ffi")
@@ -49,3 +60,30 @@ def resolve_execution_backend(backend: Backend, name: str | None) -> str | None:
     choices = " or ".join(map(repr, backend.execution_backends))
     hint = f"give {choices}" if choices else "leave execution_backend out"
     raise CompileError(f"the {backend.kind} target has no execution backend {name!r}", hint=hint)
+
+
+def hinted_options(backend: Backend, pass_configs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The options that `pass_configs` stands for."""
+    is_serial = not (pass_configs or {}).get(PassConfigKey.TL_CPU_PARALLEL, True)
+    return {"num_threads": 1} if is_serial and any(option.name == "num_threads" for option in backend.options) else {}
+
+
+def dump_folder(pass_configs: Mapping[str, Any] | None) -> Path | None:
+    if pass_configs and pass_configs.get(PassConfigKey.TL_ENABLE_DUMP_IR):
+        return Path(pass_configs.get(PassConfigKey.TL_DUMP_IR_DIR) or "dump_ir")
+    return None
+
+
+def dumping_passes(folder: Path | None, job: Job) -> AbstractContextManager[Any]:
+    """While this is entered, the IR after each pass is written to a folder of the kernel's own in `folder`."""
+    if folder is None:
+        return nullcontext()
+    identity = hashlib.sha256(repr((tvm.ir.save_json(job.func), job.target.key, job.options)).encode())
+    own, numbers = folder / f"{kernel_name(job.func)}_{identity.hexdigest()[:8]}", itertools.count()
+
+    @tvm.ir.instrument.pass_instrument
+    class Dump:
+        def run_after_pass(self, mod: Module, info: Any) -> None:
+            write_whole(own / f"{next(numbers):03}_{info.name}.py", saved_ir.listing(mod).encode())
+
+    return tvm.transform.PassContext(instruments=[Dump()])

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +17,12 @@ from ..ir.nodes import PrimFunc
 from ..ir.signature import kernel_name
 from ..language.tracer.function import Trace
 from ..target.options import Given
-from .compile import compile
+from .compile import Variants
+from .files import write_whole
 from .fingerprint import fingerprint
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
-from .options import effective_options, given_options, outside_state, refuse_keywords
+from .options import outside_state, refuse_keywords
 from .targets import Target, resolve_target
 
 _MOST_REMEMBERED_CALLS = 1024  # each new dynamic shape is a new call, though not a new kernel
@@ -49,15 +49,18 @@ def jit(
     `debug_root_path`, if there is one. The other keywords are those of `tilelang.compile`.
     """
     refuse_keywords("jit", unknown)
-    settings = {
+    keywords = {
+        "out_idx": out_idx,
+        "target": target,
         "target_host": target_host,
         "execution_backend": execution_backend,
         "verbose": verbose,
         "pass_configs": copy.copy(pass_configs),
+        "debug_root_path": debug_root_path,
         "compile_flags": copy.copy(compile_flags),
         "options": copy.copy(options),
     }
-    decorate = partial(JITFunction, out_idx=out_idx, target=target, debug_path=debug_root_path, settings=settings)
+    decorate = partial(JITFunction, keywords=keywords)
     return decorate if func is None else decorate(func)
 
 
@@ -74,45 +77,27 @@ class JITFunction:
     It is compiled again only if that gives a new program.
     """
 
-    def __init__(
-        self,
-        func: Callable[..., Any] | PrimFunc,
-        out_idx: int | Sequence[int] | None,
-        target: Any,
-        debug_path: str | os.PathLike[str] | None,
-        settings: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, func: Callable[..., Any] | PrimFunc, keywords: Mapping[str, Any]) -> None:
         if not (isinstance(func, tirx.PrimFunc) or callable(func)):
             raise TypeError(f"tilelang.jit takes a function, not {type(func).__name__}; give options by keyword")
         self._func = (lambda: func) if isinstance(func, tirx.PrimFunc) else func
         self._function = kernel_function(self._func)
-        self._out_idx, self._target, self._debug_path, self._settings = out_idx, target, debug_path, settings
-        parameters = inspect.signature(self._func, follow_wrapped=False).parameters.values()
+        self._keywords = keywords
+        parameters = self._function.signature.parameters.values()
         self._keeps_options = any(each.name == "options" or each.kind is each.VAR_KEYWORD for each in parameters)
         self._by_call: dict[Hashable, _Compiled] = {}
-        self._by_program: dict[Hashable, JITKernel] = {}
+        self._by_program: dict[Hashable, Variants] = {}
         update_wrapper(self, self._func, updated=())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        request, options = self._request(args, kwargs, will_run=True)
-        compiled = self._compiled(request, options)
-        if not isinstance(self._function, EagerFunction):
-            return compiled.kernel
-        kernel, trace = compiled.kernel, compiled.trace
-        inputs = [name for position, name in enumerate(trace.inputs) if position not in kernel.out_idx]
-        if missing := [name for name in inputs if name not in request.values]:
-            raise TypeError(f"missing a required argument: {missing[0]!r}")
-        result = kernel(*(request.values[name] for name in inputs))
-        if trace.returns:
-            return trace.returns([result] if len(kernel.out_idx) == 1 else result)
-        return result if kernel.out_idx else None
+        return self._call(args, *self._split_options(kwargs))
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, not run. An eager function takes `T.const` sizes by keyword in place of tensors."""
-        return self._compiled(*self._request(args, kwargs, will_run=False)).kernel
+        return self._kernel(args, *self._split_options(kwargs))
 
     def par_compile(
         self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
@@ -132,25 +117,50 @@ class JITFunction:
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced program, not compiled."""
-        return self._request(args, kwargs, will_run=False)[0].trace().func
+        return self._function.request(args, self._split_options(kwargs)[0], will_run=False).trace().func
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
-    def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> tuple[Request, Given]:
-        """A use of the function, and the options that were given for it alone."""
-        kwargs = dict(kwargs)
-        options = None if self._keeps_options else kwargs.pop("options", None)
-        return self._function.request(args, kwargs, will_run), options
+    def _with_keywords(self, **keywords: Any) -> "JITFunction":
+        """The same function, as if `jit` had been given these keywords too."""
+        refuse_keywords("jit", {name: value for name, value in keywords.items() if name not in self._keywords})
+        other = copy.copy(self)
+        other._keywords, other._by_call, other._by_program = {**self._keywords, **keywords}, {}, {}
+        return other
+
+    def _target(self) -> Target:
+        return resolve_target(self._keywords["target"])
+
+    def _split_options(self, kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
+        """The function's own keywords, and the options that were given for this use alone."""
+        own = dict(kwargs)
+        return own, None if self._keeps_options else own.pop("options", None)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Given) -> Any:
+        request = self._function.request(args, kwargs, will_run=True)
+        compiled = self._compiled(request, options)
+        if not isinstance(self._function, EagerFunction):
+            return compiled.kernel
+        kernel, trace = compiled.kernel, compiled.trace
+        result = kernel(*request.inputs(trace, kernel.out_idx))
+        if trace.returns:
+            return trace.returns([result] if len(kernel.out_idx) == 1 else result)
+        return result if kernel.out_idx else None
+
+    def _kernel(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Given) -> JITKernel:
+        return self._compiled(self._function.request(args, kwargs, will_run=False), options).kernel
 
     def _compiled(self, request: Request, options: Given) -> _Compiled:
-        target = resolve_target(self._target)
+        target = self._target()
         setting = target, repr(options), outside_state()
         state = fingerprint(self._func, request.depends_on)
         if compiled := self._by_call.get((state, setting)):
             return compiled
         trace = request.trace()
-        compiled = _Compiled(self._kernel(trace, target, options), trace)
+        compiled = _Compiled(self._variants(trace, target).kernel(options), trace)
+        if (folder := self._keywords["debug_root_path"]) is not None:
+            _write_debug_files(Path(folder), compiled.kernel)
         # Tracing may itself change what the function reads, by filling a table or counting its calls.
         if (state := fingerprint(self._func, request.depends_on)) is not None:
             if len(self._by_call) >= _MOST_REMEMBERED_CALLS:
@@ -158,24 +168,23 @@ class JITFunction:
             self._by_call[state, setting] = compiled
         return compiled
 
-    def _kernel(self, trace: Trace, target: Target, options: Given) -> JITKernel:
-        func, out_idx = trace.func, self._out_idx
+    def _variants(self, trace: Trace, target: Target) -> Variants:
+        func, out_idx = trace.func, self._keywords["out_idx"]
         if isinstance(self._function, EagerFunction) and len(func.params) > len(trace.inputs):
             if out_idx is not None:
                 raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
             out_idx = list(range(len(trace.inputs), len(func.params)))
-        digest = hashlib.sha256(ir.save_json(func).encode()).hexdigest()
-        given = given_options(target.backend, self._settings["options"], options)
-        key = digest, repr(out_idx), target, *effective_options(target.backend, given).items()
-        if key not in self._by_program:
-            kernel = compile(func, out_idx, target=target, **{**self._settings, "options": given})
-            if self._debug_path is not None:
-                _write_debug_files(Path(self._debug_path), f"{kernel_name(func)}_{digest[:8]}", kernel)
-            self._by_program.setdefault(key, kernel)
-        return self._by_program[key]
+        key = _digest(func), repr(out_idx), target
+        keywords = {**self._keywords, "out_idx": out_idx, "target": target}
+        del keywords["debug_root_path"]
+        return self._by_program.setdefault(key, Variants(func, **keywords))
 
 
-def _write_debug_files(folder: Path, stem: str, kernel: JITKernel) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{stem}.py").write_text(kernel.prim_func.script())
-    (folder / f"{stem}.txt").write_text(kernel.get_kernel_source())
+def _digest(func: PrimFunc) -> str:
+    return hashlib.sha256(ir.save_json(func).encode()).hexdigest()
+
+
+def _write_debug_files(folder: Path, kernel: JITKernel) -> None:
+    stem = f"{kernel_name(kernel.prim_func)}_{_digest(kernel.prim_func)[:8]}"
+    write_whole(folder / f"{stem}.py", kernel.prim_func.script().encode())
+    write_whole(folder / f"{stem}.txt", kernel.get_kernel_source().encode())

@@ -1,45 +1,61 @@
 """A compiled kernel, as its user holds it."""
 
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..backend import Arguments, Executable
-from ..ir.nodes import Module, PrimFunc
+from ..backend import Arguments
+from ..ir.nodes import Module
 from ..ir.signature import kernel_name
 from ..profile import Listing
 from ..report import Report
 from ..target.options import Given
 from .binding import Binder, Param
 from .check import Agreement, check
-from .export import write_export
+from .export import archive, write_export
+from .files import write_whole
+from .job import Compiled, Job
 from .listing import source_lines
+from .profiling.supply import TensorSupplyType
 from .running import index_limit, run_call
+
+if TYPE_CHECKING:
+    from .profiling.profiler import Profiler
+
+# Whoever is timing a piece of code is told here of each kernel that it calls, and with which inputs.
+WATCHER: ContextVar[Callable[["JITKernel", Sequence[Any]], None] | None] = ContextVar("watcher", default=None)
 
 
 class JITKernel:
     """What `tilelang.compile` returns. Call it with every parameter that is not in `out_idx`, in order."""
 
+    # Set on the kernel that wins an autotuning sweep.
+    config: dict[str, Any] | None = None
+    latency: float | None = None
+    ref_latency: float | None = None
+    trials: Sequence[Any] = ()
+
     def __init__(
-        self,
-        func: PrimFunc,
-        binder: Binder,
-        lowered: Module,
-        executable: Executable,
-        execution_backend: str | None,
-        options: Mapping[str, Any],
-        with_options: Callable[[Given], "JITKernel"],
+        self, job: Job, binder: Binder, compiled: Compiled, with_options: Callable[[Given], "JITKernel"] | None = None
     ) -> None:
-        self.prim_func = func
-        self.execution_backend = execution_backend
-        self.options = dict(options)
-        self._with_options = with_options
+        self.prim_func = job.func
+        self.execution_backend = job.execution_backend
+        self.options = dict(job.options)
+        self._job = job
         self._binder = binder
-        self._lowered = lowered
-        self._executable = executable
-        self._index_limit = index_limit(func, lowered)
+        self._read_lowered = compiled.lowered
+        self._executable = compiled.executable
+        self._with_options = with_options
+        self._index_limit = index_limit(job)
+
+    @cached_property
+    def _lowered(self) -> Module:
+        return self._read_lowered()
 
     @property
     def params(self) -> list[Param]:
@@ -53,9 +69,14 @@ class JITKernel:
     def __call__(self, *inputs: Any, options: Given = None) -> Any:
         """Runs the kernel. One output comes back bare; several, or none, as a list. `options` last for this call."""
         if options is not None:
+            assert self._with_options is not None
             return self._with_options(options)(*inputs)
         call = self._binder.bind(inputs, self._executable)
+        if watcher := WATCHER.get():
+            watcher(self, inputs)
         run_call(self._executable, call.arguments, self._index_limit)
+        if watcher:
+            self._executable.wait(call.arguments)
         outputs = call.finish()
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -63,10 +84,34 @@ class JITKernel:
         """The generated code. No target generates host code, so `kernel_only` changes nothing."""
         return self._executable.source()
 
+    def get_host_source(self) -> str:
+        """A comment that says so, as the package's own runtime launches a kernel. `export` writes what stands alone."""
+        return f"// No host code is generated for {self!r}.\n"
+
     def show_source(self, which: str = "kernel") -> None:
-        if which not in ("kernel", "both"):
-            raise ValueError(f"there is no {which!r} source to show, only 'kernel'")
-        print(self.get_kernel_source())
+        if which not in ("kernel", "host", "both"):
+            raise ValueError(f"there is no {which!r} source to show, only 'kernel', 'host' or 'both'")
+        print(self.get_host_source() if which == "host" else self.get_kernel_source())
+
+    def export_sources(
+        self, kernel_path: str | os.PathLike[str] | None = None, host_path: str | os.PathLike[str] | None = None
+    ) -> None:
+        if kernel_path is None and host_path is None:
+            raise ValueError("export_sources needs a kernel_path, a host_path or both")
+        for path, source in ((kernel_path, self.get_kernel_source), (host_path, self.get_host_source)):
+            if path is not None:
+                write_whole(Path(path), source().encode())
+
+    def export_library(self, kernel_file: str | os.PathLike[str], *inputs: Any) -> None:
+        """Writes the files of `export` as one ZIP archive. No target's program is a shared library."""
+        if Path(kernel_file).suffix != ".zip":
+            warnings.warn(f"{kernel_file} is a ZIP archive of the exported files, not a shared library", stacklevel=2)
+        write_whole(Path(kernel_file), archive(self._executable.export(self._rehearsal(inputs))))
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> "Profiler":
+        from .profiling.profiler import Profiler  # which imports this module
+
+        return Profiler(self, tensor_supply_type)
 
     def report(self, *inputs: Any) -> Report:
         """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""

@@ -28,20 +28,28 @@ class Request:
     depends_on: Any  # with the function itself, all that decides the result of `trace`
     values: Mapping[str, Any] = field(default_factory=dict)  # the caller's arguments, by name
 
+    def inputs(self, trace: Trace, out_idx: Sequence[int]) -> list[Any]:
+        """What an eager function passes on to its kernel."""
+        names = [name for position, name in enumerate(trace.inputs) if position not in out_idx]
+        if missing := [name for name in names if name not in self.values]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
+        return [self.values[name] for name in names]
+
 
 class LazyFunction:
     """Returns a `@T.prim_func`. All its arguments are compile-time."""
 
     def __init__(self, func: Callable[..., Any]) -> None:
         self._func = func
-        self._signature = inspect.signature(func, follow_wrapped=False)
+        self.signature = inspect.signature(func, follow_wrapped=False)
+        self.run_time: set[str] = set()
         self._surroundings: Surroundings | None = None
         if isinstance(func, FunctionType):
             with suppress(CompileError):  # only the prim_func needs source, and it may be elsewhere
                 self._surroundings = Surroundings(func)
 
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> Request:
-        bound = self._signature.bind(*args, **kwargs)
+        bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         surrounding = self._surroundings.values() if self._surroundings else None
         return Request(lambda: self._trace(bound), (bound.arguments, surrounding))
@@ -64,14 +72,14 @@ class EagerFunction:
 
     def __init__(self, func: FunctionType) -> None:
         self._traceable = Traceable(func)
-        self._signature = inspect.signature(func, follow_wrapped=False)
-        self._run_time = _run_time_parameters(self._traceable)
+        self.signature = inspect.signature(func, follow_wrapped=False)
+        self.run_time = _run_time_parameters(self._traceable)
 
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> Request:
-        parameters = self._signature.parameters
+        parameters = self.signature.parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         sizes = {} if takes_any else {name: size for name, size in kwargs.items() if name not in parameters}
-        bound = self._signature.bind_partial(*args, **{k: v for k, v in kwargs.items() if k not in sizes})
+        bound = self.signature.bind_partial(*args, **{k: v for k, v in kwargs.items() if k not in sizes})
         bound.apply_defaults()
         arguments = {name: self._traced_as(name, bound.arguments, will_run) for name in parameters}
         depends_on = arguments, sizes, self._traceable.surroundings.values()
@@ -79,19 +87,19 @@ class EagerFunction:
 
     def _traced_as(self, name: str, given: Mapping[str, Any], will_run: bool) -> Any:
         """What the body sees in place of an argument."""
-        if name not in given and name not in self._run_time:
+        if name not in given and name not in self.run_time:
             raise TypeError(f"missing a required argument: {name!r}")
         value: Any = given.get(name)
         if isinstance(value, TensorType):
             extents = value.extents or ()
             shape = tuple(size for size in map(nodes.as_int, extents) if size is not None)
             return Argument(name, shape if len(shape) == len(extents) else None, value.dtype)
-        if _is_tensor(value):
+        if is_tensor(value):
             return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype))
         is_left_out = value is None and name in given
-        if is_left_out and (will_run or self._signature.parameters[name].default is None):
+        if is_left_out and (will_run or self.signature.parameters[name].default is None):
             return None
-        return Argument(name) if name in self._run_time else value
+        return Argument(name) if name in self.run_time else value
 
 
 def kernel_function(func: Callable[..., Any]) -> LazyFunction | EagerFunction:
@@ -117,7 +125,7 @@ def _makes_outputs(func: FunctionType) -> bool:
     return "empty" in names and any(func.__globals__.get(name) is language for name in names)
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     is_shaped = hasattr(value, "shape") and hasattr(value, "dtype")
     return is_shaped and not isinstance(value, np.generic | Scalar | type)
 

@@ -6,21 +6,22 @@ from functools import partial
 from typing import TypeAlias
 
 from ..backend import Arguments, Executable
-from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import size_vars, tensor_params
-from ..target.description import index_dtype, query
+from ..target import data_layout
+from ..target.description import seen_from
 from ..target.scopes import index_problem
 from . import switches
-from .targets import find_backend
+from .job import Job
 
 IndexLimit: TypeAlias = Callable[[Sequence[int]], str | None] | None
 
 
-def index_limit(func: PrimFunc, lowered: Module) -> IndexLimit:
+def index_limit(job: Job) -> IndexLimit:
     """What is wrong with a shape; or None where compiling has checked them all, or none can be too large."""
-    if not any(map(size_vars, tensor_params(func))) or (dtype := index_dtype(lowered)) == "int64":
+    func, index = job.func, seen_from(job.module, job.func).get(data_layout.KEY, {}).get(data_layout.INDEX, 64)
+    if not any(map(size_vars, tensor_params(func))) or index == 64:
         return None
-    return partial(index_problem, dtype=dtype, latitude=find_backend(str(query(lowered, "kind"))).latitude)
+    return partial(index_problem, dtype=f"int{index}", latitude=job.target.backend.latitude)
 
 
 def run_call(executable: Executable, arguments: Arguments, limit: IndexLimit) -> None:

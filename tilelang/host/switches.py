@@ -49,6 +49,14 @@ def verbose_errors() -> bool:
     return _is_on("VERBOSE_ERRORS")
 
 
+def cache_folder() -> Path | None:
+    return _path("CACHE_DIR")
+
+
+def cache_disabled() -> bool:
+    return _is_on("DISABLE_CACHE")
+
+
 def watches_passes() -> bool:
     """Whether the user asked to see the passes run, so that no cache may stand in for them."""
     return bool(initial_ir() or final_ir() or verbose_passes())

@@ -4,8 +4,6 @@ Needs tile IR. Refuses the dtypes that the backend has no format for, and record
 must stay float32 throughout. "main" keeps the kernel's signature, and no body.
 """
 
-import warnings
-
 import tvm
 
 from tilelang.errors import CompileError
@@ -13,6 +11,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import tensor_params
+from tilelang.pass_warnings import warn
 from tilelang.target.description import query
 
 from ..formats import FIDELITIES, STORAGE, kind_of
@@ -26,10 +25,9 @@ EXACT = "tt.exact_float32"  # function attribute: no float32 but a gemm's operan
 def separate_launches(mod: Module) -> Module:
     main, tensix = mod["main"], Tensix.of(mod)
     if FIDELITIES.index(tensix.fidelity) > FIDELITIES.index(tensix.safe_fidelity):
-        warnings.warn(
+        warn(
             f"{tensix.fidelity} with a 32-bit DST meets a hardware bug on {query(mod, 'arch')}, and may give "
-            f"wrong results on silicon; use {tensix.safe_fidelity}, or fp32_dest_acc_en=False",
-            stacklevel=1,
+            f"wrong results on silicon; use {tensix.safe_fidelity}, or fp32_dest_acc_en=False"
         )
     for op in tile.ops_in(main.body):
         _check_dtype(op, tensix)

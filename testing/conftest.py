@@ -1,0 +1,14 @@
+"""No test sees the user's cache or options, not even one that compiles while it is collected."""
+
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    patch, folder = pytest.MonkeyPatch(), tempfile.TemporaryDirectory(prefix="tilelang-cache-")
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(patch.undo)
+    patch.setenv("TILELANG_CACHE_DIR", folder.name)
+    patch.setenv("TILELANG_DISABLE_CACHE", "1")  # some tests replace parts of the compiler
+    patch.delenv("TILELANG_COMPILER_OPTIONS", raising=False)

@@ -1,0 +1,1 @@
+"""The import path by which existing programs ask about the device."""

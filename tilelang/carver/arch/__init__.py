@@ -1,0 +1,5 @@
+"""See `driver`."""
+
+from . import driver
+
+__all__ = ["driver"]

@@ -1,0 +1,25 @@
+"""How a pass warns. The cache stores these warnings with a kernel, and gives them again when it stands in."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# `warnings.catch_warnings` would not do: it is shared by all threads, and misses what a filter hides.
+_RECORD: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+def warn(message: str) -> None:
+    if (record := _RECORD.get()) is not None:
+        record.append(message)
+    warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    record: list[str] = []
+    token = _RECORD.set(record)
+    try:
+        yield record
+    finally:
+        _RECORD.reset(token)

@@ -1,0 +1,104 @@
+"""Helpers for the tests of kernels. Those that need pytest import it when they are used."""
+
+import importlib
+import importlib.util
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .host.profiling.closeness import assert_close
+
+__all__ = [
+    "main",
+    "requires_cuda",
+    "requires_cuda_compute_version",
+    "requires_cuda_compute_version_eq",
+    "requires_cuda_compute_version_ge",
+    "requires_cuda_compute_version_gt",
+    "requires_cuda_compute_version_le",
+    "requires_cuda_compute_version_lt",
+    "requires_llvm",
+    "requires_metal",
+    "requires_package",
+    "requires_rocm",
+    "set_random_seed",
+    "torch_assert_close",
+]
+
+_Decorator = Callable[[Any], Any]
+
+
+def main() -> None:
+    """Runs pytest on the calling file, with the command line's arguments, and exits."""
+    pytest = importlib.import_module("pytest")
+    sys.exit(pytest.main([inspect.stack(0)[1].filename, *sys.argv[1:]]))
+
+
+def set_random_seed(seed: int = 42) -> None:
+    """Seeds Python's, NumPy's and torch's generators."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch").manual_seed(seed)
+
+
+def torch_assert_close(
+    tensor_a: Any,
+    tensor_b: Any,
+    rtol: float = 0.01,
+    atol: float = 0.001,
+    max_mismatched_ratio: float = 0.001,
+    verbose: bool = False,
+    equal_nan: bool = True,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    base_name: str = "LHS",
+    ref_name: str = "RHS",
+) -> bool:
+    """Raises AssertionError if the shapes differ, or more than `max_mismatched_ratio` of the elements do.
+
+    It takes NumPy arrays too. Values are compared whatever their dtypes, and only dense host tensors can be.
+    """
+    if check_stride and tensor_a.stride() != tensor_b.stride():
+        raise AssertionError(f"{base_name} has the strides {tensor_a.stride()}, and {ref_name} {tensor_b.stride()}")
+    count = assert_close(tensor_a, tensor_b, rtol, atol, max_mismatched_ratio, equal_nan, base_name)
+    if verbose:
+        print(f"{count} elements of {base_name} differ from {ref_name}")
+    return True
+
+
+def _skip_if(condition: bool, reason: str) -> _Decorator:
+    return lambda test: importlib.import_module("pytest").mark.skipif(condition, reason=reason)(test)
+
+
+def requires_package(*names: str) -> _Decorator:
+    missing = [name for name in names if not _is_installed(name)]
+    return _skip_if(bool(missing), f"needs the package {', '.join(missing)}")
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ImportError:  # its parent is missing
+        return False
+
+
+requires_cuda = _skip_if(True, "this compiler has no CUDA target")
+requires_rocm = _skip_if(True, "this compiler has no ROCm target")
+requires_metal = _skip_if(True, "this compiler has no Metal target")
+requires_llvm = _skip_if(False, "LLVM comes with TVM")
+
+
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> _Decorator:
+    return requires_cuda
+
+
+requires_cuda_compute_version_ge = requires_cuda_compute_version_gt = requires_cuda_compute_version
+requires_cuda_compute_version_le = requires_cuda_compute_version_lt = requires_cuda_compute_version
+requires_cuda_compute_version_eq = requires_cuda_compute_version
