@@ -11,6 +11,6 @@ setup(
     package_data={
         "tilelang": ["py.typed", "pictures/page.css", "pictures/page.js"],
         "tilelang_backends": ["py.typed"],
-        "": ["cpp/*.h"],
+        "": ["cpp/*.h", "measured/*.csv"],
     },
 )

@@ -1,0 +1,238 @@
+"""Times each device call on one core, and writes the timing model's table for that chip.
+
+usage: python benchmarks/tenstorrent_calls.py [--missing | CALL...]
+
+It needs ttnn, with TT_METAL_SIMULATOR set. Every call takes some minutes in all; --missing times those that the table
+lacks. A call is timed alone, and one that works on tiles also in runs of four, which give its pace.
+"""
+
+import argparse
+import csv
+import itertools
+import re
+import statistics
+from importlib import resources
+
+from stopwatch import BUFFERS, Script, run
+
+from tilelang_backends.tenstorrent.calls import fpu, queues, registers
+from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
+from tilelang_backends.tenstorrent.calls.table import CALLS
+from tilelang_backends.tenstorrent.formats import FIDELITIES
+from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
+from tilelang_backends.tenstorrent.timing.costs import DIRECT, Case, Cost, measured
+
+RUN = 4
+ROWS_PER_KERNEL = 20  # a kernel's code must fit the core
+MULTIPLIES = re.compile("matmul|^mul_(tiles|reuse)|reduce_sum")
+NEEDS_32_BITS = re.compile("int|bitwise|shift|typecast|combine|fold|scan|where|select|float16")
+SHAPES = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (1, 8), (2, 4)]
+SECTION = (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
+QUEUE = (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
+STARTUPS = (registers.STARTUP, registers.MATMUL_STARTUP)
+# For a call that takes a count: the arguments of two sizes, by the number of tiles or elements.
+WHOLE_TILE = {"rows": 32, "columns": 32, "kept_columns": 32}
+SIZES = {
+    "pack_block": {1: {"count": 1}, 4: {"count": 4}},
+    "fill_outside": {32: {**WHOLE_TILE, "kept_rows": "zero + 31"}, 256: {**WHOLE_TILE, "kept_rows": "zero + 24"}},
+}
+
+
+class Trial:
+    """One kernel of measurements. `zero` hides a value from the C++ compiler, as a loop's counter would."""
+
+    def __init__(self, kind, is_32_bit=True, fidelity="HiFi2"):
+        self.kind, self.is_32_bit, self.fidelity = kind, is_32_bit, fidelity
+        self.script = Script(lines=["[[maybe_unused]] const int32_t zero = get_arg_val<int32_t>(0);"])
+        self.dst_bits = "" if kind != "compute" else "32" if is_32_bit else "16"
+        self.script.time("nothing", "")
+
+    def spell(self, row, format="bfloat16", i="0", **given):
+        place = "zero" if i == "0" else f"n * {RUN} + i"
+        a, b, out = BUFFERS[format]
+        self.script.headers.update(filter(None, [row.header]))
+        self.script.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
+        address = f"get_write_ptr({a}) + {i} * 2048"
+        values = {
+            "cb": out if set(row.actions) == {"pack"} else a, "cb_a": a, "cb_b": b, "cb_out": out,
+            "cb_scaler": BUFFERS["bfloat16"][1], "dst": i, "dst_b": 1, "dst_condition": 2,
+            **dict.fromkeys(("tile", "tile_a", "tile_b", "page", "row", "source_column"), place),
+            "scalar": "0.5f", "value": "0.5f", "bits": 1, "count": 1, "depth": RUN,
+            "tensor": "tensor_bfloat16", "address": address, "source": address, "target": address,
+        }  # fmt: skip
+        return row.cpp.format(**{name: given.get(name, values.get(name, 0)) for name in row.params})
+
+    def untimed(self, *rows, **given):
+        self.script.lines += [f"{self.spell(row, **given)};" for row in rows]
+
+    def once(self, row, case=None, size=None, **given):
+        case = (case or Case())._replace(dst_bits=self.dst_bits)
+        self.script.time((row, case, size, len(self.script.labels)), self.spell(row, **given))
+
+    def repeatedly(self, row, case=None, **given):
+        self.once(row, case, **given)
+        labels = [(*self.script.labels[-1][:2], "run", len(self.script.labels) + n) for n in range(2)]
+        calls = f"for (int32_t i = 0; i < {RUN}; ++i) {self.spell(row, i='i', **given)}"
+        # Both are timed in the same code, so that they differ by exactly one run.
+        self.script.labels += labels
+        self.script.lines.append(
+            f"for (int32_t runs = 1; runs <= zero + 2; ++runs) TIMED(for (int32_t n = 0; n < runs; ++n) {calls})"
+        )
+
+    def sized(self, row, case=None, **given):
+        for size, arguments in SIZES[row.function].items():
+            self.once(row, case, size, **given, **arguments)
+
+    def costs(self):
+        """Yields each call, its case and its cost."""
+        readings = run({self.kind: self.script}, self.is_32_bit, self.fidelity)
+        idle = min(reading.done - reading.issued for reading in readings.pop("nothing").values())
+        for (row, case), group in itertools.groupby(readings.items(), lambda item: item[0][:2]):
+            sizes, timings = zip(*((label[2], threads) for label, threads in group), strict=True)
+            if sizes[-1] == "run":
+                yield row, case, pace(*timings, idle)
+            elif sizes[-1]:
+                small, large = (max(alone(threads)) for threads in timings)
+                each = (large - small) / (sizes[1] - sizes[0])
+                column = "pack" if self.kind == "compute" else "mover"
+                yield row, case, Cost(**{column: small - each * (sizes[0] - 1)}, each=each)
+            else:
+                yield row, case, alone(timings[0], idle if row.meaning else None)
+
+
+def alone(threads, idle=None):
+    """A call that configures takes its RISC-V's time. For one that computes, the unit's time counts too."""
+    spent = {name if name in COMPUTE_THREADS else "mover": r.issued - r.start - 1 for name, r in threads.items()}
+    spent = {name: cycles for name, cycles in spent.items() if cycles > 2 or name == "mover"}
+    lag = 0 if idle is None else max(0, threads["math"].done - threads["math"].issued - idle)
+    return Cost(**spent)._replace(math=spent.get("math", 0) + lag, lag=lag)
+
+
+def pace(single, shorter, longer, idle):
+    def elapsed(threads, name, first):
+        return threads[name].done - threads[first].start - idle
+
+    if not alone(single).unpack:
+        name = "pack" if "pack" in single else "reader"
+        cycles = (elapsed(longer, name, name) - elapsed(shorter, name, name)) / RUN
+        return Cost(**{"pack" if name == "pack" else "mover": cycles})
+    period = (elapsed(longer, "math", "unpack") - elapsed(shorter, "math", "unpack")) / RUN
+    latency = single["math"].done - single["unpack"].issued - idle
+    issue = min(alone(single).unpack, period)
+    # Where the unpack thread's RISC-V sets the pace, the FPU's own is no longer than a single call.
+    period = min(period, latency) if period < issue * 1.1 and latency > 0 else period
+    lag = longer["math"].done - longer["math"].issued - idle
+    return Cost(unpack=issue, math=period, lead=max(latency - period, 0), lag=max(lag, 0))
+
+
+def compute_trial(is_32_bit, fidelity, rows):
+    trial = Trial("compute", is_32_bit, fidelity)
+    trial.untimed(registers.STARTUP, registers.ACQUIRE)
+    for row in rows:
+        if "unpack" not in row.actions:
+            trial.once(row.init)
+            trial.once(row)
+            continue
+        formats = ["bfloat16", "float32", *[DIRECT] * (row.unpacks_to_dst and is_32_bit)]
+        shapes = [s for s in SHAPES if s[0] * s[1] <= (4 if is_32_bit else 8)] if row is fpu.MATMUL else [None]
+        for format, shape in itertools.product(formats, shapes):
+            if format == "float32" and shape not in (None, (1, 1), (1, 4), (2, 2), (2, 4)):
+                continue
+            given = {"format": format} | ({"rows": shape[0], "columns": shape[1], "dst": 0} if shape else {})
+            name = f"{shape[0]}x{shape[1]}" if shape else ""
+            trial.untimed(registers.SET_SOURCE_FORMATS, format=format)
+            trial.once(row.init, **given)
+            trial.repeatedly(row, Case("", format, fidelity if MULTIPLIES.search(row.name) else "", name), **given)
+            if row.uninit:
+                trial.once(row.uninit, **given)
+    trial.untimed(*SECTION[1:])
+    return trial
+
+
+def control_trial(is_32_bit, startup, rows):
+    """The calls that are part of a protocol go in its order, and the rest where the packer holds DST."""
+    trial = Trial("compute", is_32_bit)
+    trial.once(startup)
+    for row in SECTION[:3]:
+        trial.once(row)
+    for row, format in itertools.product(rows, ("float32", "bfloat16")):
+        if row is registers.PACK or row.function in SIZES:
+            trial.untimed(registers.SET_PACK_FORMAT, format=format)
+            (trial.repeatedly if row is registers.PACK else trial.sized)(row, Case(format=format), format=format)
+        elif format == "float32":
+            trial.once(row, format=format)
+    for row in (registers.RELEASE, *QUEUE):
+        trial.once(row, cb=BUFFERS["bfloat16"][0])
+    return trial
+
+
+def mover_trial(rows):
+    trial = Trial("reader")
+    for row in QUEUE:
+        trial.once(row, cb=BUFFERS["float32"][0])
+    for row in rows:
+        if row.function in SIZES:
+            trial.sized(row)
+        else:
+            (trial.repeatedly if {"page", "source"} & set(row.params) else trial.once)(row)
+        trial.script.lines.append("noc_async_full_barrier();")
+    return trial
+
+
+def trials(wanted):
+    computing = [row for row in CALLS.values() if row.init]
+    inits = {other for row in computing for other in (row.init, row.uninit)}
+    rows = [row for row in computing if {row, row.init, row.uninit} & wanted]
+    controls = [row for row in CALLS.values() if row in wanted and not row.init and row not in inits]
+    others = [row for row in controls if row not in (*SECTION, *QUEUE, *STARTUPS)]
+    if any(row.runs_in("reader") for row in controls):
+        yield mover_trial([row for row in others if row.runs_in("reader")])
+    for is_32_bit in (True, False):
+        if any(row.runs_in("compute") for row in controls):
+            yield control_trial(is_32_bit, STARTUPS[0], [row for row in others if row.runs_in("compute")])
+        if STARTUPS[1] in wanted:
+            yield control_trial(is_32_bit, STARTUPS[1], [])
+        for fidelity in FIDELITIES:
+            chosen = [
+                row
+                for row in rows
+                if (is_32_bit or not NEEDS_32_BITS.search(row.name))
+                and (fidelity == "HiFi2" or MULTIPLIES.search(row.name))
+            ]
+            for first in range(0, len(chosen), ROWS_PER_KERNEL):
+                yield compute_trial(is_32_bit, fidelity, chosen[first : first + ROWS_PER_KERNEL])
+
+
+def write_table(arch, table):
+    path = resources.files("tilelang_backends.tenstorrent.timing") / "measured" / f"{arch}.csv"
+    with open(path, "w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["call", *Case._fields, *Cost._fields])
+        for name in sorted(table.keys() & CALLS.keys()):
+            for case, cost in sorted(table[name].items()):
+                figures = [round(value) for value in cost[:-1]] + [round(cost.each, 1)]
+                writer.writerow([name, *case, *(figure or "" for figure in figures)])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("calls", nargs="*", metavar="CALL")
+    parser.add_argument("--missing", action="store_true")
+    options = parser.parse_args()
+    arch = default_device().arch().name.lower().removesuffix("_b0")
+    table = dict(measured(arch))
+    names = options.calls or [name for name in CALLS if not (options.missing and name in table)]
+    samples = {}
+    for trial in trials({CALLS[name] for name in names}):
+        for row, case, cost in trial.costs():
+            samples.setdefault(row.name, {}).setdefault(case, []).append(cost)
+        # An init is timed before each of its calls, and skips some work if the last one left that done.
+        for name in samples.keys() & set(names):
+            means = {case: map(statistics.mean, zip(*costs, strict=True)) for case, costs in samples[name].items()}
+            table[name] = {case: Cost(*figures) for case, figures in means.items()}
+        write_table(arch, table)
+        print(f"{len(samples.keys() & set(names))} of {len(names)} calls timed", flush=True)
+
+
+if __name__ == "__main__":
+    main()
