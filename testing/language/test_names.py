@@ -38,7 +38,7 @@ def test_a_layout_on_a_tensor_warns():
 
 @pytest.mark.parametrize(
     "name",
-    ["alloc_global", "Persistent", "any_of", "float4_e2m1fn", "thread_return"],
+    ["float6_e2m3fn", "float16x2"],
 )
 def test_unsupported_names(name):
     @fails(f"`T.{name}` is not supported")

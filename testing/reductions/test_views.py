@@ -61,10 +61,6 @@ def test_views_that_are_refused():
     def _(a, out):
         T.reshape(a, (3, 3))  # here
 
-    @fails("cannot change the dtype")
-    def _(a, out):
-        T.view(a, dtype="float32")  # here
-
     @fails("only a whole buffer")
     def _(a, out):
         T.reshape(a[0:4], (2, 2))  # here

@@ -3,9 +3,17 @@
 from . import nodes
 from .nodes import Buffer, PrimFunc, Var
 
+WORKSPACES = "tl.workspaces"  # function attribute: how many of the last parameters are `T.alloc_global` tensors
+PACKED = "tl.packed"  # function attribute: the names of the uint8 tensors whose bytes each hold two 4-bit elements
+
 
 def kernel_name(func: PrimFunc) -> str:
     return str(func.attrs["global_symbol"])
+
+
+def callers_params(func: PrimFunc) -> list[Var]:
+    """The parameters that the caller knows of. The workspaces after them are allocated for each call."""
+    return list(func.params)[: len(func.params) - int(func.attrs.get(WORKSPACES, 0))]
 
 
 def tensor_params(func: PrimFunc) -> list[Buffer]:

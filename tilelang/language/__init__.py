@@ -2,7 +2,7 @@
 
 from typing import Any as _Any
 
-from .allocate import alloc_fragment, alloc_local, alloc_shared, alloc_var
+from .allocate import alloc_fragment, alloc_global, alloc_local, alloc_shared, alloc_var
 from .atomic_op import (
     atomic_add,
     atomic_addx2,
@@ -13,13 +13,17 @@ from .atomic_op import (
     atomic_or,
     atomic_store,
 )
+from .control_op import Else, If, Then, loop_break, thread_return
 from .copy_op import copy
 from .debug_op import device_assert, print
 from .fill_op import clear, fill
-from .gemm_op import GemmWarpPolicy, gemm
+from .gather_op import im2col, transpose
+from .gemm_op import GemmWarpPolicy, dp4a, gemm
 from .hints import Fragment, Layout, annotate_layout, annotate_safe_value
 from .hints import ignored as _ignored
-from .loops import Kernel, Parallel, Pipelined, grid, serial, unroll, vectorized
+from .hints import ignored_scope as _ignored_scope
+from .logical_op import all_of, any_of
+from .loops import Kernel, Parallel, Persistent, Pipelined, grid, index_to_coordinates, serial, unroll, vectorized
 from .math_op import (
     And,
     Cast,
@@ -56,11 +60,21 @@ from .math_op import (
     floormod,
     fmod,
     hypot,
+    ieee_add,
+    ieee_fdiv,
+    ieee_fmaf,
+    ieee_frcp,
+    ieee_frsqrt,
+    ieee_fsqrt,
+    ieee_mul,
+    ieee_sub,
     if_then_else,
     infinity,
     isfinite,
     isinf,
     isnan,
+    ldexp,
+    likely,
     log,
     log1p,
     log2,
@@ -109,26 +123,43 @@ from .reduce_op import (
 from .reducer import alloc_reducer
 from .scalar import DType as dtype
 from .scan_op import cummax, cumsum
-from .tensors import FragmentBuffer, Ref, SharedBuffer, Tensor, const, dynamic, empty
+from .tensors import FragmentBuffer, LocalBuffer, Ref, SharedBuffer, StridedTensor, Tensor, const, dynamic, empty
 from .thread_op import (
     get_block_binding,
     get_block_bindings,
     get_block_extent,
     get_block_extents,
+    get_lane_idx,
     get_thread_binding,
     get_thread_bindings,
     get_thread_extent,
     get_thread_extents,
+    get_warp_group_idx,
+    get_warp_idx,
     shfl_down,
     shfl_sync,
     shfl_up,
     shfl_xor,
+    shuffle_elect,
     sync_threads,
     sync_warp,
+    thread_binding,
 )
 from .tracer.function import macro, prim_func
 from .unsupported import missing_name as _missing_name
 from .view_op import reshape, view
+from .vote_op import (
+    activemask,
+    all_sync,
+    any_sync,
+    ballot,
+    ballot_sync,
+    match_all_sync,
+    match_any_sync,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+)
 
 reduce_max = _with_nan_keyword("max")
 reduce_absmax = _with_nan_keyword("absmax")
@@ -139,10 +170,19 @@ int8, int16, int32, int64 = dtype("int8"), dtype("int16"), dtype("int32"), dtype
 uint8, uint16, uint32, uint64 = dtype("uint8"), dtype("uint16"), dtype("uint32"), dtype("uint64")
 float16, float32, float64 = dtype("float16"), dtype("float32"), dtype("float64")
 bfloat16, float8_e4m3fn, float8_e5m2 = dtype("bfloat16"), dtype("float8_e4m3fn"), dtype("float8_e5m2")
+float8_e4m3fnuz, float8_e5m2fnuz = dtype("float8_e4m3fnuz"), dtype("float8_e5m2fnuz")
+float8_e8m0fnu, float4_e2m1fn = dtype("float8_e8m0fnu"), dtype("float4_e2m1fn")
+int4, uint4 = dtype("int4"), dtype("uint4")
 
 # Other spellings.
 half, float, double = float16, float32, float64
 short, int, long, uint = int16, int32, int64, uint32
+float8_e4m3, tfloat32 = float8_e4m3fn, float32
+Max, Min = max, min
+__exp, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp10, log, log2, log10, sin, cos, tan
+c2d_im2col = im2col
+gemm_v1 = gemm_v2 = gemm
+get_warp_idx_sync = get_warp_idx
 Serial, Unroll, Vectorized = serial, unroll, vectorized
 Buffer = Tensor
 async_copy = copy
@@ -151,204 +191,44 @@ symbolic = dynamic
 
 # Hints for GPUs.
 assume = use_swizzle = fence_proxy_async = pdl_sync = pdl_trigger = _ignored
-ptx_commit_group = ptx_wait_group = _ignored
+ptx_commit_group = ptx_wait_group = evaluate = func_attr = _ignored
+attr = _ignored_scope
 annotate_compile_flags = annotate_pass_configs = annotate_l2_hit_ratio = _ignored
 annotate_min_blocks_per_sm = annotate_restrict_buffers = _ignored
 annotate_consumer_reg_alloc = annotate_producer_reg_dealloc = disable_warp_group_reg_alloc = _ignored
 set_max_nreg = no_set_max_nreg = inc_max_nreg = dec_max_nreg = _ignored
 
 __all__ = [
-    "And",
-    "Buffer",
-    "Cast",
-    "Fragment",
-    "FragmentBuffer",
-    "GemmWarpPolicy",
-    "Kernel",
-    "Layout",
-    "Not",
-    "Or",
-    "Parallel",
-    "Pipelined",
-    "Ref",
-    "Select",
-    "Serial",
-    "SharedBuffer",
-    "Tensor",
-    "Unroll",
-    "Vectorized",
-    "abs",
-    "acos",
-    "acosh",
-    "align_up",
-    "alloc_fragment",
-    "alloc_local",
-    "alloc_reducer",
-    "alloc_shared",
-    "alloc_var",
-    "annotate_compile_flags",
-    "annotate_consumer_reg_alloc",
-    "annotate_l2_hit_ratio",
-    "annotate_layout",
-    "annotate_min_blocks_per_sm",
-    "annotate_pass_configs",
-    "annotate_producer_reg_dealloc",
-    "annotate_restrict_buffers",
-    "annotate_safe_value",
-    "asin",
-    "asinh",
-    "assume",
-    "async_copy",
-    "atan",
-    "atan2",
-    "atanh",
-    "atomic_add",
-    "atomic_addx2",
-    "atomic_addx4",
-    "atomic_load",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_store",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bool",
-    "cast",
-    "cdiv",
-    "ceil",
-    "ceildiv",
-    "clamp",
-    "clear",
-    "clz",
-    "const",
-    "copy",
-    "copysign",
-    "cos",
-    "cosh",
-    "cummax",
-    "cumsum",
-    "dec_max_nreg",
-    "device_assert",
-    "disable_warp_group_reg_alloc",
-    "double",
-    "dtype",
-    "dynamic",
-    "empty",
-    "erf",
-    "exp",
-    "exp2",
-    "exp10",
-    "fence_proxy_async",
-    "fill",
-    "finalize_reducer",
-    "float",
-    "float8_e4m3fn",
-    "float8_e5m2",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floordiv",
-    "floormod",
-    "fmod",
-    "gemm",
-    "get_block_binding",
-    "get_block_bindings",
-    "get_block_extent",
-    "get_block_extents",
-    "get_thread_binding",
-    "get_thread_bindings",
-    "get_thread_extent",
-    "get_thread_extents",
-    "grid",
-    "half",
-    "hypot",
-    "if_then_else",
-    "inc_max_nreg",
-    "infinity",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "long",
-    "macro",
-    "max",
-    "max_value",
-    "min",
-    "min_value",
-    "nearbyint",
-    "no_set_max_nreg",
-    "pdl_sync",
-    "pdl_trigger",
-    "popcount",
-    "pow",
-    "prim_func",
-    "print",
-    "ptx_commit_group",
-    "ptx_wait_group",
-    "reduce",
-    "reduce_absmax",
-    "reduce_abssum",
-    "reduce_argmax",
-    "reduce_argmin",
-    "reduce_bitand",
-    "reduce_bitor",
-    "reduce_bitxor",
-    "reduce_max",
-    "reduce_min",
-    "reduce_sum",
-    "reducer_init",
-    "reducer_update",
-    "reinterpret",
-    "reshape",
-    "round",
-    "rsqrt",
-    "serial",
-    "set_max_nreg",
-    "shfl_down",
-    "shfl_sync",
-    "shfl_up",
-    "shfl_xor",
-    "shift_left",
-    "shift_right",
-    "short",
-    "sigmoid",
-    "sin",
-    "sinh",
-    "sqrt",
-    "symbolic",
-    "sync_threads",
-    "sync_warp",
-    "tan",
-    "tanh",
-    "trunc",
-    "truncdiv",
-    "truncmod",
-    "uint",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unroll",
-    "use_swizzle",
-    "vectorized",
-    "view",
-    "warp_reduce_bitand",
-    "warp_reduce_bitor",
-    "warp_reduce_max",
-    "warp_reduce_min",
-    "warp_reduce_sum",
+    "And", "Buffer", "Cast", "Else", "Fragment", "FragmentBuffer", "GemmWarpPolicy", "If", "Kernel", "Layout",
+    "LocalBuffer", "Max", "Min", "Not", "Or", "Parallel", "Persistent", "Pipelined", "Ref", "Select", "Serial",
+    "SharedBuffer", "StridedTensor", "Tensor", "Then", "Unroll", "Vectorized", "abs", "acos", "acosh", "activemask",
+    "align_up", "all_of", "all_sync", "alloc_fragment", "alloc_global", "alloc_local", "alloc_reducer", "alloc_shared",
+    "alloc_var", "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_layout",
+    "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
+    "annotate_restrict_buffers", "annotate_safe_value", "any_of", "any_sync", "asin", "asinh", "assume", "async_copy",
+    "atan", "atan2", "atanh", "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_load", "atomic_max", "atomic_min",
+    "atomic_or", "atomic_store", "attr", "ballot", "ballot_sync", "bfloat16", "bitwise_and", "bitwise_not",
+    "bitwise_or", "bitwise_xor", "bool", "c2d_im2col", "cast", "cdiv", "ceil", "ceildiv", "clamp", "clear", "clz",
+    "const", "copy", "copysign", "cos", "cosh", "cummax", "cumsum", "dec_max_nreg", "device_assert",
+    "disable_warp_group_reg_alloc", "double", "dp4a", "dtype", "dynamic", "empty", "erf", "evaluate", "exp", "exp2",
+    "exp10", "fence_proxy_async", "fill", "finalize_reducer", "float", "float4_e2m1fn", "float8_e4m3", "float8_e4m3fn",
+    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float16", "float32", "float64", "floor",
+    "floordiv", "floormod", "fmod", "func_attr", "gemm", "gemm_v1", "gemm_v2", "get_block_binding",
+    "get_block_bindings", "get_block_extent", "get_block_extents", "get_lane_idx", "get_thread_binding",
+    "get_thread_bindings", "get_thread_extent", "get_thread_extents", "get_warp_group_idx", "get_warp_idx",
+    "get_warp_idx_sync", "grid", "half", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_frsqrt",
+    "ieee_fsqrt", "ieee_mul", "ieee_sub", "if_then_else", "im2col", "inc_max_nreg", "index_to_coordinates", "infinity",
+    "int", "int4", "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan", "ldexp", "likely", "log", "log1p",
+    "log2", "log10", "long", "loop_break", "macro", "match_all_sync", "match_any_sync", "max", "max_value", "min",
+    "min_value", "nearbyint", "no_set_max_nreg", "pdl_sync", "pdl_trigger", "popcount", "pow", "prim_func", "print",
+    "ptx_commit_group", "ptx_wait_group", "reduce", "reduce_absmax", "reduce_abssum", "reduce_argmax", "reduce_argmin",
+    "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min", "reduce_sum", "reducer_init",
+    "reducer_update", "reinterpret", "reshape", "round", "rsqrt", "serial", "set_max_nreg", "shfl_down", "shfl_sync",
+    "shfl_up", "shfl_xor", "shift_left", "shift_right", "short", "shuffle_elect", "sigmoid", "sin", "sinh", "sqrt",
+    "symbolic", "sync_threads", "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tan", "tanh",
+    "tfloat32", "thread_binding", "thread_return", "transpose", "trunc", "truncdiv", "truncmod", "uint", "uint4",
+    "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized", "view", "warp_reduce_bitand",
+    "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
 ]  # fmt: skip
 
 

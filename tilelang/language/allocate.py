@@ -5,10 +5,11 @@ from typing import Any
 from tvm import tirx
 
 from ..ir import nodes
-from . import arithmetic
+from . import arithmetic, encodings
 from .buffers import Buffer, Reference, extents_from
-from .scalar import DType
+from .dtypes import dtype_name
 from .tracer.builder import current, refusal
+from .view_op import seen_as, stored_as
 
 _SCOPES = {
     "shared": nodes.SHARED,
@@ -26,6 +27,8 @@ def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
 
 def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
     """An uninitialised tile for each block, to compute in."""
+    if scope == "local":
+        return alloc_local(shape, dtype)
     return _allocate("`T.alloc_fragment`", shape, dtype, scope, (nodes.SHARED, nodes.FRAGMENT))
 
 
@@ -33,6 +36,16 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
     """An uninitialised buffer for each thread."""
     is_scalar = scope == "local" and [nodes.as_int(extent) for extent in extents_from(shape)] == [1]
     return _allocate("`T.alloc_local`", shape, dtype, "local.var" if is_scalar else scope, nodes.PER_THREAD)
+
+
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
+    """An uninitialised tensor that the function's launches share, and that the caller never sees."""
+    builder = current("`T.alloc_global`")
+    if scope != nodes.GLOBAL:
+        raise refusal(f"`T.alloc_global` does not support the scope {scope!r}", "leave `scope` out")
+    if len(builder.blocks) > 1:
+        raise refusal("`T.alloc_global` must stand outside every launch, loop and branch", "move it to the top")
+    return builder.interface.workspace(extents_from(shape), dtype_name(dtype))
 
 
 def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Reference:
@@ -49,7 +62,8 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     buffer = _allocate("`T.alloc_var`", 1, dtype, scope, (nodes.VARIABLE,))
     if init is not None:
         value, span = builder.check(arithmetic.convert(init, str(buffer.dtype))), builder.span
-        builder.append(lambda: nodes.store(buffer.declaration, [0], value, span))
+        stored = value if buffer is buffer.storage else encodings.to_bits(value, str(buffer.dtype)).asobject()
+        builder.append(lambda: nodes.store(buffer.storage.declaration, [0], stored, span))
     return Reference(buffer, (nodes.const(0),))
 
 
@@ -57,7 +71,8 @@ def _allocate(what: str, shape: Any, dtype: Any, scope: str, allowed: tuple[str,
     extents = on_chip_extents(what, shape)
     if _SCOPES.get(scope) not in allowed:
         raise refusal(f"{what} does not support the scope {scope!r}", "leave `scope` out")
-    return allocate(Buffer(extents, DType(dtype), _SCOPES[scope]))
+    dtype, scope = dtype_name(dtype), _SCOPES[scope]
+    return seen_as(allocate(Buffer(*stored_as(extents, dtype, scope), scope)), extents, dtype)
 
 
 def allocate(buffer: Buffer) -> Buffer:

@@ -12,7 +12,7 @@ from tvm import ir, tirx
 from ..ir import nodes, numbers
 from ..ir.nodes import Expr, dtype_of, is_float
 from ..ir.scalar_ops import SCALAR_OPS
-from .dtypes import bits, dtype_name, holds, limits, promote
+from .dtypes import FLOAT4, NIBBLES, bits, dtype_name, holds, limits, promote
 from .tracer.builder import refusal
 
 Operand: TypeAlias = "Expr | int | float"  # a Python number has no dtype until it meets an expression
@@ -64,8 +64,25 @@ def constant(number: float, dtype: str) -> Expr:
 
 def convert(value: Any, dtype: str) -> Expr:
     value = operand(value)
+    if dtype in NIBBLES:
+        return _to_float4(convert(value, "float32")) if dtype == FLOAT4 else _to_int4(convert(value, "int32"), dtype)
     number = number_in(value)
     return nodes.cast(value, dtype) if number is None else constant(number, dtype)
+
+
+def _to_int4(value: Expr, dtype: str) -> Expr:
+    least = int(limits(dtype)[0])
+    return convert(binary("+", binary("&", binary("-", value, least), 15), least), NIBBLES[dtype])
+
+
+def _to_float4(value: Expr) -> Expr:
+    """The nearest of 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with its sign. The format has nothing to overflow to."""
+    if (number := number_in(value)) is not None:
+        return constant(float(numbers.convert(math.copysign(min(6.0, abs(number)), number), FLOAT4)), "float32")
+    size = binary("min", absolute(value), 6.0)
+    half, one, two = (constant(step, "float32") for step in (0.5, 1, 2))
+    step = tirx.Select(binary("<", size, 2.0), half, tirx.Select(binary("<", size, 4.0), one, two))
+    return call("copysign", binary("*", call("nearbyint", binary("/", size, step)), step), value)
 
 
 def expression(value: Any) -> Expr:

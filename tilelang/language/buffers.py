@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from ..ir import nodes
 from ..ir.nodes import Expr, Region
 from . import arithmetic
+from .dtypes import NIBBLES
 from .scalar import DType, Scalar, size_of
 from .tracer.builder import current, out_of_scope, refusal
 
@@ -37,8 +38,16 @@ class _Shaped(ABC):
 class Buffer(_Shaped):
     """A tensor or an allocation."""
 
-    def __init__(self, extents: Sequence[Expr], dtype: Any, scope: str, name: str | None = None) -> None:
+    def __init__(
+        self,
+        extents: Sequence[Expr],
+        dtype: Any,
+        scope: str,
+        name: str | None = None,
+        steps: Sequence[Expr] | None = None,
+    ) -> None:
         self.extents = tuple(extents)
+        self.steps = None if steps is None else tuple(steps)  # the strides, where they are stated
         self.dtype = DType(dtype)
         self.name = name  # None until it is assigned to a variable
         self._scope = scope
@@ -47,6 +56,10 @@ class Buffer(_Shaped):
     @property
     def shape(self) -> tuple[int | Scalar, ...]:
         return tuple(size_of(extent) for extent in self.extents)
+
+    @property
+    def strides(self) -> tuple[int | Scalar, ...]:
+        return tuple(size_of(step) for step in self.steps or row_major(self.extents))
 
     @property
     def data(self) -> "Buffer":
@@ -68,7 +81,8 @@ class Buffer(_Shaped):
     def declaration(self) -> nodes.Buffer:
         """TVM's buffer. It is made late because its name cannot change."""
         self.name = self._final_name()
-        return nodes.buffer(self.name, self.extents, str(self.dtype), self._scope)
+        dtype = NIBBLES.get(self.dtype, str(self.dtype))
+        return nodes.buffer(self.name, self.extents, dtype, self._scope, strides=self.steps)
 
     def _final_name(self) -> str:
         return self.name or "buffer"
@@ -109,6 +123,13 @@ class Buffer(_Shaped):
         if isinstance(target, Slice):
             raise refusal("cannot assign to a slice", "use `T.copy(source, slice)` or `T.fill(slice, value)`")
         target.store(value)
+
+
+def row_major(extents: Sequence[Expr]) -> list[Expr]:
+    strides = [nodes.const(1)]
+    for extent in reversed(extents[1:]):
+        strides.insert(0, arithmetic.binary("*", strides[0], extent))
+    return strides[: len(extents)]
 
 
 def _position(index: Any, size: Expr) -> Expr:
@@ -183,6 +204,10 @@ class Element(Scalar):
 
     def asobject(self) -> Expr:
         return self.buffer.load(self.indices) if self.snapshot is None else self.snapshot
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
 
     def store(self, value: Any) -> None:
         self.buffer.store(self.indices, value)

@@ -10,8 +10,11 @@ from ..ir.numbers import integer_range, numpy_dtype
 from .tracer.builder import refusal
 
 _INTEGERS = [f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64)]
-_FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
-_NAMES = ("bool", *_INTEGERS, *_FLOATS)
+_BYTE_FLOATS = [f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")]
+FLOAT4 = "float4_e2m1fn"
+# The 4-bit dtypes never reach the IR. Each maps to the dtype in which a value of it is held.
+NIBBLES = {FLOAT4: "float32", "int4": "int8", "uint4": "uint8"}
+_NAMES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64", *_BYTE_FLOATS, *NIBBLES)
 _ALIASES = {
     "half": "float16",
     "float": "float32",
@@ -20,6 +23,10 @@ _ALIASES = {
     "int": "int32",
     "uint": "uint32",
     "long": "int64",
+    "float8_e4m3": "float8_e4m3fn",
+    "e4m3_float8": "float8_e4m3fn",
+    "e5m2_float8": "float8_e5m2",
+    "tfloat32": "float32",
 }
 
 
@@ -34,7 +41,7 @@ def dtype_name(spelling: Any) -> str:
 
 
 def bits(dtype: str) -> int:
-    return numpy_dtype(dtype).itemsize * 8
+    return 4 if dtype in NIBBLES else numpy_dtype(dtype).itemsize * 8
 
 
 def is_unsigned(dtype: str) -> bool:
@@ -45,8 +52,8 @@ def is_unsigned(dtype: str) -> bool:
 def limits(dtype: str) -> tuple[float, float]:
     """The least and greatest finite values."""
     if is_float(dtype):
-        greatest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
-        return -greatest, greatest
+        finite = ml_dtypes.finfo(numpy_dtype(dtype))
+        return float(finite.min), float(finite.max)
     return integer_range(dtype)
 
 

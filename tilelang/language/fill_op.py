@@ -4,7 +4,7 @@ from typing import Any
 
 from ..ir import ops
 from . import arithmetic
-from .buffers import as_slice
+from .buffers import Element, as_slice
 from .reducer import Reducer
 from .tracer import tile_op
 
@@ -20,6 +20,9 @@ def clear(buffer: Any, annotations: Any = None) -> None:
 
 
 def _fill(what: str, buffer: Any, value: Any) -> None:
+    if type(buffer) is Element:
+        buffer.store(value)
+        return
     target = as_slice(buffer, f"the target of {what}")
     converted = arithmetic.convert(value, str(target.dtype))
     if isinstance(buffer, Reducer):

@@ -3,9 +3,10 @@
 from enum import IntEnum
 from typing import Any
 
-from ..ir import ops
+from ..ir import nodes, ops
 from . import arithmetic
-from .buffers import as_slice
+from .buffers import Buffer, Element, as_slice
+from .scalar import Scalar
 from .tracer import tile_op
 from .tracer.builder import refusal
 
@@ -30,6 +31,7 @@ def gemm(
     annotations: Any = None,
     *,
     k_pack: int = 1,
+    wg_wait: int = 0,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` where `clear_accum` holds, which may be decided at run time."""
     if mbar is not None:
@@ -44,3 +46,17 @@ def gemm(
         transpose_a=bool(transpose_A),
         transpose_b=bool(transpose_B),
     )
+
+
+def dp4a(A: Any, B: Any, C: Any) -> None:
+    """Adds to the element `C` the dot product of the four integers that start at `A` and at `B`."""
+    places = [Element(p, (nodes.const(0),) * len(p.extents)) if isinstance(p, Buffer) else p for p in (A, B, C)]
+    if not all(isinstance(place, Element) and not nodes.is_float(place.dtype) for place in places):
+        raise refusal("`T.dp4a` needs three elements of integer buffers")
+
+    def term(start: Element, offset: int) -> Scalar:
+        at = (*start.indices[:-1], arithmetic.binary("+", start.indices[-1], offset))
+        return Element(start.buffer, at).astype("int32")
+
+    a, b, total = places
+    total.store(sum((term(a, k) * term(b, k) for k in range(4)), term(total, 0)))

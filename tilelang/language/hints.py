@@ -1,6 +1,7 @@
 """Annotations. All but the safe value tune code for GPUs, so they are accepted and change nothing."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ..ir import nodes
@@ -53,3 +54,8 @@ class Fragment(Layout):
 
 def ignored(*args: Any, **kwargs: Any) -> None:
     """A hint for GPUs, which has no effect here."""
+
+
+def ignored_scope(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+    """A `with` statement that only annotates its body, and has no effect here."""
+    return nullcontext()

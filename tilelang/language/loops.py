@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NoReturn, TypeAlias
 
 from tvm import tirx
@@ -13,8 +14,10 @@ from ..ir import launch, nodes
 from ..ir.nodes import Expr
 from . import arithmetic
 from .arithmetic import binary
+from .buffers import extents_from
 from .scalar import Scalar
 from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
+from .tracer.returns import without_returns
 
 # What the user's `for` or `as` binds: one name, a tuple of them, or something else.
 Names: TypeAlias = str | tuple[str, ...] | None
@@ -56,7 +59,9 @@ class Kernel:
             block_vars = tuple(map(builder.loop_var, _each_name(names, len(grid), "block"), grid))
             builder.launch = OpenLaunch(block, block_vars, grid, self._threads)
             yield _as_bound(names, block_vars)
-        builder.append(launch.Launch(block_vars, grid, self._threads, block.body(), span).to_stmt())
+        builder.append(
+            launch.Launch(block_vars, grid, self._threads, without_returns(block.body(), span), span).to_stmt()
+        )
 
     def __enter__(self) -> NoReturn:
         raise _untraced("`T.Kernel`")
@@ -88,6 +93,7 @@ class Loop:
         each_name = _each_name(names, len(self.axes), "i")
         starts, extents, steps = zip(*(self._normalised(builder, *axis) for axis in self.axes), strict=True)
         with builder.block(Kind.PARALLEL if is_parallel else Kind.LOOP, span) as block:
+            block.can_break = len(self.axes) == 1 and self.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
             counters = list(map(builder.loop_var, each_name, extents))
             axes = zip(starts, counters, steps, strict=True)
             yield _as_bound(names, [binary("+", start, binary("*", v, step)) for start, v, step in axes])
@@ -176,6 +182,65 @@ def Pipelined(
     if not isinstance(depth, int) or depth < 0:
         raise refusal(f"`num_stages` must be a compile-time integer of at least 0, not {num_stages}")
     return Loop(tirx.ForKind.SERIAL, [(start, stop, None)], {launch.NUM_STAGES: int(depth)})
+
+
+class Persistent:
+    """Gives worker `index` of `wave_size` its share of the tuples in `domain`. Together they visit each once.
+
+    `group_size` orders the tuples for a GPU's cache, and has no effect.
+    """
+
+    def __init__(
+        self,
+        domain: Sequence[Any],
+        wave_size: Any,
+        index: Any,
+        group_size: Any = 8,
+        num_stages: int = 0,
+        *,
+        annotations: Any = None,
+    ) -> None:
+        self._domain = [Scalar(extent) for extent in extents_from(domain)]
+        self._wave_size = Scalar(arithmetic.integer(wave_size, "`wave_size`"))
+        self._index = Scalar(arithmetic.integer(index, "`index`"))
+        size = arithmetic.number_in(self._wave_size.asobject())
+        if not self._domain or (size is not None and size < 1):
+            raise refusal("`T.Persistent` needs a domain with at least one axis, and a `wave_size` of at least 1")
+        self._count = reduce(Scalar.__mul__, self._domain)
+        waves = arithmetic.ceildiv(self._count, self._wave_size)
+        self._waves = Pipelined(waves, num_stages=num_stages) if num_stages else serial(waves)
+
+    @contextmanager
+    def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
+        span = builder.span
+        _each_name(names, len(self._domain), "i")
+        with self._waves.trace(builder, "wave") as wave:
+            number = wave * self._wave_size + self._index
+            exists = (number < self._count).asobject()
+            with guarded(builder, exists, span):
+                coordinates = index_to_coordinates(number, self._domain)
+                yield _as_bound(names, [builder.bounds.simplify(each.asobject()) for each in coordinates])
+
+    def __iter__(self) -> NoReturn:
+        raise _untraced("a run-time loop")
+
+
+@contextmanager
+def guarded(builder: Builder, condition: Expr, span: nodes.Span) -> Iterator[None]:
+    """Traces a body that runs where `condition` holds."""
+    is_certain = nodes.as_int(builder.bounds.simplify(builder.check(condition))) == 1
+    with builder.block(Kind.BRANCH, span, is_guarded=not is_certain) as block:
+        yield
+    builder.append(block.body() if is_certain else tirx.IfThenElse(condition, block.body(), None, span))
+
+
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    """The position in `shape` of the element that is number `index` in row-major order."""
+    coordinates = []
+    for extent in reversed(shape[1:]):
+        coordinates.append(index % extent)
+        index = index // extent
+    return [index, *reversed(coordinates)]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ..ir.nodes import Expr, dtype_of, is_float
 from ..ir.scalar_ops import REINTERPRET, SCALAR_OPS
 from . import arithmetic
 from .arithmetic import binary, expression
-from .dtypes import bits, dtype_name, limits
+from .dtypes import NIBBLES, bits, dtype_name, limits
 from .scalar import DType, Scalar
 from .tracer.builder import refusal
 
@@ -30,6 +30,10 @@ def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 def _operator(name: str, symbol: str) -> Callable[..., Any]:
     return _named(lambda a, b: _result(binary(symbol, a, b), a, b), name)
+
+
+def _extremum(name: str) -> Callable[..., Any]:
+    return _named(lambda a, b, *more: reduce(_operator(name, name), [a, b, *more]), name)
 
 
 def _float_function(name: str) -> Callable[..., Any]:
@@ -55,7 +59,7 @@ asinh, acosh, atanh = map(_float_function, ("asinh", "acosh", "atanh"))
 atan2, fmod, copysign, hypot = map(_float_function, ("atan2", "fmod", "copysign", "hypot"))
 floor, ceil, trunc, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "nearbyint"))
 
-max, min, pow = _operator("max", "max"), _operator("min", "min"), _operator("pow", "**")
+max, min, pow = _extremum("max"), _extremum("min"), _operator("pow", "**")
 floordiv, floormod = _operator("floordiv", "//"), _operator("floormod", "%")
 truncdiv, truncmod = _operator("truncdiv", "truncdiv"), _operator("truncmod", "truncmod")
 shift_left, shift_right = _operator("shift_left", "<<"), _operator("shift_right", ">>")
@@ -94,6 +98,44 @@ def ceildiv(lhs: Any, rhs: Any) -> Any:
 def align_up(x: Any, y: Any) -> Any:
     """The least multiple of `y` that is not below `x`."""
     return ceildiv(x, y) * y
+
+
+def ldexp(x: Any, exponent: Any) -> Scalar:
+    """`x * 2 ** exponent`."""
+    value = Scalar(expression(x))
+    wide = DType("float64" if value.dtype == "float64" else "float32")
+    # In two steps, since the power alone may be out of range.
+    first = Scalar(arithmetic.integer(arithmetic.convert(exponent, "int32"), "an exponent")) // 2
+    scaled = wide(value) * exp2(wide(first)) * exp2(wide(exponent) - wide(first))
+    return scaled.astype(value.dtype) if is_float(value.dtype) else scaled
+
+
+def likely(cond: Any) -> Any:
+    """`cond`. The hint has no effect."""
+    return cond
+
+
+def _correctly_rounded(name: str, function: Callable[..., Any], arity: int) -> Callable[..., Any]:
+    def apply(*operands: Any, rounding_mode: str = "rn") -> Any:
+        if {rounding_mode, *operands[arity:]} != {"rn"}:
+            raise refusal(f"`T.{name}` supports only rounding to nearest", "leave `rounding_mode` out")
+        return function(*(Scalar(expression(operand)) for operand in operands[:arity]))
+
+    return _named(apply, name)
+
+
+def _fused_multiply_add(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
+    return (x.astype("float64") * y + z).astype(x.dtype)
+
+
+ieee_add = _correctly_rounded("ieee_add", Scalar.__add__, 2)
+ieee_sub = _correctly_rounded("ieee_sub", Scalar.__sub__, 2)
+ieee_mul = _correctly_rounded("ieee_mul", Scalar.__mul__, 2)
+ieee_fdiv = _correctly_rounded("ieee_fdiv", Scalar.__truediv__, 2)
+ieee_fmaf = _correctly_rounded("ieee_fmaf", _fused_multiply_add, 3)
+ieee_frcp = _correctly_rounded("ieee_frcp", lambda x: 1 / x, 1)
+ieee_fsqrt = _correctly_rounded("ieee_fsqrt", sqrt, 1)
+ieee_frsqrt = _correctly_rounded("ieee_frsqrt", rsqrt, 1)
 
 
 def isinf(x: Any) -> Scalar:
@@ -157,9 +199,11 @@ def Cast(dtype: Any, value: Any) -> Scalar:
 
 def reinterpret(value: Any, dtype: Any) -> Scalar:
     """The same bits as another dtype. The arguments may come in either order."""
-    if isinstance(value, str):
+    if arithmetic.as_operand(value) is None and arithmetic.as_operand(dtype) is not None:
         value, dtype = dtype, value
     source, target = expression(value), dtype_name(dtype)
+    if target in NIBBLES:
+        raise refusal(f"no scalar is as narrow as {target}", "give the buffer this dtype with `T.view`")
     if bits(dtype_of(source)) != bits(target):
         raise refusal(f"cannot reinterpret {dtype_of(source)} as {target}: their widths differ", "cast it first")
     return Scalar(source if dtype_of(source) == target else nodes.call(REINTERPRET, [source], target))

@@ -9,7 +9,7 @@ import tvm_ffi
 from ..ir import nodes
 from ..ir.nodes import Expr
 from . import arithmetic
-from .dtypes import dtype_name
+from .dtypes import NIBBLES, dtype_name
 from .tracer.builder import refusal
 
 
@@ -30,7 +30,7 @@ class DType(tvm.DataType):
     def as_torch(self) -> Any:
         import torch
 
-        return getattr(torch, self)
+        return torch.uint8 if self in NIBBLES else getattr(torch, self)
 
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[["Scalar", Any], Any]:

@@ -1,7 +1,7 @@
 """How a kernel describes its parameters, their sizes, and its outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir import nodes
@@ -10,6 +10,7 @@ from .buffers import Buffer, extents_from
 from .dtypes import dtype_name
 from .scalar import Scalar
 from .tracer.builder import current, refusal
+from .view_op import view
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class TensorType:
     extents: tuple[Expr | None, ...] | None = None
     dtype: str | None = None
     scope: str = nodes.GLOBAL
+    strides: tuple[Expr | None, ...] | None = None  # None for a contiguous tensor
 
 
 class _TensorAnnotation:
@@ -27,12 +29,10 @@ class _TensorAnnotation:
     def __init__(self, scope: str) -> None:
         self._scope = scope
 
-    def __call__(self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None) -> TensorType:
+    def __call__(self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None) -> Any:
         if data is not None:
-            raise refusal("a tensor that aliases another's data is not supported", "index the original tensor")
-        sizes = shape if isinstance(shape, Sequence) else [shape]
-        extents = tuple(None if size is int else extents_from([size])[0] for size in sizes)
-        return TensorType(extents, None if dtype in (None, Any) else dtype_name(dtype), scope or self._scope)
+            return view(data, shape, dtype)
+        return TensorType(_sizes(shape), None if dtype in (None, Any) else dtype_name(dtype), scope or self._scope)
 
     def __getitem__(self, key: Any) -> TensorType:
         has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | Scalar | Expr)
@@ -42,7 +42,31 @@ class _TensorAnnotation:
         return self  # as in `T.Tensor | None`
 
 
+class _StridedAnnotation:
+    """`T.StridedTensor(shape, strides, dtype)`, also with brackets: a tensor whose strides count elements."""
+
+    def __call__(
+        self, shape: Any, strides: Any, dtype: Any = "float32", scope: str | None = None, *, data: Any = None
+    ) -> Any:
+        if data is not None:
+            return view(data, shape, dtype, strides)
+        contiguous, steps = Tensor(shape, dtype, scope=scope), _sizes(strides)
+        if len(steps) != len(contiguous.extents):
+            raise refusal(f"{len(steps)} strides are given for {len(contiguous.extents)} axes")
+        return replace(contiguous, strides=steps)
+
+    def __getitem__(self, key: Any) -> TensorType:
+        return self(*key)
+
+
+def _sizes(given: Any) -> tuple[Expr | None, ...]:
+    sizes = given if isinstance(given, Sequence) else [given]
+    return tuple(None if size is int else extents_from([size])[0] for size in sizes)
+
+
 Tensor = _TensorAnnotation(nodes.GLOBAL)
+StridedTensor = _StridedAnnotation()
+LocalBuffer = _TensorAnnotation(nodes.LOCAL)
 SharedBuffer = _TensorAnnotation(nodes.SHARED)
 FragmentBuffer = _TensorAnnotation(nodes.FRAGMENT)
 
@@ -76,7 +100,7 @@ def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     if len(sizes) == 2 and (isinstance(sizes[0], Sequence) or isinstance(sizes[1], str)):
         dtype = sizes.pop()
     extents = extents_from(sizes[0] if len(sizes) == 1 else sizes)
-    return current("`T.empty`").interface.output(extents, dtype)
+    return current("`T.empty`").interface.output(extents, dtype_name(dtype))
 
 
 def _size_dtype(spelling: Any) -> str:

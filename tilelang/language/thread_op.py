@@ -1,6 +1,8 @@
 """Thread and block indices, barriers and shuffles. A warp is 32 consecutive threads, x varying fastest."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tvm import tirx
@@ -9,12 +11,13 @@ from ..ir import nodes, threads
 from ..ir.nodes import Expr
 from ..ir.threads import WARP_SIZE
 from . import arithmetic
+from .loops import Names, guarded
 from .math_op import if_then_else
 from .scalar import Scalar, size_of
-from .tracer.builder import Kind, OpenLaunch, current, refusal
+from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
 
 _AXES = range(3)
-_ALL_LANES = 0xFFFFFFFF
+ALL_LANES = 0xFFFFFFFF
 
 
 def _launch(what: str) -> OpenLaunch:
@@ -80,6 +83,54 @@ def get_block_extents() -> list[int | Scalar]:
     return [get_block_extent(dim) for dim in _AXES]
 
 
+class ThreadBinding(Scalar):
+    """A thread's or block's index: a value, and also a loop whose body each thread runs once."""
+
+    def __init__(self, start: Any, index: Scalar, extent: Any) -> None:
+        super().__init__((index + start).asobject())
+        self._is_bound = (index < extent).asobject()
+
+    @contextmanager
+    def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
+        with guarded(builder, self._is_bound, builder.span):
+            yield Scalar(self.asobject())
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None) -> Scalar:
+    """Counts from `start` to `stop` across the launch's axis `thread`, such as "threadIdx.x"."""
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    start, stop = (0, start) if stop is None else (start, stop)
+    kind, _, axis = str(thread).partition(".")
+    if kind not in ("threadIdx", "blockIdx") or axis not in ("x", "y", "z"):
+        raise refusal(f"there is no thread axis {thread!r}", 'use one such as "threadIdx.x" or "blockIdx.y"')
+    dim, of_threads = "xyz".index(axis), kind == "threadIdx"
+    available = get_thread_extent(dim) if of_threads else get_block_extent(dim)
+    if current("a binding").bounds.range_of(arithmetic.binary("-", stop - start, available))[0] > 0:
+        raise refusal(f"{thread} has an extent of {available}, not {stop - start}", "launch with more, in `T.Kernel`")
+    return ThreadBinding(start, get_thread_binding(dim) if of_threads else get_block_binding(dim), stop - start)
+
+
+def get_lane_idx(warp_size: int | None = None) -> Scalar:
+    """The thread's number within its warp."""
+    return _thread() % (warp_size or WARP_SIZE)
+
+
+def get_warp_idx(warp_size: int | None = None) -> Scalar:
+    """The number of the thread's warp within its block."""
+    return _thread() // (warp_size or WARP_SIZE)
+
+
+def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> Scalar:
+    """The number of the thread's group of warps, of which there are four to a group by default."""
+    return get_warp_idx(warp_size) // (warps_per_group or 4)
+
+
+def shuffle_elect(thread_extent: int) -> Scalar:
+    """True in one thread of each `thread_extent`, or of the whole block if that is 0."""
+    return (_thread() % thread_extent if thread_extent else _thread()) == 0
+
+
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     """No thread of the block goes on before all have come. Any barrier is one for the whole block."""
     builder = current("a barrier")
@@ -114,13 +165,13 @@ def _shuffle(what: str, value: Any, lane: Scalar) -> Scalar:
     return warp_call(what, threads.SHUFFLE, arithmetic.expression(value), source)
 
 
-def shfl_sync(value: Any, srcLane: Any, width: int = 32, mask: Any = _ALL_LANES) -> Scalar:
+def shfl_sync(value: Any, srcLane: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
     """The `value` of lane `srcLane` in this thread's group of `width` lanes."""
     source = Scalar(arithmetic.integer(srcLane, "`srcLane`"))
     return _shuffle("`T.shfl_sync`", value, _lane(width) // width * width + source % width)
 
 
-def shfl_xor(value: Any, delta: Any, width: int = 32, mask: Any = _ALL_LANES) -> Scalar:
+def shfl_xor(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
     """The `value` of the lane whose number differs by the bits of `delta`, unless a later group has it."""
     lane = _lane(width)
     source = lane ^ delta
@@ -128,13 +179,13 @@ def shfl_xor(value: Any, delta: Any, width: int = 32, mask: Any = _ALL_LANES) ->
     return _shuffle("`T.shfl_xor`", value, within)
 
 
-def shfl_down(value: Any, delta: Any, width: int = 32, mask: Any = _ALL_LANES) -> Scalar:
+def shfl_down(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
     """The `value` of the lane `delta` higher, or the thread's own where that leaves its group."""
     lane = _lane(width)
     return _shuffle("`T.shfl_down`", value, if_then_else(lane % width + delta < width, lane + delta, lane))
 
 
-def shfl_up(value: Any, delta: Any, width: int = 32, mask: Any = _ALL_LANES) -> Scalar:
+def shfl_up(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
     """The `value` of the lane `delta` lower, or the thread's own where that leaves its group."""
     lane = _lane(width)
     return _shuffle("`T.shfl_up`", value, if_then_else(lane % width >= delta, lane - delta, lane))

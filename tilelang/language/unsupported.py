@@ -9,21 +9,10 @@ from .tracer.builder import here, refusal
 
 # Each key is a list of names or patterns, and its value says what to write instead.
 _PORTABLE = {
-    "LocalBuffer": "leave the parameter without an annotation",
-    "alloc_global": "pass the workspace as a parameter",
-    "StridedTensor": "pass a contiguous `T.Tensor`",
-    "transpose": "write `dst[j, i] = src[i, j]` in a `T.Parallel` loop",
-    "im2col c2d_im2col": "gather the patches in a `T.Parallel` loop",
-    "any_of all_of": "use `T.reduce_bitor` or `T.reduce_bitand` on a fragment of bools",
-    "Persistent": "launch one block for each tile: the compiler deals the blocks out to the cores",
-    "loop_break": "use `break`",
-    "float4* float6* float8_* int4 uint4 *int[0-9]*x[0-9]* *float[0-9]*x[0-9]* tfloat32": (
-        "use a scalar dtype of 8 bits or more; the 8-bit floats are float8_e4m3fn and float8_e5m2"
+    "float6* float8_*": "use float8_e4m3fn, float8_e5m2 or float4_e2m1fn",
+    "*int[0-9]*x[0-9]* *float[0-9]*x[0-9]* Ramp Broadcast Shuffle add2 sub2 mul2 fma2 max2 min2 abs2": (
+        "work on scalars, in a `T.vectorized` loop"
     ),
-    "get_lane_* get_warp_* thread_binding": "compute it from `T.get_thread_binding()`",
-    "thread_return": "put the rest of the kernel under an `if`",
-    "ballot* any_sync all_sync activemask match_*_sync syncthreads_*": "use `T.warp_reduce_bitor`",
-    "__exp* __log* __sin __cos __tan ieee_*": "use the ordinary operator or function, such as `T.exp`",
 }
 _GPU_ONLY = {
     "alloc_barrier alloc_cluster_barrier *mbarrier* barrier_* named_barrier* ws WS* *warpgroup_*": (
@@ -31,7 +20,7 @@ _GPU_ONLY = {
     ),
     "tma_* create_tma_* ldg* stg* lds* sts* __ldg cp_async*": "use `T.copy`",
     "alloc_tmem alloc_*desc*": "use `T.alloc_fragment`",
-    "*tcgen05* *wgmma* gemm_sp* *blockscaled* mma_* dp4a tvm_mfma*": "use `T.gemm` on dense tiles",
+    "*tcgen05* *wgmma* gemm_sp* *blockscaled* mma_* tvm_mfma*": "use `T.gemm` on dense tiles",
     "ClusterKernel *cluster* clc_*": "use `T.Kernel`",
     "access_ptr address_of tvm_access_ptr ptr handle make_tensor*": "index or slice a `T.Tensor`",
     "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel ptx_*": (

@@ -1,6 +1,7 @@
-"""Views: the elements of a buffer, in row-major order, under another shape.
+"""Views: the bits of a buffer, in row-major order, under another shape, strides or dtype.
 
-A view leaves nothing of its own in the IR. Its elements are traced as those of the buffer beneath.
+A view leaves nothing of its own in the IR. Its elements are traced as those of the buffer beneath. A buffer of a
+4-bit dtype is a view too, of bytes.
 """
 
 from collections.abc import Sequence
@@ -11,43 +12,88 @@ from tvm import tirx
 
 from ..ir import indices, nodes
 from ..ir.nodes import Expr
-from . import arithmetic
+from . import arithmetic, encodings
 from .arithmetic import binary
-from .buffers import Buffer, extents_from
-from .scalar import DType
+from .buffers import Buffer, extents_from, row_major
+from .dtypes import NIBBLES, bits, dtype_name
+from .scalar import Scalar
 from .tracer.builder import current, refusal
 
 
 class View(Buffer):
-    def __init__(self, base: Buffer, extents: Sequence[Expr]) -> None:
-        super().__init__(extents, base.dtype, base.scope())
-        self.base: Buffer = base.storage
+    """Each element takes `width` bits of `base`. Where several share an element of it, the first is lowest."""
+
+    def __init__(
+        self,
+        base: Buffer,
+        extents: Sequence[Expr],
+        dtype: Any,
+        strides: Sequence[Expr] | None = None,
+        width: int | None = None,
+    ) -> None:
+        super().__init__(extents, dtype, base.scope(), steps=strides)
+        self.base, self.width = base.storage, width or bits(str(self.dtype))
+        self._base_width = bits(str(self.base.dtype))
 
     @property
     def storage(self) -> Buffer:
         return self.base
 
+    @property
+    def sharing(self) -> int:
+        """How many elements share one of the buffer beneath."""
+        return max(self._base_width // self.width, 1)
+
     def _final_name(self) -> str:
         return self.name or f"{self.base.name}_view"
 
     def load(self, indices: Sequence[Expr]) -> Expr:
-        return self.base.load(self._in_base(indices))
+        places = self._places(indices)
+        if self.dtype == self.base.dtype:
+            return self.base.load(places[0][0])
+        parts = [encodings.to_bits(self.base.load(at), str(self.base.dtype)) for at, _ in places]
+        if self.sharing > 1:
+            pattern = (parts[0] >> places[0][1]) & (2**self.width - 1)
+        else:
+            wide = [part.astype(encodings.bits_dtype(str(self.dtype))) for part in parts]
+            pattern = reduce(
+                Scalar.__or__, (part << n * self._base_width if n else part for n, part in enumerate(wide))
+            )
+        return encodings.from_bits(pattern, str(self.dtype))
 
     def store(self, indices: Sequence[Expr], value: Any) -> None:
-        self.base.store(self._in_base(indices), value)
+        places, dtype = self._places(indices), str(self.base.dtype)
+        if self.dtype == dtype:
+            self.base.store(places[0][0], value)
+            return
+        builder, converted = current("a store"), arithmetic.convert(value, str(self.dtype))
+        named = builder.snapshot("value", converted)
+        pattern = Scalar(builder.snapshot("bits", encodings.to_bits(named, str(self.dtype)).asobject()))
+        for n, (at, shift) in enumerate(places):
+            part = pattern >> n * self._base_width if n else pattern
+            if self.sharing > 1:
+                old = encodings.to_bits(self.base.load(at), dtype)
+                part = old & ~(old.dtype(2**self.width - 1) << shift) | old.dtype(pattern) << shift
+            self.base.store(at, encodings.from_bits(part, dtype))
 
-    def _in_base(self, position: Sequence[Expr]) -> list[Expr]:
-        bounds, offset = current("a view").bounds, position[0]
-        for index, extent in zip(position[1:], self.extents[1:], strict=True):
-            offset = binary("+", binary("*", offset, extent), index)
-        found = []
+    def _places(self, position: Sequence[Expr]) -> list[tuple[list[Expr], Scalar]]:
+        """The index of each element of the buffer beneath that holds some of the bits, and the first bit's number."""
+        bounds, strides = current("a view").bounds, self.steps or row_major(self.extents)
+        offset = reduce(partial(binary, "+"), map(partial(binary, "*"), position, strides))
+        shift = bounds.simplest(binary("*", binary("%", offset, self.sharing), self.width))
+        first = binary("*", binary("//", offset, self.sharing), count := max(self.width // self._base_width, 1))
+        shift_in_kind = Scalar(shift).astype(encodings.bits_dtype(str(self.base.dtype)))
+        return [(self._in_base(binary("+", first, n), position), shift_in_kind) for n in range(count)]
+
+    def _in_base(self, offset: Expr, position: Sequence[Expr]) -> list[Expr]:
+        bounds, found = current("a view").bounds, []
         for extent in reversed(self.base.extents[1:]):
             found.append(bounds.simplest(binary("%", offset, extent)))
             offset = binary("//", offset, extent)
         first = bounds.simplest(offset)
         if self.scope() == nodes.GLOBAL:
             # What leaves an inner axis of the view must read as outside the tensor, not as the next row.
-            axes = zip(position[1:], self.extents[1:], strict=True)
+            axes = list(zip(position, self.extents, strict=True))[0 if self.steps else 1 :]
             tests = [test for at, extent in axes for test in (binary(">=", at, 0), binary("<", at, extent))]
             inside = indices.all_of(test for test in tests if nodes.as_int(bounds.simplify(test)) != 1)
             if inside is not None:
@@ -55,25 +101,83 @@ class View(Buffer):
         return [first, *reversed(found)]
 
 
+class Nibbles(View):
+    """A buffer of a 4-bit dtype. A tensor has two elements in each byte, and an on-chip buffer one."""
+
+    def __init__(self, base: Buffer, extents: Sequence[Expr], dtype: Any) -> None:
+        super().__init__(base, extents, dtype, width=4 if base.scope() == nodes.GLOBAL else 8)
+
+    @property
+    def name(self) -> str | None:
+        return self.base.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if name is not None:
+            self.base.name = name
+
+
+def stored_as(extents: Sequence[Expr], dtype: str, scope: str) -> tuple[tuple[Expr, ...], str]:
+    """The shape and dtype of the buffer that holds one of these."""
+    if dtype not in NIBBLES:
+        return tuple(extents), dtype
+    if scope != nodes.GLOBAL:
+        return tuple(extents), "uint8"
+    if not extents or (nodes.as_int(extents[-1]) or 0) % 2:
+        raise refusal(f"a tensor of {dtype} needs an even last dimension", "pad it: each byte holds two elements")
+    return (*extents[:-1], binary("//", extents[-1], 2)), "uint8"
+
+
+def seen_as(storage: Buffer, extents: Sequence[Expr], dtype: str) -> Buffer:
+    """What the author works with, given the buffer that `stored_as` described."""
+    return Nibbles(storage, extents, dtype) if dtype in NIBBLES else storage
+
+
 def reshape(src: Any, shape: Any) -> Buffer:
     """The same storage as `src` under another shape, of as many elements."""
-    builder = current("a view")
+    return view(src, shape)
+
+
+def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Buffer:
+    """The same bits as `src` under another shape or dtype. `strides` count elements of the view."""
+    bounds = current("a view").bounds
     if not isinstance(src, Buffer):
         message = f"only a whole buffer can be reshaped, not {arithmetic.describe(src)}"
         raise refusal(message, "copy it to a fragment first")
     if nodes.scope_of(src.use()) == nodes.REDUCER:
         raise refusal(f"the reducer `{src.name}` cannot have an alias", "reshape its result, after finalizing")
-    extents = [builder.bounds.simplify(extent) for extent in extents_from(shape)]
-    counts = [reduce(partial(binary, "*"), axes, nodes.const(1)) for axes in (src.extents, extents)]
-    if not extents or nodes.as_int(builder.bounds.simplify(binary("-", *counts))) != 0:
-        raise refusal(f"cannot see {src.description} of shape {src.shape} as {shape}: the sizes differ")
-    return View(src, extents)
+    if src.steps is not None:
+        raise refusal(f"{src.description} has strides, so it cannot be seen another way", "index it as it is")
+    shape, dtype = src.shape if shape is None else shape, dtype_name(src.dtype if dtype is None else dtype)
+    extents = [bounds.simplify(extent) for extent in extents_from(shape)]
+    width = src.width if isinstance(src, View) else bits(str(src.dtype))
+    if width != bits(str(src.dtype)) and dtype != src.dtype:
+        raise refusal(
+            f"{src.description} is not packed on chip, so it has no other dtype", "allocate bytes, and view those"
+        )
+    new_width = width if dtype == src.dtype else bits(dtype)
+    common = min(width, new_width)
+    size = binary("*", _product(src.extents), width // common)
+    if strides is None:
+        steps, needed = None, _product(extents)
+    else:
+        steps = strides_from(strides, extents)
+        needed = reduce(
+            partial(binary, "+"), (binary("*", binary("-", e, 1), s) for e, s in zip(extents, steps, strict=True)), 1
+        )
+    excess = nodes.as_int(bounds.simplify(binary("-", binary("*", needed, new_width // common), size)))
+    if not extents or (excess != 0 if steps is None else (excess or 0) > 0):
+        wanted = shape if dtype == src.dtype else f"{shape} of {dtype}"
+        raise refusal(f"cannot see {src.description} of shape {src.shape} as {wanted}: the sizes differ")
+    return View(src, extents, dtype, steps, new_width)
 
 
-def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Buffer:
-    """As `reshape`, where `shape` may be left out. The dtype cannot change."""
-    if strides is not None:
-        raise refusal("a view with strides is not supported", "compute the indices in a `T.Parallel` loop")
-    if dtype is not None and isinstance(src, Buffer) and DType(dtype) != src.dtype:
-        raise refusal("a view cannot change the dtype", "convert each element with `T.reinterpret`")
-    return reshape(src, getattr(src, "shape", ()) if shape is None else shape)
+def strides_from(strides: Any, extents: Sequence[Any]) -> tuple[Expr, ...]:
+    steps = extents_from(strides)
+    if len(steps) != len(extents):
+        raise refusal(f"{len(steps)} strides are given for {len(extents)} axes", "give one for each axis")
+    return steps
+
+
+def _product(extents: Sequence[Expr]) -> Expr:
+    return reduce(partial(binary, "*"), extents, nodes.const(1))

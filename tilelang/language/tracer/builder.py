@@ -36,6 +36,8 @@ class Block:
     is_open: bool = True
     is_guarded: bool = False  # whether its next statement may be skipped at run time
     inner_parallel: Span | None = None
+    can_break: bool = False
+    arms: list[Stmt] | None = None  # of a `T.If`
 
     def body(self) -> Stmt:
         return nodes.seq(part if isinstance(part, tirx.Stmt) else part() for part in self.parts)

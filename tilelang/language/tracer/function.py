@@ -13,10 +13,11 @@ import tvm
 from tvm import tirx
 
 from ...errors import CompileError
-from ...ir import launch
+from ...ir import launch, signature
 from ...ir.nodes import PrimFunc
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
+from ..stock_calls import without_stock_calls
 from ..tensors import Ref
 from .builder import Builder, current, refusal
 from .hooks import Hooks
@@ -80,7 +81,9 @@ class Traceable:
             ) from None
 
     def is_run_time_in_signature(self, name: str) -> bool:
-        if self.is_annotated_as(name, "Tensor", "Buffer") and isinstance(self._func.__annotations__.get(name), str):
+        if self.is_annotated_as(name, "Tensor", "Buffer", "StridedTensor") and isinstance(
+            self._func.__annotations__.get(name), str
+        ):
             return True  # its sizes need not exist yet
         with suppress(CompileError):  # as when a type is imported only for the type checker
             return is_run_time_annotation(self.annotation(name))
@@ -130,11 +133,15 @@ class Traceable:
 
         returned = self.run(builder, values, is_macro=False)
         interface.require_sizes()
-        inputs, body = interface.inputs(), builder.finish()
-        parameters = [*inputs.values(), *interface.outputs(returned)]
+        inputs, body = interface.inputs(), without_stock_calls(builder.finish())
+        parameters = [*inputs.values(), *interface.outputs(returned), *interface.workspaces()]
         func = tirx.PrimFunc(parameters, body, span=span).with_attr("global_symbol", self._func.__name__)
-        if builder.safe_values:
-            func = func.with_attr(launch.SAFE_VALUES, builder.safe_values)
+        attributes = {
+            launch.SAFE_VALUES: builder.safe_values,
+            signature.WORKSPACES: len(interface.workspaces()),
+            signature.PACKED: interface.packed_names(),
+        }
+        func = func.with_attr({key: value for key, value in attributes.items() if value})
         return Trace(func, tuple(inputs), type(returned) if isinstance(returned, tuple | list) else None)
 
 

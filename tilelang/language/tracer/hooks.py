@@ -13,8 +13,9 @@ from ...errors import located
 from ...ir import nodes
 from ...ir.nodes import Expr, Span
 from .. import arithmetic, debug_op, math_op
-from ..loops import Kernel, Loop, Names, serial
+from ..loops import Kernel, Loop, Names, Persistent, serial
 from ..scalar import Scalar, is_run_time
+from ..thread_op import ThreadBinding
 from .builder import Block, Builder, Kind, refusal
 from .names import Namespace, hold
 
@@ -41,7 +42,6 @@ class _Branch:
 class _OpenLoop:
     block: Block  # its body or, if it is unrolled while tracing, the block that it stands in
     is_run_time: bool
-    can_break: bool = True
 
 
 class Hooks(Namespace):
@@ -108,16 +108,13 @@ class Hooks(Namespace):
 
     @contextmanager
     def loop(self, iterable: Any, names: Names, has_else: bool) -> Iterator[Iterable[Any]]:
-        if not isinstance(iterable, Loop):
+        if not isinstance(iterable, Loop | Persistent | ThreadBinding):
             with self._open(_OpenLoop(self.builder.blocks[-1], is_run_time=False)):
                 yield iterable
             return
         _refuse_else(has_else)
-        can_break = len(iterable.axes) == 1 and iterable.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
-        with (
-            iterable.trace(self.builder, names) as indices,
-            self._open(_OpenLoop(self.builder.blocks[-1], True, can_break)),
-        ):
+        depth = len(self.builder.blocks)
+        with iterable.trace(self.builder, names) as indices, self._open(_OpenLoop(self.builder.blocks[depth], True)):
             yield [indices]
 
     @contextmanager
@@ -136,6 +133,7 @@ class Hooks(Namespace):
             return
         condition = builder.check(arithmetic.condition(value))
         with builder.block(Kind.LOOP, span, is_guarded=True) as block, self._open(_OpenLoop(block, True)):
+            block.can_break = True
             yield [None]
         builder.append(tirx.While(condition, block.body(), span))
 
@@ -160,7 +158,9 @@ class Hooks(Namespace):
             return True
         if any(block.kind is Kind.LAUNCH for block in crossed):
             raise refusal(f"`{word}` cannot leave a `T.Kernel`")
-        if word == "break" and not loop.can_break:
+        if loop.block.kind is Kind.BRANCH:
+            raise refusal(f"`{word}` cannot leave a `T.thread_binding`", "put the rest of the body under `if`")
+        if word == "break" and not loop.block.can_break:
             raise refusal("`break` needs an ordered loop over one variable", "loop with `T.serial`")
         builder.append(tirx.Break(builder.span) if word == "break" else tirx.Continue(builder.span))
         loop.block.is_guarded = True

@@ -1,15 +1,17 @@
 """The parameters and outputs of the function that is being traced."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from ...errors import CompileError, located
 from ...ir import nodes
 from ...ir.nodes import Expr, Span, Var
 from ..buffers import Buffer
+from ..dtypes import NIBBLES
 from ..scalar import DType, Scalar
 from ..tensors import Tensor, TensorType, named_scalar
+from ..view_op import seen_as, stored_as
 from .builder import here, reads_memory, refusal
 
 
@@ -20,10 +22,15 @@ class Argument:
     name: str
     known_shape: tuple[int, ...] | None = None
     known_dtype: str | None = None
+    known_strides: tuple[int, ...] | None = None  # in elements
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._missing("shape") if self.known_shape is None else self.known_shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._missing("layout") if self.known_strides is None else self.known_strides
 
     @property
     def dtype(self) -> DType:
@@ -47,7 +54,7 @@ class Argument:
 
 
 class _Output(Buffer):
-    """A `T.empty` tensor. It becomes a parameter, so its name must differ from the others'."""
+    """A `T.empty` or `T.alloc_global` tensor. It becomes a parameter, so its name must differ from the others'."""
 
     def __init__(self, extents: Sequence[Expr], dtype: Any, taken_names: set[str]) -> None:
         super().__init__(extents, dtype, nodes.GLOBAL)
@@ -78,6 +85,8 @@ class Interface:
         self._unknown_sizes: dict[Var, Span | None] = {}
         self._declared: dict[str, Buffer | Scalar] = {}
         self._outputs: dict[Buffer, Span | None] = {}
+        self._workspaces: list[Buffer] = []
+        self._nibbles: list[Buffer] = []
         self._taken_names = set(arguments)
         self.size_names: set[str] = set()
 
@@ -101,11 +110,26 @@ class Interface:
             raise refusal(f"the parameter `{name}` must be in global memory, not {stated.scope!r}")
         given = self._arguments[name]
         argument = given if isinstance(given, Argument) else Argument(name)
+        dtype = stated.dtype or str(argument.dtype)
+        if dtype in NIBBLES and argument.known_shape:
+            argument = replace(argument, known_shape=(*argument.shape[:-1], argument.shape[-1] * 2))
         extents = [None] * len(argument.shape) if stated.extents is None else stated.extents
         if argument.known_shape is not None:
             self._match(name, extents, argument.known_shape)
         sizes = [nodes.const(argument.shape[axis]) if e is None else e for axis, e in enumerate(extents)]
-        return Buffer(sizes, stated.dtype or argument.dtype, nodes.GLOBAL, name)
+        strides = None
+        if stated.strides is not None:
+            if dtype in NIBBLES:
+                raise refusal(f"a tensor of {dtype} cannot have strides", "pass a contiguous `T.Tensor`")
+            if argument.known_strides is not None:
+                self._match(name, stated.strides, argument.known_strides)
+            strides = [nodes.const(argument.strides[axis]) if s is None else s for axis, s in enumerate(stated.strides)]
+        return self._seen(Buffer(*stored_as(sizes, dtype, nodes.GLOBAL), nodes.GLOBAL, name, strides), sizes, dtype)
+
+    def _seen(self, storage: Buffer, extents: Sequence[Expr], dtype: str) -> Buffer:
+        if dtype in NIBBLES:
+            self._nibbles.append(storage)
+        return seen_as(storage, extents, dtype)
 
     def _match(self, name: str, extents: Sequence[Expr | None], shape: tuple[int, ...]) -> None:
         if len(extents) != len(shape):
@@ -134,21 +158,34 @@ class Interface:
                 f"make it a whole dimension in an annotation, or pass `{variable.name}=` by keyword",
             )
 
-    def output(self, extents: Sequence[Expr], dtype: Any) -> Buffer:
+    def output(self, extents: Sequence[Expr], dtype: str) -> Buffer:
         if self._sizes is None:
             raise refusal(
                 "`T.empty` works only in the body of a `@tilelang.jit` function",
                 "add a parameter, and name it in `out_idx`",
             )
-        if any(map(reads_memory, extents)):
-            raise refusal("the shape of an output cannot depend on the contents of a tensor")
-        buffer = _Output(extents, dtype, self._taken_names)
+        buffer = self._allocated("an output", extents, dtype)
         self._outputs[buffer] = here()
         return buffer
 
+    def workspace(self, extents: Sequence[Expr], dtype: str) -> Buffer:
+        self._workspaces.append(self._allocated("a workspace", extents, dtype))
+        return self._workspaces[-1]
+
+    def _allocated(self, role: str, extents: Sequence[Expr], dtype: str) -> Buffer:
+        if any(map(reads_memory, extents)):
+            raise refusal(f"the shape of {role} cannot depend on the contents of a tensor")
+        return self._seen(_Output(*stored_as(extents, dtype, nodes.GLOBAL), self._taken_names), extents, dtype)
+
+    def workspaces(self) -> list[Var]:
+        return [buffer.storage.declaration for buffer in self._workspaces]
+
+    def packed_names(self) -> list[str]:
+        return [buffer.declaration.name for buffer in self._nibbles]
+
     def inputs(self) -> dict[str, Var]:
         declared = ((name, self._declared[name]) for name in self._arguments if name in self._declared)
-        return {name: p.declaration if isinstance(p, Buffer) else p.asobject() for name, p in declared}
+        return {name: p.storage.declaration if isinstance(p, Buffer) else p.asobject() for name, p in declared}
 
     def outputs(self, returned: Any) -> list[Var]:
         """The outputs in the order in which the function returned them."""
@@ -161,4 +198,4 @@ class Interface:
         for buffer, span in self._outputs.items():
             if buffer not in items:
                 raise CompileError("this output is never returned", span, "return every `T.empty` tensor")
-        return [item.declaration for item in items]
+        return [item.storage.declaration for item in items]

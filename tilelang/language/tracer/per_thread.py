@@ -24,8 +24,10 @@ def copy_elements(src: Slice, dst: Slice, kind: tirx.ForKind = _SERIAL) -> None:
 
 
 def _copy(src: Slice, dst: Slice) -> None:
-    if src.buffer is dst.buffer:  # the two may overlap
-        staged = as_slice(allocate(Buffer(src.buffer.extents, src.dtype, nodes.LOCAL, "staged")), "a copy")
+    if src.buffer.storage is dst.buffer.storage:  # the two may overlap
+        staged = as_slice(
+            allocate(Buffer(src.buffer.extents, nodes.dtype_of(src.region()), nodes.LOCAL, "staged")), "a copy"
+        )
         copy_elements(as_slice(src.buffer, "a copy"), staged)
         src = Slice(staged.buffer, src.starts, src.extents)
     copy_elements(src, dst)

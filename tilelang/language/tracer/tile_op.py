@@ -10,6 +10,7 @@ from ...ir import nodes
 from ...ir.ops import COPY, Op, Use
 from ..allocate import allocate, on_chip_extents
 from ..buffers import Buffer, Slice, as_slice
+from ..loops import each_index
 from ..view_op import View
 from . import per_thread
 from .builder import current, here, refusal
@@ -31,11 +32,16 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
         per_thread.EXPANSIONS[op](**operands)
         return
 
+    if op is COPY and any(isinstance(part.buffer, View) for part in slices.values()):
+        src, dst = slices["src"], slices["dst"]
+        _copy_elements(src if src.buffer.storage is not dst.buffer.storage else copied(src), dst)
+        return
+
     # The op works on a fragment that stands in for a view.
     staged = {name: _stand_in(part) for name, part in slices.items() if isinstance(part.buffer, View)}
     for name, stand_in in staged.items():
         if op.operands[name] is Use.READ or (op.operands[name] is Use.UPDATE and not operands.get("clear")):
-            per_thread.copy_elements(slices[name], stand_in, tirx.ForKind.PARALLEL)
+            _copy_elements(slices[name], stand_in)
         regions[name] = stand_in.region()
     for name, operand in operands.items():
         if op.operands.get(name) is Use.SCALAR:
@@ -43,20 +49,38 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
     builder.append(op.make(builder.span, **operands | regions))
     for name, stand_in in staged.items():
         if op.operands[name] is not Use.READ:
-            per_thread.copy_elements(stand_in, slices[name], tirx.ForKind.PARALLEL)
+            _copy_elements(stand_in, slices[name])
+
+
+def _copy_elements(src: Slice, dst: Slice) -> None:
+    """Elements that share their storage with their neighbours go in turns, so that each nest sweeps a rectangle."""
+    turns = max(part.buffer.sharing if isinstance(part.buffer, View) else 1 for part in (src, dst))
+    *outer, last = dst.long_extents or [nodes.const(1)]
+    if turns == 1 or (nodes.as_int(last) or 1) % turns:
+        per_thread.copy_elements(src, dst, tirx.ForKind.PARALLEL)
+        return
+    for turn in range(turns):
+        with each_index(tirx.ForKind.PARALLEL, [*outer, int(last) // turns]) as (*at, group):
+            position = [*at, group * turns + turn]
+            dst.element(position).store(src.element(position))
 
 
 def on_chip(part: Slice) -> Slice:
     """`part` if it lies in a buffer that the block has allocated, or else a copy of it that does."""
     if part.buffer.scope() != nodes.GLOBAL and not isinstance(part.buffer, View):
         return part
+    return copied(part)
+
+
+def copied(part: Slice) -> Slice:
     emit("a copy", COPY, src=part, dst=(stand_in := _stand_in(part)))
     return stand_in
 
 
 def _stand_in(part: Slice) -> Slice:
     extents = on_chip_extents(part.description, part.shape)
-    return as_slice(allocate(Buffer(extents, part.dtype, nodes.FRAGMENT, part.buffer.name)), part.description)
+    name = part.buffer.name or part.buffer.storage.name
+    return as_slice(allocate(Buffer(extents, nodes.dtype_of(part.region()), nodes.FRAGMENT, name)), part.description)
 
 
 def emit_along(what: str, op: Op, src: Any, dst: Any, dim: int, **attributes: Any) -> None:

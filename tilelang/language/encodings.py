@@ -1,0 +1,42 @@
+"""The bits that stand for a value of each dtype."""
+
+from typing import Any
+
+from ..ir.nodes import Expr
+from . import math_op
+from .dtypes import FLOAT4, NIBBLES, bits
+from .scalar import Scalar
+
+
+def bits_dtype(dtype: str) -> str:
+    return f"uint{max(bits(dtype), 8)}"
+
+
+def to_bits(value: Expr, dtype: str) -> Scalar:
+    """The pattern of a value that is one of `dtype`'s, as an unsigned integer."""
+    number = Scalar(value)
+    if dtype == FLOAT4:
+        size = abs(number)
+        code = _choose(size < 2, size * 2, _choose(size < 4, size + 2, size * 0.5 + 4)).astype("int32")
+        return (code | (math_op.reinterpret(number, "int32") >> 28) & 8).astype("uint8")
+    if dtype in NIBBLES:
+        return number.astype("uint8") & 15
+    return number.astype("uint8") if dtype == "bool" else math_op.reinterpret(number, bits_dtype(dtype))
+
+
+def from_bits(pattern: Scalar, dtype: str) -> Expr:
+    """The value of `dtype` that the low bits of an unsigned integer stand for."""
+    pattern = pattern.astype(bits_dtype(dtype))
+    if dtype == FLOAT4:
+        code = (pattern & 7).astype("float32")
+        size = _choose(code < 4, code * 0.5, _choose(code < 6, code - 2, code * 2 - 8))
+        return _choose(pattern >= 8, -size, size).asobject()
+    if dtype == "int4":
+        return ((pattern.astype("int32") ^ 8) - 8).astype("int8").asobject()
+    if dtype in NIBBLES:
+        return pattern.asobject()
+    return (pattern != 0 if dtype == "bool" else math_op.reinterpret(pattern, dtype)).asobject()
+
+
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Scalar:
+    return math_op.Select(condition, if_true, if_false)
