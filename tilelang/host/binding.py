@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from ..errors import CompileError
 from ..ir import accesses, nodes
 from ..ir.nodes import Expr, PrimFunc, Var
 from ..ir.numbers import convert, integer_range, numpy_dtype
-from ..ir.signature import kernel_name, scalar_vars
+from ..ir.signature import PACKED, callers_params, kernel_name, scalar_vars
 from .sizes import Size, find_sources
 from .tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
 
@@ -34,9 +35,9 @@ class Param:
 class _Slot:
     """What the binder needs to know of a parameter, read from the IR once."""
 
-    def __init__(self, var: Var, is_written: bool) -> None:
+    def __init__(self, var: Var, is_written: bool, is_packed: bool = False) -> None:
         self.var, self.name, self.dtype = var, str(var.name), nodes.dtype_of(var)
-        self.is_tensor, self.is_written = nodes.is_buffer(var), is_written
+        self.is_tensor, self.is_written, self.is_packed = nodes.is_buffer(var), is_written, is_packed
         self.shape = [Size(extent) for extent in var.shape] if self.is_tensor else []
         self.strides = [Size(stride) for stride in var.strides] if self.is_tensor else []
         declared = tuple(size.expr if size.constant is None else size.constant for size in self.shape)
@@ -67,7 +68,9 @@ class Call:
 class Binder:
     def __init__(self, func: PrimFunc, out_idx: Any) -> None:
         written = set(accesses.written(func.body))
-        slots = [_Slot(param, param in written) for param in func.params]
+        packed = func.attrs.get(PACKED, ())
+        slots = [_Slot(param, param in written, param.name in packed) for param in callers_params(func)]
+        self._workspaces = [_Slot(param, True) for param in list(func.params)[len(slots) :]]
         self.params = [slot.param for slot in slots]
         self.out_idx = _output_positions(out_idx, self.params)
         self._name = kernel_name(func)
@@ -146,16 +149,17 @@ class Binder:
                     copied[slot.name] = tensor
         if not (on_device or on_copies or executable.shares_memory):
             self._check_apart(given)
-        for slot in self._outputs:
+        allocated = [*self._outputs, *self._workspaces]
+        for slot in allocated:
             shape = tuple(size.value(known) for size in slot.shape)
             if any(extent < 0 for extent in shape):
                 raise self._error(slot, f"would have the negative shape {shape}")
             tensors[slot.name] = (
                 DeviceTensor(None, shape, (slot.dtype,)) if on_device else np.zeros(shape, numpy_dtype(slot.dtype))
             )
-        outputs = [slot.name for slot in self._outputs]
-        arguments = Arguments(tensors, {var.name: value for var, value in known.items()}, frozenset(outputs))
-        return Call(arguments, outputs, copied, any(map(is_torch, values)))
+        scalars = {var.name: value for var, value in known.items()}
+        arguments = Arguments(tensors, scalars, frozenset(slot.name for slot in allocated))
+        return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
 
     def _check_apart(self, given: dict[_Slot, np.ndarray]) -> None:
         """A device gets a copy of each tensor, so a store through one name would be lost to the other."""
@@ -215,6 +219,8 @@ def _output_positions(out_idx: Any, params: Sequence[Param]) -> list[int]:
 def _read_tensor(slot: _Slot, value: Any, executable: Executable) -> Any:
     device_tensor = None
     if isinstance(value, np.ndarray) or is_torch(value):
+        if slot.is_packed and host_dtype(value) in ("int8", "float4_e2m1fn_x2"):
+            value = value.view(sys.modules["torch"].uint8 if is_torch(value) else np.uint8)
         dtypes: Sequence[str] = [host_dtype(value)]
     elif device_tensor := executable.device_tensor(value):
         dtypes = device_tensor.dtypes

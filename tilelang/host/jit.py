@@ -14,7 +14,7 @@ from tvm import ir, tirx
 
 from ..errors import CompileError
 from ..ir.nodes import PrimFunc
-from ..ir.signature import kernel_name
+from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
 from ..target.options import Given
 from .compile import Variants
@@ -170,10 +170,10 @@ class JITFunction:
 
     def _variants(self, trace: Trace, target: Target) -> Variants:
         func, out_idx = trace.func, self._keywords["out_idx"]
-        if isinstance(self._function, EagerFunction) and len(func.params) > len(trace.inputs):
+        if isinstance(self._function, EagerFunction) and len(callers_params(func)) > len(trace.inputs):
             if out_idx is not None:
                 raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
-            out_idx = list(range(len(trace.inputs), len(func.params)))
+            out_idx = list(range(len(trace.inputs), len(callers_params(func))))
         key = _digest(func), repr(out_idx), target
         keywords = {**self._keywords, "out_idx": out_idx, "target": target}
         del keywords["debug_root_path"]

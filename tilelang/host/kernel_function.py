@@ -15,9 +15,10 @@ from ..errors import CompileError
 from ..ir import nodes
 from ..language.scalar import Scalar
 from ..language.tensors import TensorType
-from ..language.tracer.function import Trace, Traceable
+from ..language.tracer.function import TENSOR_SPELLINGS, Trace, Traceable
 from ..language.tracer.interface import Argument
 from ..language.tracer.source import Surroundings, find_definition
+from .tensors import is_torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +92,9 @@ class EagerFunction:
             raise TypeError(f"missing a required argument: {name!r}")
         value: Any = given.get(name)
         if isinstance(value, TensorType):
-            extents = value.extents or ()
-            shape = tuple(size for size in map(nodes.as_int, extents) if size is not None)
-            return Argument(name, shape if len(shape) == len(extents) else None, value.dtype)
+            return Argument(name, _static(value.extents or ()), value.dtype, value.strides and _static(value.strides))
         if is_tensor(value):
-            return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype))
+            return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype), _strides(value))
         is_left_out = value is None and name in given
         if is_left_out and (will_run or self.signature.parameters[name].default is None):
             return None
@@ -110,7 +109,7 @@ def kernel_function(func: Callable[..., Any]) -> LazyFunction | EagerFunction:
     # The launch may be in a macro, and then only the parameters or outputs tell.
     with suppress(CompileError):
         traceable = Traceable(func)
-        has_tensors = any(traceable.is_annotated_as(name, "Tensor", "Buffer") for name in traceable.parameters)
+        has_tensors = any(traceable.is_annotated_as(name, *TENSOR_SPELLINGS) for name in traceable.parameters)
         if has_tensors or traceable.declared_in_body() or _makes_outputs(func):
             return EagerFunction(func)
     return LazyFunction(func)
@@ -128,6 +127,17 @@ def _makes_outputs(func: FunctionType) -> bool:
 def is_tensor(value: Any) -> bool:
     is_shaped = hasattr(value, "shape") and hasattr(value, "dtype")
     return is_shaped and not isinstance(value, np.generic | Scalar | type)
+
+
+def _static(sizes: Sequence[Any]) -> tuple[int, ...] | None:
+    known = tuple(size for size in map(nodes.as_int, sizes) if size is not None)
+    return known if len(known) == len(sizes) else None
+
+
+def _strides(tensor: Any) -> tuple[int, ...] | None:
+    if isinstance(tensor, np.ndarray):
+        return tuple(stride // tensor.itemsize for stride in tensor.strides)
+    return tuple(tensor.stride()) if is_torch(tensor) and str(tensor.layout) == "torch.strided" else None
 
 
 def _header_span(func: Callable[..., Any]) -> nodes.Span | None:

@@ -26,6 +26,8 @@ from .names import hold, stable_indices
 from .rewrite import HOOKS, rewrite
 from .source import Surroundings, find_definition, parameters_of, unquoted
 
+TENSOR_SPELLINGS = ("Tensor", "Buffer", "StridedTensor")
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
@@ -81,9 +83,7 @@ class Traceable:
             ) from None
 
     def is_run_time_in_signature(self, name: str) -> bool:
-        if self.is_annotated_as(name, "Tensor", "Buffer", "StridedTensor") and isinstance(
-            self._func.__annotations__.get(name), str
-        ):
+        if self.is_annotated_as(name, *TENSOR_SPELLINGS) and isinstance(self._func.__annotations__.get(name), str):
             return True  # its sizes need not exist yet
         with suppress(CompileError):  # as when a type is imported only for the type checker
             return is_run_time_annotation(self.annotation(name))
