@@ -50,3 +50,5 @@ class MismatchError(AssertionError):
 
 
 tvm_ffi.register_error("CompileError", CompileError)
+# Otherwise Ctrl-C comes out of a pass as a RuntimeError, which a loop over kernels would catch and go on from.
+tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)

@@ -1,4 +1,8 @@
 import errno
+import itertools
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,3 +64,29 @@ def test_a_damaged_manifest_is_reported(tmp_path):
     (tmp_path / MANIFEST).write_text("[")
     with pytest.raises(ValueError, match="is damaged"):
         export(tmp_path, top="1")
+
+
+@pytest.mark.parametrize(
+    ("owner", "function", "calls", "is_new"),
+    [(Path, "write_bytes", 1, False), *((os, "replace", calls, True) for calls in range(4))],
+)
+def test_ctrl_c_leaves_one_whole_export(tmp_path, monkeypatch, owner, function, calls, is_new):
+    export(tmp_path, a="1", old_b="1")
+    original, count = getattr(owner, function), itertools.count()
+
+    def interrupted(*args):
+        if next(count) == calls:
+            signal.raise_signal(signal.SIGINT)
+        return original(*args)
+
+    monkeypatch.setattr(owner, function, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        export(tmp_path, a="2", c="2")
+    assert contents(tmp_path) == ({"a": "2", "c": "2"} if is_new else {"a": "1", "old": False, "old/b": "1"})
+
+
+def test_exports_to_one_folder_take_turns(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: export(tmp_path, a=str(n), b=str(n), **{f"own{n}": str(n)}), range(24)))
+    last = contents(tmp_path)["a"]
+    assert contents(tmp_path) == {"a": last, "b": last, f"own{last}": last}

@@ -58,7 +58,7 @@ def find_kernel(args: argparse.Namespace) -> NamedKernel:
             raise CompileError(f"{name} is a kernel already, and takes no arguments here")
     elif callable(found):
         if isinstance(found, JITFunction):
-            found, target, options = found.get_tir, found._keywords["target"], found._keywords["options"]
+            target, options, found = found._keywords["target"], found._keywords["options"], found.get_tir
         try:
             with redirect_stdout(sys.stderr):
                 found = found(*positional, **keywords)

@@ -42,6 +42,10 @@ class _Slot:
         self.strides = [Size(stride) for stride in var.strides] if self.is_tensor else []
         declared = tuple(size.expr if size.constant is None else size.constant for size in self.shape)
         self.param = Param(self.name, self.dtype, declared if self.is_tensor else None)
+        self._static_shape = declared if all(size.constant is not None for size in self.shape) else None
+
+    def shape_given(self, known: Mapping[Var, Any]) -> tuple[int, ...]:
+        return self._static_shape or tuple(size.value(known) for size in self.shape)
 
 
 @dataclass
@@ -151,8 +155,8 @@ class Binder:
             self._check_apart(given)
         allocated = [*self._outputs, *self._workspaces]
         for slot in allocated:
-            shape = tuple(size.value(known) for size in slot.shape)
-            if any(extent < 0 for extent in shape):
+            shape = slot.shape_given(known)
+            if min(shape, default=0) < 0:
                 raise self._error(slot, f"would have the negative shape {shape}")
             tensors[slot.name] = (
                 DeviceTensor(None, shape, (slot.dtype,)) if on_device else np.zeros(shape, numpy_dtype(slot.dtype))
@@ -176,7 +180,7 @@ class Binder:
             known[source.var] = value
 
     def _check_layout(self, slot: _Slot, tensor: Any, known: dict[Var, Any], in_place: bool) -> None:
-        shape = tuple(size.value(known) for size in slot.shape)
+        shape = slot.shape_given(known)
         if tuple(tensor.shape) != shape:
             declared = _show(slot.param.shape or ())
             wanted = shape if declared == _show(shape) else f"{declared} = {shape}"

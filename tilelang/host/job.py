@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import tvm
+from tvm_ffi.serialization import from_json_graph_str
 
 from .. import pass_warnings
 from ..backend import Executable
@@ -64,7 +65,8 @@ class Job:
 
     def restore(self, entry: Entry) -> Compiled:
         def read() -> Module:
-            return tvm.ir.load_json(zlib.decompress(entry.lowered).decode())
+            # `tvm.ir.load_json` would spend most of its time upgrading older releases' JSON.
+            return from_json_graph_str(zlib.decompress(entry.lowered).decode())
 
         backend = self.target.backend
         if entry.saved is not None and backend.restore is not None:

@@ -1,11 +1,15 @@
 """NumPy arrays and torch tensors, seen alike as NumPy arrays over the caller's memory."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..ir.numbers import numpy_dtype
+
+# The dtypes that every torch trades with NumPy. The bits of the others travel as integers.
+_BUILT_IN = frozenset(("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"))
 
 
 def is_torch(value: Any) -> bool:
@@ -15,26 +19,35 @@ def is_torch(value: Any) -> bool:
 
 
 def host_dtype(value: Any) -> str:
-    return str(value.dtype).removeprefix("torch.")
+    return _name(value.dtype)
+
+
+@cache  # NumPy takes microseconds to spell a dtype
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def as_array(value: Any) -> np.ndarray:
     """Shares memory with `value`, or raises `ValueError` with the end of a sentence about it."""
     if not is_torch(value):
         return np.asarray(value)
-    if value.device.type != "cpu":
+    if not value.is_cpu:
         raise ValueError(f"is on the device {value.device}; move it with .cpu()")
-    # torch exports only the dtypes that NumPy has built in, so the bits travel as integers.
-    bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
+    dtype, plain = host_dtype(value), value.detach() if value.requires_grad else value
     try:
-        return np.asarray(value.detach().view(bits).numpy()).view(numpy_dtype(host_dtype(value)))
+        if dtype in _BUILT_IN:
+            return np.asarray(plain.numpy())
+        bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
+        return np.asarray(plain.view(bits).numpy()).view(numpy_dtype(dtype))
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"is not a plain dense tensor: {error}") from None
 
 
 def to_torch(array: np.ndarray) -> Any:
-    torch = sys.modules["torch"]
-    return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
+    torch, dtype = sys.modules["torch"], host_dtype(array)
+    if dtype in _BUILT_IN:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, dtype))
 
 
 def overlaps_itself(array: np.ndarray) -> bool:

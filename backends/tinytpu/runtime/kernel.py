@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 from tvm import tirx
@@ -25,13 +26,17 @@ from .printing import Observers
 
 class Kernel:
     def __init__(self, mod: Module) -> None:
-        self._main = mod["main"]
+        self._mod, self._main = mod, mod["main"]
         self._steps = nodes.statements(self._main.body)
         self.name, self.settings = kernel_name(self._main), Settings.of(mod)
         self.layers = [layer for stmt in self._steps if (layer := Layer.match(stmt))]
-        functions = launch_functions(mod)
+
+    @cached_property
+    def binaries(self) -> dict[str, Binary]:
+        """Assembled when first needed. The pipeline has already proved them legal."""
+        functions = launch_functions(self._mod)
         names = dict.fromkeys(name for layer in self.layers for name in layer.programs)
-        self.binaries = {name: Binary.of(name, functions[name], self.settings.build) for name in names}
+        return {name: Binary.of(name, functions[name], self.settings.build) for name in names}
 
     def launches(self) -> Iterator[tuple[Layer, Launch]]:
         return ((layer, each) for layer in self.layers for each in launches.launches_of(layer, self.binaries))
