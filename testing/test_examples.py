@@ -10,7 +10,6 @@ torch = pytest.importorskip("torch")
 FOLDER = Path(__file__).parents[1] / "examples"
 EXAMPLES = sorted(path.stem for path in FOLDER.glob("*.py") if "def main():" in path.read_text())
 NOT_YET = {
-    "cpu": "embedding fp8_cast gemm_split_k gemv",
     "tenstorrent": "attention_decode attention_mla attention_varlen convolution embedding fp8_cast gemm "
     "gemm_block_sparse gemm_grouped gemm_int4 gemm_split_k",
 }

@@ -14,7 +14,8 @@ from tilelang.ir.launch import Launch
 from tilelang.ir.numbers import convert, integer_range, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-FLOATS = ["bfloat16", "float16", "float32", "float64"]
+BYTE_FORMATS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
+FLOATS = ["float8_e4m3fn", "bfloat16", "float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 SHIFTS = [tirx.LShift, tirx.RShift]
 BITWISE = [tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, *SHIFTS]
@@ -72,6 +73,33 @@ def test_operators(dtype):
 def test_casts(dtype):
     casts = {to: lambda x, to=to: nodes.cast(x, to) for to in ["bool", *INTEGERS, *FLOATS]}
     assert_identical(casts, awkward_values(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", *(f"float8_{kind}" for kind in BYTE_FORMATS)])
+def test_narrow_floats_round_bit_for_bit(dtype):
+    """Every bfloat16 is a float32 on or between two ties of the 8-bit formats. Its neighbours lie just past them."""
+    upper = np.arange(1 << 16, dtype=np.uint32) << 16
+    singles = np.concatenate([upper, upper - 1, upper + 1, upper + 0x7FFF, upper + 0x8000]).view(np.float32)
+    held = f"uint{8 * numpy_dtype(dtype).itemsize}"
+    codes = np.resize(np.arange(np.iinfo(held).max + 1).astype(held), len(singles)).view(numpy_dtype(dtype))
+    casts = {"narrowed": lambda x, _: nodes.cast(x, dtype), "widened": lambda _, y: nodes.cast(y, "float32")}
+    for name, native, reference in on_both_targets(casts, singles, codes):
+        is_nan, bits = reference != reference, f"uint{8 * native.itemsize}"
+        np.testing.assert_array_equal(native != native, is_nan, err_msg=name)
+        np.testing.assert_array_equal(native[~is_nan].view(bits), reference[~is_nan].view(bits), err_msg=name)
+
+
+def test_inline_functions_over_the_whole_of_float32():
+    spread = np.arange(0, 1 << 32, 20011, dtype=np.int64).astype(np.uint32).view(np.float32)
+    dense = np.concatenate([np.linspace(-160, 130, 50_001), np.linspace(-4, 4, 50_001), np.arange(-150, 130)])
+    names = ["exp", "exp2", "log", "log2", "log10", "sigmoid", "tanh", "erf"]
+    values = np.concatenate([spread, dense.astype(np.float32)])
+    for name, native, reference in on_both_targets({name: SCALAR_OPS[name] for name in names}, values):
+        # Below the normal numbers, sigmoid's exp(-x) overflows.
+        atol = 2.0**-126 if name == "sigmoid" else 2.0**-149
+        np.testing.assert_allclose(native, reference, rtol=2.5 * 2.0**-23, atol=atol, err_msg=name)
+        if name == "exp2":
+            np.testing.assert_array_equal(native[-280:], reference[-280:])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 import tilelang
 import tilelang.language as T
@@ -43,16 +42,3 @@ def test_one_array_as_input_and_output():
     array = np.zeros(64, "int32")
     tilelang.compile(chain, target="cpu")(array, array)
     assert array.tolist() == list(range(64))
-
-
-def test_fp8_is_refused_at_its_line():
-    @T.prim_func
-    def quantise(a: T.Tensor((1,), "float32")):
-        with T.Kernel(1):
-            a[0] = T.cast(a[0], "float8_e4m3fn")
-
-    with pytest.raises(tilelang.CompileError, match=r"(?s)dtype float8_e4m3fn.*a\[0\] = T.cast"):
-        tilelang.compile(quantise, target="cpu")
-    array = np.array([17], "float32")
-    tilelang.compile(quantise, target="reference")(array)
-    assert array.item() == 16

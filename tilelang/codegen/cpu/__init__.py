@@ -1,1 +1,1 @@
-"""The "cpu" target: kernel IR as plain loops, compiled by TVM's LLVM for this machine."""
+"""The "cpu" target: kernel IR as vectorised, threaded loops, compiled by TVM's LLVM for this machine."""

@@ -6,27 +6,33 @@ no memory changed, and fails on some correct code. It leaves loads and stores al
 
 from tvm import ir, tirx
 
-from ...ir import nodes, scalar_ops
-from ...ir.evaluate import operands
-from ...ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
-from .exprs import stored_dtype
+from ....ir import accesses, nodes, scalar_ops
+from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
+from ....ir.numbers import numpy_dtype
+from ..calls import ADDRESS
+from ..exprs import children, stored_dtype, with_children
 
 
 @nodes.function_pass
 def spill_bindings(func: PrimFunc, _mod: Module) -> PrimFunc:
-    spiller = _Spiller()
-    body = spiller.body(func.body)
-    return nodes.with_body(func, nodes.seq([*map(tirx.AllocBuffer, spiller.variables), body]))
+    return nodes.with_body(func, _Spiller().frame(func.body))
 
 
 class _Spiller:
     """Each method appends to `out` the stores that must run ahead of what it returns."""
 
     def __init__(self) -> None:
-        self.variables: list[Buffer] = []
+        self._variables: list[Buffer] = []
         self._held: dict[Var, Expr] = {}
 
-    def body(self, body: Stmt) -> Stmt:
+    def frame(self, body: Stmt) -> Stmt:
+        """Of the function, or of one thread's share of a launch, with variables of its own."""
+        outer, self._variables = self._variables, []
+        body = self._body(body)
+        own, self._variables = self._variables, outer
+        return nodes.seq([*map(tirx.AllocBuffer, own), body])
+
+    def _body(self, body: Stmt) -> Stmt:
         out: list[Stmt] = []
         for stmt in nodes.statements(body):
             out.append(self._statement(stmt, out))
@@ -40,39 +46,48 @@ class _Spiller:
             case tirx.BufferStore():
                 indices = [self._expr(index, out) for index in stmt.indices]
                 return nodes.store(stmt.buffer, indices, self._expr(stmt.value, out), stmt.span)
-            case tirx.AssertStmt():
-                return nodes.assertion(self._expr(stmt.condition, out), stmt.message_parts[0].value, stmt.span)
+            case tirx.Evaluate() | tirx.Return():
+                return type(stmt)(self._expr(stmt.value, out), stmt.span)
+            case tirx.AllocBuffer():
+                # LLVM could take a value that was never written to be one thing in a check, and another in its use.
+                size = stmt.buffer.shape[0] * numpy_dtype(nodes.dtype_of(stmt.buffer)).itemsize
+                zeroing = tirx.address_of(stmt.buffer[0]), nodes.const(0, "int8"), size, nodes.const(False, "bool")
+                return nodes.seq([stmt, tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.memset", *zeroing))])
+            case tirx.DeclBuffer():
+                return nodes.substitute(stmt, self._held)
             case tirx.IfThenElse():
                 condition = self._expr(stmt.condition, out)
-                return tirx.IfThenElse(condition, *map(self.body, nodes.bodies(stmt)), stmt.span)
+                return tirx.IfThenElse(condition, *map(self._body, nodes.bodies(stmt)), stmt.span)
             case tirx.For():
                 is_constant = nodes.as_int(stmt.extent) is not None
                 extent = stmt.extent if is_constant else self._spill("extent", stmt.extent, out)
-                return nodes.loop(stmt.loop_var, extent, self.body(stmt.body), span=stmt.span)
+                # Earlier passes repeat loops, and TVM wants each to have a variable of its own.
+                index = self._held[stmt.loop_var] = nodes.var(stmt.loop_var.name, nodes.dtype_of(stmt.loop_var))
+                body = (self.frame if accesses.is_parallel(stmt) else self._body)(stmt.body)
+                return nodes.loop(index, extent, body, stmt.kind, stmt.span)
             case tirx.While():  # its condition is a constant by now
-                return nodes.with_bodies(stmt, [self.body(stmt.body)])
+                return nodes.with_bodies(stmt, [self._body(stmt.body)])
+            case tirx.Break() | tirx.Continue():
+                return tirx.Evaluate(tirx.break_loop() if isinstance(stmt, tirx.Break) else tirx.continue_loop())
         return stmt
 
     def _expr(self, expr: Expr, out: list[Stmt]) -> Expr:
-        dtype = nodes.dtype_of(expr)
         match expr:
             case ir.Var():
                 return self._held.get(expr, expr)
-            case tirx.IntImm() | tirx.FloatImm():
+            case tirx.IntImm() | tirx.FloatImm() | ir.StringImm():
                 return expr
             case tirx.Let():
                 self._held[expr.var] = self._spill(expr.var.name, expr.value, out)
                 return self._expr(expr.body, out)
-            case ir.TensorLoad():
-                return nodes.load(expr.source, [self._expr(index, out) for index in expr.indices])
+            case ir.Call() if nodes.op_name(expr) == ADDRESS:
+                return tirx.reinterpret("uint64", tirx.address_of(expr.args[0][0]))
             case ir.Call() if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE:
+                dtype = nodes.dtype_of(expr)
                 condition, result = self._expr(expr.args[0], out), self._variable("chosen", dtype)
                 out.append(tirx.IfThenElse(condition, *(self._assign(result, side) for side in expr.args[1:])))
                 return nodes.cast(result[0], dtype)
-        parts = [part if isinstance(part, ir.StringImm) else self._expr(part, out) for part in operands(expr)]
-        if isinstance(expr, ir.Call):
-            return nodes.call(expr.op, parts, dtype)
-        return tirx.Cast(dtype, *parts) if isinstance(expr, tirx.Cast) else type(expr)(*parts)
+        return with_children(expr, [self._expr(part, out) for part in children(expr)])
 
     def _spill(self, name: str, value: Expr, out: list[Stmt]) -> Expr:
         variable = self._variable(name, nodes.dtype_of(value))
@@ -80,8 +95,8 @@ class _Spiller:
         return nodes.cast(variable[0], nodes.dtype_of(value))
 
     def _variable(self, name: str, dtype: str) -> Buffer:
-        self.variables.append(nodes.buffer(name, (1,), stored_dtype(dtype), nodes.VARIABLE))
-        return self.variables[-1]
+        self._variables.append(nodes.buffer(name, (1,), stored_dtype(dtype), nodes.VARIABLE))
+        return self._variables[-1]
 
     def _assign(self, variable: Buffer, value: Expr) -> Stmt:
         out: list[Stmt] = []

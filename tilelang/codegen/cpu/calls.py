@@ -1,0 +1,53 @@
+"""The calls and marks that one of this target's passes leaves for a later one."""
+
+from tvm import tirx
+
+from ...ir import nodes, ops
+from ...ir.nodes import Buffer, Expr, Stmt
+from .exprs import element_dtype, is_nan, let
+
+THREADED = "tl.cpu.threaded"  # annotates a launch whose blocks may run at the same time
+
+COMBINE = "tl.cpu.combine"
+ADDRESS = "tl.cpu.address"  # of a buffer, whose elements then lie in row-major order without gaps
+WORKER_COUNT = "tl.cpu.worker_count"
+LOCK, UNLOCK = "tl.cpu.lock", "tl.cpu.unlock"  # no two threads are between these at one time
+STOP = "tl.cpu.stop"  # ends this thread's share of a launch
+
+for _name in (COMBINE, ADDRESS, WORKER_COUNT):
+    nodes.register_op(_name, has_effects=False)
+for _name in (LOCK, UNLOCK, STOP):
+    nodes.register_op(_name)
+
+
+def address(buffer: Buffer) -> Expr:
+    return nodes.call(ADDRESS, [buffer], "int64")
+
+
+def combine(total: Expr, term: Expr, kind: str, nan_propagate: bool) -> Expr:
+    """One step of a reduction. Unlike the arithmetic that it stands for, it lets terms be taken in any order."""
+    return nodes.call(COMBINE, [total, term], nodes.dtype_of(total), kind=kind, nan_propagate=nan_propagate)
+
+
+def is_combining(store: Stmt) -> bool:
+    """Whether a store combines a term into the element that it writes."""
+    if nodes.op_name(store.value) != COMBINE or not isinstance(total := store.value.args[0], nodes.Load):
+        return False
+    return total.source.same_as(store.buffer) and nodes.equal(total.indices, store.indices)
+
+
+def combination(call: Expr) -> Expr:
+    """The arithmetic that a `combine` stands for."""
+    kind, dtype = str(call.attrs["kind"]), element_dtype(call)
+    if kind == "sum" and dtype != "bool":
+        return tirx.Add(*call.args)
+    if not nodes.is_float(dtype):
+        reduction = ops.REDUCTIONS[kind]
+        return (reduction.on_bools if dtype == "bool" else reduction.on_numbers)(*call.args)
+
+    def extreme(total: Expr, term: Expr) -> Expr:
+        # A total starts as a number, so one comparison skips NaN.
+        wins = (tirx.GT if kind == "max" else tirx.LT)(term, total)
+        return tirx.Select(tirx.Or(wins, is_nan(term)) if call.attrs["nan_propagate"] else wins, term, total)
+
+    return let(call.args, extreme)

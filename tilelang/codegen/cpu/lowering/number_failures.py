@@ -1,0 +1,47 @@
+"""Makes the function return the number of the assertion that failed, or else 0.
+
+An error cannot be raised from another thread, so there a failure leaves its number, and ends that thread's share of
+the launch.
+"""
+
+from tvm import tirx
+
+from ....ir import nodes
+from ....ir.nodes import Buffer, Module, PrimFunc, Stmt
+from ..calls import LOCK, STOP, THREADED, UNLOCK
+from ..exprs import INDEX, as_index
+
+FAILURES = "tl.cpu.failures"  # function attribute: the message of each number from 1 on
+
+
+@nodes.function_pass
+def number_failures(func: PrimFunc, _mod: Module) -> PrimFunc:
+    numbers: dict[str, int] = {}
+
+    def lower(body: Stmt, failure: Buffer | None, is_locked: bool) -> Stmt:
+        out = []
+        for stmt in nodes.statements(body):
+            is_locked = {LOCK: True, UNLOCK: False}.get(nodes.op_name(stmt) or "", is_locked)
+            if isinstance(stmt, tirx.AssertStmt):
+                number = as_index(numbers.setdefault(str(stmt.message_parts[0].value), len(numbers) + 1))
+                leave = (
+                    [tirx.Return(number)]
+                    if failure is None
+                    else [
+                        nodes.store(failure, [0], number),
+                        *[nodes.call_stmt(UNLOCK, [])] * is_locked,
+                        nodes.call_stmt(STOP, []),
+                    ]
+                )
+                out.append(tirx.IfThenElse(tirx.Not(stmt.condition), nodes.seq(leave), None, stmt.span))
+            elif isinstance(stmt, tirx.For) and THREADED in stmt.annotations:
+                first = nodes.buffer("failure", (1,), INDEX, nodes.VARIABLE)
+                out += [tirx.AllocBuffer(first), nodes.store(first, [0], as_index(0))]
+                out.append(nodes.with_bodies(stmt, [lower(stmt.body, first, False)]))
+                out.append(tirx.IfThenElse(first[0] > 0, tirx.Return(first[0]), None))
+            else:
+                out.append(nodes.with_bodies(stmt, [lower(inner, failure, is_locked) for inner in nodes.bodies(stmt)]))
+        return nodes.seq(out)
+
+    body = nodes.seq([lower(func.body, None, False), tirx.Return(as_index(0))])
+    return nodes.with_body(func, body).with_attr(FAILURES, list(numbers))

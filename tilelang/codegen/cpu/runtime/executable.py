@@ -1,0 +1,80 @@
+"""Calls a kernel's native code on the caller's own memory."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+
+import tvm
+
+from ....backend import Arguments, Executable
+from ....ir import nodes
+from ....ir.launch import safe_value
+from ....ir.nodes import Module
+from ....ir.signature import tensor_params
+from ....report import Report
+from ..machine import KIND
+from ..pipeline import IN_ORDER, PIPELINE
+from .native import SOURCE, NativeCode, build
+
+_Pair = tuple[int, int]  # the positions of two tensors
+
+
+class CpuExecutable(Executable):
+    """The code takes its tensors to lie apart. A call where they do not gets a variant, compiled when first needed."""
+
+    shares_memory = True
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._code = NativeCode(files)
+        self._variants: dict[tuple[_Pair, ...] | None, NativeCode] = {(): self._code}
+        tensors, written = self._code.manifest.tensors, self._code.manifest.written
+        pairs = itertools.combinations(range(len(tensors)), 2)
+        self._pairs = [(a, b) for a, b in pairs if tensors[a] in written or tensors[b] in written]
+
+    def run(self, arguments: Arguments) -> None:
+        arrays = [arguments.tensors[name] for name in self._code.manifest.tensors]
+        starts = [array.ctypes.data for array in arrays]
+        ends = [start + array.nbytes for start, array in zip(starts, arrays, strict=True)]
+        pairs = tuple((a, b) for a, b in self._pairs if starts[a] < ends[b] and starts[b] < ends[a])
+        is_in_place = all(starts[a] == starts[b] and ends[a] == ends[b] for a, b in pairs)
+        self._variant(pairs if is_in_place else None)(starts, arguments.scalars)
+
+    def _variant(self, same: tuple[_Pair, ...] | None) -> NativeCode:
+        """For calls in which each of these pairs is one array; or, given None, for any overlap."""
+        if same not in self._variants:
+            if self.kernel is None:
+                raise ValueError("code that was loaded without its kernel cannot run on tensors that overlap")
+            if same is None:
+                self._variants[same] = NativeCode(build(tvm.transform.Sequential(IN_ORDER)(self.kernel), True))
+            elif merged := _with_merged_tensors(self.kernel, same):
+                self._variants[same] = NativeCode(build(tvm.transform.Sequential(PIPELINE)(merged)))
+            else:
+                self._variants[same] = self._variant(None)
+        return self._variants[same]
+
+    def source(self) -> str:
+        return self._code.files[SOURCE].decode()
+
+    def report(self, arguments: Arguments | None) -> Report:
+        return Report(self._code.manifest.name, KIND)
+
+    def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
+        return {Path(SOURCE): self._code.files[SOURCE]}
+
+    def save(self) -> Mapping[str, bytes]:
+        return self._code.files
+
+
+def _with_merged_tensors(mod: Module, pairs: tuple[_Pair, ...]) -> Module | None:
+    """The kernel with one name for both tensors of each pair, if it sees both in the same way."""
+    func = mod["main"]
+    tensors, body = tensor_params(func), func.body
+    names = list(tensors)
+    for a, b in pairs:
+        first, second = ((nodes.dtype_of(tensors[n]), tensors[n].shape, safe_value(func, tensors[n])) for n in (a, b))
+        if not nodes.equal(first, second):
+            return None
+        kept, dropped = names[a], names[b]
+        names = [kept if name.same_as(dropped) else name for name in names]
+    body = nodes.substitute(body, dict(zip(tensors, names, strict=True)))
+    return tvm.IRModule({"main": nodes.with_body(func, body)}, attrs=mod.attrs)

@@ -1,0 +1,137 @@
+"""Native code: built by TVM's LLVM, kept as an object file, and linked in memory. No compiler or linker is run."""
+
+import json
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import tvm
+import tvm_ffi_orcjit
+from tvm import tirx
+
+from ....errors import SimulationError
+from ....ir import accesses, nodes
+from ....ir.nodes import Module, Stmt
+from ....ir.signature import kernel_name
+from ....target.description import query
+from ..calls import STOP
+from ..lowering.flatten_memory import CACHE_LINE, SIGNATURE
+from ..lowering.number_failures import FAILURES
+from ..machine import llvm_target
+from . import threads
+
+OBJECT, SOURCE, _MANIFEST = "kernel.o", "kernel.ll", "kernel.json"
+
+_FORMAT_VERSION = 1
+_MOST_KEPT = 256 << 20  # bytes of scratch memory that a thread keeps between calls
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a caller must know of the code."""
+
+    name: str
+    tensors: list[str]
+    written: list[str]
+    scalars: list[str]
+    failures: list[str]
+    num_threads: int | None
+    is_threaded: bool
+
+
+def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
+    """The files from which `NativeCode` is made.
+
+    Runs only those of TVM's passes that LLVM needs. The others do float algebra that changes results.
+    """
+    func, target, passes = mod["main"], llvm_target(mod), tirx.transform
+    body = nodes.rewrite(func.body, tirx.AllocBuffer, _on_stack)
+    entry = tirx.PrimFunc(func.params, body).with_attr({"global_symbol": "main", "tirx.noalias": not tensors_overlap})
+    lower = tvm.transform.Sequential(
+        [passes.BindTarget(target), passes.MakePackedAPI(), _stop_by_returning, passes.LowerTVMBuiltin()]
+    )
+    library = tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({"main": entry})), target)
+    source = _without_addresses(str(library.inspect_source("ll")))
+    with tempfile.TemporaryDirectory() as folder:
+        library.write_to_file(str(path := Path(folder, OBJECT)))
+        code = path.read_bytes()
+    manifest = Manifest(
+        kernel_name(func),
+        **nodes.plain(func.attrs[SIGNATURE]),
+        failures=nodes.plain(func.attrs[FAILURES]),
+        num_threads=query(mod, "options", "num_threads"),
+        is_threaded=any(map(accesses.is_parallel, nodes.find(func.body, tirx.For))),
+    )
+    text = json.dumps({"format_version": _FORMAT_VERSION, **asdict(manifest)})
+    return {OBJECT: code, SOURCE: source.encode(), _MANIFEST: text.encode()}
+
+
+def _without_addresses(source: str) -> str:
+    """TVM names each class of aliases by an address in the compiler, which differs from run to run."""
+    names: dict[str, str] = {}
+    return re.sub(r'(?<== !\{!")0x[0-9a-f]+', lambda old: names.setdefault(old[0], f"buffer{len(names)}"), source)
+
+
+def _on_stack(allocation: Stmt) -> Stmt:
+    return tirx.AllocBuffer(allocation.buffer, annotations={"disable_lower_builtin": nodes.const(1)})
+
+
+@nodes.function_pass
+def _stop_by_returning(func: nodes.PrimFunc, _mod: Module) -> nodes.PrimFunc:
+    """LLVM makes a function of a thread's share, but TVM's earlier passes refuse a `return` there."""
+
+    def stop(stmt: Stmt) -> Stmt:
+        return tirx.Return(nodes.const(0)) if nodes.op_name(stmt) == STOP else stmt
+
+    return nodes.with_body(func, nodes.rewrite(func.body, tirx.Evaluate, stop))
+
+
+@cache
+def _linker() -> tvm_ffi_orcjit.ExecutionSession:
+    return tvm_ffi_orcjit.ExecutionSession(orc_rt=None)
+
+
+class _Scratch(threading.local):
+    """The calling thread's memory for tiles."""
+
+    memory: np.ndarray | None = None
+    address = size = 0
+
+    def resize(self, size: int) -> None:
+        self.memory = np.empty(size + CACHE_LINE, np.uint8)
+        self.address, self.size = -(-self.memory.ctypes.data // CACHE_LINE) * CACHE_LINE, size
+
+
+_scratch = _Scratch()
+
+
+class NativeCode:
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        fields = json.loads(files[_MANIFEST])
+        if (version := fields.pop("format_version")) != _FORMAT_VERSION:
+            raise ValueError(f"cannot load native code of format {version}")
+        self.files, self.manifest = files, Manifest(**fields)
+        # The code needs no C++ library. A compiler's name that cannot be run stops the search for one.
+        self._library = _linker().load_module(files[OBJECT], cxx="/")
+        self._function: Callable[..., int] = self._library["main"]
+
+    def __call__(self, addresses: list[int], scalars: Mapping[str, int | float]) -> None:
+        manifest = self.manifest
+        values = [*addresses, *(_as_argument(scalars[name]) for name in manifest.scalars)]
+        workers = threads.prepare(manifest.num_threads) if manifest.is_threaded else 1
+        while (status := self._function(*values, _scratch.address, _scratch.size, workers)) < 0:
+            _scratch.resize(-status)
+        if _scratch.size > _MOST_KEPT:
+            _scratch.resize(0)
+        if status:
+            raise SimulationError(manifest.failures[status - 1])
+
+
+def _as_argument(value: int | float) -> int | float:
+    """A uint64 travels as the int64 with the same bits."""
+    return value - (1 << 64) if isinstance(value, int) and value >= 1 << 63 else value
