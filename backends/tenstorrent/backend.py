@@ -1,5 +1,7 @@
 """The Tenstorrent backend, and its pipeline."""
 
+from functools import partial
+
 from tilelang.backend import Backend
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
@@ -7,22 +9,25 @@ from tilelang.target.scopes import adopt_launch_scopes
 from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
-from . import chips, options
+from . import chips, observed, options
 from .doctor import diagnose
-from .executable import TenstorrentExecutable
 from .passes.assign_buffers import assign_buffers
 from .passes.choose_tensor_layouts import choose_tensor_layouts
 from .passes.choose_tile_axes import choose_tile_axes
 from .passes.deal_blocks import deal_blocks
 from .passes.expand_scans import expand_scans
+from .passes.flag_assertions import flag_assertions
 from .passes.isolate_queues import isolate_queues
 from .passes.mask_padding import mask_padding
+from .passes.place_dumps import place_dumps
 from .passes.place_inits import place_inits
 from .passes.schedule_tiles import schedule_tiles
 from .passes.select_compute import select_compute
+from .passes.select_prints import select_prints
 from .passes.select_transfers import select_transfers
 from .passes.separate_launches import separate_launches
 from .passes.split_kernels import split_kernels
+from .passes.stage_prints import stage_prints
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
@@ -31,15 +36,15 @@ from .refused_options import REFUSED
 from .runtime.ttnn_device import has_card
 
 PIPELINE = (
+    flag_assertions,
     *TO_TILE_IR,
     refusals.refuse(
         "Tenstorrent",
         refusals.atomic_stores,
         refusals.scalar_code,
         refusals.fetches,
-        refusals.prints,
-        refusals.assertions,
     ),
+    stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
     separate_launches,
     adopt_launch_scopes,
@@ -56,8 +61,10 @@ PIPELINE = (
     verify_scheduled_ir,
     # Device programs.
     wait_and_pop,
+    select_prints,
     select_transfers,
     select_compute,
+    place_dumps,
     deal_blocks,
     assign_buffers,
     split_kernels,
@@ -70,7 +77,7 @@ BACKEND = Backend(
     names=chips.NAMES,
     describe=chips.describe,
     pipeline=PIPELINE,
-    load=TenstorrentExecutable,
+    load=partial(observed.load, PIPELINE),
     options=options.OPTIONS,
     refused_options=REFUSED,
     flag_prefix=options.FLAG_PREFIX,

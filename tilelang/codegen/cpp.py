@@ -99,6 +99,15 @@ class CppPrinter(Printer):
             return f"static_cast<{self.type_of(expr)}>({self.expr(expr.value)})"
         return self.call(expr)
 
+    def string(self, text: str) -> str:
+        """Octal escapes, unlike hexadecimal ones, end by themselves. `??` would start a trigraph."""
+        escapes = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\t": "\\t"}
+        parts = (
+            escapes.get(c) or (c if c.isprintable() else "".join(f"\\{b:03o}" for b in c.encode(errors="replace")))
+            for c in text
+        )
+        return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(parts)) + '"'
+
     def cite(self, span: Span | None) -> None:
         if span is None:
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import ClassVar, NoReturn
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from ..errors import CompileError
 from ..ir import nodes
@@ -50,6 +50,12 @@ class Printer(ABC):
     @abstractmethod
     def statement(self, stmt: Stmt) -> None: ...
 
+    def string(self, text: str) -> str:
+        self.refuse(repr(text))
+
+    def argument_list(self, arguments: list[str]) -> str:
+        return ", ".join(arguments)
+
     def type_of(self, value: Expr) -> str:
         return nodes.dtype_of(value)
 
@@ -85,6 +91,10 @@ class Printer(ABC):
         kind = type(expr)
         if isinstance(expr, Var | nodes.Load):
             return self.name(expr if isinstance(expr, nodes.Var) else expr.source)
+        if isinstance(expr, ir.StringImm):
+            return self.string(str(expr.value))
+        if nodes.op_name(expr) == nodes.ARGUMENT_LIST:
+            return self.argument_list([self.expr(argument) for argument in expr.args])
         if choice := as_choice(expr):
             return self.forms[tirx.Select].format(*(self.expr(part, 1) for part in choice))
         if kind in (tirx.Not, tirx.BitwiseNot):

@@ -85,6 +85,15 @@ def call(op: str, args: Iterable[Any], dtype: str = "void", span: Span | None = 
     return ir.Call(op, [index(a) for a in args], attrs=attrs, span=span, ret_ty=dtype)
 
 
+ARGUMENT_LIST = "tl.argument_list"
+register_op(ARGUMENT_LIST, has_effects=False)
+
+
+def argument_list(values: Iterable[Expr]) -> Call:
+    """Any number of arguments, as one argument of a call."""
+    return call(ARGUMENT_LIST, values, "handle")
+
+
 def call_stmt(op: str, args: Iterable[Any], span: Span | None = None, **attrs: Any) -> Stmt:
     return tirx.Evaluate(call(op, args, **attrs), span)
 

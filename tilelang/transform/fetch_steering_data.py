@@ -79,7 +79,7 @@ class _Fetcher:
         if isinstance(stmt, tirx.Bind) and stmt.var in self.needed:
             return tirx.Bind(stmt.var, self.steering(new.value), stmt.span)
         if isinstance(stmt, tirx.AssertStmt):
-            return tirx.AssertStmt(self.steering(new.condition), stmt.kind, stmt.message_parts, stmt.span)
+            return tirx.AssertStmt(self.steering(new.condition), stmt.error_kind, stmt.message_parts, stmt.span)
         if isinstance(stmt, tirx.IfThenElse) and not self.is_free(stmt.condition) and self.must_branch(stmt):
             return tirx.IfThenElse(self.steering(new.condition), new.then_case, None, stmt.span)
         if isinstance(stmt, tirx.Bind) and self.has_lane_data(stmt.value):

@@ -30,7 +30,10 @@ def _fuse(body: Stmt, outer: dict[Buffer, tile.Map], reads: Counter[Buffer]) -> 
     parts = []
     for stmt in nodes.statements(body):
         # A map that reads a state cannot move past a change to that state.
-        changed = {op.result for op in tile.ops_in(stmt) if isinstance(op, tile.Carry)}
+        inside = list(tile.ops_in(stmt))
+        changed = {op.result for op in inside if isinstance(op, tile.Carry)}
+        if any(isinstance(op, tile.Print) and op.form == "dst" for op in inside):
+            maps = {}  # a dump of the accumulator shows the work before it
         if changed:
             maps = {value: op for value, op in maps.items() if changed.isdisjoint(op.operands)}
         if op := tile.parse(stmt):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import tvm
-from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import nodes, tile
@@ -12,8 +11,6 @@ from ..ir.nodes import Module, PrimFunc, Stmt
 
 # Of a statement that has the feature: what cannot be done, and what to write instead.
 Feature: TypeAlias = Callable[[Stmt], tuple[str, str] | None]
-
-_ELSEWHERE = 'run the kernel with target="cpu" or "reference"'
 
 
 def atomic_stores(stmt: Stmt) -> tuple[str, str] | None:
@@ -32,14 +29,6 @@ def fetches(stmt: Stmt) -> tuple[str, str] | None:
         return None
     hint = "compute it from block indices, loop indices, sizes and integer arguments"
     return "an offset, trip count or branch that depends on data", hint
-
-
-def prints(stmt: Stmt) -> tuple[str, str] | None:
-    return ("a print", _ELSEWHERE) if isinstance(tile.parse(stmt), tile.Print) else None
-
-
-def assertions(stmt: Stmt) -> tuple[str, str] | None:
-    return ("a run-time `assert`", _ELSEWHERE) if isinstance(stmt, tirx.AssertStmt) else None
 
 
 def refuse(target: str, *features: Feature) -> tvm.transform.Pass:

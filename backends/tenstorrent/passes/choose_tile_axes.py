@@ -76,6 +76,8 @@ class _Rewriter:
         """The op on shaped values, and the roles that it gives its result if it has the say in that."""
         if isinstance(op, tile.Map):
             return self.map(op), None
+        if isinstance(op, tile.Print):
+            return op, None
         if isinstance(op, tile.Store):
             roles = transfer_roles(op.source, op.window, self.roles[op.source])
             return replace(op, source=self.lying(op.source, roles)), None

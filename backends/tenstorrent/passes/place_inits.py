@@ -31,7 +31,7 @@ class _Need:
 
 @nodes.function_pass
 def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
-    if func.attrs.get(KERNEL) != "compute" or not nodes.statements(func.body):
+    if func.attrs.get(KERNEL) != "compute" or not _uses_dst(func):
         return func
     placer, (bindings, body) = _Placer(func), declarations(func)
     calls = [stmt for stmt in nodes.find(func.body, tirx.Evaluate) if table.device_call(stmt)]
@@ -49,6 +49,10 @@ def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
         _PACKER: placer.needs(pack)[_PACKER].value,
     }
     return nodes.with_body(func, nodes.seq([*bindings, startup, placer.body(body, state)]))
+
+
+def _uses_dst(func: PrimFunc) -> bool:
+    return any(table.device_call(stmt) is registers.ACQUIRE for stmt in nodes.find(func.body, tirx.Evaluate))
 
 
 class _Placer:

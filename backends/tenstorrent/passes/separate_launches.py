@@ -29,7 +29,7 @@ def separate_launches(mod: Module) -> Module:
             f"{tensix.fidelity} with a 32-bit DST meets a hardware bug on {query(mod, 'arch')}, and may give "
             f"wrong results on silicon; use {tensix.safe_fidelity}, or fp32_dest_acc_en=False"
         )
-    for op in tile.ops_in(main.body):
+    for op in (op for op in tile.ops_in(main.body) if not isinstance(op, tile.Print)):
         _check_dtype(op, tensix)
     exact = tensix.dst_is_32_bit and not set(map(nodes.dtype_of, tensor_params(main))) <= {"bfloat16", "float16"}
     functions = {"main": nodes.with_body(main, nodes.seq([]))}

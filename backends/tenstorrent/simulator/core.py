@@ -14,6 +14,7 @@ from ..calls.row import DeviceCall
 from ..passes.tensix import Tensix
 from ..program import Launch
 from .memory import Fault, Queue, Storage
+from .printing import Printing
 
 Wait: TypeAlias = Callable[[], str] | None  # called only to explain a deadlock
 
@@ -21,6 +22,7 @@ Wait: TypeAlias = Callable[[], str] | None  # called only to explain a deadlock
 class Core:
     def __init__(self, launch: Launch, tensix: Tensix, spans: Mapping[int, Span | None]) -> None:
         self.tensix = tensix
+        self.coordinates = (0, 0)
         self.queues: dict[int, Queue] = {}
         self.pages: dict[int, tuple[Queue, int]] = {}  # by L1 address
         address = 0
@@ -36,7 +38,7 @@ class Core:
         self.events = 0  # counts whatever may let a waiting thread go on
 
 
-class Thread:
+class Thread(Printing):
     def __init__(self, core: Core, name: str) -> None:
         self.core, self.name, self.queues = core, name, core.queues
 

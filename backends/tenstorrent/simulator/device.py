@@ -55,6 +55,7 @@ class SimulatedDevice(Device):
         # No core waits for another, so they can run one at a time, in one core's memory.
         for index in range(program["launches"][number]["cores"]):
             core, runs = Core(launch, self._program.tensix, spans), []
+            core.coordinates = index % width, index // width
             for kernel, code in self._code[number]:
                 thread = _THREADS[code.thread](core, code.thread)
                 runs.append(_Run(thread, code, code.start(thread, index, *common[kernel])))
@@ -77,6 +78,7 @@ class _Run:
         try:
             self.wait = next(self.steps, None)
             if self.wait is None:
+                self.thread.end_line()
                 self.thread.finish()
         except (Fault, ZeroDivisionError) as fault:
             frame = fault.__traceback__ and fault.__traceback__.tb_next

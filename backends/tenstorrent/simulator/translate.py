@@ -47,7 +47,7 @@ class PythonPrinter(Printer):
         with self.indented():
             self.line(prologue)
             self.body(func.body)
-        # Only names of our own making reach this text.
+        # Only names of our own making, and quoted strings, reach this text.
         scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
         exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
         function: Callable[..., Any] = scope["kernel"]
@@ -79,6 +79,12 @@ class PythonPrinter(Printer):
             self.body(body)
             if len(self.lines) == start:
                 self.line("pass")
+
+    def string(self, text: str) -> str:
+        return ascii(text)
+
+    def argument_list(self, arguments: list[str]) -> str:
+        return f"({', '.join(arguments)},)"
 
     def loop_range(self, loop: Stmt) -> str:
         step = 1 if loop.step is None else self.expr(loop.step)

@@ -9,12 +9,15 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
+from ..calls import printing
 from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 
 # A call that the benchmark has not timed yet names one that costs about the same.
 PRICED_LIKE: dict[str, str] = {
+    # A report is of the kernel without its prints, and a kernel that stops has no time.
+    **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     **{
         f"{operator}{kind}{end}": like
         for operator in ("add", "sub", "mul")

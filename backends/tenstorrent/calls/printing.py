@@ -1,0 +1,70 @@
+"""Device printing, and the stop of a failed assertion. TT-Metal compiles a print away unless prints are on."""
+
+from collections.abc import Iterable
+
+from tvm import ir
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr
+
+from .row import COMPUTE_THREADS, DATA_MOVERS
+from .table import add_row
+
+MOVER = "writer"  # the data mover that prints
+_DPRINT = "debug/dprint"
+
+
+def message(items: Iterable[str | Expr]) -> Expr:
+    """The arguments of a DPRINT: a format, in which the author's braces stay braces, and then the scalars."""
+    items = list(items)
+    texts = (item.replace("{", "{{").replace("}", "}}") if isinstance(item, str) else "{}" for item in items)
+    scalars = (item for item in items if not isinstance(item, str))
+    return nodes.argument_list([ir.StringImm("".join(texts).replace("\0", "\\0")), *scalars])
+
+
+PRINT = {
+    thread: add_row(f"dprint_{thread}", "message", _DPRINT, {thread: "dprint"}, f"DPRINT_{thread.upper()}")
+    for thread in COMPUTE_THREADS
+}
+PRINT[MOVER] = add_row("dprint", "message", _DPRINT, dict.fromkeys(DATA_MOVERS, "dprint"), "DPRINT")
+
+# Each thread knows only its own end of a queue.
+PRINT_QUEUE = {
+    thread: add_row(
+        f"print_cb_details_{thread}",
+        "cb",
+        "debug/dprint_pages",
+        {thread: "print_cb_details"},
+        f"{thread.upper()}(print_cb_details({{cb}}))",
+    )
+    for thread in ("unpack", "pack")
+}
+
+# An element of the block of `count` tiles that the packer pushed last, or that another thread has waited for.
+ELEMENT = {
+    storage: add_row(
+        f"printed_{storage}",
+        "cb count number row column",
+        _DPRINT,
+        {},
+        f"printed_element<{types}>",
+        helpers=("tile_element", "printed_element"),
+        returns=dtype,
+    )
+    for storage, types, dtype in (
+        ("bfloat16", "float, uint16_t", "float32"),
+        ("float32", "float", "float32"),
+        ("int32", "int32_t", "int32"),
+        ("uint32", "uint32_t", "uint32"),
+    )
+}
+
+# It halts the other two threads while the math thread reads DST.
+PRINT_DST = add_row("dprint_tensix_dest_reg", "dst", "debug/dprint_tensix", {"math": "dprint_tensix_dest_reg"})
+
+# ASSERT halts the core only under TT-Metal's watcher. Without it, the host learns of the failure from a tensor.
+STOP = add_row(
+    "stop", "message", _DPRINT, dict.fromkeys(DATA_MOVERS, "stop"), "FAIL_ASSERTION", helpers=("fail_assertion",)
+)
+
+ROW_NAMES = [row.name for row in (*PRINT.values(), *PRINT_QUEUE.values(), *ELEMENT.values(), PRINT_DST, STOP)]

@@ -1,0 +1,84 @@
+"""A compiled kernel that prints, or has assertions."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tvm
+
+from tilelang.backend import Arguments, DeviceTensor, Executable
+from tilelang.errors import SimulationError
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Module
+from tilelang.ir.numbers import numpy_dtype
+from tilelang.report import Report
+from tilelang.target.scopes import resolve_scopes
+from tilelang.transform.probes import without_prints
+
+from .chips import LATITUDE
+from .executable import TenstorrentExecutable
+from .passes.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS
+from .passes.stage_prints import PRINTS
+from .simulator import printing
+
+
+def load(pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> Executable:
+    attributes = mod["main"].attrs
+    if PRINTS in attributes or ASSERTIONS in attributes:
+        return _Observed(pipeline, mod, execution_backend)
+    return TenstorrentExecutable(mod, execution_backend)
+
+
+class _Observed(TenstorrentExecutable):
+    """A print takes a queue, and stands in the way of fusion. So unless prints are on, the kernel runs without them."""
+
+    def __init__(self, pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> None:
+        super().__init__(mod, execution_backend)
+        self._pipeline, self._prints = pipeline, PRINTS in mod["main"].attrs
+        self._failures = nodes.plain(mod["main"].attrs.get(ASSERTIONS, []))
+
+    @cached_property
+    def _quiet(self) -> Executable | None:
+        if not self._prints or self.kernel is None:
+            return None
+        mod = tvm.IRModule({"main": without_prints(self.kernel["main"])}, attrs=self.kernel.attrs)
+        mod = tvm.transform.Sequential(list(self._pipeline))(resolve_scopes(mod, LATITUDE))
+        return load(self._pipeline, mod, self._execution_backend)
+
+    def run(self, arguments: Arguments) -> None:
+        if not printing.is_printing() and self._quiet:
+            self._quiet.run(arguments)
+            return
+        flagged = self._with_flags(arguments)
+        super().run(flagged)
+        arguments.tensors.update({name: flagged.tensors[name] for name in arguments.tensors})
+        if self._failures:
+            flags = flagged.tensors[FLAGS]
+            if isinstance(flags, DeviceTensor):
+                flags = flags.handle.cpu().to(sys.modules["ttnn"].ROW_MAJOR_LAYOUT).to_list()
+            for number in np.flatnonzero(np.asarray(flags, np.float32)):
+                raise SimulationError(self._failures[number])
+
+    def report(self, arguments: Arguments | None) -> Report:
+        return (
+            self._quiet.report(arguments) if self._quiet else super().report(arguments and self._with_flags(arguments))
+        )
+
+    def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
+        return super().export(arguments and self._with_flags(arguments))
+
+    def _with_flags(self, arguments: Arguments) -> Arguments:
+        if not self._failures:
+            return arguments
+        shape = (len(self._failures), 1, 1)
+        flags: object = np.zeros(shape, numpy_dtype(FLAG_DTYPE))
+        for tensor in arguments.tensors.values():
+            if isinstance(tensor, DeviceTensor) and tensor.handle is not None:
+                ttnn = sys.modules["ttnn"]
+                zeros = ttnn.Tensor(np.zeros(shape, np.float32), getattr(ttnn, FLAG_DTYPE)).to(ttnn.TILE_LAYOUT)
+                flags = DeviceTensor(ttnn.to_device(zeros, tensor.handle.device()), shape, (FLAG_DTYPE,))
+                break
+        return replace(arguments, tensors={**arguments.tensors, FLAGS: flags})
