@@ -106,8 +106,8 @@ class Binder:
         needed = {*(var for size in sizes for var in size.variables), *(s.var for s in self._inputs if not s.is_tensor)}
         if missing := sorted(var.name for var in needed if var.name not in values):
             raise ValueError(
-                f"cannot make up inputs for {self._name} without {', '.join(missing)}; give the inputs, or for "
-                f"do_bench dynamic_symbolic_constraints={{{missing[0]!r}: ...}}"
+                f"cannot make up inputs for {self._name} without {', '.join(missing)}; give input_tensors, "
+                f"dynamic_symbolic_constraints={{{missing[0]!r}: ...}} to do_bench, or set_autotune_inputs to a sweep"
             )
         known = {var: values[var.name] for var in needed}
         for slot in self._inputs:

@@ -28,7 +28,8 @@ class TensorSupplyType(Enum):
 
 def make_inputs(binder: Binder, supply: TensorSupplyType, sizes: Mapping[str, float] | None = None) -> list[Any]:
     """NumPy arrays, the same at each call. `sizes` gives the dynamic sizes and the scalar parameters."""
-    generator, inputs = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    inputs: list[Any] = []
     for param, shape, strides in binder.input_layouts(sizes or {}):
         if param.shape is None:
             inputs.append((sizes or {})[param.name])
