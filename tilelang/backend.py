@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import tvm
 
+from .device import Memory, Testbench
 from .report import Report
 from .target.options import Option, Refused
 from .target.scopes import Latitude
@@ -110,3 +111,7 @@ class Backend:
     refused_options: Sequence[Refused] = ()
     restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None
     diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`
+    # For whole models: whether float layers run, where tensors stay between kernels, and the program images.
+    has_floats: bool = True
+    memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()
+    testbench: type[Testbench] | None = None

@@ -33,6 +33,7 @@ from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
 from .passes.widen_reductions import widen_reductions
 from .refused_options import REFUSED
+from .runtime.memory import memory_for
 from .runtime.ttnn_device import has_card
 
 PIPELINE = (
@@ -83,6 +84,7 @@ BACKEND = Backend(
     flag_prefix=options.FLAG_PREFIX,
     execution_backends=("sim", "ttnn"),
     has_device=has_card,
+    memory=memory_for,
     diagnose=diagnose,
     latitude=chips.LATITUDE,
 )

@@ -6,6 +6,7 @@ from .commands import add_commands
 from .pipeline import PIPELINE
 from .runtime.executable import TinyTpuExecutable
 from .target import KIND, OPTIONS, describe
+from .testbench.bench import TinyTpuTestbench
 
 BACKEND = Backend(
     kind=KIND,
@@ -17,4 +18,6 @@ BACKEND = Backend(
     flag_prefix="tpu",
     execution_backends=("sim",),
     add_commands=add_commands,
+    has_floats=False,
+    testbench=TinyTpuTestbench,
 )

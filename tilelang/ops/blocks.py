@@ -50,7 +50,7 @@ def _even(tiles: int, most: int) -> int:
     return cdiv(tiles, cdiv(tiles, max(most, 1)))
 
 
-def pointwise(machine: Machine, batch: int, rows: int, columns: int, bytes_each: int) -> tuple[int, int]:
+def pointwise(batch: int, rows: int, columns: int, bytes_each: int, machine: Machine) -> tuple[int, int]:
     """Small blocks, so that a core's reading, computing and writing overlap."""
     down, across = _tiles(rows), _tiles(columns)
     for_a_core = machine.waves(batch * down * across)
@@ -59,7 +59,7 @@ def pointwise(machine: Machine, batch: int, rows: int, columns: int, bytes_each:
     return _extent(_even(down, most // width), rows), _extent(width, columns)
 
 
-def along_rows(machine: Machine, batch: int, rows: int, length: int, bytes_each: int) -> tuple[int, int]:
+def along_rows(batch: int, rows: int, length: int, bytes_each: int, machine: Machine) -> tuple[int, int]:
     """Whole rows if they fit, and else the part of them that one trip of a loop takes."""
     down, across = _tiles(rows), _tiles(length)
     room = machine.memory // (bytes_each * _TILE_ELEMENTS)
@@ -69,7 +69,7 @@ def along_rows(machine: Machine, batch: int, rows: int, length: int, bytes_each:
 
 
 def matmul(
-    machine: Machine, batch: int, m: int, n: int, k: int, operand_bytes: int, result_bytes: int
+    batch: int, m: int, n: int, k: int, operand_bytes: int, result_bytes: int, machine: Machine
 ) -> tuple[int, ...]:
     """The rows, columns and depth that a rough model of the busiest core finds fastest."""
     down, across, deep = _tiles(m), _tiles(n), _tiles(k)
@@ -89,7 +89,7 @@ def matmul(
     return tuple(map(_extent, min(fitting, key=lambda size: cost(*size)), (m, n, k)))
 
 
-def attention(machine: Machine, heads: int, queries: int, keys: int, depth: int, bytes_each: int) -> tuple[int, int]:
+def attention(heads: int, queries: int, keys: int, depth: int, bytes_each: int, machine: Machine) -> tuple[int, int]:
     """The queries of a block, and the keys of one trip."""
     down, across, deep = _tiles(queries), _tiles(keys), _tiles(depth)
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import language as T
@@ -49,7 +50,7 @@ def plan_pointwise(function: Callable[..., Any], tensors: Sequence[Operand], sha
         pointwise,
         operands,
         shape,
-        lambda machine: blocks.pointwise(machine, math.prod(merged[:-2]), *merged[-2:], bytes_each),
+        partial(blocks.pointwise, math.prod(merged[:-2]), *merged[-2:], bytes_each),
         {"function": function, "shape": merged, "dtype": dtype},
     )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import language as T
@@ -79,7 +80,7 @@ def plan_product(
         gemm,
         [a, b, *extras],
         shape,
-        lambda machine: blocks.matmul(machine, *sizes, result_bytes),
+        partial(blocks.matmul, *sizes, result_bytes),
         {"epilogue": epilogue, "transpose_b": transpose_b, "shape": merged, "dtype": dtype},
     )
 

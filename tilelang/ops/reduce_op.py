@@ -1,12 +1,13 @@
 """Reductions over an axis, or over several that are next to each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
 from .blocks import held_bytes
+from .elements import elements_at, widened
 from .operands import Operand, axis_of, float_tensor, tensor, working_dtype
 from .operation import Operation, Plan
 from .rows import Band, Rows, fold
@@ -14,16 +15,44 @@ from .rows import Band, Rows, fold
 Dims = int | Sequence[int] | None
 
 
-def row_reduce(X: T.Tensor, *, rows: Rows, kind: str, dtype: str, block: tuple[int, int]) -> Any:
+def row_reduce(
+    X: T.Tensor,
+    P: T.Tensor = None,
+    Q: T.Tensor = None,
+    R: T.Tensor = None,
+    S: T.Tensor = None,
+    *,
+    rows: Rows,
+    kind: str,
+    epilogue: Callable[..., Any] | None,
+    dtype: str,
+    block: tuple[int, int],
+) -> Any:
     bm, sums = block[0], kind in ("sum", "mean")
     Y = T.empty(replace(rows, length=1).shape, dtype)
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
         band = Band(rows, by, bx * bm, block)
-        result = T.alloc_fragment(bm, working_dtype(dtype) if sums else dtype)
+        result = T.alloc_fragment(bm, working_dtype(dtype) if sums else X.dtype)
         fold(band, "sum" if sums else kind, lambda i, j: X[band.index(i, j)], result, keeps_nan=True)
         for i in T.Parallel(bm):
-            Y[band.index(i, 0)] = result[i] / rows.length if kind == "mean" else result[i]
+            index = band.index(i, 0)
+            value = result[i] / rows.length if kind == "mean" else result[i]
+            Y[index] = epilogue(widened(value), *elements_at((P, Q, R, S), *index)) if epilogue else value
     return Y
+
+
+def plan_rows(
+    kind: str,
+    x: Operand,
+    rows: Rows,
+    dtype: str,
+    epilogue: Callable[..., Any] | None = None,
+    extras: Sequence[Operand] = (),
+) -> Plan:
+    """`epilogue` of each row's result, and of the elements that `extras` broadcast to it."""
+    settings = {"rows": rows, "kind": kind, "epilogue": epilogue, "dtype": dtype}
+    block = rows.block(2 * held_bytes(x.dtype) + 4)
+    return Plan(row_reduce, [x.reshape(*rows.shape), *extras], replace(rows, length=1).shape, block, settings)
 
 
 def plan_reduction(kind: str, x: Operand, dim: Dims, keepdim: bool) -> Plan:
@@ -39,8 +68,7 @@ def plan_reduction(kind: str, x: Operand, dim: Dims, keepdim: bool) -> Plan:
     if kind == "sum" and not is_float(dtype):
         dtype = "int32" if dtype == "bool" else working_dtype(dtype)
     result = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdim or axis not in axes)
-    settings = {"rows": rows, "kind": kind, "dtype": dtype}
-    return Plan(row_reduce, [x.reshape(*rows.shape)], result, rows.block(2 * held_bytes(x.dtype) + 4), settings)
+    return plan_rows(kind, x, rows, dtype).reshaped(result)
 
 
 @Operation

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import language as T
@@ -38,7 +39,7 @@ class Rows:
         return self.index(self.batch, self.count, self.length)
 
     def block(self, bytes_each: int) -> Callable[[blocks.Machine], tuple[int, int]]:
-        return lambda machine: blocks.along_rows(machine, self.batch, self.count, self.length, bytes_each)
+        return partial(blocks.along_rows, self.batch, self.count, self.length, bytes_each)
 
 
 @dataclass(frozen=True)

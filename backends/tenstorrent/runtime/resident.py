@@ -20,7 +20,7 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
     if value.layout != ttnn.TILE_LAYOUT or value.is_sharded() or tuple(value.tile.tile_shape) != (32, 32):
         raise ValueError("must be an interleaved ttnn tensor in TILE_LAYOUT, with 32x32 tiles")
     own = value.dtype.name.lower()
-    widened = (dtype for dtype, storage in STORAGE.items() if storage == own and dtype == "float16")
+    widened = (dtype for dtype, storage in STORAGE.items() if storage == own and dtype in ("float16", "bool"))
     return DeviceTensor(value, tuple(value.shape), (own, *widened))
 
 

@@ -34,7 +34,7 @@ class TinyTpuExecutable(Executable):
         self._observers = lru_cache(maxsize=8)(self._observe)
         self._latest = None if self._scalars else Kernel(mod)
 
-    def _kernel(self, arguments: Arguments | None) -> Kernel:
+    def kernel_for(self, arguments: Arguments | None) -> Kernel:
         if self._scalars and arguments:
             self._latest = self._specialised(tuple(arguments.scalars[each.name] for each in self._scalars))
         if self._latest is None:
@@ -74,21 +74,21 @@ class TinyTpuExecutable(Executable):
         return Observers(self._static(self.kernel["main"], numbers), build)
 
     def run(self, arguments: Arguments) -> None:
-        kernel = self._kernel(arguments)
+        kernel = self.kernel_for(arguments)
         observers = self._observers(tuple(arguments.scalars[each.name] for each in self._scalars))
         if observers:
             observers.walk(arguments.tensors)
         _finish(kernel.run(arguments.tensors, observers))
 
     def source(self) -> str:
-        kernel = self._kernel(None)
+        kernel = self.kernel_for(None)
         return "\n".join(map(kernel.listing, kernel.binaries.values()))
 
     def report(self, arguments: Arguments | None) -> Report:
-        return report(self._kernel(arguments))
+        return report(self.kernel_for(arguments))
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
-        return export(self._kernel(arguments), arguments.tensors if arguments else None)
+        return export(self.kernel_for(arguments), arguments.tensors if arguments else None)
 
 
 def _finish(launches: Iterable[Any]) -> None:

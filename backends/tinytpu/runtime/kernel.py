@@ -26,9 +26,9 @@ from .printing import Observers
 
 class Kernel:
     def __init__(self, mod: Module) -> None:
-        self._mod, self._main = mod, mod["main"]
-        self._steps = nodes.statements(self._main.body)
-        self.name, self.settings = kernel_name(self._main), Settings.of(mod)
+        self._mod, self.main = mod, mod["main"]
+        self._steps = nodes.statements(self.main.body)
+        self.name, self.settings = kernel_name(self.main), Settings.of(mod)
         self.layers = [layer for stmt in self._steps if (layer := Layer.match(stmt))]
 
     @cached_property
@@ -68,7 +68,7 @@ class Kernel:
                     yield launches.run(launch, layer, operands, memory[layer.result.name], watcher)
             else:
                 buffers = list(dict.fromkeys(filter(nodes.is_buffer, nodes.find(stmt.body, nodes.Var))))
-                interpret(tirx.PrimFunc(buffers, stmt.body, attrs=self._main.attrs), memory, {})
+                interpret(tirx.PrimFunc(buffers, stmt.body, attrs=self.main.attrs), memory, {})
 
     def listing(self, binary: Binary) -> str:
         task, lanes = binary.plan.task, self.settings.build.T

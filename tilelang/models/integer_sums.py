@@ -1,0 +1,145 @@
+"""Finds the layers of a graph that an int8 accelerator can run: sums, each with perhaps a ReLU, that end in a store."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..ir.nodes import is_float
+from ..specs.spec import INT8
+from ..specs.validate import MOST_ADDENDS
+from .graph import Convolution, Library, Node, Pointwise, Pool, Product, Refused, constant, in_order, resolved, users_of
+
+_NO_UNIT = "an int8 layer can only multiply matrices, add, scale by a constant, pool and apply a ReLU"
+_CLAMPS = {
+    "relu": lambda: (0, None),
+    "relu6": lambda: (0, 6),
+    "clamp": lambda low, high: (low, high),
+    "hardtanh": lambda low, high: (low, high),
+    "clamp_min": lambda low: (low, None),
+    "clamp_max": lambda high: (None, high),
+}
+
+
+@dataclass(frozen=True)
+class Sum:
+    """`factor` times the result of `head`, plus each term times its own factor. `ceiling` is the model's clamp."""
+
+    nodes: tuple[Node, ...] = ()
+    head: Node | None = None
+    factor: float = 1
+    terms: tuple[tuple[Node, float], ...] = ()
+    has_relu: bool = False
+    ceiling: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether more can be added to it."""
+        return not (self.has_relu or self.ceiling is not None or self.is_max)
+
+    @property
+    def is_max(self) -> bool:
+        return self.head is not None and isinstance(self.head.op, Pool) and not self.head.op.divisor
+
+    def times(self, factor: float) -> "Sum":
+        return replace(self, factor=self.factor * factor, terms=tuple((x, own * factor) for x, own in self.terms))
+
+
+class SumFinder:
+    """`sums` has each layer by its last node. `refusals` has the reason for each node that no layer can hold."""
+
+    def __init__(self, outputs: Sequence[Node], quantises: bool) -> None:
+        self._users, self._quantises = users_of(outputs), quantises
+        self.sums: dict[Node, Sum] = {}
+        self.refusals: dict[Node, str] = {}
+        for node in in_order(outputs):
+            try:
+                if (found := self._sum_of(node)) is not None:
+                    self._require_integers(found)
+                    if found.nodes:
+                        del self.sums[found.nodes[-1]]
+                    self.sums[node] = replace(found, nodes=(*found.nodes, node))
+            except Refused as reason:
+                self.refusals[node] = str(reason)
+
+    def _sum_of(self, node: Node) -> Sum | None:
+        match node.op:
+            case Pool(_, divisor) if divisor and not self._quantises:
+                raise Refused("an average of integers is no integer; pass quantize=True")
+            case Product() | Convolution() | Pool():
+                return Sum(head=node, terms=tuple((bias, 1) for bias in node.inputs[2:]))
+            case Pointwise(function, arguments):
+                return self._pointwise(node, function, *resolved(arguments, node.inputs))
+            case Library():
+                raise Refused(_NO_UNIT)
+        return None
+
+    def _pointwise(self, node: Node, function: str, x: Any, *rest: Any) -> Sum:
+        if function in _CLAMPS:
+            return self._clamped(node, x, *_CLAMPS[function](*rest))
+        if function in ("add", "sub", "rsub"):
+            other, alpha = rest
+            factors = {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[function]
+            parts = [each if isinstance(each, Node) else constant(each) for each in (x, other)]
+            return self._added(node, list(zip(parts, factors, strict=True)))
+        if function == "neg":
+            return self._added(node, [(x, -1)])
+        if function == "convert" and (is_float(node.dtype) or (node.dtype.startswith("int") and not self._quantises)):
+            return self._earlier(node, x) or Sum(terms=((x, 1),))
+        if function == "mul" or (function == "div" and rest[1] is None):
+            x, by = (rest[0], x) if function == "mul" and not isinstance(x, Node) else (x, rest[0])
+            if isinstance(by, Node) or not isinstance(x, Node):
+                raise Refused(
+                    "an int8 layer has no elementwise product of two tensors: it multiplies only inside a sum"
+                )
+            return self._added(node, [(x, by if function == "mul" else 1 / by if by else math.inf)])
+        raise Refused(_NO_UNIT)
+
+    def _earlier(self, node: Node, x: Node) -> Sum | None:
+        """The layer that makes `x`, if `node` may become a part of it."""
+        is_only_read = self._users[x] == {node} and node.inputs.count(x) == 1
+        return self.sums.get(x) if is_only_read and x.shape == node.shape else None
+
+    def _added(self, node: Node, terms: list[tuple[Node, float]]) -> Sum:
+        for position, (x, factor) in enumerate(terms):
+            earlier, others = self._earlier(node, x), terms[:position] + terms[position + 1 :]
+            if earlier and earlier.is_open and len(earlier.terms) + len(others) <= MOST_ADDENDS:
+                scaled = earlier.times(factor)
+                return replace(scaled, terms=(*scaled.terms, *others))
+        return Sum(terms=tuple(terms))
+
+    def _clamped(self, node: Node, x: Node, low: Any, high: Any) -> Sum:
+        if any(isinstance(each, Node) for each in (low, high)):
+            raise Refused("an int8 layer clamps only to constants")
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        if self._quantises:
+            if low != 0 or high <= 0:
+                raise Refused("a quantised layer can clamp only from 0 upwards")
+        elif not ((low == 0 or low <= INT8.min) and high >= INT8.max):
+            raise Refused(f"an int8 layer clamps only at 0, {INT8.min} and {INT8.max}")
+        earlier = self._earlier(node, x) or Sum(terms=((x, 1),))
+        has_relu = earlier.has_relu or low == 0
+        # Without quantisation, a ceiling says that the model asks for just what the store does.
+        is_ceiling = high < math.inf if self._quantises else high == INT8.max and (has_relu or low == INT8.min)
+        return replace(
+            earlier, has_relu=has_relu, ceiling=min(high, earlier.ceiling or high) if is_ceiling else earlier.ceiling
+        )
+
+    def _require_integers(self, found: Sum) -> None:
+        factors = [found.factor, *(factor for _, factor in found.terms)]
+        weights = [each.array for each in (found.head.inputs[:2] if found.head else ()) if each.array is not None]
+        addends = [each.array.astype(float) * factor for each, factor in found.terms if each.array is not None]
+        for what, arrays, most in (
+            ("its weights", weights, INT8.max),
+            ("the constants that it adds", addends, 2**24),
+            ("its factors", [constant(factors).array], INT8.max),
+        ):
+            for array in (each.astype(float) for each in arrays if each is not None):
+                if not math.isfinite(array.sum()):
+                    raise Refused(f"{what} are not all finite")
+                wrong = array[(array != array.round()) | (array > most) | (array < -most - 1)]
+                if wrong.size and not self._quantises:
+                    wanted = f"integers from {-most - 1} to {most}"
+                    raise Refused(
+                        f"{what} must be {wanted}, but one is {wrong[0]:.6g}; pass quantize=True to round them"
+                    )

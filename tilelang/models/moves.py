@@ -1,0 +1,27 @@
+"""What each op that only moves elements does, in the host's memory or in a device's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..device import Memory
+from ..ops.operands import Shape
+from .graph import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice
+
+
+def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any:
+    """On a device, `Expand` and `Rearrange` are kernels, and never come here."""
+    match op:
+        case Reshape():
+            return memory.reshape(tensors[0], shape)
+        case Permute(order):
+            return memory.permute(tensors[0], order)
+        case Slice(axis, start, stop, step):
+            return memory.slice(tensors[0], axis, start, stop, step)
+        case Concatenate(axis):
+            return memory.concatenate(tensors, axis)
+        case Expand():
+            return np.broadcast_to(tensors[0], shape)
+    assert isinstance(op, Rearrange)
+    return op.function(tensors[0])

@@ -1,0 +1,39 @@
+"""Reads at places that a tensor of integers names."""
+
+import math
+from functools import partial
+from typing import Any
+
+from .. import language as T
+from . import blocks
+from .elements import unravel
+from .operands import Operand, Shape
+from .operation import Plan
+
+
+def gather(Table: T.Tensor, Rows: T.Tensor, Columns: T.Tensor = None, *, shape: Shape, block: tuple[int, int]) -> Any:
+    *batch, rows, columns = shape
+    bm, bn = block
+    Y = T.empty(shape, Table.dtype)
+    with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
+        for i, j in T.Parallel(bm, bn):
+            index = (*unravel(bz, batch), by * bm + i, bx * bn + j)
+            Y[index] = Table[Rows[index[:-1]], index[-1]] if Columns is None else Table[Rows[index], Columns[index]]
+    return Y
+
+
+def _plan(table: Operand, indices: list[Operand], shape: Shape) -> Plan:
+    block = partial(blocks.pointwise, math.prod(shape[:-2]), *shape[-2:], 4 * blocks.held_bytes(table.dtype))
+    return Plan(gather, [table, *indices], shape, block, {"shape": shape})
+
+
+def plan_embedding(table: Operand, rows: Operand) -> Plan:
+    """A whole row of a matrix for each of `rows`."""
+    own = rows if rows.shape else rows.reshape(1)
+    return _plan(table, [own], (*own.shape, table.shape[1])).reshaped((*rows.shape, table.shape[1]))
+
+
+def plan_take(table: Operand, rows: Operand, columns: Operand) -> Plan:
+    """One element of a matrix for each place in `rows` and `columns`, which have the same shape."""
+    shape = (1,) * (2 - len(rows.shape)) + rows.shape
+    return _plan(table, [rows.reshape(*shape), columns.reshape(*shape)], shape).reshaped(rows.shape)

@@ -1,0 +1,113 @@
+"""Convolution and pooling, of images whose channels are their last axis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .. import language as T
+from . import blocks
+from .elements import elements_at, unravel, widened
+from .operands import Operand, Shape, working_dtype
+from .operation import Plan
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field is a pair: down the image, and across it. `padding` is what lies before the first pixel."""
+
+    size: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+    def position(self, axis: int, output: Any, tap: Any) -> Any:
+        return output * self.stride[axis] + tap * self.dilation[axis] - self.padding[axis]
+
+
+def _tap(image: Any, window: Window, outside: Any, n: Any, y: Any, x: Any, dy: Any, dx: Any, channel: Any) -> Any:
+    """What one tap of the window at (y, x) reads. A negative index would count from the end, so it is guarded."""
+    row, column = window.position(0, y, dy), window.position(1, x, dx)
+    is_inside = T.And(T.And(row >= 0, row < image.shape[1]), T.And(column >= 0, column < image.shape[2]))
+    return T.if_then_else(is_inside, image[n, row, column, channel], T.cast(outside, image.dtype))
+
+
+def convolution(
+    X: T.Tensor,
+    Filters: T.Tensor,
+    P: T.Tensor = None,
+    Q: T.Tensor = None,
+    R: T.Tensor = None,
+    S: T.Tensor = None,
+    *,
+    window: Window,
+    epilogue: Callable[..., Any],
+    shape: Shape,
+    dtype: str,
+    block: tuple[int, int, int],
+) -> Any:
+    images, height, width, filters = shape
+    bm, bn, bk = block
+    steps = (*window.size, -(-X.shape[-1] // bk))
+    Y = T.empty(shape, dtype)
+    with T.Kernel(T.ceildiv(filters, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
+        pixels = T.alloc_shared((bm, bk), X.dtype)
+        weights = T.alloc_shared((bk, bn), X.dtype)
+        total = T.alloc_fragment((bm, bn), working_dtype(str(X.dtype)))
+        n, y = unravel(bz, (images, height))
+        T.clear(total)
+        for step in T.Pipelined(steps[0] * steps[1] * steps[2], num_stages=2):
+            dy, dx, k = unravel(step, steps)
+            for i, c in T.Parallel(bm, bk):
+                pixels[i, c] = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k * bk + c)
+            T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
+            T.gemm(pixels, weights, total)
+        for i, j in T.Parallel(bm, bn):
+            index = (n, y, by * bm + i, bx * bn + j)
+            Y[index] = epilogue(total[i, j], *elements_at((P, Q, R, S), *index))
+    return Y
+
+
+def plan_convolution(
+    x: Operand,
+    filters: Operand,
+    window: Window,
+    shape: Shape,
+    dtype: str,
+    epilogue: Callable[..., Any],
+    extras: Sequence[Operand],
+) -> Plan:
+    """One product for each tap. `filters` is (height, width, channels in, channels out)."""
+    images, height, width, count = shape
+    result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
+    block = partial(blocks.matmul, images * height, width, count, x.shape[-1], blocks.held_bytes(x.dtype), result_bytes)
+    settings = {"window": window, "epilogue": epilogue, "shape": shape, "dtype": dtype}
+    return Plan(
+        convolution, [x, filters, *(each if each.shape else each.reshape(1) for each in extras)], shape, block, settings
+    )
+
+
+def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, block: tuple[int, int]) -> Any:
+    images, height, width, channels = shape
+    (bm, bn), wide = block, working_dtype(str(X.dtype))
+    neutral = 0 if divisor else -T.infinity(wide)
+    Y = T.empty(shape, X.dtype)
+    with T.Kernel(T.ceildiv(channels, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
+        result = T.alloc_fragment((bm, bn), wide)
+        n, y = unravel(bz, (images, height))
+        T.fill(result, neutral)
+        for step in T.Pipelined(window.size[0] * window.size[1], num_stages=2):
+            dy, dx = unravel(step, window.size)
+            for i, c in T.Parallel(bm, bn):
+                pixel = widened(_tap(X, window, neutral, n, y, by * bm + i, dy, dx, bx * bn + c))
+                result[i, c] = result[i, c] + pixel if divisor else T.max(result[i, c], pixel)
+        for i, c in T.Parallel(bm, bn):
+            Y[n, y, by * bm + i, bx * bn + c] = result[i, c] / divisor if divisor else result[i, c]
+    return Y
+
+
+def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape) -> Plan:
+    """Each window's sum over `divisor`, or without one its maximum."""
+    images, height, width, channels = shape
+    block = partial(blocks.pointwise, images * height, width, channels, 2 * blocks.held_bytes(x.dtype) + 4)
+    return Plan(pool, [x], shape, block, {"window": window, "divisor": divisor, "shape": shape})

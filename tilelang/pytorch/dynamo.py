@@ -1,0 +1,51 @@
+"""The backend that `torch.compile` finds through the entry-point group `torch_dynamo_backends`."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..errors import CompileError
+from ..host.options import given_options
+from ..host.targets import resolve_target
+from .model import CompiledModel, settings_of
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles at the first call, when every size is known, and where torch does not wrap or swallow a refusal."""
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    weights = {
+        position
+        for position, (node, value) in enumerate(zip(placeholders, example_inputs, strict=True))
+        if isinstance(value, torch.nn.Parameter) or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    }
+    models: list[CompiledModel] = []
+
+    def run(*inputs: Any) -> Any:
+        if not models:
+            models.append(_model(graph, weights, dict(options or {}), mode))
+        return models[0](*inputs)
+
+    return run
+
+
+def _model(graph: torch.fx.GraphModule, weights: set[int], options: dict[str, Any], mode: str | None) -> CompiledModel:
+    if mode is not None:
+        raise CompileError(f"the tilelang backend has no mode {mode!r}", hint='give options={"target": ...}')
+    if "calibration" in options:
+        hint = "make the first call with representative inputs, or use tilelang.pytorch.compile"
+        raise CompileError(
+            "torch.compile may split a model, so each graph is calibrated on its first inputs", hint=hint
+        )
+    report = options.pop("report", None)
+    if report is not None and not callable(report):
+        raise TypeError(f"the option report must be a function that takes a Report, such as print, not {report!r}")
+    own = {key: options.pop(key) for key in inspect.signature(settings_of).parameters if key in options}
+    own["options"] = given_options(resolve_target(own.get("target")).backend, own.get("options"), options)
+    return CompiledModel(graph, settings_of(**{"name": "the graph", **own}), weights=weights, on_compile=report)

@@ -1,0 +1,103 @@
+"""The kernel of a spec: one of the library's, on the spec's tensors with their letters grouped into its axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import language as T
+from ..ops.elementwise_op import plan_pointwise
+from ..ops.matmul_op import plan_product
+from ..ops.operands import Operand
+from ..ops.operation import Plan
+from ..ops.reduce_op import plan_rows
+from ..ops.rows import Rows
+from .spec import INT8, Spec, Tensor
+
+
+@dataclass(frozen=True)
+class _Epilogue:
+    factors: tuple[int, ...]  # of the sum, and of each addend
+    has_relu: bool
+    shift: int
+
+    def __call__(self, *values: Any) -> Any:
+        total, *addends = (x if factor == 1 else x * factor for x, factor in zip(values, self.factors, strict=False))
+        for addend in addends:
+            total += addend
+        if self.has_relu:
+            total = T.max(total, 0)
+        if self.shift:
+            total = (total.astype("int64") * values[-1].astype("int64") + (1 << self.shift - 1)) >> self.shift
+        return T.clamp(total, INT8.min, INT8.max)
+
+
+class Arrangement:
+    """For each operand and for the output, the letters that make each of the kernel's axes."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, out, summed = spec, spec.output.subscript, spec.summed
+        first, *rest = (each.subscript for each in spec.inputs)
+        self.output: Sequence[str]
+        self.inputs: list[Sequence[str]]
+        if rest:
+            batch, rows, columns = (
+                "".join(letter for letter in out if (letter in first, letter in rest[0]) == sides)
+                for sides in ((True, True), (True, False), (False, True))
+            )
+            batches = [batch] if batch else []
+            self.inputs = [(*batches, rows, summed), (*batches, summed, columns)]
+            self.output = (*batches, rows, columns)
+        elif not summed:
+            self.output = (out[:-1], out[-1]) if out[1:] else (out, "")
+            self.inputs = [self.output]
+        elif first[-1] in summed:
+            self.inputs, self.output = [("", out, summed)], ("", out, "")
+        else:
+            self.inputs, self.output = [(out[:-1], summed, out[-1])], (out[:-1], "", out[-1])
+        self.groups = [*self.inputs, *[self.output] * (len(spec.operands) - len(self.inputs))]
+
+    def plan(self) -> Plan:
+        spec = self.spec
+        operands = [
+            Operand(self._shape(tensor, groups), tensor.dtype, position=position)
+            for position, (tensor, groups) in enumerate(zip(spec.operands, self.groups, strict=True))
+        ]
+        factor = math.prod(each.factor for each in spec.inputs)
+        epilogue = _Epilogue((factor, *(each.factor for each in spec.addends)), "relu" in spec.epilogue, spec.shift)
+        if len(spec.inputs) == 2:
+            return plan_product(operands[0], operands[1], False, "int8", epilogue, operands[2:])
+        if not spec.summed:
+            return plan_pointwise(epilogue, operands, operands[0].shape, "int8")
+        batch, down, across = operands[0].shape
+        are_columns = self.inputs[0][1] == spec.summed
+        rows = Rows(batch, across, down, True) if are_columns else Rows(batch, down, across, False)
+        # A negative factor makes the greatest product out of the least element.
+        kind = "min" if spec.reduction == "max" and factor < 0 else spec.reduction
+        return plan_rows(kind, operands[0], rows, "int8", epilogue, operands[1:])
+
+    def _letters(self, tensor: Tensor) -> str:
+        """An input is repeated along a summed letter that only the other has."""
+        return tensor.subscript + self.spec.summed * (tensor in self.spec.inputs)
+
+    def _shape(self, tensor: Tensor, groups: Sequence[str]) -> tuple[int, ...]:
+        return self.spec.grouped_shape(self._letters(tensor), groups)
+
+    def for_kernel(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.broadcast_to(self.spec.arranged(tensor.subscript, array, groups), self._shape(tensor, groups))
+            for tensor, array, groups in zip(self.spec.operands, arrays, self.groups, strict=True)
+        ]
+
+    def from_kernel(self, result: np.ndarray) -> np.ndarray:
+        letters = "".join(self.output)
+        split = result.reshape([self.spec.dims[letter] for letter in letters])
+        return split.transpose([letters.index(letter) for letter in self.spec.output.subscript])
+
+    def is_as_stored(self, tensor: Tensor) -> bool:
+        """Whether the kernel's last axis runs along the tensor's columns in DRAM, and the others along its rows."""
+        groups = self.output if tensor is self.spec.output else self.groups[self.spec.operands.index(tensor)]
+        last = tensor.subscript[-1] if tensor.subscript[1:] else ""
+        return "".join(groups) == tensor.subscript and groups[-1] == last

@@ -1,0 +1,43 @@
+"""Operands to check a program on. A saturated output hides almost any fault, so two distributions avoid those."""
+
+import math
+
+import numpy as np
+
+from .spec import INT8, Spec, Tensor
+
+DISTRIBUTIONS = ("small", "sparse", "full", "extreme")
+
+
+def draw_operands(spec: Spec, distribution: str, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    terms = spec.size(spec.summed) if spec.reduction == "sum" else 1
+    # Each term of a sum of small numbers gets an equal share of a variance that int8 holds.
+    small = max(round(math.sqrt(3) * (40**2 / terms) ** (0.5 / len(spec.inputs))), 1)
+    operands = []
+    for tensor in (*spec.inputs, *spec.addends):
+        shape, is_input = spec.shape(tensor), tensor in spec.inputs
+        least, most = _limits(tensor)
+        if distribution == "extreme":
+            values = rng.choice([least, least, most], shape)
+        elif distribution == "full":
+            values = rng.integers(least, most, shape, endpoint=True)
+        elif distribution == "small" or not is_input:
+            values = rng.integers(-(small if is_input else 16), small if is_input else 16, shape, endpoint=True)
+        elif tensor is spec.inputs[0] and len(spec.inputs) > 1:
+            values = rng.integers(least, most, shape, endpoint=True)
+        else:
+            # About one term of each sum is not zero, and that may have every bit set.
+            values = rng.choice([-1, 1], shape) if len(spec.inputs) > 1 else rng.integers(least, most, shape)
+            values = values * (rng.random(shape) * terms < 1)
+        operands.append(np.asarray(values).astype(tensor.dtype))
+    if spec.scale:
+        reach = max(int(np.abs(spec.before_scaling(*operands)).max()), 1)
+        gain = rng.uniform(0.5, 3 if distribution in ("full", "extreme") else 1, spec.shape(spec.scale))
+        operands.append(np.asarray(np.clip(gain * INT8.max / reach * 2**spec.shift, 1, 2**31 - 1)).astype(np.int32))
+    return tuple(operands)
+
+
+def _limits(tensor: Tensor) -> tuple[int, int]:
+    """A wide addend leaves room in the accumulator for the sum."""
+    limits, factor = np.iinfo(tensor.dtype), max(abs(tensor.factor), 1)
+    return max(limits.min, -(2**28 // factor)), min(limits.max, 2**28 // factor)

@@ -1,0 +1,183 @@
+"""What a workload spec says, and what it means. `validate.py` is the only maker of one."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..device import Area
+
+FORMAT_VERSION = 1
+INT8 = np.iinfo(np.int8)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One without a `buffer` is the compiler's to place. `factor` multiplies each element."""
+
+    name: str
+    subscript: str
+    dtype: str
+    buffer: str | None = None
+    origin: tuple[int, int] | None = None
+    factor: int = 1
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    kind: str
+    rows: int
+    cols: int
+    buffer: str
+    origin: tuple[int, int]
+
+    @property
+    def area(self) -> Area:
+        return Area(self.buffer, *self.origin, self.rows, self.cols)
+
+    @property
+    def values(self) -> np.ndarray:
+        if self.kind == "identity":
+            return np.eye(self.rows, self.cols, dtype=np.int8)
+        return np.broadcast_to(np.eye(1, self.cols, dtype=np.int8), (self.rows, self.cols))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One integer layer: an einsum of int8 tensors in int32, then the steps of `epilogue`."""
+
+    name: str
+    stresses: str
+    dims: Mapping[str, int]
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+    write_window: str
+    epilogue: tuple[str, ...]
+    operand_pad: str
+    constants: tuple[Constant, ...]
+    reduction: str
+    addends: tuple[Tensor, ...]
+    scale: Tensor | None
+    shift: int
+    known_gap: str | None
+    source: Mapping[str, Any] | None
+    where: str = field(compare=False, repr=False)  # the file, for messages
+
+    @property
+    def einsum(self) -> str:
+        return f"{','.join(each.subscript for each in self.inputs)}->{self.output.subscript}"
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """The tensors that a call takes, in order."""
+        return (*self.inputs, *self.addends, *([self.scale] if self.scale else []))
+
+    @property
+    def summed(self) -> str:
+        letters = dict.fromkeys("".join(each.subscript for each in self.inputs))
+        return "".join(letter for letter in letters if letter not in self.output.subscript)
+
+    @property
+    def can_leave_int8(self) -> bool:
+        only_picks = len(self.operands) == 1 and (self.reduction == "max" or not self.summed)
+        return not (only_picks and self.inputs[0].factor == 1)
+
+    def largest_sum(self, *operands: np.ndarray | None) -> int:
+        """A bound on the accumulator's magnitude. None stands for an operand that may hold anything."""
+        reaches = [
+            abs(each.factor)
+            * (-int(np.iinfo(each.dtype).min) if array is None else int(np.abs(array.astype(int)).max()))
+            for each, array in zip((*self.inputs, *self.addends), operands, strict=False)
+        ]
+        terms = self.size(self.summed) if self.reduction == "sum" else 1
+        return terms * math.prod(reaches[: len(self.inputs)]) + sum(reaches[len(self.inputs) :])
+
+    def size(self, letters: str) -> int:
+        return math.prod(self.dims[letter] for letter in letters)
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple(self.dims[letter] for letter in tensor.subscript)
+
+    def area(self, tensor: Tensor) -> Area:
+        """The last subscript runs along columns, but a vector is one column."""
+        assert tensor.buffer and tensor.origin
+        rows, columns = (
+            (tensor.subscript[:-1], tensor.subscript[-1]) if tensor.subscript[1:] else (tensor.subscript, "")
+        )
+        return Area(tensor.buffer, *tensor.origin, self.size(rows), self.size(columns))
+
+    def reference(self, *operands: np.ndarray) -> np.ndarray:
+        """The output, by NumPy in int64."""
+        total = self.before_scaling(*operands)
+        if self.scale:
+            total = (total * self._spread(self.scale, operands[-1]) + (1 << self.shift - 1)) >> self.shift
+        return np.clip(total, INT8.min, INT8.max).astype(np.int8)
+
+    def before_scaling(self, *operands: np.ndarray) -> np.ndarray:
+        inputs = [np.asarray(array, np.int64) * each.factor for each, array in zip(self.inputs, operands, strict=False)]
+        if self.reduction == "max":
+            ordered = np.einsum(self.einsum + self.summed, *inputs)
+            total = ordered.reshape(*self.shape(self.output), -1).max(-1)
+        else:
+            total = np.einsum(self.einsum, *inputs)
+        for each, array in zip(self.addends, operands[len(inputs) :], strict=False):
+            total = total + self._spread(each, array) * each.factor
+        return np.maximum(total, 0) if "relu" in self.epilogue else total
+
+    def _spread(self, tensor: Tensor, array: np.ndarray) -> np.ndarray:
+        return self.arranged(tensor.subscript, np.asarray(array, np.int64), self.output.subscript)
+
+    def grouped_shape(self, subscript: str, groups: Sequence[str]) -> tuple[int, ...]:
+        """An axis for each group of letters, of extent 1 if the subscript has none of them."""
+        return tuple(self.size(group) if set(group) & set(subscript) else 1 for group in groups)
+
+    def arranged(self, subscript: str, array: np.ndarray, groups: Sequence[str]) -> np.ndarray:
+        letters = "".join(group for group in groups if set(group) & set(subscript))
+        ordered = array.transpose([subscript.index(letter) for letter in letters if letter in subscript])
+        spaced = ordered.reshape([self.dims[letter] if letter in subscript else 1 for letter in letters])
+        whole = np.broadcast_to(spaced, [self.dims[letter] for letter in letters])
+        return whole.reshape(self.grouped_shape(subscript, groups))
+
+    def to_json(self) -> str:
+        def described(tensor: Tensor) -> dict[str, Any]:
+            return {
+                key: value
+                for key, value in asdict(tensor).items()
+                if value is not None and (key, value) != ("factor", 1)
+            }
+
+        window = {"write_window": self.write_window} if self.write_window != "exact" else {}
+        optional = {
+            "reduction": self.reduction != "sum" and self.reduction,
+            "addends": [described(each) for each in self.addends],
+            "scale": self.scale and described(self.scale) | {"shift": self.shift},
+            "constants": [asdict(each) for each in self.constants],
+            "known_gap": self.known_gap,
+            "source": self.source,
+        }
+        document = {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "stresses": self.stresses,
+            "dims": self.dims,
+            "einsum": self.einsum,
+            "inputs": [described(each) for each in self.inputs],
+            "output": described(self.output) | window,
+            "accumulator": "int32",
+            "epilogue": self.epilogue,
+            "operand_pad": self.operand_pad,
+            **{key: value for key, value in optional.items() if value},
+        }
+        lines = (f"  {json.dumps(key)}: {_compact(value)}" for key, value in document.items())
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _compact(value: Any) -> str:
+    """A tensor to a line."""
+    if isinstance(value, list) and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(f"    {json.dumps(each)}" for each in value) + "\n  ]"
+    return json.dumps(value)

@@ -1,0 +1,141 @@
+"""The one validator. A spec from a file and a spec of a model's layer both pass through it."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+from ..documents import VERSION_KEY, Field
+from .spec import FORMAT_VERSION, Constant, Spec, Tensor
+
+MOST_ADDENDS = 3
+_STEPS = ("add", "relu", "requantise", "saturate")
+_REQUIRED = ("name", "stresses", "dims", "einsum", "inputs", "output", "accumulator", "epilogue", "operand_pad")
+_OPTIONAL = (VERSION_KEY, "constants", "known_gap", "source", "reduction", "addends", "scale")
+_NAMED, _PLACED = ("name", "subscript", "dtype"), ("buffer", "origin")
+_LEAST_DESCRIPTION = 16
+
+
+def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
+    """Reads a workload spec from a JSON file, or from the object that such a file holds."""
+    document = Field(source, "the spec") if isinstance(source, Mapping) else Field.read(source)
+    document.versioned(FORMAT_VERSION).record(_REQUIRED, _OPTIONAL)
+    document["accumulator"].choice(["int32"])
+    if len(document["stresses"].text()) < _LEAST_DESCRIPTION:
+        document["stresses"].fail(f"must say what the workload is for, in {_LEAST_DESCRIPTION} characters or more")
+    dims = {letter: extent.integer(1) for letter, extent in document["dims"].entries().items()}
+    for letter in dims:
+        if not re.fullmatch("[a-z]", str(letter)):
+            document["dims"][letter].fail("a dim is named by one lower-case letter")
+    inputs, addends = document["inputs"].items(), document.get("addends", []).items()
+    output = document["output"].record(_NAMED + _PLACED, ["write_window"])
+    scale = None if document["scale"].value is None else document["scale"].record([*_NAMED, "shift"])
+    if document["source"].value is not None:
+        document["source"].record((), ("model", "module", "index"))
+    spec = Spec(
+        name=_name(document["name"]),
+        stresses=document["stresses"].text(),
+        dims=dims,
+        inputs=tuple(_tensor(each.record(_NAMED + _PLACED, ["factor"]), dims, ["int8"], "AB") for each in inputs),
+        output=_tensor(output, dims, ["int8"], "C"),
+        write_window=output.get("write_window", "exact").choice(["exact", "column_block"]),
+        epilogue=tuple(step.choice(_STEPS) for step in document["epilogue"].items()),
+        operand_pad=document["operand_pad"].choice(["zero", "arbitrary"]),
+        constants=tuple(map(_constant, document.get("constants", []).items())),
+        reduction=document.get("reduction", "sum").choice(["sum", "max"]),
+        addends=tuple(_tensor(each.record(_NAMED, ["factor"]), dims, ["int8", "int16", "int32"]) for each in addends),
+        scale=_tensor(scale, dims, ["int32"]) if scale else None,
+        shift=scale["shift"].integer(1, 31) if scale else 0,
+        known_gap=None if document["known_gap"].value is None else document["known_gap"].text(),
+        source=document["source"].value,
+        where=document.file,
+    )
+    _check_einsum(spec, document)
+    _check_epilogue(spec, document)
+    _check_apart(spec, document)
+    return spec
+
+
+def _name(field: Field) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", field.text(), re.ASCII):
+        field.fail(f"{field.value!r} is not an identifier", "use letters, digits, `_`, `-` and `.`")
+    return field.text()
+
+
+def _origin(field: Field) -> tuple[int, int]:
+    if len(pair := field.items()) != 2:
+        field.fail(f"must be [row, column], but has {len(pair)} items")
+    return pair[0].integer(0), pair[1].integer(0)
+
+
+def _tensor(field: Field, dims: Mapping[str, int], dtypes: list[str], buffers: str = "") -> Tensor:
+    subscript = field["subscript"].text()
+    for letter in subscript:
+        if letter not in dims:
+            field["subscript"].fail(f"{letter!r} is not among the dims, which are {', '.join(dims)}")
+        if subscript.count(letter) > 1:
+            field["subscript"].fail(f"has {letter!r} twice")
+    if (size := math.prod(dims[letter] for letter in subscript)) >= 2**31:
+        field["subscript"].fail(f"makes a tensor of {size:,} elements, and the most is 2**31 - 1")
+    return Tensor(
+        _name(field["name"]),
+        subscript,
+        field["dtype"].choice(dtypes),
+        field["buffer"].choice(list(buffers)) if buffers else None,
+        _origin(field["origin"]) if buffers else None,
+        field.get("factor", 1).integer(-(2**23), 2**23),
+    )
+
+
+def _constant(field: Field) -> Constant:
+    field.record(("name", "kind", "rows", "cols", *_PLACED))
+    kind, buffer = field["kind"].choice(["identity", "ones_column"]), field["buffer"].choice(["A", "B"])
+    sizes = field["rows"].integer(1), field["cols"].integer(1)
+    return Constant(_name(field["name"]), kind, *sizes, buffer, _origin(field["origin"]))
+
+
+def _check_einsum(spec: Spec, document: Field) -> None:
+    if len(spec.inputs) not in (1, 2):
+        document["inputs"].fail(f"must hold one tensor or two, not {len(spec.inputs)}")
+    if document["einsum"].text() != spec.einsum:
+        document["einsum"].fail(f"is {document['einsum'].value!r}, but the tensors' subscripts make {spec.einsum!r}")
+    read = "".join(each.subscript for each in spec.inputs)
+    for letter in spec.dims:
+        if letter not in read:
+            document["dims"][letter].fail("no input has this dim")
+    if spec.reduction == "max" and (len(spec.inputs) > 1 or not spec.summed):
+        document["reduction"].fail("a max takes one input, with a dim that the output lacks")
+    fields = [*document.get("addends", []).items(), document["scale"]]
+    for tensor, field in zip(spec.operands[len(spec.inputs) :], fields, strict=False):
+        if stray := set(tensor.subscript) - set(spec.output.subscript):
+            field["subscript"].fail(f"has {min(stray)!r}, which the output lacks")
+
+
+def _check_epilogue(spec: Spec, document: Field) -> None:
+    field, steps = document["epilogue"], spec.epilogue
+    if steps and steps[-1] != "saturate":
+        field.fail('must end in "saturate"')
+    if list(steps) != [step for step in _STEPS if step in steps]:
+        field.fail(f"must have each step once at most, in the order {', '.join(_STEPS)}")
+    for step, key, is_given in ("add", "addends", bool(spec.addends)), ("requantise", "scale", bool(spec.scale)):
+        if is_given != (step in steps):
+            field.fail(
+                f'lacks "{step}", though there is a key "{key}"' if is_given else f'"{step}" needs a key "{key}"'
+            )
+    if len(spec.addends) > MOST_ADDENDS:
+        document["addends"].fail(f"may hold {MOST_ADDENDS} tensors at most")
+
+
+def _check_apart(spec: Spec, document: Field) -> None:
+    fields = [*document["inputs"].items(), *document.get("constants", []).items()]
+    placed = [(each.name, spec.area(each)) for each in spec.inputs] + [
+        (each.name, each.area) for each in spec.constants
+    ]
+    for ((name, area), _), ((_, other), field) in combinations(zip(placed, fields, strict=True), 2):
+        if area.overlaps(other):
+            field["origin"].fail(f"puts this on top of {name}, which is {area.rows} by {area.columns} in {area.region}")
+    names = [each.name for each in (*spec.operands, spec.output)] + [each.name for each in spec.constants]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        document.fail(f"two tensors have the name {repeated[0]!r}")
