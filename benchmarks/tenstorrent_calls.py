@@ -1,9 +1,10 @@
 """Times each device call on one core, and writes the timing model's table for that chip.
 
-usage: python benchmarks/tenstorrent_calls.py [--missing | CALL...]
+usage: python benchmarks/tenstorrent_calls.py [--missing | --launch | CALL...]
 
 It needs ttnn, with TT_METAL_SIMULATOR set. Every call takes some minutes in all; --missing times those that the table
-lacks. A call is timed alone, and one that works on tiles also in runs of four, which give its pace.
+lacks. --launch prints the cost of a launch itself, and needs TT_LAUNCH_LOG.
+A call is timed alone, and one that works on tiles also in runs of four, which give its pace.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import re
 import statistics
 from importlib import resources
 
-from stopwatch import BUFFERS, Script, run
+from stopwatch import BUFFERS, Script, empty_launch, run
 
 from tilelang_backends.tenstorrent.calls import fpu, queues, registers
 from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
@@ -86,6 +87,7 @@ class Trial:
     def costs(self):
         """Yields each call, its case and its cost."""
         readings = run({self.kind: self.script}, self.is_32_bit, self.fidelity)
+        del readings["entry"]
         idle = min(reading.done - reading.issued for reading in readings.pop("nothing").values())
         for (row, case), group in itertools.groupby(readings.items(), lambda item: item[0][:2]):
             sizes, timings = zip(*((label[2], threads) for label, threads in group), strict=True)
@@ -214,11 +216,22 @@ def write_table(arch, table):
                 writer.writerow([name, *case, *(figure or "" for figure in figures)])
 
 
+def print_launch_costs():
+    for count in (2, 6, 10):
+        entries = {thread: reading.start for thread, reading in run({}, buffer_count=count)["entry"].items()}
+        starts = {thread: cycle - min(entries.values()) for thread, cycle in entries.items()}
+        print(f"{count} circular buffers: {empty_launch(count)} cycles for empty kernels, which start at {starts}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", metavar="CALL")
     parser.add_argument("--missing", action="store_true")
+    parser.add_argument("--launch", action="store_true")
     options = parser.parse_args()
+    if options.launch:
+        print_launch_costs()
+        return
     arch = default_device().arch().name.lower().removesuffix("_b0")
     table = dict(measured(arch))
     names = options.calls or [name for name in CALLS if not (options.missing and name in table)]

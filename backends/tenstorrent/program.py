@@ -61,7 +61,7 @@ class Program:
         self.main, self.tensix = mod["main"], Tensix.of(mod)
         self.name = kernel_name(self.main)
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
-        self.l1_bytes = int(query(mod, "l1", "bytes"))
+        self.l1_bytes, self.clock_mhz = int(query(mod, "l1", "bytes")), float(query(mod, "clock_mhz"))
         functions = {
             (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f for f in mod.functions.values() if KERNEL in f.attrs
         }

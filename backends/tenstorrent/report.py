@@ -1,4 +1,4 @@
-"""What a call costs: device calls, L1, DRAM traffic, and the host's share."""
+"""What a call costs: cycles, device calls, L1, DRAM traffic, and the host's share."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,20 +9,24 @@ from tvm import tirx
 
 from tilelang.errors import source_line
 from tilelang.ir import nodes
+from tilelang.profile import Profile
 from tilelang.report import Report
 
 from .calls import dataflow, table
-from .formats import page_bytes
 from .program import Program
 from .runtime.launcher import Layout
-from .simulator.counting import count_calls
-
-_TRAFFIC = {dataflow.READ_PAGE: "dram_read_bytes", dataflow.WRITE_PAGE: "dram_write_bytes"}
+from .timing import explain
+from .timing.machine import SILICON, SIMULATOR
+from .timing.model import Timing, assemble
 
 
 def make_report(program: Program, described: Mapping[str, Any], is_resident: bool) -> Report:
-    totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers", *_TRAFFIC.values()), 0)
+    codes = assemble(program)
+    timing, prediction = (Timing(codes, described, machines[program.arch]) for machines in (SIMULATOR, SILICON))
+    totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers"), 0) | timing.traffic()
     calls: Counter[str] = Counter()
+    for row, count in timing.calls().items():
+        calls[row.function] += count
     buffers: list[dict[str, Any]] = []
     layouts: dict[tuple[Any, ...], _Placement] = {}
     for launch, details in zip(program.launches, described["launches"], strict=True):
@@ -33,17 +37,17 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
             "circular_buffers": sum(len(buffer["indices"]) for buffer in launch.circular_buffers),
         }
         totals |= {name: max(totals[name], value) for name, value in peak.items()}
-        for kernel in launch.kernels:
-            for (row, name), count in count_calls(kernel, details["cores"], described).items():
-                calls[row.function] += count
-                if row in _TRAFFIC:
-                    totals[_TRAFFIC[row]] += count * page_bytes(launch.views[name]["storage"], program.tensix.tile)
         buffers += map(_buffer_row, launch.circular_buffers)
         for view in launch.views.values():
             layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
             layouts[view["tensor"], layout.key] = _Placement(view, layout, layouts.get((view["tensor"], layout.key)))
     rearranged = [placement for placement in layouts.values() if not placement.layout.is_native]
-    counts = {"launches": len(program.launches), **totals, "l1_budget_bytes": program.l1_bytes}
+    counts = {
+        "predicted_silicon_cycles": prediction.cycles,
+        "launches": len(program.launches),
+        **totals,
+        "l1_budget_bytes": program.l1_bytes,
+    }
     counts |= {"rearranged_tensors": len(rearranged), **dict(sorted(calls.items()))}
     tensors = [placement.row(is_resident) for placement in layouts.values()]
     host_work = [] if is_resident else [step for p in layouts.values() for step in p.host_work(described)]
@@ -51,13 +55,28 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
     return Report(
         program.name,
         target,
+        cycles=timing.cycles,
+        origin="model",
         counts=counts,
         host_work=host_work,
         tables={
+            **explain.tables(timing),
             "Circular buffers": buffers,
             "Tensors": tensors,
             "Moved element by element": _scalar_lines(program),
         },
+        bottleneck=explain.bottleneck(timing),
+        make_profile=lambda: _profile(program, timing),
+    )
+
+
+def _profile(program: Program, timing: Timing) -> Profile:
+    return Profile(
+        events=list(explain.events(timing)),
+        lines=explain.line_costs(timing),
+        roofline=explain.roofline(timing, program),
+        clock_mhz=program.clock_mhz,
+        notes=list(explain.notes(timing)),
     )
 
 

@@ -1,5 +1,7 @@
 """Runs C++ statements on one Tensix core through ttnn, and reads how long each thread took over them."""
 
+import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +54,7 @@ class Script:
     headers: set[str] = field(default_factory=set)
     definitions: dict[str, None] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=lambda: ["entry"])
 
     def time(self, label, statement):
         self.labels.append(label)
@@ -70,7 +72,9 @@ class Script:
                 _STOPWATCH,
                 *self.definitions,
                 "void kernel_main() {",
+                "const uint32_t entry = now();",
                 _OPENINGS[kind],
+                "record(entry, entry, entry);",
                 *self.lines,
                 "close_page();",
                 _COPY_OUT * (kind == "writer"),
@@ -79,10 +83,38 @@ class Script:
         )
 
 
-def run(scripts, is_32_bit=True, fidelity="HiFi2"):
+def run(scripts, is_32_bit=True, fidelity="HiFi2", buffer_count=None):
     """Runs the scripts of the kernels named, and gives {label: {thread: Reading}}."""
-    ttnn, device = import_ttnn(), default_device()
     scripts = {kind: scripts.get(kind, Script()) for kind in _OPENINGS}
+    sources = {kind: script.source(kind, is_32_bit) for kind, script in scripts.items()}
+    results = _launch(sources, is_32_bit, fidelity, buffer_count)
+    pages = np.array(results.cpu().to_numpy()).view(np.uint32).tolist()
+    readings = {}
+    for thread, page in zip(THREADS, pages, strict=True):
+        for number, label in enumerate(scripts.get(thread, scripts["compute"]).labels):
+            readings.setdefault(label, {})[thread] = Reading(*page[3 * number : 3 * number + 3])
+    return readings
+
+
+def empty_launch(buffer_count):
+    """The cycles of a launch of kernels that do nothing."""
+    sources = dict.fromkeys(_OPENINGS, "void kernel_main() {}")
+    sources["compute"] = f'#include "api/compute/common.h"\n{sources["compute"]}'
+    return logged_cycles(lambda: _launch(sources, True, "HiFi2", buffer_count))
+
+
+def logged_cycles(call):
+    """The cycles of the launches that a call makes, from the simulator's log, which TT_LAUNCH_LOG names."""
+    log = Path(os.environ["TT_LAUNCH_LOG"])
+    device = default_device()
+    log.write_text("")
+    call()
+    import_ttnn().synchronize_device(device)
+    return sum(json.loads(line)["cycles"] for line in log.read_text().splitlines())
+
+
+def _launch(sources, is_32_bit, fidelity, buffer_count):
+    ttnn, device = import_ttnn(), default_device()
     tensors = [
         ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, ttnn.DRAM_MEMORY_CONFIG)
         for shape, dtype, layout in (
@@ -100,7 +132,7 @@ def run(scripts, is_32_bit=True, fidelity="HiFi2"):
     }
     kernels = [
         ttnn.KernelDescriptor(
-            kernel_source=script.source(kind, is_32_bit),
+            kernel_source=source,
             source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
             core_ranges=cores,
             compile_time_args=[word for t in tensors for word in ttnn.TensorAccessorArgs(t).get_compile_time_args()],
@@ -108,18 +140,13 @@ def run(scripts, is_32_bit=True, fidelity="HiFi2"):
             runtime_args=[(core, [0])],
             config=configs[kind],
         )
-        for kind, script in scripts.items()
+        for kind, source in sources.items()
     ]
     kinds = {SCRATCH: "float32", **{index: kind for kind, indices in BUFFERS.items() for index in indices}}
-    buffers = [_buffer(ttnn, cores, index, kind) for index, kind in kinds.items()]
+    buffers = [_buffer(ttnn, cores, index, kind) for index, kind in kinds.items()][:buffer_count]
     semaphores = [ttnn.SemaphoreDescriptor(id=0, core_ranges=cores, initial_value=0)]
     ttnn.generic_op(tensors[::-1], ttnn.ProgramDescriptor(kernels=kernels, semaphores=semaphores, cbs=buffers))
-    pages = np.array(tensors[0].cpu().to_numpy()).view(np.uint32).tolist()
-    readings = {}
-    for thread, page in zip(THREADS, pages, strict=True):
-        for number, label in enumerate(scripts.get(thread, scripts["compute"]).labels):
-            readings.setdefault(label, {})[thread] = Reading(*page[3 * number : 3 * number + 3])
-    return readings
+    return tensors[0]
 
 
 def _buffer(ttnn, cores, index, kind):

@@ -4,7 +4,7 @@ import tilelang
 from tilelang_backends.tenstorrent.calls import printing
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.program import Program
-from tilelang_backends.tenstorrent.simulator.counting import count_calls
+from tilelang_backends.tenstorrent.timing.model import count_calls
 
 from .cases import CASES
 
@@ -27,9 +27,7 @@ def test_the_real_stack_cases_make_every_device_call():
         )
         program = Program(kernel._lowered)
         described = program.describe(kernel._rehearsal(tuple(case.arguments())).scalars)
-        for launch, details in zip(program.launches, described["launches"], strict=True):
-            for part in launch.kernels:
-                made |= {row.name for row, _view in count_calls(part, details["cores"], described)}
+        made |= {row.name for row in count_calls(program, described)}
     made |= set(printing.ROW_NAMES)  # test_prints.py holds its own kernels to these
     # The two pointer calls are arguments of every transfer, and not statements of their own.
     assert {name for name, row in CALLS.items() if row.returns == "void"} - made == set()

@@ -1,0 +1,189 @@
+"""What each device call does to time: the engine's instructions for one thread's part in it.
+
+A call that only takes its cycles needs nothing here. One that waits, signals or moves data has a method of its
+action's name, which is the name that the simulator plays it by.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import tirx
+
+from tilelang.ir.nodes import Expr
+
+from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
+from ..formats import page_bytes
+from ..program import Launch, Program
+from . import instructions as op
+from .assembler import Assembler, Operand, Register, Site
+from .costs import DIRECT, Cost, Setting
+from .machine import SIMULATOR
+
+SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
+_LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
+_PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
+
+
+def queue_capacities(launch: Launch) -> list[int]:
+    pages = {view["index"]: buffer["pages"] for buffer in launch.circular_buffers for view in buffer["indices"]}
+    sections = 1 if launch.compute_config.get("dst_full_sync_en") else 2
+    return [sections, 2, *(pages.get(index, 1) for index in range(max(pages, default=-1) + 1))]
+
+
+def _producer(queue: int) -> int:
+    return 2 * queue
+
+
+def _consumer(queue: int) -> int:
+    return 2 * queue + 1
+
+
+class Call:
+    """One thread's part in one call."""
+
+    def __init__(
+        self, program: Program, launch: Launch, thread: str, assembler: Assembler, row: DeviceCall, call: Expr
+    ) -> None:
+        self.program, self.launch, self.thread, self.assembler, self.row = program, launch, thread, assembler, row
+        self.setting = Setting(program.arch, program.tensix.dst_is_32_bit, program.tensix.fidelity)
+        self.arguments: dict[str, Any] = row.arguments(call)
+        kernel = (thread,) if thread in DATA_MOVERS else COMPUTE_THREADS
+        self.is_counted = thread == next((name for name in kernel if name in row.actions), None)
+        self.noc = self.arguments.get("noc", int(thread == "writer"))
+        is_matmul = row.actions.get("math") == "multiply"
+        rows, columns = (assembler.constant(self.arguments.get(n, 1)) if is_matmul else 1 for n in ("rows", "columns"))
+        self.shape, self.formats = (rows or 1, columns or 1), self._formats()
+        area = program.tensix.tile**2
+        is_arithmetic = row.meaning is not None and not row.unpacks_to_dst
+        self.operations = (
+            2 * area * program.tensix.tile * self.shape[0] * self.shape[1] if is_matmul else area * is_arithmetic
+        )
+
+    def _formats(self) -> tuple[str, ...]:
+        names = self.row.formats or (["cb"] if "dst" in self.row.params and "cb" in self.row.params else [])
+        formats = []
+        for name in names:
+            index = self.assembler.constant(self.arguments[name])
+            assert index is not None
+            buffer = self.launch.circular_buffer(index)
+            is_direct = any(view["index"] == index and view["unpack_to_dst"] for view in buffer["indices"])
+            formats.append(DIRECT if is_direct and self.row.unpacks_to_dst else buffer["storage"])
+        return tuple(formats)
+
+    def assemble(self) -> Register | None:
+        row, action = self.row, self.row.actions.get(self.thread)
+        if row.meaning:
+            self._computation()
+        elif action and hasattr(self, action):
+            returned: Register | None = getattr(self, action)()
+            return returned
+        elif action or SIMULATOR[self.setting.arch].cost(row, self.setting, self.formats, self.shape).on(self.thread):
+            self.emit(op.ISSUE, self.own_time())
+        return None
+
+    def price(self, cycles: Callable[[Cost], float]) -> Register:
+        key = (self.row, self.setting, self.formats, self.shape)
+        return self.assembler.price(lambda machine: cycles(machine.cost(*key)))
+
+    def own_time(self) -> Register:
+        return self.price(lambda cost: cost.on(self.thread))
+
+    def time_for(self, count: Operand) -> Register:
+        calculate = self.assembler.calculate
+        more = calculate(op.MULTIPLY, calculate(op.SUBTRACT, count, 1), self.price(lambda cost: cost.each))
+        return calculate(op.MAXIMUM, calculate(op.ADD, self.own_time(), more), 0)
+
+    def emit(self, opcode: int, *operands: Operand, name: str = "") -> None:
+        site = Site(name or self.row.function, self.assembler.span, self.row, self.is_counted, self.operations)
+        self.assembler.emit(opcode, *operands, site=site)
+        self.is_counted = False
+
+    # Tiles
+
+    def _computation(self) -> None:
+        is_unpacked = "unpack" in self.row.actions
+        if self.thread == "unpack" and is_unpacked:
+            self.emit(op.WAIT, 0, _producer(CONTEXTS), 1, name="the math thread")
+            self.emit(op.PASS, self.own_time(), _producer(CONTEXTS), 1, self.price(lambda cost: cost.lead))
+        elif self.thread == "math":
+            if is_unpacked:
+                self.emit(op.STALL, 0, _consumer(CONTEXTS), 1, name="the unpack thread")
+            issue = self.price(lambda cost: max(cost.math - cost.lag, min(cost.math, _LEAST_ISSUE)))
+            self.emit(op.WORK, issue, self.own_time(), self.price(lambda cost: cost.lag))
+            if is_unpacked:
+                # The unpacker is done with a context before the FPU is done with the tiles.
+                self.emit(op.PASS, 0, _consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
+
+    def pack_tile(self) -> None:
+        time = self.time_for(self.arguments["count"]) if "count" in self.arguments else self.own_time()
+        self.emit(op.WORK, time, time, self.price(lambda cost: cost.pack * _PACKS_AHEAD))
+
+    pack_block = pack_tile
+
+    def tile_regs_acquire(self) -> None:
+        self.emit(op.STALL, self.own_time(), _producer(SECTIONS), 1, name="the pack thread")
+
+    def tile_regs_commit(self) -> None:
+        self.emit(op.PASS, self.own_time(), _producer(SECTIONS), 1, 0)
+
+    def tile_regs_wait(self) -> None:
+        self.emit(op.STALL, self.own_time(), _consumer(SECTIONS), 1, name="the math thread")
+
+    def tile_regs_release(self) -> None:
+        self.emit(op.PASS, self.own_time(), _consumer(SECTIONS), 1, 0)
+
+    # Circular buffers
+
+    def _on_buffer(self, opcode: int, end: Callable[[int], int], wanted: str = "") -> None:
+        index = self.assembler.constant(self.arguments["cb"])
+        assert index is not None
+        name = wanted and f"{wanted} in {self.launch.circular_buffer(index)['name']}"
+        self.emit(opcode, self.own_time(), end(FIRST_BUFFER + index), self.arguments["count"], 0, name=name)
+
+    def cb_reserve_back(self) -> None:
+        self._on_buffer(op.WAIT, _producer, "room")
+
+    def cb_push_back(self) -> None:
+        self._on_buffer(op.PASS, _producer)
+
+    def cb_wait_front(self) -> None:
+        self._on_buffer(op.WAIT, _consumer, "tiles")
+
+    def cb_pop_front(self) -> None:
+        if self.thread == "unpack":
+            self.emit(op.STALL, 0, _producer(CONTEXTS), 2, name="the math thread")
+        self._on_buffer(op.PASS, _consumer)
+
+    def get_write_ptr(self) -> Register:
+        return self.assembler.value(0)
+
+    get_read_ptr = get_write_ptr
+
+    def fill_outside(self) -> None:
+        kept_rows, kept_columns, rows, columns = self._given("kept_rows kept_columns rows columns")
+        kept = tirx.Min(kept_rows, rows) * tirx.Max(tirx.Min(kept_columns, columns), 0)
+        self.emit(op.ISSUE, self.time_for(rows * columns - kept))
+
+    # The NoC
+
+    def _given(self, names: str) -> Sequence[Any]:
+        return [self.arguments[name] for name in names.split()]
+
+    def _page(self, opcode: int, group: Operand) -> None:
+        size = page_bytes(self.launch.views[self.arguments["tensor"].name]["storage"], self.program.tensix.tile)
+        self.emit(opcode, self.own_time(), size, self.noc, group, self.arguments["page"])
+
+    def _barrier(self, group: Operand, name: str) -> None:
+        self.emit(op.BARRIER, self.own_time(), group, name=name)
+
+    def noc_async_read_page(self) -> None:
+        self._page(op.READ_DRAM, op.FIRST_TRANSACTION)
+
+    def noc_async_write_page(self) -> None:
+        self._page(op.WRITE_DRAM, op.WRITES)
+
+    def noc_async_read_barrier(self) -> None:
+        self._barrier(op.READS, "reads to arrive")
+
+    def noc_async_write_barrier(self) -> None:
+        self._barrier(op.WRITES, "writes to arrive")

@@ -1,0 +1,46 @@
+"""The instructions that the engine plays. A kernel is assembled into them, one list for each of its threads.
+
+An instruction is an opcode and OPERANDS words. A word is the number of one of the thread's registers, unless its
+name below is in capitals. Time is in ticks.
+
+A thread has two clocks. Its RISC-V issues calls, and its unit of the coprocessor carries them out, later.
+Threads meet only in queues, semaphores and the NoC. A queue has two ends, 2q for its producer and 2q + 1 for its
+consumer, and each end has tokens, which are free places or full ones. Circular buffers are queues, and so are the
+sections of DST and the unpacker's two contexts.
+"""
+
+TICKS = 16  # in a cycle
+OPERANDS = 9
+WIDTH = 1 + OPERANDS
+
+# result, a, b
+ADD, SUBTRACT, MULTIPLY, MINIMUM, MAXIMUM, AND, OR, XOR, SHIFT_LEFT, SHIFT_RIGHT = range(10)
+EQUAL, LESS, LESS_OR_EQUAL, FLOOR_DIVIDE, FLOOR_MODULO, DIVIDE, MODULO = range(10, 17)
+SELECT = 17  # result, condition, a, b
+READ_TAPE = 18  # result: the next of the values that were worked out beforehand for this thread
+JUMP_UNLESS = 19  # condition, -, -, DISTANCE
+REPEAT = 20  # counter, end, step, DISTANCE: steps the counter, and jumps if it is below the end
+# When calls are only counted, a loop whose trips are all alike makes its last trip stand for all.
+COLLAPSE = 21  # counter, end, step, trips
+EXPAND = 22  # trips
+STOP = 23
+
+# The rest take time. Each begins with the ticks that the RISC-V spends on it.
+ISSUE = 24  # ticks
+WORK = 25  # ticks, the unit's ticks, how far the RISC-V may be ahead of the unit
+WAIT = 26  # ticks, end, tokens: the RISC-V waits
+STALL = 27  # ticks, end, tokens: the unit waits
+PASS = 28  # ticks, end, tokens, delay: hands them to the other end
+BARRIER = 29  # ticks, group of transfers
+SET_SEMAPHORE = 30  # ticks, semaphore, value
+WAIT_SEMAPHORE = 31  # ticks, semaphore, value, whether a greater one will do
+# ticks for each packet, bytes, NoC, group, and then:
+READ_DRAM, WRITE_DRAM = 32, 33  # page
+READ_CORE = 34  # core
+WRITE_CORES = 35  # the cores at two corners of a rectangle
+SET_SEMAPHORES, ADD_TO_SEMAPHORES = 36, 37  # two corners, semaphore, value
+
+# Groups of transfers. Every read is also among READS. A write is among SENT until it has left.
+READS, WRITES, SENT, ATOMICS, FIRST_TRANSACTION = range(5)
+GROUPS = FIRST_TRANSACTION + 16
+SEMAPHORES = 16
