@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
 from tilelang.backend import Arguments, DeviceTensor, Executable
 from tilelang.ir.nodes import Module
@@ -22,20 +23,32 @@ from .runtime.resident import describe_tensor, run_resident
 from .runtime.ttnn_device import TtnnDevice, default_device, has_card, import_ttnn
 from .simulator.device import SimulatedDevice
 
+_MODULE = "module.json"
 # A launch's descriptors are kept and changed in place, and a device takes one program at a time.
 _TTNN_LOCK = threading.Lock()
 
 
 class TenstorrentExecutable(Executable):
-    def __init__(self, mod: Module, execution_backend: str | None) -> None:
+    def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
         self._program = program = Program(mod)
-        self._execution_backend = execution_backend
+        self._mod, self._execution_backend = mod, execution_backend
         self._built: dict[Any, Any] = {}
-        self._sources = {
+        self._sources = sources or {
             kernel.file: print_kernel(kernel, launch, program.name)
             for launch in program.launches
             for kernel in launch.kernels
         }
+
+    def save(self) -> Mapping[str, bytes]:
+        """Printing the kernels again would take most of the time to load them."""
+        return {file: text.encode() for file, text in self._sources.items()} | {
+            _MODULE: to_json_graph_str(self._mod).encode()
+        }
+
+    @staticmethod
+    def restore(files: Mapping[str, bytes], execution_backend: str | None) -> "TenstorrentExecutable":
+        texts = {name: data.decode() for name, data in files.items()}
+        return TenstorrentExecutable(from_json_graph_str(texts.pop(_MODULE)), execution_backend, texts)
 
     @cached_property
     def _simulator(self) -> SimulatedDevice:
