@@ -31,6 +31,7 @@ from .passes.stage_prints import stage_prints
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
+from .passes.widen_indices import widen_indices
 from .passes.widen_reductions import widen_reductions
 from .refused_options import REFUSED
 from .runtime.memory import memory_for
@@ -71,6 +72,7 @@ PIPELINE = (
     split_kernels,
     place_inits,
     verify_kernels,
+    widen_indices,
 )
 
 BACKEND = Backend(

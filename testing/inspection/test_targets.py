@@ -3,6 +3,7 @@
 import json
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -13,7 +14,7 @@ from tilelang.cli.main import main
 from tilelang.host.targets import resolve_target
 
 from .. import kernels
-from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees
+from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees
 
 HARVESTED = 'kind = "wormhole"\ngrid = [2, 3]\n\n[l1]\nbytes = 200000\n\n[data_layout]\nendianness = "little"\n'
 SYSTEM = {
@@ -185,6 +186,30 @@ def copy_of(shape):
             T.copy(X[row * 32 : row * 32 + 32, column * 32 : column * 32 + 32], Y[row * 32, column * 32])
 
     return copy
+
+
+@pytest.mark.parametrize("target", ["wormhole", "cpu"])
+def test_the_index_width_decides_the_index_type(target):
+    func = kernels.gemm(70, 100, 90, dtype="float32")
+    narrow, wide = (
+        assert_agrees(func, TF32, target={"kind": target, "data_layout": {"index": bits}}).get_kernel_source()
+        for bits in (32, 64)
+    )
+    assert narrow != wide and (target == "cpu" or ("for (int64_t " in wide and "for (int64_t " not in narrow))
+
+
+def test_the_cpus_layout_is_llvms():
+    source = tilelang.compile(copy_of((4, 4)), target="cpu").get_kernel_source()
+    assert f'target datalayout = "{targets.layout_to_llvm(targets.query("cpu", "data_layout"))}"' in source
+
+
+def test_a_call_checks_dynamic_sizes_against_the_index():
+    rows = T.dynamic("rows")
+    kernel = tilelang.compile(copy_of((rows, 32)), [1], target={"kind": "reference", "data_layout": {"index": 8}})
+    x = np.ones((4, 32), ml_dtypes.bfloat16)
+    np.testing.assert_array_equal(kernel(x[:3]), x[:3])
+    with pytest.raises(ValueError, match="X is too large for the target's 8-bit index: it needs 128 positions"):
+        kernel(x)
 
 
 def test_a_tensor_too_large_for_the_index_is_refused():
