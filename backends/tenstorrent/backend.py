@@ -12,13 +12,21 @@ from tilelang.transform.pipeline import TO_TILE_IR
 from . import chips, observed, options
 from .doctor import diagnose
 from .passes.assign_buffers import assign_buffers
+from .passes.choose_accumulation import choose_accumulation
+from .passes.choose_dst_width import choose_dst_width
 from .passes.choose_tensor_layouts import choose_tensor_layouts
 from .passes.choose_tile_axes import choose_tile_axes
+from .passes.choose_units import choose_units
 from .passes.deal_blocks import deal_blocks
 from .passes.expand_scans import expand_scans
 from .passes.flag_assertions import flag_assertions
+from .passes.hoist_statistics import hoist_statistics
+from .passes.intermediates import check_intermediates, note_authors_values
 from .passes.isolate_queues import isolate_queues
+from .passes.keep_in_dst import keep_in_dst
 from .passes.mask_padding import mask_padding
+from .passes.measure_slack import measure_slack
+from .passes.merge_trips import merge_trips
 from .passes.place_dumps import place_dumps
 from .passes.place_inits import place_inits
 from .passes.schedule_tiles import schedule_tiles
@@ -48,8 +56,11 @@ PIPELINE = (
     ),
     stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
+    choose_dst_width,
     separate_launches,
     adopt_launch_scopes,
+    note_authors_values,
+    merge_trips,
     widen_reductions,
     choose_tile_axes,
     mask_padding,
@@ -57,7 +68,14 @@ PIPELINE = (
     verify_tile_ir,
     choose_tensor_layouts,
     isolate_queues,
+    # The compute kernel's work, as calls on whole tiles.
     vectorize_maps,
+    measure_slack,
+    hoist_statistics,
+    choose_units,
+    choose_accumulation,
+    keep_in_dst,
+    check_intermediates,
     # Scheduled IR.
     schedule_tiles,
     verify_scheduled_ir,

@@ -57,3 +57,40 @@ def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> li
         (truncate(src_a, 9), high),
         (np.where(np.isfinite(src_a), truncate(src_a, 4), np.float32(0)), low),
     ]
+
+
+def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: str) -> tuple[np.ndarray, np.ndarray]:
+    """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
+    if format_of_a == "bfloat16":
+        return truncate(src_a, 7), truncate(src_b, 7)
+    return through_source_register(src_a), through_source_register(src_b)
+
+
+def _widened(values: np.ndarray) -> np.ndarray:
+    """The FPU has no infinity and no NaN, and reads their patterns as numbers just beyond float32's range."""
+    return np.where(np.isfinite(values), values.astype(np.float64), np.copysign(2.0**128, values, dtype=np.float64))
+
+
+def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
+    """The smaller term is rounded to the last of the larger one's 11 bits."""
+    a, b = _widened(src_a), _widened(src_b)
+    unit = np.ldexp(1.0, np.frexp(np.maximum(np.abs(a), np.abs(b)))[1] - 11)
+    return ((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit).astype("f")
+
+
+def fpu_product(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> np.ndarray:
+    terms = [_widened(a) * _widened(b) for a, b in multiplier_passes(src_a, src_b, fidelity)]
+    return np.sum(terms, axis=0).astype(np.float32)
+
+
+def approximate_exp(values: np.ndarray) -> np.ndarray:
+    """Schraudolph's (1999): a straight line between each two powers of two, lowered to halve its worst error."""
+    power = np.maximum(values, np.float32(-88.5)) * np.float32(np.log2(np.e)) - np.float32(0.0437)
+    whole = np.floor(power)
+    return np.where(whole < -126, np.float32(0), np.exp2(whole) * (1 + power - whole))
+
+
+def approximate_tanh(values: np.ndarray) -> np.ndarray:
+    """Straight lines between the points that TT-Metal's table has."""
+    corners = (0, 0.5, 1, 1.5, 2, 3), (0, 0.481, 0.769, 0.9126, 0.9609, 1)
+    return np.copysign(np.interp(np.abs(values), *corners), values)

@@ -9,11 +9,52 @@ FLAG_PREFIX = "ttl"
 OPTIONS = (
     Option("maximize_dst", bool, True, "Work on as many tiles at once as DST holds. Off, on one."),
     Option(
-        "fp32_dest_acc_en",
+        "accumulation_strategy",
+        str,
+        "auto",
+        "Where a loop's sum is added up. 'dst' holds it in DST, or reloads it on each trip if it does not fit; "
+        "'l1-pack' has the packer add to it in L1; 'auto' takes the cheaper.",
+        choices=("auto", "dst", "l1-pack"),
+    ),
+    Option("merge_trips", bool, True, "Make several trips of a gemm's K loop into one, where that is faster."),
+    Option(
+        "fpu_binary_ops",
         bool,
         True,
+        "In kernels of bfloat16 tensors, add and multiply on the FPU where the result can bear tf32. The FPU has no "
+        "NaN, and takes an infinity for 2**128. Off, on the SFPU.",
+    ),
+    Option("block_matmul", bool, True, "Multiply a subblock at a time, with matmul_block. Off, a tile at a time."),
+    Option("subblock_sync", bool, False, "Reserve and push each subblock by itself, where its tiles are adjacent."),
+    Option("combine_pack_tiles", bool, True, "Pack adjacent tiles with one pack_block."),
+    Option("reduce_full_fp32", bool, True, "A sum asks for a 32-bit DST, unless fp32_dest_acc_en decides."),
+    Option("matmul_full_fp32", bool, True, "A gemm asks for a 32-bit DST, unless fp32_dest_acc_en decides."),
+    Option("strict_f32_acc", bool, False, "Refuse a loop's sum that does not fit one section of a 32-bit DST."),
+    Option(
+        "compiler_dfbs",
+        bool,
+        True,
+        "Let the compiler add buffers between computations. Off, it does without those that only save time, and "
+        "refuses a kernel that needs one.",
+    ),
+    Option("dst_capacity", int, 0, "Use at most this many tiles of a DST section; 0 is all of them.", least=0),
+    Option(
+        "separate_output_region", bool, False, "Keep temporaries out of the DST slots that results are packed from."
+    ),
+    Option(
+        "fp32_dest_acc_en",
+        bool,
+        None,
         "Compute in a 32-bit DST. Off, DST holds twice the tiles, and everything in it is bfloat16: accumulators, and "
-        "float16 and float32 tensors too. Integers need it on.",
+        "float16 and float32 tensors too. Integers need it on. The default is on, unless off loses nothing.",
+    ),
+    Option("dst_full_sync_en", bool, False, "Use DST whole, for twice the tiles. Packing then overlaps with no math."),
+    Option(
+        "math_approx_mode",
+        bool,
+        False,
+        "Use piecewise linear fits on whole tiles: exp and exp2 to within 3.4%, and tanh, sigmoid and erf to within "
+        "0.02. Their arguments must be finite, but for an exponential's -inf.",
     ),
     Option(
         "math_fidelity",

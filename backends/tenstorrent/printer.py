@@ -84,4 +84,5 @@ class _KernelPrinter(CppPrinter):
         if row.header:
             self.headers.add(row.header)
         self.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
+        self.definitions.update(dict.fromkeys(filter(None, [row.definition])))
         return row.cpp.format(**{name: self.expr(value) for name, value in row.arguments(call).items()})

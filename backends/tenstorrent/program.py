@@ -67,6 +67,7 @@ class Program:
         }
         count = len(functions) // len(KERNELS)
         config = {"fp32_dest_acc_en": self.tensix.dst_is_32_bit, "math_fidelity": self.tensix.fidelity}
+        config |= {"dst_full_sync_en": self.tensix.dst_sections == 1}
         self.launches = []
         for number in range(count):
             folder = f"launch_{number:03}/" if count > 1 else ""

@@ -12,6 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
+from . import optimiser_kernels
 
 
 @dataclass
@@ -62,8 +63,8 @@ def each_of(*functions, dtype="float32"):
     return table
 
 
-def unary(*names):
-    return each_of(*(lambda a, _b, name=name: getattr(T, name)(a) for name in names))
+def unary(*names, dtype="float32"):
+    return each_of(*(lambda a, _b, name=name: getattr(T, name)(a) for name in names), dtype=dtype)
 
 
 def coarse_inputs():
@@ -292,6 +293,26 @@ CASES = {
     "gemm_float32": Case(lambda: kernels.gemm(32, 64, 40, (32, 64, 20), "float32"), TF32),
     "gemm_one_step": Case(single_product, SIXTEEN_BIT),
     "gemm_16_bit_dst": sixteen_bit_dst(lambda: kernels.gemm(64, 128, 64, (64, 128, 32))),
+    "gemm_held_in_dst": Case(lambda: optimiser_kernels.linear(64, 64, 96), SIXTEEN_BIT, options={"merge_trips": False}),
+    "gemm_packed_in_l1": Case(
+        lambda: optimiser_kernels.linear(64, 64, 96), SIXTEEN_BIT, options={"accumulation_strategy": "l1-pack"}
+    ),
+    "gemm_by_tile_in_whole_dst": Case(
+        lambda: kernels.gemm(64, 128, 64, (64, 128, 32)),
+        SIXTEEN_BIT,
+        options={"block_matmul": False, "dst_full_sync_en": True, "subblock_sync": True},
+    ),
+    "fpu_forms": Case(optimiser_kernels.fpu_forms, 0.006),
+    "fpu_forms_16_bit_dst": sixteen_bit_dst(optimiser_kernels.fpu_forms),
+    "layer_norm": Case(lambda: optimiser_kernels.layer_norm(32, 64), 0.01, values=(9, 11)),
+    "sums_of_parts": Case(lambda: optimiser_kernels.sums_of_squares(32, 192, 64), 0.006),
+    "statistics": Case(optimiser_kernels.statistics, FLOAT32, (1, 2), inputs=optimiser_kernels.special_numbers),
+    "bfloat16_fits": Case(lambda: unary("exp", "exp2", "tanh", dtype="bfloat16"), 0.008, values=(-2, 1)),
+    "approximations": Case(
+        lambda: unary("exp", "exp2", "tanh", "sigmoid", "erf"), 0.04, values=(-4, 0), options={"math_approx_mode": True}
+    ),
+    "choice_16_bit_dst": sixteen_bit_dst(lambda: each_of(lambda a, b: T.if_then_else(a > 0, a, b), dtype="bfloat16")),
+    "single_operations": Case(optimiser_kernels.single_operations, FLOAT32),
     "chain_bfloat16": Case(lambda: kernels.elementwise((32, 64), chain, "bfloat16"), SIXTEEN_BIT),
     "chain_float32": Case(lambda: kernels.elementwise((40, 50), chain), FLOAT32),
     "softmax": Case(lambda: kernels.softmax(32, 64), SIXTEEN_BIT),

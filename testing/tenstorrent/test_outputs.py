@@ -75,12 +75,15 @@ def test_report_of_a_large_gemm():
     counts = compiled(kernels.gemm(8192, 8192, 8192, (128, 128, 64))).report().counts
     assert counts["dram_write_bytes"] == 2 * 8192**2 and counts["dram_read_bytes"] == 2 * 64 * 2 * 8192**2
     assert counts["matmul_block"] * 4 == 256**3
-    assert counts["noc_async_read_barrier"] == 64 * 64 * 128
+    assert counts["noc_async_read_barrier"] < 64 * 64 * 128  # one a trip, and trips are merged
 
 
 @pytest.mark.parametrize(("stages", "blocks"), [(0, 2), (1, 1), (3, 3)])
 def test_num_stages_is_the_depth_of_a_buffer(stages, blocks):
-    rows = compiled(kernels.gemm(64, 64, 256, stages=stages)).report().tables["Circular buffers"]
+    func = kernels.gemm(64, 64, 256, stages=stages)
+    rows = (
+        tilelang.compile(func, target="tenstorrent", options={"merge_trips": False}).report().tables["Circular buffers"]
+    )
     assert next(row["tiles"] for row in rows if row["buffer"] == "A_shared") == 2 * blocks
 
 

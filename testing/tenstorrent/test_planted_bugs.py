@@ -17,10 +17,13 @@ from .. import kernels
 from ..compare import random_inputs
 from .cases import single_product
 
+# These leave the most calls to break: a sum that is reloaded on each trip, and SFPU calls with their inits.
+UNOPTIMISED = {"merge_trips": False, "accumulation_strategy": "dst", "maximize_dst": False, "fpu_binary_ops": False}
+
 
 def planted(func, kernel_name, row, change):
     """The kernel, with `change` applied to each call of `row` in one of its three programs."""
-    kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]})
+    kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]}, options=UNOPTIMISED)
     functions = dict(kernel._lowered.functions.items())
     (name,) = (name for name in functions if name.name_hint.endswith(kernel_name))
     body = nodes.rewrite(functions[name].body, tirx.Evaluate, lambda s: change(s) if table.device_call(s) is row else s)
@@ -65,7 +68,15 @@ def softmax():
             "needs sub_binary_tile_init",
             "T.exp",
         ),
-        (softmax, "compute", sfpu.FUNCTIONS["exp"].init, "math", "peak", "needs exp_tile_init", "T.exp"),
+        (
+            softmax,
+            "compute",
+            sfpu.TO_BFLOAT16[sfpu.FUNCTIONS["exp"]].init,
+            "math",
+            "peak",
+            "needs exp_tile_init",
+            "T.exp",
+        ),
         (softmax, "compute", fpu.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
         (gemm, "compute", registers.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
         (

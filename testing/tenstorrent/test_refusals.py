@@ -83,8 +83,8 @@ def test_int8_gemm_points_to_tinytpu():
 
 
 def test_l1_overflow_lists_every_buffer():
-    func = kernels.gemm(64, 64, 64)
-    needed = tilelang.compile(func, target="tenstorrent").report().counts["l1_bytes"]
+    func = kernels.gemm(128, 128, 64, (128, 128, 32))
+    needed = tilelang.compile(func, target="tenstorrent", options={"merge_trips": False}).report().counts["l1_bytes"]
     tilelang.compile(func, target={"kind": "tenstorrent", "l1_bytes": needed})
     message = refusal(func, target={"kind": "tenstorrent", "l1_bytes": needed - 1})
     assert f"needs {needed:,} bytes of L1" in message

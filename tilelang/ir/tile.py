@@ -148,7 +148,7 @@ class Reduce:
     kind: str
     dim: int
     span: Span | None
-    batch: int = 1
+    batch: int = 0
 
     @property
     def operands(self) -> list[Buffer]:

@@ -23,16 +23,25 @@ ReduceKind = Literal["sum", "abssum", "max", "absmax", "min", "bitand", "bitor",
 _Annotations = Mapping[str, Any] | None
 
 
+class _Unsaid(int):
+    """A default that can be told from the same number written out, and so leaves the choice to the target."""
+
+
+_UNSAID = _Unsaid(1)
+
+
 def reduce(
     buffer: Any,
     out: Any,
     reduce_type: ReduceKind,
     dim: int,
     clear: bool,
-    batch: int = 1,
+    batch: int = _UNSAID,
     annotations: _Annotations = None,
 ) -> None:
     """Reduces `buffer` along `dim` into `out`, converting each element to the dtype of `out` first."""
+    if operator.index(batch) < 1:
+        raise ValueError(located(f"`batch` must be at least 1, not {batch}", here()))
     skips_nan = reduce_type in ("max", "min", "absmax")
     tile_op.emit_along(
         f"`T.reduce_{reduce_type}`",
@@ -43,59 +52,59 @@ def reduce(
         kind=reduce_type,
         clear=bool(clear),
         nan_propagate=skips_nan and bool((annotations or {}).get("nan_propagate")),
-        batch=operator.index(batch),
+        batch=0 if batch is _UNSAID else operator.index(batch),
     )
 
 
 def reduce_sum(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The sum along `dim`."""
     reduce(buffer, out, "sum", dim, clear, batch, annotations)
 
 
-def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: _Annotations = None) -> None:
+def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = _UNSAID, annotations: _Annotations = None) -> None:
     """The sum of the absolute values along `dim`."""
     reduce(buffer, out, "abssum", dim, True, batch, annotations)
 
 
 def reduce_max(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The greatest element along `dim`."""
     reduce(buffer, out, "max", dim, clear, batch, annotations)
 
 
 def reduce_absmax(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The greatest absolute value along `dim`."""
     reduce(buffer, out, "absmax", dim, clear, batch, annotations)
 
 
 def reduce_min(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The least element along `dim`."""
     reduce(buffer, out, "min", dim, clear, batch, annotations)
 
 
 def reduce_bitand(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The bits that are set in every element along `dim`."""
     reduce(buffer, out, "bitand", dim, clear, batch, annotations)
 
 
 def reduce_bitor(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The bits that are set in any element along `dim`."""
     reduce(buffer, out, "bitor", dim, clear, batch, annotations)
 
 
 def reduce_bitxor(
-    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: _Annotations = None
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = _UNSAID, annotations: _Annotations = None
 ) -> None:
     """The bits that are set in an odd number of the elements along `dim`."""
     reduce(buffer, out, "bitxor", dim, clear, batch, annotations)
@@ -176,7 +185,7 @@ def _with_nan_keyword(kind: ReduceKind) -> Any:
         out: Any,
         dim: int = -1,
         clear: bool = True,
-        batch: int = 1,
+        batch: int = _UNSAID,
         nan_propagate: bool = False,
         annotations: _Annotations = None,
     ) -> None:

@@ -20,6 +20,10 @@ _MOST_NODES = 200
 
 @nodes.function_pass
 def fuse_maps(func: PrimFunc, _mod: Module) -> PrimFunc:
+    return with_maps_fused(func)
+
+
+def with_maps_fused(func: PrimFunc) -> PrimFunc:
     reads = Counter(operand for op in tile.ops_in(func.body) for operand in op.operands)
     return nodes.with_body(func, _fuse(func.body, {}, reads))
 

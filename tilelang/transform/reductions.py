@@ -109,7 +109,7 @@ def _each(values: Values, model: Buffer, dtype: str, element: Callable[..., Expr
     return values.map(model.name, nodes.static_shape(model), dtype, element)
 
 
-def _reduced(values: Values, name: str, terms: Buffer, kind: str, dim: int, batch: int = 1) -> Buffer:
+def _reduced(values: Values, name: str, terms: Buffer, kind: str, dim: int, batch: int = 0) -> Buffer:
     shape = nodes.static_shape(terms)
     if shape[dim] == 1:
         return _without_nan(values, terms, kind)

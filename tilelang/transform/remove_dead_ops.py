@@ -11,6 +11,10 @@ from .scalar_code import allocate_scratch
 
 @nodes.function_pass
 def remove_dead_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
+    return without_dead_ops(func)
+
+
+def without_dead_ops(func: PrimFunc) -> PrimFunc:
     kept = []
     for launch in launches(func):
         body = _live_part(launch.body, frozenset(), Liveness(tile_effects))

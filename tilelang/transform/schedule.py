@@ -183,11 +183,11 @@ class _Reader:
 
 
 def largest_subblock(rows: int, columns: int, capacity: int) -> tuple[int, int]:
-    """The most tiles, within `capacity`, that divide a grid of them; of equals, the squarest, then the widest."""
+    """The most tiles, within `capacity`, that divide a grid of them; of equals, the widest."""
     fits = [
         (r, c)
         for r in range(1, capacity + 1)
         for c in range(1, capacity // r + 1)
         if rows % r == 0 and columns % c == 0
     ]
-    return max(fits, key=lambda shape: (shape[0] * shape[1], -sum(shape), shape[1]))
+    return max(fits, key=lambda shape: (shape[0] * shape[1], shape[1]))

@@ -13,7 +13,6 @@ READ_PAGE = _mover("noc_async_read_page", "page tensor address")
 WRITE_PAGE = _mover("noc_async_write_page", "page tensor address")
 READ_BARRIER = _mover("noc_async_read_barrier", "")
 WRITE_BARRIER = _mover("noc_async_write_barrier", "")
-WRITE_SCALER = _mover("write_scaler", "address", helpers=("tile_element", "write_scaler"))
 WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_element", "write_lane_numbers"))
 
 
@@ -26,5 +25,6 @@ def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
     return {storage: narrow if storage == "bfloat16" else wide for storage in STORAGE.values()}
 
 
+WRITE_SCALER = _by_storage("write_scaler", "address")
 FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
 COPY_ELEMENT = _by_storage("copy_element", "source source_row source_column target row column")

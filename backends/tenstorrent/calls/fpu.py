@@ -1,12 +1,17 @@
 """The calls that take tiles from circular buffers, through the FPU, into DST."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .. import formats
 from .row import DeviceCall
 from .table import add_init, add_row
+
+# The inits of copies and elementwise calls leave the SFPU as it was. No other is known to.
+_fpu_init = partial(add_init, units=("fpu",))
 
 
 def _move(name: str, header: str, meaning: Callable[..., Any], **columns: Any) -> DeviceCall:
@@ -25,7 +30,7 @@ COPY = _move(
     "copy_tile",
     "compute/tile_move_copy",
     lambda x: x,
-    init=add_init("copy_init", "cb", "compute/tile_move_copy"),
+    init=_fpu_init("copy_init", "cb", "compute/tile_move_copy"),
 )
 TRANSPOSE = _move(
     "transpose_tile",
@@ -37,16 +42,72 @@ SPREAD_COLUMN = _broadcast("COL", lambda x: x[:, :1])
 SPREAD_ROW = _broadcast("ROW", lambda x: x[:1, :])
 SPREAD_SCALAR = _broadcast("SCALAR", lambda x: x[:1, :1])
 
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b, _fidelity: formats.fpu_sum(a, b),
+    "sub": lambda a, b, _fidelity: formats.fpu_sum(a, -b),
+    "mul": formats.fpu_product,
+}
+
+
+def _elementwise(operator: str, read: DeviceCall, suffix: str) -> DeviceCall:
+    header, arithmetic, spread = (
+        "compute/bcast" if suffix else "compute/eltwise_binary",
+        _ARITHMETIC[operator],
+        read.meaning,
+    )
+    assert spread is not None
+    return add_row(
+        f"{operator}_tiles{suffix}",
+        "cb_a cb_b tile_a tile_b dst",
+        header,
+        {"unpack": "unpack_pair", "math": "combine_pair"},
+        meaning=lambda a, b, fidelity: arithmetic(a, spread(b), fidelity),
+        init=_fpu_init(f"{operator}{suffix}_init", "cb_a cb_b", header),
+        formats=("cb_a", "cb_b"),
+        accumulates=operator == "mul",
+    )
+
+
+def _reusing_dst(operator: str, is_first: bool) -> DeviceCall:
+    register, arithmetic = "SRCA" if is_first else "SRCB", _ARITHMETIC[operator]
+    name, template = f"{operator}_reuse_dest", f"<EltwiseBinaryReuseDestType::DEST_TO_{register}>"
+    return add_row(
+        f"{name}_{register.lower()}",
+        "cb tile dst",
+        "compute/eltwise_binary",
+        {"unpack": "unpack_tile", "math": "combine_with_dst"},
+        f"{name}_tiles{template}",
+        meaning=arithmetic if is_first else lambda held, tile, fidelity: arithmetic(tile, held, fidelity),
+        init=_fpu_init(f"{name}_{register.lower()}_init", "cb", "compute/eltwise_binary", f"{name}_init{template}"),
+        formats=("cb", "cb"),
+    )
+
+
+_READS = {COPY: "", SPREAD_COLUMN: "_bcast_cols", SPREAD_ROW: "_bcast_rows", SPREAD_SCALAR: "_bcast_scalar"}
+# By operator, and by the call that would read the second tile as this one does.
+ON_TILES = {(op, read): _elementwise(op, read, suffix) for op in _ARITHMETIC for read, suffix in _READS.items()}
+# A slot and a tile, into that slot. "rsub" subtracts the slot from the tile.
+ON_DST = {**{op: _reusing_dst(op, True) for op in _ARITHMETIC}, "rsub": _reusing_dst("sub", False)}
+
+
+def _matmul(name: str, init: str, shape: str) -> DeviceCall:
+    return add_row(
+        name,
+        f"cb_a cb_b tile_a tile_b dst transpose {shape}",
+        "compute/matmul",
+        {"unpack": "unpack_factors", "math": "multiply"},
+        "" if shape else name + "({cb_a}, {cb_b}, {tile_a}, {tile_b}, {dst})",
+        meaning=lambda a, b, transpose: a[:, None] @ (b.swapaxes(1, 2) if transpose else b)[None],
+        init=add_init(init, f"cb_a cb_b transpose {shape}", "compute/matmul"),
+        formats=("cb_b", "cb_a"),
+        accumulates=True,
+    )
+
+
 # One call is one step along K: `rows` tiles of a, `depth` apart, times `columns` adjacent tiles of b.
-MATMUL = add_row(
-    "matmul_block",
-    "cb_a cb_b tile_a tile_b dst transpose columns rows depth",
-    "compute/matmul",
-    {"unpack": "unpack_factors", "math": "multiply"},
-    meaning=lambda a, b, transpose: a[:, None] @ (b.swapaxes(1, 2) if transpose else b)[None],
-    init=add_init("matmul_block_init", "cb_a cb_b transpose columns rows depth", "compute/matmul"),
-    formats=("cb_b", "cb_a"),
-)
+MATMUL = _matmul("matmul_block", "matmul_block_init", "columns rows depth")
+MATMUL_TILES = _matmul("matmul_tiles", "matmul_init", "")
+MATMULS = (MATMUL, MATMUL_TILES)
 
 
 def _reduce(kind: str, combine: np.ufunc, axis: int) -> DeviceCall:
@@ -64,6 +125,7 @@ def _reduce(kind: str, combine: np.ufunc, axis: int) -> DeviceCall:
         uninit=add_init("reduce_uninit", "cb", header, action="uninit"),
         # A row sum is a matrix product with the scaler, which swaps the operands.
         formats=("cb_scaler", "cb") if (kind, axis) == ("sum", 1) else ("cb", "cb_scaler"),
+        accumulates=True,
     )
 
 

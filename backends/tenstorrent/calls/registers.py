@@ -11,6 +11,18 @@ AWAIT_DST = add_control("tile_regs_wait", "", "compute/reg_api", ("pack",))
 RELEASE = add_control("tile_regs_release", "", "compute/reg_api", ("pack",))
 # Without its template argument, pack_tile ignores the tile's position.
 PACK = add_control("pack_tile", "dst cb tile", "compute/pack", ("pack",), cpp="pack_tile<true>")
+# It takes adjacent slots, and goes on from where the last one ended, until a push.
+PACK_BLOCK = add_control("pack_block", "dst cb count", "compute/pack", ("pack",))
+PACKS = (PACK, PACK_BLOCK)
+# Both of these stay on until they are turned off.
+SET_PACK_ADDS = add_control("pack_reconfig_l1_acc", "is_on", "compute/pack", ("pack",))
+SET_PACK_RELU = add_control(
+    "pack_relu_config",
+    "is_on",
+    "compute/pack",
+    ("pack",),
+    cpp="pack_relu_config({is_on} ? ReluConfig::zero() : ReluConfig::none())",
+)
 SET_SOURCE_FORMATS = add_control("reconfig_data_format", "cb_a cb_b", "compute/reconfig_data_format", ("unpack",))
 SET_PACK_FORMAT = add_control("pack_reconfig_data_format", "cb", "compute/reconfig_data_format", ("pack",))
 _startup = partial(add_control, params="cb_a cb_b cb_out", header="compute/compute_kernel_hw_startup")

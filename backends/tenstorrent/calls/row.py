@@ -13,6 +13,8 @@ KERNELS = ("reader", "compute", "writer")
 DATA_MOVERS = ("reader", "writer")
 COMPUTE_THREADS = ("unpack", "math", "pack")
 
+UNITS = ("fpu", "sfpu")  # each has a current init of its own
+
 PREFIX = "tt."
 
 
@@ -29,9 +31,13 @@ class DeviceCall:
     C++ of our own, in cpp/, that it needs. `actions` maps each thread that takes part to the method of the
     simulator's thread that plays it; those that compute use `meaning`, a function of float32 tiles.
 
-    `init` must be the last init called, with the arguments of the same names, and `uninit` must follow before
-    another. `formats` names the parameters whose formats SrcA and SrcB must be set to. `yields` is the dtype
-    of a computed tile, where that is not the last operand's.
+    `init` must be in force, with the arguments of the same names, and `uninit` must follow before another. An
+    init cancels those that share one of the `units` that it sets up. `formats` names the parameters whose formats
+    SrcA and SrcB must be set to. A call that `accumulates` adds to what its slot holds. `yields` is the dtype of
+    a computed tile, where that is not the last operand's.
+
+    A row with `variants` stands for calls whose C++ is generated. It makes the row of each from its `variant`,
+    a text that the call carries, and that row has the C++ as its `definition`.
     """
 
     name: str
@@ -46,6 +52,11 @@ class DeviceCall:
     helpers: tuple[str, ...] = ()
     yields: str | None = None
     returns: str = "void"
+    units: tuple[str, ...] = UNITS
+    accumulates: bool = False
+    variants: "Callable[[str], DeviceCall] | None" = None
+    variant: str = ""
+    definition: str = ""
 
     @property
     def function(self) -> str:
@@ -60,11 +71,15 @@ class DeviceCall:
     def runs_in(self, kernel: str) -> bool:
         return any(thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel]))
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"variant": self.variant} if self.variant else {}
+
     def expr(self, *args: Any) -> Expr:
-        return nodes.call(PREFIX + self.name, args, self.returns)
+        return nodes.call(PREFIX + self.name, args, self.returns, **self.attributes)
 
     def stmt(self, *args: Any, span: Span | None = None) -> Stmt:
-        return nodes.call_stmt(PREFIX + self.name, args, span)
+        return nodes.call_stmt(PREFIX + self.name, args, span, **self.attributes)
 
     def arguments(self, call: Expr) -> dict[str, Expr]:
         return dict(zip(self.params, call.args, strict=True))

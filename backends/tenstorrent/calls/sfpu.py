@@ -10,6 +10,7 @@ from tilelang.ir.numbers import convert
 from tilelang.ir.ops import REDUCTIONS
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
+from .. import formats
 from .row import DeviceCall
 from .table import CALLS, add_init, add_row
 
@@ -24,7 +25,7 @@ def _sfpu(
     **columns: Any,
 ) -> DeviceCall:
     header, init = f"compute/{header}", init or f"{name}_init"
-    init_row = add_init(init, "", header, init + template, helpers=columns.get("helpers", ()))
+    init_row = add_init(init, "", header, init + template, units=("sfpu",))
     columns.setdefault("cpp", name + template)
     return add_row(name, params, header, {"math": "compute_in_dst"}, meaning=meaning, init=init_row, **columns)
 
@@ -36,8 +37,7 @@ def _as(kind: str, operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _custom(name: str, params: str, meaning: Callable[..., Any], cpp: str, *helpers: str) -> DeviceCall:
-    init = add_init("custom_sfpu_init", "", f"compute/{_API}", helpers=("custom_sfpu",))
-    columns = {"meaning": meaning, "init": init, "helpers": ("custom_sfpu", *helpers, cpp.split("<")[0])}
+    columns = {"meaning": meaning, "init": CUSTOM_INIT, "helpers": ("custom_sfpu", *helpers, cpp.split("<")[0])}
     return add_row(name, params, f"compute/{_API}", {"math": "compute_in_dst"}, cpp, **columns)
 
 
@@ -59,6 +59,7 @@ def _typecast(source: str, target: str, meaning: Callable[..., Any], **columns: 
 
 _API, _UNARY, _BINARY = "compute_kernel_api", "eltwise_unary/", "eltwise_binary_sfpu"
 _PAIR = "dst_a dst_b dst_out"
+CUSTOM_INIT = add_init("custom_sfpu_init", "", f"compute/{_API}", helpers=("custom_sfpu",), units=("sfpu",))
 _FUNCTION_HEADERS = {
     _API: "abs exp2 log sigmoid tanh",
     _UNARY + "exp": "exp",
@@ -91,6 +92,35 @@ FUNCTIONS = {
     "fmod": _sfpu("fmod_binary_tile", _PAIR, "binary_fmod", np.fmod),
 }
 
+
+def _fit(function: str, grade: str, meaning: Callable[..., Any], init_template: str, template: str) -> DeviceCall:
+    name, exact = f"{function}_tile", FUNCTIONS[function]
+    header = str(exact.header).removeprefix("api/").removesuffix(".h")
+    init = add_init(f"{name}_{grade}_init", "", header, f"{name}_init<{init_template}>", units=("sfpu",))
+    actions = {"math": "compute_in_dst"}
+    return add_row(f"{name}_{grade}", "dst", header, actions, f"{name}<{template}>", meaning=meaning, init=init)
+
+
+def _to_bfloat16(function: str) -> Callable[..., Any]:
+    return lambda x: formats.round_to_bfloat16(np.asarray(SCALAR_OPS[function].meaning(x), np.float32))
+
+
+# The fits that a 16-bit DST gets, for results that need no more than bfloat16 in a 32-bit one. They round to that.
+_CLAMPED = "InputClamping::ClampToNegative"
+TO_BFLOAT16 = {
+    FUNCTIONS[function]: _fit(function, "bfloat16", _to_bfloat16(function), *templates)
+    for function, templates in {
+        "exp": (f"false, 0x3F800000, {_CLAMPED}, false", f"false, false, {_CLAMPED}, 8, false"),
+        "exp2": ("false", "false"),
+        "tanh": ("false, false", "false, false"),
+    }.items()
+}
+# The piecewise linear fits of `math_approx_mode`.
+APPROXIMATE = {
+    FUNCTIONS["exp"]: _fit("exp", "approximate", formats.approximate_exp, "true", "true"),
+    FUNCTIONS["tanh"]: _fit("tanh", "approximate", formats.approximate_tanh, "true", "true"),
+}
+
 # By operator: on two tiles, and on a tile and a scalar. "rsub" subtracts the tile from the scalar.
 ON_TILES = {
     "add": _sfpu("add_binary_tile", _PAIR, _BINARY, np.add),
@@ -120,7 +150,9 @@ WHERE = _sfpu("where_tile", _CHOICE, _UNARY + "where", np.where, cpp="where_tile
 SELECT = _custom("select_tile", _CHOICE, np.where, "select_tile")
 ROUND_TO = {
     "bfloat16": _typecast("Float32", "Float16_b", partial(convert, dtype="bfloat16")),
-    "float16": _custom("round_to_float16_tile", "dst", partial(convert, dtype="float16"), "round_to_float16_tile"),
+    "float16": _custom(
+        "round_to_float16_tile", "dst", partial(convert, dtype="float16"), "round_to_float16_tile", "lane_float16"
+    ),
 }
 MASK_BITS = _sfpu(
     "bitwise_and_tile",
@@ -129,7 +161,16 @@ MASK_BITS = _sfpu(
     lambda x, bits: (x.view(np.uint32) & np.uint32(bits & 0xFFFFFFFF)).view(np.float32),
     cpp="bitwise_and_tile<DataFormat::Int32>",
 )
-TRANSPOSE_IN_DST = _sfpu("transpose_dest", "dst", "transpose_dest", np.transpose, template="<DST_ACCUM_MODE>")
+# It goes through the FPU's registers, so its init cancels the FPU's.
+TRANSPOSE_IN_DST = add_row(
+    "transpose_dest",
+    "dst",
+    "compute/transpose_dest",
+    {"math": "compute_in_dst"},
+    "transpose_dest<DST_ACCUM_MODE>",
+    meaning=np.transpose,
+    init=add_init("transpose_dest_init", "", "compute/transpose_dest", "transpose_dest_init<DST_ACCUM_MODE>"),
+)
 
 # Reductions and scans at DST's full precision, by the kind of reduction and of number.
 

@@ -8,6 +8,8 @@ add the rows, one unit of the core each.
 from collections.abc import Mapping
 from typing import Any
 
+from tvm import tirx
+
 from tilelang.ir import nodes
 
 from .row import PREFIX, DeviceCall
@@ -18,7 +20,10 @@ CALLS: dict[str, DeviceCall] = {}
 def device_call(node: Any) -> DeviceCall | None:
     """The row of a call, or of a statement that is just a call."""
     name = nodes.op_name(node) or ""
-    return CALLS.get(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else None
+    row = CALLS.get(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else None
+    if row is None or row.variants is None:
+        return row
+    return row.variants(str((node.value if isinstance(node, tirx.Evaluate) else node).attrs["variant"]))
 
 
 def add_row(

@@ -15,12 +15,16 @@ from tilelang.target.description import query
 
 from ..calls import dataflow, queues, table
 from .kernels import in_kernel
-from .vectors.expr import CONSTANT, LANE_NUMBERS, SCALER
+from .vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
 
 CORE = "tt.core"  # function attribute: the variable that numbers the cores, along x first
 BLOCKS = "tt.blocks"  # function attribute
 
-_WRITERS = {LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS, SCALER: dataflow.WRITE_SCALER}
+_WRITERS = {
+    LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,
+    SCALER: dataflow.WRITE_SCALER["bfloat16"],
+    WIDE_SCALER: dataflow.WRITE_SCALER["float32"],
+}
 
 
 @nodes.function_pass

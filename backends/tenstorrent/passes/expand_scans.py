@@ -46,17 +46,17 @@ def _maps(op: tile.Scan, side: int) -> Iterator[tile.Map]:
         terms = element(op.source, index)
         return across_lanes(call, terms, lane_axis) if lane_axis >= 0 else terms
 
-    totals, distance = None, step
+    totals, distance, name = None, step, f"{op.result.name}_totals"
     if shape[op.dim] > step:
         fold = sfpu.FOLD_ROWS[op.kind, kind_of(dtype)]
-        totals = tile.Map.of(tile.like(op.source, dtype), lambda *i: within_tile(fold, i), op.span)
+        totals = tile.Map.of(tile.like(op.source, dtype, name), lambda *i: within_tile(fold, i), op.span)
         yield totals
     while totals is not None and distance + step < shape[op.dim]:
 
         def doubled(*index: Expr, value: Buffer = totals.result, distance: int = distance) -> Expr:
             return reduction.combine_exprs(earlier(value, index, distance), element(value, index))
 
-        totals, distance = tile.Map.of(tile.like(op.source, dtype), doubled, op.span), 2 * distance
+        totals, distance = tile.Map.of(tile.like(op.source, dtype, name), doubled, op.span), 2 * distance
         yield totals
 
     def scanned(*index: Expr) -> Expr:

@@ -1,7 +1,7 @@
 """Adds the start-up call, and the inits and format changes that the compute kernel's calls need.
 
-The hardware has one current init, one pair of source formats and one pack format. Each is set only where it
-changes, and before a loop if all the calls in the loop agree on it.
+The FPU and the SFPU each have a current init, though most of the FPU's cancel both. There is one pair of source
+formats and one pack format. Each is set only where it changes, and before a loop if all the loop's calls agree on it.
 """
 
 from dataclasses import dataclass
@@ -13,14 +13,16 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
 from ..calls import fpu, registers, table
+from ..calls.row import UNITS
 from .assign_buffers import CIRCULAR_BUFFERS
 from .split_kernels import KERNEL, declarations
 
 # In the order in which they must be set.
-_SOURCES, _INIT, _PACKER = _SETTINGS = ("sources", "init", "packer")
+_SOURCES, _PACKER = "sources", "packer"
+_SETTINGS = (_SOURCES, *UNITS, _PACKER)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Need:
     """The value that a setting must have, the call that gives it that, and any call that must follow its use."""
 
@@ -35,12 +37,12 @@ def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
         return func
     placer, (bindings, body) = _Placer(func), declarations(func)
     calls = [stmt for stmt in nodes.find(func.body, tirx.Evaluate) if table.device_call(stmt)]
-    pack = next(stmt for stmt in calls if table.device_call(stmt) is registers.PACK)
+    pack = next(stmt for stmt in calls if table.device_call(stmt) in registers.PACKS)
     unpack = next((stmt for stmt in calls if _SOURCES in placer.needs(stmt)), None)
-    output = registers.PACK.arguments(pack.value)["cb"]
+    output = pack.value.args[1]
     sources = list(placer.needs(unpack)[_SOURCES].setup.value.args) if unpack else [output, output]
     span = nodes.statements(body)[0].span
-    if table.device_call(unpack) is fpu.MATMUL:
+    if table.device_call(unpack) in fpu.MATMULS:
         startup = registers.MATMUL_STARTUP.stmt(*reversed(sources), output, span=span)
     else:
         startup = registers.STARTUP.stmt(*sources, output, span=span)
@@ -84,8 +86,8 @@ class _Placer:
             given = [args[name] for name in row.init.params]
             value = (row.init.name, *(self.numbers[x] if x in self.numbers else int(x) for x in given))
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
-            needs[_INIT] = _Need(value, row.init.stmt(*given, span=span), teardown)
-        if row is registers.PACK:
+            needs |= dict.fromkeys(row.init.units, _Need(value, row.init.stmt(*given, span=span), teardown))
+        if row in registers.PACKS:
             needs[_PACKER] = _Need(self.formats[args["cb"]][0], registers.SET_PACK_FORMAT.stmt(args["cb"], span=span))
         return needs
 
@@ -96,21 +98,26 @@ class _Placer:
             wanted = [self.needs(call) for call in nodes.find(stmt, tirx.Evaluate)]
             by_setting = {name: [needs[name] for needs in wanted if name in needs] for name in _SETTINGS}
             varying = {name for name, needs in by_setting.items() if len({need.value for need in needs}) > 1}
-            if any(need.teardown is not None for need in by_setting[_INIT]) and (
-                by_setting[_PACKER] or _INIT in varying
-            ):
+            inits = [need for unit in UNITS for need in by_setting[unit]]
+            if any(need.teardown is not None for need in inits) and (by_setting[_PACKER] or varying & {*UNITS}):
                 # A reduction's init masks what is packed, and its uninit disturbs the source formats.
-                varying |= {_INIT, _SOURCES}
+                varying |= {*UNITS, _SOURCES}
+            if varying & {*UNITS} and any(len(needs.keys() & {*UNITS}) > 1 for needs in wanted):
+                varying |= {*UNITS}
             teardown = None
             for name, needs in by_setting.items():
                 if needs and name not in varying and state.get(name) != needs[0].value:
                     parts.append(needs[0].setup)
-                    state[name] = needs[0].value
+                    state |= {other: needs[0].value for other, its in by_setting.items() if its[:1] == needs[:1]}
                     teardown = needs[0].teardown if teardown is None else teardown
             for name in varying:
                 state.pop(name, None)
-            parts.append(nodes.with_bodies(stmt, [self.body(inner, dict(state)) for inner in nodes.bodies(stmt)]))
+            ends = [dict(state) for _ in nodes.bodies(stmt)]
+            parts.append(nodes.with_bodies(stmt, [*map(self.body, nodes.bodies(stmt), ends)]))
+            if isinstance(stmt, tirx.For) and (nodes.as_int(stmt.extent) or 0) > 0:
+                state |= ends[0]
             if teardown is not None:
                 parts.append(teardown)
-                del state[_INIT], state[_SOURCES]
+                for name in (*UNITS, _SOURCES):
+                    del state[name]
         return nodes.seq(parts)

@@ -4,73 +4,113 @@ Each subblock becomes one DST section. Within it, each call is made for all the 
 next, so that it needs one init. Temporaries take the slots above the results, a subblock's worth for each.
 """
 
-from dataclasses import dataclass
-
 from tvm import tirx
 
-from tilelang.ir import nodes, ops, scheduled
+from tilelang.ir import nodes, ops, scheduled, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
 from ..calls import fpu, queues, registers, table
+from ..calls.row import DeviceCall
+from ..formats import STORAGE
 from .kernels import in_kernel
-from .tensix import Tensix
+from .steps import CLOSE, DRAIN, EVALUATE, OPEN
+from .tensix import Tensix, option
 from .tiled_values import tile_count, tile_counts, tile_number
-from .vectors.expr import SCALER, call_of, constant, is_vector, slots_needed
+from .vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
+from .vectors.graph import graph
+from .vectors.slots import Allocator
+
+_QUEUE_STEPS = {OPEN: queues.RESERVE, CLOSE: queues.PUSH}
 
 
 @nodes.function_pass
 def select_compute(func: PrimFunc, mod: Module) -> PrimFunc:
-    scaler = constant(SCALER, Tensix.of(mod).tile)
+    used = (part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT)
+    scalers = {name: constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)} | {c.name: c for c in used}
 
-    def select(group: Stmt) -> Stmt:
-        if not scheduled.is_group(group):
-            return group
-        result, span = group.node, group.span
-        count = tile_count(result)
-        sections = _Sections(result, scaler, span).loops(group.body)
-        return in_kernel(
-            "compute",
-            [
-                queues.RESERVE.stmt(result, count, span=span),
-                sections,
-                queues.PUSH.stmt(result, count, span=span),
-            ],
-            span,
-        )
+    def select(body: Stmt) -> Stmt:
+        parts = []
+        for stmt in nodes.statements(body):
+            if scheduled.is_group(stmt):
+                calls = _Group(stmt, scalers, mod).calls()
+            elif row := _QUEUE_STEPS.get(nodes.op_name(stmt) or ""):
+                calls = [row.stmt(stmt.value.args[0], tile_count(stmt.value.args[0]), span=stmt.span)]
+            elif _is_accumulator(stmt):
+                calls = [registers.ACQUIRE.stmt(span=stmt.span)]
+            else:
+                parts.append(nodes.with_bodies(stmt, [select(inner) for inner in nodes.bodies(stmt)]))
+                continue
+            parts.append(in_kernel("compute", calls, stmt.span))
+        return nodes.seq(parts)
 
-    return nodes.with_body(func, nodes.rewrite(func.body, tirx.AttrStmt, select))
+    return nodes.with_body(func, select(func.body))
 
 
-@dataclass(frozen=True)
-class _Sections:
-    result: Buffer
-    scaler: Buffer
-    span: Span | None
+def _is_accumulator(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.AllocBuffer) and nodes.scope_of(stmt.buffer) == scheduled.ACCUMULATOR
+
+
+class _Group:
+    """The calls of one group. One that works on a held state has no allocation, and only the last has a drain."""
+
+    def __init__(self, group: Stmt, scalers: dict[str, Buffer], mod: Module) -> None:
+        self.group, self.scalers, self.mod = group, scalers, mod
+        self.span: Span | None = group.span
+        self.drain = next((call for call in nodes.find(group.body, nodes.Call) if nodes.op_name(call) == DRAIN), None)
+        slots = (part.source for part in nodes.find(group.body, Region))
+        self.dst = next(source for source in slots if nodes.scope_of(source) == scheduled.ACCUMULATOR)
+        self.result = None if self.drain is None else self.drain.args[1].source
+        rows, columns = tile_counts(self.dst)
+        # Then each subblock's tiles are the next ones in the queue.
+        self.is_in_order = tile.is_tile(group.node) and (rows == 1 or columns == tile_counts(group.node)[-1])
+        self.pushes_subblocks = self.is_in_order and option(mod, "subblock_sync")
+
+    def call(self, row: DeviceCall, *args: Expr | int) -> Stmt:
+        return row.stmt(*args, span=self.span)
+
+    def calls(self) -> list[Stmt]:
+        parts = [self.loops(self.group.body)]
+        if self.drain is None:
+            return parts
+        modes = {registers.SET_PACK_ADDS: self.drain.args[2], registers.SET_PACK_RELU: int(self.drain.attrs["relu"])}
+        for row, is_on in modes.items():
+            parts = parts if nodes.as_int(is_on) == 0 else [self.call(row, is_on), *parts, self.call(row, 0)]
+        is_whole = tile.is_tile(self.group.node) and not self.pushes_subblocks
+        return self.into_queue(parts, tile_count(self.result)) if is_whole else parts
+
+    def into_queue(self, parts: list[Stmt], count: int) -> list[Stmt]:
+        return [self.call(queues.RESERVE, self.result, count), *parts, self.call(queues.PUSH, self.result, count)]
 
     def loops(self, body: Stmt) -> Stmt:
         first, *steps = nodes.statements(body)
-        if not isinstance(first, tirx.AllocBuffer):
+        if _is_accumulator(first):
+            return nodes.seq([self.call(registers.ACQUIRE), *self.section(nodes.seq(steps))])
+        if nodes.find(first, tirx.AllocBuffer):
             return nodes.with_bodies(first, [self.loops(first.body)])
-        *work, packs = self.calls(nodes.seq(steps), first.buffer)
-        acquire, commit, wait, release = (
-            row.stmt(span=self.span)
-            for row in (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
-        )
-        return nodes.seq([acquire, *work, commit, wait, packs, release])
+        return nodes.seq(self.section(body))
 
-    def calls(self, body: Stmt, dst: Buffer) -> list[Stmt]:
+    def section(self, body: Stmt) -> list[Stmt]:
+        if self.drain is None:
+            return self.steps(body)
+        *work, pack = self.steps(body)
+        if self.is_in_order and tile_count(self.dst) > 1 and option(self.mod, "combine_pack_tiles"):
+            pack = self.call(registers.PACK_BLOCK, 0, self.result, tile_count(self.dst))
+        parts = [self.call(registers.AWAIT_DST), pack, self.call(registers.RELEASE)]
+        packing = self.into_queue(parts, tile_count(self.dst)) if self.pushes_subblocks else parts
+        return [*work, self.call(registers.COMMIT), *packing]
+
+    def steps(self, body: Stmt) -> list[Stmt]:
         parts = []
         for stmt in nodes.statements(body):
             if not isinstance(stmt, tirx.For):
                 parts += self.step(stmt)
-                continue
-            inner = self.calls(stmt.body, dst)
-            slot = next(part for part in nodes.find(stmt.body, Region) if part.source.same_as(dst))
-            moves = [nodes.mentions(start, [stmt.loop_var]) for start in nodes.starts_of(slot)]
-            if any(moves):
-                parts += [self.for_each_tile(stmt, "row" if moves[0] else "column", call) for call in inner]
-            else:
-                parts.append(nodes.with_bodies(stmt, [nodes.seq(inner)]))
+            elif inner := self.steps(stmt.body):
+                slot = next(part for part in nodes.find(stmt.body, Region) if part.source.same_as(self.dst))
+                moves = [nodes.mentions(start, [stmt.loop_var]) for start in nodes.starts_of(slot)]
+                if any(moves):
+                    parts += [self.for_each_tile(stmt, "row" if moves[0] else "column", call) for call in inner]
+                else:
+                    parts.append(nodes.with_bodies(stmt, [nodes.seq(inner)]))
         return parts
 
     def for_each_tile(self, loop: Stmt, name: str, call: Stmt) -> Stmt:
@@ -80,38 +120,41 @@ class _Sections:
         return nodes.loop(own, loop.extent, nodes.substitute(call, {loop.loop_var: own}), span=self.span)
 
     def step(self, stmt: Stmt) -> list[Stmt]:
-        if ops.FILL.match(stmt):
-            return []  # to the FPU, a released slot already reads as the identity
-        if args := ops.COPY.match(stmt):
-            return [
-                registers.PACK.stmt(tile_number(args["src"]), self.result, tile_number(args["dst"]), span=self.span)
-            ]
+        if nodes.op_name(stmt) == EVALUATE:
+            return self.evaluate(*stmt.value.args, stmt.span)
+        if nodes.op_name(stmt) == DRAIN:
+            slot, target, _adds = stmt.value.args
+            place = tile_number(slot if self.pushes_subblocks else target)
+            return [self.call(registers.PACK, tile_number(slot), self.result, place)]
         if args := ops.GEMM.match(stmt):
-            a, b, slot = args["a"], args["b"], args["c"]
-            rows, columns = tile_counts(slot.source)
-            tiles = map(tile_number, (a, b, slot))
-            shape = (int(args["transpose_b"]), columns, rows, tile_counts(a.source)[-1])
-            return [fpu.MATMUL.stmt(a.source, b.source, *tiles, *shape, span=self.span)]
+            return [self.matmul(args["a"], args["b"], args["c"], args["transpose_b"])]
         if args := ops.REDUCE.match(stmt):
-            source = args["src"]
-            row = fpu.REDUCE[args["kind"], args["dim"] - len(tile_counts(source.source))]
-            tiles = map(tile_number, (source, args["dst"]))
-            return [row.stmt(source.source, self.scaler, self.result, *tiles, span=self.span)]
-        slot, expr = stmt.value.args
-        return self.evaluate(expr, tile_number(slot), tile_count(slot.source))
+            return [self.reduce(args["src"], args["dst"], args["kind"], args["dim"])]
+        return []  # a fill: to the FPU, a released slot already reads as the identity
 
-    def evaluate(self, expr: Expr, slot: Expr, stride: int) -> list[Stmt]:
-        """The calls that leave `expr` in `slot`, using those `stride` and its multiples above for temporaries."""
-        row = call_of(expr)
-        if row is None:
-            return []
-        if row.formats:
-            (source,) = expr.args
-            return [row.stmt(source.source, tile_number(source), slot, span=self.span)]
-        operands = [operand for operand in expr.args if is_vector(operand)]
-        parts, slots = [], [slot] * len(operands)
-        for held, n in enumerate(sorted(range(len(operands)), key=lambda n: -slots_needed(operands[n]))):
-            slots[n] = slot + held * stride
-            parts += self.evaluate(operands[n], slots[n], stride)
-        output = [slot] if "dst_out" in row.params else []
-        return [*parts, row.stmt(*slots, *output, *list(expr.args)[len(operands) :], span=self.span)]
+    def matmul(self, a: Region, b: Region, slot: Region, transposes: bool) -> Stmt:
+        (rows, columns), depth = tile_counts(self.dst), tile_counts(a.source)[-1]
+        operands = (a.source, b.source, *map(tile_number, (a, b, slot)), int(transposes))
+        if option(self.mod, "block_matmul") and not (transposes and depth > 1 and columns > 1):
+            return self.call(fpu.MATMUL, *operands, columns, rows, depth)
+        return self.call(fpu.MATMUL_TILES, *operands)
+
+    def reduce(self, source: Region, slot: Region, kind: str, dim: int) -> Stmt:
+        row = fpu.REDUCE[kind, dim - len(tile_counts(source.source))]
+        # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
+        is_wide = STORAGE[nodes.dtype_of(source)] != "bfloat16" and Tensix.of(self.mod).dst_is_32_bit
+        scaler = self.scalers[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
+        return self.call(row, source.source, scaler, self.result, tile_number(source), tile_number(slot))
+
+    def evaluate(self, result: Region, expr: Expr, span: Span | None) -> list[Stmt]:
+        calls = []
+        for placed in Allocator(self.mod).place(graph(expr)):
+            node, row = placed.node, placed.node.row
+            assert row is not None
+            *inputs, output = (tile_number(result) + n * tile_count(self.dst) for n in (*placed.inputs, placed.output))
+            if row.formats:
+                arguments = [*node.sources, *map(tile_number, node.tiles), output]
+            else:
+                arguments = [*inputs, *[output] * ("dst_out" in row.params), *node.arguments]
+            calls.append(row.stmt(*arguments, span=span))
+        return calls

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang.ir import nodes, ops, scheduled, tile
+from tilelang.ir import nodes, scheduled, tile
 from tilelang.ir.liveness import Effects, Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
@@ -17,20 +17,22 @@ from ..calls import queues
 from ..calls.row import DeviceCall
 from .gather import MOVE_ELEMENT
 from .kernels import in_kernel
+from .steps import CLOSE, DRAIN
 from .tiled_values import tile_count
 
 
 def _without_results(group: Stmt) -> list[Any]:
     """What the steps of an op read."""
-    steps = [step for step in nodes.find(group.body, tirx.Evaluate) if not ops.COPY.match(step)]
+    steps = [step for step in nodes.find(group.body, tirx.Evaluate) if nodes.op_name(step) != DRAIN]
     return [step.value.args[0] if nodes.op_name(step) == MOVE_ELEMENT else step for step in steps]
 
 
 def _effects(stmt: Stmt) -> Effects | None:
     if scheduled.is_group(stmt):
         sources = [part.source for part in nodes.find(_without_results(stmt), nodes.Region)]
-        return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], stmt.node)
-    return tile_effects(stmt)
+        result = stmt.node if tile.is_tile(stmt.node) else None
+        return Effects([source for source in dict.fromkeys(sources) if tile.is_tile(source)], result)
+    return Effects([], stmt.value.args[0]) if nodes.op_name(stmt) == CLOSE else tile_effects(stmt)
 
 
 @nodes.function_pass

@@ -21,13 +21,13 @@ def _expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         return
     wide = dtype if dtype == "uint32" else "int32"
     if nodes.dtype_of(op.source) != wide:
-        terms = _cast(op.source, tile.like(op.source, wide), op)
+        terms = _cast(op.source, tile.like(op.source, wide, f"{op.source.name}_wide"), op)
         op = replace(op, source=terms.result)
         yield terms
     if dtype == wide:
         yield op
     else:
-        total = replace(op, result=tile.like(op.result, wide))
+        total = replace(op, result=tile.like(op.result, wide, f"{op.result.name}_wide"))
         yield from (total, _cast(total.result, op.result, op))
 
 

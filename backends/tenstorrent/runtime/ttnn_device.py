@@ -137,7 +137,8 @@ class TtnnDevice(Device):
         ttnn, config = self.ttnn, self.ttnn.ComputeConfigDescriptor()
         config.fp32_dest_acc_en = launch["compute_config"]["fp32_dest_acc_en"]
         config.math_fidelity = getattr(ttnn.MathFidelity, launch["compute_config"]["math_fidelity"])
-        config.math_approx_mode = False
+        config.dst_full_sync_en = launch["compute_config"].get("dst_full_sync_en", False)
+        config.math_approx_mode = False  # each call names its own fit
         modes = [ttnn.UnpackToDestMode.Default] * _UNPACK_MODES
         for view in (view for buffer in launch["circular_buffers"] for view in buffer["indices"]):
             if view["unpack_to_dst"]:

@@ -11,7 +11,6 @@ from .core import ComputeThread, Core, Wait
 from .memory import Fault, Queue
 
 _SOURCE_BANKS = 2
-_DST_HALVES = 2
 
 
 def _free_source_registers() -> str:
@@ -58,11 +57,19 @@ class Unpacker(ComputeThread):
         self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))
         return None
 
+    def unpack_pair(self, call: DeviceCall, cb_a: int, cb_b: int, tile_a: int, tile_b: int, _dst: int) -> Wait:
+        a, b = self.queues[cb_a], self.queues[cb_b]
+        if not self._is_ready(call, cb_a=a, cb_b=b):
+            return _free_source_registers
+        self._send(formats.as_factors(a.readable(tile_a)[0], b.readable(tile_b)[0], a.storage.format))
+        return None
+
     def unpack_with_scaler(self, call: DeviceCall, cb: int, cb_scaler: int, _cb_out: int, tile: int, _dst: int) -> Wait:
         queue, scaler = self.queues[cb], self.queues[cb_scaler]
         if not self._is_ready(call, cb=queue, cb_scaler=scaler):
             return _free_source_registers
-        self._send((formats.through_source_register(queue.readable(tile)[0]), scaler.readable(0)[0, :1, :1].copy()))
+        page, factor = queue.readable(tile)[0], scaler.readable(0)[0, :1, :1]
+        self._send(formats.as_factors(page, factor, self.sources[0].storage.format))
         return None
 
     def unpack_factors(
@@ -74,22 +81,21 @@ class Unpacker(ComputeThread):
         tile_b: int,
         _dst: int,
         _transpose: int,
-        columns: int,
-        rows: int,
-        depth: int,
+        columns: int = 1,
+        rows: int = 1,
+        depth: int = 1,
     ) -> Wait:
         a, b = self.queues[cb_a], self.queues[cb_b]
         if not self._is_ready(call, cb_a=a, cb_b=b):
             return _free_source_registers
         if a is not b and self.sources is self.started_with and self.sources == (a, b):
             raise Fault(f"a matmul of {a.label} and {b.label} comes first, so the start-up needs SrcOrder::Reverse")
-        tiles = a.readable(tile_a, rows, depth), b.readable(tile_b, columns)
-        self._send([formats.through_source_register(factor) for factor in tiles])
+        self._send(formats.as_factors(b.readable(tile_b, columns), a.readable(tile_a, rows, depth), b.storage.format))
         return None
 
 
 class _Section:
-    """One half of DST. A slot that has not been written is undefined, and is None here."""
+    """One half of DST, or all of it. A slot that has not been written is undefined, and is None here."""
 
     def __init__(self, capacity: int) -> None:
         self.slots: list[Any] = [None] * capacity
@@ -109,7 +115,7 @@ class Math(ComputeThread):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
         self.section: _Section | None = None
-        self.current_init: tuple[DeviceCall, tuple[int, ...]] | None = None
+        self.inits: dict[str, tuple[DeviceCall, tuple[int, ...]]] = {}  # by the unit that each has set up
         self.owed_uninit: DeviceCall | None = None
         self.shape = (core.tensix.tile, core.tensix.tile)
         self.last_buffer = ""  # to say, in a fault, whose data DST holds
@@ -117,15 +123,15 @@ class Math(ComputeThread):
     def init(self, call: DeviceCall, *args: int) -> None:
         self.require_startup(call)
         self.finish()
-        self.current_init = (call, args)
+        self.inits |= dict.fromkeys(call.units, (call, args))
 
     def uninit(self, _call: DeviceCall, _cb: int) -> None:
-        self.current_init = self.owed_uninit = None
+        self.inits, self.owed_uninit = {}, None
 
     def tile_regs_acquire(self, _call: DeviceCall) -> Wait:
         if self.section is not None:
             raise Fault("acquires DST twice: tile_regs_commit is missing")
-        if len(self.core.sections) == _DST_HALVES:
+        if len(self.core.sections) == self.core.tensix.dst_sections:
             return lambda: "the pack thread to release DST"
         self.section = _Section(self.core.tensix.dst_tiles)
         return None
@@ -143,12 +149,11 @@ class Math(ComputeThread):
         if call.formats:
             self.last_buffer = f" on {self.queues[args[0]].label}"
         subject = call.function + self.last_buffer
-        if self.current_init != (
-            call.init,
-            tuple(args[call.params.index(name)] for name in call.init.params),
-        ):
-            last = f"the last init was {self.current_init[0].function}" if self.current_init else "none is in force"
-            raise Fault(f"{subject} needs {call.init.function} with the same arguments, and {last}")
+        wanted = call.init, tuple(args[call.params.index(name)] for name in call.init.params)
+        for unit in call.init.units:
+            if (current := self.inits.get(unit)) != wanted:
+                last = f"the last init was {current[0].function}" if current else "none is in force"
+                raise Fault(f"{subject} needs {call.init.function} with the same arguments, and {last}")
         if self.section is None:
             raise Fault(f"{subject} comes before tile_regs_acquire")
         self.owed_uninit = call.uninit
@@ -173,15 +178,31 @@ class Math(ComputeThread):
         section.slots[section.check(args[-1], subject)] = self._as_tile(call.meaning(self._take()))
         return None
 
+    def combine_pair(self, call: Any, *args: int) -> Wait:
+        if not self.core.operands:
+            return _operands
+        section, subject = self._begin(call, args)
+        slot = section.check(args[-1], subject)
+        result, old = call.meaning(*self._take(), self.core.tensix.fidelity), section.slots[slot]
+        section.slots[slot] = self._from_fpu(old + result if call.accumulates and old is not None else result)
+        return None
+
+    def combine_with_dst(self, call: Any, cb: int, tile: int, dst: int) -> Wait:
+        if not self.core.operands:
+            return _operands
+        section, subject = self._begin(call, (cb, tile, dst))
+        operands = formats.as_factors(section.read(dst, subject), self._take(), self.queues[cb].storage.format)
+        section.slots[dst] = self._from_fpu(call.meaning(*operands, self.core.tensix.fidelity))
+        return None
+
     def multiply(self, call: Any, *args: int) -> Wait:
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        dst, transpose, columns, rows, _ = args[4:]
+        dst, transpose, columns, rows = (*args[4:], 1, 1)[:4]
         section.check(dst, subject)
         section.check(dst + rows * columns - 1, subject)
-        a, b = self._take()
-        passes = formats.multiplier_passes(b, a, self.core.tensix.fidelity)
+        passes = formats.multiplier_passes(*self._take(), self.core.tensix.fidelity)
         products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
         for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
             old = section.slots[slot]
@@ -222,9 +243,25 @@ class Packer(ComputeThread):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
         self.section: _Section | None = None
+        self.adds = self.clamps = False
+        self.next_tile: dict[int, int] = {}  # where `pack_block` goes on, in each circular buffer
 
     def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
         self.output = output
+
+    def pack_reconfig_l1_acc(self, _call: DeviceCall, is_on: int) -> None:
+        self.adds = bool(is_on)
+
+    def pack_relu_config(self, _call: DeviceCall, is_on: int) -> None:
+        self.clamps = bool(is_on)
+
+    def cb_push_back(self, call: DeviceCall, cb: int, count: int) -> None:
+        super().cb_push_back(call, cb, count)
+        self.next_tile.pop(cb, None)
+
+    def finish(self) -> None:
+        if self.adds or self.clamps:
+            raise Fault(f"{'pack_reconfig_l1_acc' if self.adds else 'pack_relu_config'} is left on for the next kernel")
 
     def pack_reconfig_data_format(self, call: DeviceCall, cb: int) -> None:
         self.require_startup(call)
@@ -245,6 +282,12 @@ class Packer(ComputeThread):
         self.core.sections.popleft()
         self.core.events += 1
 
+    def pack_block(self, call: DeviceCall, dst: int, cb: int, count: int) -> None:
+        first = self.next_tile.get(cb, 0)
+        for step in range(count):
+            self.pack_tile(call, dst + step, cb, first + step)
+        self.next_tile[cb] = first + count
+
     def pack_tile(self, call: DeviceCall, dst: int, cb: int, tile: int) -> None:
         self.require_startup(call)
         queue = self.queues[cb]
@@ -255,4 +298,7 @@ class Packer(ComputeThread):
                 f"packs into {queue.label} in the format of {self.output.label}: pack_reconfig_data_format is missing"
             )
         values = self.section.read(dst, f"packing into {queue.label}")
-        queue.writable(tile)[...] = formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values
+        page = queue.writable(tile)
+        values = np.maximum(values, np.float32(0)) if self.clamps else values
+        values = page + values if self.adds else values
+        page[...] = formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values

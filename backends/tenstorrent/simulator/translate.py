@@ -38,6 +38,11 @@ class PythonPrinter(Printer):
     def __init__(self) -> None:
         super().__init__()
         self.spans: list[Span | None] = []  # for each line of Python
+        self.variants: dict[DeviceCall, str] = {}
+
+    def row(self, row: DeviceCall) -> str:
+        """The name that the function knows a row by."""
+        return self.variants.setdefault(row, f"{row.name}_{len(self.variants)}") if row.variant else row.name
 
     @abstractmethod
     def device_call(self, row: DeviceCall, args: list[Expr]) -> None: ...
@@ -49,6 +54,7 @@ class PythonPrinter(Printer):
             self.body(func.body)
         # Only names of our own making, and quoted strings, reach this text.
         scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
+        scope |= {name: row for row, name in self.variants.items()}
         exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
         function: Callable[..., Any] = scope["kernel"]
         return function
@@ -120,7 +126,7 @@ class ThreadProgram(PythonPrinter):
 
     def device_call(self, row: DeviceCall, args: list[Expr]) -> None:
         if action := row.actions.get(self.thread):
-            self.line(f"while wait := host.{action}({', '.join([row.name, *map(self.expr, args)])}): yield wait")
+            self.line(f"while wait := host.{action}({', '.join([self.row(row), *map(self.expr, args)])}): yield wait")
 
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, tirx.For) and not nodes.find(stmt, tirx.BufferStore):

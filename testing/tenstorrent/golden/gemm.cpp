@@ -52,7 +52,6 @@ void kernel_main() {
 #include <type_traits>
 #include "api/compute/common.h"
 #include "api/compute/compute_kernel_hw_startup.h"
-#include "api/compute/eltwise_unary/fill.h"
 #include "api/compute/matmul.h"
 #include "api/compute/pack.h"
 #include "api/compute/reconfig_data_format.h"
@@ -60,74 +59,48 @@ void kernel_main() {
 #include "api/compute/tile_move_copy.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_C_local = 0;  // 32 float32 tiles for C_local
+    constexpr uint32_t cb_C_local = 0;  // 16 float32 tiles for C_local
     constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
     constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
     const int32_t core = get_arg_val<int32_t>(0);
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    compute_kernel_hw_startup(cb_C_local, cb_C_local, cb_C_local);
+    compute_kernel_hw_startup<SrcOrder::Reverse>(cb_A_shared, cb_B_shared, cb_C_local);
     for (int32_t block = core; block < 4; block += 64) {
-        // kernels.py:19: T.clear(C_local)
+        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
         cb_reserve_back(cb_C_local, 16);
-        fill_tile_init();
+
+        // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
+        reconfig_data_format(cb_B_shared, cb_A_shared);
+        matmul_block_init(cb_A_shared, cb_B_shared, 0, 4, 1, 2);
         pack_reconfig_data_format(cb_C_local);
-        for (int32_t i_0 = 0; i_0 < 2; ++i_0) {
-            for (int32_t j_0 = 0; j_0 < 2; ++j_0) {
-                tile_regs_acquire();
-                for (int32_t row = 0; row < 2; ++row) {
-                    for (int32_t column = 0; column < 2; ++column) fill_tile(row * 2 + column, 0.0f);
-                }
-                tile_regs_commit();
-                tile_regs_wait();
-                for (int32_t row = 0; row < 2; ++row) {
-                    for (int32_t column = 0; column < 2; ++column) {
-                        pack_tile<true>(row * 2 + column, cb_C_local, i_0 * 8 + row * 4 + j_0 * 2 + column);
-                    }
-                }
-                tile_regs_release();
-            }
-        }
-        cb_push_back(cb_C_local, 16);
 
         // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
         for (int32_t k = 0; k < 4; ++k) {
             // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
-            cb_wait_front(cb_C_local, 16);
             cb_wait_front(cb_A_shared, 8);
             cb_wait_front(cb_B_shared, 8);
-            cb_reserve_back(cb_C_local, 16);
-            for (int32_t i_0 = 0; i_0 < 2; ++i_0) {
-                for (int32_t j_0 = 0; j_0 < 2; ++j_0) {
-                    tile_regs_acquire();
-                    reconfig_data_format(cb_C_local, cb_C_local);
-                    copy_init(cb_C_local);
-                    for (int32_t row = 0; row < 2; ++row) {
-                        for (int32_t column = 0; column < 2; ++column) {
-                            copy_tile(cb_C_local, i_0 * 8 + row * 4 + j_0 * 2 + column, row * 2 + column);
-                        }
-                    }
-                    reconfig_data_format(cb_B_shared, cb_A_shared);
-                    matmul_block_init(cb_A_shared, cb_B_shared, 0, 2, 2, 2);
-                    for (int32_t k_0 = 0; k_0 < 2; ++k_0) {
-                        matmul_block(cb_A_shared, cb_B_shared, i_0 * 4 + k_0, k_0 * 4 + j_0 * 2, 0, 0, 2, 2, 2);
-                    }
-                    tile_regs_commit();
-                    tile_regs_wait();
-                    for (int32_t row = 0; row < 2; ++row) {
-                        for (int32_t column = 0; column < 2; ++column) {
-                            pack_tile<true>(row * 2 + column, cb_C_local, i_0 * 8 + row * 4 + j_0 * 2 + column);
-                        }
-                    }
-                    tile_regs_release();
+            pack_reconfig_l1_acc(k != 0);
+            for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
+                tile_regs_acquire();
+                for (int32_t k_0 = 0; k_0 < 2; ++k_0) {
+                    matmul_block(cb_A_shared, cb_B_shared, i_0 * 2 + k_0, k_0 * 4, 0, 0, 4, 1, 2);
                 }
+                tile_regs_commit();
+                tile_regs_wait();
+                for (int32_t column = 0; column < 4; ++column) {
+                    pack_tile<true>(column, cb_C_local, i_0 * 4 + column);
+                }
+                tile_regs_release();
             }
-            cb_push_back(cb_C_local, 16);
-            cb_pop_front(cb_C_local, 16);
+            pack_reconfig_l1_acc(0);
             cb_pop_front(cb_A_shared, 8);
             cb_pop_front(cb_B_shared, 8);
         }
+
+        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+        cb_push_back(cb_C_local, 16);
 
         // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
         cb_wait_front(cb_C_local, 16);
@@ -135,23 +108,13 @@ void kernel_main() {
         reconfig_data_format(cb_C_local, cb_C_local);
         copy_init(cb_C_local);
         pack_reconfig_data_format(cb_C);
-        for (int32_t i_0 = 0; i_0 < 2; ++i_0) {
-            for (int32_t j_0 = 0; j_0 < 2; ++j_0) {
-                tile_regs_acquire();
-                for (int32_t row = 0; row < 2; ++row) {
-                    for (int32_t column = 0; column < 2; ++column) {
-                        copy_tile(cb_C_local, i_0 * 8 + row * 4 + j_0 * 2 + column, row * 2 + column);
-                    }
-                }
-                tile_regs_commit();
-                tile_regs_wait();
-                for (int32_t row = 0; row < 2; ++row) {
-                    for (int32_t column = 0; column < 2; ++column) {
-                        pack_tile<true>(row * 2 + column, cb_C, i_0 * 8 + row * 4 + j_0 * 2 + column);
-                    }
-                }
-                tile_regs_release();
-            }
+        for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
+            tile_regs_acquire();
+            for (int32_t column = 0; column < 4; ++column) copy_tile(cb_C_local, i_0 * 4 + column, column);
+            tile_regs_commit();
+            tile_regs_wait();
+            pack_block(0, cb_C, 4);
+            tile_regs_release();
         }
         cb_push_back(cb_C, 16);
         cb_pop_front(cb_C_local, 16);

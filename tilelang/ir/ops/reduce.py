@@ -130,8 +130,8 @@ def _check_reduce(src: Region, dst: Region, kind: str, dim: int, clear: bool, na
     check_bitwise(kind, nodes.dtype_of(src), nodes.dtype_of(dst))
     if nan_propagate and not nodes.is_float(nodes.dtype_of(dst)):
         raise ValueError(f"nan_propagate needs a float output, not {nodes.dtype_of(dst)}")
-    if batch < 1:
-        raise ValueError(f"`batch` must be at least 1, not {batch}")
+    if batch < 0:
+        raise ValueError(f"`batch` cannot be {batch}")
 
 
 def _reduce(
@@ -149,14 +149,14 @@ def _reduce(
 
 
 # `dim` is an axis of the region `src`, never negative. `kind` is a key of `REDUCTIONS` or `OF_MAGNITUDES`.
-# `batch` asks for that many outputs to be worked on together, and never changes them.
+# `batch` asks for that many outputs to be worked on together, and never changes them. 0 asks for nothing.
 REDUCE = Op(
     "tl.reduce",
     {"src": Use.READ, "dst": Use.UPDATE},
     ("kind", "dim", "clear", "nan_propagate", "batch"),
     check=_check_reduce,
     meaning=_reduce,
-    defaults={"batch": 1},
+    defaults={"batch": 0},
 )
 
 

@@ -1,20 +1,7 @@
-// Rounds each float32 to the nearest float16, which no format of DST can do for us.
 #ifdef TRISC_MATH
 inline void round_face_to_float16() {
     for (int32_t vector = 0; vector < face_vectors; ++vector) {
-        const sfpi::vFloat x = sfpi::dst_reg[0];
-        sfpi::vUInt bits = sfpi::as<sfpi::vUInt>(x);
-        bits = (bits + ((bits >> 13) & 1) + 0xFFF) & 0xFFFFE000;
-        // Scaling up and down again turns what float16 cannot hold into an infinity.
-        sfpi::vFloat rounded = sfpi::as<sfpi::vFloat>(bits) * 0x1p112f;
-        rounded = rounded * 0x1p-112f;
-        v_if(sfpi::abs(x) < 0x1p-14f) {
-            // The last bit of 0.75 is worth what a subnormal float16's is.
-            const sfpi::vFloat shifted = x + 0.75f;
-            rounded = shifted - 0.75f;
-        }
-        v_endif;
-        sfpi::dst_reg[0] = rounded;
+        sfpi::dst_reg[0] = lane_float16(sfpi::dst_reg[0]);
         sfpi::dst_reg++;
     }
 }

@@ -1,7 +1,8 @@
 // reduce_tile multiplies by the first row of each face of a scaler tile.
+template <typename Bits>
 inline void write_scaler(uint32_t address) {
     for (int32_t face = 0; face < 4; ++face) {
-        volatile tt_l1_ptr uint16_t* row = tile_element<uint16_t>(address, face / 2 * 16, face % 2 * 16);
-        for (int32_t column = 0; column < 16; ++column) row[column] = top_bits<uint16_t>(1.0f);
+        volatile tt_l1_ptr Bits* row = tile_element<Bits>(address, face / 2 * 16, face % 2 * 16);
+        for (int32_t column = 0; column < 16; ++column) row[column] = top_bits<Bits>(1.0f);
     }
 }

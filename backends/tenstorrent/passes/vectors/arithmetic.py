@@ -91,11 +91,11 @@ NEED_32_BITS = ("copysign", "round_away")  # they work on a float's bits
 FUNCTIONS = frozenset({*sfpu.FUNCTIONS, *_EXPANSIONS})
 
 
-def rounded(operand: Expr, dtype: str) -> Expr:
+def rounded(operand: Expr, dtype: str, is_implied: bool) -> Expr:
     """A float32 rounded to the precision of a 16-bit float."""
     if isinstance(operand, tirx.FloatImm):
         return number(convert(operand.value, dtype).item())
-    return vector(sfpu.ROUND_TO[dtype], as_vector(operand))
+    return vector(sfpu.ROUND_TO[dtype], as_vector(operand), is_implied=int(is_implied))
 
 
 def integer(value: Expr | int) -> Expr:

@@ -88,7 +88,9 @@ class Translator:
         if dtype == "bool":
             return self.condition(expr)
         operand = self.real(expr)
-        return arithmetic.rounded(operand, dtype) if _needs_rounding(expr) and self.tensix.dst_is_32_bit else operand
+        if not (_needs_rounding(expr) and self.tensix.dst_is_32_bit):
+            return operand
+        return arithmetic.rounded(operand, dtype, is_implied=not isinstance(expr, tirx.Cast))
 
     def either_kind(self, expr: Expr, dtype: str) -> Expr | None:
         """The translation of what only moves or picks bits; None for anything else."""

@@ -1,0 +1,200 @@
+"""A chain: several SFPU operations as one call, which loads each vector once and keeps the rest in registers.
+
+A call of the library spends four fifths of its time loading and storing DST. A chain's C++ is generated from its
+text, such as "All; mul_unary_tile x0 0.5; add_binary_tile t0 x1": the lanes that it computes, and then a step for
+each call that it stands for. `x0` is its first slot, `s0` its first scalar and `t0` the result of its first step.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilelang.errors import CompileError
+
+from . import sfpu
+from .row import DeviceCall
+from .table import CALLS, add_row
+
+# The part of a tile that a chain computes, and how many vectors hold it. It leaves junk in the rest.
+LANES = {"All": (np.s_[:, :], 32), "FirstColumn": (np.s_[:, :1], 8), "FirstRow": (np.s_[:1, :], 4)}
+REGISTERS = 7  # of the SFPU's eight, as its compiler cannot spill and needs one for constants
+
+
+@dataclass(frozen=True)
+class Step:
+    """How a call is done on one vector: its C++, its instructions with their stalls, and its own registers.
+
+    Unless `suits_whole_tiles`, the library's call is as fast there, and is used.
+    """
+
+    cpp: str
+    instructions: int
+    registers: int = 0
+    helper: str | None = None
+    suits_whole_tiles: bool = True
+
+
+def _function(cpp: str, instructions: int, helper: str) -> Step:
+    return Step(cpp, instructions, 3, helper, suits_whole_tiles=False)
+
+
+_OPERATORS = {
+    "add": Step("{0} + {1}", 2),
+    "sub": Step("{0} - {1}", 2),
+    "rsub": Step("{1} - {0}", 2),
+    "mul": Step("{0} * {1}", 2),
+    "max": Step("sfpi::max({0}, {1})", 4, 1),
+    "min": Step("sfpi::min({0}, {1})", 4, 1),
+}
+STEPS = {
+    **{
+        rows[name]: step
+        for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR)
+        for name, step in _OPERATORS.items()
+        if name in rows
+    },
+    sfpu.FILL: Step("{0}", 0),
+    sfpu.SQUARE: Step("{0} * {0}", 2),
+    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1),
+    sfpu.FUNCTIONS["abs"]: Step("sfpi::setsgn({0}, 0)", 1),
+    **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 4, 0, "lane_select")),
+    sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
+    sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 22, 2, "lane_float16"),
+    sfpu.RECIPROCAL: _function("lane_reciprocal({0})", 46, "lane_reciprocal"),
+    sfpu.FUNCTIONS["rsqrt"]: _function("lane_rsqrt({0})", 54, "lane_roots"),
+    sfpu.FUNCTIONS["sqrt"]: _function("lane_sqrt({0})", 70, "lane_roots"),
+    sfpu.FUNCTIONS["exp2"]: _function("lane_exp2({0})", 52, "lane_exp2"),
+    sfpu.FUNCTIONS["exp"]: _function("lane_exp2({0} * 1.44269504f)", 56, "lane_exp2"),
+}
+
+Steps = Sequence[tuple[DeviceCall, Sequence[str]]]
+_OPERAND = re.compile(r"[xst]\d+|-?(\d[\d.e+-]*|inf|nan)")
+
+
+def chain_of(lanes: str, steps: Steps) -> DeviceCall:
+    return _variant("; ".join([lanes, *(" ".join([row.name, *operands]) for row, operands in steps)]))
+
+
+def _parse(text: str) -> tuple[str, Steps]:
+    lanes, *lines = text.split("; ")
+    steps = [(CALLS.get(name), operands) for name, *operands in map(str.split, lines)]
+    if lanes not in LANES or not all(row in STEPS and all(map(_OPERAND.fullmatch, given)) for row, given in steps):
+        raise CompileError(f"malformed device program: {text!r} is no chain of SFPU steps")
+    return lanes, [(row, operands) for row, operands in steps if row]
+
+
+def _names(steps: Steps, prefixes: str) -> list[str]:
+    return list(dict.fromkeys(name for _, operands in steps for name in operands if name[0] in prefixes))
+
+
+def registers_needed(steps: Steps) -> int:
+    """A slot is loaded for its first use and kept until its last. Any other operand is made for each use."""
+    last_use = {name: number for number, (_, operands) in enumerate(steps) for name in operands}
+    live: set[str] = set()
+    most = 0
+    for number, (row, operands) in enumerate(steps):
+        live.update(operands)
+        most = max(most, len(live) + 1 + STEPS[row].registers)
+        live = {name for name in live if name[0] in "xt" and last_use[name] > number} | {f"t{number}"}
+    return most
+
+
+def _is_immediate(name: str) -> bool:
+    """Whether a number fits the 16 bits that an instruction has for one."""
+    return name[0] not in "xst" and not np.float32(name).view(np.uint32) & 0xFFFF
+
+
+def _kept_in_registers(steps: Steps) -> list[str]:
+    """The scalars and numbers that are loaded once, before the loop."""
+    wanted = dict.fromkeys(n for _, operands in steps for n in operands if n[0] not in "xt" and not _is_immediate(n))
+    return list(wanted)[: max(REGISTERS - registers_needed(steps), 0)]
+
+
+def instructions(row: DeviceCall) -> int:
+    """How many cycles of the SFPU one call of a chain takes, but for the start and end of any call."""
+    lanes, steps = _parse(row.variant)
+    kept = _kept_in_registers(steps)
+    numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in kept]
+    loads = len(_names(steps, "x")) + 2 * sum(not _is_immediate(name) for name in numbers)
+    return LANES[lanes][1] * (loads + sum(STEPS[step].instructions for step, _ in steps) + 2)
+
+
+def _literal(name: str) -> str:
+    if name[0] == "s":
+        return f"scalar_{name[1:]}"
+    return name.replace("inf", "__builtin_inff()").replace("nan", '__builtin_nanf("")') if "n" in name else f"{name}f"
+
+
+def _definition(name: str, params: Sequence[str], lanes: str, steps: Steps) -> str:
+    spelled = {operand: f"c{number}" for number, operand in enumerate(_kept_in_registers(steps))}
+    before = [f"const sfpi::vFloat {register} = {_literal(operand)};" for operand, register in spelled.items()]
+    body = []
+    for number, (row, operands) in enumerate(steps):
+        for slot in dict.fromkeys(x for x in operands if x[0] == "x" and x not in spelled):
+            body.append(f"const sfpi::vFloat {slot} = sfpi::dst_reg[dst_{slot[1:]} * tile_vectors];")
+            spelled[slot] = slot
+        given = [x if x[0] == "t" else spelled.get(x) or f"sfpi::vFloat({_literal(x)})" for x in operands]
+        body.append(f"const sfpi::vFloat t{number} = {STEPS[row].cpp.format(*given)};")
+    body.append(f"sfpi::dst_reg[dst_out * tile_vectors] = t{len(steps) - 1};")
+    signature = ", ".join(f"{'uint32_t' if param.startswith('dst') else 'float'} {param}" for param in params)
+    lines = [
+        f"struct {name} {{",
+        "#ifdef TRISC_MATH",
+        f"    static inline void run({signature}) {{",
+        *(f"        {line}" for line in before),
+        f"        for_each_vector<Lanes::{lanes}>([&]() __attribute__((always_inline)) {{",
+        *(f"            {line}" for line in body),
+        "        });",
+        "    }",
+        "#endif",
+        "};",
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+@cache
+def _variant(text: str) -> DeviceCall:
+    lanes, steps = _parse(text)
+    inputs, scalars = ([f"{kind}{n}" for n in range(len(_names(steps, kind)))] for kind in "xs")
+
+    def meaning(*given: Any) -> np.ndarray:
+        values = dict(zip([*inputs, *scalars], given, strict=True))
+        for number, (row, operands) in enumerate(steps):
+            assert row.meaning is not None
+            result = row.meaning(*(values[name] if name in values else np.float32(name) for name in operands))
+            values[f"t{number}"] = np.asarray(result, np.float32)
+        if lanes == "All" or not inputs:
+            return values[f"t{len(steps) - 1}"]
+        tile, part = np.full_like(given[0], np.nan), LANES[lanes][0]
+        tile[part] = values[f"t{len(steps) - 1}"][part]
+        return tile
+
+    params = (*(f"dst_{name[1:]}" for name in inputs), "dst_out", *(f"scalar_{name[1:]}" for name in scalars))
+    name = f"chain_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    helpers = (helper for row, _ in steps if (helper := STEPS[row].helper))
+    return replace(
+        CHAIN,
+        params=params,
+        cpp=f"{CHAIN.function}<{name}>({', '.join(f'{{{param}}}' for param in params)})",
+        meaning=meaning,
+        helpers=(*CHAIN.helpers, *helpers),
+        variant=text,
+        definition=_definition(name, params, lanes, steps),
+    )
+
+
+CHAIN: DeviceCall = add_row(
+    "sfpu_chain",
+    "",
+    "compute/compute_kernel_api",
+    {"math": "compute_in_dst"},
+    init=sfpu.CUSTOM_INIT,
+    helpers=("custom_sfpu", "sfpu_chain"),
+    yields="float32",
+    variants=_variant,
+)
