@@ -48,6 +48,9 @@ class _Observed(TenstorrentExecutable):
         mod = tvm.transform.Sequential(list(self._pipeline))(resolve_scopes(mod, LATITUDE))
         return load(self._pipeline, mod, self._execution_backend)
 
+    def save(self) -> None:  # type: ignore[override]
+        """The cache must call `load` again, which alone knows this class."""
+
     def run(self, arguments: Arguments) -> None:
         if not printing.is_printing() and self._quiet:
             self._quiet.run(arguments)

@@ -12,6 +12,7 @@ from tilelang.ir import nodes
 from tilelang.profile import Profile
 from tilelang.report import Report
 
+from . import buffer_map
 from .calls import dataflow, table
 from .program import Program
 from .runtime.launcher import Layout
@@ -74,6 +75,8 @@ def _profile(program: Program, timing: Timing) -> Profile:
     return Profile(
         events=list(explain.events(timing)),
         lines=explain.line_costs(timing),
+        memories=list(buffer_map.memories(program)),
+        flows=list(buffer_map.flows(program)),
         roofline=explain.roofline(timing, program),
         clock_mhz=program.clock_mhz,
         notes=list(explain.notes(timing)),

@@ -32,7 +32,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-@pytest.fixture(scope="module", params=["tinytpu"])
+@pytest.fixture(scope="module", params=["tinytpu", "wormhole"])
 def report(request):
     if request.param == "tinytpu":
         return tilelang.compile(kernels.gemm(8, 8, 8, (8, 8, 8), "int8", accum="int32"), target="tinytpu").report()

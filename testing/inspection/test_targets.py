@@ -100,7 +100,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, contents):
         ("a.json", '{"kind": "cpu", "user": {"": 1}}', "user: a key is empty"),
         ("a.json", '{"kind": "cpu",\n "user": }', '`"user": }`'),
         ("a.json", "[]", "holds one map"),
-        ("a.json", "", "as JSON"),
+        ("a.json", "", "is empty"),
         ("a.json", '{"kind": "wormhole", "data_layout": {"endianness": "big"}}', "endianness: 'big' contradicts"),
         ("a.json", '{"kind": "wormhole", "data_layout": {"index": 16}}', "index has 32 or 64 bits, not 16"),
         ("a.json", '{"kind": "cpu", "data_layout": {"int32": {"abi": 24}}}', "int32.abi: must be a power of two"),

@@ -93,7 +93,7 @@ def _describe(entries: Entries, device: str | None = None, is_from_file: bool = 
             described[name] = _describe_device(overlay(system, own), is_from_file)
         except CompileError as error:
             raise refusal((DEVICES, name), str(error)) from None
-    chosen = device or chosen or next(iter(devices))
+    chosen = next(name for name in (device, chosen, *devices) if name is not None)
     name = next((name for name in devices if name.casefold() == str(chosen).casefold()), None)
     if name is None:
         raise refusal((DEVICE,), f"the system has no device {chosen!r}", nearest(chosen, devices, DEVICES))

@@ -32,6 +32,8 @@ def match_file(target: str) -> tuple[Path, str | None] | None:
 def read_file(path: Path) -> dict[str, Any]:
     """The file's entries, with every key in lower case."""
     text = _text(path)
+    if not text.strip():
+        raise CompileError("this target file is empty")
     try:
         entries = tomllib.loads(text) if path.suffix.lower() == ".toml" else parse_json(text)
     except (ValueError, RecursionError) as error:
