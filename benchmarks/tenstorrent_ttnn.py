@@ -1,0 +1,202 @@
+"""Our kernels beside TTNN's own operations, in cycles of the same simulator.
+
+    python benchmarks/tenstorrent_ttnn.py --save wormhole-1.json     # on the real stack; once for each machine
+    python benchmarks/tenstorrent_ttnn.py --summary *.json           # anywhere
+
+It needs a simulator that appends each launch's cycles to the file that TT_LAUNCH_LOG names, as a line of JSON.
+TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE names the last core: 0,0 for one and 1,1 for four. Both sides get the same
+bfloat16 tensors in DRAM. TTNN has its default program configurations, and both multiply matrices at HiFi2 into a
+32-bit DST.
+"""
+
+import argparse
+import json
+import os
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+import tilelang.language as T
+from tilelang import ops
+from tilelang.report import rich_table
+
+ROWS, LEAST_BOUND = (256, 128), 0.01
+HIFI2, APPROXIMATE = {"math_fidelity": "HiFi2"}, {"math_approx_mode": True}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`ours` takes the tensors and an operation's keywords, and `theirs` takes ttnn and the tensors."""
+
+    shapes: list[tuple[int, int]]
+    exact: Callable[..., np.ndarray]
+    theirs: Callable[..., Any]
+    ours: Callable[..., Any]
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def softmax(x: np.ndarray) -> np.ndarray:
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def rms_norm(x: np.ndarray) -> np.ndarray:
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+
+def gelu(x: np.ndarray) -> np.ndarray:
+    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+def hifi2(ttnn: Any) -> Any:
+    return ttnn.WormholeComputeKernelConfig(
+        math_fidelity=ttnn.MathFidelity.HiFi2, math_approx_mode=False, fp32_dest_acc_en=True, packer_l1_acc=False
+    )
+
+
+def exp_fma(a: Any, b: Any, c: Any) -> Any:
+    return T.exp(a).astype("bfloat16") + b * c  # TTNN's exp gives a bfloat16 tensor too
+
+
+CASES = {
+    "add": Case([ROWS] * 2, np.add, lambda ttnn, a, b: ttnn.add(a, b), ops.add.compile),
+    "exp_fma": Case(
+        [ROWS] * 3,
+        lambda a, b, c: np.exp(a) + b * c,
+        lambda ttnn, a, b, c: ttnn.add(ttnn.exp(a), ttnn.multiply(b, c)),
+        lambda *tensors, **how: ops.elementwise.compile(exp_fma, *tensors, **how),
+    ),
+    "row_sum": Case(
+        [ROWS],
+        lambda a: a.sum(-1, keepdims=True),
+        lambda ttnn, a: ttnn.sum(a, dim=-1, keepdim=True),
+        lambda a, **how: ops.sum.compile(a, -1, True, **how),
+    ),
+    "softmax": Case(
+        [ROWS], softmax, lambda ttnn, a: ttnn.softmax(a, dim=-1, numeric_stable=True), ops.softmax.compile, APPROXIMATE
+    ),
+    "rms_norm": Case(
+        [ROWS],
+        rms_norm,
+        lambda ttnn, a: ttnn.rms_norm(a, epsilon=1e-5),
+        lambda a, **how: ops.rms_norm.compile(a, eps=1e-5, **how),
+    ),
+    "layer_norm": Case(
+        [ROWS],
+        lambda a: rms_norm(a - a.mean(-1, keepdims=True)),
+        lambda ttnn, a: ttnn.layer_norm(a, epsilon=1e-5),
+        ops.layer_norm.compile,
+    ),
+    "matmul": Case(
+        [(256, 256), (256, 128)],
+        np.matmul,
+        lambda ttnn, a, b: ttnn.matmul(a, b, compute_kernel_config=hifi2(ttnn)),
+        ops.matmul.compile,
+        HIFI2,
+    ),
+    "linear_gelu": Case(
+        [(256, 256), (256, 128), (1, 128)],
+        lambda a, b, bias: gelu(a @ b + bias),
+        lambda ttnn, a, b, bias: ttnn.linear(a, b, bias=bias, activation="gelu", compute_kernel_config=hifi2(ttnn)),
+        lambda *tensors, **how: ops.linear.compile(*tensors, "gelu_tanh", transposed=True, **how),
+        HIFI2 | APPROXIMATE,
+    ),
+}
+
+
+def uniform(shape: tuple[int, ...], seed: int) -> np.ndarray:
+    """float32 numbers that bfloat16 holds exactly."""
+    numbers = np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+    return (numbers.view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+class Stack:
+    """The device, with the simulator's log of launches."""
+
+    def __init__(self) -> None:
+        import ttnn
+
+        self.ttnn, self.log = ttnn, Path(os.environ["TT_LAUNCH_LOG"])
+        self.device = ttnn.open_device(device_id=0)
+        grid, arch = self.device.compute_with_storage_grid_size(), self.device.arch().name.lower().removesuffix("_b0")
+        self.target = {"kind": "tenstorrent", "arch": arch, "grid": [grid.x, grid.y]}
+
+    def upload(self, array: np.ndarray) -> Any:
+        ttnn = self.ttnn
+        tensor = ttnn.Tensor(array.ravel().tolist(), list(array.shape), ttnn.bfloat16, ttnn.TILE_LAYOUT)
+        return ttnn.to_device(tensor, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+
+    def run(self, operation: Callable[..., Any], arguments: list[Any], exact: np.ndarray) -> tuple[int, float]:
+        """The cycles of all its launches, and its largest error as a share of the largest value."""
+        self.log.write_text("")
+        result = operation(*arguments)
+        self.ttnn.synchronize_device(self.device)
+        cycles = sum(json.loads(line)["cycles"] for line in self.log.read_text().splitlines())
+        found = np.array(result.cpu().to_list(), np.float32).reshape(exact.shape)
+        return cycles, float(np.abs(found - exact).max() / np.abs(exact).max())
+
+    def close(self) -> None:
+        self.ttnn.close_device(self.device)
+
+
+def measure(stack: Stack, name: str, approximates: bool) -> dict[str, Any]:
+    case = CASES[name]
+    arrays = [uniform(shape, seed) for seed, shape in enumerate(case.shapes)]
+    tensors, exact = [stack.upload(array) for array in arrays], case.exact(*arrays)
+    options = {key: value for key, value in case.options.items() if approximates or key not in APPROXIMATE}
+    compiled = case.ours(*tensors, target=stack.target, options=options)
+    ours, our_error = stack.run(compiled, tensors, exact)
+    theirs, their_error = stack.run(case.theirs, [stack.ttnn, *tensors], exact)
+    x, y = stack.target["grid"]
+    return {
+        "machine": f"{stack.target['arch']} {x}x{y}",
+        "case": name,
+        "ours": ours,
+        "TTNN": theirs,
+        "our error": our_error,
+        "TTNN's error": their_error,
+        "modelled": compiled.report().cycles,
+    }
+
+
+def summarise(rows: list[dict[str, Any]]) -> bool:
+    """Prints the figures, and says whether every case is as fast as TTNN's, and as accurate or within 1%."""
+    shown = [
+        {key: f"{value:.2%}" if "error" in key else value for key, value in row.items()}
+        | {"speed-up": f"{row['TTNN'] / row['ours']:.2f}"}
+        for row in rows
+    ]
+    console = Console(width=120)
+    console.print(rich_table("Simulated cycles, and our model's", shown))
+    console.print(f"Geometric mean speed-up: {statistics.geometric_mean(r['TTNN'] / r['ours'] for r in rows):.2f}")
+    misses = [abs(row["modelled"] / row["ours"] - 1) for row in rows]
+    console.print(f"The model is off by {statistics.median(misses):.1%} at the median and {max(misses):.1%} at worst")
+    return all(r["ours"] <= r["TTNN"] and r["our error"] <= max(r["TTNN's error"], LEAST_BOUND) for r in rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--case", action="append", choices=CASES)
+    parser.add_argument("--exact", action="store_true", help="leave math_approx_mode off")
+    parser.add_argument("--save", type=Path)
+    parser.add_argument("--summary", type=Path, nargs="+", help="print saved figures, and run nothing")
+    args = parser.parse_args()
+    if args.summary:
+        return int(not summarise([row for path in args.summary for row in json.loads(path.read_text())]))
+    stack = Stack()
+    try:
+        rows = [measure(stack, name, not args.exact) for name in args.case or CASES]
+    finally:
+        stack.close()
+    if args.save:
+        args.save.write_text(json.dumps(rows, indent=2))
+    return int(not summarise(rows))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
