@@ -1,12 +1,39 @@
 """The timing model."""
 
+import dataclasses
+
+import numpy as np
 import pytest
 
+import tilelang
+import tilelang.language as T
 from tilelang_backends.tenstorrent.calls import fpu, sfpu
 from tilelang_backends.tenstorrent.calls.table import CALLS
+from tilelang_backends.tenstorrent.program import Program
+from tilelang_backends.tenstorrent.timing import model
 from tilelang_backends.tenstorrent.timing.costs import DIRECT, Setting, cost, cycles
+from tilelang_backends.tenstorrent.timing.effects import Call
+from tilelang_backends.tenstorrent.timing.engine import Engine
+from tilelang_backends.tenstorrent.timing.machine import SIMULATOR
+from tilelang_backends.tenstorrent.timing.native import run_natively
+
+from .. import kernels
 
 ARCHS = ("wormhole", "blackhole")
+
+
+def compiled(func, grid=(1, 1), arch="wormhole", **options):
+    return tilelang.compile(func, [-1], target={"kind": "tenstorrent", "arch": arch, "grid": grid}, options=options)
+
+
+def timed(kernel, **figures):
+    program = Program(kernel._lowered)
+    machine = dataclasses.replace(SIMULATOR[program.arch], **figures)
+    return model.Timing(model.assemble(program), program.describe({}), machine)
+
+
+def addition(shape, block=(64, 128)):
+    return kernels.elementwise(shape, lambda a, b, _row, _column: a + b, "bfloat16", block)
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -29,3 +56,73 @@ def test_costs_follow_formats_fidelity_and_shape(arch):
         products = shape[0] * shape[1]
         assert 64 * products <= math(fpu.MATMUL, shape=shape) < 72 * products
         assert 32 * products <= math(fpu.MATMUL, "HiFi2", shape=shape) < 48 * products
+
+
+def test_a_call_without_a_cost_is_an_error():
+    with pytest.raises(LookupError, match="new_tile has no cost"):
+        cost(dataclasses.replace(sfpu.RELU, name="new_tile"), Setting("wormhole", True, "HiFi2"))
+
+
+def test_every_call_that_waits_or_moves_data_has_an_effect():
+    actions = {action for row in CALLS.values() for action in row.actions.values()}
+    assert [name for name in actions if name.startswith(("noc_", "cb_", "tile_regs")) and not hasattr(Call, name)] == []
+
+
+def test_the_compiled_engine_does_what_its_python_does():
+    program = Program(compiled(kernels.gemm(128, 96, 64), (2, 2))._lowered)
+    (code,), machine = model.assemble(program), SIMULATOR["wormhole"]
+    python, native = (Engine(code.image(machine, 4, {}), machine, watched=1, events=100) for _ in range(2))
+    python.steps_left[0] = native.steps_left[0] = 10**6
+    python.run()
+    run_natively(native, "run")
+    assert python.done.max() > 0
+    for name, value in vars(python).items():
+        np.testing.assert_array_equal(getattr(native, name), value, name)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_nothing_is_faster_than_its_multiplier_or_its_dram(arch):
+    product = compiled(kernels.gemm(256, 256, 512, (128, 128, 64)), (2, 2), arch, fp32_dest_acc_en=False).report()
+    assert product.origin == "model" and product.cycles > 8 * 8 * 16 * 64 / 4
+    assert "math thread" in product.bottleneck and product.counts["predicted_silicon_cycles"] > product.cycles
+    total = compiled(addition((2048, 2048)), (8, 8), arch).report()
+    roofline = total.profile.roofline
+    assert roofline.bytes == 3 * 2048 * 2048 * 2 and total.cycles > roofline.bytes / roofline.peak_bytes
+    assert "NoC" in total.bottleneck or "DRAM" in total.bottleneck
+
+
+def test_cores_contend_for_links_and_banks():
+    alone, together = compiled(addition((256, 256))), compiled(addition((2048, 2048)), (8, 8))
+    crowded = timed(together).cycles
+    assert crowded > 2 * timed(alone).cycles  # although each core has the same work
+    assert timed(together, link_bandwidth=512, bank_bandwidth=512).cycles < crowded / 2
+    assert timed(together, bank_bandwidth=12).cycles > 1.3 * crowded
+
+
+def test_a_long_launch_is_extrapolated_and_still_counted_exactly(monkeypatch):
+    kernel = compiled(kernels.gemm(1024, 1024, 256), (2, 2))
+    whole = timed(kernel)
+    monkeypatch.setattr(model, "STEP_LIMIT", 50_000)
+    part = timed(kernel)
+    assert part.launches[0].played < 0.5 and whole.launches[0].played == 1
+    assert part.cycles == pytest.approx(whole.cycles, rel=0.03)
+    assert (part.calls(), part.traffic()) == (whole.calls(), whole.traffic())
+
+
+def test_the_timeline_and_the_lines_account_for_the_same_time():
+    report = compiled(kernels.softmax(64, 64)).report()
+    profile = report.profile
+    for lane in ("reader", "unpack", "math", "pack", "writer"):
+        events = [event for event in profile.events if event.lane == lane]
+        ends = [event.start + event.cycles for event in events]
+        assert [event.start for event in events[1:]] == pytest.approx(ends[:-1]) and ends[-1] < report.cycles
+        by_line = sum(line.busy + line.waiting for line in profile.lines if line.lane == lane)
+        assert by_line == pytest.approx(ends[-1] - events[0].start)
+    assert {line.line.file for line in profile.lines} == {kernels.__file__}
+
+
+def test_cycles_follow_a_dynamic_shape():
+    rows = T.dynamic("rows")
+    kernel = compiled(addition((rows, 128)))
+    short, long = (kernel.report(*np.zeros((2, n, 128), "bfloat16")).cycles for n in (512, 4096))
+    assert 6 * short < long < 8 * short

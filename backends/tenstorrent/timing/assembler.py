@@ -70,6 +70,7 @@ class Assembler:
         self.changes = 0  # how many instructions so far carry a value from one trip to the next
         self.span: Span | None = None
         self.variables: dict[Var, Register] = {param: self._source() for param in params}
+        self.read_id = self._register()  # the transaction that reads are part of
         self.known: dict[Var, int] = {}
         self._call = call
 

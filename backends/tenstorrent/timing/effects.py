@@ -21,6 +21,7 @@ from .machine import SIMULATOR
 
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
 _LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
+_WORD_BYTES = 4
 _PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
 
 
@@ -177,13 +178,61 @@ class Call:
         self.emit(op.BARRIER, self.own_time(), group, name=name)
 
     def noc_async_read_page(self) -> None:
-        self._page(op.READ_DRAM, op.FIRST_TRANSACTION)
+        self._page(op.READ_DRAM, self._transaction(self.assembler.read_id))
 
     def noc_async_write_page(self) -> None:
         self._page(op.WRITE_DRAM, op.WRITES)
 
     def noc_async_read_barrier(self) -> None:
-        self._barrier(op.READS, "reads to arrive")
+        self._barrier(self.assembler.calculate(op.ADD, op.READS, self.noc), "reads to arrive")
 
     def noc_async_write_barrier(self) -> None:
         self._barrier(op.WRITES, "writes to arrive")
+
+    def noc_async_writes_flushed(self) -> None:
+        self._barrier(op.SENT, "writes to leave")
+
+    def noc_async_atomic_barrier(self) -> None:
+        self._barrier(op.ATOMICS, "increments to arrive")
+
+    def _transaction(self, number: Operand) -> Register:
+        return self.assembler.calculate(op.ADD, op.FIRST_TRANSACTION, number)
+
+    def noc_async_read_set_trid(self) -> None:
+        self.assembler.emit(op.ADD, self.assembler.read_id, self.arguments["id"], 0)
+        self.emit(op.ISSUE, self.own_time())
+
+    def noc_async_read_barrier_with_trid(self) -> None:
+        self._barrier(self._transaction(self.arguments["id"]), "reads to arrive")
+
+    # Between cores
+
+    def _to_cores(self, opcode: int, size: Operand, group: int, *more: Operand) -> None:
+        x, y = self._given("x y")
+        corners = (x, y), (self.arguments.get("last_x", x), self.arguments.get("last_y", y))
+        cores = (row * self.program.grid[0] + column for column, row in corners)
+        self.emit(opcode, self.own_time(), self.assembler.steer(size), self.noc, group, *cores, *more)
+
+    def noc_async_write(self) -> None:
+        self._to_cores(op.WRITE_CORES, self.arguments["bytes"], op.WRITES)
+
+    noc_async_write_multicast = noc_async_write
+
+    def noc_semaphore_value(self) -> Register:
+        return self.assembler.calculate(op.READ_SEMAPHORE, self.arguments["semaphore"])
+
+    def noc_semaphore_set(self) -> None:
+        self.emit(op.SET_SEMAPHORE, self.own_time(), *self._given("semaphore value"))
+
+    def noc_semaphore_wait_min(self) -> None:
+        self.emit(op.WAIT_SEMAPHORE, self.own_time(), *self._given("semaphore value"), name="another core")
+
+    def noc_semaphore_inc(self) -> None:
+        self._to_cores(op.ADD_TO_SEMAPHORES, _WORD_BYTES, op.ATOMICS, self.arguments["semaphore"], 1)
+
+    def noc_semaphore_set_remote(self) -> None:
+        self._to_cores(
+            op.SET_SEMAPHORES, _WORD_BYTES, op.WRITES, self.arguments["semaphore"], self.noc_semaphore_value()
+        )
+
+    noc_semaphore_set_multicast = noc_semaphore_set_remote

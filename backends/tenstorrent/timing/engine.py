@@ -32,8 +32,8 @@ from .instructions import (
     MULTIPLY,
     OR,
     PASS,
-    READ_CORE,
     READ_DRAM,
+    READ_SEMAPHORE,
     READ_TAPE,
     READS,
     REPEAT,
@@ -177,6 +177,8 @@ class Engine(Network):
                     times //= self.registers[first]
             elif opcode == SELECT:
                 self.registers[first] = b if a else self.operand(thread, here, 4)
+            elif opcode == READ_SEMAPHORE:
+                self.registers[first] = self.semaphores[core * SEMAPHORES + a % SEMAPHORES]
             elif opcode == READ_TAPE:
                 self.registers[first] = self.tape[min(self.tape_places[thread], self.tape_length - 1)]
                 self.tape_places[thread] += 1
@@ -276,9 +278,7 @@ class Engine(Network):
             self.states[thread] = ASTRAY
         elif self.code[here] != WAIT_SEMAPHORE:
             self.change_semaphore(core, number, value, self.issued[thread])
-        elif self.semaphores[semaphore] == value or (
-            self.semaphores[semaphore] > value and self.operand(thread, here, 4)
-        ):
+        elif self.semaphores[semaphore] >= value:
             until = self.semaphore_times[semaphore]
         else:
             self.states[thread] = WAITING
@@ -325,7 +325,7 @@ class Engine(Network):
             self.bytes_sent[thread] += part
             spent = (self.bytes_sent[thread] + self.packet_bytes - 1) // self.packet_bytes * ticks
             packet, time = self.unused_packet(), self.issued[thread] + spent
-            is_read = kind in (READ_DRAM, READ_CORE)
+            is_read = kind == READ_DRAM
             if not is_read:
                 time = self.claim_port(noc, core, time, self.passage(part, target != corner))
             self.packets[packet + TIME], self.packets[packet + KIND] = time, kind
@@ -337,13 +337,13 @@ class Engine(Network):
             self.in_flight[thread] += 1
             self.pending[thread * GROUPS + group] += 1
             if is_read or self.flush_waits:
-                self.pending[thread * GROUPS + (READS if is_read else SENT)] += 1
+                self.pending[thread * GROUPS + (READS + noc if is_read else SENT)] += 1
         if self.states[thread] == READY:
             self.bytes_sent[thread] = 0
         return spent
 
     def move(self, packet: int) -> None:
-        if self.is_request(packet):
+        if self.packets[packet + KIND] == READ_DRAM:
             self.request(packet)
         else:
             thread, kind = self.packets[packet + THREAD], self.packets[packet + KIND]
@@ -352,8 +352,10 @@ class Engine(Network):
             if kind >= SET_SEMAPHORES:
                 self.signal(packet, left)
             self.complete(thread, self.packets[packet + GROUP], completed)
-            if kind == REPLY or self.flush_waits:
-                self.complete(thread, READS if kind == REPLY else SENT, completed if kind == REPLY else left)
+            if kind == REPLY:
+                self.complete(thread, READS + self.packets[packet + NOC], completed)
+            elif self.flush_waits:
+                self.complete(thread, SENT, left)
             self.in_flight[thread] -= 1
             if self.in_flight[thread] == PACKETS_IN_FLIGHT - 1:
                 self.wake(thread)
@@ -366,7 +368,6 @@ class Engine(Network):
             self.wake(thread)
 
     def signal(self, packet: int, left: int) -> None:
-        """A multicast passes over its own sender."""
         sender, target, corner = (
             self.packets[packet + CORE],
             self.packets[packet + TARGET],
@@ -376,7 +377,7 @@ class Engine(Network):
         for y in range(min(target, corner) // width, max(target, corner) // width + 1):
             for x in range(min(target % width, corner % width), max(target % width, corner % width) + 1):
                 core, value = y * width + x, self.packets[packet + VALUE]
-                if core < self.cores and (core != sender or target == corner):
+                if core < self.cores:
                     if self.packets[packet + KIND] == ADD_TO_SEMAPHORES:
                         value += self.semaphores[core * SEMAPHORES + number]
                     self.change_semaphore(

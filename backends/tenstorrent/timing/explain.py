@@ -114,8 +114,13 @@ def roofline(timing: Timing, program: Program) -> Roofline:
     operations = sum(site.operations * visits for launch in timing.launches for site, visits in launch.calls())
     product_cycles = _PASS_CYCLES * (FIDELITIES.index(program.tensix.fidelity) + 1)
     peak = math.prod(program.grid) * 2 * program.tensix.tile**3 / product_cycles
-    machine = timing.machine
-    return Roofline(operations, sum(timing.traffic().values()), peak, len(machine.banks) * machine.bank_bandwidth)
+    machine, traffic = timing.machine, timing.traffic()
+    return Roofline(
+        operations,
+        traffic["dram_read_bytes"] + traffic["dram_write_bytes"],
+        peak,
+        len(machine.banks) * machine.bank_bandwidth,
+    )
 
 
 def notes(timing: Timing) -> Iterator[str]:

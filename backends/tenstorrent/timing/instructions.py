@@ -23,24 +23,24 @@ REPEAT = 20  # counter, end, step, DISTANCE: steps the counter, and jumps if it 
 # When calls are only counted, a loop whose trips are all alike makes its last trip stand for all.
 COLLAPSE = 21  # counter, end, step, trips
 EXPAND = 22  # trips
-STOP = 23
+READ_SEMAPHORE = 23  # result, semaphore
+STOP = 24
 
 # The rest take time. Each begins with the ticks that the RISC-V spends on it.
-ISSUE = 24  # ticks
-WORK = 25  # ticks, the unit's ticks, how far the RISC-V may be ahead of the unit
-WAIT = 26  # ticks, end, tokens: the RISC-V waits
-STALL = 27  # ticks, end, tokens: the unit waits
-PASS = 28  # ticks, end, tokens, delay: hands them to the other end
-BARRIER = 29  # ticks, group of transfers
-SET_SEMAPHORE = 30  # ticks, semaphore, value
-WAIT_SEMAPHORE = 31  # ticks, semaphore, value, whether a greater one will do
+ISSUE = 25  # ticks
+WORK = 26  # ticks, the unit's ticks, how far the RISC-V may be ahead of the unit
+WAIT = 27  # ticks, end, tokens: the RISC-V waits
+STALL = 28  # ticks, end, tokens: the unit waits
+PASS = 29  # ticks, end, tokens, delay: hands them to the other end
+BARRIER = 30  # ticks, group of transfers
+SET_SEMAPHORE = 31  # ticks, semaphore, value
+WAIT_SEMAPHORE = 32  # ticks, semaphore, least value
 # ticks for each packet, bytes, NoC, group, and then:
-READ_DRAM, WRITE_DRAM = 32, 33  # page
-READ_CORE = 34  # core
+READ_DRAM, WRITE_DRAM = 33, 34  # page
 WRITE_CORES = 35  # the cores at two corners of a rectangle
 SET_SEMAPHORES, ADD_TO_SEMAPHORES = 36, 37  # two corners, semaphore, value
 
-# Groups of transfers. Every read is also among READS. A write is among SENT until it has left.
-READS, WRITES, SENT, ATOMICS, FIRST_TRANSACTION = range(5)
+# Groups of transfers. Every read is also among READS + its NoC. A write is among SENT until it has left.
+READS, WRITES, SENT, ATOMICS, FIRST_TRANSACTION = 0, 2, 3, 4, 5
 GROUPS = FIRST_TRANSACTION + 16
-SEMAPHORES = 16
+SEMAPHORES = 64

@@ -24,7 +24,7 @@ STEP_LIMIT = 30_000_000
 _STEPS_AT_ONCE = 10_000_000  # Python sees an interrupt only between these
 _INTERPRETED_STEPS = 20_000  # a small launch is over sooner than the engine could be compiled
 _WATCHED_CORES, _EVENTS = 4, 50_000
-_TRAFFIC = {op.READ_DRAM: "dram_read_bytes", op.WRITE_DRAM: "dram_write_bytes"}
+_TRAFFIC = {op.READ_DRAM: "dram_read_bytes", op.WRITE_DRAM: "dram_write_bytes", op.WRITE_CORES: "core_to_core_bytes"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ The methods are compiled by native.py, and keep to what that allows.
 
 import numpy as np
 
-from .instructions import READ_CORE, READ_DRAM, TICKS, WRITE_DRAM
+from .instructions import TICKS, WRITE_DRAM
 from .machine import Machine
 from .native import integers
 
@@ -124,15 +124,13 @@ class Network:
         return extent - 1 if low < start and start <= high else self.ahead(start, high, extent)
 
     def serve(self, node: int, time: int, size: int, latency: int) -> int:
-        """Returns when a bank, or another core's L1, is done with a request."""
-        if node >= self.cores:
-            bank, duration = node - self.cores, size * self.kibibyte >> 10
-            time = max(time, self.bank_free[bank])
-            self.bank_free[bank] = time + duration
-            self.bank_busy[bank] += duration
-            # The bytes pass through the bank and the link together, so only the difference adds to the time.
-            time += latency + max(duration - self.passage(size, 0), 0)
-        return time
+        """Returns when a bank is done with a request."""
+        bank, duration = node - self.cores, size * self.kibibyte >> 10
+        time = max(time, self.bank_free[bank])
+        self.bank_free[bank] = time + duration
+        self.bank_busy[bank] += duration
+        # The bytes pass through the bank and the link together, so only the difference adds to the time.
+        return time + latency + max(duration - self.passage(size, 0), 0)
 
     def request(self, packet: int) -> None:
         """A read's request is too small to hold anything up. Its reply is queued for when the data is ready."""
@@ -157,9 +155,6 @@ class Network:
             source, target, corner = target, source, source
             time = self.claim_port(noc, source, time, duration)
         return self.claim_links(noc, source, target, corner, time, duration) + duration
-
-    def is_request(self, packet: int) -> int:
-        return self.packets[packet + KIND] == READ_DRAM or self.packets[packet + KIND] == READ_CORE
 
     def completion(self, packet: int, left: int) -> int:
         """When the core that made a transfer has its data, or the acknowledgement of it."""
