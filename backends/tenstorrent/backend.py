@@ -11,6 +11,7 @@ from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, observed, options
 from .doctor import diagnose
+from .executable import TenstorrentExecutable
 from .passes.assign_buffers import assign_buffers
 from .passes.choose_accumulation import choose_accumulation
 from .passes.choose_dst_width import choose_dst_width
@@ -99,6 +100,7 @@ BACKEND = Backend(
     describe=chips.describe,
     pipeline=PIPELINE,
     load=partial(observed.load, PIPELINE),
+    restore=TenstorrentExecutable.restore,
     options=options.OPTIONS,
     refused_options=REFUSED,
     flag_prefix=options.FLAG_PREFIX,

@@ -39,7 +39,7 @@ class TenstorrentExecutable(Executable):
             for kernel in launch.kernels
         }
 
-    def save(self) -> Mapping[str, bytes]:
+    def save(self) -> Mapping[str, bytes] | None:
         """Printing the kernels again would take most of the time to load them."""
         return {file: text.encode() for file, text in self._sources.items()} | {
             _MODULE: to_json_graph_str(self._mod).encode()

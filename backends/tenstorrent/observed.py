@@ -40,6 +40,9 @@ class _Observed(TenstorrentExecutable):
         self._pipeline, self._prints = pipeline, PRINTS in mod["main"].attrs
         self._failures = nodes.plain(mod["main"].attrs.get(ASSERTIONS, []))
 
+    def save(self) -> None:
+        """`restore` would give a plain executable, so the cache calls `load` again."""
+
     @cached_property
     def _quiet(self) -> Executable | None:
         if not self._prints or self.kernel is None:

@@ -24,9 +24,9 @@ CHECKED = """
 import tilelang.language as T
 
 @T.prim_func
-def main(x: T.Tensor((1,), "int32")):
+def main(n: T.int32):
     with T.Kernel(1):
-        assert x[0] > 0
+        assert n > 0
 """
 
 
@@ -90,7 +90,16 @@ def test_an_error_shows_the_line_as_it_is_now(cache, tmp_path):
         path.write_text(text)
         kernel = tilelang.compile(runpy.run_path(str(path))["main"], target="cpu")
         with pytest.raises(tilelang.SimulationError, match=expected):
-            kernel(np.zeros(1, "int32"))
+            kernel(0)
+
+
+def test_a_loaded_kernel_still_checks_its_assertions(cache, tmp_path):
+    (tmp_path / "checked.py").write_text(CHECKED)
+    for _ in range(2):
+        kernel = tilelang.compile(runpy.run_path(str(tmp_path / "checked.py"))["main"], target="wormhole")
+        with pytest.raises(tilelang.SimulationError, match=r"checked\.py:7"):
+            kernel(0)
+    assert cache.compiles == 1
 
 
 def test_a_hit_warns_as_compiling_did(cache):

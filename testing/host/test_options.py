@@ -132,3 +132,9 @@ def test_the_reference_page_is_up_to_date(tmp_path):
     assert main(["options", "--page", str(tmp_path / "options.md")]) == 0
     page = Path(__file__).parents[2] / "docs" / "options.md"
     assert page.read_text() == (tmp_path / "options.md").read_text(), "run `tilelang options --page docs/options.md`"
+
+
+def test_the_hint_for_a_serial_cpu_is_an_option():
+    serial = {tilelang.PassConfigKey.TL_CPU_PARALLEL: False}
+    assert tilelang.compile(scale(), target="cpu", pass_configs=serial).options["num_threads"] == 1
+    assert tilelang.compile(scale(), target="reference", pass_configs=serial).options == {}

@@ -92,7 +92,8 @@ class EagerFunction:
             raise TypeError(f"missing a required argument: {name!r}")
         value: Any = given.get(name)
         if isinstance(value, TensorType):
-            return Argument(name, _static(value.extents or ()), value.dtype, value.strides and _static(value.strides))
+            strides = None if value.strides is None else _static(value.strides)
+            return Argument(name, _static(value.extents or ()), value.dtype, strides)
         if is_tensor(value):
             return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype), _strides(value))
         is_left_out = value is None and name in given

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 from ... import _started
 from ...backend import Backend
@@ -33,7 +33,8 @@ def is_unedited(backend: Backend) -> bool:
 
 
 def _packages(backend: Backend) -> list[str]:
-    modules = (getattr(function, "__module__", _CORE) for function in (backend.describe, backend.load))
+    functions = (each.func if isinstance(each, partial) else each for each in (backend.describe, backend.load))
+    modules = (getattr(function, "__module__", _CORE) for function in functions)
     return sorted({_CORE, *(module.partition(".")[0] for module in modules)})
 
 
