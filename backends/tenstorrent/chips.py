@@ -35,7 +35,12 @@ _CHIPS: dict[str, dict[str, Any]] = {
     },
 }
 # DST is used in halves, so that the math thread fills one while the packer drains the other.
-_TENSIX: dict[str, Any] = {"kind": "tenstorrent", "tile": 32, "dst_tiles": {"dst_16_bit": 8, "dst_32_bit": 4}}
+_TENSIX: dict[str, Any] = {
+    "kind": "tenstorrent",
+    "tile": 32,
+    "dst_tiles": {"dst_16_bit": 8, "dst_32_bit": 4},
+    "runs_scalar_code": True,
+}
 # The small RISC-V cores that run the kernels are 32-bit.
 _DATA_LAYOUT = data_layout.from_llvm("e-m:e-p:32:32-i64:64-n32-S128") | {
     "default_memory_space": "l1",

@@ -246,14 +246,13 @@ def test_a_written_tensor_may_not_overlap_another():
     assert not both.any()
 
 
-def test_an_expression_that_is_too_deep_is_refused():
+def test_a_very_deep_expression():
     def deep(x, i, j):
-        for _ in range(300):
+        for _ in range(150):
             x = x * 0.99 + 0.01
         return x
 
-    with pytest.raises(tilelang.CompileError, match="nested too deeply"):
-        tilelang.compile(elementwise(deep), target="tenstorrent")
+    assert_agrees(elementwise(deep), 1e-5)
 
 
 def test_maximize_dst_changes_the_sections_and_not_the_answer():

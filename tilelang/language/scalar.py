@@ -10,7 +10,7 @@ from ..ir import nodes
 from ..ir.nodes import Expr
 from . import arithmetic
 from .dtypes import NIBBLES, dtype_name
-from .tracer.builder import refusal
+from .tracer.builder import manageable, refusal
 
 
 class DType(tvm.DataType):
@@ -49,7 +49,7 @@ class Scalar(tvm_ffi.ObjectConvertible):
     __array_ufunc__ = None  # so that a NumPy number on the left defers to the operators below
 
     def __init__(self, expr: Expr) -> None:
-        self._expr = expr
+        self._expr = manageable(expr)
 
     def asobject(self) -> Expr:
         return self._expr

@@ -47,15 +47,16 @@ class _Distributor:
         self.preamble: list[Stmt] = []
 
     def host_code(self, body: Stmt) -> Stmt:
-        launches = []
+        launches: list[Stmt] = []
+        named: list[Stmt] = []  # each launch works out for itself what is too long to write out
         for stmt in nodes.statements(body):
             if launch := Launch.match(stmt):
-                self.preamble = []
+                self.preamble = list(named)
                 grid = tuple(self.control(extent, "a grid's extent", stmt.span) for extent in launch.grid)
                 inner = self.body(launch.body, _Lanes())
                 launches.append(replace(launch, grid=grid, body=nodes.seq([*self.preamble, *inner])).to_stmt())
             elif isinstance(stmt, tirx.Bind) and not nodes.find(stmt.value, nodes.Load):
-                self.names[stmt.var] = self.expr(stmt.value, stmt.span)
+                named += self.bind(stmt, _Lanes())
             else:
                 message = "this target runs nothing but launches at the top of a kernel"
                 raise CompileError(message, stmt.span, "move it inside `with T.Kernel(...)`")

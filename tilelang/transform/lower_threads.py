@@ -22,20 +22,23 @@ from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from ..ir.threads import WARP_SIZE
+from ..target.description import own_entries
 from .thread_grid import ThreadGrid
 
 Mask = tuple[Expr, ...]  # the conditions under which a thread reaches a statement
 
 
 @nodes.function_pass
-def lower_threads(func: PrimFunc, _mod: Module) -> PrimFunc:
+def lower_threads(func: PrimFunc, mod: Module) -> PrimFunc:
+    may_gather = bool(own_entries(mod).get("runs_scalar_code"))
+
     def lower(loop: Stmt) -> Stmt:
         launch = Launch.match(loop)
         if launch is None or not threads.uses_threads(launch.body):
             return loop
         analyzer = indices.analyzer_for(func)
-        lowerings = [_Lowering(launch, shape, analyzer) for shape in _grid_shapes(launch)]
-        body = min(lowerings, key=lambda each: each.grid.serial_trips).result
+        grids = [ThreadGrid(shape, math.prod(launch.threads), analyzer, may_gather) for shape in _grid_shapes(launch)]
+        body = min((_Lowering(launch, grid) for grid in grids), key=lambda each: each.grid.cost).result
         return replace(launch, body=body, threads=(1,)).to_stmt()
 
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, lower))
@@ -61,8 +64,8 @@ def _has_effect(stmt: Stmt) -> bool:
 
 
 class _Lowering:
-    def __init__(self, launch: Launch, shape: tuple[int, ...], analyzer: Analyzer) -> None:
-        self.grid = ThreadGrid(shape, math.prod(launch.threads), analyzer)
+    def __init__(self, launch: Launch, grid: ThreadGrid) -> None:
+        self.grid = grid
         self.varying = threads.varying_values(launch.body)
         self.names: dict[Var, Expr] = {}
         self.fragments: dict[Buffer, Buffer] = {}  # for each variable or local buffer that varies

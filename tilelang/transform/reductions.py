@@ -28,6 +28,8 @@ def reduce(
 ) -> None:
     name, dtype, window = dst.source.name, nodes.dtype_of(dst), Window.of(dst, values.span)
     source, plain_kind = values.value_of(src), ops.OF_MAGNITUDES.get(kind, kind)
+    # Kernels take a maximum into a buffer that they never started, and the reference's junk is NaN, which is skipped.
+    clear |= dst.source not in values.current and plain_kind != "sum" and nodes.is_float(dtype) and not nan_propagate
     reduction, zero = ops.REDUCTIONS[plain_kind], nodes.const(0, dtype)
 
     def reduced(kind: str, term: Callable[[Expr], Expr]) -> Expr:

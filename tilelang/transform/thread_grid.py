@@ -1,7 +1,7 @@
 """A block's threads as the indices of a `T.Parallel` nest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from tvm import tirx
@@ -9,13 +9,17 @@ from tvm import tirx
 from ..ir import indices, nodes
 from ..ir.evaluate import Evaluator
 from ..ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
+from ..ir.threads import WARP_SIZE
+
+_FEW_TRIPS = 4
+_MOVES_IN_AN_OP = 8  # roughly how many elements scalar code moves in the time that one tile op takes
 
 
 class ThreadGrid:
     """`count` threads in row-major order on a grid of `shape`, whose last places may have none."""
 
-    def __init__(self, shape: Sequence[int], count: int, analyzer: Analyzer) -> None:
-        self.shape, self.analyzer = tuple(shape), analyzer
+    def __init__(self, shape: Sequence[int], count: int, analyzer: Analyzer, may_gather: bool) -> None:
+        self.shape, self.analyzer, self.may_gather = tuple(shape), analyzer, may_gather
         names = ["warp", "lane"] if len(shape) == 2 else [f"thread{axis}" for axis in range(len(shape))]
         self.axes = [nodes.var(name) for name in names]
         self.thread = nodes.const(0)
@@ -23,7 +27,7 @@ class ThreadGrid:
             indices.bind(analyzer, axis, extent)
             self.thread = self.thread * extent + axis
         self.exists = [] if count == math.prod(shape) else [self.thread < count]
-        self.serial_trips = 0  # what `spread` could not leave parallel: the less, the better the grid suits
+        self.cost = 0  # in tile ops, of what `spread` could not make one rectangle: the less, the better the grid suits
 
     def fragment(self, name: str, dtype: str, each: Sequence[int] = ()) -> Buffer:
         """A buffer with elements of the shape `each` for every thread."""
@@ -46,7 +50,7 @@ class ThreadGrid:
         """Loops that run `stmt` for the threads that meet the conditions.
 
         An axis on which only one position does so gets no loop. Outer axes are serial where that is what lets
-        each access sweep a rectangle, which a device needs.
+        each access sweep a rectangle, unless the target may gather and that would take many small steps.
         """
         reached = self.reaching(conditions)
         if not reached.any():
@@ -73,11 +77,24 @@ class ThreadGrid:
         serial, parallel = [], list(extents)
         while not _is_rectangular(stmt, nodes.substitute(stored_at, positions), parallel):
             serial.append(parallel.pop(0))
+        trips = math.prod(extents[axis] for axis in serial)
+        is_piecemeal = trips > _FEW_TRIPS and math.prod(extents[axis] for axis in parallel) < WARP_SIZE
+        if self.may_gather and is_piecemeal and not _updates_in_common(stmt, extents):
+            serial, parallel, trips = [], list(extents), max(math.prod(extents.values()) // _MOVES_IN_AN_OP, _FEW_TRIPS)
         stmt = nodes.parallel([(axis, extents[axis]) for axis in parallel], stmt, span)
         for axis in reversed(serial):
             stmt = nodes.loop(axis, extents[axis], stmt, span=span)
-        self.serial_trips += math.prod(extents[axis] for axis in serial) - 1
+        self.cost += trips - 1
         return stmt
+
+
+def _updates_in_common(stmt: Stmt, axes: Iterable[Var]) -> bool:
+    """Whether threads read and write one element, which the iterations of `T.Parallel` may not."""
+    return any(
+        nodes.mentions(store.value, [store.buffer]) and not nodes.mentions(store.indices, [axis])
+        for store in nodes.find(stmt, tirx.BufferStore)
+        for axis in axes
+    )
 
 
 def _is_rectangular(stmt: Stmt, stored_at: Sequence[Expr], axes: Sequence[Var]) -> bool:

@@ -13,8 +13,12 @@ from tvm import ir, tirx
 
 from ...errors import CompileError, located
 from ...ir import nodes
+from ...ir.definitions import is_long
 from ...ir.nodes import Expr, Span, Stmt, Var
 from .bounds import Bounds
+
+_MOST_NODES = 500  # in one expression
+_MOST_REPEATS = 8  # how often a long expression may use each of its parts, on average
 
 
 class Kind(Enum):
@@ -97,6 +101,10 @@ class Builder:
         finally:
             self._expression_only = outer
 
+    @property
+    def takes_statements(self) -> bool:
+        return self._expression_only is None
+
     def inside(self, kind: Kind) -> bool:
         return any(block.kind is kind for block in self.blocks)
 
@@ -148,7 +156,7 @@ class Builder:
         """An expression that keeps the value that `value` has now."""
         if isinstance(value, Var | tirx.IntImm | tirx.FloatImm):
             return value
-        if not self.inside(Kind.LAUNCH) and not reads_memory(value):
+        if not (self.inside(Kind.LAUNCH) or reads_memory(value) or _is_unwieldy(value)):
             return value  # it may go into the shape of a tensor, where no statement's variable is visible
         variable = nodes.var(name, nodes.dtype_of(value))
         self.emit(tirx.Bind(variable, value, self.span))
@@ -185,6 +193,25 @@ def current(what: str) -> Builder:
     if builder := _ACTIVE.get():
         return builder
     raise refusal(f"{what} works only inside a kernel", "decorate the function with `@T.prim_func` or `@tilelang.jit`")
+
+
+def manageable(value: Expr) -> Expr:
+    """`value`, or a name for it if it has grown large.
+
+    Plain Python can share an expression's parts, as `y = y * y + y` does, but every pass walks it as a tree.
+    """
+    if not _is_unwieldy(value):
+        return value
+    if (builder := _ACTIVE.get()) and builder.takes_statements:
+        return builder.snapshot("part", value)
+    if len(nodes.find(value, Expr)) > _MOST_NODES * 100:
+        raise refusal("this expression is too large", "compute it in a statement of its own, inside the kernel")
+    return value
+
+
+def _is_unwieldy(value: Expr) -> bool:
+    parts = nodes.find(value, Expr)
+    return len(parts) > _MOST_NODES or (is_long(value) and len(parts) > _MOST_REPEATS * len(set(parts)))
 
 
 def reads_memory(value: Expr) -> bool:
