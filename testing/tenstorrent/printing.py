@@ -48,6 +48,19 @@ def dump_after_each_step():
     return steps
 
 
+def dump_a_sum(dtype):
+    @T.prim_func
+    def twice(X: T.Tensor((2, 3), dtype), Y: T.Tensor((2, 3), dtype)):
+        with T.Kernel(1):
+            y = T.alloc_fragment((2, 3), dtype)
+            for i, j in T.Parallel(2, 3):
+                y[i, j] = X[i, j] + X[i, j]
+            print(_dump_dst_registers=True)
+            T.copy(y, Y)
+
+    return twice
+
+
 def small(dtype):
     return np.array([[1, 20, 3], [4, 5, 60]]).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 
@@ -61,7 +74,10 @@ def by_thread(output):
 
 
 def compile_for(func, arch, execution_backend):
-    return tilelang.compile(func, [1], execution_backend, {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]})
+    """Only the bfloat16 sum has a 16-bit DST."""
+    is_narrow = func.attrs["global_symbol"] == "twice" and str(func.params[0].dtype) == "bfloat16"
+    target, options = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}, {"fp32_dest_acc_en": not is_narrow}
+    return tilelang.compile(func, [1], execution_backend, target, options=options)
 
 
 def check_every_form(dtype, arch, execution_backend, read_output):
@@ -93,5 +109,15 @@ def check_dumps(arch, execution_backend, read_output):
     _, product, root = re.split(f"=== (?:product|{re.escape(TEXT)}) ===\n", by_thread(read_output())["TR1"])
     for text, maker, expected in ((product, "matmul", x.astype("f") ** 2), (root, "sqrt", x.astype("f"))):
         assert re.match(rf"DST\[0\] \(\S*{maker}.*, printing.py:\d+\):\n", text)
-        faces = np.array(text.partition("Tile ID = 0\n")[2].split(), np.float32).reshape(2, 2, 16, 16)
-        np.testing.assert_allclose(faces.transpose(0, 2, 1, 3).reshape(32, 32), expected, rtol=0.01)
+        np.testing.assert_allclose(numbers_in(text), expected, rtol=0.01)
+
+
+def check_dump_of(dtype, arch, execution_backend, read_output):
+    x = small(dtype)
+    np.testing.assert_array_equal(compile_for(dump_a_sum(dtype), arch, execution_backend)(x), x + x)
+    np.testing.assert_array_equal(numbers_in(by_thread(read_output())["TR1"])[:2, :3], (x + x).astype("f"))
+
+
+def numbers_in(text):
+    """The numbered rows of a text."""
+    return np.array([row.split() for row in re.findall(r"(?m)^\d+: (.*)$", text)], np.float32)

@@ -68,10 +68,12 @@ def test_every_form(dtype, output):
 
 def test_dumps(output):
     printing.check_dumps("wormhole", "sim", output)
+    for dtype in printing.DTYPES:
+        printing.check_dump_of(dtype, "wormhole", "sim", output)
 
 
 def test_the_real_stacks_kernels_make_every_printing_call():
-    funcs = [*map(printing.every_form, printing.DTYPES), printing.dump_after_each_step()]
+    funcs = [*map(printing.every_form, printing.DTYPES), *map(printing.dump_a_sum, printing.DTYPES)]
     modules = [printing.compile_for(func, "wormhole", "sim")._lowered for func in funcs]
     calls = nodes.find([func.body for mod in modules for func in mod.functions.values()], nodes.Call)
     assert set(ROW_NAMES) <= {row.name for row in map(device_call, calls) if row}
@@ -93,11 +95,9 @@ def test_a_dump_keeps_its_condition_and_shows_every_slot(output, place, rows, de
     kernel(a, b)
     text = without_prefixes(output())
     assert re.findall(r"DST\[(\d)\] \(matmul", text) == ["0", "1"] * len(rows)
-    faces = np.array([line.split() for line in text.splitlines() if line[0] not in "DT"], "f").reshape(
-        -1, 2, 2, 2, 16, 16
-    )
+    tiles = printing.numbers_in(text).reshape(-1, 2, 32, 32)
     expected = [a[row : row + 32, :depth].astype("f") @ b[:depth].astype("f") for row in rows]
-    np.testing.assert_array_equal(faces.transpose(0, 2, 4, 1, 3, 5).reshape(-1, 32, 64), expected)
+    np.testing.assert_array_equal(tiles.transpose(0, 2, 1, 3).reshape(-1, 32, 64), expected)
 
 
 def test_without_the_variable_a_print_costs_nothing_and_changes_nothing(monkeypatch, capsys):

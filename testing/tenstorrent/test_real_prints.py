@@ -22,3 +22,8 @@ def test_every_form(dtype, arch, capfd):
 
 def test_dumps(arch, capfd):
     printing.check_dumps(arch, "ttnn", lambda: capfd.readouterr().out)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int32", "uint32"])
+def test_a_dump_of_each_other_format(dtype, arch, capfd):
+    printing.check_dump_of(dtype, arch, "ttnn", lambda: capfd.readouterr().out)

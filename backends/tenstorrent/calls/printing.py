@@ -40,6 +40,8 @@ PRINT_QUEUE = {
     for thread in ("unpack", "pack")
 }
 
+_TYPES = {"bfloat16": "float, uint16_t", "float32": "float", "int32": "int32_t", "uint32": "uint32_t"}
+
 # An element of the block of `count` tiles that the packer pushed last, or that another thread has waited for.
 ELEMENT = {
     storage: add_row(
@@ -49,22 +51,27 @@ ELEMENT = {
         {},
         f"printed_element<{types}>",
         helpers=("tile_element", "printed_element"),
-        returns=dtype,
+        returns="float32" if "float" in storage else storage,
     )
-    for storage, types, dtype in (
-        ("bfloat16", "float, uint16_t", "float32"),
-        ("float32", "float", "float32"),
-        ("int32", "int32_t", "int32"),
-        ("uint32", "uint32_t", "uint32"),
-    )
+    for storage, types in _TYPES.items()
 }
 
-# It halts the other two threads while the math thread reads DST.
-PRINT_DST = add_row("dprint_tensix_dest_reg", "dst", "debug/dprint_tensix", {"math": "dprint_tensix_dest_reg"})
+# The unpack thread, which has waited for the block, shows the math thread where it is.
+PRINT_SLOT = {
+    storage: add_row(
+        f"print_slot_{storage}",
+        "cb number",
+        _DPRINT,
+        {"unpack": "show_slot", "math": "print_slot"},
+        f"print_slot<{types}>",
+        helpers=("tile_element", "print_slot"),
+    )
+    for storage, types in _TYPES.items()
+}
 
 # ASSERT halts the core only under TT-Metal's watcher. Without it, the host learns of the failure from a tensor.
 STOP = add_row(
     "stop", "message", _DPRINT, dict.fromkeys(DATA_MOVERS, "stop"), "FAIL_ASSERTION", helpers=("fail_assertion",)
 )
 
-ROW_NAMES = [row.name for row in (*PRINT.values(), *PRINT_QUEUE.values(), *ELEMENT.values(), PRINT_DST, STOP)]
+ROW_NAMES = [STOP.name, *(row.name for rows in (PRINT, PRINT_QUEUE, ELEMENT, PRINT_SLOT) for row in rows.values())]

@@ -30,6 +30,8 @@ _WITHOUT_DST = (tile.Load, tile.ScalarCode, tile.Print)  # the ops that may run 
 
 @nodes.function_pass
 def choose_accumulation(func: PrimFunc, mod: Module) -> PrimFunc:
+    if any(isinstance(op, tile.Print) and op.form == "dst" for op in tile.ops_in(func.body)):
+        return func  # a dump shows DST at the end of a section, which must then hold the whole sum
     chooser = _Chooser(func, mod)
     return with_held(nodes.with_body(func, chooser.body(func.body, frozenset())), chooser.held, chooser.packed)
 

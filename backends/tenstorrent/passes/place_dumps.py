@@ -1,11 +1,12 @@
-"""Puts each dump of DST where the math thread still holds it.
+"""Turns each dump of DST into calls, in the last section before it.
 
-Needs the compute kernel's calls. DST is held only within a section, so a dump goes to the end of the last section
-before it, unless one is open. It runs for each subblock of that operation. A slot is live from the call that
-writes it until a call takes it as an operand.
+Needs the compute kernel's calls, and no section that is open at a dump. The live slots are those that the section
+packs. They are packed once more, into a queue of the dump's own, and the math thread prints that. So a dump runs
+for each subblock of the operation before it.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,42 +18,46 @@ from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.transform.probes import Place, places, replaced
 
-from ..calls import printing, registers, table
+from ..calls import printing, queues, registers, table
 from ..calls.row import DeviceCall
+from ..formats import STORAGE, kind_of
 from .kernels import in_kernel, kernel_of
 from .select_prints import say
 from .stage_prints import PRINTS
+from .tensix import Tensix
 
 
 @nodes.function_pass
-def place_dumps(func: PrimFunc, _mod: Module) -> PrimFunc:
+def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
     if PRINTS not in func.attrs:
         return func
-    elements = (
-        call for call in nodes.find(func.body, nodes.Call) if table.device_call(call) in printing.ELEMENT.values()
-    )
-    printed = {call.args[0] for call in elements}
-    calls: list[_Call] = []
-    dumps: dict[_Call, list[Stmt]] = {}  # by the commit that they go before
-    changes = {}
+    every = nodes.find(func.body, nodes.Call)
+    printed = {call.args[0] for call in every if table.device_call(call) in printing.ELEMENT.values()}
+    section: list[_Call] = []
+    changes: dict[tuple[tuple[int, int], ...], Stmt] = {}
     for place in places(func):
         if kernel_of(place.stmt) == "compute" and not nodes.mentions(place.stmt, printed):
-            calls += _calls_in(place, place.stmt.body, ())
+            for call in _calls_in(place, place.stmt.body, ()):
+                section = [call] if call.row is registers.ACQUIRE else [*section, call]
         elif dump := tile.Print.match(place.stmt):
-            start = max((n for n, call in enumerate(calls) if call.row is registers.ACQUIRE), default=0)
-            commit = next((call for call in calls[start:] if call.row is registers.COMMIT), None)
-            lines = list(_lines(dump, _live_slots(calls[start:])))
-            changes[place.path] = in_kernel("compute", lines, dump.span) if commit is None else nodes.seq([])
-            if commit is not None:
-                dumps.setdefault(commit, []).append(_guarded(nodes.seq(lines), place, commit.group, func))
-    for commit, own in dumps.items():
-        group = changes.get(commit.group.path, commit.group.stmt)
-        changes[commit.group.path] = nodes.rewrite(
-            group,
-            tirx.Evaluate,
-            lambda stmt, at=commit.stmt, own=own: nodes.seq([*own, stmt]) if stmt.same_as(at) else stmt,
-        )
+            heading = [say("math", dump.span, f"=== {dump.label} ===\n")] if dump.label else []
+            release = next((call for call in section if call.row is registers.RELEASE), None)
+            if release is None:
+                nothing = say("math", dump.span, "DST holds nothing yet\n")
+                changes[place.path] = in_kernel("compute", [*heading, nothing], dump.span)
+                continue
+            packs, prints = _dump(section, dump.span, Tensix.of(mod))
+            before, after = (
+                _guarded(nodes.seq(part), place, release.group, func) for part in (packs, heading + prints)
+            )
+            group = changes.get(release.group.path, release.group.stmt)
+            changes[release.group.path] = _around(group, release.stmt, before, after)
+            changes[place.path] = nodes.seq([])
     return replaced(func, changes, [])
+
+
+def _around(body: Stmt, call: Stmt, before: Stmt, after: Stmt) -> Stmt:
+    return nodes.rewrite(body, tirx.Evaluate, lambda x: nodes.seq([before, x, after]) if x.same_as(call) else x)
 
 
 class _Call:
@@ -61,19 +66,17 @@ class _Call:
     def __init__(self, group: Place, stmt: Stmt, row: DeviceCall, loops: Sequence[Stmt]) -> None:
         self.group, self.stmt, self.row, self.loops = group, stmt, row, loops
 
-    def uses(self) -> Iterator[tuple[list[int], list[int]]]:
-        """The slots that it takes and those that it writes, each time that these differ."""
+    def slots(self) -> list[int]:
+        """Those that it writes or packs."""
         arguments = self.row.arguments(self.stmt.value)
-        slots = {name: value for name, value in arguments.items() if name.startswith("dst")}
-        if not slots or "math" not in self.row.actions:
-            return
-        count = int(arguments.get("rows", 1)) * int(arguments.get("columns", 1)) if self.row.formats else 1
-        loops = [loop for loop in self.loops if nodes.mentions(list(slots.values()), [loop.loop_var])]
-        for trip in itertools.product(*(range(int(loop.extent)) for loop in loops)):
-            known = {loop.loop_var: number for loop, number in zip(loops, trip, strict=True)}
-            numbers = {name: int(evaluate(value, known)) for name, value in slots.items()}
-            first = numbers.get("dst_out", next(iter(numbers.values())))
-            yield list(numbers.values()), list(range(first, first + count))
+        first = arguments.get("dst_out", next((x for name, x in arguments.items() if name.startswith("dst")), None))
+        if first is None:
+            return []
+        count = math.prod(int(arguments.get(name, 1)) for name in ("rows", "columns", "count"))
+        loops = [loop for loop in self.loops if nodes.mentions(first, [loop.loop_var])]
+        trips = itertools.product(*(range(int(loop.extent)) for loop in loops))
+        known = (dict(zip((loop.loop_var for loop in loops), trip, strict=True)) for trip in trips)
+        return [int(evaluate(first, values)) + step for values in known for step in range(count)]
 
 
 def _calls_in(group: Place, body: Stmt, loops: tuple[Stmt, ...]) -> Iterator[_Call]:
@@ -84,23 +87,32 @@ def _calls_in(group: Place, body: Stmt, loops: tuple[Stmt, ...]) -> Iterator[_Ca
             yield from _calls_in(group, inner, (*loops, stmt) if isinstance(stmt, tirx.For) else loops)
 
 
-def _live_slots(section: Sequence[_Call]) -> dict[int, _Call]:
-    live: dict[int, _Call] = {}
-    for call in section:
-        for taken, written in call.uses():
-            live = {slot: maker for slot, maker in live.items() if slot not in taken} | dict.fromkeys(written, call)
-    return dict(sorted(live.items()))
+def _dump(section: Sequence[_Call], span: nodes.Span | None, tensix: Tensix) -> tuple[list[Stmt], list[Stmt]]:
+    """The calls that pack the live slots, and those that print them."""
+    packs = [call for call in section if call.row in registers.PACKS]
+    live = sorted({slot for call in packs for slot in call.slots()})
+    makers = {slot: call for call in section if "math" in call.row.actions for slot in call.slots()}
+    dtype = kind_of(nodes.dtype_of(packs[0].stmt.value.args[1]))
+    dtype = dtype if dtype != "float" else "float32" if tensix.dst_is_32_bit else "bfloat16"
+    block = tile.new_value("dst_dump", (1, len(live), tensix.tile, tensix.tile), dtype)
+    reserve, push, wait, pop = (
+        row.stmt(block, len(live), span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
+    )
+    prints = []
+    for number, slot in enumerate(live):
+        prints.append(say("math", span, f"DST[{slot}] ({_origin(makers.get(slot))}):\n"))
+        prints.append(printing.PRINT_SLOT[STORAGE[dtype]].stmt(block, number, span=span))
+    copies = (registers.PACK.stmt(slot, block, number, span=span) for number, slot in enumerate(live))
+    return [reserve, *copies, push], [wait, *prints, pop]
 
 
-def _lines(dump: tile.Print, live: dict[int, _Call]) -> Iterator[Stmt]:
-    if dump.label:
-        yield say("math", dump.span, f"=== {dump.label} ===\n")
-    if not live:
-        yield say("math", dump.span, "DST holds nothing yet\n")
-    for slot, maker in live.items():
-        path, line, _ = source_line(maker.stmt.span) if maker.stmt.span else ("", 0, "")
-        yield say("math", dump.span, f"DST[{slot}] ({maker.row.function}, {Path(path).name}:{line}):\n")
-        yield printing.PRINT_DST.stmt(slot, span=dump.span)
+def _origin(maker: _Call | None) -> str:
+    if maker is None:
+        return "cleared"
+    # A chain's variant lists the calls that it stands for.
+    steps = [step.split()[0] for step in maker.row.variant.split("; ")[1:]] if maker.row.variant else []
+    path, line, _ = source_line(maker.stmt.span) if maker.stmt.span else ("", 0, "")
+    return f"{' then '.join(steps) or maker.row.function}, {Path(path).name}:{line}"
 
 
 def _guarded(lines: Stmt, dump: Place, group: Place, func: PrimFunc) -> Stmt:

@@ -12,7 +12,7 @@ from ..calls.row import DeviceCall
 from .memory import Fault
 
 if TYPE_CHECKING:
-    from .core import Core
+    from .core import Core, Wait
 
 VARIABLE = "TT_METAL_DPRINT_CORES"
 
@@ -98,11 +98,16 @@ class Printing:
     def printed_uint32(self, *place: int) -> int:
         return int(self._printed(*place).view(np.uint32))
 
-    def dprint_tensix_dest_reg(self, call: DeviceCall, dst: int) -> None:
-        """DST is read a face at a time, in rows of 16."""
-        if (section := getattr(self, "section", None)) is None:
-            raise Fault(f"{call.function} comes before tile_regs_acquire")
-        tile = section.read(dst, call.function)
-        half = len(tile) // 2
-        rows = tile.reshape(2, half, 2, half).transpose(0, 2, 1, 3).reshape(-1, half)
-        self._write(f"Tile ID = {dst}\n" + "".join(f"{' '.join(map(_text, row))}\n" for row in rows))
+    def show_slot(self, _call: DeviceCall, cb: int, number: int) -> None:
+        queue = self.core.queues[cb]
+        tile = queue.readable(number)[0].copy()
+        self.core.operands.append(tile if "float" in queue.storage.format else tile.view(queue.storage.format))
+        self.core.events += 1
+
+    def print_slot(self, _call: DeviceCall, _cb: int, _number: int) -> "Wait":
+        if not self.core.operands:
+            return lambda: "the unpack thread to show it a tile to print"
+        self.core.events += 1
+        for number, row in enumerate(self.core.operands.popleft().tolist()):
+            self._write(f"{number}: {' '.join(map(_text, row))}\n")
+        return None
