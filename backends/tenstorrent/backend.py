@@ -13,6 +13,7 @@ from . import chips, observed, options
 from .doctor import diagnose
 from .executable import TenstorrentExecutable
 from .passes.assign_buffers import assign_buffers
+from .passes.check_resources import check_resources
 from .passes.choose_accumulation import choose_accumulation
 from .passes.choose_dst_width import choose_dst_width
 from .passes.choose_tensor_layouts import choose_tensor_layouts
@@ -30,18 +31,24 @@ from .passes.measure_slack import measure_slack
 from .passes.merge_trips import merge_trips
 from .passes.place_dumps import place_dumps
 from .passes.place_inits import place_inits
+from .passes.read_ahead import read_ahead
 from .passes.schedule_tiles import schedule_tiles
 from .passes.select_compute import select_compute
+from .passes.select_gathers import select_gathers
 from .passes.select_prints import select_prints
 from .passes.select_transfers import select_transfers
 from .passes.separate_launches import separate_launches
+from .passes.specialize_cores import specialize_cores
+from .passes.split_atomics import split_atomics
 from .passes.split_kernels import split_kernels
 from .passes.stage_prints import stage_prints
+from .passes.tidy_indices import tidy_indices
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
 from .passes.widen_indices import widen_indices
 from .passes.widen_reductions import widen_reductions
+from .passes.write_constants import write_constants
 from .refused_options import REFUSED
 from .runtime.memory import memory_for
 from .runtime.ttnn_device import has_card
@@ -51,7 +58,6 @@ PIPELINE = (
     *TO_TILE_IR,
     refusals.refuse(
         "Tenstorrent",
-        refusals.atomic_stores,
         refusals.scalar_code,
         refusals.fetches,
     ),
@@ -60,6 +66,7 @@ PIPELINE = (
     choose_dst_width,
     separate_launches,
     adopt_launch_scopes,
+    split_atomics,
     note_authors_values,
     merge_trips,
     widen_reductions,
@@ -83,15 +90,21 @@ PIPELINE = (
     # Device programs.
     wait_and_pop,
     select_prints,
-    select_transfers,
+    select_gathers,
     select_compute,
     place_dumps,
     deal_blocks,
+    select_transfers,
+    write_constants,
+    tidy_indices,
     assign_buffers,
     split_kernels,
     place_inits,
     verify_kernels,
+    read_ahead,
     widen_indices,
+    check_resources,
+    specialize_cores,
 )
 
 BACKEND = Backend(

@@ -22,6 +22,8 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "grid": [8, 8],
         "largest_grid": [8, 10],
         "clock_mhz": 1000.0,
+        "dram_links": 8,  # how many cores can read at the full speed of their links before DRAM is the limit
+        "dram_latency_tiles": 6,  # how many tiles a core could read while it waits for the first
         "l1": {"bytes": 1_393_000, "circular_buffers": 32},
         # With a 32-bit DST, the fourth pass of Wormhole's multiplier gives wrong results.
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi3"},
@@ -30,6 +32,8 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "grid": [11, 10],
         "largest_grid": [14, 10],
         "clock_mhz": 1350.0,
+        "dram_links": 6,
+        "dram_latency_tiles": 9,
         "l1": {"bytes": 1_461_000, "circular_buffers": 64},
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi4"},
     },
@@ -39,6 +43,8 @@ _TENSIX: dict[str, Any] = {
     "kind": "tenstorrent",
     "tile": 32,
     "dst_tiles": {"dst_16_bit": 8, "dst_32_bit": 4},
+    "semaphores": 16,
+    "runtime_arguments": 341,  # words, for each kernel
     "runs_scalar_code": True,
 }
 # The small RISC-V cores that run the kernels are 32-bit.
@@ -47,7 +53,7 @@ _DATA_LAYOUT = data_layout.from_llvm("e-m:e-p:32:32-i64:64-n32-S128") | {
     "global_memory_space": "dram",
 }
 _FIXED = ("tile", "largest_grid")
-_AT_MOST = ("dst_tiles", "l1.circular_buffers", "semaphores")  # more than the chip has would compile, and then fail
+_AT_MOST = ("dst_tiles", "l1.circular_buffers", "semaphores", "runtime_arguments")  # more would compile, then fail
 
 NAMES = {"tenstorrent": {}, **{arch: {"arch": arch} for arch in _CHIPS}}
 

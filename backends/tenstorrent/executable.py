@@ -34,9 +34,10 @@ class TenstorrentExecutable(Executable):
         self._mod, self._execution_backend = mod, execution_backend
         self._built: dict[Any, Any] = {}
         self._sources = sources or {
-            kernel.file: print_kernel(kernel, launch, program.name)
+            form.file: print_kernel(form, launch, program.name)
             for launch in program.launches
             for kernel in launch.kernels
+            for form in kernel.forms or [kernel]
         }
 
     def save(self) -> Mapping[str, bytes] | None:

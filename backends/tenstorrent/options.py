@@ -64,4 +64,41 @@ OPTIONS = (
         "DST, where HiFi4 meets a hardware bug and so warns.",
         choices=FIDELITIES,
     ),
+    Option(
+        "multicast",
+        bool,
+        True,
+        "Of a row or a column of cores that need the same block, one reads it and multicasts it. Off, each reads it.",
+    ),
+    Option("pipe_batch_tiles", int, 0, "The most tiles in one multicast. With 0, a whole block goes in one.", least=0),
+    Option(
+        "pipe_computed_addresses",
+        bool,
+        True,
+        "A pipe's sender knows where the tiles go, as its own buffer is in step with the receivers'. Off, a receiver "
+        "sends it the address for each block.",
+    ),
+    Option(
+        "pipe_capacity_sync",
+        bool,
+        True,
+        "A pipe's sender counts on the room that the receivers' buffers start with, and asks only once that is used. "
+        "Off, or without computed addresses, it asks before every block.",
+    ),
+    Option(
+        "pipe_global_semaphores_only",
+        bool,
+        False,
+        "Keep semaphores in L1 as ttnn's global semaphores, and leave a core's own 16 free.",
+    ),
+    Option(
+        "dynamic_noc", bool, False, "Launch the data movers in dynamic-NoC mode, and read tiles over both NoCs in turn."
+    ),
+    Option(
+        "specialize_cores",
+        bool,
+        False,
+        "Give each kind of core, such as a pipe's sender, a kernel without the others' branches. Cores whose code "
+        "comes out the same share one.",
+    ),
 )

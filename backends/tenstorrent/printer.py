@@ -4,6 +4,7 @@ from tilelang.codegen.cpp import CppPrinter, comment
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, PrimFunc
 
+from .calls.noc import ADDRESSES
 from .calls.row import helper_source
 from .calls.table import CALLS, device_call
 from .program import TT_METAL_VERSION, Kernel, Launch
@@ -45,6 +46,17 @@ def print_kernel(kernel: Kernel, launch: Launch, title: str) -> str:
     return "\n".join([*sections, *printer.definitions, *printer.lines, ""])
 
 
+def _network_arguments(kernel: Kernel, launch: Launch) -> str:
+    """Where the common arguments have the semaphores and the coordinates."""
+    first = len(kernel.func.params) - 1
+    columns = first + len(launch.semaphores) * launch.has_global_semaphores
+    address = f"get_common_arg_val<uint32_t>({first} + id)" if launch.has_global_semaphores else "get_semaphore(id)"
+    return (
+        f"constexpr uint32_t noc_columns_argument = {columns}, noc_rows_argument = {columns + launch.grid[0]};\n"
+        f"inline uint32_t noc_semaphore_address(int32_t id) {{ return {address}; }}\n"
+    )
+
+
 class _KernelPrinter(CppPrinter):
     def __init__(self, kernel: Kernel, launch: Launch) -> None:
         super().__init__(_LIBRARY_NAMES)
@@ -64,8 +76,12 @@ class _KernelPrinter(CppPrinter):
             buffer = self.launch.circular_buffer(int(declaration.value))
             note = comment(f"{buffer['pages']} {buffer['storage']} tiles for {buffer['name']}")
             self.line(f"constexpr uint32_t {self.name(declaration.var)} = {int(declaration.value)};  {note}")
-        self.line(f"const int32_t {self.name(core)} = get_arg_val<int32_t>(0);")
+        used = set(nodes.find(rest, nodes.Var))
+        if core in used:
+            self.line(f"const int32_t {self.name(core)} = get_arg_val<int32_t>(0);")
         for number, param in enumerate(common):
+            if param not in used:
+                continue
             if number < len(self.kernel.views):
                 self._names[param] = self.name(nodes.var(f"tensor_{param.name}"))
                 accessor = f"TensorAccessorArgs<{number * ACCESSOR_WORDS}>(), get_common_arg_val<uint32_t>({number})"
@@ -83,6 +99,8 @@ class _KernelPrinter(CppPrinter):
             self.refuse(call)
         if row.header:
             self.headers.add(row.header)
+        if ADDRESSES in row.helpers:
+            self.definitions[_network_arguments(self.kernel, self.launch)] = None
         self.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
         self.definitions.update(dict.fromkeys(filter(None, [row.definition])))
         return row.cpp.format(**{name: self.expr(value) for name, value in row.arguments(call).items()})

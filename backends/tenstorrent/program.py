@@ -1,8 +1,7 @@
 """A compiled module, read as launches of three kernels; and the plain description of them that a runtime takes."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tilelang.ir import nodes
@@ -15,22 +14,30 @@ from .calls.row import KERNELS
 from .formats import STORAGE
 from .passes.assign_buffers import CIRCULAR_BUFFERS
 from .passes.choose_tensor_layouts import VIEWS
-from .passes.deal_blocks import BLOCKS
+from .passes.kernels import is_tensor_handle
+from .passes.placement import BLOCKS, CORES, TEAM
+from .passes.semaphores import SEMAPHORES
 from .passes.separate_launches import LAUNCH
-from .passes.split_kernels import KERNEL, declarations, is_tensor_handle
+from .passes.specialize_cores import FOR_CORES, SPECIAL
+from .passes.split_kernels import KERNEL, declarations
 from .passes.tensix import Tensix
-from .runtime.launcher import FORMAT_VERSION
+from .runtime.launcher import FORMAT_VERSION, core_position
 
 TT_METAL_VERSION = "0.81.1"
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Its one argument of its own is the core's number. The common ones are `views`' addresses, then `scalars`."""
+    """Its one argument of its own is the core's number. The common ones are `views`' addresses, then `scalars`.
+
+    In a launch with semaphores, a data mover is then given the addresses of any global ones, and the NoC's coordinates
+    of each column and each row. A kernel with `forms` runs as those, each on its own cores.
+    """
 
     kind: str
     func: PrimFunc
     file: str
+    forms: "dict[Kernel, list[int]]" = field(default_factory=dict)
 
     @property
     def views(self) -> list[str]:
@@ -51,6 +58,18 @@ class Launch:
     views: dict[str, dict[str, Any]]
     circular_buffers: list[dict[str, Any]]
     compute_config: dict[str, Any]
+    cores: Expr
+    grid: list[int]
+    team: list[int]
+    semaphores: list[dict[str, Any]]
+    has_global_semaphores: bool
+    has_dynamic_noc: bool
+
+    def position(self, core: int) -> tuple[int, int]:
+        return core_position(core, self.grid, self.team)
+
+    def kernels_on(self, core: int) -> list[Kernel]:
+        return [next((form for form, cores in k.forms.items() if core in cores), k) for k in self.kernels]
 
     def circular_buffer(self, index: int) -> dict[str, Any]:
         return next(b for b in self.circular_buffers if any(view["index"] == index for view in b["indices"]))
@@ -71,10 +90,23 @@ class Program:
         self.launches = []
         for number in range(count):
             folder = f"launch_{number:03}/" if count > 1 else ""
-            kernels = [Kernel(kind, functions[number, kind], f"{folder}{kind}.cpp") for kind in KERNELS]
+            kernels = [_kernel(kind, functions[number, kind], folder, mod) for kind in KERNELS]
             attrs = kernels[0].func.attrs
             views, buffers = nodes.plain(attrs[VIEWS]), nodes.plain(attrs[CIRCULAR_BUFFERS])
-            self.launches.append(Launch(kernels, attrs[BLOCKS], dict(sorted(views.items())), buffers, config))
+            launch = Launch(
+                kernels,
+                attrs[BLOCKS],
+                dict(sorted(views.items())),
+                buffers,
+                config,
+                cores=attrs[CORES],
+                grid=self.grid,
+                team=nodes.plain(attrs[TEAM]),
+                semaphores=nodes.plain(attrs[SEMAPHORES]),
+                has_global_semaphores=bool(query(mod, "options", "pipe_global_semaphores_only")),
+                has_dynamic_noc=bool(query(mod, "options", "dynamic_noc")),
+            )
+            self.launches.append(launch)
 
     def describe(self, scalars: Mapping[str, float]) -> dict[str, Any]:
         """The contents of program.json, for one call. A scalar that is not given is null."""
@@ -95,12 +127,16 @@ class Program:
         }
         launches = [
             {
-                "cores": min(value(launch.blocks), math.prod(self.grid)),
+                "cores": value(launch.cores) if value(launch.blocks) else 0,
+                "team": launch.team,
                 "blocks": value(launch.blocks),
                 "views": {
                     name: {k: v for k, v in view.items() if k != "safe_value"} for name, view in launch.views.items()
                 },
                 "circular_buffers": launch.circular_buffers,
+                "semaphores": launch.semaphores,
+                "global_semaphores": launch.has_global_semaphores,
+                "dynamic_noc": launch.has_dynamic_noc,
                 "compute_config": launch.compute_config,
                 "kernels": {kernel.kind: _describe_kernel(kernel) for kernel in launch.kernels},
             }
@@ -118,6 +154,14 @@ class Program:
         }
 
 
+def _kernel(kind: str, func: PrimFunc, folder: str, mod: Module) -> Kernel:
+    special = [f for f in mod.functions.values() if f.attrs.get(SPECIAL) == func.attrs["global_symbol"]]
+    special.sort(key=lambda form: form.attrs[FOR_CORES][0])
+    forms = {Kernel(kind, f, f"{folder}{kind}_{n}.cpp"): nodes.plain(f.attrs[FOR_CORES]) for n, f in enumerate(special)}
+    return Kernel(kind, func, f"{folder}{kind}.cpp", forms)
+
+
 def _describe_kernel(kernel: Kernel) -> dict[str, Any]:
     scalars = [{"name": v.name, "is_float": nodes.is_float(nodes.dtype_of(v))} for v in kernel.scalars]
-    return {"file": kernel.file, "views": kernel.views, "scalars": scalars}
+    forms = [{"file": form.file, "cores": cores} for form, cores in kernel.forms.items()]
+    return {"file": kernel.file, "forms": forms, "views": kernel.views, "scalars": scalars}

@@ -279,6 +279,22 @@ def chain(a, b, _row, _column):
     return T.max(T.exp(a * b) - 1.0, 0) + T.sigmoid(b) * a
 
 
+def split_k(M, N, K, splits, block=32, dtype="bfloat16"):
+    @T.prim_func
+    def matmul_in_parts(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(T.ceildiv(N, block), T.ceildiv(M, block), splits) as (bx, by, bz):
+            a, b = T.alloc_shared((block, 32), dtype), T.alloc_shared((32, block), dtype)
+            c = T.alloc_fragment((block, block), "float32")
+            T.clear(c)
+            for k in T.Pipelined(K // splits // 32, num_stages=2):
+                T.copy(A[by * block, bz * (K // splits) + k * 32], a)
+                T.copy(B[bz * (K // splits) + k * 32, bx * block], b)
+                T.gemm(a, b, c)
+            T.atomic_add(C[by * block, bx * block], c)
+
+    return matmul_in_parts
+
+
 def sixteen_bit_dst(build):
     return Case(build, SIXTEEN_BIT, options={"fp32_dest_acc_en": False})
 
@@ -288,6 +304,21 @@ _COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
 CASES = {
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
     "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
+    "gemm_multicast": Case(lambda: kernels.gemm(128, 60, 96, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
+    "gemm_multicast_other_options": Case(
+        lambda: kernels.gemm(128, 64, 64, (64, 32, 32), stages=1),
+        SIXTEEN_BIT,
+        grid=(2, 2),
+        options={
+            "pipe_batch_tiles": 1,
+            "pipe_computed_addresses": False,
+            "pipe_global_semaphores_only": True,
+            "dynamic_noc": True,
+            "specialize_cores": True,
+        },
+    ),
+    "gemm_split_k": Case(lambda: split_k(32, 32, 128, 4), TF32, out_idx=(), grid=(2, 2)),
+    "read_ahead": Case(lambda: kernels.elementwise((160, 64), lambda a, b, *_: a + b, "bfloat16"), SIXTEEN_BIT),
     "gemm_ragged": Case(lambda: kernels.gemm(70, 100, 90), SIXTEEN_BIT),
     "gemm_float16_transposed": Case(lambda: kernels.gemm(64, 64, 64, (64, 64, 64), "float16", True, True), TF32),
     "gemm_float32": Case(lambda: kernels.gemm(32, 64, 40, (32, 64, 20), "float32"), TF32),

@@ -37,7 +37,7 @@ def test_gemm_source_is_the_golden_one():
 
 
 def test_source_does_not_grow_with_the_problem():
-    small, large = (compiled(kernels.gemm(n, n, n)).get_kernel_source() for n in (1024, 8192))
+    small, large = (compiled(kernels.gemm(n, n, n)).get_kernel_source() for n in (16384, 65536))
     assert small.count("\n") == large.count("\n")
 
 
@@ -73,12 +73,12 @@ def test_report_counts_what_the_simulator_does(monkeypatch):
 
 def test_report_of_a_large_gemm():
     counts = compiled(kernels.gemm(8192, 8192, 8192, (128, 128, 64))).report().counts
-    assert counts["dram_write_bytes"] == 2 * 8192**2 and counts["dram_read_bytes"] == 2 * 64 * 2 * 8192**2
+    assert counts["dram_write_bytes"] == 2 * 8192**2 and counts["dram_read_bytes"] == 2 * 8 * 2 * 8192**2
     assert counts["matmul_block"] * 4 == 256**3
     assert counts["noc_async_read_barrier"] < 64 * 64 * 128  # one a trip, and trips are merged
 
 
-@pytest.mark.parametrize(("stages", "blocks"), [(0, 2), (1, 1), (3, 3)])
+@pytest.mark.parametrize(("stages", "blocks"), [(1, 1), (2, 2), (3, 3)])
 def test_num_stages_is_the_depth_of_a_buffer(stages, blocks):
     func = kernels.gemm(64, 64, 256, stages=stages)
     rows = (
@@ -92,7 +92,7 @@ def test_export_holds_all_that_a_run_needs(tmp_path):
     a, b = random_inputs(kernel)
     kernel.export(tmp_path, a, b)
     program = json.loads((tmp_path / "program.json").read_text())
-    assert program["format_version"] == 1 and program["launches"][0]["cores"] == 4
+    assert program["format_version"] == 2 and program["launches"][0]["cores"] == 4
     for name in ("reader", "compute", "writer"):
         assert (tmp_path / f"{name}.cpp").read_text() in kernel.get_kernel_source()
     np.testing.assert_array_equal(np.load(tmp_path / "inputs/A.npy"), a.astype("f"))

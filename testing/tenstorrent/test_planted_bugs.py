@@ -86,7 +86,7 @@ def softmax():
             "reader",
             "A_shared",
             "noc_async_read_barrier is missing",
-            "T.copy(B",
+            "T.copy(A",
         ),
         (
             gemm,
@@ -130,7 +130,7 @@ def test_a_deadlock_says_who_waits_for_what():
     assert message.startswith("core (0, 0) is deadlocked:")
     assert re.search(r"the reader thread waits for room for 2 tiles in A_shared .*\n.*\n.*T\.copy\(A", message)
     assert re.search(r"the pack thread waits for room for 4 tiles in C_local .*\n.*\n.*T\.gemm", message)
-    assert "the writer thread waits for 4 tiles in C " in message
+    assert "the writer thread waits for room for 2 tiles in B_shared " in message
 
 
 def test_too_many_tiles_in_a_dst_section():

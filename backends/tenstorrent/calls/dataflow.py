@@ -15,6 +15,21 @@ READ_BARRIER = _mover("noc_async_read_barrier", "")
 WRITE_BARRIER = _mover("noc_async_write_barrier", "")
 WRITE_LANE_NUMBERS = _mover("write_lane_numbers", "address", helpers=("tile_element", "write_lane_numbers"))
 
+WRITES_FLUSHED = _mover("noc_async_writes_flushed", "")  # they have left L1, and may not have arrived
+SET_READ_ID = _mover("noc_async_read_set_trid", "id")
+READ_BARRIER_OF = _mover("noc_async_read_barrier_with_trid", "id")
+
+# Under `dynamic_noc`, a data mover may name either NoC.
+NOCS = (0, 1)
+READ_PAGE_ON = add_row(
+    "noc_async_read_page_on",
+    "page tensor address noc",
+    None,
+    READ_PAGE.actions,
+    "noc_async_read_page({page}, {tensor}, {address}, 0, {noc})",
+)
+READ_BARRIER_ON = add_row("noc_async_read_barrier_on", "noc", None, READ_BARRIER.actions, READ_BARRIER.function)
+
 
 def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
     """A helper that works on elements in L1 has a row for each width."""

@@ -25,8 +25,9 @@ from ..calls import table
 from ..calls.queues import POP, PUSH, RESERVE, WAIT
 from ..calls.row import DeviceCall
 from ..formats import STORAGE, page_bytes
-from .deal_blocks import BLOCKS
+from .buffer_needs import Need, l1_budget, needs_of
 from .kernels import kernel_of
+from .placement import BLOCKS
 from .tensix import Tensix
 from .tiled_values import tile_count
 from .vectors.expr import CONSTANT
@@ -44,6 +45,7 @@ class _Queue:
     last: int = 0
     depth: int = 1
     spare_depth: int = 0  # more blocks that help, but that nobody asked for
+    need: Need = field(default_factory=Need)
     producer: str = ""
     consumer: str = ""
     reads: set[bool] = field(default_factory=set)  # for each read by the compute kernel, whether it bypasses the FPU
@@ -69,7 +71,14 @@ def assign_buffers(func: PrimFunc, mod: Module) -> PrimFunc:
     if BLOCKS not in func.attrs:
         return func
     tensix, blocks = Tensix.of(mod), nodes.as_int(func.attrs[BLOCKS])
-    queues = _fitting(_find_queues(func.body, blocks is None or blocks > math.prod(query(mod, "grid"))), tensix, mod)
+    queues, needs = _find_queues(func.body, blocks is None or blocks > math.prod(query(mod, "grid"))), needs_of(func)
+    for queue in queues:
+        queue.need = need = needs.get(queue.values[0], queue.need)
+        if need.blocks:
+            queue.depth, queue.spare_depth = need.blocks, 0
+        elif need.wished_blocks:
+            queue.spare_depth = max(need.wished_blocks - queue.depth, 0)
+    queues = _fitting(queues, tensix, mod)
     variables: dict[Buffer, dict[bool, Var]] = {}
     bindings: list[Stmt] = []
     described = []
@@ -149,6 +158,7 @@ def _sharing(queues: list[_Queue], tensix: Tensix) -> list[_Queue]:
     shared: list[_Queue] = []
     for queue in queues:
         free = (q for q in shared if q.last < queue.first and kind(q) == kind(queue))
+        free = (q for q in free if not q.need.pinned and not queue.need.pinned)
         if host := max(free, key=lambda q: q.modes(tensix) == queue.modes(tensix), default=None):
             host.values, host.reads = host.values + queue.values, host.reads | queue.reads
             host.last, host.depth = queue.last, max(host.depth, queue.depth)
@@ -159,9 +169,10 @@ def _sharing(queues: list[_Queue], tensix: Tensix) -> list[_Queue]:
 
 
 def _fitting(queues: list[_Queue], tensix: Tensix, mod: Module) -> list[_Queue]:
-    budget, most_indices = query(mod, "l1", "bytes"), query(mod, "l1", "circular_buffers")
+    budget, most_indices = l1_budget(mod), query(mod, "l1", "circular_buffers")
     shared = _sharing(queues, tensix)
-    for attempt in (queues, shared, [replace(queue, spare_depth=0) for queue in shared]):
+    shallower = ([replace(queue, spare_depth=min(queue.spare_depth, most)) for queue in shared] for most in (1, 0))
+    for attempt in (queues, shared, *shallower):
         size, count = sum(q.size(tensix) for q in attempt), sum(len(q.modes(tensix)) for q in attempt)
         if size <= budget and count <= most_indices:
             return attempt
@@ -187,6 +198,7 @@ def _describe(queue: _Queue, tensix: Tensix, numbers: range) -> dict[str, Any]:
         "source": f"{Path(path).name}:{line}",
         "storage": queue.storage(tensix),
         "pages": queue.pages(),
+        "kept": bool(queue.need.blocks),
         "page_bytes": page_bytes(queue.storage(tensix), tensix.tile),
         "indices": [{"index": n, "unpack_to_dst": mode} for n, mode in zip(numbers, queue.modes(tensix), strict=False)],
     }

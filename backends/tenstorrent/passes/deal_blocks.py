@@ -1,92 +1,156 @@
-"""Deals a launch's blocks out to the cores in turn, and adds what a core does once, around its blocks.
+"""Deals a launch's blocks out to teams of cores, in waves, and gives each load its route.
 
-The core stays a symbol, `CORE`, so that the code does not grow with the grid. `BLOCKS` says how many blocks
-there are, from which the host knows how many cores to start.
+Needs the compute kernel's calls, and loads and stores that are still tile ops. `sharing/` makes the choices.
 """
 
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+import tvm
 from tvm import tirx
 
-from tilelang.ir import indices, nodes
-from tilelang.ir.launch import launches
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
+from tilelang.errors import CompileError
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import NUM_STAGES, Launch, launches
+from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
 from tilelang.target.description import query
 
-from ..calls import dataflow, queues, table
-from .kernels import in_kernel
-from .vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
+from ..calls import queues, table
+from ..formats import STORAGE, page_bytes
+from .assign_buffers import assign_buffers
+from .buffer_needs import Need, l1_budget, with_needs
+from .choose_tensor_layouts import VIEWS
+from .kernels import kernel_of
+from .placement import BLOCKS, CORE, CORES, TEAM
+from .read_ahead import wished_depth
+from .select_transfers import select_transfers
+from .sharing.digits import Digits, count
+from .sharing.plan import Limits, Plan, Planner, describe_operand
+from .sharing.sites import find_sites, likely_trips
+from .sharing.waves import Waves
+from .split_atomics import PARTS
+from .tensix import Tensix
+from .tiled_values import tile_count
+from .transfers.pipes import pipes_that_fit
 
-CORE = "tt.core"  # function attribute: the variable that numbers the cores, along x first
-BLOCKS = "tt.blocks"  # function attribute
-
-_WRITERS = {
-    LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,
-    SCALER: dataflow.WRITE_SCALER["bfloat16"],
-    WIDE_SCALER: dataflow.WRITE_SCALER["float32"],
-}
+_LEFT_FOR_TENSORS = 4  # operands that need not stay leave this part of L1 free, as ttnn tensors may live there
 
 
 @nodes.function_pass
 def deal_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     if not launches(func):
         return func
-    analyzer = indices.analyzer_for(func)
-    (launch,) = launches(nodes.with_body(func, _tidy(func.body, analyzer)))
-    grid = [analyzer.simplify(tirx.max(nodes.cast(extent, "int32"), 0)) for extent in launch.grid]
-    blocks = _tidy(analyzer.simplify(math.prod(grid)), analyzer)
-    core, block, span = nodes.var("core"), nodes.var("block"), launch.span
-    bindings, rest = [], block
-    for axis, (block_var, extent) in enumerate(zip(launch.block_vars, grid, strict=True)):
-        extent = _tidy(extent, analyzer)
-        index = rest if axis == len(grid) - 1 else tirx.truncmod(rest, extent)
-        bindings.append(tirx.Bind(block_var, nodes.cast(index, nodes.dtype_of(block_var)), span))
-        rest = tirx.truncdiv(rest, extent) if nodes.as_int(extent) != 0 else rest
-    cores = nodes.const(math.prod(query(mod, "grid")))
-    body = tirx.For(
-        block,
-        core,
-        blocks - core,
-        tirx.ForKind.SERIAL,
-        nodes.seq([*bindings, launch.body]),
-        step=cores,
-        span=span,
-    )
-    used = dict.fromkeys(nodes.find(body, nodes.Var))
-    for tile in (v for v in used if nodes.is_buffer(v) and nodes.scope_of(v) == CONSTANT):
-        body = _with_constant(tile, body, span)
-    return nodes.with_body(func, body).with_attr({CORE: core, BLOCKS: blocks})
+    (launch,) = launches(func)
+    dealer, pipes = _Dealer(func, launch, mod), pipes_that_fit(func, mod)
+    sizes = [dealer.size(value) * max(dealer.depths.get(value, 0), 2) for value in dealer.values]
+    budget, is_tight = l1_budget(mod), 2 * len(sizes) > query(mod, "l1", "circular_buffers")
+    room = budget - budget // _LEFT_FOR_TENSORS - sum(sizes)
+    # Pipes and operands that stay cannot share buffers, and must not be why a kernel is refused.
+    for limits in ((pipes, room), (pipes, -1)):
+        dealt = dealer.deal(*limits)
+        if (sum(sizes) <= budget and not is_tight) or _fits(dealt, mod):
+            return dealt
+    return dealer.deal(0, -1)
 
 
-def _with_constant(tile: Buffer, body: Stmt, span: nodes.Span | None) -> Stmt:
-    reserve, push, wait, pop = (
-        row.stmt(tile, 1, span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
-    )
-    write = _WRITERS[tile.name].stmt(dataflow.WRITE_POINTER.expr(tile), span=span)
-    before = [in_kernel("reader", [reserve, write, push], span), in_kernel("compute", [wait], span)]
-    return nodes.seq([*before, body, in_kernel("compute", [pop], span)])
+def _fits(func: PrimFunc, mod: Module) -> bool:
+    try:
+        assign_buffers(select_transfers(tvm.IRModule({"launch": func}, attrs=mod.attrs)))
+    except CompileError:
+        return False
+    return True
 
 
-def _tidy(root: Stmt | Expr, analyzer: Analyzer) -> Stmt | Expr:
-    """Simplifies the indices in calls, and divides as C++ does where the signs show that to be the same."""
+class _Dealer:
+    def __init__(self, func: PrimFunc, launch: Launch, mod: Module) -> None:
+        self.func, self.launch, self.mod, self.analyzer = func, launch, mod, indices.analyzer_for(func)
+        self.views, self.tensix = nodes.plain(func.attrs[VIEWS]), Tensix.of(mod)
+        self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
+        self.digits, self.parts = Digits(launch, self.analyzer), int(func.attrs.get(PARTS, 1))
+        self.digits.cut_for([start for site in self.sites if site.traceable for start in site.starts], self.parts > 1)
+        self.depths = dict(_asked_depths(launch.body, 0))
+        calls = [(table.device_call(stmt), stmt.value) for stmt in nodes.find(launch.body, tirx.Evaluate)]
+        self.values = list(dict.fromkeys(call.args[0] for row, call in calls if row in (queues.WAIT, queues.RESERVE)))
+        pops = [call.args for row, call in calls if row is queues.POP]
+        self.popped_in_parts = {value for value, pages in pops if nodes.as_int(pages) != tile_count(value)}
 
-    def simplify(call: nodes.Call) -> nodes.Call:
-        row = table.device_call(call)
-        if row is None:
-            return call
-        arguments = row.arguments(call).items()
-        return row.expr(
-            *(analyzer.simplify(x) if name.startswith(("tile", "dst")) else simplify_cast(x) for name, x in arguments)
-        )
+    def size(self, value: Buffer) -> int:
+        return tile_count(value) * page_bytes(STORAGE[nodes.dtype_of(value)], self.tensix.tile)
 
-    def simplify_cast(argument: Expr) -> Expr:
-        if not isinstance(argument, tirx.Cast) or nodes.is_float(nodes.dtype_of(argument.value)):
-            return argument
-        return analyzer.simplify(argument.value).astype(nodes.dtype_of(argument))
+    def plan(self, pipes: int, room: int) -> Plan:
+        operands, other_traffic, early = [], 0, _before_the_writer_has_work(self.launch.body)
+        for site in self.sites:
+            value = site.op.result if isinstance(site.op, tile.Load) else site.op.source
+            if self.views[site.op.window.source.name]["writes"]:
+                other_traffic += self.size(value) * site.visits
+            else:
+                depth, may_stay = self.depths[value] or 1, value not in self.popped_in_parts
+                operands.append(describe_operand(site, self.digits, self.size(value), depth, may_stay, value in early))
+        work = _tile_operations(self.launch.body, self.analyzer) * page_bytes("bfloat16", self.tensix.tile)
+        limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
+        # Blocks of unequal length go slowest, so that each core gets some of every length.
+        steering = self.digits.of(expr for site in self.sites if site.traceable for expr in site.steering)
+        first = self.digits.all[: self.parts > 1]
+        order = [*first, *sorted(self.digits.all[len(first) :], key=lambda digit: digit in steering)]
+        return Planner(operands, work, other_traffic, limits).best(order, self.parts)
 
-    def divide(expr: Expr) -> Expr:
-        if analyzer.can_prove(expr.a >= 0) and analyzer.can_prove(expr.b > 0):
-            return (tirx.Div if isinstance(expr, tirx.FloorDiv) else tirx.Mod)(expr.a, expr.b)
-        return expr
+    def deal(self, pipes: int, room: int) -> PrimFunc:
+        plan = self.plan(pipes, room)
+        waves = Waves(self.launch, self.digits, plan, nodes.plain(query(self.mod, "grid")))
+        attributes = {
+            CORE: waves.placement.core,
+            TEAM: list(plan.teams.shape),
+            CORES: self.analyzer.simplify(waves.cores()),
+            BLOCKS: self.analyzer.simplify(count(self.digits.all)),
+        }
+        body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
+        return with_needs(nodes.with_body(self.func, body).with_attr(attributes), self.needs(plan))
 
-    return nodes.rewrite(nodes.rewrite(root, nodes.Call, simplify), (tirx.FloorDiv, tirx.FloorMod), divide)
+    def needs(self, plan: Plan) -> Mapping[Buffer, Need]:
+        streamed = [choice.operand for choice in plan.choices if choice.kernel == "reader" and not choice.stay.loops]
+        tiles = sum(tile_count(operand.value) for operand in streamed)
+        needs = {}
+        for choice in plan.choices:
+            value, need = choice.operand.value, Need(pinned=bool(choice.pipe or choice.stay.loops))
+            is_repeated = choice.operand.site.loops or not all(spread.is_one_wave for spread in plan.teams.spreads)
+            if choice.stay.loops:
+                need = replace(need, blocks=choice.stay.blocks)
+            elif is_repeated and not self.depths[value]:
+                need = replace(need, wished_blocks=2 if choice.pipe else wished_depth(tiles, self.mod))
+            needs[value] = need
+        return needs
+
+
+def _asked_depths(body: Stmt, stages: int) -> Iterator[tuple[Buffer, int]]:
+    """Each loaded value with the `num_stages` round it, or 0."""
+    for stmt in nodes.statements(body):
+        if isinstance(op := tile.parse(stmt), tile.Load):
+            yield op.result, stages
+        for inner in nodes.bodies(stmt):
+            yield from _asked_depths(inner, int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) or stages)
+
+
+def _before_the_writer_has_work(body: Stmt) -> set[Buffer]:
+    """The values that a block has finished loading before it first stores."""
+    early: set[Buffer] = set()
+    for stmt in nodes.statements(body):
+        moves = list(tile.ops_in(stmt))
+        sections = map(kernel_of, nodes.find(stmt, tirx.AttrStmt))
+        if "writer" in sections or any(isinstance(op, tile.Store) for op in moves):
+            break
+        early.update(op.result for op in moves)
+    return early
+
+
+def _tile_operations(body: Stmt, analyzer: Analyzer) -> int:
+    total = 0
+    for stmt in nodes.statements(body):
+        if kernel_of(stmt):
+            total += _tile_operations(stmt.body, analyzer)
+        elif inner := nodes.bodies(stmt):
+            total += likely_trips(stmt, analyzer) * max(_tile_operations(part, analyzer) for part in inner)
+        elif (row := table.device_call(stmt)) and row.init:
+            args = row.arguments(stmt.value)
+            total += math.prod(nodes.as_int(args[name]) or 1 for name in ("rows", "columns") if name in args)
+    return total

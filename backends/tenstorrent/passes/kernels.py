@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tvm import ir, tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Span, Stmt
+from tilelang.ir.nodes import Span, Stmt, Var
 
 _KERNEL = "tt.kernel"
 
@@ -16,3 +16,7 @@ def in_kernel(kernel: str, parts: Iterable[Stmt], span: Span | None) -> Stmt:
 
 def kernel_of(stmt: Stmt) -> str | None:
     return str(stmt.node.value) if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _KERNEL else None
+
+
+def is_tensor_handle(variable: Var) -> bool:
+    return isinstance(variable.ty, ir.PointerType)

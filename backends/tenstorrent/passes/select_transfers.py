@@ -1,188 +1,151 @@
-"""Turns loads, stores and gathers into the data movers' calls.
+"""Turns loads and stores into the data movers' calls.
 
-Adjacent loads share one barrier, as do all the tiles of a store. The writer also does the loads of any tensor
-that the launch writes, which keeps them in order with its stores.
+Adjacent loads share one barrier. A store only waits for its tiles to leave, and the writer waits once, at its end, for
+all to arrive. The writer also does the loads of any tensor that the launch writes, which keeps them in order with
+its stores.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any
 
 from tvm import tirx
 
-from tilelang.ir import indices, nodes, scheduled, tile
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt
-from tilelang.ir.numbers import convert
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
+from tilelang.target.description import query
 
-from ..calls import dataflow, queues
-from ..calls.row import DeviceCall
-from ..formats import STORAGE, kind_of, page_bytes
+from ..calls import dataflow, noc, queues
+from ..calls.row import DATA_MOVERS, DeviceCall
+from .buffer_needs import Need, with_needs
 from .choose_tensor_layouts import VIEWS
-from .gather import MOVE_ELEMENT
-from .kernels import in_kernel
+from .kernels import in_kernel, is_tensor_handle
+from .placement import CORE, Placement, analyzer_with_bindings
+from .routes import Route
+from .semaphores import Semaphores
+from .split_atomics import MAILBOXES
 from .tensix import Tensix
-from .tiled_values import row_major, tile_count, tile_counts, tile_number
+from .tiled_values import tile_count
+from .transfers.mailboxes import Mailboxes
+from .transfers.pipes import Line, Pipe, PipeOptions
+from .transfers.tiles import Tiles
+
+_Guarded = tuple[Sequence[Expr], Sequence[Stmt]]  # statements, and the conditions under which they run
 
 
 @nodes.function_pass
 def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
-    views, analyzer, side = nodes.plain(func.attrs[VIEWS]), indices.analyzer_for(func), Tensix.of(mod).tile
-    handles = {name: nodes.var(name, "handle") for name in views}
+    return _Selector(func, mod).function() if CORE in func.attrs else func
 
-    def tiles(op: tile.Load | tile.Store) -> _Tiles:
-        name = op.window.source.name
-        return _Tiles(op, views[name], handles[name], analyzer, side)
 
-    def loader(stmt: Stmt) -> str | None:
-        if not isinstance(op := tile.parse(stmt), tile.Load):
-            return None
-        return "writer" if views[op.window.source.name]["writes"] else "reader"
+class _Selector:
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.func, self.side, self.analyzer = func, Tensix.of(mod).tile, analyzer_with_bindings(func)
+        self.placement, self.semaphores, self.options = Placement.of(func, mod), Semaphores(func), PipeOptions.of(mod)
+        self.on_both_nocs = bool(query(mod, "options", "dynamic_noc"))
+        self.views = nodes.plain(func.attrs[VIEWS])
+        self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_tensor_handle(v)}
+        self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
+        self.lines: dict[str, Line] = {}
+        self.pipes: dict[Buffer, Pipe] = {}
+        self.mailbox_names = nodes.plain(func.attrs.get(MAILBOXES, []))
+        loads = [op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)]
+        arrivals = [op for op in loads if op.window.source.name in self.mailbox_names]
+        self.mailboxes = Mailboxes(arrivals, self.side, self.placement, self.semaphores) if arrivals else None
+        self.owed: dict[str, dict[DeviceCall, Span | None]] = {kernel: {} for kernel in DATA_MOVERS}  # last barriers
 
-    def select(body: Stmt) -> Stmt:
+    def function(self) -> PrimFunc:
+        body = self.body(self.func.body)
+        counters = [pipe.blocks for pipe in self.pipes.values()]
+        counters += [self.mailboxes.sent, self.mailboxes.received] if self.mailboxes else []
+        before = [*(part for line in self.lines.values() for part in line.bindings), *(c.declaration for c in counters)]
+        after = [in_kernel(k, [row.stmt(span=span)], span) for k in self.owed for row, span in self.owed[k].items()]
+        func = nodes.with_body(self.func, nodes.seq([*before, body, *after]))
+        if self.mailboxes:
+            func = with_needs(func, dict.fromkeys(self.mailboxes.inboxes.values(), Need(pinned=True, blocks=1)))
+        views = {name: view for name, view in self.views.items() if name not in self.mailbox_names}
+        return self.semaphores.declared(func).with_attr(VIEWS, views)
+
+    def route(self, stmt: Stmt) -> Route | None:
+        if isinstance(op := tile.parse(stmt), tile.Load) and op.window.source.name not in self.mailbox_names:
+            return Route(op, "writer")
+        return Route.match(stmt)
+
+    def body(self, body: Stmt) -> Stmt:
         parts = []
         statements = [stmt for stmt in nodes.statements(body) if not tile.is_value_allocation(stmt)]
-        for kernel, group in groupby(statements, loader):
-            if kernel is not None:
-                loads = [tiles(op) for op in tile.ops_in(nodes.seq(group)) if isinstance(op, tile.Load)]
-                parts.append(in_kernel(kernel, _batch(loads), loads[0].op.span))
+        for are_loads, group in groupby(((self.route(s), s) for s in statements), lambda pair: pair[0] is not None):
+            if not are_loads:
+                parts += [self.statement(stmt) for _, stmt in group]
                 continue
-            for stmt in group:
-                if isinstance(op := tile.parse(stmt), tile.Store):
-                    parts.append(
-                        in_kernel("writer", [tiles(op).writes(), dataflow.WRITE_BARRIER.stmt(span=op.span)], op.span)
-                    )
-                elif scheduled.is_group(stmt) and any(
-                    nodes.op_name(c) == MOVE_ELEMENT for c in nodes.find(stmt, nodes.Call)
-                ):
-                    parts.append(in_kernel("writer", _gather(stmt, side), stmt.span))
-                else:
-                    parts.append(nodes.with_bodies(stmt, [select(inner) for inner in nodes.bodies(stmt)]))
+            routes = [route for route, _ in group if route]
+            for kernel in DATA_MOVERS:
+                if own := [route for route in routes if route.kernel == kernel]:
+                    parts.append(in_kernel(kernel, self.loads(own), own[0].load.span))
         return nodes.seq(parts)
 
-    return nodes.with_body(func, select(func.body))
+    def statement(self, stmt: Stmt) -> Stmt:
+        if not isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
+            return nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)])
+        name = op.window.source.name
+        if (box := self.mailboxes) and name in box.inboxes:
+            self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
+            return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
+        tiles, barrier = self.tiles(op), dataflow.WRITE_BARRIER
+        if not self.views[name]["reads"] and name not in self.by_element:
+            self.owed["writer"][barrier], barrier = op.span, dataflow.WRITES_FLUSHED
+        return in_kernel("writer", [tiles.locate(), tiles.writes(), barrier.stmt(span=op.span)], op.span)
+
+    def tiles(self, op: tile.Load | tile.Store) -> Tiles:
+        name = op.window.source.name
+        return Tiles(op, self.views[name], self.handles[name], self.analyzer, self.side)
+
+    def pipe(self, route: Route) -> Pipe:
+        if route.along not in self.lines:
+            self.lines[route.along] = Line(route.along, self.placement)
+        if route.load.result not in self.pipes:
+            self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
+            self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)
+        return self.pipes[route.load.result]
+
+    def loads(self, routes: list[Route]) -> list[Stmt]:
+        """Every receiver offers its room before any sender waits, so that pipes never wait for each other."""
+        steps: dict[str, list[_Guarded]] = {name: [] for name in ("room", "offer", "read", "send", "receive", "push")}
+        last = routes[-1].load.span
+        for route in routes:
+            tiles, value, span = self.tiles(route.load), route.load.result, route.load.span
+            fresh = [] if isinstance(route.is_fresh, tirx.IntImm) else [route.is_fresh]
+            reading, sending = fresh, tiles.edges()
+            steps["room"].append(((), [queues.RESERVE.stmt(value, tile_count(value), span=span), tiles.locate()]))
+            if route.along:
+                pipe = self.pipe(route)
+                reading, sending = [*fresh, tirx.EQ(pipe.line.place, 0)], [*sending, *pipe.send(tiles)]
+                receiving = fresh if route.sits_out else [*fresh, tirx.NE(pipe.line.place, 0)]
+                steps["offer"].append((receiving, pipe.offer(tiles)))
+                steps["receive"] += [(receiving, pipe.receive()), (fresh, [pipe.blocks.increment(span)])]
+            if not route.sits_out:
+                steps["read"].append((reading, [tiles.reads(self.on_both_nocs)]))
+                steps["send"].append((reading, sending))
+            steps["push"].append(((), [queues.PUSH.stmt(value, tile_count(value), span=last)]))
+        if reads := steps["read"]:
+            barriers = [dataflow.READ_BARRIER_ON.stmt(n, span=last) for n in dataflow.NOCS if self.on_both_nocs]
+            is_one_condition = all(nodes.equal(list(conditions), list(reads[0][0])) for conditions, _ in reads)
+            reads.append((reads[0][0] if is_one_condition else (), barriers or [dataflow.READ_BARRIER.stmt(span=last)]))
+        return _branches(step for phase in steps.values() for step in phase)
 
 
-def _gather(group: Stmt, side: int) -> list[Stmt]:
-    storage = STORAGE[nodes.dtype_of(group.node)]
-
-    def place(part: nodes.Region, pointer: DeviceCall) -> list[Expr]:
-        return [
-            pointer.expr(part.source) + tile_number(part) * page_bytes(storage, side),
-            *nodes.starts_of(part)[-2:],
-        ]
-
-    def copy(step: Stmt) -> Stmt:
-        source, target = (
-            place(step.value.args[0], dataflow.READ_POINTER),
-            place(step.value.args[1], dataflow.WRITE_POINTER),
-        )
-        return dataflow.COPY_ELEMENT[storage].stmt(*source, *target, span=step.span)
-
-    reserve, push = (
-        row.stmt(group.node, tile_count(group.node), span=group.span) for row in (queues.RESERVE, queues.PUSH)
-    )
-    return [reserve, nodes.rewrite(group.body, tirx.Evaluate, copy), push]
-
-
-def _batch(loads: list["_Tiles"]) -> list[Stmt]:
-    parts, last = [], loads[-1].op.span
-    for load in loads:
-        parts += [queues.RESERVE.stmt(load.value, tile_count(load.value), span=load.op.span), load.reads()]
-    parts.append(dataflow.READ_BARRIER.stmt(span=last))
-    for load in loads:
-        parts += load.edges()
-    return parts + [queues.PUSH.stmt(load.value, tile_count(load.value), span=last) for load in loads]
-
-
-class _Tiles:
-    """The tiles of one transfer: each one's page in the tensor, its address in L1, and how much of it is inside."""
-
-    def __init__(
-        self,
-        op: tile.Load | tile.Store,
-        view: Mapping[str, Any],
-        handle: nodes.Var,
-        analyzer: Analyzer,
-        side: int,
-    ) -> None:
-        self.op, self.view, self.handle, self.analyzer, self.side = op, view, handle, analyzer, side
-        self.value: Buffer = op.result if isinstance(op, tile.Load) else op.source
-        counts = tile_counts(self.value)
-        names = [*(f"batch{axis}" for axis in range(len(counts) - 2)), "row", "column"]
-        self.loops = {nodes.var(name): count for name, count in zip(names, counts, strict=True)}
-        for variable, count in self.loops.items():
-            indices.bind(analyzer, variable, count)
-        *batch, row, column = self.loops
-        self.lane_tiles = (row, column)
-        self.extents = [int(extent) for extent in nodes.extents_of(op.window)]
-        self.sizes = [nodes.cast(size, "int32") for size in op.window.source.shape]
-        self.starts = [nodes.cast(start, "int32") for start in nodes.starts_of(op.window)]
-        self.corner = list(self.starts)  # the tile's first element
-        outer = [axis for axis, extent in enumerate(self.extents) if extent > 1 and axis not in view["axes"]]
-        for axis, variable in zip(outer, batch, strict=True):
-            self.corner[axis] += variable
-        for axis, variable in zip(view["axes"], self.lane_tiles, strict=True):
-            if axis is not None:
-                self.corner[axis] += variable * side
-
-    def page(self) -> Expr:
-        """Pages run over the untiled axes, then the chunks, then the tiles of a chunk."""
-        position = [
-            pair for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True)) if axis not in self.view["axes"]
-        ]
-        tiles = []
-        for axis, chunk, variable in zip(self.view["axes"], self.view["chunks"], self.lane_tiles, strict=True):
-            if axis is not None and chunk:
-                position.append((self.starts[axis] // chunk, tirx.ceildiv(self.sizes[axis], chunk)))
-                tiles.append((variable, -(-chunk // self.side)))
-            elif axis is not None:
-                tiles.append((self.starts[axis] // self.side + variable, tirx.ceildiv(self.sizes[axis], self.side)))
-        return self.analyzer.simplify(row_major([*position, *tiles]))
-
-    def address(self, pointer: Expr) -> Expr:
-        number = self.analyzer.simplify(row_major(self.loops.items()))
-        return pointer + number * page_bytes(self.view["storage"], self.side)
-
-    def inside(self) -> Expr | None:
-        tests = [
-            t for axis in self.op.ragged_axes for t in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])
-        ]
-        return indices.all_of(self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test))
-
-    def each(self, stmt: Stmt, condition: Expr | None = None) -> Stmt:
-        if condition is not None:
-            stmt = tirx.IfThenElse(condition, stmt, None, self.op.span)
-        for variable, count in reversed(self.loops.items()):
-            own = nodes.var(variable.name) if count > 1 else nodes.const(0)
-            stmt = nodes.substitute(stmt, {variable: own})
-            stmt = nodes.loop(own, count, stmt, span=self.op.span) if count > 1 else stmt
-        return stmt
-
-    def reads(self) -> Stmt:
-        address = self.address(dataflow.WRITE_POINTER.expr(self.value))
-        return self.each(dataflow.READ_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
-
-    def writes(self) -> Stmt:
-        address = self.address(dataflow.READ_POINTER.expr(self.value))
-        return self.each(dataflow.WRITE_PAGE.stmt(self.page(), self.handle, address, span=self.op.span), self.inside())
-
-    def edges(self) -> list[Stmt]:
-        """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""
-        assert isinstance(self.op, tile.Load)
-        if not self.op.ragged_axes and not self.op.fills_padding:
-            return []
-        kept, needed = [], []
-        for axis, variable in zip(self.view["axes"], self.lane_tiles, strict=True):
-            extent = 1 if axis is None else self.extents[axis]
-            needed.append(self.side if self.op.fills_padding else min(extent, self.side))
-            lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
-            if axis in self.op.ragged_axes:
-                lanes = tirx.min(self.sizes[axis] - self.corner[axis], lanes)
-            kept.append(self.analyzer.simplify(nodes.index(lanes)))
-        if (inside := self.inside()) is not None:
-            kept[0] = tirx.Select(inside, kept[0], 0)
-        address = self.address(dataflow.WRITE_POINTER.expr(self.value))
-        storage, safe = self.view["storage"], self.view["safe_value"]
-        fill = dataflow.FILL_OUTSIDE[storage]
-        safe = nodes.const(safe, "float32") if kind_of(storage) == "float" else convert(int(safe), "int32").item()
-        return [self.each(fill.stmt(address, *kept, *needed, safe, span=self.op.span))]
+def _branches(steps: Iterable[_Guarded]) -> list[Stmt]:
+    """Neighbours that start with the same condition share its branch."""
+    groups: list[list[_Guarded]] = []
+    for step in (step for step in steps if step[1]):
+        if groups and nodes.equal(list(step[0][:1]), list(groups[-1][0][0][:1])):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    parts: list[Stmt] = []
+    for group in groups:
+        if (condition := indices.all_of(group[0][0][:1])) is None:
+            parts += [stmt for _, statements in group for stmt in statements]
+        else:
+            body = nodes.seq(_branches((conditions[1:], statements) for conditions, statements in group))
+            parts.append(tirx.IfThenElse(condition, body, None, group[0][1][0].span))
+    return parts

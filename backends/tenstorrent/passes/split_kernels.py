@@ -4,6 +4,8 @@ Each keeps its own calls, the control flow around them and the scalars that thes
 run-time arguments: the core's number, the tensors that it moves and the kernel's scalars that it reads.
 """
 
+from itertools import takewhile
+
 import tvm
 from tvm import tirx
 
@@ -13,8 +15,8 @@ from tilelang.ir.signature import scalar_vars
 
 from ..calls import table
 from ..calls.row import KERNELS
-from .deal_blocks import CORE
-from .kernels import kernel_of
+from .kernels import is_tensor_handle, kernel_of
+from .placement import CORE
 from .separate_launches import LAUNCH
 
 KERNEL = "tt.kernel"  # function attribute: which of the three it is
@@ -27,9 +29,7 @@ def split_kernels(mod: Module) -> Module:
         if LAUNCH not in launch.attrs:
             continue
         for kernel in KERNELS:
-            body = _part(launch.body, kernel)
-            while not nodes.equal(body, leaner := _without_unused(body, _needed(body))):
-                body = leaner
+            body = pruned(_part(launch.body, kernel))
             used = dict.fromkeys(nodes.find(body, Var))
             tensors = [v for v in used if is_tensor_handle(v)]
             params = [launch.attrs[CORE], *tensors, *(v for v in scalar_vars(launch) if v in used)]
@@ -42,12 +42,19 @@ def split_kernels(mod: Module) -> Module:
 def declarations(kernel: PrimFunc) -> tuple[list[Stmt], Stmt]:
     """The statements that name a kernel's circular buffers, which come first, and the rest of its body."""
     parts = nodes.statements(kernel.body)
-    bindings = [stmt for stmt in parts if isinstance(stmt, tirx.Bind)]
+    bindings = list(takewhile(_names_a_buffer, parts))
     return bindings, nodes.seq(parts[len(bindings) :])
 
 
-def is_tensor_handle(variable: Var) -> bool:
-    return isinstance(variable.ty, tvm.ir.PointerType)
+def _names_a_buffer(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Bind) and stmt.var.name.startswith("cb_") and isinstance(stmt.value, tirx.IntImm)
+
+
+def pruned(body: Stmt) -> Stmt:
+    """`body` without the scalars that nothing reads, and the control flow that then holds nothing."""
+    while not nodes.equal(body, leaner := _without_unused(body, _needed(body))):
+        body = leaner
+    return body
 
 
 def _part(body: Stmt, kernel: str) -> Stmt:

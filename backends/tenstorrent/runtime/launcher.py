@@ -6,13 +6,34 @@ This file and `ttnn_device.py` are also the text of an export's run.py, so they 
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ACCESSOR_WORDS = 2  # the compile-time arguments that describe one interleaved tensor
+
+
+def core_position(core: Any, grid: Sequence[int], team: Sequence[int]) -> tuple[Any, Any]:
+    """The logical x and y of a core. Cores are numbered team by team, and both run along x first."""
+    (width, height), across = team, grid[0] // team[0]
+    number, member = core // (width * height), core % (width * height)
+    return number % across * width + member % width, number // across * height + member // width
+
+
+def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A program of any format so far, in the newest."""
+    if program["format_version"] not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"this reads programs of formats 1 to {FORMAT_VERSION}, not {program['format_version']}")
+    if program["format_version"] == FORMAT_VERSION:
+        return program
+    added = {"team": [1, 1], "semaphores": [], "global_semaphores": False, "dynamic_noc": False}
+    launches = [
+        {**launch, **added, "kernels": {kind: {**kernel, "forms": []} for kind, kernel in launch["kernels"].items()}}
+        for launch in program["launches"]
+    ]
+    return {**program, "format_version": FORMAT_VERSION, "launches": launches}
 
 
 class Layout:
@@ -87,8 +108,7 @@ def scalar_word(scalar: Mapping[str, Any], program: Mapping[str, Any]) -> int:
 
 def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the new contents of the tensors that were written. One that is not given starts unset."""
-    if program["format_version"] != FORMAT_VERSION:
-        raise ValueError(f"this reads programs of format {FORMAT_VERSION}, not {program['format_version']}")
+    program = upgraded(program)
     for kernel in (kernel for launch in program["launches"] for kernel in launch["kernels"].values()):
         for scalar in kernel["scalars"]:
             scalar_word(scalar, program)

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .launcher import run_program
+from .launcher import run_program, upgraded
 from .ttnn_device import TtnnDevice, default_device
 
 
 def main(folder: Path) -> int:
     """Reads inputs/NAME.npy, writes outputs/NAME.npy, and compares those with any expected/NAME.npy."""
-    program = json.loads((folder / "program.json").read_text(encoding="utf-8"))
-    files = [kernel["file"] for launch in program["launches"] for kernel in launch["kernels"].values()]
+    program = upgraded(json.loads((folder / "program.json").read_text(encoding="utf-8")))
+    kernels = [kernel for launch in program["launches"] for kernel in launch["kernels"].values()]
+    files = [form["file"] for kernel in kernels for form in kernel["forms"] or [kernel]]
     sources = {file: (folder / file).read_text(encoding="utf-8") for file in files}
     views = [view for launch in program["launches"] for view in launch["views"].values()]
     tensors = {}

@@ -3,13 +3,14 @@
 import atexit
 import functools
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .launcher import ACCESSOR_WORDS, Device, Layout, scalar_word
+from .launcher import ACCESSOR_WORDS, Device, Layout, core_position, scalar_word
 
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
 
@@ -35,6 +36,17 @@ def default_device() -> Any:
         device = ttnn.open_device(device_id=0)
         atexit.register(ttnn.close_device, device)
     return device
+
+
+@dataclass
+class Built:
+    """A launch's descriptors. Each kernel comes with its kind, and data movers end their arguments with `network`."""
+
+    kernels: list[tuple[str, Any]]
+    buffers: list[Any]
+    semaphores: list[Any]
+    global_semaphores: list[Any]
+    network: list[int]
 
 
 class TtnnDevice(Device):
@@ -81,41 +93,65 @@ class TtnnDevice(Device):
         accessors = {name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()}
         if any(len(words) != ACCESSOR_WORDS for words in accessors.values()):
             raise RuntimeError(f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs")
-        key = (number, launch["cores"], str(accessors))
+        key = (number, launch["cores"], str(accessors), self.device.id())
         if key not in self.built:
-            self.built[key] = self.build(launch, program["grid"][0], accessors)
-        kernels, buffers = self.built[key]
-        for descriptor, kernel in zip(kernels, launch["kernels"].values(), strict=True):
-            words = [placed[name].buffer_address() for name in kernel["views"]]
-            descriptor.common_runtime_args = words + [scalar_word(s, program) for s in kernel["scalars"]]
+            self.built[key] = self.build(launch, program["grid"], accessors)
+        elif self.built[key].global_semaphores:
+            ttnn.synchronize_device(self.device)  # the last launch may still be counting
+            for semaphore in self.built[key].global_semaphores:
+                ttnn.reset_global_semaphore_value(semaphore, 0)
+        built = self.built[key]
+        for kind, descriptor in built.kernels:
+            words = [placed[name].buffer_address() for name in launch["kernels"][kind]["views"]]
+            words += [scalar_word(scalar, program) for scalar in launch["kernels"][kind]["scalars"]]
+            descriptor.common_runtime_args = words + built.network * (kind != "compute")
+        kernels = [descriptor for _, descriptor in built.kernels]
+        described = ttnn.ProgramDescriptor(kernels=kernels, semaphores=built.semaphores, cbs=built.buffers)
         # generic_op takes the last tensor as the output, and wants one more before it.
         tensors = [placed[name] for name in sorted(placed, key=lambda name: launch["views"][name]["writes"])]
-        ttnn.generic_op([tensors[0], *tensors], ttnn.ProgramDescriptor(kernels=kernels, semaphores=[], cbs=buffers))
+        tensors = tensors or [self.allocate([1, 1], "bfloat16")]  # for a launch that only prints
+        ttnn.generic_op([tensors[0], *tensors], described)
 
-    def build(
-        self, launch: Mapping[str, Any], width: int, accessors: Mapping[str, list[int]]
-    ) -> tuple[list[Any], list[Any]]:
+    def core_ranges(self, positions: Iterable[tuple[int, int]]) -> Any:
+        """Cores as rectangles: runs along x, joined to an equal run above."""
+        runs: list[list[int]] = []
+        for x, y in sorted(positions, key=lambda position: position[::-1]):
+            if runs and runs[-1][2:] == [x - 1, y]:
+                runs[-1][2] = x
+            else:
+                runs.append([x, y, x, y])
+        rectangles: dict[tuple[int, int, int], int] = {}  # the top of each, by its left, right and bottom
+        for left, y, right, _ in runs:
+            rectangles[left, right, y] = rectangles.pop((left, right, y - 1), y)
+        corner = self.ttnn.CoreCoord
+        return self.ttnn.CoreRangeSet(
+            [self.ttnn.CoreRange(corner(x, top), corner(right, y)) for (x, right, y), top in rectangles.items()]
+        )
+
+    def mover_config(self, kind: str, launch: Mapping[str, Any]) -> Any:
         ttnn = self.ttnn
-        coords = [ttnn.CoreCoord(core % width, core // width) for core in range(launch["cores"])]
-        whole = len(coords) // width * width
-        parts = [part for part in (coords[:whole], coords[whole:]) if part]
-        cores = ttnn.CoreRangeSet([ttnn.CoreRange(part[0], part[-1]) for part in parts])
-        configs = {
-            "reader": ttnn.ReaderConfigDescriptor(),
-            "compute": self.compute_config(launch),
-            "writer": ttnn.WriterConfigDescriptor(),
-        }
-        kernels = [
-            ttnn.KernelDescriptor(
-                kernel_source=self.sources[kernel["file"]],
-                source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
-                core_ranges=cores,
-                compile_time_args=[word for name in kernel["views"] for word in accessors[name]],
-                runtime_args=[(coord, [core]) for core, coord in enumerate(coords)],
-                config=configs[kind],
-            )
-            for kind, kernel in launch["kernels"].items()
-        ]
+        if not launch["dynamic_noc"]:
+            return ttnn.ReaderConfigDescriptor() if kind == "reader" else ttnn.WriterConfigDescriptor()
+        processors, is_reader = ttnn.DataMovementProcessor, kind == "reader"
+        own = (processors.RISCV_1, ttnn.NOC.NOC_0) if is_reader else (processors.RISCV_0, ttnn.NOC.NOC_1)
+        return ttnn.DataMovementConfigDescriptor(*own, ttnn.NOC_MODE.DM_DYNAMIC_NOC)
+
+    def build(self, launch: Mapping[str, Any], grid: list[int], accessors: Mapping[str, list[int]]) -> Built:
+        ttnn = self.ttnn
+        positions = {core: core_position(core, grid, launch["team"]) for core in range(launch["cores"])}
+        cores, kernels = self.core_ranges(positions.values()), []
+        for kind, kernel in launch["kernels"].items():
+            for form in kernel["forms"] or [{"file": kernel["file"], "cores": positions}]:
+                if own := {core: positions[core] for core in form["cores"] if core in positions}:
+                    descriptor = ttnn.KernelDescriptor(
+                        kernel_source=self.sources[form["file"]],
+                        source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+                        core_ranges=self.core_ranges(own.values()),
+                        compile_time_args=[word for name in kernel["views"] for word in accessors[name]],
+                        runtime_args=[(ttnn.CoreCoord(*position), [core]) for core, position in own.items()],
+                        config=self.compute_config(launch) if kind == "compute" else self.mover_config(kind, launch),
+                    )
+                    kernels.append((kind, descriptor))
         buffers = [
             ttnn.CBDescriptor(
                 total_size=buffer["pages"] * buffer["page_bytes"],
@@ -131,7 +167,18 @@ class TtnnDevice(Device):
             )
             for buffer in launch["circular_buffers"]
         ]
-        return kernels, buffers
+        built = Built(kernels, buffers, [], [], [])
+        for number in range(len(launch["semaphores"])):
+            if launch["global_semaphores"]:
+                built.global_semaphores.append(ttnn.create_global_semaphore(self.device, cores, 0))
+                built.network.append(ttnn.get_global_semaphore_address(built.global_semaphores[-1]))
+            else:
+                built.semaphores.append(ttnn.SemaphoreDescriptor(id=number, core_ranges=cores, initial_value=0))
+        if launch["semaphores"]:
+            on_the_noc = self.device.worker_core_from_logical_core
+            built.network += [on_the_noc(ttnn.CoreCoord(x, 0)).x for x in range(grid[0])]
+            built.network += [on_the_noc(ttnn.CoreCoord(0, y)).y for y in range(grid[1])]
+        return built
 
     def compute_config(self, launch: Mapping[str, Any]) -> Any:
         ttnn, config = self.ttnn, self.ttnn.ComputeConfigDescriptor()

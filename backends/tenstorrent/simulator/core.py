@@ -20,9 +20,19 @@ Wait: TypeAlias = Callable[[], str] | None  # called only to explain a deadlock
 
 
 class Core:
-    def __init__(self, launch: Launch, tensix: Tensix, spans: Mapping[int, Span | None]) -> None:
-        self.tensix = tensix
-        self.coordinates = (0, 0)
+    """`chip` has, by position, the cores that run together with this one."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        tensix: Tensix,
+        spans: Mapping[int, Span | None],
+        position: tuple[int, int],
+        chip: Mapping[tuple[int, int], "Core"],
+    ) -> None:
+        self.tensix, self.position, self.chip, self.label = tensix, position, chip, f"core {position}"
+        self.semaphore_names = [semaphore["name"] for semaphore in launch.semaphores]
+        self.semaphores = [0] * len(launch.semaphores)
         self.queues: dict[int, Queue] = {}
         self.pages: dict[int, tuple[Queue, int]] = {}  # by L1 address
         address = 0
@@ -36,6 +46,15 @@ class Core:
         self.operands: deque[Any] = deque()  # unpacked, and not yet taken by the math thread
         self.sections: deque[Any] = deque()  # halves of DST that are committed, and not yet released
         self.events = 0  # counts whatever may let a waiting thread go on
+
+    def at(self, x: int, y: int) -> "Core":
+        if (x, y) not in self.chip:
+            raise Fault(f"core ({x}, {y}) has no part in this launch")
+        return self.chip[x, y]
+
+    def signal(self, semaphore: int, value: int) -> None:
+        self.semaphores[semaphore] = value
+        self.events += 1
 
 
 class Thread(Printing):

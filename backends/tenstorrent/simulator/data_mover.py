@@ -1,4 +1,9 @@
-"""The reader's and the writer's thread. A NoC transfer happens only at the barrier that waits for it."""
+"""The reader's and the writer's thread.
+
+A transfer is as late as the hardware allows: a read lands, and a write arrives, only at the barrier that waits for it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,14 +11,24 @@ from ..calls.row import DeviceCall
 from .core import Core, Thread
 from .memory import Fault, Queue, TiledTensor
 
-_Transfer = tuple[Queue, np.ndarray, np.ndarray]  # the queue, its page, and the tensor's part of that tile
+
+class Transfer(NamedTuple):
+    """Between a page of one of this core's queues and `far`, a tensor's part of a tile or another core's page."""
+
+    queue: Queue
+    page: int
+    far: np.ndarray
+    noc: int | None = None  # unless it is the thread's own
+    transaction: int = 0
 
 
 class DataMover(Thread):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
-        self.reads: list[_Transfer] = []
-        self.writes: list[_Transfer] = []
+        self.reads: list[Transfer] = []
+        self.writes: list[Transfer] = []  # that have not left
+        self.on_their_way: list[tuple[Transfer, np.ndarray]] = []
+        self.transaction = 0
 
     def get_write_ptr(self, cb: int) -> int:
         queue = self.queues[cb]
@@ -33,37 +48,64 @@ class DataMover(Thread):
 
     def _reserved_page(self, address: int) -> np.ndarray:
         queue, page = self._locate(address)
-        self._require_done(self.reads, queue, "writes to", "noc_async_read_barrier")
+        self._require_done(self.reads, queue, page, 1, "writes to", "noc_async_read_barrier")
         return queue.writable(page - queue.back)
 
-    def _require_done(self, transfers: list[_Transfer], queue: Queue, action: str, barrier: str) -> None:
-        if any(pending.storage is queue.storage for pending, _, _ in transfers):
-            raise Fault(f"{action} {queue.label} while a transfer is in flight: {barrier} is missing")
+    def _require_done(
+        self, transfers: list[Transfer], queue: Queue, first: int, count: int, action: str, barrier: str
+    ) -> None:
+        for pending in transfers:
+            if pending.queue.storage is queue.storage and first <= pending.page < first + count:
+                raise Fault(f"{action} {queue.label} while a transfer is in flight: {barrier} is missing")
 
-    def noc_async_read_page(self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int) -> None:
+    def noc_async_read_page(
+        self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int, noc: int | None = None
+    ) -> None:
         queue, page = self._locate(address, tensor)
-        self.reads.append((queue, queue.writable(page - queue.back), tensor.page(number)))
+        queue.writable((page - queue.back) % queue.capacity, may_wrap=True)
+        self._require_done(self.writes, queue, page, 1, "reads into", "noc_async_writes_flushed")
+        self.reads.append(Transfer(queue, page, tensor.page(number), noc, self.transaction))
 
     def noc_async_write_page(self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int) -> None:
         queue, page = self._locate(address, tensor)
-        self.writes.append((queue, queue.readable(page - queue.front)[0], tensor.page(number)))
+        queue.readable(page - queue.front)
+        self.writes.append(Transfer(queue, page, tensor.page(number)))
 
-    def noc_async_read_barrier(self, _call: DeviceCall) -> None:
-        for _, page, part in self.reads:
-            page[: part.shape[0], : part.shape[1]] = part
-        self.reads.clear()
+    def noc_async_read_set_trid(self, _call: DeviceCall, transaction: int) -> None:
+        self.transaction = transaction
 
-    def noc_async_write_barrier(self, _call: DeviceCall) -> None:
-        for _, page, part in self.writes:
-            part[...] = page[: part.shape[0], : part.shape[1]]
+    def noc_async_read_barrier(self, _call: DeviceCall, noc: int | None = None) -> None:
+        self._land([read for read in self.reads if read.noc == noc])
+        self.reads = [read for read in self.reads if read.noc != noc]
+
+    def noc_async_read_barrier_with_trid(self, _call: DeviceCall, transaction: int) -> None:
+        self._land([read for read in self.reads if read.transaction == transaction])
+        self.reads = [read for read in self.reads if read.transaction != transaction]
+
+    def _land(self, reads: list[Transfer]) -> None:
+        for queue, page, part, _, _ in reads:
+            queue.storage.pages[page, : part.shape[0], : part.shape[1]] = part
+
+    def noc_async_writes_flushed(self, _call: DeviceCall) -> None:
+        for write in self.writes:
+            rows, columns = write.far.shape
+            self.on_their_way.append((write, write.queue.storage.pages[write.page, :rows, :columns].copy()))
         self.writes.clear()
 
+    def noc_async_write_barrier(self, call: DeviceCall) -> None:
+        self.noc_async_writes_flushed(call)
+        for write, contents in self.on_their_way:
+            write.far[...] = contents
+        self.on_their_way.clear()
+
     def cb_push_back(self, call: DeviceCall, cb: int, count: int) -> None:
-        self._require_done(self.reads, self.queues[cb], "pushes", "noc_async_read_barrier")
+        queue = self.queues[cb]
+        self._require_done(self.reads, queue, queue.back, count, "pushes", "noc_async_read_barrier")
         super().cb_push_back(call, cb, count)
 
     def cb_pop_front(self, call: DeviceCall, cb: int, count: int) -> None:
-        self._require_done(self.writes, self.queues[cb], "pops", "noc_async_write_barrier")
+        queue = self.queues[cb]
+        self._require_done(self.writes, queue, queue.front, count, "pops", "noc_async_writes_flushed")
         super().cb_pop_front(call, cb, count)
 
     def fill_outside(
@@ -105,5 +147,7 @@ class DataMover(Thread):
         page[0, :] = page[:, 0] = np.arange(len(page))
 
     def finish(self) -> None:
-        for queue, _, _ in self.reads + self.writes:
-            raise Fault(f"ends with a transfer of {queue.label} in flight: a barrier is missing")
+        for transfer in self.reads:
+            raise Fault(f"ends with a read into {transfer.queue.label} in flight: noc_async_read_barrier is missing")
+        for transfer in (*self.writes, *(write for write, _ in self.on_their_way)):
+            raise Fault(f"ends with a write from {transfer.queue.label} in flight: noc_async_write_barrier is missing")

@@ -38,7 +38,7 @@ class Storage:
             described["storage"],
             described["page_bytes"],
         )
-        self.address = address
+        self.address, self.is_kept = address, described.get("kept", False)
         self.pages = np.full((described["pages"], side, side), np.nan, np.float32)
 
 
@@ -82,7 +82,8 @@ class Queue:
     def pop(self, count: int) -> None:
         if count > self.awaited:
             raise Fault(f"pops {count} tiles of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
-        self.storage.pages[self.front : self.front + count] = np.nan
+        if not self.storage.is_kept:
+            self.storage.pages[self.front : self.front + count] = np.nan
         self.front = self._advanced(self.front, count)
         self.held -= count
         self.awaited -= count
@@ -99,9 +100,10 @@ class Queue:
         self._advanced(self.front, last + 1)
         return self.storage.pages[self.front + tile : self.front + last + 1 : stride]
 
-    def writable(self, tile: int) -> np.ndarray:
+    def writable(self, tile: int, may_wrap: bool = False) -> np.ndarray:
         if not 0 <= tile < self.reserved:
             raise Fault(f"writes tile {tile} of {self.label} with {self.reserved} reserved: cb_reserve_back is missing")
-        self._advanced(self.back, tile + 1)
-        page: np.ndarray = self.storage.pages[self.back + tile]
+        if not may_wrap:
+            self._advanced(self.back, tile + 1)
+        page: np.ndarray = self.storage.pages[(self.back + tile) % self.capacity]
         return page

@@ -53,7 +53,7 @@ class Printing:
     _line = ""
 
     def _write(self, text: str) -> None:
-        x, y = self.core.coordinates
+        x, y = self.core.position
         if any(x in xs and y in ys for xs, ys in selected_cores(os.environ.get(VARIABLE, ""))):
             *lines, self._line = (self._line + text).split("\n")
             sys.stdout.writelines(f"0:{x}-{y}:{_RISCS[self.name]}: {line}\n" for line in lines)

@@ -55,6 +55,7 @@ class PythonPrinter(Printer):
         # Only names of our own making, and quoted strings, reach this text.
         scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
         scope |= {name: row for row, name in self.variants.items()}
+        scope["interrupted"] = interrupted
         exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
         function: Callable[..., Any] = scope["kernel"]
         return function
@@ -116,17 +117,26 @@ class PythonPrinter(Printer):
             self.refuse(stmt)
 
 
-class ThreadProgram(PythonPrinter):
-    """One thread's share of a kernel, as a generator. It yields what it waits for whenever a call must be retried."""
+def interrupted() -> str:
+    return "its next turn"
 
-    def __init__(self, func: PrimFunc, thread: str) -> None:
+
+class ThreadProgram(PythonPrinter):
+    """One thread's share of a kernel, as a generator. It yields what it waits for whenever a call must be retried.
+
+    One that `is_interrupted` also yields `interrupted` after each call.
+    """
+
+    def __init__(self, func: PrimFunc, thread: str, is_interrupted: bool = False) -> None:
         super().__init__()
-        self.thread = thread
+        self.thread, self.is_interrupted = thread, is_interrupted
         self.start = self.compile(func, "yield from ()")
 
     def device_call(self, row: DeviceCall, args: list[Expr]) -> None:
         if action := row.actions.get(self.thread):
             self.line(f"while wait := host.{action}({', '.join([self.row(row), *map(self.expr, args)])}): yield wait")
+            if self.is_interrupted:
+                self.line("yield interrupted")
 
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, tirx.For) and not nodes.find(stmt, tirx.BufferStore):

@@ -39,6 +39,14 @@ PRICED_LIKE: dict[str, str] = {
     "pack_reconfig_l1_acc": "tile_regs_release",
     "pack_relu_config": "tile_regs_release",
     "sfpu_chain": "fill_tile",
+    **dict.fromkeys(("noc_async_write_multicast", "noc_async_write", "noc_semaphore_inc"), "noc_async_write_page"),
+    **dict.fromkeys(("noc_semaphore_set_multicast", "noc_semaphore_set_remote"), "noc_async_write_page"),
+    **dict.fromkeys(("noc_semaphore_set", "noc_semaphore_value", "noc_async_read_set_trid"), "cb_push_back"),
+    **dict.fromkeys(("noc_async_writes_flushed", "noc_async_atomic_barrier"), "noc_async_write_barrier"),
+    **dict.fromkeys(("noc_async_read_barrier_with_trid", "noc_async_read_barrier_on"), "noc_async_read_barrier"),
+    **dict.fromkeys(("write_scaler_16", "write_scaler_32"), "write_scaler"),
+    "noc_semaphore_wait_min": "noc_async_read_barrier",
+    "noc_async_read_page_on": "noc_async_read_page",
 }
 
 DIRECT = "direct"  # in place of a format: float32 that is unpacked straight to DST

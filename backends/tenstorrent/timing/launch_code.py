@@ -40,7 +40,7 @@ class LaunchCode:
 
     def places(self, cores: int) -> list[int]:
         """Where each core is, counting along the rows of the grid."""
-        return list(range(cores))
+        return [y * self.program.grid[0] + x for x, y in map(self.launch.position, range(cores))]
 
     def starts(self, machine: Machine) -> list[int]:
         setup = machine.buffer_setup * sum(len(buffer["indices"]) for buffer in self.launch.circular_buffers)

@@ -6,40 +6,84 @@
 #include <type_traits>
 #include "api/dataflow/dataflow_api.h"
 
+constexpr uint32_t noc_columns_argument = 1, noc_rows_argument = 9;
+inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
+
+// Logical coordinates are not the NoC's. The host passes those of each column and of each row.
+inline uint32_t noc_column(int32_t x) { return get_common_arg_val<uint32_t>(noc_columns_argument + x); }
+inline uint32_t noc_row(int32_t y) { return get_common_arg_val<uint32_t>(noc_rows_argument + y); }
+
+inline uint64_t noc_core(int32_t x, int32_t y, uint32_t address) {
+    return get_noc_addr(noc_column(x), noc_row(y), address);
+}
+
+// NoC 1 runs the other way, and so starts from the other corner.
+inline uint64_t noc_rectangle(int32_t x, int32_t y, int32_t last_x, int32_t last_y, uint32_t address) {
+    return noc_index == 0
+        ? get_noc_multicast_addr(noc_column(x), noc_row(y), noc_column(last_x), noc_row(last_y), address)
+        : get_noc_multicast_addr(noc_column(last_x), noc_row(last_y), noc_column(x), noc_row(y), address);
+}
+
+inline uint32_t noc_area(int32_t x, int32_t y, int32_t last_x, int32_t last_y) {
+    return (last_x - x + 1) * (last_y - y + 1);
+}
+
+inline volatile tt_l1_ptr uint32_t* noc_word(int32_t semaphore) {
+    return reinterpret_cast<volatile tt_l1_ptr uint32_t*>(noc_semaphore_address(semaphore));
+}
+
+inline int32_t noc_semaphore_value(int32_t semaphore) {
+    invalidate_l1_cache();
+    return *noc_word(semaphore);
+}
+
 void kernel_main() {
     constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
-    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     const int32_t core = get_arg_val<int32_t>(0);
     const auto tensor_A = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
-    const auto tensor_B = TensorAccessor(TensorAccessorArgs<2>(), get_common_arg_val<uint32_t>(1));
+    const int32_t semaphore_A_shared_ready = 0;
+    const int32_t semaphore_A_shared_valid = 1;
+    const int32_t column_place = core % 4 / 2;
+    const int32_t column_x = core % 16 / 4 * 2 + core % 2;
+    const int32_t column_y = core / 16 * 2;
+    int32_t var_A_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    for (int32_t block = core; block < 4; block += 64) {
-        const int32_t bx = block % 2;
-        const int32_t by = block / 2;
+    const int32_t by = core % 2;
 
-        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-        for (int32_t k = 0; k < 4; ++k) {
-            // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
-            cb_reserve_back(cb_A_shared, 8);
+    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+    for (int32_t k = 0; k < 4; ++k) {
+        // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+        cb_reserve_back(cb_A_shared, 8);
+        const int32_t at_A_shared = get_write_ptr(cb_A_shared);
+        if (column_place != 0) {
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(column_x, column_y, noc_semaphore_address(semaphore_A_shared_ready)), 1);
+            }
+        }
+        if (column_place == 0) {
             for (int32_t row = 0; row < 4; ++row) {
                 for (int32_t column = 0; column < 2; ++column) {
-                    noc_async_read_page(by * 32 + row * 8 + k * 2 + column, tensor_A, get_write_ptr(cb_A_shared) + (row * 2 + column) * 2048);
-                }
-            }
-
-            // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
-            cb_reserve_back(cb_B_shared, 8);
-            for (int32_t row = 0; row < 2; ++row) {
-                for (int32_t column = 0; column < 4; ++column) {
-                    noc_async_read_page(k * 16 + row * 8 + bx * 4 + column, tensor_B, get_write_ptr(cb_B_shared) + (row * 4 + column) * 2048);
+                    noc_async_read_page(by * 32 + row * 8 + k * 2 + column, tensor_A, at_A_shared + (row * 2 + column) * 2048);
                 }
             }
             noc_async_read_barrier();
-            cb_push_back(cb_A_shared, 8);
-            cb_push_back(cb_B_shared, 8);
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), var_A_shared_blocks - 1);
+            }
+            noc_async_write_multicast(at_A_shared, noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, at_A_shared), 16384, noc_area(column_x, column_y + 1, column_x, column_y + 1));
+            noc_async_writes_flushed();
+            noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(column_x, column_y + 1, column_x, column_y + 1));
         }
+        if (column_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+        }
+        var_A_shared_blocks = var_A_shared_blocks + 1;
+        cb_push_back(cb_A_shared, 8);
     }
+    noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }
 
 // ==== compute.cpp ====
@@ -63,62 +107,56 @@ void kernel_main() {
     constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
     constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
-    const int32_t core = get_arg_val<int32_t>(0);
 
-    // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
+    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
     compute_kernel_hw_startup<SrcOrder::Reverse>(cb_A_shared, cb_B_shared, cb_C_local);
-    for (int32_t block = core; block < 4; block += 64) {
-        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-        cb_reserve_back(cb_C_local, 16);
+    cb_reserve_back(cb_C_local, 16);
 
+    // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
+    matmul_block_init(cb_A_shared, cb_B_shared, 0, 4, 1, 2);
+
+    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+    for (int32_t k = 0; k < 4; ++k) {
         // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
-        reconfig_data_format(cb_B_shared, cb_A_shared);
-        matmul_block_init(cb_A_shared, cb_B_shared, 0, 4, 1, 2);
-        pack_reconfig_data_format(cb_C_local);
-
-        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-        for (int32_t k = 0; k < 4; ++k) {
-            // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
-            cb_wait_front(cb_A_shared, 8);
-            cb_wait_front(cb_B_shared, 8);
-            pack_reconfig_l1_acc(k != 0);
-            for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
-                tile_regs_acquire();
-                for (int32_t k_0 = 0; k_0 < 2; ++k_0) {
-                    matmul_block(cb_A_shared, cb_B_shared, i_0 * 2 + k_0, k_0 * 4, 0, 0, 4, 1, 2);
-                }
-                tile_regs_commit();
-                tile_regs_wait();
-                for (int32_t column = 0; column < 4; ++column) {
-                    pack_tile<true>(column, cb_C_local, i_0 * 4 + column);
-                }
-                tile_regs_release();
-            }
-            pack_reconfig_l1_acc(0);
-            cb_pop_front(cb_A_shared, 8);
-            cb_pop_front(cb_B_shared, 8);
-        }
-
-        // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-        cb_push_back(cb_C_local, 16);
-
-        // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
-        cb_wait_front(cb_C_local, 16);
-        cb_reserve_back(cb_C, 16);
-        reconfig_data_format(cb_C_local, cb_C_local);
-        copy_init(cb_C_local);
-        pack_reconfig_data_format(cb_C);
+        cb_wait_front(cb_A_shared, 8);
+        cb_wait_front(cb_B_shared, 8);
+        pack_reconfig_l1_acc(k != 0);
         for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
             tile_regs_acquire();
-            for (int32_t column = 0; column < 4; ++column) copy_tile(cb_C_local, i_0 * 4 + column, column);
+            for (int32_t k_0 = 0; k_0 < 2; ++k_0) {
+                matmul_block(cb_A_shared, cb_B_shared, i_0 * 2 + k_0, k_0 * 4, 0, 0, 4, 1, 2);
+            }
             tile_regs_commit();
             tile_regs_wait();
-            pack_block(0, cb_C, 4);
+            for (int32_t column = 0; column < 4; ++column) {
+                pack_tile<true>(column, cb_C_local, i_0 * 4 + column);
+            }
             tile_regs_release();
         }
-        cb_push_back(cb_C, 16);
-        cb_pop_front(cb_C_local, 16);
+        pack_reconfig_l1_acc(0);
+        cb_pop_front(cb_A_shared, 8);
+        cb_pop_front(cb_B_shared, 8);
     }
+
+    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+    cb_push_back(cb_C_local, 16);
+
+    // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
+    cb_wait_front(cb_C_local, 16);
+    cb_reserve_back(cb_C, 16);
+    reconfig_data_format(cb_C_local, cb_C_local);
+    copy_init(cb_C_local);
+    pack_reconfig_data_format(cb_C);
+    for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
+        tile_regs_acquire();
+        for (int32_t column = 0; column < 4; ++column) copy_tile(cb_C_local, i_0 * 4 + column, column);
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_block(0, cb_C, 4);
+        tile_regs_release();
+    }
+    cb_push_back(cb_C, 16);
+    cb_pop_front(cb_C_local, 16);
 }
 
 // ==== writer.cpp ====
@@ -129,24 +167,98 @@ void kernel_main() {
 #include <type_traits>
 #include "api/dataflow/dataflow_api.h"
 
+constexpr uint32_t noc_columns_argument = 2, noc_rows_argument = 10;
+inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
+
+// Logical coordinates are not the NoC's. The host passes those of each column and of each row.
+inline uint32_t noc_column(int32_t x) { return get_common_arg_val<uint32_t>(noc_columns_argument + x); }
+inline uint32_t noc_row(int32_t y) { return get_common_arg_val<uint32_t>(noc_rows_argument + y); }
+
+inline uint64_t noc_core(int32_t x, int32_t y, uint32_t address) {
+    return get_noc_addr(noc_column(x), noc_row(y), address);
+}
+
+// NoC 1 runs the other way, and so starts from the other corner.
+inline uint64_t noc_rectangle(int32_t x, int32_t y, int32_t last_x, int32_t last_y, uint32_t address) {
+    return noc_index == 0
+        ? get_noc_multicast_addr(noc_column(x), noc_row(y), noc_column(last_x), noc_row(last_y), address)
+        : get_noc_multicast_addr(noc_column(last_x), noc_row(last_y), noc_column(x), noc_row(y), address);
+}
+
+inline uint32_t noc_area(int32_t x, int32_t y, int32_t last_x, int32_t last_y) {
+    return (last_x - x + 1) * (last_y - y + 1);
+}
+
+inline volatile tt_l1_ptr uint32_t* noc_word(int32_t semaphore) {
+    return reinterpret_cast<volatile tt_l1_ptr uint32_t*>(noc_semaphore_address(semaphore));
+}
+
+inline int32_t noc_semaphore_value(int32_t semaphore) {
+    invalidate_l1_cache();
+    return *noc_word(semaphore);
+}
+
 void kernel_main() {
+    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
     const int32_t core = get_arg_val<int32_t>(0);
-    const auto tensor_C = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
+    const auto tensor_B = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
+    const auto tensor_C = TensorAccessor(TensorAccessorArgs<2>(), get_common_arg_val<uint32_t>(1));
+    const int32_t semaphore_B_shared_ready = 2;
+    const int32_t semaphore_B_shared_valid = 3;
+    const int32_t row_place = core % 2;
+    const int32_t row_x = core % 16 / 4 * 2;
+    const int32_t row_y = core / 16 * 2 + core % 4 / 2;
+    int32_t var_B_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    for (int32_t block = core; block < 4; block += 64) {
-        const int32_t bx = block % 2;
-        const int32_t by = block / 2;
+    const int32_t bx = core % 4 / 2;
+    const int32_t by = core % 2;
 
-        // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
-        cb_wait_front(cb_C, 16);
-        for (int32_t row = 0; row < 4; ++row) {
-            for (int32_t column = 0; column < 4; ++column) {
-                noc_async_write_page(by * 32 + row * 8 + bx * 4 + column, tensor_C, get_read_ptr(cb_C) + (row * 4 + column) * 2048);
+    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
+    for (int32_t k = 0; k < 4; ++k) {
+        // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+        cb_reserve_back(cb_B_shared, 8);
+        const int32_t at_B_shared = get_write_ptr(cb_B_shared);
+        if (row_place != 0) {
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(row_x, row_y, noc_semaphore_address(semaphore_B_shared_ready)), 1);
             }
         }
-        noc_async_write_barrier();
-        cb_pop_front(cb_C, 16);
+        if (row_place == 0) {
+            for (int32_t row = 0; row < 2; ++row) {
+                for (int32_t column = 0; column < 4; ++column) {
+                    noc_async_read_page(k * 16 + row * 8 + bx * 4 + column, tensor_B, at_B_shared + (row * 4 + column) * 2048);
+                }
+            }
+            noc_async_read_barrier();
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), var_B_shared_blocks - 1);
+            }
+            noc_async_write_multicast(at_B_shared, noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, at_B_shared), 16384, noc_area(row_x + 1, row_y, row_x + 1, row_y));
+            noc_async_writes_flushed();
+            noc_semaphore_set(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_B_shared_valid), noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, noc_semaphore_address(semaphore_B_shared_valid)), noc_area(row_x + 1, row_y, row_x + 1, row_y));
+        }
+        if (row_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+        }
+        var_B_shared_blocks = var_B_shared_blocks + 1;
+        cb_push_back(cb_B_shared, 8);
     }
+
+    // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
+    cb_wait_front(cb_C, 16);
+    const int32_t at_C = get_read_ptr(cb_C);
+    for (int32_t row = 0; row < 4; ++row) {
+        for (int32_t column = 0; column < 4; ++column) {
+            noc_async_write_page(by * 32 + row * 8 + bx * 4 + column, tensor_C, at_C + (row * 4 + column) * 2048);
+        }
+    }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_C, 16);
+    noc_async_write_barrier();
+
+    // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+    noc_async_atomic_barrier();
 }

@@ -1,0 +1,186 @@
+"""Chooses the teams, and for each load who reads it, who is sent it and how long it stays.
+
+Arrangements are weighed in bytes over one core's link to the NoC, and an operation on a tile counts as moving one.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Buffer, Var
+
+from .digits import Digit, Digits
+from .sites import Loop, Site
+from .teams import Spread, Teams, arrangements
+
+_LEAST_SHARE = 4  # a load that is made once, and is less than this part of a core's traffic, is not worth a handshake
+_STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`room` is the L1 that operands may stay in, and `links` how many cores' links DRAM can fill."""
+
+    grid: Sequence[int]
+    pipes: int
+    room: int
+    links: int
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A load of a tensor that the launch does not write. It takes `size` bytes in each of its `depth` blocks."""
+
+    site: Site
+    size: int
+    depth: int
+    depends_on: frozenset[Digit]
+    loop_vars: frozenset[Var]
+    may_stay: bool
+    precedes_stores: bool
+
+    @property
+    def value(self) -> Buffer:
+        return self.site.op.result
+
+    @cached_property
+    def traffic(self) -> int:
+        return self.size * self.site.visits
+
+
+@dataclass(frozen=True)
+class Stay:
+    """An operand is read on the first trip of each of the `loops`, and `blocks` of it are kept for the other trips."""
+
+    loops: tuple[Spread | Loop, ...] = ()
+    blocks: int = 0
+
+    @property
+    def uses(self) -> float:
+        return math.prod(loop.waves if isinstance(loop, Spread) else loop.likely_trips for loop in self.loops)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`traffic` is what a core takes in for one block, on average. `pipe` is the cores that take it together."""
+
+    operand: Operand
+    stay: Stay
+    traffic: float
+    pipe: Spread | None = None
+    kernel: str = "reader"
+
+    @property
+    def is_hoisted(self) -> bool:
+        return self.stay.blocks == 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    teams: Teams
+    choices: list[Choice]
+    block_cost: float
+    dram_traffic: float
+
+
+def describe_operand(
+    site: Site, digits: Digits, size: int, depth: int, may_stay: bool, precedes_stores: bool
+) -> Operand:
+    exprs = [*site.starts, *site.steering]
+    depends_on = digits.of(exprs) if site.traceable else frozenset(digits.all)
+    loop_vars = frozenset(nodes.find(exprs, Var))
+    return Operand(site, size, depth, depends_on, loop_vars, may_stay and site.traceable, precedes_stores)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """`work` is what a block computes and `other_traffic` what it moves besides the `operands`."""
+
+    operands: Sequence[Operand]
+    work: int
+    other_traffic: int
+    limits: Limits
+
+    def best(self, digits: Sequence[Digit], parts: int) -> Plan:
+        """If there are several `parts`, the first digit counts them, and is always dealt."""
+        free = frozenset(digits[1:] if parts > 1 else digits)
+        sharers = [free - operand.depends_on for operand in self.operands]
+        plans = map(self._plan, arrangements(digits, sharers, self.limits.grid, self.limits.pipes > 0, parts))
+        # Costs are rounded, so that of equals the first and plainest wins.
+        best = min(plans, key=lambda p: round(p.teams.waves * p.block_cost + p.dram_traffic / self.limits.links))
+        return self._with_writer(best)
+
+    def _plan(self, teams: Teams) -> Plan:
+        choices, room, pipes = [], self.limits.room, self.limits.pipes
+        for operand in self._largest_first:
+            stay = _stay(operand, teams) if operand.may_stay else Stay()
+            if (extra := max(stay.blocks - operand.depth, 0) * operand.size) <= room:
+                room -= extra
+            else:
+                stay = Stay()
+            choices.append(Choice(operand, stay, operand.traffic / stay.uses))
+        traffic = sum(choice.traffic for choice in choices) + self.other_traffic
+        for place, choice in enumerate(choices):
+            operand = choice.operand
+            lines = [s for s in (teams.across, teams.down) if s.cores > 1 and not _varies(operand, s)]
+            if pipes and lines and (operand.site.loops or choice.traffic * _LEAST_SHARE >= traffic):
+                choices[place], pipes = replace(choice, pipe=max(lines, key=lambda line: line.cores)), pipes - 1
+        blocks = math.prod(spread.group.size for spread in teams.spreads)
+        read = sum(choice.traffic * _share_read(choice.pipe) for choice in choices)
+        return Plan(teams, choices, max(self.work, traffic), blocks * read)
+
+    @cached_property
+    def _largest_first(self) -> list[Operand]:
+        return sorted(self.operands, key=lambda operand: -operand.traffic)
+
+    def _with_writer(self, plan: Plan) -> Plan:
+        """The writer has a NoC of its own, and so takes a share of the loads where that does not hold up the stores."""
+        looping = [spread for spread in plan.teams.spreads if not spread.is_one_wave]
+        is_long = self.other_traffic * _STORES_IN_A_BLOCK <= plan.block_cost
+        cores = math.prod(spread.step for spread in plan.teams.spreads)
+        loads, choices = {"reader": 0.0, "writer": 0.0}, []
+        for choice in sorted(plan.choices, key=lambda choice: -choice.traffic):
+            is_once = not looping or (choice.is_hoisted and looping[0] in choice.stay.loops)
+            # DRAM is slow to answer many cores on the writer's NoC.
+            readers = cores // (choice.pipe.cores if choice.pipe else 1)
+            is_free = choice.operand.precedes_stores and (is_once or is_long) and readers <= self.limits.links
+            kernel = "writer" if is_free and loads["writer"] < loads["reader"] else "reader"
+            loads[kernel] += choice.traffic
+            choices.append(replace(choice, kernel=kernel))
+        return replace(plan, choices=choices)
+
+
+def _share_read(pipe: Spread | None) -> float:
+    """The part of the blocks that read an operand from DRAM."""
+    return 1 if pipe is None else pipe.group.pieces(pipe.cores) / pipe.group.size
+
+
+def _varies(operand: Operand, loop: Spread | Loop) -> bool:
+    if isinstance(loop, Loop):
+        return loop.var in operand.loop_vars
+    return not operand.depends_on.isdisjoint(loop.group.digits)
+
+
+def _outwards(operand: Operand, teams: Teams) -> Iterator[Spread | Loop]:
+    """The loops round a load, from the innermost, as far as the first branch."""
+    site = operand.site
+    yield from reversed(site.loops[len(site.loops) - site.unconditional :])
+    if not site.has_branch:
+        yield from (spread for spread in reversed(teams.spreads) if not spread.is_one_wave)
+
+
+def _stay(operand: Operand, teams: Teams) -> Stay:
+    """Over the innermost loops that repeat a load, given that each of their trips loads the same number of blocks."""
+    blocks, repeating = 1, []
+    for loop in _outwards(operand, teams):
+        if not _varies(operand, loop):
+            repeating.append(loop)
+        elif repeating:
+            break
+        elif trips := (loop.trips if isinstance(loop, Loop) else loop.is_even and int(loop.waves)):
+            blocks *= trips
+        else:
+            return Stay()
+    return Stay(tuple(reversed(repeating)), blocks) if repeating else Stay()

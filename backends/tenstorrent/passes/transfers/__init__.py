@@ -1,0 +1,1 @@
+"""The data movers' code for each way that tiles can take."""

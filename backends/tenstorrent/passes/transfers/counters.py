@@ -1,0 +1,16 @@
+"""A data mover's count of something, which starts at 0."""
+
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Span, Stmt
+
+
+class Counter:
+    def __init__(self, name: str) -> None:
+        self._variable = nodes.buffer(name, (1,), "int32", nodes.VARIABLE)
+        self.value = nodes.load(self._variable, [0])
+        self.declaration = tirx.AllocBuffer(self._variable)
+
+    def increment(self, span: Span | None) -> Stmt:
+        return nodes.store(self._variable, [0], self.value + 1, span)

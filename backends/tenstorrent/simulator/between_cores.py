@@ -1,0 +1,97 @@
+"""A data mover's calls to other cores.
+
+A multicast and a semaphore's new value arrive at once, which is the worst for a receiver that has no room yet.
+"""
+
+from ..calls.row import DeviceCall
+from .core import Core, Wait
+from .data_mover import DataMover, Transfer
+from .memory import Fault, Queue
+
+
+class NetworkedMover(DataMover):
+    def __init__(self, core: Core, name: str) -> None:
+        super().__init__(core, name)
+        self.owes: dict[str, str] = {}  # by barrier, what it has yet to wait for
+        self.unflushed: set[int] = set()  # semaphores whose words may not have left
+        self.multicasts: list[Transfer] = []  # whose tiles may not have left
+
+    def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Core]:
+        cores = [self.core.at(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
+        if not cores or self.core in cores:
+            raise Fault(f"multicasts to ({x}, {y}) to ({last_x}, {last_y}), which must hold other cores only")
+        self.owes["noc_async_write_barrier"] = "a multicast"
+        return cores
+
+    def _run_of_pages(self, core: Core, address: int, size: int) -> tuple[Queue, int, int]:
+        queue, first = self._locate(address)
+        count, rest = divmod(size, queue.storage.page_bytes)
+        if rest or first + count > queue.capacity:
+            raise Fault(f"{size} bytes from page {first} are not whole pages of {queue.label}")
+        return core.pages[address][0], first, count
+
+    def noc_async_write_multicast(self, _call: DeviceCall, address: int, target: int, size: int, *corners: int) -> None:
+        queue, first, count = self._run_of_pages(self.core, address, size)
+        queue.writable(first + count - 1 - queue.back)
+        self._require_done(self.reads, queue, first, count, "multicasts", "noc_async_read_barrier")
+        for core in self._rectangle(*corners):
+            far, start, _ = self._run_of_pages(core, target, size)
+            if any((page - far.front) % far.capacity < far.held for page in range(start, start + count)):
+                raise Fault(f"multicasts over tiles that {core.label} has not popped from {far.label}")
+            far.storage.pages[start : start + count] = queue.storage.pages[first : first + count]
+        self.multicasts += [Transfer(queue, page, queue.storage.pages[page]) for page in range(first, first + count)]
+
+    def noc_async_write(self, _call: DeviceCall, address: int, target: int, size: int, x: int, y: int) -> None:
+        queue, first, count = self._run_of_pages(self.core, address, size)
+        queue.readable(first - queue.front, count)
+        far, start, _ = self._run_of_pages(self.core.at(x, y), target, size)
+        if not far.back <= start <= start + count <= far.back + far.reserved:
+            raise Fault(f"writes to {far.label} on core ({x}, {y}), which has not reserved those tiles")
+        self.writes += [Transfer(queue, first + n, far.storage.pages[start + n]) for n in range(count)]
+
+    def noc_semaphore_wait_min(self, _call: DeviceCall, semaphore: int, value: int) -> Wait:
+        words, name = self.core.semaphores, self.core.semaphore_names[semaphore]
+        if words[semaphore] >= value % 2**32:
+            return None
+        return lambda: f"the semaphore {name} to reach {value}, from {words[semaphore]}"
+
+    def noc_semaphore_value(self, semaphore: int) -> int:
+        return self.core.semaphores[semaphore]
+
+    def noc_semaphore_set(self, _call: DeviceCall, semaphore: int, value: int) -> None:
+        if semaphore in self.unflushed:
+            name = self.core.semaphore_names[semaphore]
+            raise Fault(f"sets the semaphore {name} while it is being sent: noc_async_writes_flushed is missing")
+        self.core.signal(semaphore, value)
+
+    def noc_semaphore_inc(self, _call: DeviceCall, semaphore: int, x: int, y: int) -> None:
+        core = self.core.at(x, y)
+        core.signal(semaphore, core.semaphores[semaphore] + 1)
+        self.owes["noc_async_atomic_barrier"] = f"an increment of {core.semaphore_names[semaphore]}"
+
+    def noc_semaphore_set_remote(self, call: DeviceCall, semaphore: int, x: int, y: int) -> None:
+        self.noc_semaphore_set_multicast(call, semaphore, x, y, x, y)
+
+    def noc_semaphore_set_multicast(self, _call: DeviceCall, semaphore: int, *corners: int) -> None:
+        for transfer in self.multicasts:
+            raise Fault(f"may signal before the tiles of {transfer.queue.label}: noc_async_writes_flushed is missing")
+        for core in self._rectangle(*corners):
+            core.signal(semaphore, self.core.semaphores[semaphore])
+        self.unflushed.add(semaphore)
+
+    def noc_async_writes_flushed(self, call: DeviceCall) -> None:
+        super().noc_async_writes_flushed(call)
+        self.unflushed.clear()
+        self.multicasts.clear()
+
+    def noc_async_write_barrier(self, call: DeviceCall) -> None:
+        super().noc_async_write_barrier(call)
+        self.owes.pop(call.function, None)
+
+    def noc_async_atomic_barrier(self, call: DeviceCall) -> None:
+        self.owes.pop(call.function, None)
+
+    def finish(self) -> None:
+        super().finish()
+        for barrier, subject in self.owes.items():
+            raise Fault(f"ends with {subject} in flight: {barrier} is missing")
