@@ -15,6 +15,6 @@ inline void print_slot(uint32_t cb, int32_t number) {
     }
     mailbox_write(ckernel::ThreadId::UnpackThreadId, 1);
 #elif defined(UCK_CHLKC_UNPACK)
-    mailbox_read(ckernel::ThreadId::MathThreadId);  // so that the block is not popped before it has been printed
+    (void)mailbox_read(ckernel::ThreadId::MathThreadId);  // the block must not be popped before it is printed
 #endif
 }
