@@ -3,25 +3,40 @@
 from tvm import tirx
 
 from ...ir import nodes, ops
+from ...ir.launch import Launch
 from ...ir.nodes import Buffer, Expr, Stmt
 from .exprs import element_dtype, is_nan, let
 
 THREADED = "tl.cpu.threaded"  # annotates a launch whose blocks may run at the same time
 
 COMBINE = "tl.cpu.combine"
+MULTIPLY_ADD = "tl.cpu.multiply_add"
 ADDRESS = "tl.cpu.address"  # of a buffer, whose elements then lie in row-major order without gaps
 WORKER_COUNT = "tl.cpu.worker_count"
 LOCK, UNLOCK = "tl.cpu.lock", "tl.cpu.unlock"  # no two threads are between these at one time
+PREFETCH = "tl.cpu.prefetch"  # (tensor, *indices): a hint, which may name an element outside the tensor
 STOP = "tl.cpu.stop"  # ends this thread's share of a launch
 
-for _name in (COMBINE, ADDRESS, WORKER_COUNT):
+for _name in (COMBINE, MULTIPLY_ADD, ADDRESS, WORKER_COUNT):
     nodes.register_op(_name, has_effects=False)
-for _name in (LOCK, UNLOCK, STOP):
+for _name in (LOCK, UNLOCK, PREFETCH, STOP):
     nodes.register_op(_name)
+
+
+def marked_as_threaded(launch: Launch) -> Stmt:
+    loop = launch.to_stmt()
+    header = loop.loop_var, loop.min, loop.extent, loop.kind
+    return tirx.For(*header, loop.body, loop.thread_binding, {**loop.annotations, THREADED: 1}, span=loop.span)
 
 
 def address(buffer: Buffer) -> Expr:
     return nodes.call(ADDRESS, [buffer], "int64")
+
+
+def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    """Floats are rounded once or twice, whichever the machine does faster."""
+    dtype = nodes.dtype_of(c)
+    return nodes.call(MULTIPLY_ADD, [a, b, c], dtype) if nodes.is_float(dtype) else tirx.Add(tirx.Mul(a, b), c)
 
 
 def combine(total: Expr, term: Expr, kind: str, nan_propagate: bool) -> Expr:

@@ -93,11 +93,6 @@ def intrinsic(name: str, *values: Expr, dtype: str | None = None) -> Expr:
     return tirx.call_llvm_pure_intrin(dtype or nodes.dtype_of(values[0]), f"llvm.{name}", *values)
 
 
-def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
-    """Floats are rounded once or twice, whichever the machine does faster."""
-    return intrinsic("fmuladd", a, b, c) if nodes.is_float(nodes.dtype_of(c)) else tirx.Add(tirx.Mul(a, b), c)
-
-
 def let(values: Iterable[Expr], body: Callable[..., Expr]) -> Expr:
     """`body(*values)`, with each value computed once however often the body uses it."""
     bindings, names = [], []

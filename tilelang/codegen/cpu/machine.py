@@ -14,6 +14,7 @@ from ...target import data_layout
 from ...target.description import query
 
 KIND = "cpu"
+CACHE_LINE = 64  # bytes
 
 
 @cache

@@ -8,6 +8,7 @@ from .loops.fuse_loops import fuse_loops
 from .loops.inline_indices import inline_indices
 from .loops.normalize_loops import normalize_loops
 from .loops.plan_threads import expand_atomics, plan_threads
+from .loops.prefetch_tiles import prefetch_tiles
 from .loops.schedule_gemms import schedule_gemms
 from .loops.vectorize_loops import vectorize_loops
 from .lowering.deal_blocks import deal_blocks
@@ -29,6 +30,7 @@ PIPELINE = (
     fuse_loops,
     contract_buffers,
     schedule_gemms,
+    prefetch_tiles,
     vectorize_loops,
     insert_checks,
     guard_global_accesses,

@@ -1,6 +1,7 @@
 """Joins loops of one length that work on the same data, so that a row is finished while it is in the nearest cache.
 
-Outer loops are joined first, and then the loops that this has brought side by side.
+Outer loops are joined first, and then the loops that this has brought side by side. A loop that moves a tile along
+the rows of a tensor trades places with the loop over those rows, so that each row is read from end to end.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tvm import tirx
 
 from ....ir import nodes
 from ....ir.nodes import Module, PrimFunc, Stmt
+from ....ir.ops import GEMM
 from ..analysis.dependence import Footprint, can_run_in_lanes, has_own_jump, is_separated_by
 from ..analysis.ranges import Ranges
 
@@ -31,11 +33,43 @@ class _Item:
 
 
 def _fuse_within(body: Stmt, ranges: Ranges) -> Stmt:
+    stmts = _fused_side_by_side(body, ranges)
+    return nodes.seq(nodes.with_bodies(s, [_fuse_within(inner, ranges) for inner in nodes.bodies(s)]) for s in stmts)
+
+
+def _fused_side_by_side(body: Stmt, ranges: Ranges) -> list[Stmt]:
     items: list[_Item] = []
     for stmt in nodes.statements(body):
-        items = _with_fused(items, _Item(stmt), ranges)
-    stmts = (item.stmt for item in items)
-    return nodes.seq(nodes.with_bodies(s, [_fuse_within(inner, ranges) for inner in nodes.bodies(s)]) for s in stmts)
+        for part in _rows_outermost(stmt, ranges) or [stmt]:
+            items = _with_fused(items, _Item(part), ranges)
+    return [item.stmt for item in items]
+
+
+def _rows_outermost(steps: Stmt, ranges: Ranges) -> list[Stmt] | None:
+    """`steps` inside the loop over rows that its body fuses into, if it moves along those and they are independent."""
+    if not _is_candidate(steps):
+        return None
+    tensors = [load for load in nodes.find(steps.body, nodes.Load) if nodes.scope_of(load.source) == nodes.GLOBAL]
+    walked = [load for load in tensors if nodes.mentions(list(load.indices)[-1:], [steps.loop_var])]
+    if not walked or any(map(GEMM.match, nodes.find(steps.body, tirx.Evaluate))):
+        return None
+    parts = _fused_side_by_side(steps.body, ranges)
+    allocations = [part for part in parts if isinstance(part, tirx.AllocBuffer)]
+    rows = parts[-1]
+    if len(parts) != len(allocations) + 1 or not _is_candidate(rows) or nodes.as_int(rows.extent) is None:
+        return None
+    body = Footprint(rows.body)
+    places = [touch.indices or [] for load in walked for touch in body.accesses[load.source]]
+    if not any(
+        nodes.mentions(at[:-1], [rows.loop_var]) and not nodes.mentions(at[:-1], [steps.loop_var]) for at in places
+    ):
+        return None
+    if body.is_pinned or nodes.mentions(steps.extent, body.changed) or not nodes.find(rows.body, tirx.For):
+        return None
+    changing = {steps.loop_var, *body.changed}
+    if not all(is_separated_by(rows.loop_var, body.accesses[b], changing, ranges) for b in body.written - body.defined):
+        return None
+    return [*allocations, nodes.with_bodies(rows, [nodes.with_bodies(steps, [rows.body])])]
 
 
 def _with_fused(items: list[_Item], new: _Item, ranges: Ranges) -> list[_Item]:
@@ -53,7 +87,7 @@ def _with_fused(items: list[_Item], new: _Item, ranges: Ranges) -> list[_Item]:
             is_free = all(item.footprint.commutes_with(other.footprint) for other in (old, *behind))
             (ahead if is_free else behind).append(item)
         if all(item.footprint.commutes_with(new.footprint) for item in behind) and (loop := _fused(old, new, ranges)):
-            return [*items[:place], *ahead, _Item(loop), *behind]
+            return [*_with_fused([*items[:place], *ahead], _Item(loop), ranges), *behind]
     return [*items, new]
 
 

@@ -15,7 +15,7 @@ from ....ir.nodes import Buffer, Module, PrimFunc, Stmt
 from ....ir.ops import GEMM, AtomicUpdate, Print
 from ..analysis.dependence import Footprint, is_separated_by
 from ..analysis.ranges import Ranges
-from ..calls import LOCK, THREADED, UNLOCK
+from ..calls import LOCK, UNLOCK, marked_as_threaded
 
 _LEAST_WORK = 1 << 15  # stores that a launch must make before waking other threads can pay
 
@@ -29,11 +29,7 @@ def plan_threads(func: PrimFunc, _mod: Module) -> PrimFunc:
             return loop
         if (contended := _contended_tensors(launch, ranges)) is None:
             return loop
-        loop = launch.with_body(_locking(launch.body, contended)).to_stmt()
-        marks = {**loop.annotations, THREADED: 1}
-        return tirx.For(
-            loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, loop.thread_binding, marks, span=loop.span
-        )
+        return marked_as_threaded(launch.with_body(_locking(launch.body, contended)))
 
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, plan))
 

@@ -13,7 +13,8 @@ from ....ir import nodes, ops
 from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 from ....ir.scheduled import ACCUMULATOR
 from ....transform.schedule import RESULT, Axis, OpSchedule, Step
-from ..exprs import as_index, assign, broadcast, cast, choose, like, multiply_add, shuffle, vector_at
+from ..calls import multiply_add
+from ..exprs import as_index, assign, broadcast, cast, choose, like, shuffle, vector_at
 from ..machine import Vectors
 
 _MOST_ROWS = 6  # two vectors across and six rows fill sixteen registers, with those for the factors
@@ -80,7 +81,7 @@ def _gemm(
 
     def product(down: _Band, along: _Band) -> Stmt:
         width = along.axis.tile
-        totals = nodes.buffer("gemm.total", (down.axis.subblock, along.axis.subblock * width), dtype, nodes.LOCAL)
+        totals = nodes.buffer("gemm.total", (down.axis.subblock, along.axis.subblock * width), dtype, ACCUMULATOR)
 
         def emit(step: Step) -> Stmt:
             place = step.tiles[ACCUMULATOR]

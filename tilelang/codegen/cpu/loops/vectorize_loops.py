@@ -7,17 +7,19 @@ later passes check that like any other. So no vector operation can fail.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from tvm import ir, tirx
 
-from ....ir import accesses, nodes, ops, scalar_ops
+from ....ir import accesses, nodes, scalar_ops
 from ....ir.evaluate import DIVISIONS, choice
 from ....ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from ....ir.numbers import integer_range
 from ..analysis.dependence import Footprint, can_run_in_lanes, has_own_jump, reduction_totals
 from ..analysis.lanes import Patterns
 from ..analysis.ranges import Ranges
+from ..calls import COMBINE
 from ..exprs import (
     all_true,
     as_index,
@@ -37,6 +39,7 @@ from ..exprs import (
 )
 from ..lowering.functions import has_vector_form
 from ..machine import Vectors
+from .lane_totals import LaneTotals
 
 _LEAST_LANES = 4
 _WIDEST_STRIDE = 4  # up to this, one long load and a shuffle beat a gather
@@ -49,12 +52,17 @@ def vectorize_loops(func: PrimFunc, mod: Module) -> PrimFunc:
     def vectorize(loop: Stmt) -> Stmt:
         if loop.kind != tirx.ForKind.SERIAL or nodes.find(loop.body, tirx.Ramp):
             return loop
-        # Two registers at a time hide the latency of a chain of operations. Round an inner loop they would be
-        # twice as many rows to walk along.
-        lanes = _lanes_for(loop.extent, native * (1 if nodes.find(loop.body, tirx.For) else 2), ranges)
+        lanes = _lanes_for(loop.extent, native * _registers_per_value(loop.body), ranges)
         return _vectorized(loop, lanes, ranges) if lanes > 1 and can_run_in_lanes(loop, ranges) else loop
 
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, vectorize))
+
+
+def _registers_per_value(body: Stmt) -> int:
+    """Several hide the latency of a chain of operations, which is all that there is to a plain reduction."""
+    if nodes.find(body, tirx.For):
+        return 1  # more would be more rows to walk along at once
+    return 4 if {nodes.op_name(call) for call in nodes.find(body, nodes.Call)} == {COMBINE} else 2
 
 
 def _lanes_for(extent: Expr, most: int, ranges: Ranges) -> int:
@@ -80,22 +88,22 @@ def _vectorized(loop: Stmt, lanes: int, ranges: Ranges) -> Stmt:
 
     # Each lane has its own copy of what the body allocates, and its own part of each reduction.
     footprint = Footprint(loop.body)
-    totals = [touch.store for total in reduction_totals(footprint, loop.loop_var)
-              for touch in footprint.accesses[total] if touch.store is not None]  # fmt: skip
-    parts = {total.buffer: _lane_buffer(total.buffer.name, nodes.dtype_of(total.buffer), lanes) for total in totals}
+    updates = (
+        touch.store for total in reduction_totals(footprint, loop.loop_var) for touch in footprint.accesses[total]
+    )
+    totals = [LaneTotals(update, lanes, ranges.of(loop.extent)[1]) for update in updates if update is not None]
     copies = {old: _lane_buffer(old.name, nodes.dtype_of(old), lanes, old) for old in accesses.allocated(loop.body)}
     writer = _Writer(loop.loop_var, steps.loop_var * lanes, lanes, ranges)
-    body = redirected(loop.body, parts, lambda _: [writer.lane])
+    body = reduce(lambda body, total: total.redirect(body, writer.lane), totals, loop.body)
     body = redirected(body, copies, lambda indices: [*indices, writer.lane])
     body = nodes.rewrite(body, tirx.AllocBuffer, lambda stmt: tirx.AllocBuffer(copies[stmt.buffer]))
 
-    for total in totals:
-        identity = ops.REDUCTIONS[str(total.value.attrs["kind"])].identity_expr(nodes.dtype_of(total.buffer))
-        part = parts[total.buffer]
-        out += [tirx.AllocBuffer(part), assign(vector_at(part, [0], lanes), broadcast(identity, lanes))]
-    out.append(nodes.with_bodies(steps, [writer.body(body)]))
-    for total in totals:
-        out += _folded(total, vector_at(parts[total.buffer], [0], lanes), lanes)
+    step = nodes.seq([writer.body(body), *(total.after_step(steps.loop_var) for total in totals)])
+    out += [
+        *(total.start() for total in totals),
+        nodes.with_bodies(steps, [step]),
+        *(total.finish() for total in totals),
+    ]
     if nodes.as_int(rest) != 0:
         index = nodes.var(f"{loop.loop_var.name}.rest", dtype)
         out.append(
@@ -106,18 +114,6 @@ def _vectorized(loop: Stmt, lanes: int, ranges: Ranges) -> Stmt:
 
 def _lane_buffer(name: str, dtype: str, lanes: int, each: Buffer | None = None) -> Buffer:
     return nodes.buffer(name, [*(() if each is None else each.shape), lanes], dtype, nodes.LOCAL)
-
-
-def _folded(update: Stmt, parts: Expr, lanes: int) -> list[Stmt]:
-    """Combines the lanes' parts, half with half, into the total that `update` stores to."""
-    out = []
-    while lanes > 1:
-        out.append(tirx.Bind(name := nodes.var("parts", nodes.dtype_of(parts)), parts))
-        lanes //= 2
-        halves = [shuffle([name], range(start, start + lanes)) for start in (0, lanes)]
-        parts = with_children(update.value, halves, lanes)
-    total = update.value.args[0]
-    return [*out, assign(total, with_children(update.value, [total, parts]), update.span)]
 
 
 class _Writer:

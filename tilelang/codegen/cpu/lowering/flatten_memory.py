@@ -16,12 +16,12 @@ from ....ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
 from ....ir.signature import scalar_vars, tensor_params
 from ....target.description import index_dtype
-from ..calls import ADDRESS, WORKER_COUNT
+from ..calls import ADDRESS, PREFETCH, WORKER_COUNT
 from ..exprs import INDEX, as_index, cast, element_dtype, reinterpret, stored_dtype
+from ..machine import CACHE_LINE
 from .casts import held_dtype
 
 SIGNATURE = "tl.cpu.signature"  # function attribute: the names of the "tensors", those "written", and the "scalars"
-CACHE_LINE = 64
 
 _MOST_ON_STACK = 2048  # bytes of one buffer
 _PADDED_ROWS = 256  # rows of a multiple of this many bytes would compete for a few sets of the cache
@@ -49,6 +49,8 @@ def flatten_memory(func: PrimFunc, mod: Module) -> PrimFunc:
     def flat_call(call: Expr) -> Expr:
         if nodes.op_name(call) == ADDRESS:
             return nodes.call(ADDRESS, [arrays[call.args[0]].flat], INDEX)
+        if nodes.op_name(call) == PREFETCH:
+            return nodes.call(PREFETCH, [arrays[call.args[0]].at(call.args[1:])])
         return scratch.workers if nodes.op_name(call) == WORKER_COUNT else call
 
     def own_copies(loop: Stmt) -> Stmt:

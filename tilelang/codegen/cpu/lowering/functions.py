@@ -13,7 +13,7 @@ from tvm import tirx
 
 from ....ir.nodes import Expr
 from ....ir.numbers import arithmetic_dtype
-from ..exprs import cast, element_dtype, intrinsic, is_nan, let, like, multiply_add, reinterpret
+from ..exprs import cast, element_dtype, intrinsic, is_nan, let, like, reinterpret
 
 _LN2 = math.log(2)
 _LN2_HIGH = 710 / 1024  # short enough that its product with an exponent is exact
@@ -37,6 +37,9 @@ def function(name: str, *operands: Expr) -> Expr:
 
 def _intrinsic(name: str) -> Callable[..., Expr]:
     return lambda *operands: intrinsic(name, *operands)
+
+
+multiply_add = _intrinsic("fmuladd")
 
 
 def _reciprocal(x: Expr) -> Expr:

@@ -14,7 +14,7 @@ from ....ir.evaluate import BINARY_OPS, choice
 from ....ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import arithmetic_dtype, numpy_dtype
 from ..analysis.ranges import Ranges
-from ..calls import ADDRESS, COMBINE, combination
+from ..calls import ADDRESS, COMBINE, MULTIPLY_ADD, combination
 from ..exprs import (
     cast,
     children,
@@ -31,7 +31,7 @@ from ..exprs import (
     with_lanes,
 )
 from .casts import HELD_AS_BITS, bits_of, convert, held_dtype
-from .functions import function
+from .functions import function, multiply_add
 
 
 @nodes.function_pass
@@ -87,6 +87,8 @@ class _Legalizer:
             return self.widened(expr, list(expr.args), lambda *operands: function(op.name, *operands))
         if name == scalar_ops.REINTERPRET:
             return reinterpret(self.expr(expr.args[0]), held_dtype(dtype))
+        if name == MULTIPLY_ADD:
+            return multiply_add(*map(self.expr, expr.args))
         if name == COMBINE:
             return self.expr(combination(expr))
         return expr if name == ADDRESS else with_children(expr, [self.expr(part) for part in children(expr)])

@@ -9,8 +9,10 @@ from tvm import ir, tirx
 from ....ir import accesses, nodes, scalar_ops
 from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
-from ..calls import ADDRESS
+from ..calls import ADDRESS, PREFETCH
 from ..exprs import children, stored_dtype, with_children
+
+_READ_DATA_INTO_L2 = 0, 2, 1  # the other arguments of llvm.prefetch
 
 
 @nodes.function_pass
@@ -82,6 +84,9 @@ class _Spiller:
                 return self._expr(expr.body, out)
             case ir.Call() if nodes.op_name(expr) == ADDRESS:
                 return tirx.reinterpret("uint64", tirx.address_of(expr.args[0][0]))
+            case ir.Call() if nodes.op_name(expr) == PREFETCH:
+                place = tirx.address_of(self._expr(expr.args[0], out))
+                return tirx.call_llvm_intrin("void", "llvm.prefetch", place, *map(nodes.const, _READ_DATA_INTO_L2))
             case ir.Call() if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE:
                 dtype = nodes.dtype_of(expr)
                 condition, result = self._expr(expr.args[0], out), self._variable("chosen", dtype)

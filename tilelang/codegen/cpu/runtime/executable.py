@@ -1,7 +1,7 @@
 """Calls a kernel's native code on the caller's own memory."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import tvm
@@ -26,18 +26,26 @@ class CpuExecutable(Executable):
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._code = NativeCode(files)
-        self._variants: dict[tuple[_Pair, ...] | None, NativeCode] = {(): self._code}
-        tensors, written = self._code.manifest.tensors, self._code.manifest.written
-        pairs = itertools.combinations(range(len(tensors)), 2)
-        self._pairs = [(a, b) for a, b in pairs if tensors[a] in written or tensors[b] in written]
+        self._variants: dict[tuple[_Pair, ...] | None, NativeCode] = {}
 
     def run(self, arguments: Arguments) -> None:
-        arrays = [arguments.tensors[name] for name in self._code.manifest.tensors]
-        starts = [array.ctypes.data for array in arrays]
-        ends = [start + array.nbytes for start, array in zip(starts, arrays, strict=True)]
-        pairs = tuple((a, b) for a, b in self._pairs if starts[a] < ends[b] and starts[b] < ends[a])
-        is_in_place = all(starts[a] == starts[b] and ends[a] == ends[b] for a, b in pairs)
-        self._variant(pairs if is_in_place else None)(starts, arguments.scalars)
+        self.on_addresses(arguments)([array.ctypes.data for array in arguments.tensors.values()])
+
+    def on_addresses(self, arguments: Arguments) -> Callable[[list[int]], None]:
+        manifest, given = self._code.manifest, list(arguments.tensors)
+        names, scalars = manifest.tensors, [_as_argument(arguments.scalars[name]) for name in manifest.scalars]
+        places, sizes = [given.index(name) for name in names], [arguments.tensors[name].nbytes for name in names]
+        callers = [n for n, name in enumerate(names) if name not in arguments.outputs and sizes[n]]
+        pairs = [pair for pair in itertools.combinations(callers, 2) if any(names[n] in manifest.written for n in pair)]
+
+        def run(addresses: list[int]) -> None:
+            starts, code = [addresses[place] for place in places], self._code
+            if pairs and (shared := [(a, b) for a, b in pairs if -sizes[b] < starts[b] - starts[a] < sizes[a]]):
+                is_in_place = all(starts[a] == starts[b] for a, b in shared)
+                code = self._variant(tuple(shared) if is_in_place else None)
+            code(*starts, *scalars)
+
+        return run
 
     def _variant(self, same: tuple[_Pair, ...] | None) -> NativeCode:
         """For calls in which each of these pairs is one array; or, given None, for any overlap."""
@@ -63,6 +71,11 @@ class CpuExecutable(Executable):
 
     def save(self) -> Mapping[str, bytes]:
         return self._code.files
+
+
+def _as_argument(value: int | float) -> int | float:
+    """A uint64 travels as the int64 with the same bits."""
+    return value - (1 << 64) if isinstance(value, int) and value >= 1 << 63 else value
 
 
 def _with_merged_tensors(mod: Module, pairs: tuple[_Pair, ...]) -> Module | None:

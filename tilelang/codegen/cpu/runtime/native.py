@@ -20,9 +20,9 @@ from ....ir.nodes import Module, Stmt
 from ....ir.signature import kernel_name
 from ....target.description import query
 from ..calls import STOP
-from ..lowering.flatten_memory import CACHE_LINE, SIGNATURE
+from ..lowering.flatten_memory import SIGNATURE
 from ..lowering.number_failures import FAILURES
-from ..machine import llvm_target
+from ..machine import CACHE_LINE, llvm_target
 from . import threads
 
 OBJECT, SOURCE, _MANIFEST = "kernel.o", "kernel.ll", "kernel.json"
@@ -119,19 +119,14 @@ class NativeCode:
         # The code needs no C++ library. A compiler's name that cannot be run stops the search for one.
         self._library = _linker().load_module(files[OBJECT], cxx="/")
         self._function: Callable[..., int] = self._library["main"]
+        self._threads = self.manifest.num_threads or threads.count_from_environment()
 
-    def __call__(self, addresses: list[int], scalars: Mapping[str, int | float]) -> None:
-        manifest = self.manifest
-        values = [*addresses, *(_as_argument(scalars[name]) for name in manifest.scalars)]
-        workers = threads.prepare(manifest.num_threads) if manifest.is_threaded else 1
+    def __call__(self, *values: int | float) -> None:
+        """`values` are the tensors' addresses and then the scalars, in the manifest's order."""
+        workers = threads.prepare(self._threads) if self.manifest.is_threaded else 1
         while (status := self._function(*values, _scratch.address, _scratch.size, workers)) < 0:
             _scratch.resize(-status)
         if _scratch.size > _MOST_KEPT:
             _scratch.resize(0)
         if status:
-            raise SimulationError(manifest.failures[status - 1])
-
-
-def _as_argument(value: int | float) -> int | float:
-    """A uint64 travels as the int64 with the same bits."""
-    return value - (1 << 64) if isinstance(value, int) and value >= 1 << 63 else value
+            raise SimulationError(self.manifest.failures[status - 1])

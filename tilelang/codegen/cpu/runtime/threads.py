@@ -33,7 +33,7 @@ def _cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
-def _from_environment() -> int:
+def count_from_environment() -> int:
     """0 if it is silent."""
     for name in _COUNT_VARIABLES:
         # OpenMP's variable may go on with counts for nested regions.
@@ -42,9 +42,9 @@ def _from_environment() -> int:
     return 0
 
 
-def prepare(requested: int | None) -> int:
-    """Readies the calling thread's pool, and gives the number of threads that will run."""
-    asked = 1 if _pool.is_inherited else requested or _from_environment()
+def prepare(requested: int) -> int:
+    """Readies the calling thread's pool, and gives the number of threads that will run. 0 asks for every core."""
+    asked = 1 if _pool.is_inherited else requested
     if asked != _pool.asked:
         os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", _SPINS)
         cores = _cores()
