@@ -73,6 +73,10 @@ class Executable(ABC):
         """Named files for the cache, from which `Backend.restore` makes this again. None has `load` called again."""
         return None
 
+    def on_addresses(self, arguments: Arguments) -> Callable[[list[int]], None] | None:
+        """What `run` does with arguments like these, as a function of their arrays' addresses, in their order."""
+        return None
+
     def wait(self, arguments: Arguments) -> None:
         """Returns when the device has finished a run on `arguments`. Only a call that is being timed waits."""
         return

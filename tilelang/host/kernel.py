@@ -15,6 +15,7 @@ from ..ir.signature import kernel_name
 from ..profile import Listing
 from ..report import Report
 from ..target.options import Given
+from . import switches
 from .binding import Binder, Param
 from .check import Agreement, check
 from .export import archive, write_export
@@ -22,6 +23,7 @@ from .files import write_whole
 from .job import Compiled, Job
 from .listing import source_lines
 from .profiling.supply import TensorSupplyType
+from .repeats import Repeats
 from .running import index_limit, run_call
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ class JITKernel:
         self._read_lowered = compiled.lowered
         self._executable = compiled.executable
         self._with_options = with_options
+        self._repeats = Repeats(compiled.executable)
         self._index_limit = index_limit(job)
 
     @cached_property
@@ -71,14 +74,20 @@ class JITKernel:
         if options is not None:
             assert self._with_options is not None
             return self._with_options(options)(*inputs)
+        outputs = None if WATCHER.get() or switches.compile_only() else self._repeats.run(inputs)
+        if outputs is None:
+            outputs = self._checked_call(inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _checked_call(self, inputs: Sequence[Any]) -> list[Any]:
         call = self._binder.bind(inputs, self._executable)
         if watcher := WATCHER.get():
             watcher(self, inputs)
         run_call(self._executable, call.arguments, self._index_limit)
         if watcher:
             self._executable.wait(call.arguments)
-        outputs = call.finish()
-        return outputs[0] if len(outputs) == 1 else outputs
+        self._repeats.note(inputs, call)
+        return call.finish()
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The generated code. No target generates host code, so `kernel_only` changes nothing."""
