@@ -22,6 +22,7 @@ from .passes.choose_units import choose_units
 from .passes.deal_blocks import deal_blocks
 from .passes.expand_scans import expand_scans
 from .passes.flag_assertions import flag_assertions
+from .passes.forward_copies import forward_copies
 from .passes.hoist_statistics import hoist_statistics
 from .passes.intermediates import check_intermediates, note_authors_values
 from .passes.isolate_queues import isolate_queues
@@ -79,6 +80,7 @@ PIPELINE = (
     # The compute kernel's work, as calls on whole tiles.
     vectorize_maps,
     measure_slack,
+    forward_copies,
     hoist_statistics,
     choose_units,
     choose_accumulation,
