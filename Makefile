@@ -18,6 +18,7 @@ lint: .venv/ready
 benchmark: .venv/ready
 	.venv/bin/python benchmarks/compare_backends.py
 	.venv/bin/python benchmarks/compiler_speed.py
+	.venv/bin/python benchmarks/cache_load.py
 
 clean:
 	rm -rf .venv .venv-demo build dist tilelang-demo *.egg-info
