@@ -90,6 +90,7 @@ class Testbench(ABC):
     __test__ = False
 
     in_place_options: ClassVar[dict[str, Any]]  # those under which the host does not rearrange tensors
+    published_options: ClassVar[dict[str, Any]]  # those that give the programs of the design's authors
     lanes: int  # the bytes of a word
     side: int  # the rows of a region, and its columns
 

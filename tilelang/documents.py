@@ -1,4 +1,4 @@
-"""Reads JSON that people edit. Every complaint names the file, the field and the cause."""
+"""Reads and writes JSON that people edit. Every complaint names the file, the field and the cause."""
 
 import json
 import os
@@ -91,3 +91,14 @@ class Field:
         if not least <= self.value <= most:
             self._mismatch(f"at least {least}" if self.value < least else f"at most {most}")
         return self.value
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """An interruption leaves the old file or the new one, and never a part."""
+    path = Path(path).resolve()
+    aside = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        aside.write_bytes(text.encode())
+        os.replace(aside, path)
+    finally:
+        aside.unlink(missing_ok=True)

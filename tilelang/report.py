@@ -106,9 +106,13 @@ class Report:
         return Group(heading, *verdict, *(rich_table(title, rows) for title, rows in self._tables().items()))
 
     def __str__(self) -> str:
-        text = io.StringIO()
-        Console(file=text, width=110, color_system=None, force_jupyter=False).print(self)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        return as_text(self)
+
+
+def as_text(renderable: Any, width: int = 110) -> str:
+    text = io.StringIO()
+    Console(file=text, width=width, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _json(value: Any) -> str:
@@ -122,5 +126,7 @@ def rich_table(title: str, rows: "list[dict[str, Any]] | list[Mapping[str, Any]]
         numeric = any(type(row[name]) in (int, float) for row in rows)
         table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(f"{cell:,}" if type(cell) is int else str(cell)) for cell in row.values()))
+        table.add_row(
+            *(Text(f"{cell:,}" if type(cell) is int else "" if cell is None else str(cell)) for cell in row.values())
+        )
     return table

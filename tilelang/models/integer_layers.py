@@ -49,6 +49,9 @@ class _Draft:
     addends: list[tuple[dict[str, Any], Node]] = field(default_factory=list)
     unit: Any = 1.0
 
+    def new_name(self, kind: str) -> str:
+        return f"{kind}{sum(each['name'].startswith(kind) for each, _ in self.addends) or ''}"
+
 
 def _tensor(name: str, subscript: str, node: Node, factor: int = 1) -> tuple[dict[str, Any], Node]:
     return {"name": name, "subscript": subscript, "dtype": node.dtype, "factor": factor}, node
@@ -155,8 +158,8 @@ class IntegerLowering:
             self._start_with_pool(draft, found, found.head)
         else:
             self._start_with_product(draft, found, found.head)
-        for number, (term, factor) in enumerate(terms[found.head is None :]):
-            draft.addends.append(self._addend(draft, number, term, factor, shape))
+        for term, factor in terms[found.head is None :]:
+            draft.addends.append(self._addend(draft, term, factor, shape))
         scale = float(draft.unit) if found.is_max and found.ceiling is None else self._calibrated(end)
         if self._scales is not None and found.ceiling:
             scale = min(scale, found.ceiling / INT8.max)
@@ -206,15 +209,13 @@ class IntegerLowering:
         function = partial(_windows, head.op.window, head.shape[1:3], padding, tuple(shape))
         return self._builder.add(OnHost(function, "gather the windows of images into rows"), [images], shape, "int8")
 
-    def _addend(
-        self, draft: _Draft, number: int, term: Node, factor: float, shape: Sequence[int]
-    ) -> tuple[dict[str, Any], Node]:
+    def _addend(self, draft: _Draft, term: Node, factor: float, shape: Sequence[int]) -> tuple[dict[str, Any], Node]:
         if term.array is None:
             x, scale = self._as_whole(term)
             steps = round(factor * scale / float(draft.unit))
             if abs(steps) > 2**23:
                 raise Refused("it adds tensors whose scales are too far apart")
-            return _tensor(f"residual{number or ''}", draft.output, self._matrix(draft, x, shape), steps)
+            return _tensor(draft.new_name("residual"), draft.output, self._matrix(draft, x, shape), steps)
         values = np.rint(term.array.astype(float) * factor / draft.unit)
         if np.abs(values).max() > 2**29:
             raise Refused("it adds a constant that is too large beside its other terms")
@@ -222,7 +223,7 @@ class IntegerLowering:
         whole = np.broadcast_to(values.astype(np.int16 if np.abs(values).max() < 2**15 else np.int32), shape)
         subscript = draft.output if math.prod(values.shape[:-1]) > 1 else "n"
         rows = whole.reshape([draft.dims[each] for each in draft.output])
-        return _tensor(f"bias{number or ''}", subscript, constant(rows[(0,) * (rows.ndim - len(subscript))]))
+        return _tensor(draft.new_name("bias"), subscript, constant(rows[(0,) * (rows.ndim - len(subscript))]))
 
     def _kernel(self, draft: _Draft, found: Sum, gain: Any) -> Node:
         origins, operands = origins_of(found.nodes), [node for _, node in (*draft.inputs, *draft.addends)]
@@ -242,7 +243,7 @@ class IntegerLowering:
             "name": f"{re.sub(r'[^A-Za-z0-9]+', '_', self._model)}_l{self._layers}",
             "stresses": f"a layer of {self._model}: {', '.join(each.op for each in origins)}",
             "dims": {letter: draft.dims[letter] for letter in "bmkn" if letter in draft.dims},
-            "einsum": f"{','.join(each['subscript'] for each in inputs)}->{draft.output}",
+            "einsum": f"{','.join(each['subscript'] for each, _ in draft.inputs)}->{draft.output}",
             "inputs": inputs,
             "addends": [each for each, _ in draft.addends],
             "output": output | {"write_window": "column_block" if draft.dims["n"] % self._lanes else "exact"},

@@ -1,7 +1,7 @@
 """Finds the layers of a graph that an int8 accelerator can run: sums, each with perhaps a ReLU, that end in a store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..specs.validate import MOST_ADDENDS
 from .graph import Convolution, Library, Node, Pointwise, Pool, Product, Refused, constant, in_order, resolved, users_of
 
 _NO_UNIT = "an int8 layer can only multiply matrices, add, scale by a constant, pool and apply a ReLU"
-_CLAMPS = {
+_CLAMPS: dict[str, Callable[..., tuple[Any, Any]]] = {
     "relu": lambda: (0, None),
     "relu6": lambda: (0, 6),
     "clamp": lambda low, high: (low, high),

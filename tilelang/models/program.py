@@ -13,7 +13,7 @@ from ..errors import CompileError
 from ..host.kernel import JITKernel
 from ..host.targets import Target
 from ..ir.numbers import convert
-from ..ops.operation import CompiledOp
+from ..ops.operation import CompiledOp, Plan
 from ..report import Report
 from ..specs.compiled import CompiledSpec
 from ..specs.spec import INT8, Spec
@@ -33,6 +33,7 @@ class Layer:
     """One step of a compiled model. `nodes` names the graph's nodes that it computes, and `ops` has their ops.
 
     `where` is "device" for a kernel, "torch" for a node that was refused, and "move" for a rearrangement on the device.
+    `reads` names the layers and the inputs whose results it takes.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Layer:
     module: str
     where: str
     shape: tuple[int, ...]
+    reads: tuple[str, ...]
     kernel: JITKernel | None = None
     spec: Spec | None = None
 
@@ -138,22 +140,34 @@ class Program:
         return "device" if isinstance(node.op, Kernel) else "torch" if isinstance(node.op, InTorch) else None
 
     @property
+    def plans(self) -> list[tuple[str, Plan]]:
+        return [(node.origins[0].name, node.op.plan) for node in self._nodes if isinstance(node.op, Kernel)]
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [node.op.spec for node in self._nodes if isinstance(node.op, Kernel) and node.op.spec]
+
+    @property
     def layers(self) -> list[Layer]:
         layers = []
+        sources: dict[Node, tuple[str, ...]] = {}
         for node in self._nodes:
-            if where := self._where(node):
+            reads = tuple(dict.fromkeys(name for each in node.inputs for name in sources[each]))
+            where = self._where(node)
+            sources[node] = (node.origins[0].name,) if where or isinstance(node.op, Input) else reads
+            if where:
                 names, ops = zip(*((each.name, each.op) for each in node.origins), strict=True)
                 if where == "move":
                     ops = (type(node.op).__name__.lower(),)
                 kernel = (self.kernels[node].kernel, node.op.spec) if where == "device" else ()
-                layers.append(Layer(names[0], names, ops, node.origins[0].module, where, node.shape, *kernel))
+                layers.append(Layer(names[0], names, ops, node.origins[0].module, where, node.shape, reads, *kernel))
         return layers
 
     def report(self, model: str, target: Target) -> Report:
         layers = self.layers
         reports = {kernel: kernel.report() for kernel in dict.fromkeys(each.kernel for each in layers) if kernel}
         each_run = [reports[layer.kernel] for layer in layers if layer.kernel]
-        rows = [
+        rows: list[dict[str, Any]] = [
             {
                 "layer": layer.name,
                 "module": layer.module,
@@ -180,7 +194,12 @@ class Program:
         ]
         is_timed = bool(each_run) and all(each.cycles is not None for each in each_run)
         cycles = sum(each.cycles or 0 for each in each_run) if is_timed else None
-        slowest = max(rows, key=lambda row: row["cycles"] or 0) if cycles else None
+        bottleneck = None
+        if cycles:
+            slowest = max(rows, key=lambda row: row["cycles"] or 0)
+            bottleneck = (
+                f"The slowest layer is {slowest['layer']}, with {slowest['cycles'] / cycles:.0%} of the cycles."
+            )
         return Report(
             model,
             each_run[0].target if each_run else target.backend.kind,
@@ -189,8 +208,7 @@ class Program:
             counts,
             self._host_work(reports),
             {"Layers": rows, "Run in torch": in_torch},
-            slowest
-            and f"The slowest layer is {slowest['layer']}, with {slowest['cycles'] / cycles:.0%} of the cycles.",
+            bottleneck,
         )
 
     def _host_work(self, reports: Mapping[JITKernel, Report]) -> list[str]:

@@ -50,7 +50,7 @@ def plan_pointwise(function: Callable[..., Any], tensors: Sequence[Operand], sha
         pointwise,
         operands,
         shape,
-        partial(blocks.pointwise, math.prod(merged[:-2]), *merged[-2:], bytes_each),
+        partial(blocks.pointwise, math.prod(merged[:-2]), merged[-2], merged[-1], bytes_each),
         {"function": function, "shape": merged, "dtype": dtype},
     )
 

@@ -23,7 +23,7 @@ def gather(Table: T.Tensor, Rows: T.Tensor, Columns: T.Tensor = None, *, shape: 
 
 
 def _plan(table: Operand, indices: list[Operand], shape: Shape) -> Plan:
-    block = partial(blocks.pointwise, math.prod(shape[:-2]), *shape[-2:], 4 * blocks.held_bytes(table.dtype))
+    block = partial(blocks.pointwise, math.prod(shape[:-2]), shape[-2], shape[-1], 4 * blocks.held_bytes(table.dtype))
     return Plan(gather, [table, *indices], shape, block, {"shape": shape})
 
 

@@ -74,7 +74,7 @@ def plan_product(
     extras = [each if each.shape else each.reshape(1) for each in extras]
     if len(b.shape) == 2:
         merged, (a, *extras) = as_matrices(shape, [a, *extras])
-    sizes = math.prod(merged[:-2]), *merged[-2:], depth, blocks.held_bytes(a.dtype)
+    sizes = math.prod(merged[:-2]), merged[-2], merged[-1], depth, blocks.held_bytes(a.dtype)
     result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
     return Plan(
         gemm,

@@ -29,7 +29,7 @@ class _Function(torch.nn.Module):
 
 def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
     """The tensors and other values of a call, in the graph's order, and their structure."""
-    return pytree.tree_flatten((tuple(args), dict(sorted(kwargs.items()))))  # type: ignore[no-any-return]
+    return pytree.tree_flatten((tuple(args), dict(sorted(kwargs.items()))))
 
 
 def signature_of(leaves: Sequence[Any], structure: Any) -> tuple[Any, ...]:

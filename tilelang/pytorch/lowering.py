@@ -10,7 +10,7 @@ from ..host.targets import Target
 from ..models.float_layers import lower_floats
 from ..models.graph import Node, Origin
 from ..models.integer_layers import IntegerLowering
-from ..models.program import Program, compile_kernels
+from ..models.program import Compiled, Program, compile_kernels
 from ..models.wide_integers import int64_limit
 from .capture import Captured
 from .read_graph import GraphReader
@@ -90,7 +90,7 @@ def lower(
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
             )
-        kernels = {}
+        kernels: dict[Node, Compiled] = {}
         if compiles and not refused:
             kernels, refused = compile_kernels(outputs, settings.target, settings.options, settings.execution_backend)
         if not refused:

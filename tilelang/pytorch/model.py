@@ -14,6 +14,7 @@ from ..host.tensors import as_array, to_torch
 from ..models.graph import Node
 from ..models.program import Layer
 from ..report import Report
+from ..specs.compiled import CompiledSpec
 from .calibrate import calibrate
 from .capture import Captured, flatten, signature_of
 from .lowering import Lowered, Settings, lower
@@ -72,6 +73,9 @@ class CompiledModel:
         return (
             f"<CompiledModel {self._settings.name} for {self._settings.target.backend.kind}, {len(self.layers)} layers>"
         )
+
+    def _specs(self) -> list[CompiledSpec]:
+        return [each for each in self._latest.lowered.program.kernels.values() if isinstance(each, CompiledSpec)]
 
     def _key(self, leaves: Sequence[Any], structure: Any) -> Any:
         modes = [each.training for each in self._model.modules()] if isinstance(self._model, torch.nn.Module) else []

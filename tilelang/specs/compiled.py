@@ -60,7 +60,7 @@ class CompiledSpec:
 
     @cached_property
     def _bench(self) -> Testbench | None:
-        return self._testbench and self._testbench(self.kernel._executable)
+        return self._testbench(self.kernel._executable) if self._testbench else None
 
     def __call__(self, *operands: np.ndarray) -> np.ndarray:
         operands = self._checked(operands)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
-from ..documents import VERSION_KEY, Field
+from ..documents import Field
+from ..target.files import VERSION_KEY
 from .spec import FORMAT_VERSION, Constant, Spec, Tensor
 
 MOST_ADDENDS = 3

@@ -1,1 +1,27 @@
-"""The workload suite."""
+"""Whole models as the unit of evaluation: a suite, specs of its layers, verification, claims, scope and sweeps.
+
+Specs need no torch. It is imported when a model is first used.
+"""
+
+from ..specs.compiled import Check, CompiledSpec, compile_spec
+from ..specs.spec import Spec
+from ..specs.validate import load_spec
+from .results import Sweep
+from .sweep import sweep
+from .verify import Verification, verify
+from .workload import SUITE, Workload, suite
+
+__all__ = [
+    "SUITE",
+    "Check",
+    "CompiledSpec",
+    "Spec",
+    "Sweep",
+    "Verification",
+    "Workload",
+    "compile_spec",
+    "load_spec",
+    "suite",
+    "sweep",
+    "verify",
+]

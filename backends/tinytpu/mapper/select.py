@@ -43,12 +43,20 @@ class _Selector:
             for number, operand in enumerate(self.recipe.operands)
             if number not in levels and not (mapping.weight_level and (operand.by_row or operand.by_column))
         ]
-        self.on_chip = self.allocate(levels | dict.fromkeys(self.early, 0))
+        is_published = settings.is_baseline and len(self.recipe.operands) == 2
+        self.on_chip = self.as_published() if is_published else self.allocate(levels | dict.fromkeys(self.early, 0))
         held = {GROUP: self.trips[GROUP]} | self.group if mapping.delays_stores else self.group
         size, within = mapping.rows * math.prod(held.values()), strides(held, mapping.rows)
         self.registers = [Affine(number * size, within) for number in range(self.recipe.registers)]
         if size * len(self.registers) > self.build.NAR:
             raise Refusal("the accumulator has too few rows")
+
+    def as_published(self) -> list[Affine]:
+        """Each column of words gets MAXDIM rows on chip. That costs nothing, and gives the image that ran on RTL."""
+        return [
+            Affine(0, strides(each.across, self.build.MAXDIM) | strides(each.down, each.height))
+            for each in self.layout.operands
+        ]
 
     def allocate(self, levels: dict[int, int]) -> list[Affine]:
         """Rows for what one load of each operand brings. Units work in order, so the next may reuse them."""

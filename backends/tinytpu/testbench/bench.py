@@ -16,6 +16,7 @@ _BEAT_BYTES = 64  # the most that the DRAM port moves in a cycle
 
 class TinyTpuTestbench(Testbench):
     in_place_options: ClassVar[dict[str, Any]] = {"layout": "standard"}
+    published_options: ClassVar[dict[str, Any]] = {"mapping": "baseline"}
 
     def __init__(self, executable: TinyTpuExecutable) -> None:
         self._kernel = executable.kernel_for(None)

@@ -20,7 +20,17 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.signature import tensor_params
 
 from ..layers.layer import host_work
-from ..machine import IllegalProgram, Program, assemble, disassemble, format_hex, load_mode, run_image, time_program
+from ..machine import (
+    IllegalProgram,
+    Instruction,
+    Program,
+    assemble,
+    disassemble,
+    format_hex,
+    load_mode,
+    run_image,
+    time_program,
+)
 from ..mapper.layout import Placement
 from ..runtime.export import describe_launch, export_manifest
 from ..runtime.kernel import Kernel
@@ -71,7 +81,8 @@ class LinkedKernel(Linked):
         self.listing = "\n".join(map(_listing, self._launches))
 
     def run(self, regions: Mapping[str, np.ndarray], tensors: Mapping[str, np.ndarray]) -> dict[Path, bytes]:
-        files, entries = {}, []
+        files: dict[Path, bytes] = {}
+        entries: list[dict[str, Any]] = []
         for number, (launch, prepared) in enumerate(zip(self._launches, self._kernel.run(tensors), strict=True)):
             inputs = {name: regions[name].copy() for name in "AB"}
             for source, target in launch.staged.items():
@@ -92,7 +103,8 @@ class LinkedKernel(Linked):
         layout, lanes = launch.binary.layout, self._build.T
         result = area_of(layout.result, lanes)
         first = launch.batch * nodes.static_shape(self._layer.result)[1] + launch.rows.start
-        moves, staged = {result: _shifted(result, self._output, first, launch.columns.start)}, {}
+        moves = {result: _shifted(result, self._output, first, launch.columns.start)}
+        staged: dict[Area, Area] = {}
         for number, placement in enumerate(layout.operands):
             area = area_of(placement, lanes)
             stored, is_whole = self._stored(number, area, launch)
@@ -168,9 +180,9 @@ def _shifted(area: Area, origin: Area, rows: int, columns: int) -> Area:
     return area._replace(region=origin.region, row=origin.row + rows, column=origin.column + columns)
 
 
-def _relocated(program: Program, moves: Mapping[Area, Area]) -> Iterator[Any]:
+def _relocated(program: Program, moves: Mapping[Area, Area]) -> Iterator[Instruction]:
     lanes = program.build.T
-    changes: dict[int, set[tuple[int, ...]]] = {}
+    changes: dict[int, set[tuple[int, int, int, int]]] = {}
     for executed in program.stream:
         if "block" in executed.fields:
             effect, fields = executed.effect, executed.fields

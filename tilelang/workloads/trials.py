@@ -1,0 +1,109 @@
+"""Runs a compiled model beside PyTorch's own evaluation of its graph."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from ..pytorch import CompiledModel
+from ..pytorch.model import as_call, prepare
+from ..specs.spec import INT8
+from .verify import Trial
+from .workload import Workload
+
+# The largest error of a whole model, as a share of its largest output.
+_FLOAT32, _SIXTEEN_BIT, _QUANTISED = 0.005, 0.05, 0.05
+
+
+def is_exact(compiled: CompiledModel) -> bool:
+    return compiled._settings.is_integer and not compiled._settings.quantize
+
+
+def default_tolerance(workload: Workload, compiled: CompiledModel) -> float:
+    if compiled._settings.is_integer:
+        return 0 if is_exact(compiled) else _QUANTISED
+    parameters = workload.model.parameters() if isinstance(workload.model, torch.nn.Module) else ()
+    tensors = [each for each in (*as_call(workload.inputs)[0], *parameters) if isinstance(each, torch.Tensor)]
+    return _SIXTEEN_BIT if any(x.is_floating_point() and x.element_size() < 4 for x in tensors) else _FLOAT32
+
+
+def run_trials(workload: Workload, compiled: CompiledModel) -> Iterator[Trial]:
+    rng = np.random.default_rng(0)
+    example = leaves, structure = as_call(workload.inputs)
+
+    def with_values(values: Callable[[torch.Tensor], Any]) -> tuple[list[Any], Any]:
+        return [values(x).to(x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves], structure
+
+    def integers(least: int, most: int) -> tuple[list[Any], Any]:
+        return with_values(
+            lambda x: torch.as_tensor(rng.integers(least if x.is_signed() else 0, most, x.shape, endpoint=True))
+        )
+
+    yield compare("the example", compiled, compiled, example)
+    if not is_exact(compiled):
+        if not compiled._settings.quantize:  # other inputs may leave the calibrated ranges
+            shuffled = with_values(lambda x: x.flatten()[rng.permutation(x.numel())].reshape(x.shape))
+            yield compare("the example, shuffled", compiled, compiled, shuffled)
+        return
+    yield compare("inputs over all of int8", compiled, compiled, integers(INT8.min, INT8.max))
+    yield compare("inputs of -1, 0 and 1", compiled, compiled, integers(-1, 1))
+    if isinstance(workload.model, torch.nn.Module):
+        # Programs do not depend on the weights' values, so this tries the same ones with nothing saturated.
+        quiet = prepare(thinned(workload.model, rng), workload.inputs, compiled._settings)
+        yield compare("few weights, all 1 or -1", quiet, quiet, integers(-12, 12))
+
+
+def thinned(model: torch.nn.Module, rng: np.random.Generator) -> torch.nn.Module:
+    """A copy in which each output has three weights and a small bias."""
+    model = copy.deepcopy(model)
+    for module in (
+        each for each in model.modules() if isinstance(each, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d)
+    ):
+        weights = np.zeros((len(module.weight), module.weight[0].numel()))
+        weights[:, :3] = [1, 1, -1][: weights.shape[1]]
+        with torch.no_grad():
+            module.weight.copy_(torch.as_tensor(rng.permuted(weights, axis=1)).reshape(module.weight.shape))
+            if module.bias is not None:
+                module.bias.copy_(torch.as_tensor(rng.integers(-3, 4, module.bias.shape)))
+    return model
+
+
+def expected_of(compiled: CompiledModel, call: tuple[list[Any], Any]) -> tuple[list[torch.Tensor], float | None]:
+    """PyTorch's outputs with each integer layer's clipped to int8, and the largest share of one that was clipped."""
+    args, kwargs = pytree.tree_unflatten(*call)
+    shares = [0.0]
+    ends = {layer.nodes[-1] for layer in compiled.layers if layer.spec}
+
+    def clip(name: str, value: torch.Tensor) -> torch.Tensor:
+        if name not in ends:
+            return value
+        clipped = value.clamp(INT8.min, INT8.max)
+        shares.append(float((clipped != value).float().mean()))
+        return clipped
+
+    outputs = compiled._capture(*call).evaluate(call[0], clip) if is_exact(compiled) else []
+    if not max(shares):  # then the model itself will do, and nothing that was captured is on both sides
+        with torch.no_grad():
+            outputs = pytree.tree_leaves(compiled._model(*args, **kwargs))
+    return [each for each in outputs if isinstance(each, torch.Tensor)], max(shares) if is_exact(compiled) else None
+
+
+def compare(name: str, compiled: CompiledModel, reference: CompiledModel, call: tuple[list[Any], Any]) -> Trial:
+    args, kwargs = pytree.tree_unflatten(*call)
+    found = [each for each in pytree.tree_leaves(compiled(*args, **kwargs)) if isinstance(each, torch.Tensor)]
+    expected, saturated = expected_of(reference, call)
+    differing, errors = 0, [0.0]
+    for ours, theirs in zip(found, expected, strict=True):
+        is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+        differing += int((~is_same).sum())
+        if not is_same.all():
+            largest = theirs.double().nan_to_num(0, 0, 0).abs().max()
+            errors.append(
+                float(((ours.double() - theirs.double())[~is_same].abs() / largest).nan_to_num(torch.inf).max())
+            )
+    outputs = sum(each.numel() for each in expected)
+    is_varied = any(len(each.unique()) >= min(each.numel(), 2) for each in expected)
+    return Trial(name, outputs, differing, max(errors), saturated, is_varied)

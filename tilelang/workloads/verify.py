@@ -1,0 +1,106 @@
+"""Two checks, kept apart: each program against its spec, and the whole model against PyTorch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group
+from rich.text import Text
+
+from ..report import as_text, rich_table
+from ..specs.compiled import Check
+from .workload import Workload, as_workload, require_torch
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of the whole model. `error` is the largest, as a share of the largest value.
+
+    `saturated` is the share of outputs that were clipped in the layer where most were, and None without integer layers.
+    """
+
+    name: str
+    outputs: int
+    differing: int
+    error: float
+    saturated: float | None
+    is_varied: bool
+
+    @property
+    def is_telling(self) -> bool:
+        return self.is_varied and (self.saturated or 0) < 0.5
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`checks` has the runs of each integer layer against its spec, and `trials` those of the model against PyTorch."""
+
+    model: str
+    target: str
+    checks: dict[str, list[Check]]
+    trials: list[Trial]
+    tolerance: float
+
+    @property
+    def failures(self) -> list[str]:
+        found = [
+            f"{name} breaks its spec on {check.distribution} operands"
+            for name, checks in self.checks.items()
+            for check in checks
+            if not check.passed
+        ]
+        found += [f"differs from PyTorch with {each.name}" for each in self.trials if not each.error <= self.tolerance]
+        is_telling = any(each.is_telling for each in self.trials)
+        return found + ["every trial saturates or gives one value, which proves little"] * (not is_telling)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __rich__(self) -> Group:
+        verdict = f"is within {self.tolerance:.1%} of PyTorch" if self.tolerance else "matches PyTorch exactly"
+        heading = Text(
+            f"{self.model} on {self.target} {verdict if self.passed else 'FAILED: ' + '; '.join(self.failures)}",
+            style="bold",
+        )
+        trials = [
+            {"trial": each.name, "outputs": each.outputs}
+            | ({"error": f"{each.error:.3%}"} if self.tolerance else {"differing": each.differing})
+            | ({} if each.saturated is None else {"saturated": f"{each.saturated:.0%}"})
+            for each in self.trials
+        ]
+        layers = [{"spec": name, **summary(checks)} for name, checks in self.checks.items()]
+        tables = {"Each program against its spec": layers, "The model against PyTorch": trials}
+        return Group(heading, *(rich_table(title, rows) for title, rows in tables.items() if rows))
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+
+def summary(checks: list[Check]) -> dict[str, Any]:
+    strays = [each.stray for each in checks if each.stray is not None]
+    return {
+        "outputs": sum(each.outputs for each in checks),
+        "wrong": sum(each.wrong for each in checks),
+        **({"stray bytes": sum(strays)} if strays else {}),
+        "saturated": ", ".join(f"{each.distribution} {each.saturated / each.outputs:.0%}" for each in checks),
+    }
+
+
+def verify(
+    workload: str | Workload,
+    target: Any = "tinytpu",
+    options: Any = None,
+    *,
+    execution_backend: str | None = None,
+    tolerance: float | None = None,
+) -> Verification:
+    """Compiles and checks a model. An integer-valued one must be exact; others' tolerance follows their dtype."""
+    workload = as_workload(workload)
+    require_torch()
+    from .trials import default_tolerance, run_trials
+
+    compiled = workload.compile(target, options, execution_backend)
+    checks = {each.spec.name: each.check() for each in compiled._specs()}
+    tolerance = default_tolerance(workload, compiled) if tolerance is None else tolerance
+    trials = list(run_trials(workload, compiled))
+    return Verification(workload.name, compiled._settings.target.backend.kind, checks, trials, tolerance)
