@@ -63,7 +63,8 @@ def test_a_kernel_that_writes_in_place_is_checked_on_copies():
     assert not inputs[2].any()
 
 
-def test_an_inconsistent_kernel_is_found(kernel, monkeypatch):
+def test_an_inconsistent_kernel_is_found(monkeypatch):
+    kernel = tilelang.compile(matmul(), -1, target="reference")
     count = itertools.count()
     monkeypatch.setattr(kernel._executable, "run", lambda arguments: arguments.tensors["c"].fill(next(count) // 2))
     with pytest.raises(AssertionError, match="in repeat 2"):

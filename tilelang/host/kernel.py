@@ -74,7 +74,7 @@ class JITKernel:
         if options is not None:
             assert self._with_options is not None
             return self._with_options(options)(*inputs)
-        outputs = None if WATCHER.get() or switches.compile_only() else self._repeats.run(inputs)
+        outputs = None if switches.compile_only() else self._repeats.run(inputs)
         if outputs is None:
             outputs = self._checked_call(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
