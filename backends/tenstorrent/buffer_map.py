@@ -29,16 +29,19 @@ def flows(program: Program) -> Iterator[Flow]:
         suffix, lines = _of_launch(program, number), _lines(launch)
         ends: dict[tuple[int, bool], str] = {}  # by the buffer's index, and whether this end fills it
         for kernel in launch.kernels:
+            # The writer may fill queues too. As a second node, it keeps the graph flowing one way.
+            drainer = kernel.kind + suffix
+            filler = f"{drainer} (loads)" if kernel.kind == "writer" else drainer
             for view in (launch.views[name] for name in kernel.views):
                 is_written = view["writes"] and kernel.kind == "writer"
                 if view["reads"] or not is_written:
-                    yield Flow(view["tensor"], "", kernel.kind + suffix)
+                    yield Flow(view["tensor"], "", filler)
                 if is_written:
-                    yield Flow(kernel.kind + suffix, "", view["tensor"])
+                    yield Flow(drainer, "", view["tensor"])
             indices = {binding.var: int(binding.value) for binding in kernel.parts()[0]}
             for stmt in nodes.find(kernel.func.body, tirx.Evaluate):
                 if (row := table.device_call(stmt)) in (queues.PUSH, queues.POP):
-                    ends[indices[stmt.value.args[0]], row is queues.PUSH] = kernel.kind + suffix
+                    ends[indices[stmt.value.args[0]], row is queues.PUSH] = filler if row is queues.PUSH else drainer
         for buffer in launch.circular_buffers:
             index = buffer["indices"][0]["index"]
             if (index, True) in ends and (index, False) in ends:

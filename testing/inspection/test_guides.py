@@ -1,5 +1,6 @@
 """Runs what the guides show. A block that starts with a file's name as a comment is that file."""
 
+import json
 import re
 import runpy
 import shlex
@@ -55,3 +56,9 @@ def guide(tmp_path, monkeypatch, capsys):
 
 def test_target_descriptions(guide):
     assert len(guide("targets.md")) == 6
+
+
+def test_debugging(guide, tmp_path):
+    printed = guide("debugging.md")
+    slow, fast = (json.loads((tmp_path / name / "report.json").read_text())["cycles"] for name in ("slow", "fast"))
+    assert len(printed) == 11 and fast < slow

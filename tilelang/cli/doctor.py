@@ -38,7 +38,7 @@ def _findings() -> Iterator[Finding]:
     for requirement in metadata.requires("tilelang-dataflow") or ():
         name, is_pinned, wanted = requirement.partition("==")
         if is_pinned and ";" not in requirement:
-            found = metadata.version(name)
+            found = next((each.version for each in metadata.distributions(name=name)), "not installed")
             remedy = f"pip install {requirement}"
             yield Finding(name, "ok", found) if found == wanted else Finding(name, "wrong", found, remedy)
     with warnings.catch_warnings(record=True) as broken:

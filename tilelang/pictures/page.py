@@ -146,9 +146,7 @@ def _timeline(events: Sequence[Event], lines: _Lines) -> list[Markup]:
     shown = list(dict.fromkeys([last, *cores]))[:_MOST_CORES]
     rows = [_axis(end)]
     for core in (core for core in cores if core in shown):
-        rows.append(
-            tag("div", tag("span", core, " (ends last)" if core == last and len(cores) > 1 else ""), class_="core")
-        )
+        rows.append(tag("div", tag("span", core), class_="core"))
         for lane, own in cores[core].items():
             bars = [_bar(event, end, lines) for event in _coarse(own, end / _FINEST)]
             rows.append(tag("div", tag("span", lane), tag("div", bars), class_="lane"))
@@ -184,7 +182,7 @@ def _coarse(events: Sequence[Event], finest: float) -> Iterator[Event]:
 def _bar(event: Event, end: float, lines: _Lines) -> Markup:
     title = f"{event.name}: {event.cycles:,.0f} cycles from {event.start:,.0f} {place(event.line)}"
     where = f"left:{event.start / end:.3%};width:{event.cycles / end:.3%}"
-    label = event.name if event.cycles / end > 0.004 and not event.is_wait else None
+    label = tag("u", event.name) if event.cycles / end > 0.004 and not event.is_wait else None
     return tag("b", label, class_="wait" if event.is_wait else None, title=title, **lines.attributes(event.line, where))
 
 

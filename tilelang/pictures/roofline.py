@@ -40,5 +40,5 @@ def describe_roofline(roofline: Roofline, cycles: int) -> str:
     speed = roofline.operations / cycles
     return (
         f"{speed:,.1f} operations a cycle, at {roofline.operations / roofline.bytes:,.2f} a byte: "
-        f"{speed / ceiling(roofline):.1%} of the roof, which {roof} sets here."
+        f"{speed / ceiling(roofline):.1%} of the roof ({roof})."
     )
