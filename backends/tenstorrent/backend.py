@@ -6,7 +6,6 @@ from tilelang.backend import Backend
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
-from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, observed, options
@@ -16,10 +15,12 @@ from .passes.assign_buffers import assign_buffers
 from .passes.check_resources import check_resources
 from .passes.choose_accumulation import choose_accumulation
 from .passes.choose_dst_width import choose_dst_width
-from .passes.choose_tensor_layouts import choose_tensor_layouts
+from .passes.choose_tensor_layouts import choose_tensor_layouts, divert_transfers
 from .passes.choose_tile_axes import choose_tile_axes
 from .passes.choose_units import choose_units
 from .passes.deal_blocks import deal_blocks
+from .passes.divert_maps import divert_maps
+from .passes.divert_ops import divert_ops
 from .passes.expand_scans import expand_scans
 from .passes.flag_assertions import flag_assertions
 from .passes.forward_copies import forward_copies
@@ -27,6 +28,7 @@ from .passes.hoist_statistics import hoist_statistics
 from .passes.intermediates import check_intermediates, note_authors_values
 from .passes.isolate_queues import isolate_queues
 from .passes.keep_in_dst import keep_in_dst
+from .passes.lock_routines import lock_routines
 from .passes.mask_padding import mask_padding
 from .passes.measure_slack import measure_slack
 from .passes.merge_trips import merge_trips
@@ -35,12 +37,14 @@ from .passes.place_inits import place_inits
 from .passes.read_ahead import read_ahead
 from .passes.schedule_tiles import schedule_tiles
 from .passes.select_compute import select_compute
-from .passes.select_gathers import select_gathers
 from .passes.select_prints import select_prints
+from .passes.select_scalar_code import select_scalar_code
 from .passes.select_transfers import select_transfers
 from .passes.separate_launches import separate_launches
+from .passes.share_fetches import share_fetches
 from .passes.specialize_cores import specialize_cores
 from .passes.split_atomics import split_atomics
+from .passes.split_integer_gemms import split_integer_gemms
 from .passes.split_kernels import split_kernels
 from .passes.stage_prints import stage_prints
 from .passes.tidy_indices import tidy_indices
@@ -49,6 +53,7 @@ from .passes.verify_kernels import verify_kernels
 from .passes.wait_and_pop import wait_and_pop
 from .passes.widen_indices import widen_indices
 from .passes.widen_reductions import widen_reductions
+from .passes.widen_scalars import widen_scalars
 from .passes.write_constants import write_constants
 from .refused_options import REFUSED
 from .runtime.memory import memory_for
@@ -57,23 +62,22 @@ from .runtime.ttnn_device import has_card
 PIPELINE = (
     flag_assertions,
     *TO_TILE_IR,
-    refusals.refuse(
-        "Tenstorrent",
-        refusals.scalar_code,
-        refusals.fetches,
-    ),
     stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
     choose_dst_width,
     separate_launches,
     adopt_launch_scopes,
+    divert_ops,
     split_atomics,
     note_authors_values,
     merge_trips,
+    split_integer_gemms,
     widen_reductions,
     choose_tile_axes,
+    divert_transfers,
     mask_padding,
     expand_scans,
+    divert_maps,
     verify_tile_ir,
     choose_tensor_layouts,
     isolate_queues,
@@ -92,15 +96,18 @@ PIPELINE = (
     # Device programs.
     wait_and_pop,
     select_prints,
-    select_gathers,
+    select_scalar_code,
     select_compute,
     place_dumps,
     deal_blocks,
     select_transfers,
+    share_fetches,
+    lock_routines,
     write_constants,
     tidy_indices,
     assign_buffers,
     split_kernels,
+    widen_scalars,
     place_inits,
     verify_kernels,
     read_ahead,

@@ -22,6 +22,7 @@ from .runtime.launcher import Device, run_program
 from .runtime.resident import describe_tensor, run_resident
 from .runtime.ttnn_device import TtnnDevice, default_device, has_card, import_ttnn
 from .simulator.device import SimulatedDevice
+from .timing.launch_code import Tapes
 
 _MODULE = "module.json"
 # A launch's descriptors are kept and changed in place, and a device takes one program at a time.
@@ -85,7 +86,17 @@ class TenstorrentExecutable(Executable):
             import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
 
     def report(self, arguments: Arguments | None) -> Report:
-        return make_report(self._program, self._describe(arguments), _is_resident(arguments))
+        return make_report(
+            self._program, self._describe(arguments), _is_resident(arguments), lambda: self.tapes(arguments)
+        )
+
+    def tapes(self, arguments: Arguments | None) -> Tapes | None:
+        """The data that steers a call, from a run of the simulator."""
+        if arguments is None or _is_resident(arguments):
+            return None
+        device = SimulatedDevice(self._program)
+        _results(self._describe(arguments), device, arguments)
+        return device.tapes
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         program, arrays = self._describe(arguments), {}

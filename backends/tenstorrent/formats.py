@@ -13,6 +13,11 @@ STORAGE = {
     "uint32": "uint32",
 }
 STORAGE |= dict.fromkeys(("int8", "uint8", "int16", "uint16", "int32"), "int32")
+# bfloat16 holds every value of these, and scalar code rounds to them.
+SMALL_FLOATS = tuple(f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"))
+STORAGE |= dict.fromkeys(SMALL_FLOATS, "bfloat16")
+# No tile holds these. Only scalar code touches them, and in DRAM each element is two of int32.
+WIDE = ("int64", "uint64", "float64")
 
 _LEAST_NORMAL = np.float32(2.0**-126)
 

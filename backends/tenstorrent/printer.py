@@ -6,9 +6,11 @@ from tilelang.ir.nodes import Expr, PrimFunc
 
 from .calls.noc import ADDRESSES
 from .calls.row import helper_source
+from .calls.scalar import RUN_ROUTINE
 from .calls.table import CALLS, device_call
 from .program import TT_METAL_VERSION, Kernel, Launch
 from .runtime.launcher import ACCESSOR_WORDS
+from .scalar.printer import print_routines, routine_name
 
 _BASE_HEADERS = {
     "reader": "api/dataflow/dataflow_api.h",
@@ -19,6 +21,7 @@ _LIBRARY_NAMES = {
     "get_arg_val",
     "get_common_arg_val",
     "float_bits",
+    "steering_word",
     *(row.function for row in CALLS.values()),
 }
 # The TT-Metal headers define macros in lower case that start with these.
@@ -43,7 +46,7 @@ def print_kernel(kernel: Kernel, launch: Launch, title: str) -> str:
         *(f'"{header}"' for header in sorted(printer.headers)),
     ]
     sections.append("".join(f"#include {header}\n" for header in includes))
-    return "\n".join([*sections, *printer.definitions, *printer.lines, ""])
+    return "\n".join([*sections, *printer.definitions, *print_routines(kernel.routines.items()), *printer.lines, ""])
 
 
 def _network_arguments(kernel: Kernel, launch: Launch) -> str:
@@ -97,6 +100,10 @@ class _KernelPrinter(CppPrinter):
         row = device_call(call)
         if row is None:
             self.refuse(call)
+        if row is RUN_ROUTINE:
+            number, workspace, arguments = call.args
+            given = [f"get_write_ptr({self.expr(workspace)})", *map(self.expr, arguments.args)]
+            return f"{routine_name(self.kernel.routines[int(number)], int(number))}({', '.join(given)})"
         if row.header:
             self.headers.add(row.header)
         if ADDRESSES in row.helpers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tilelang.ir import nodes
@@ -11,6 +12,8 @@ from tilelang.ir.signature import kernel_name, scalar_vars, tensor_params
 from tilelang.target.description import query
 
 from .calls.row import KERNELS
+from .calls.scalar import RUN_ROUTINE
+from .calls.table import device_call
 from .formats import STORAGE
 from .passes.assign_buffers import CIRCULAR_BUFFERS
 from .passes.choose_tensor_layouts import VIEWS
@@ -22,6 +25,7 @@ from .passes.specialize_cores import FOR_CORES, SPECIAL
 from .passes.split_kernels import KERNEL, declarations
 from .passes.tensix import Tensix
 from .runtime.launcher import FORMAT_VERSION, core_position
+from .scalar.routine import Routine
 
 TT_METAL_VERSION = "0.81.1"
 
@@ -46,6 +50,13 @@ class Kernel:
     @property
     def scalars(self) -> list[nodes.Var]:
         return list(self.func.params)[1 + len(self.views) :]
+
+    @cached_property
+    def routines(self) -> dict[int, Routine]:
+        """Those that it runs, by number."""
+        calls = (call for call in nodes.find(self.func.body, nodes.Call) if device_call(call) is RUN_ROUTINE)
+        routines = Routine.all_of(self.func)
+        return {int(call.args[0]): routines[int(call.args[0])] for call in calls}
 
     def parts(self) -> tuple[list[Stmt], Stmt]:
         return declarations(self.func)

@@ -1,29 +1,29 @@
 """What a call costs: cycles, device calls, L1, DRAM traffic, and the host's share."""
 
 from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tvm import tirx
-
-from tilelang.errors import source_line
-from tilelang.ir import nodes
 from tilelang.profile import Profile
 from tilelang.report import Report
 
 from . import buffer_map
-from .calls import dataflow, table
 from .program import Program
 from .runtime.launcher import Layout
+from .scalar.report import scalar_tables
 from .timing import explain
+from .timing.launch_code import Tapes
 from .timing.machine import SILICON, SIMULATOR
 from .timing.model import Timing, assemble
 
 
-def make_report(program: Program, described: Mapping[str, Any], is_resident: bool) -> Report:
+def make_report(
+    program: Program, described: Mapping[str, Any], is_resident: bool, rehearse: Callable[[], Tapes | None]
+) -> Report:
+    """`rehearse` runs the call on the simulator, if it has the inputs."""
     codes = assemble(program)
-    timing, prediction = (Timing(codes, described, machines[program.arch]) for machines in (SIMULATOR, SILICON))
+    tapes = rehearse() if any(code.depends_on_data for code in codes) else None
+    timing, prediction = (Timing(codes, described, machines[program.arch], tapes) for machines in (SIMULATOR, SILICON))
     totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers"), 0) | timing.traffic()
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
@@ -64,7 +64,7 @@ def make_report(program: Program, described: Mapping[str, Any], is_resident: boo
             **explain.tables(timing),
             "Circular buffers": buffers,
             "Tensors": tensors,
-            "Moved element by element": _scalar_lines(program),
+            **scalar_tables(timing),
         },
         bottleneck=explain.bottleneck(timing),
         make_profile=lambda: _profile(program, timing),
@@ -81,13 +81,6 @@ def _profile(program: Program, timing: Timing) -> Profile:
         clock_mhz=program.clock_mhz,
         notes=list(explain.notes(timing)),
     )
-
-
-def _scalar_lines(program: Program) -> list[dict[str, Any]]:
-    bodies = [kernel.func.body for launch in program.launches for kernel in launch.kernels]
-    copies = [s for s in nodes.find(bodies, tirx.Evaluate) if table.device_call(s) in dataflow.COPY_ELEMENT.values()]
-    lines = dict.fromkeys(source_line(stmt.span) for stmt in copies if stmt.span)
-    return [{"source": f"{Path(path).name}:{line}", "line": text.strip()} for path, line, text in lines]
 
 
 def _buffer_row(buffer: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import optimiser_kernels
+from . import optimiser_kernels, scalar_kernels
 
 
 @dataclass
@@ -301,6 +301,14 @@ def sixteen_bit_dst(build):
 
 _COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
+
+def scalar_case(make, *arguments, tolerance=0, grid=(1, 1), returns=True):
+    def part(number):
+        return lambda: make(*arguments)[number]
+
+    return Case(part(0), tolerance, (-1,) if returns else (), inputs=part(1), grid=grid)
+
+
 CASES = {
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
     "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
@@ -415,4 +423,13 @@ CASES = {
         0,
         inputs=coarse_inputs,
     ),
+    "steered_by_data": scalar_case(scalar_kernels.steered, tolerance=FLOAT32),
+    "shifted_parts_2x2": scalar_case(scalar_kernels.shifted_parts, "bfloat16", grid=(2, 2), returns=False),
+    "embedding": scalar_case(scalar_kernels.embedding),
+    "scatter_and_strides_2x1": scalar_case(scalar_kernels.scatter_and_strides, grid=(2, 1), returns=False),
+    "histogram_2x2": scalar_case(scalar_kernels.histogram, grid=(2, 2), returns=False),
+    "int64_steps": scalar_case(scalar_kernels.integer_steps, "int64"),
+    "unpacked_nibbles": scalar_case(scalar_kernels.unpacked_nibbles),
+    "scalar_floats": scalar_case(scalar_kernels.float_steps, tolerance=1e-7, returns=False),
+    "int8_gemm": scalar_case(scalar_kernels.integer_gemm),
 }

@@ -4,7 +4,7 @@ import tilelang
 from tilelang_backends.tenstorrent.calls import printing
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.program import Program
-from tilelang_backends.tenstorrent.timing.model import count_calls
+from tilelang_backends.tenstorrent.timing.model import assemble, count_calls
 
 from .cases import CASES
 
@@ -26,8 +26,9 @@ def test_the_real_stack_cases_make_every_device_call():
             case.build(), list(case.out_idx), target=case.target("wormhole"), options=case.options
         )
         program = Program(kernel._lowered)
-        described = program.describe(kernel._rehearsal(tuple(case.arguments())).scalars)
-        made |= {row.name for row in count_calls(program, described)}
+        arguments = kernel._rehearsal(tuple(case.arguments()))
+        tapes = kernel._executable.tapes(arguments) if any(code.depends_on_data for code in assemble(program)) else None
+        made |= {row.name for row in count_calls(program, program.describe(arguments.scalars), tapes)}
     made |= set(printing.ROW_NAMES)  # test_prints.py holds its own kernels to these
     # The two pointer calls are arguments of every transfer, and not statements of their own.
     assert {name for name, row in CALLS.items() if row.returns == "void"} - made == set()

@@ -280,9 +280,6 @@ def test_the_report_names_the_lines_that_move_single_elements():
     report = tilelang.compile(block_kernel(T.macro(reduced_in_groups)), target="tenstorrent").report()
     first, second = report.tables["Moved element by element"]
     assert "T.reshape" in first["line"] and "j // 16" in second["line"]
-    assert report.counts["copy_element"] >= 2 * 64 * 64
-    for func in (kernels.softmax(40, 44), kernels.rms_norm(40, 44), kernels.flash_attention(1, 2, 70, 32)):
-        assert "copy_element" not in tilelang.compile(func, target="tenstorrent").report().counts
 
 
 @pytest.mark.parametrize("macro", BODIES)

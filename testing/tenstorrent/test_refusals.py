@@ -36,19 +36,6 @@ def refused(words):
     return lambda function: CASES.append(pytest.param(T.macro(function), words, id=function.__name__))
 
 
-@refused("cannot start this part of X")
-def unaligned_copy(X, Index, Y, x, bx):
-    T.copy(X[bx * 32 + 5, 0], x)  # here
-
-
-@refused("an index into x cannot depend on data")
-def gather_on_chip(X, Index, Y, x, bx):
-    z = T.alloc_fragment((32, 64), F32)
-    for i, j in T.Parallel(32, 64):
-        z[i, j] = x[i, Index[j]]  # here
-    T.copy(z, x)
-
-
 @refused("overflows int32")
 def hashed_offset(X, Index, Y, x, bx):
     T.copy(X[(bx + 2) * 1103515245 % 7 * 32, 0], x)  # here
@@ -63,23 +50,10 @@ def accumulator_never_cleared(X, Index, Y, x, bx):
     T.copy(acc, x)
 
 
-@refused("cannot hold total as float64")
-def double_precision(X, Index, Y, x, bx):
-    wide, total = T.alloc_fragment((32, 64), F32), T.alloc_fragment((32, 1), "float64")
-    T.copy(x, wide)
-    T.reduce_sum(wide, total)  # here
-    T.copy(total, x[:, 0:1])
-
-
 @pytest.mark.parametrize(("macro", "words"), CASES)
 def test_refused_at_its_line(macro, words):
     message = refusal(kernel_around(macro))
     assert words in message and "# here" in message and "hint: " in message
-
-
-def test_int8_gemm_points_to_tinytpu():
-    message = refusal(kernels.gemm(64, 64, 64, dtype="int8", accum="int32"))
-    assert "cannot run a gemm of int8" in message and "T.gemm" in message and "tinytpu" in message
 
 
 def test_l1_overflow_lists_every_buffer():

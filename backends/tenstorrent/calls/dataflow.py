@@ -42,4 +42,3 @@ def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
 
 WRITE_SCALER = _by_storage("write_scaler", "address")
 FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
-COPY_ELEMENT = _by_storage("copy_element", "source source_row source_column target row column")

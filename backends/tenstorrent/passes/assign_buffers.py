@@ -24,6 +24,7 @@ from tilelang.target.description import query
 from ..calls import table
 from ..calls.queues import POP, PUSH, RESERVE, WAIT
 from ..calls.row import DeviceCall
+from ..calls.scalar import WORKSPACE
 from ..formats import STORAGE, page_bytes
 from .buffer_needs import Need, l1_budget, needs_of
 from .kernels import kernel_of
@@ -143,7 +144,7 @@ def _find_queues(body: Stmt, has_many_blocks: bool) -> list[_Queue]:
                 queue.reads.add(row.unpacks_to_dst)
                 if value in reserved:
                     queue.depth = 2  # a state that is read while its next contents are written
-            if kernel != "compute" and nodes.scope_of(value) != CONSTANT:
+            if kernel != "compute" and nodes.scope_of(value) not in (CONSTANT, WORKSPACE):
                 queue.depth = stages or 1
                 queue.spare_depth = int(not stages and (stages == 0 or has_many_blocks))
     return list(queues.values())
@@ -153,6 +154,8 @@ def _sharing(queues: list[_Queue], tensix: Tensix) -> list[_Queue]:
     """Queues with blocks of one size can take turns, as every push and pop then keeps to the wrap rule."""
 
     def kind(queue: _Queue) -> tuple[Any, ...]:
+        if nodes.scope_of(queue.values[0]) == WORKSPACE:
+            return (queue.first,)  # it is in use throughout
         return tile_count(queue.values[0]), queue.storage(tensix), queue.producer, queue.consumer
 
     shared: list[_Queue] = []

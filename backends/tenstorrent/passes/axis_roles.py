@@ -8,7 +8,6 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Region
 
@@ -59,11 +58,10 @@ def long_axes(value: Buffer) -> tuple[int, ...]:
 def paired_axes(op: tile.Map, load: nodes.Load) -> dict[int, int] | None:
     """For each axis of the map's result that moves `load`, the axis of the loaded value that it moves.
 
-    None if the axes do not pair up, as in `x[i, j // 2]` or `x[i, i]`.
+    None if the axes do not pair up, as in `x[i, j // 2]`, `x[i, i]` or `x[index[i]]`.
     """
     if tile.tile_loads(list(load.indices)):
-        message = f"on Tenstorrent, an index into {load.source.name} cannot depend on data"
-        raise CompileError(message, op.span, "select with a mask and reduce, or gather on the host")
+        return None
     pairs: dict[int, int] = {}
     for axis in long_axes(load.source):
         stepped = indices.stepped_by(load.indices[axis], op.axes)

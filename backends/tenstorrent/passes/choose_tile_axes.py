@@ -1,8 +1,8 @@
 """Gives every value the shape (batch axes..., rows, columns), where the last two are the tiled ones.
 
 Where an op needs a value to lie the other way, a transposing map is put before it, and where tiles cannot
-serve at all, a gather. Afterwards a gemm's A is never transposed, and every other map reads whole tiles, which
-it may transpose or broadcast but not both.
+serve at all, a gather in scalar code. Afterwards a gemm's A is never transposed, and every map reads whole tiles,
+which it may transpose or broadcast but not both. Scratch that values pass through gets their shape.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,17 +11,21 @@ from dataclasses import replace
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
 
+from ..scalar.cutting import map_in_scalar_code
+from ..scalar.loops import with_ops_rewritten
 from .axis_roles import Roles, assign_roles, long_axes, paired_axes, same_axes, transfer_roles
-from .gather import gather
 from .tensix import Tensix
 
 
 @nodes.function_pass
 def choose_tile_axes(func: PrimFunc, mod: Module) -> PrimFunc:
     rewriter = _Rewriter(func, Tensix.of(mod).tile)
-    body = tile.rewrite_ops(func.body, rewriter.expand)
+    body = with_ops_rewritten(func, rewriter.expand).body
+    if rewriter.scratch:
+        body = nodes.rewrite(body, (nodes.Load, tirx.BufferStore), rewriter.in_shaped_scratch)
+        body = with_ops_rewritten(nodes.with_body(func, body), lambda op: [op]).body
 
     def allocate(stmt: tirx.AllocBuffer) -> tirx.AllocBuffer:
         return tirx.AllocBuffer(rewriter.shaped.get(stmt.buffer, stmt.buffer), span=stmt.span)
@@ -57,6 +61,7 @@ class _Rewriter:
         self.analyzer, self.side = indices.analyzer_for(func), side
         self.roles = assign_roles(list(tile.ops_in(func.body)))
         self.shaped = {value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()}
+        self.scratch: dict[Buffer, tuple[Buffer, Roles]] = {}
         self.setup: list[tile.TileOp] = []
         self.span: Span | None = None
 
@@ -76,8 +81,10 @@ class _Rewriter:
         """The op on shaped values, and the roles that it gives its result if it has the say in that."""
         if isinstance(op, tile.Map):
             return self.map(op), None
-        if isinstance(op, tile.Print):
+        if isinstance(op, tile.Print | tile.ScalarCode):
             return op, None
+        if isinstance(op, tile.Load | tile.Store) and tile.is_scratch(op.window.source):
+            return self.through_scratch(op)
         if isinstance(op, tile.Store):
             roles = transfer_roles(op.source, op.window, self.roles[op.source])
             return replace(op, source=self.lying(op.source, roles)), None
@@ -94,6 +101,28 @@ class _Rewriter:
             roles = Roles.of_matrix(op.result)
             return replace(op, result=_shaped(op.result, roles), a=a, b=b, addend=addend, transpose_a=False), roles
         return self.along_axis(op)
+
+    def through_scratch(self, op: tile.Load | tile.Store) -> tuple[tile.TileOp, Roles | None]:
+        """Scratch lies as the first value that passes through it does."""
+        scratch, value = op.window.source, op.result if isinstance(op, tile.Load) else op.source
+        if scratch not in self.scratch:
+            roles = self.roles[value].through(same_axes(value, scratch))
+            self.scratch[scratch] = _shaped(scratch, roles, tile.SCRATCH), roles
+        shaped, roles = self.scratch[scratch]
+        roles, op = roles.through(same_axes(scratch, value)), replace(op, window=nodes.whole(shaped))
+        if isinstance(op, tile.Load):
+            return replace(op, result=_shaped(value, roles)), roles
+        return replace(op, source=self.lying(value, roles)), None
+
+    def in_shaped_scratch(self, access: nodes.Load | Stmt) -> Expr | Stmt:
+        is_load = isinstance(access, nodes.Load)
+        if (found := self.scratch.get(access.source if is_load else access.buffer)) is None:
+            return access
+        shaped, index = found[0], _index(found[1], list(access.indices))
+        return nodes.load(shaped, index) if is_load else nodes.store(shaped, index, access.value, access.span)
+
+    def gather(self, op: tile.Map, source: Buffer) -> None:
+        self.setup += map_in_scalar_code(op, self.analyzer, f"a gather from {source.name}")
 
     def along_axis(self, op: tile.Reduce | tile.Scan) -> tuple[tile.TileOp, Roles]:
         source, lanes = self.shaped[op.source], self.roles[op.source]
@@ -125,7 +154,7 @@ class _Rewriter:
             moving = {axis: axis for axis, variable in enumerate(op.axes) if nodes.mentions(element, [variable])}
             roles = roles.through(moving)
             result = tile.new_value(load.source.name, _extents(op.result, roles), nodes.dtype_of(load))
-            self.setup.append(gather(result, _at(op, roles, element), op.span))
+            self.gather(tile.Map.of(result, _at(op, roles, element), op.span), load.source)
             return nodes.load(result, _index(roles, list(op.axes)))
         is_crosswise = (wanted.row, wanted.column) in ((lies.column, None), (None, lies.row))
         if lanes and is_crosswise and roles.row is not None and roles.column is not None:
@@ -150,6 +179,8 @@ class _Rewriter:
             by_axis = dict(zip(wanted.axes, index, strict=True))
             return nodes.load(shaped, [0 if axis is None else by_axis[axis] for axis in roles.axes])
 
-        is_transpose = wanted == Roles(roles.column, roles.row, roles.batch)
-        self.setup.append((tile.Map.of if is_transpose else gather)(result, element, self.span))
+        if wanted == Roles(roles.column, roles.row, roles.batch):
+            self.setup.append(tile.Map.of(result, element, self.span))
+        else:
+            self.gather(tile.Map.of(result, element, self.span), shaped)
         return result

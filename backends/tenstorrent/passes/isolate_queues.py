@@ -1,6 +1,6 @@
 """Makes every value fit a queue with one producer and one consumer.
 
-A value that is stored or gathered from is read by nothing else, since the writer consumes it. A carry
+A value that is stored is read by nothing else, since the writer consumes it. A carry
 disappears: the op that computes the value writes the state itself, if nothing needs the old contents later.
 Where either rule cannot be met as things stand, a copy is made.
 """
@@ -10,8 +10,6 @@ from dataclasses import replace
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
-
-from .gather import gathered
 
 
 @nodes.function_pass
@@ -35,14 +33,10 @@ def _without_carries(body: Stmt) -> Stmt:
     return nodes.seq(nodes.seq(tile.emit(op)) if (op := tile.parse(stmt)) else stmt for stmt in parts)
 
 
-def _is_computed(op: tile.TileOp) -> bool:
-    return not isinstance(op, tile.Load) and gathered(op) is None
-
-
 def _can_write_in_place(carry: tile.Carry, before: list[Stmt], after: list[Stmt]) -> bool:
     state, value = carry.result, carry.source
     producers = [(place, op) for place, op in enumerate(map(tile.parse, before)) if op and value.same_as(op.result)]
-    if tile.is_state(value) or not producers or not _is_computed(producers[0][1]):
+    if tile.is_state(value) or not producers or isinstance(producers[0][1], tile.Load):
         return False
     if nodes.mentions(before[producers[0][0] + 1 :], [state]):
         return False
@@ -58,11 +52,9 @@ def _with_own_values_for_writer(body: Stmt, readers: Counter[Buffer]) -> Stmt:
         op = tile.parse(stmt)
         if tile.is_value_allocation(stmt):
             local.add(stmt.buffer)
-        is_for_writer = isinstance(op, tile.Store) or gathered(op) is not None
-        if op and is_for_writer and not (op.operands[0] in local and readers[op.operands[0]] == 1):
+        if isinstance(op, tile.Store) and not (op.operands[0] in local and readers[op.operands[0]] == 1):
             (source,) = op.operands
-            name = op.window.source.name if isinstance(op, tile.Store) else source.name
-            copy = replace(tile.Map.copy(source, op.span), result=tile.like(source, name=name))
+            copy = replace(tile.Map.copy(source, op.span), result=tile.like(source, name=op.window.source.name))
             parts += [*tile.emit(copy), nodes.substitute(stmt, {source: copy.result})]
         else:
             parts.append(tile.map_bodies(stmt, lambda inner: _with_own_values_for_writer(inner, readers)))

@@ -20,6 +20,7 @@ from .tensix import Tensix
 def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
     side = Tensix.of(mod).tile
     loads = {op.result: op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)}
+    loads = {value: op for value, op in loads.items() if not tile.is_scratch(op.window.source)}
     padded_by_reader: set[Buffer] = set()
 
     def masked(

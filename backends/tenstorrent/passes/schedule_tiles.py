@@ -20,7 +20,6 @@ from tilelang.transform.schedule import ADDEND, RESULT, Axis, OpSchedule, Step, 
 from ..calls import fpu, sfpu
 from ..formats import kind_of
 from .choose_units import added_term
-from .gather import MOVE_ELEMENT, gathered
 from .held import held_values, packed_states
 from .separate_launches import is_exact
 from .steps import CLOSE, DRAIN, EVALUATE, OPEN
@@ -100,8 +99,6 @@ class _Scheduler:
             return replace(op, result=self.tiled(op.result)).to_stmt()
         if isinstance(op, tile.Store):
             return replace(op, source=self.tiled(op.source)).to_stmt()
-        if isinstance(op, tile.Map) and (element := gathered(op)) is not None:
-            return self.gather(op, element)
         if isinstance(op, tile.Map | tile.Gemm | tile.Reduce):
             return self.computation(op)
         if isinstance(stmt, tirx.AllocBuffer) and tile.is_tile(stmt.buffer):
@@ -205,22 +202,6 @@ class _Scheduler:
         subblock = self.subblock(rows, columns, self.tensix.dst_tiles // self.slots(work))
         # One input stands for all that the map reads, as each operand's tile follows from the position.
         return self.schedule(work.op, work, subblock, {"elements": _axis_names(work.op.result)}, compute)
-
-    def gather(self, op: tile.Map, element: nodes.Load) -> Stmt:
-        def place(value: Buffer, index: Sequence[Expr]) -> Region:
-            *batch, row, column = index
-            side = self.tensix.tile
-            position = [*batch, row // side, column // side, row % side, column % side]
-            return scheduled.tile_at(self.tiled(value), [self.analyzer.simplify(p) for p in position])
-
-        # A masked read may lie outside the value, and then takes any element.
-        index = [
-            tirx.min(tirx.max(i, 0), size - 1) for i, size in zip(element.indices, element.source.shape, strict=True)
-        ]
-        body = nodes.call_stmt(MOVE_ELEMENT, [place(element.source, index), place(op.result, op.axes)], op.span)
-        for axis, extent in reversed(list(zip(op.axes, nodes.static_shape(op.result), strict=True))):
-            body = nodes.loop(axis, extent, body, span=op.span) if extent > 1 else body
-        return scheduled.group(self.tiled(op.result), body, op.span)
 
     def tile_read(self, load: nodes.Load, op: tile.Map) -> Region:
         """The tile that holds an element. A masked read may lie outside the value, and then takes any tile."""

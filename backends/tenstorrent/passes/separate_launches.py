@@ -14,7 +14,7 @@ from tilelang.ir.signature import tensor_params
 from tilelang.pass_warnings import warn
 from tilelang.target.description import query
 
-from ..formats import FIDELITIES, STORAGE, kind_of
+from ..formats import FIDELITIES, STORAGE, WIDE, kind_of
 from .tensix import Tensix
 
 LAUNCH = "tt.launch"  # function attribute: the launch's number
@@ -45,12 +45,10 @@ def is_exact(func: PrimFunc) -> bool:
 
 def _check_dtype(op: tile.TileOp, tensix: Tensix) -> None:
     buffer = op.window.source if isinstance(op, tile.Load | tile.Store) else op.result
-    dtype = nodes.dtype_of(buffer)
+    if buffer is None or (dtype := nodes.dtype_of(buffer)) in WIDE:
+        return
     if dtype not in STORAGE:
-        hint = "use bfloat16, float16, float32, bool, or an integer of at most 32 bits"
+        hint = f"use one of {', '.join([*STORAGE, *WIDE])}"
         raise CompileError(f"Tenstorrent cannot hold {buffer.name} as {dtype}", op.span, hint)
-    if isinstance(op, tile.Gemm) and not nodes.is_float(nodes.dtype_of(op.a)):
-        message = f"Tenstorrent cannot run a gemm of {nodes.dtype_of(op.a)}"
-        raise CompileError(message, op.span, 'use bfloat16, float16 or float32, or target="tinytpu" for int8')
     if kind_of(dtype) != "float" and not tensix.dst_is_32_bit:
         raise CompileError(f"{buffer.name} is {dtype}, which needs a 32-bit DST", op.span, "leave fp32_dest_acc_en on")

@@ -29,7 +29,7 @@ def split_kernels(mod: Module) -> Module:
         if LAUNCH not in launch.attrs:
             continue
         for kernel in KERNELS:
-            body = pruned(_part(launch.body, kernel))
+            body = kernel_body(launch.body, kernel)
             used = dict.fromkeys(nodes.find(body, Var))
             tensors = [v for v in used if is_tensor_handle(v)]
             params = [launch.attrs[CORE], *tensors, *(v for v in scalar_vars(launch) if v in used)]
@@ -37,6 +37,11 @@ def split_kernels(mod: Module) -> Module:
             func = tirx.PrimFunc(params, body, attrs=launch.attrs, span=launch.span)
             functions[name] = func.with_attr({"global_symbol": name, KERNEL: kernel})
     return tvm.IRModule(functions, attrs=mod.attrs)
+
+
+def kernel_body(launch: Stmt, kernel: str) -> Stmt:
+    body = _part(launch, kernel)
+    return pruned(body) if any(map(table.device_call, nodes.find(body, tirx.Evaluate))) else nodes.seq([])
 
 
 def declarations(kernel: PrimFunc) -> tuple[list[Stmt], Stmt]:

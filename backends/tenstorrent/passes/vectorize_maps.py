@@ -10,7 +10,6 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from .choose_tensor_layouts import VIEWS
-from .gather import gathered
 from .tensix import Tensix
 from .vectors.expr import LANE_NUMBERS, constant
 from .vectors.translate import Translator
@@ -23,10 +22,12 @@ def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     views = [view for launch in mod.functions.values() for view in launch.attrs[VIEWS].values()]
     loaded = {str(view["tensor"]) for view in views if view["reads"]}
     stores = (op for op in tile.ops_in(func.body) if isinstance(op, tile.Store))
-    downloaded = {op.source for op in stores if op.window.source.name not in loaded}
+    downloaded = {
+        op.source for op in stores if op.window.source.name not in loaded and not tile.is_scratch(op.window.source)
+    }
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
-        if isinstance(op, tile.Map) and gathered(op) is None:
+        if isinstance(op, tile.Map):
             dtype = nodes.dtype_of(op.result)
             # The packer rounds to bfloat16, and the host rounds to float16 what only it will read.
             is_rounded_later = dtype == "bfloat16" or op.result in downloaded

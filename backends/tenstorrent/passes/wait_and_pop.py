@@ -15,7 +15,6 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
 from ..calls import queues
 from ..calls.row import DeviceCall
-from .gather import MOVE_ELEMENT
 from .kernels import in_kernel
 from .steps import CLOSE, DRAIN
 from .tiled_values import tile_count
@@ -23,8 +22,7 @@ from .tiled_values import tile_count
 
 def _without_results(group: Stmt) -> list[Any]:
     """What the steps of an op read."""
-    steps = [step for step in nodes.find(group.body, tirx.Evaluate) if nodes.op_name(step) != DRAIN]
-    return [step.value.args[0] if nodes.op_name(step) == MOVE_ELEMENT else step for step in steps]
+    return [step for step in nodes.find(group.body, tirx.Evaluate) if nodes.op_name(step) != DRAIN]
 
 
 def _effects(stmt: Stmt) -> Effects | None:
@@ -44,8 +42,6 @@ class _Synchronizer:
     def __init__(self, func: PrimFunc) -> None:
         self.liveness = Liveness(_effects)
         self.for_writer = {op.source for op in tile.ops_in(func.body) if isinstance(op, tile.Store)}
-        moves = (step for step in nodes.find(func.body, nodes.Call) if nodes.op_name(step) == MOVE_ELEMENT)
-        self.for_writer |= {step.args[0].source for step in moves}
         # Sets of buffers have no stable order, and generated code must.
         self.order = {stmt.buffer: n for n, stmt in enumerate(nodes.find(func.body, tirx.AllocBuffer))}
 

@@ -46,6 +46,7 @@ class Layout:
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
         self.shape, self.storage = list(shape), view["storage"]
         self.host_dtype = "float32" if self.storage == "bfloat16" else self.storage
+        self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
         self.key = (*view["axes"], *view["chunks"])
         self.is_native = self.key == (
             len(shape) - 2 if len(shape) > 1 else None,
@@ -68,14 +69,16 @@ class Layout:
         self.permuted = [self.split[place] for place in self.order]
         self.inverse = [self.order.index(place) for place in range(len(self.order))]
         matrix = [1 if axis is None else self.split[last[axis]] for axis in view["axes"]]
-        self.stacked = [math.prod(self.permuted[: len(stack)]), *matrix]
+        self.stacked = [math.prod(self.permuted[: len(stack)]), matrix[0], matrix[1] * (2 if self.wide else 1)]
 
     def arrange(self, array: np.ndarray) -> np.ndarray:
         if self.padded != self.shape:
             array = np.pad(array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)])
-        return array.reshape(self.split).transpose(self.order).astype(self.host_dtype, order="C").reshape(self.stacked)
+        arranged = array.reshape(self.split).transpose(self.order).astype(self.wide or self.host_dtype, order="C")
+        return arranged.reshape(-1).view(self.host_dtype).reshape(self.stacked)
 
     def restore(self, stacked: np.ndarray) -> np.ndarray:
+        stacked = np.ascontiguousarray(stacked).view(self.wide or stacked.dtype)
         padded = stacked.reshape(self.permuted).transpose(self.inverse).reshape(self.padded)
         return padded[tuple(slice(size) for size in self.shape)]
 

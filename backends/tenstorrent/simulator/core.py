@@ -45,6 +45,8 @@ class Core:
             address += queue.capacity * storage.page_bytes
         self.operands: deque[Any] = deque()  # unpacked, and not yet taken by the math thread
         self.sections: deque[Any] = deque()  # halves of DST that are committed, and not yet released
+        self.routines = {number: each for kernel in launch.kernels for number, each in kernel.routines.items()}
+        self.mailboxes: dict[str, deque[int]] = {"math": deque(), "pack": deque()}  # words from the unpack thread
         self.events = 0  # counts whatever may let a waiting thread go on
 
     def at(self, x: int, y: int) -> "Core":
@@ -60,6 +62,8 @@ class Core:
 class Thread(Printing):
     def __init__(self, core: Core, name: str) -> None:
         self.core, self.name, self.queues = core, name, core.queues
+        self.word = 0
+        self.tape: list[int] = []  # each word that it has used, and the cycles of each open-ended routine
 
     def cb_reserve_back(self, _call: DeviceCall, cb: int, count: int) -> Wait:
         queue = self.queues[cb]
@@ -80,6 +84,22 @@ class Thread(Printing):
     def cb_pop_front(self, _call: DeviceCall, cb: int, count: int) -> None:
         self.queues[cb].pop(count)
         self.core.events += 1
+
+    def current_word(self) -> int:
+        self.tape.append(self.word)
+        return self.word
+
+    def receive_word(self, _call: DeviceCall, cb: int) -> Wait:
+        if (mailbox := self.core.mailboxes.get(self.name)) is not None:
+            if not mailbox:
+                return lambda: f"the unpack thread to pass on a word from {self.queues[cb].label}"
+            self.word = mailbox.popleft()
+            return None
+        self.word = self.queues[cb].readable(0).reshape(-1)[:2].view("int64").item()
+        for mailbox in self.core.mailboxes.values() if self.name == "unpack" else ():
+            mailbox.append(self.word)
+            self.core.events += 1
+        return None
 
     def finish(self) -> None:
         """Checks what the thread leaves behind."""

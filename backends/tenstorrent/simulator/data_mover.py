@@ -3,13 +3,14 @@
 A transfer is as late as the hardware allows: a read lands, and a write arrives, only at the barrier that waits for it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..calls.row import DeviceCall
 from .core import Core, Thread
 from .memory import Fault, Queue, TiledTensor
+from .routines import run_routine
 
 
 class Transfer(NamedTuple):
@@ -124,19 +125,17 @@ class DataMover(Thread):
         page = page.view(np.int32) if isinstance(value, int) else page
         page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
 
-    def copy_element(
-        self,
-        _call: DeviceCall,
-        source: int,
-        source_row: int,
-        source_column: int,
-        target: int,
-        row: int,
-        column: int,
-    ) -> None:
-        queue, page = self._locate(source)
-        bits = queue.readable(page - queue.front)[0].view(np.uint32)[source_row, source_column]
-        self._reserved_page(target).view(np.uint32)[row, column] = bits
+    def run_routine(self, _call: DeviceCall, number: int, cb: int, given: tuple[Any, ...]) -> None:
+        routine, arguments = self.core.routines[number], list(given)
+        for place in routine.block_places:
+            arguments[place] = self._locate(arguments[place])
+        word, cycles = run_routine(routine, self.queues[cb], arguments)
+        self.word = self.word if word is None else word
+        if routine.is_open_ended:
+            self.tape.append(routine.cycles + cycles)
+
+    def send_word(self, _call: DeviceCall, cb: int) -> None:
+        self.queues[cb].writable(0).reshape(-1)[:2].view(np.int64)[0] = self.word
 
     def write_scaler(self, _call: DeviceCall, address: int) -> None:
         page = self._reserved_page(address)

@@ -2,6 +2,7 @@
 
 import os
 import random
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..calls.row import COMPUTE_THREADS
 from ..program import Kernel, Program
 from ..runtime.launcher import Device, Layout
+from ..timing.launch_code import Tapes
 from .between_cores import NetworkedMover
 from .compute import Math, Packer, Unpacker
 from .core import Core, Thread
@@ -27,6 +29,7 @@ _THREADS: dict[str, type[Thread]] = {
 class SimulatedDevice(Device):
     def __init__(self, program: Program) -> None:
         self._program = program
+        self.tapes: Tapes = defaultdict(dict)  # of the last run, as `Thread.tape` has them
         self._code: dict[tuple[Kernel, bool], list[ThreadProgram]] = {}
 
     def place(self, tensor: Any, layout: Layout) -> TiledTensor:
@@ -60,6 +63,8 @@ class SimulatedDevice(Device):
                         runs[core].append(Run(thread, code, code.start(thread, index, *common[kernel.kind])))
             with np.errstate(all="ignore"):
                 run_in_turn(runs) if chance is None else run_shuffled(runs, chance)
+            for index, own in zip(together, runs.values(), strict=True):
+                self.tapes[number] |= {(index, run.thread.name): run.thread.tape for run in own}
             chip.clear()  # the cores refer to each other, and their memory is large
 
     def _threads(self, kernel: Kernel, is_interrupted: bool) -> list[ThreadProgram]:

@@ -67,6 +67,7 @@ class Assembler:
         self.prices: dict[int, Price] = {}  # by register
         self.register_count = 0
         self.steering: set[int] = set()  # the sources on which a branch, a trip count or a size depends
+        self.taped: set[int] = set()  # the sources that are read from the tape
         self.changes = 0  # how many instructions so far carry a value from one trip to the next
         self.span: Span | None = None
         self.variables: dict[Var, Register] = {param: self._source() for param in params}
@@ -98,7 +99,8 @@ class Assembler:
 
     def from_tape(self) -> Register:
         self.changes += 1
-        self.emit(op.READ_TAPE, result := self._register())
+        self.emit(op.READ_TAPE, result := self._source())
+        self.taped.add(result.number)
         return result
 
     def calculate(self, opcode: int, *operands: Operand) -> Register:

@@ -46,6 +46,8 @@ PRICED_LIKE: dict[str, str] = {
     **dict.fromkeys(("noc_async_read_barrier_with_trid", "noc_async_read_barrier_on"), "noc_async_read_barrier"),
     **dict.fromkeys(("write_scaler_16", "write_scaler_32"), "write_scaler"),
     "noc_semaphore_wait_min": "noc_async_read_barrier",
+    **dict.fromkeys(("run_routine", "current_word", "send_word", "receive_word"), "cb_push_back"),
+    **dict.fromkeys(("acquire_lock", "release_lock"), "noc_async_write_page"),
     "noc_async_read_page_on": "noc_async_read_page",
 }
 

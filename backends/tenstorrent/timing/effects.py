@@ -22,6 +22,7 @@ from .machine import SIMULATOR
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
 _LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
 _WORD_BYTES = 4
+_LOCK_CYCLES = 600  # two round trips to another core
 _PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
 
 
@@ -164,6 +165,20 @@ class Call:
         kept_rows, kept_columns, rows, columns = self._given("kept_rows kept_columns rows columns")
         kept = tirx.Min(kept_rows, rows) * tirx.Max(tirx.Min(kept_columns, columns), 0)
         self.emit(op.ISSUE, self.time_for(rows * columns - kept))
+
+    # The scalar path
+
+    def run_routine(self) -> None:
+        kernel = next(kernel for kernel in self.launch.kernels if kernel.kind == self.thread)
+        routine, assembler = kernel.routines[int(self.arguments["routine"])], self.assembler
+        cycles = assembler.steer(assembler.from_tape()) if routine.is_open_ended else routine.cycles
+        self.emit(op.ISSUE, assembler.calculate(op.MULTIPLY, cycles, op.TICKS), name=routine.reason)
+
+    def current_word(self) -> Register:
+        return self.assembler.from_tape()
+
+    def acquire_lock(self) -> None:
+        self.emit(op.ISSUE, _LOCK_CYCLES * op.TICKS)
 
     # The NoC
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilelang.ir.nodes import Expr
 
 from ..calls.row import COMPUTE_THREADS, DeviceCall
+from ..calls.scalar import ACQUIRE_LOCK, RELEASE_LOCK
 from ..program import Kernel, Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Register, Site
@@ -16,6 +17,10 @@ from .costs import THREADS
 from .effects import Call, queue_capacities
 from .engine import Image
 from .machine import Machine
+
+# What only a run can tell, by core and thread: see `Thread.tape` of the simulator.
+LaunchTapes: TypeAlias = dict[tuple[int, str], list[int]]
+Tapes: TypeAlias = dict[int, LaunchTapes]
 
 
 class LaunchCode:
@@ -38,6 +43,17 @@ class LaunchCode:
     def _call(self, thread: str, assembler: Assembler, row: DeviceCall, call: Expr) -> Register | None:
         return Call(self.program, self.launch, thread, assembler, row, call).assemble()
 
+    @property
+    def depends_on_data(self) -> bool:
+        return any(not thread.steering.isdisjoint(thread.taped) for thread in self.threads)
+
+    @property
+    def under_lock(self) -> np.ndarray:
+        """Which instructions only one core at a time can be at."""
+        rows = [site and site.row for site in self.sites]
+        steps = [(row is ACQUIRE_LOCK) - (row is RELEASE_LOCK) for row in rows]
+        return np.cumsum(steps) > 0
+
     def places(self, cores: int) -> list[int]:
         """Where each core is, counting along the rows of the grid."""
         return [y * self.program.grid[0] + x for x, y in map(self.launch.position, range(cores))]
@@ -46,7 +62,9 @@ class LaunchCode:
         setup = machine.buffer_setup * sum(len(buffer["indices"]) for buffer in self.launch.circular_buffers)
         return [start + setup * (thread != "math") for start, thread in zip(machine.starts, THREADS, strict=True)]
 
-    def image(self, machine: Machine, cores: int, scalars: Mapping[str, Any]) -> Image:
+    def image(
+        self, machine: Machine, cores: int, scalars: Mapping[str, Any], tapes: LaunchTapes | None = None
+    ) -> Image:
         places, count = self.places(cores), max(thread.register_count for thread in self.threads)
         registers = np.zeros((max(places) + 1, len(THREADS), count), np.int64)
         for lane, (kernel, thread) in enumerate(zip(self.kernels, self.threads, strict=True)):
@@ -61,4 +79,8 @@ class LaunchCode:
             registers[places, lane, thread.variables[kernel.func.params[0]].number] = range(cores)
         entries = np.searchsorted(self.lanes, range(len(THREADS))).tolist()
         capacities = queue_capacities(self.launch)
-        return Image(self.words, entries, registers, places, capacities, self.starts(machine), self.program.grid[0], {})
+        by_thread = {
+            places[core] * len(THREADS) + THREADS.index(name): tape for (core, name), tape in (tapes or {}).items()
+        }
+        starts, width = self.starts(machine), self.program.grid[0]
+        return Image(self.words, entries, registers, places, capacities, starts, width, by_thread)

@@ -15,7 +15,7 @@ from . import instructions as op
 from .assembler import Site
 from .costs import THREADS
 from .engine import ASTRAY, EVENT_FIELDS, LANES, STOPPED, Engine, Image
-from .launch_code import LaunchCode
+from .launch_code import LaunchCode, Tapes
 from .machine import SIMULATOR, Machine
 from .native import has_compiled, run_natively
 
@@ -54,13 +54,17 @@ class PlayedLaunch:
 
 
 class Timing:
-    def __init__(self, codes: list[LaunchCode], described: Mapping[str, Any], machine: Machine) -> None:
+    def __init__(
+        self, codes: list[LaunchCode], described: Mapping[str, Any], machine: Machine, tapes: Tapes | None = None
+    ) -> None:
         self.machine = machine
-        playing = [(code, d["cores"]) for code, d in zip(codes, described["launches"], strict=True) if d["cores"]]
-        events = _EVENTS // max(len(playing), 1)
-        self.launches = [
-            _play(code, code.image(machine, cores, described["scalars"]), machine, events) for code, cores in playing
-        ]
+        playing = {number: d["cores"] for number, d in enumerate(described["launches"]) if d["cores"]}
+        if tapes is None and any(codes[number].depends_on_data for number in playing):
+            raise ValueError(f"{described['name']} needs its inputs here, as host arrays: their contents steer it")
+        events, self.launches = _EVENTS // max(len(playing), 1), list[PlayedLaunch]()
+        for number, cores in playing.items():
+            image = codes[number].image(machine, cores, described["scalars"], (tapes or {}).get(number))
+            self.launches.append(_play(codes[number], image, machine, events))
         self.cycles = round(sum(launch.cycles for launch in self.launches))
 
     def calls(self) -> Counter[DeviceCall]:
@@ -82,8 +86,8 @@ def assemble(program: Program) -> list[LaunchCode]:
     return [LaunchCode(program, launch) for launch in program.launches]
 
 
-def count_calls(program: Program, described: Mapping[str, Any]) -> Counter[DeviceCall]:
-    return Timing(assemble(program), described, SIMULATOR[program.arch]).calls()
+def count_calls(program: Program, described: Mapping[str, Any], tapes: Tapes | None = None) -> Counter[DeviceCall]:
+    return Timing(assemble(program), described, SIMULATOR[program.arch], tapes).calls()
 
 
 def _run(engine: Engine, limit: float) -> bool:
@@ -116,9 +120,11 @@ def _play(code: LaunchCode, image: Image, machine: Machine, events: int) -> Play
     ends = by_core(engine.done).max(1) * stretch / op.TICKS
     played = max(made.sum(), 1) / max(wanted.sum(), 1)
     logs = engine.events[: engine.watched * engine.event_limit * EVENT_FIELDS].reshape(engine.watched, -1, EVENT_FIELDS)
+    # The engine has no lock, so the cores' turns with it are laid end to end here.
+    in_turn = (by_core(engine.busy) * stretch[:, None])[:, code.under_lock].sum() / op.TICKS
     return PlayedLaunch(
         code,
-        float(ends.max()) + machine.firmware,
+        float(max(ends.max(), in_turn + max(code.starts(machine)))) + machine.firmware,
         float(played),
         max(image.places, key=ends.__getitem__),
         by_core(whole.visits),
