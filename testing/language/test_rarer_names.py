@@ -6,6 +6,7 @@ import tvm
 from tvm import tirx
 
 import tilelang.language as T
+from tilelang import quantize
 
 from .helpers import fails, on_each_level
 
@@ -131,6 +132,15 @@ def test_stock_expressions_and_dtypes():
         out[2], out[3] = tirx.popcount(a[0]), tirx.clz(a[0].astype("int32"))
         out[4] = tirx.round(T.cast(a[0], tvm.DataType("float32")) / 60)
         out[5], out[6] = T.ldexp(a[0] - 123, 2), tvm.DataType(T.bfloat16).bits
+
+
+def test_unpacking_helpers():
+    @leaves([[14, 6, -2], [7, -1, 7]], np.array([0x7E], "int8"))
+    def _(a, out):
+        for i in T.Parallel(2):
+            out[i, 0] = quantize._tir_packed_to_unsigned_convert("int", 8)(4, a[0], i, dtype="float16")
+            out[i, 1] = quantize._tir_packed_to_signed_convert("int", 8)(4, a[0], i, "int8")
+            out[i, 2] = quantize._tir_packed_int_to_int_convert("int", 8)(4, a[0], i, "int8")
 
 
 def test_dp4a_and_exact_arithmetic():

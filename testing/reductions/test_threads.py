@@ -211,11 +211,12 @@ def test_local_buffers_stay_out_of_parallel_loops():
     def written(tx, a, out):
         mine = T.alloc_local(4, "int32")
         for i in T.Parallel(4):
-            mine[0] = a[i]  # here
+            mine[0] = a[i]
+        out[0] = mine[0]  # here
 
     with refused("`T.Parallel` cannot index it"):
         each_thread(indexed, "reference")
-    with refused("cannot write the local buffer"):
+    with refused("has no single value here"):
         each_thread(written, "reference")
 
 

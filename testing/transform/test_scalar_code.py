@@ -82,6 +82,18 @@ def a_loop_until_floats_settle(x, index, out, b):
     T.copy(row, out[k - 1 - b, :])
 
 
+@takes()
+def a_trip_count_that_is_chosen(x, index, out, b):
+    for k in T.serial(2 + T.if_then_else(b < 1, 1, 0) + (b ^ 1)):
+        T.copy(x[k, :], out[b * 4 + k, :])
+
+
+@takes()
+def an_extent_without_a_bound(x, index, out, b):
+    for j in T.Parallel(index[b + 2]):
+        out[b, j] = T.exp(x[b, j] / 64)
+
+
 @takes("gather from x", "gather from x")
 def gathers(x, index, out, b):
     for i, j in T.Parallel(4, 8):
@@ -153,6 +165,14 @@ def iterations_that_go_their_own_ways(x, index, out, b):
     for i in T.Parallel(8):
         for k in T.serial(index[i]):
             out[b + 2, i] += x[k, i]
+
+
+@takes("a buffer for each index")
+def a_local_buffer_in_each_iteration(x, index, out, b):
+    pair = T.alloc_local(2, "float32")
+    for i in T.Parallel(8):
+        T.copy(x[i, b * 2], pair)
+        out[b, i] = pair[0] * pair[1]
 
 
 @takes("write one element")

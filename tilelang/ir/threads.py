@@ -120,9 +120,6 @@ def check_block_statements(body: Stmt, varying: set[Var], is_divergent: bool = F
 
 def _check_uniform(body: Stmt, varying: set[Var]) -> None:
     for stmt in nodes.statements(body):
-        if isinstance(stmt, tirx.BufferStore) and nodes.scope_of(stmt.buffer) == nodes.LOCAL:
-            message = f"T.Parallel cannot write the local buffer {stmt.buffer.name}, which is one thread's"
-            raise CompileError(message, stmt.span, "use T.alloc_fragment, or T.alloc_var for a scalar")
         for value in nodes.find(nodes.header(stmt), Var) if varying else ():
             if value in varying:
                 raise CompileError(

@@ -186,7 +186,7 @@ def _check_region(part: Region, place: _Place) -> None:
 
 
 def _private_after(body: Stmt, private: frozenset[Buffer]) -> frozenset[Buffer]:
-    """The variables whose last value was private to a parallel iteration, and so cannot be read."""
+    """The variables and local buffers whose last value was private to a parallel iteration, and so cannot be read."""
     for stmt in nodes.statements(body):
         for read in nodes.find(nodes.header(stmt), (Load, Region)):
             if read.source in private:
@@ -203,7 +203,8 @@ def _private_after(body: Stmt, private: frozenset[Buffer]) -> frozenset[Buffer]:
             private = _private_after(arms[0], private) | _private_after(arms[1], private)
         elif accesses.is_parallel(stmt):
             _private_after(stmt.body, private)
-            private |= set(accesses.private_variables(stmt)) - set(accesses.allocated(stmt))
+            own = {buffer for buffer in accesses.written(stmt) if nodes.scope_of(buffer) in nodes.PER_THREAD}
+            private |= own - set(accesses.allocated(stmt))
         elif arms:
             after = _private_after(stmt.body, private)
             if not after <= private and not Launch.match(stmt):

@@ -18,9 +18,9 @@ _GPU_ONLY = {
     "alloc_barrier alloc_cluster_barrier *mbarrier* barrier_* named_barrier* ws WS* *warpgroup_*": (
         "overlap copies and arithmetic with `T.Pipelined`"
     ),
-    "tma_* create_tma_* ldg* stg* lds* sts* __ldg cp_async*": "use `T.copy`",
-    "alloc_tmem alloc_*desc*": "use `T.alloc_fragment`",
-    "*tcgen05* *wgmma* gemm_sp* *blockscaled* mma_* tvm_mfma*": "use `T.gemm` on dense tiles",
+    "tma_* create_tma_* *descriptor* ldg* stg* lds* sts* __ldg cp_async*": "use `T.copy`",
+    "*_tmem alloc_*desc*": "use `T.alloc_fragment`",
+    "*tcgen05* *wgmma* gemm_sp* *blockscale* *block_scale* mma_* tvm_mfma*": "use `T.gemm` on dense tiles",
     "ClusterKernel *cluster* clc_*": "use `T.Kernel`",
     "access_ptr address_of tvm_access_ptr ptr handle make_tensor*": "index or slice a `T.Tensor`",
     "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel ptx_*": (

@@ -4,6 +4,7 @@ A view leaves nothing of its own in the IR. Its elements are traced as those of 
 4-bit dtype is a view too, of bytes.
 """
 
+import operator
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -56,9 +57,7 @@ class View(Buffer):
             pattern = (parts[0] >> places[0][1]) & (2**self.width - 1)
         else:
             wide = [part.astype(encodings.bits_dtype(str(self.dtype))) for part in parts]
-            pattern = reduce(
-                Scalar.__or__, (part << n * self._base_width if n else part for n, part in enumerate(wide))
-            )
+            pattern = reduce(operator.or_, (part << n * self._base_width if n else part for n, part in enumerate(wide)))
         return encodings.from_bits(pattern, str(self.dtype))
 
     def store(self, indices: Sequence[Expr], value: Any) -> None:

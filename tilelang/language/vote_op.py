@@ -39,7 +39,7 @@ def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
 
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
     """1 if `predicate` holds in every lane of `mask`, and else 0."""
-    return 1 - any_sync(Not(predicate), mask)
+    return any_sync(Not(predicate), mask) ^ 1
 
 
 def match_any_sync(value: Any, mask: Any = ALL_LANES) -> Scalar:
@@ -71,4 +71,4 @@ def syncthreads_or(predicate: Any) -> Scalar:
 
 
 def syncthreads_and(predicate: Any) -> Scalar:
-    return 1 - syncthreads_or(Not(predicate))
+    return syncthreads_or(Not(predicate)) ^ 1

@@ -11,30 +11,42 @@ from ..errors import CompileError
 from ..ir import indices, nodes
 from ..ir.nodes import Expr, Module, PrimFunc, Stmt
 from ..ir.numbers import integer_range
-from ..ir.signature import scalar_vars
+from ..ir.scalar_ops import as_choice
 
 # Any product with a run-time value might overflow. What does so even for modest ones counts on it.
 _MODEST = 64
+_STEPS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.LShift)
 
 
 @nodes.function_pass
 def check_overflow(func: PrimFunc, _mod: Module) -> PrimFunc:
     analyzer, (least, greatest) = nodes.Analyzer(), integer_range("int32")
-    for scalar in scalar_vars(func):
-        if not nodes.is_float(nodes.dtype_of(scalar)):
-            analyzer.update(scalar, tvm.sym.ConstIntBound(0, _MODEST))
-    known = set(scalar_vars(func))
+    analyzer.update(modest := nodes.var("modest"), tvm.sym.ConstIntBound(0, _MODEST))
+
+    def bounded(value: Expr) -> Expr:
+        """With a modest number for each part of which nothing is known."""
+
+        def part(node: Expr) -> Expr:
+            if nodes.is_buffer(node) or nodes.dtype_of(node) != "int32" or isinstance(node, (*_STEPS, tirx.IntImm)):
+                return node
+            node = tirx.Select(*choice) if (choice := as_choice(node)) else node
+            bounds = analyzer.const_int_bound(node)
+            return node if least < bounds.min_value and bounds.max_value < greatest else modest
+
+        return nodes.rewrite(value, Expr, part)
+
+    def overflows(step: Expr) -> bool:
+        bounds = analyzer.const_int_bound(step)
+        return bool(bounds.min_value < least or bounds.max_value > greatest)
+
     for loop in reversed(nodes.find(func.body, tirx.For)):
-        if known.issuperset(nodes.find(loop.extent, nodes.Var)):
-            indices.bind(analyzer, loop.loop_var, loop.extent)
-            known.add(loop.loop_var)
-    for stmt in nodes.find(func.body, (tirx.For, tirx.IfThenElse, tirx.BufferStore, tirx.Evaluate)):
-        for step in nodes.find(_steering(stmt), (tirx.Add, tirx.Sub, tirx.Mul, tirx.LShift)):
-            if nodes.dtype_of(step) == "int32" and known.issuperset(nodes.find(step, nodes.Var)):
-                bounds = analyzer.const_int_bound(step)
-                if bounds.min_value < least or bounds.max_value > greatest:
-                    hint = "on this target, offsets, trip counts and branches cannot count on wrapping"
-                    raise CompileError(f"`{step}` overflows int32", stmt.span, hint)
+        indices.bind(analyzer, loop.loop_var, bounded(loop.extent))
+    outside_scalar_code = nodes.rewrite(func.body, tirx.AttrStmt, lambda _: nodes.seq([]))
+    for stmt in nodes.find(outside_scalar_code, (tirx.For, tirx.IfThenElse, tirx.BufferStore, tirx.Evaluate)):
+        for step in nodes.find(_steering(stmt), _STEPS):
+            if nodes.dtype_of(step) == "int32" and overflows(step) and overflows(bounded(step)):
+                hint = "on this target, offsets, trip counts and branches cannot count on wrapping"
+                raise CompileError(f"`{step}` overflows int32", stmt.span, hint)
     return func
 
 

@@ -96,7 +96,7 @@ class _Fetcher:
         """`root` with its indices, and its masks on indices, made to steer."""
 
         def steered(node: Any) -> Any:
-            if isinstance(node, Region):
+            if isinstance(node, nodes.Region):
                 starts = nodes.starts_of(node)
                 is_free = self.is_free(starts)
                 return (
@@ -108,7 +108,7 @@ class _Fetcher:
             if self.is_free(node.indices):
                 return node
             position = list(map(self.steering, node.indices))
-            if isinstance(node, Load):
+            if isinstance(node, nodes.Load):
                 return nodes.load(node.source, position)
             return nodes.store(node.buffer, position, node.value, node.span)
 
@@ -127,11 +127,11 @@ class _Fetcher:
     def steering(self, expr: Expr, may_be_skipped: bool = False) -> Expr:
         if self.is_free(expr):
             return expr
-        if isinstance(expr, Var) or (isinstance(expr, Load) and self.can_steer(expr.source)):
-            self.needed.add(expr if isinstance(expr, Var) else expr.source)
+        if isinstance(expr, nodes.Var) or (isinstance(expr, nodes.Load) and self.can_steer(expr.source)):
+            self.needed.add(expr if isinstance(expr, nodes.Var) else expr.source)
             return expr
         operands = evaluate.operands(expr)
-        if isinstance(expr, Load) or any(nodes.is_float(nodes.dtype_of(operand)) for operand in operands):
+        if isinstance(expr, nodes.Load) or any(nodes.is_float(nodes.dtype_of(operand)) for operand in operands):
             return expr if nodes.mentions(expr, self.lanes) else self.fetch(expr, may_be_skipped)
         is_lazy = evaluate.choice(expr) is not None
         new = [self.steering(part, may_be_skipped or (is_lazy and n > 0)) for n, part in enumerate(operands)]
@@ -148,7 +148,7 @@ class _Fetcher:
                 break
             if nodes.equal(earlier.value, call):
                 return earlier.var
-        name = expr.source.name if isinstance(expr, Load) else "fetched"
+        name = expr.source.name if isinstance(expr, nodes.Load) else "fetched"
         self.out.append(tirx.Bind(nodes.var(f"{name}_value", nodes.dtype_of(expr)), call, self.span))
         return self.out[-1].var
 

@@ -52,8 +52,9 @@ class _Isolator:
                 return "a loop that the iterations of T.Parallel leave at different times", _FIXED_TRIPS
             if isinstance(stmt, tirx.AssertStmt) or ops.Print.match(stmt):
                 return "a print or an assertion for each element", "move it out of T.Parallel"
-            if isinstance(stmt, tirx.AllocBuffer) and not accesses.is_variable(stmt.buffer):
-                return "a buffer for each index of T.Parallel", "allocate it before the loop, or use T.alloc_var"
+            is_local = isinstance(stmt, tirx.BufferStore) and nodes.scope_of(stmt.buffer) == nodes.LOCAL
+            if is_local or (isinstance(stmt, tirx.AllocBuffer) and not accesses.is_variable(stmt.buffer)):
+                return "a buffer for each index of T.Parallel", "use a fragment with one more axis, or T.alloc_var"
             if (update := ops.AtomicUpdate.match(stmt)) and update.previous is not None:
                 return _RETURNS_OLD_VALUE
             if isinstance(stmt, tirx.For) and nodes.as_int(stmt.extent) is None:

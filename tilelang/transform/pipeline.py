@@ -12,6 +12,7 @@ from .lower_jumps import lower_jumps
 from .lower_reducers import lower_reducers
 from .lower_threads import lower_threads
 from .remove_dead_ops import remove_dead_ops
+from .split_unbounded_loops import split_unbounded_loops
 
 # These leave kernel IR in which blocks work on plain buffers: no reducers, and no threads.
 TO_BLOCK_CODE = (lower_reducers, lower_threads)
@@ -19,6 +20,7 @@ TO_BLOCK_CODE = (lower_reducers, lower_threads)
 TO_TILE_IR = (
     *TO_BLOCK_CODE,
     expand_run_time_slices,
+    split_unbounded_loops,
     isolate_scalar_code,
     lower_jumps,
     fetch_steering_data,

@@ -52,7 +52,7 @@ class Print:
             return None
         items = [str(arg.value) if isinstance(arg, ir.StringImm) else arg for arg in stmt.value.args]
         attributes = nodes.plain(stmt.value.attrs)
-        region = items.pop() if items and isinstance(items[-1], Region) else None
+        region = items.pop() if items and isinstance(items[-1], nodes.Region) else None
         return Print(tuple(items), stmt.span, region=region, **attributes | {"thread": attributes["thread"] or None})
 
     def to_stmt(self) -> Stmt:
