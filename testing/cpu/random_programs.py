@@ -51,7 +51,21 @@ def program(seed):
     def statement(buffers, Y):
         X, tiles, lines, r, c = buffers
         kind = rng.choice(
-            ["load", "load", "map", "map", "branch", "in order", "variable", "reduce", "line", "store", "scan"]
+            [
+                "load",
+                "load",
+                "map",
+                "map",
+                "branch",
+                "in order",
+                "columns first",
+                "flat",
+                "variable",
+                "reduce",
+                "line",
+                "store",
+                "scan",
+            ]
         )
         target, line = rng.choice(tiles), rng.choice(lines)
         # A parallel loop that reads other elements of what it writes would be a race.
@@ -73,6 +87,12 @@ def program(seed):
         elif kind == "in order":
             for i, j in T.grid(rows, min(width, 24)):
                 target[i, j] = T.max(element(buffers, i, j, 1), T.cast(-9, dtype))
+        elif kind == "columns first":
+            for j, i in T.grid(width, rows) if rows * width < 200 else T.Parallel(width, rows):
+                target[i, j] = T.max(element(buffers if rows * width < 200 else others, i, j, 1), target[i, j])
+        elif kind == "flat":
+            for f in T.Parallel(rows * width):
+                target[f // width, f % width] -= element(others, f // width, f % width, 1)
         elif kind == "variable":
             for i, j in T.Parallel(rows, width):
                 best = T.alloc_var(dtype, init=-3)

@@ -7,6 +7,7 @@ from .loops.expand_tile_ops import expand_tile_ops
 from .loops.fuse_loops import fuse_loops
 from .loops.inline_indices import inline_indices
 from .loops.normalize_loops import normalize_loops
+from .loops.order_loops import order_loops
 from .loops.plan_threads import expand_atomics, plan_threads
 from .loops.prefetch_tiles import prefetch_tiles
 from .loops.schedule_gemms import schedule_gemms
@@ -27,6 +28,7 @@ PIPELINE = (
     inline_indices,
     plan_threads,
     expand_atomics,
+    order_loops,
     fuse_loops,
     contract_buffers,
     schedule_gemms,
@@ -42,5 +44,5 @@ PIPELINE = (
 )
 
 # The passes that change the order of loads and stores take tensors not to overlap.
-_REORDERING = (plan_threads, fuse_loops, vectorize_loops)
+_REORDERING = (plan_threads, order_loops, fuse_loops, vectorize_loops)
 IN_ORDER = tuple(step for step in PIPELINE if not any(step is other for other in _REORDERING))

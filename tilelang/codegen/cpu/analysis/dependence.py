@@ -10,7 +10,9 @@ from tvm import ir, tirx
 from ....ir import accesses, nodes, ops
 from ....ir.nodes import Buffer, Expr, Stmt, Var
 from ..calls import ADDRESS, is_combining
-from .ranges import Atom, Linear, Ranges
+from .ranges import Atom, Linear, Ranges, constant_divisor
+
+_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.RShift, tirx.BitwiseAnd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +77,40 @@ def is_separated_by(var: Var, touches: Sequence[Access], changing: Collection[Va
     positions = [touch.indices for touch in touches if touch.indices is not None]
     if len(positions) < len(touches):
         return False
-    return any(_keeps_apart(var, axis, {var, *changing}, ranges) for axis in zip(*positions, strict=True))
+    if any(_keeps_apart(var, axis, {var, *changing}, ranges) for axis in zip(*positions, strict=True)):
+        return True
+    # A flat index that is taken apart into a row and a column stands for two variables.
+    divisions = [e for e in nodes.find(positions, _DIVISIONS) if e.a.same_as(var) and (constant_divisor(e) or 0) > 1]
+    if not divisions or ranges.of(var)[0] < 0:
+        return False
+    divisor, dtype = constant_divisor(divisions[0]) or 1, nodes.dtype_of(var)
+    row, column = nodes.var("row", dtype), nodes.var("column", dtype)
+    for part, count in ((row, ranges.of(var)[1] // divisor + 1), (column, divisor)):
+        ranges.define(nodes.loop(part, nodes.const(count, dtype), nodes.seq([])))
+
+    def part_of(division: Expr) -> Expr:
+        if not (division.a.same_as(var) and constant_divisor(division) == divisor):
+            return division
+        return row if isinstance(division, tirx.FloorDiv | tirx.RShift) else column
+
+    parted = nodes.substitute(nodes.rewrite(positions, _DIVISIONS, part_of), {var: row * divisor + column})
+    return are_separated_by([row, column], [Access(list(position)) for position in parted], changing, ranges)
+
+
+def are_separated_by(
+    variables: Iterable[Var], touches: Sequence[Access], changing: Collection[Var], ranges: Ranges
+) -> bool:
+    """The same for two settings of several variables. Once one is found to part them, the rest may take it as fixed."""
+    left = set(variables)
+    while parting := {var for var in left if is_separated_by(var, touches, {*left, *changing}, ranges)}:
+        left -= parting
+    return not left
 
 
 def _keeps_apart(var: Var, indices: Iterable[Expr], changing: set[Var], ranges: Ranges) -> bool:
     """Each index must be `stride * var`, plus one fixed offset, plus something that varies by less than `stride`."""
-    own, shared, ends, bits = Atom(var), None, [], 64
+    own, shared, bits = Atom(var), None, 64
+    ends: list[int] = []
     for index in indices:
         if not nodes.mentions(index, [var]):
             return False
@@ -104,6 +134,17 @@ def reduction_totals(body: Footprint, loop_var: Var) -> list[Buffer]:
         return not nodes.mentions(stores[0].indices, {loop_var, *body.changed})
 
     return [buffer for buffer, touches in body.accesses.items() if buffer not in body.defined and is_total(touches)]
+
+
+def can_swap(independent: Stmt, other: Stmt, body: Footprint, ranges: Ranges) -> bool:
+    """Whether two directly nested loops may trade places, as the iterations of the first named are independent."""
+    changing = {independent.loop_var, other.loop_var, *body.changed}
+    if body.is_pinned or nodes.mentions([independent.extent, other.extent], changing):
+        return False
+    if ranges.can_fail(independent.extent) or ranges.can_fail(other.extent):
+        return False
+    written = (body.accesses[buffer] for buffer in body.written - body.defined)
+    return all(is_separated_by(independent.loop_var, touches, changing, ranges) for touches in written)
 
 
 def can_run_in_lanes(loop: Stmt, ranges: Ranges) -> bool:

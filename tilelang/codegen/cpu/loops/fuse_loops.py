@@ -12,7 +12,7 @@ from tvm import tirx
 from ....ir import nodes
 from ....ir.nodes import Module, PrimFunc, Stmt
 from ....ir.ops import GEMM
-from ..analysis.dependence import Footprint, can_run_in_lanes, has_own_jump, is_separated_by
+from ..analysis.dependence import Footprint, can_run_in_lanes, can_swap, has_own_jump, is_separated_by
 from ..analysis.ranges import Ranges
 
 _REACH = 32  # how many statements back a loop looks for a partner
@@ -64,10 +64,7 @@ def _rows_outermost(steps: Stmt, ranges: Ranges) -> list[Stmt] | None:
         nodes.mentions(at[:-1], [rows.loop_var]) and not nodes.mentions(at[:-1], [steps.loop_var]) for at in places
     ):
         return None
-    if body.is_pinned or nodes.mentions(steps.extent, body.changed) or not nodes.find(rows.body, tirx.For):
-        return None
-    changing = {steps.loop_var, *body.changed}
-    if not all(is_separated_by(rows.loop_var, body.accesses[b], changing, ranges) for b in body.written - body.defined):
+    if not (nodes.find(rows.body, tirx.For) and can_swap(rows, steps, body, ranges)):
         return None
     return [*allocations, nodes.with_bodies(rows, [nodes.with_bodies(steps, [rows.body])])]
 

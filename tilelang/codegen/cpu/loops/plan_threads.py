@@ -13,7 +13,7 @@ from ....ir import nodes
 from ....ir.launch import Launch
 from ....ir.nodes import Buffer, Module, PrimFunc, Stmt
 from ....ir.ops import GEMM, AtomicUpdate, Print
-from ..analysis.dependence import Footprint, is_separated_by
+from ..analysis.dependence import Footprint, are_separated_by
 from ..analysis.ranges import Ranges
 from ..calls import LOCK, UNLOCK, marked_as_threaded
 
@@ -69,11 +69,7 @@ def _contended_tensors(launch: Launch, ranges: Ranges) -> set[Buffer] | None:
         touches = body.accesses[buffer]
         if all(touch.store is not None for touch in touches):
             continue
-        # Blocks that differ along one of the axes are apart, so the next axis need only part those that do not.
-        left = set(axes)
-        while parted := {var for var in left if is_separated_by(var, touches, left | body.changed, ranges)}:
-            left -= parted
-        if left:
+        if not are_separated_by(axes, touches, body.changed, ranges):
             # As a plain update, each atomic one is a load and a store.
             if len(touches) != 2 * sum(update.target.source.same_as(buffer) for update in updates):
                 return None

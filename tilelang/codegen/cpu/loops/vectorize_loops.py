@@ -178,12 +178,15 @@ class _Writer:
     # Statements
 
     def body(self, body: Stmt) -> Stmt:
-        return self.written_by(lambda: [self.statement(stmt) for stmt in nodes.statements(body)])
+        return self.written_by(lambda: self.statement(body))
 
     def statement(self, stmt: Stmt) -> None:
         self.span = stmt.span
         match stmt:
-            case tirx.AllocBuffer():
+            case tirx.SeqStmt():
+                for part in stmt.seq:
+                    self.statement(part)
+            case tirx.AllocBuffer() | tirx.Evaluate():  # the latter can only be an empty body
                 self.out.append(stmt)
             case tirx.Bind() if self.varies(stmt.value):
                 self.vectors[stmt.var] = self.named(stmt.var.name, self.value(stmt.value))

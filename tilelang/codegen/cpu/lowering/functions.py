@@ -42,6 +42,10 @@ def _intrinsic(name: str) -> Callable[..., Expr]:
 multiply_add = _intrinsic("fmuladd")
 
 
+def _bits(value: float) -> int:
+    return int(np.float32(value).view(np.int32))
+
+
 def _reciprocal(x: Expr) -> Expr:
     return tirx.Div(like(x, 1), x)
 
@@ -77,7 +81,7 @@ def _reduced(x: Expr, is_natural: bool, finish: Callable[[Expr, Expr], Expr]) ->
 
     def split(x: Expr, shifted: Expr) -> Expr:
         whole = tirx.Sub(shifted, like(x, _ROUNDER))
-        exponent = reinterpret(shifted, "int32") - like(x, np.float32(_ROUNDER).view(np.int32), "int32")
+        exponent = reinterpret(shifted, "int32") - like(x, _bits(_ROUNDER), "int32")
         if not is_natural:
             return let([exponent, tirx.Sub(x, whole)], finish)
         rough = multiply_add(whole, like(x, -_LN2_HIGH), x)
@@ -131,7 +135,7 @@ def _logarithm(x: Expr, base: float) -> Expr:
         )
 
     def of_bits(bits: Expr) -> Expr:
-        exponent = (bits - like(bits, np.float32(0.5**0.5).view(np.int32))) >> like(bits, _FRACTION_BITS)
+        exponent = (bits - like(bits, _bits(0.5**0.5))) >> like(bits, _FRACTION_BITS)
         near_one = reinterpret(bits - (exponent << like(bits, _FRACTION_BITS)), "float32")
         return let([exponent, tirx.Div(tirx.Sub(near_one, like(x, 1)), tirx.Add(near_one, like(x, 1)))], of_parts)
 
