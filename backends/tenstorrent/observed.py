@@ -12,7 +12,8 @@ import tvm
 from tilelang.backend import Arguments, DeviceTensor, Executable
 from tilelang.errors import SimulationError
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Module
+from tilelang.ir.interpreter import interpret
+from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.report import Report
 from tilelang.target.scopes import resolve_scopes
@@ -20,7 +21,7 @@ from tilelang.transform.probes import without_prints
 
 from .chips import LATITUDE
 from .executable import TenstorrentExecutable
-from .passes.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS
+from .passes.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS, preconditions
 from .passes.stage_prints import PRINTS
 from .simulator import printing
 
@@ -51,10 +52,14 @@ class _Observed(TenstorrentExecutable):
         mod = tvm.transform.Sequential(list(self._pipeline))(resolve_scopes(mod, LATITUDE))
         return load(self._pipeline, mod, self._execution_backend)
 
-    def save(self) -> None:  # type: ignore[override]
-        """The cache must call `load` again, which alone knows this class."""
+    @cached_property
+    def _preconditions(self) -> PrimFunc | None:
+        found = [] if self.kernel is None else preconditions(self.kernel["main"])
+        return nodes.with_body(self.kernel["main"], nodes.seq(found)) if self.kernel is not None and found else None
 
     def run(self, arguments: Arguments) -> None:
+        if self._preconditions is not None:
+            interpret(self._preconditions, arguments.tensors, arguments.scalars)
         if not printing.is_printing() and self._quiet:
             self._quiet.run(arguments)
             return

@@ -160,3 +160,24 @@ def test_a_thread_prints_only_what_it_can_read(keywords, words):
 
     with pytest.raises(tilelang.CompileError, match=rf"(?s){words}.*print\(acc\[0, 0\]"):
         tilelang.compile(product(after=wrong), target="wormhole")
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu", "wormhole"])
+def test_assertions_and_prints_stand_anywhere(target, output):
+    @T.prim_func
+    def guarded(X: T.Tensor((4, 4), "float32"), count: T.int32):
+        assert count > 0, "no count"
+        with T.Kernel(1):
+            T.device_assert(X[0, 0] < 5, "too great")
+            for i, j in T.Parallel(4, 4):
+                T.device_assert(X[i, j] >= 0, "negative")
+                if i == 1 and j < count:
+                    print("at", j, X[i, j])
+                X[i, j] += 1
+
+    kernel, x = tilelang.compile(guarded, target=target), np.full((4, 4), 0.5, "f")
+    kernel(x, 2)
+    assert without_prefixes(output()) == "at 0 0.5\nat 1 0.5\n" and (x == 1.5).all()
+    for given, count, words in ((x, 0, "no count"), (x * 9, 1, "too great"), (-x, 1, "negative")):
+        with pytest.raises(tilelang.SimulationError, match=rf"(?s)assertion failed: {words}\n.*assert.*{words}"):
+            kernel(given, count)

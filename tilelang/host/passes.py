@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tvm
 
@@ -13,7 +14,7 @@ from ..ir.nodes import Module
 from ..target import scopes
 from . import saved_ir, switches
 
-Pass = tvm.transform.Pass
+Pass: TypeAlias = tvm.transform.Pass
 
 
 def pipeline_of(backend: Backend) -> list[Pass]:

@@ -44,7 +44,7 @@ def draw_flow(flows: Sequence[Flow]) -> Markup:
         if number not in owners:
             columns.setdefault(rank, []).append(number)
     tallest = max(map(len, columns.values()))
-    corners = {
+    corners: dict[int, tuple[float, float]] = {
         number: (2 + rank * (_WIDTH + _GAP), 2 + (row + (tallest - len(column)) / 2) * _PITCH)
         for rank, column in columns.items()
         for row, number in enumerate(column)

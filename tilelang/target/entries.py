@@ -71,7 +71,8 @@ def find(entries: Any, path: Sequence[str]) -> Any:
 def look_up(entries: Entries, path: Sequence[Any]) -> Any:
     """The entry at a user's key path. Letter case does not count, and dots may join the keys."""
     found: Any = entries
-    wanted, reached = [_key_name(key, ()) for key in path], []
+    wanted = [_key_name(key, ()) for key in path]
+    reached: list[str] = []
     while wanted:
         key = wanted.pop(0)
         known = {name.casefold(): name for name in found} if isinstance(found, Mapping) else {}

@@ -1,6 +1,7 @@
 """Makes a failed assertion leave a mark in a tensor, since a core has no other way to tell the host.
 
 Needs kernel IR. The tensor becomes the last parameter, and `ASSERTIONS` has the error's text for each of its elements.
+An assertion outside the launches is the host's to check, and is dropped.
 """
 
 from tvm import tirx
@@ -8,7 +9,8 @@ from tvm import tirx
 from tilelang.errors import located
 from tilelang.ir import nodes
 from tilelang.ir.interpreter import assertion_message
-from tilelang.ir.nodes import Module, PrimFunc
+from tilelang.ir.nodes import Module, PrimFunc, Stmt
+from tilelang.ir.signature import scalar_vars
 from tilelang.transform.probes import places, replaced
 
 ASSERTIONS = "tt.assertions"  # function attribute
@@ -16,8 +18,17 @@ FLAGS = "failed assertions"
 FLAG_DTYPE = "bfloat16"  # a wider tensor would change how exactly the kernel computes
 
 
+def preconditions(func: PrimFunc) -> list[Stmt]:
+    """The assertions outside the launches that read only scalars and sizes."""
+    outside = (stmt for stmt in nodes.statements(func.body) if isinstance(stmt, tirx.AssertStmt))
+    return [stmt for stmt in outside if set(nodes.find(stmt.condition, nodes.Var)) <= set(scalar_vars(func))]
+
+
 @nodes.function_pass
 def flag_assertions(func: PrimFunc, _mod: Module) -> PrimFunc:
+    if dropped := set(preconditions(func)):
+        kept = (stmt for stmt in nodes.statements(func.body) if stmt not in dropped)
+        func = nodes.with_body(func, nodes.seq(kept)).with_attr(ASSERTIONS, [])
     found = [place for place in places(func) if isinstance(place.stmt, tirx.AssertStmt) and place.around]
     if not found:
         return func

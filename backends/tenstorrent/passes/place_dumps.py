@@ -35,6 +35,7 @@ def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
     printed = {call.args[0] for call in every if table.device_call(call) in printing.ELEMENT.values()}
     section: list[_Call] = []
     changes: dict[tuple[tuple[int, int], ...], Stmt] = {}
+    added: dict[_Call, tuple[list[Stmt], list[Stmt]]] = {}  # before and after a release
     for place in places(func):
         if kernel_of(place.stmt) == "compute" and not nodes.mentions(place.stmt, printed):
             for call in _calls_in(place, place.stmt.body, ()):
@@ -47,12 +48,12 @@ def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
                 changes[place.path] = in_kernel("compute", [*heading, nothing], dump.span)
                 continue
             packs, prints = _dump(section, dump.span, Tensix.of(mod))
-            before, after = (
-                _guarded(nodes.seq(part), place, release.group, func) for part in (packs, heading + prints)
-            )
-            group = changes.get(release.group.path, release.group.stmt)
-            changes[release.group.path] = _around(group, release.stmt, before, after)
+            for calls, part in zip(added.setdefault(release, ([], [])), (packs, heading + prints), strict=True):
+                calls.append(_guarded(nodes.seq(part), place, release.group, func))
             changes[place.path] = nodes.seq([])
+    for release, (before, after) in added.items():
+        group = changes.get(release.group.path, release.group.stmt)
+        changes[release.group.path] = _around(group, release.stmt, nodes.seq(before), nodes.seq(after))
     return replaced(func, changes, [])
 
 

@@ -51,7 +51,7 @@ class _Stager:
         self.arguments = {op.result: op.expr for op in maps if op.expr in set(func.params)}
 
     def body(self, body: Stmt) -> Stmt:
-        parts = []
+        parts: list[Stmt] = []
         for stmt in nodes.statements(body):
             op = tile.parse(stmt)
             if isinstance(op, tile.Print):
