@@ -23,6 +23,7 @@ from .passes.divert_maps import divert_maps
 from .passes.divert_ops import divert_ops
 from .passes.expand_scans import expand_scans
 from .passes.flag_assertions import flag_assertions
+from .passes.fold_products import fold_products
 from .passes.forward_copies import forward_copies
 from .passes.hoist_statistics import hoist_statistics
 from .passes.intermediates import check_intermediates, note_authors_values
@@ -87,6 +88,7 @@ PIPELINE = (
     forward_copies,
     hoist_statistics,
     choose_units,
+    fold_products,
     choose_accumulation,
     keep_in_dst,
     check_intermediates,

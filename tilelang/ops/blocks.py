@@ -9,8 +9,10 @@ from ..math import cdiv
 from .operands import TILE
 
 _TILE_ELEMENTS = TILE * TILE
-# What one tile costs, in units of one product of two tiles.
-_MOVE_COST, _RELOAD_COST, _TRIP_COST = 3, 3, 12
+# In units of one product of two tiles: moving a tile, reloading a sum's, and a round trip to DRAM.
+_MOVE_COST, _RELOAD_COST, _TRIP_COST = 2, 4, 12
+_HELD_TILES = 4  # a sum of no more need not be reloaded
+_ROW_TILES = 16  # in a block, over which each step of a row's work spreads its overhead
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def along_rows(batch: int, rows: int, length: int, bytes_each: int, machine: Mac
     room = machine.memory // (bytes_each * _TILE_ELEMENTS)
     if across > room:
         return _extent(1, rows), _extent(_even(across, min(room, 16)), length)
-    return _extent(_even(down, min(min(room, 4) // across, batch * down // (2 * machine.cores))), rows), max(length, 1)
+    return _extent(_even(down, min(min(room, _ROW_TILES) // across, machine.waves(batch * down))), rows), max(length, 1)
 
 
 def matmul(
@@ -79,10 +81,16 @@ def matmul(
 
     def cost(bm: int, bn: int, bk: int) -> int:
         blocks, trips = machine.waves(batch * cdiv(down, bm) * cdiv(across, bn)), cdiv(deep, bk)
-        reading, writing = (bm + bn) * bk * _MOVE_COST, bm * bn * _MOVE_COST
-        computing = bm * bn * (bk + _RELOAD_COST * (trips > 1)) + _TRIP_COST
-        # Only the first read and the last write overlap with nothing.
-        return blocks * trips * max(reading, computing) + min(reading, computing) + writing
+        # A factor that all blocks share is read by the first alone.
+        first, later = (
+            (rows + columns) * bk * _MOVE_COST + _TRIP_COST
+            for rows, columns in ((bm, bn), (bm * (bm < down), bn * (bn < across)))
+        )
+        computing, writing = bm * bn * bk, bm * bn * _MOVE_COST
+        ending = bm * bn * _RELOAD_COST + _TRIP_COST if trips > 1 and bm * bn > _HELD_TILES else 0
+        each = [max(trips * reading, trips * computing + ending) for reading in (first, later)]
+        # Only the first read, its multicast and the last write overlap with nothing.
+        return first * (machine.cores > 1) + min(first, computing) + each[0] + (blocks - 1) * each[1] + writing
 
     sizes = [sorted({_even(tiles, most) for most in (1, 2, 4, 8, 16)}) for tiles in (down, across, deep)]
     fitting = [size for size in product(*sizes) if memory(*size) <= machine.memory] or [(1, 1, 1)]

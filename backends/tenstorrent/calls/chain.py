@@ -22,7 +22,7 @@ from .table import CALLS, add_row
 
 # The part of a tile that a chain computes, and how many vectors hold it. It leaves junk in the rest.
 LANES = {"All": (np.s_[:, :], 32), "FirstColumn": (np.s_[:, :1], 8), "FirstRow": (np.s_[:1, :], 4)}
-REGISTERS = 7  # of the SFPU's eight, as its compiler cannot spill and needs one for constants
+REGISTERS = 7  # of the SFPU's eight: its compiler cannot spill, so one is left over
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ STEPS = {
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 4, 0, "lane_select")),
     sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
     sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 22, 2, "lane_float16"),
-    sfpu.RECIPROCAL: _function("lane_reciprocal({0})", 46, "lane_reciprocal"),
+    sfpu.RECIPROCAL: _function("lane_reciprocal({0})", 34, "lane_reciprocal"),
     sfpu.FUNCTIONS["rsqrt"]: _function("lane_rsqrt({0})", 54, "lane_roots"),
     sfpu.FUNCTIONS["sqrt"]: _function("lane_sqrt({0})", 70, "lane_roots"),
     sfpu.FUNCTIONS["exp2"]: _function("lane_exp2({0})", 52, "lane_exp2"),
@@ -92,15 +92,21 @@ def _names(steps: Steps, prefixes: str) -> list[str]:
     return list(dict.fromkeys(name for _, operands in steps for name in operands if name[0] in prefixes))
 
 
-def registers_needed(steps: Steps) -> int:
+def _width(lanes: str, steps: Steps) -> int:
+    """A sum or a product stalls its reader for a cycle, so two vectors take turns if there are registers for both."""
+    is_arithmetic = all(STEPS[row].helper is None for row, _ in steps)
+    return 2 if lanes == "All" and is_arithmetic and registers_needed(steps, 2) < REGISTERS else 1
+
+
+def registers_needed(steps: Steps, width: int = 1) -> int:
     """A slot is loaded for its first use and kept until its last. Any other operand is made for each use."""
     last_use = {name: number for number, (_, operands) in enumerate(steps) for name in operands}
     live: set[str] = set()
     most = 0
     for number, (row, operands) in enumerate(steps):
-        live.update(operands)
-        most = max(most, len(live) + 1 + STEPS[row].registers)
-        live = {name for name in live if name[0] in "xt" and last_use[name] > number} | {f"t{number}"}
+        before, made = live | {name for name in operands if name[0] in "xt"}, {n for n in operands if n[0] not in "xt"}
+        live = {name for name in before if last_use[name] > number} | {f"t{number}"}
+        most = max(most, width * max(len(before), len(live)) + len(made) + STEPS[row].registers)
     return most
 
 
@@ -109,19 +115,21 @@ def _is_immediate(name: str) -> bool:
     return name[0] not in "xst" and not np.float32(name).view(np.uint32) & 0xFFFF
 
 
-def _kept_in_registers(steps: Steps) -> list[str]:
+def _kept_in_registers(lanes: str, steps: Steps) -> list[str]:
     """The scalars and numbers that are loaded once, before the loop."""
     wanted = dict.fromkeys(n for _, operands in steps for n in operands if n[0] not in "xt" and not _is_immediate(n))
-    return list(wanted)[: max(REGISTERS - registers_needed(steps), 0)]
+    return list(wanted)[: max(REGISTERS - registers_needed(steps, _width(lanes, steps)), 0)]
 
 
 def instructions(row: DeviceCall) -> int:
     """How many cycles of the SFPU one call of a chain takes, but for the start and end of any call."""
     lanes, steps = _parse(row.variant)
-    kept = _kept_in_registers(steps)
+    kept = _kept_in_registers(lanes, steps)
     numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in kept]
     loads = len(_names(steps, "x")) + 2 * sum(not _is_immediate(name) for name in numbers)
-    return LANES[lanes][1] * (loads + sum(STEPS[step].instructions for step, _ in steps) + 2)
+    work = sum(STEPS[step].instructions for step, _ in steps)
+    stalls = sum(STEPS[step].instructions == 2 for step, _ in steps) if _width(lanes, steps) > 1 else 0
+    return LANES[lanes][1] * (loads + work - stalls + 1) + LANES[lanes][1] // _width(lanes, steps)
 
 
 def _literal(name: str) -> str:
@@ -130,24 +138,31 @@ def _literal(name: str) -> str:
     return name.replace("inf", "__builtin_inff()").replace("nan", '__builtin_nanf("")') if "n" in name else f"{name}f"
 
 
-def _definition(name: str, params: Sequence[str], lanes: str, steps: Steps) -> str:
-    spelled = {operand: f"c{number}" for number, operand in enumerate(_kept_in_registers(steps))}
-    before = [f"const sfpi::vFloat {register} = {_literal(operand)};" for operand, register in spelled.items()]
-    body = []
+def _statements(steps: Steps, constants: dict[str, str], suffix: str, offset: str) -> list[str]:
+    """For one vector, whose names end in `suffix`."""
+    spelled, lines = dict(constants), []
     for number, (row, operands) in enumerate(steps):
         for slot in dict.fromkeys(x for x in operands if x[0] == "x" and x not in spelled):
-            body.append(f"const sfpi::vFloat {slot} = sfpi::dst_reg[dst_{slot[1:]} * tile_vectors];")
-            spelled[slot] = slot
-        given = [x if x[0] == "t" else spelled.get(x) or f"sfpi::vFloat({_literal(x)})" for x in operands]
-        body.append(f"const sfpi::vFloat t{number} = {STEPS[row].cpp.format(*given)};")
-    body.append(f"sfpi::dst_reg[dst_out * tile_vectors] = t{len(steps) - 1};")
+            lines.append(f"const sfpi::vFloat {slot}{suffix} = sfpi::dst_reg[dst_{slot[1:]} * tile_vectors{offset}];")
+            spelled[slot] = slot + suffix
+        given = [spelled.get(x) or f"sfpi::vFloat({_literal(x)})" for x in operands]
+        spelled[f"t{number}"] = f"t{number}{suffix}"
+        lines.append(f"const sfpi::vFloat t{number}{suffix} = {STEPS[row].cpp.format(*given)};")
+    return [*lines, f"sfpi::dst_reg[dst_out * tile_vectors{offset}] = t{len(steps) - 1}{suffix};"]
+
+
+def _definition(name: str, params: Sequence[str], lanes: str, steps: Steps) -> str:
+    constants = {operand: f"c{number}" for number, operand in enumerate(_kept_in_registers(lanes, steps))}
+    before = [f"const sfpi::vFloat {register} = {_literal(operand)};" for operand, register in constants.items()]
+    vectors = [("", ""), ("b", " + 1")][: _width(lanes, steps)]
+    body = [line for turn in zip(*(_statements(steps, constants, *v) for v in vectors), strict=True) for line in turn]
     signature = ", ".join(f"{'uint32_t' if param.startswith('dst') else 'float'} {param}" for param in params)
     lines = [
         f"struct {name} {{",
         "#ifdef TRISC_MATH",
         f"    static inline void run({signature}) {{",
         *(f"        {line}" for line in before),
-        f"        for_each_vector<Lanes::{lanes}>([&]() __attribute__((always_inline)) {{",
+        f"        for_each_vector<Lanes::{lanes}, {len(vectors)}>([&]() __attribute__((always_inline)) {{",
         *(f"            {line}" for line in body),
         "        });",
         "    }",

@@ -79,6 +79,8 @@ class _Chooser:
     def with_rough_fit(self, node: Node, _original: Node) -> Node:
         if self.approximates and node.operands and (approximation := _approximation(node)):
             return approximation
+        if node.row is sfpu.ROUND_TO["bfloat16"] and node.operands[0].row in sfpu.TO_BFLOAT16.values():
+            return node.operands[0]
         is_spare = node.slack == Slack.LAST_BIT and self.is_bfloat16 and self.tensix.dst_is_32_bit
         return (
             node.call(sfpu.TO_BFLOAT16[node.row], node.operands) if is_spare and node.row in sfpu.TO_BFLOAT16 else node

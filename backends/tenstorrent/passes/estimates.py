@@ -29,7 +29,7 @@ class Estimator:
         return sum(self.cycles(row) for row in (*rows, queues.PUSH, queues.WAIT) if row)
 
     def gemm_loop(self, loop: "GemmLoop", strategy: str) -> float:
-        reading = _ROUND_TRIP + loop.bytes_a_trip / _BYTES_A_CYCLE
+        first, later = (_ROUND_TRIP + moved / _BYTES_A_CYCLE for moved in (loop.bytes_a_trip, loop.fresh_bytes))
         computing = loop.tiles * loop.depth * self.cycles(fpu.MATMUL, loop.storage, shape=(1, 4)) / 4
         reloading = loop.tiles * self.cycles(fpu.COPY, costs.DIRECT if self.tensix.dst_is_32_bit else "bfloat16")
         ending = 0.0
@@ -38,17 +38,22 @@ class Estimator:
             computing += sections * self.cycles(registers.RELEASE) + (reloading if strategy == "dst" else 0)
             computing = max(computing, loop.tiles * self.cycles(registers.PACK))
             ending = self.op_latency() + reloading
+        blocks = [max(loop.trips * reading, loop.trips * computing + ending) for reading in (first, later)]
         # The first trip's reading, or the last one's computing, overlaps with nothing.
-        return min(reading, computing) + loop.blocks * max(loop.trips * reading, loop.trips * computing + ending)
+        return min(first, computing) + blocks[0] + (loop.blocks - 1) * blocks[1]
 
 
 @dataclass(frozen=True)
 class GemmLoop:
-    """A core's `blocks`, each a sum of `tiles` over `trips` that are `depth` tiles deep and read `bytes_a_trip`."""
+    """A core's `blocks`, each a sum of `tiles` over `trips` that are `depth` tiles deep and read `bytes_a_trip`.
+
+    After the first block only `fresh_bytes` of those are read, as a factor that every block shares stays in L1.
+    """
 
     blocks: int
     trips: int
     tiles: int
     depth: int
     bytes_a_trip: int
+    fresh_bytes: int
     storage: str

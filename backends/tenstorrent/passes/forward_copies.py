@@ -29,7 +29,9 @@ def forward_copies(func: PrimFunc, _mod: Module) -> PrimFunc:
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Map) and not originals.keys().isdisjoint(op.operands):
-            op = replace(op, expr=nodes.rewrite(op.expr, nodes.Load, lambda x: nodes.load(original(x.source), x.indices)))
+            op = replace(
+                op, expr=nodes.rewrite(op.expr, nodes.Load, lambda x: nodes.load(original(x.source), x.indices))
+            )
         elif isinstance(op, tile.Reduce):
             op = replace(op, source=original(op.source))
         elif isinstance(op, tile.Gemm):

@@ -59,7 +59,9 @@ class _Merger:
         self.tensix, self.room, self.analyzer = Tensix.of(mod), Room(func, mod), indices.analyzer_for(func)
         self.strategy, self.estimator = str(option(mod, "accumulation_strategy")), Estimator(mod)
         self.keeps_sums = bool(option(mod, "strict_f32_acc")) or self.strategy == "l1-pack"
-        grid = [nodes.as_int(extent) for extent in launches(func)[0].grid]
+        (launch,) = launches(func)
+        grid = [nodes.as_int(extent) for extent in launch.grid]
+        self.block_vars = [variable for variable, extent in zip(launch.block_vars, grid, strict=True) if extent != 1]
         known = [extent for extent in grid if extent is not None]
         waves = -(-math.prod(known) // math.prod(query(mod, "grid")))
         self.blocks = max(waves, 1) if known == grid else _BLOCKS_OF_A_DYNAMIC_GRID
@@ -99,7 +101,7 @@ class _Merger:
             return None
         a = self.factor(by_result[gemm.a], 0 if gemm.transpose_a else 1, loop)
         b = self.factor(by_result[gemm.b], 1 if gemm.transpose_b else 0, loop)
-        together = self.best_count(gemm, trips) if a and b else 1
+        together = self.best_count(gemm, [a.load, b.load], trips) if a and b else 1
         if together == 1 and (trips > 1 or self.keeps_sums):
             return None
         new = {factor.load.result: factor.merged(loop, together) for factor in (a, b) if factor and together > 1}
@@ -126,17 +128,20 @@ class _Merger:
                 return None
         return _Factor(load, axis, window_axis)
 
-    def best_count(self, gemm: tile.Gemm, trips: int) -> int:
+    def best_count(self, gemm: tile.Gemm, loads: list[tile.Load], trips: int) -> int:
         """How many trips to make into one. Their factors are whole tiles along K, unless they are all of it."""
         side, moved = self.tensix.tile, self.room.size(gemm.a) + self.room.size(gemm.b)
         bytes_a_tile_deep, storage = moved // self.tensix.tiles(gemm.depth), STORAGE[nodes.dtype_of(gemm.a)]
+
+        fresh = sum(self.room.size(load.result) for load in loads if nodes.mentions(load.window, self.block_vars))
 
         def growth(count: int) -> int:
             return (self.tensix.tiles(count * gemm.depth) * bytes_a_tile_deep - moved) * self.room.depth
 
         def cycles(count: int) -> float:
             depth, tiles = self.tensix.tiles(count * gemm.depth), math.prod(self.tensix.tile_counts(gemm.result))
-            loop = GemmLoop(self.blocks, trips // count, tiles, depth, depth * bytes_a_tile_deep, storage)
+            read = depth * bytes_a_tile_deep
+            loop = GemmLoop(self.blocks, trips // count, tiles, depth, read, read * fresh // moved, storage)
             return self.estimator.gemm_loop(loop, self.strategy)
 
         divisors = [count for count in range(2, min(trips, _MOST_TRIPS) + 1) if trips % count == 0]

@@ -1,13 +1,13 @@
-// Runs a chain's steps on each vector of a tile that holds one of the wanted lanes.
+// Runs a chain's steps on each vector of a tile that holds one of the wanted lanes, `width` at a time.
 enum class Lanes { All, FirstColumn, FirstRow };
 #ifdef TRISC_MATH
-template <Lanes lanes, typename Steps>
+template <Lanes lanes, int32_t width, typename Steps>
 sfpi_inline void for_each_vector(Steps steps) {
     if constexpr (lanes == Lanes::All) {
 #pragma GCC unroll 4
-        for (int32_t vector = 0; vector < tile_vectors; ++vector) {
+        for (int32_t vector = 0; vector < tile_vectors; vector += width) {
             steps();
-            sfpi::dst_reg++;
+            sfpi::dst_reg += width;
         }
     } else {
         constexpr bool is_column = lanes == Lanes::FirstColumn;
