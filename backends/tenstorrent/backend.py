@@ -6,6 +6,7 @@ from tilelang.backend import Backend
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
+from tilelang.transform.fuse_maps import fuse_shared_maps
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from . import chips, observed, options
@@ -72,6 +73,7 @@ PIPELINE = (
     split_atomics,
     note_authors_values,
     merge_trips,
+    fuse_shared_maps,
     split_integer_gemms,
     widen_reductions,
     choose_tile_axes,

@@ -12,7 +12,7 @@ _TILE_ELEMENTS = TILE * TILE
 # In units of one product of two tiles: moving a tile, reloading a sum's, and a round trip to DRAM.
 _MOVE_COST, _RELOAD_COST, _TRIP_COST = 2, 4, 12
 _HELD_TILES = 4  # a sum of no more need not be reloaded
-_ROW_TILES = 16  # in a block, over which each step of a row's work spreads its overhead
+_TILES_A_STEP = 4  # each pass over a block has an overhead, so more passes want larger blocks
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,15 @@ def pointwise(batch: int, rows: int, columns: int, bytes_each: int, machine: Mac
     return _extent(_even(down, most // width), rows), _extent(width, columns)
 
 
-def along_rows(batch: int, rows: int, length: int, bytes_each: int, machine: Machine) -> tuple[int, int]:
-    """Whole rows if they fit, and else the part of them that one trip of a loop takes."""
+def along_rows(batch: int, rows: int, length: int, bytes_each: int, steps: int, machine: Machine) -> tuple[int, int]:
+    """Whole rows if they fit, and else the part of them that one trip of a loop takes. The work has `steps` passes."""
     down, across = _tiles(rows), _tiles(length)
     room = machine.memory // (bytes_each * _TILE_ELEMENTS)
     if across > room:
         return _extent(1, rows), _extent(_even(across, min(room, 16)), length)
-    return _extent(_even(down, min(min(room, _ROW_TILES) // across, machine.waves(batch * down))), rows), max(length, 1)
+    return _extent(
+        _even(down, min(min(room, steps * _TILES_A_STEP) // across, machine.waves(batch * down))), rows
+    ), max(length, 1)
 
 
 def matmul(

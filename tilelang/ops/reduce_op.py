@@ -51,7 +51,7 @@ def plan_rows(
 ) -> Plan:
     """`epilogue` of each row's result, and of the elements that `extras` broadcast to it."""
     settings = {"rows": rows, "kind": kind, "epilogue": epilogue, "dtype": dtype}
-    block = rows.block(2 * held_bytes(x.dtype) + 4)
+    block = rows.block(2 * held_bytes(x.dtype) + 4, steps=1)
     return Plan(row_reduce, [x.reshape(*rows.shape), *extras], replace(rows, length=1).shape, block, settings)
 
 

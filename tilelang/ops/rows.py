@@ -38,8 +38,8 @@ class Rows:
     def shape(self) -> Shape:
         return self.index(self.batch, self.count, self.length)
 
-    def block(self, bytes_each: int) -> Callable[[blocks.Machine], tuple[int, int]]:
-        return partial(blocks.along_rows, self.batch, self.count, self.length, bytes_each)
+    def block(self, bytes_each: int, steps: int = 4) -> Callable[[blocks.Machine], tuple[int, int]]:
+        return partial(blocks.along_rows, self.batch, self.count, self.length, bytes_each, steps)
 
 
 @dataclass(frozen=True)

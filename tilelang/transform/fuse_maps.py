@@ -13,6 +13,7 @@ from tvm import tirx
 from ..ir import indices, nodes, tile
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 from ..ir.numbers import widens
+from .remove_dead_ops import without_dead_ops
 
 # Bounds the depth of a fused expression, which passes walk recursively.
 _MOST_NODES = 200
@@ -21,6 +22,22 @@ _MOST_NODES = 200
 @nodes.function_pass
 def fuse_maps(func: PrimFunc, _mod: Module) -> PrimFunc:
     return with_maps_fused(func)
+
+
+@nodes.function_pass
+def fuse_shared_maps(func: PrimFunc, _mod: Module) -> PrimFunc:
+    """For a backend that computes equal parts of an expression once, so that a reader may take an element twice."""
+    ops = list(tile.ops_in(func.body))
+    sizes = {op.result: len(nodes.find(op.expr, Expr)) for op in ops if isinstance(op, tile.Map)}
+    reads, is_changed = Counter(operand for op in ops for operand in op.operands), False
+    for op in (op for op in ops if isinstance(op, tile.Map)):
+        for value, count in Counter(op.operands).items():
+            is_only_reader = 1 < count == reads[value] and value in sizes
+            loads = (load for load in tile.tile_loads(op.expr) if load.source.same_as(value))
+            if is_only_reader and all(map(op.copies, loads)) and count * sizes[value] <= _MOST_NODES:
+                reads[value], is_changed = 1, True
+                sizes[op.result] += count * sizes[value]
+    return without_dead_ops(nodes.with_body(func, _fuse(func.body, {}, reads))) if is_changed else func
 
 
 def with_maps_fused(func: PrimFunc) -> PrimFunc:

@@ -32,6 +32,17 @@ COPY = _move(
     lambda x: x,
     init=_fpu_init("copy_init", "cb", "compute/tile_move_copy"),
 )
+# The same call, on a circular buffer that feeds the FPU. For float32 it is twice as fast, and keeps only tf32.
+COPY_THROUGH_FPU = add_row(
+    "copy_tile_through_fpu",
+    "cb tile dst",
+    "compute/tile_move_copy",
+    {"unpack": "unpack_tile", "math": "move_through_fpu"},
+    "copy_tile",
+    meaning=COPY.meaning,
+    init=COPY.init,
+    formats=COPY.formats,
+)
 TRANSPOSE = _move(
     "transpose_tile",
     "compute/transpose",

@@ -44,7 +44,7 @@ def _custom(name: str, params: str, meaning: Callable[..., Any], cpp: str, *help
 def _typecast(source: str, target: str, meaning: Callable[..., Any], **columns: Any) -> DeviceCall:
     name, header = f"typecast_{source}_{target}".lower(), f"compute/{_UNARY}typecast"
     template = f"<(uint32_t)DataFormat::{source}, (uint32_t)DataFormat::{target}>"
-    init = add_init(f"{name}_init", "", header, f"typecast_tile_init{template}")
+    init = add_init(f"{name}_init", "", header, f"typecast_tile_init{template}", units=("sfpu",))
     return add_row(
         name,
         "dst",

@@ -105,7 +105,7 @@ class _Chooser:
             later = [nodes.substitute(stmt, {state: total}) for stmt in after] if is_dead else None
         if later is None:
             drain = _copy(total, state, loop.span)
-            root = reading_from_dst(drain, total) if in_dst is not None else None
+            root = reading_from_dst(drain, total, self.tensix) if in_dst is not None else None
             later = [(with_graph(drain, root) if root else drain).to_stmt(), *after]
         return [*earlier, tirx.AllocBuffer(total, span=loop.span), *start], renamed if in_dst is None else in_dst, later
 
@@ -167,7 +167,7 @@ class _Chooser:
         if len(uses) != 1 or not all(isinstance(op, _WITHOUT_DST) for op in tile.ops_in(nodes.seq(after[: uses[0]]))):
             return None
         reader = tile.parse(nodes.substitute(after[uses[0]], {state: total}))
-        if not isinstance(reader, tile.Map) or not (root := reading_from_dst(reader, total)):
+        if not isinstance(reader, tile.Map) or not (root := reading_from_dst(reader, total, self.tensix)):
             return None
         if not self.fits(root, total):
             return None

@@ -12,9 +12,8 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Expr, Module
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import scalar_op
-from tilelang.ir.signature import tensor_params
 
-from .tensix import DST_IS_32_BIT, option
+from .tensix import DST_IS_32_BIT, has_only_bfloat16, option
 from .vectors.arithmetic import NEED_32_BITS
 
 
@@ -24,7 +23,7 @@ def choose_dst_width(mod: Module) -> Module:
     ops = list(tile.ops_in(main.body))
     wishes = [option(mod, "matmul_full_fp32") for op in ops if isinstance(op, tile.Gemm)]
     wishes += [option(mod, "reduce_full_fp32") for op in ops if isinstance(op, tile.Reduce) and op.kind == "sum"]
-    if any(wishes) or option(mod, "strict_f32_acc") or set(map(nodes.dtype_of, tensor_params(main))) != {"bfloat16"}:
+    if any(wishes) or option(mod, "strict_f32_acc") or not has_only_bfloat16(mod):
         return mod.with_attr(DST_IS_32_BIT, True)
     has_fpu = bool(option(mod, "fpu_binary_ops"))
     suits = all(_works_in_floats(op) and (wishes or _loses_nothing(op, has_fpu)) for op in ops)

@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
-from tilelang.ir.signature import tensor_params
 
 from ..calls import fpu, sfpu
-from .intermediates import Room
-from .tensix import Tensix, option
+from .room import Room
+from .tensix import Tensix, has_only_bfloat16, option
 from .vectors.arithmetic import number
 from .vectors.chains import join_chains, lanes_of
-from .vectors.fpu_forms import FpuForms
+from .vectors.fpu_forms import FpuForms, suits_fpu
 from .vectors.graph import Node, Slack, graph_of, set_apart, with_graph
 from .vectors.slots import Allocator
 
@@ -41,11 +40,9 @@ def choose_units(func: PrimFunc, mod: Module) -> PrimFunc:
 class _Chooser:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
-        self.is_bfloat16 = set(map(nodes.dtype_of, tensor_params(func))) == {"bfloat16"}
+        self.is_bfloat16 = has_only_bfloat16(mod)
         self.approximates = bool(option(mod, "math_approx_mode"))
-        # The FPU errs in float16's last bits, and a 16-bit DST has given those up already.
-        uses_fpu = option(mod, "fpu_binary_ops") and (self.is_bfloat16 or not self.tensix.dst_is_32_bit)
-        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if uses_fpu else None
+        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if suits_fpu(mod) else None
         self.setup: list[tile.Map] = []
 
     def expand(self, op: tile.TileOp) -> Iterator[tile.TileOp]:

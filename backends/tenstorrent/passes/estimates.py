@@ -1,5 +1,6 @@
 """Quick estimates from the timing model's table, for choices that are made before there is a program to time."""
 
+import math
 from dataclasses import dataclass
 
 from tilelang.ir.nodes import Module
@@ -17,6 +18,7 @@ _ROUND_TRIP, _BYTES_A_CYCLE = 450, 32
 class Estimator:
     def __init__(self, mod: Module) -> None:
         self.tensix = Tensix.of(mod)
+        self.has_many_cores = math.prod(query(mod, "grid")) > 1
         self.setting = costs.Setting(str(query(mod, "arch")), self.tensix.dst_is_32_bit, self.tensix.fidelity)
 
     def cycles(self, row: DeviceCall, *formats: str, shape: tuple[int, int] = (1, 1)) -> float:
@@ -39,8 +41,8 @@ class Estimator:
             computing = max(computing, loop.tiles * self.cycles(registers.PACK))
             ending = self.op_latency() + reloading
         blocks = [max(loop.trips * reading, loop.trips * computing + ending) for reading in (first, later)]
-        # The first trip's reading, or the last one's computing, overlaps with nothing.
-        return min(first, computing) + blocks[0] + (loop.blocks - 1) * blocks[1]
+        # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
+        return first * self.has_many_cores + min(first, computing) + blocks[0] + (loop.blocks - 1) * blocks[1]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, PrimFunc
 
 from ..calls import fpu
+from .tensix import Tensix
+from .vectors.fpu_forms import plus_tile
 from .vectors.graph import Node, Slack, graph_of
 from .vectors.slots import needs_clean_slot
 
@@ -36,7 +38,7 @@ def is_unrounded(value: Buffer, reads: Iterable[Node]) -> bool:
     return nodes.dtype_of(value) != "bfloat16" or all(read.slack >= Slack.TF32 for read in reads)
 
 
-def reading_from_dst(op: tile.TileOp, value: Buffer) -> Node | None:
+def reading_from_dst(op: tile.TileOp, value: Buffer, tensix: Tensix) -> Node | None:
     """The graph of a map that takes `value` from DST; None if the op cannot."""
     root = graph_of(op)
     if root is None or not isinstance(op, tile.Map):
@@ -52,8 +54,10 @@ def reading_from_dst(op: tile.TileOp, value: Buffer) -> Node | None:
             return held
         if node.row in _PLAIN_PAIRS and not node.operands and sum(places) == 1:
             operator, other = _PLAIN_PAIRS[node.row], node.tiles[places.index(False)]
-            if nodes.dtype_of(other) != "bfloat16":  # which would cut what DST holds to bfloat16
+            if nodes.dtype_of(other) != "bfloat16" or not tensix.dst_is_32_bit:
                 return node.call(fpu.ON_DST["rsub" if operator == "sub" and places[1] else operator], [held], [other])
+            if operator == "add":  # reusing DST would cut it to bfloat16
+                return plus_tile(node, held, other, tensix) or node
         return node
 
     taken = root.rewritten(take)

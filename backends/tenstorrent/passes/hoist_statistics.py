@@ -14,7 +14,7 @@ from tilelang.ir.nodes import Module, PrimFunc
 
 from ..calls import chain, fpu, sfpu
 from .estimates import Estimator
-from .intermediates import Room
+from .room import Room
 from .vectors.arithmetic import number
 from .vectors.graph import SPREADS, Node, Slack, graph_of, set_apart, with_graph
 

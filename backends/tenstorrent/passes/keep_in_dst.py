@@ -70,7 +70,7 @@ class _Keeper:
             return reader if is_addend and is_unrounded(value, [root]) and self.leaves_room(root, value) else None
         if not isinstance(producer, tile.Gemm | tile.Reduce) or not isinstance(reader, tile.Map):
             return None
-        if (root := reading_from_dst(reader, value)) is None:
+        if (root := reading_from_dst(reader, value, self.tensix)) is None:
             return None
         is_reduction = isinstance(producer, tile.Reduce)
         fits = self.allocator.slots(root) <= self.tensix.dst_tiles if is_reduction else self.leaves_room(root, value)

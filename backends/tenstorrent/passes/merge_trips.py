@@ -19,7 +19,7 @@ from tilelang.transform.remove_dead_ops import without_dead_ops
 
 from ..formats import STORAGE
 from .estimates import Estimator, GemmLoop
-from .intermediates import Room
+from .room import Room
 from .tensix import Tensix, option
 
 _BLOCKS_OF_A_DYNAMIC_GRID = 4  # for each core

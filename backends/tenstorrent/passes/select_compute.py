@@ -17,7 +17,8 @@ from .steps import CLOSE, DRAIN, EVALUATE, OPEN
 from .tensix import Tensix, option
 from .tiled_values import tile_count, tile_counts, tile_number
 from .vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
-from .vectors.graph import graph
+from .vectors.fpu_forms import suits_fpu
+from .vectors.graph import Node, Slack, graph
 from .vectors.slots import Allocator
 
 _QUEUE_STEPS = {OPEN: queues.RESERVE, CLOSE: queues.PUSH}
@@ -26,13 +27,15 @@ _QUEUE_STEPS = {OPEN: queues.RESERVE, CLOSE: queues.PUSH}
 @nodes.function_pass
 def select_compute(func: PrimFunc, mod: Module) -> PrimFunc:
     used = (part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT)
-    scalers = {name: constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)} | {c.name: c for c in used}
+    constants = {name: constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)} | {
+        c.name: c for c in used
+    }
 
     def select(body: Stmt) -> Stmt:
         parts = []
         for stmt in nodes.statements(body):
             if scheduled.is_group(stmt):
-                calls = _Group(stmt, scalers, mod).calls()
+                calls = _Group(stmt, constants, mod).calls()
             elif row := _QUEUE_STEPS.get(nodes.op_name(stmt) or ""):
                 calls = [row.stmt(stmt.value.args[0], tile_count(stmt.value.args[0]), span=stmt.span)]
             elif _is_accumulator(stmt):
@@ -53,8 +56,8 @@ def _is_accumulator(stmt: Stmt) -> bool:
 class _Group:
     """The calls of one group. One that works on a held state has no allocation, and only the last has a drain."""
 
-    def __init__(self, group: Stmt, scalers: dict[str, Buffer], mod: Module) -> None:
-        self.group, self.scalers, self.mod = group, scalers, mod
+    def __init__(self, group: Stmt, constants: dict[str, Buffer], mod: Module) -> None:
+        self.group, self.constants, self.mod = group, constants, mod
         self.span: Span | None = group.span
         self.drain = next((call for call in nodes.find(group.body, nodes.Call) if nodes.op_name(call) == DRAIN), None)
         slots = (part.source for part in nodes.find(group.body, Region))
@@ -143,8 +146,11 @@ class _Group:
         row = fpu.REDUCE[kind, dim - len(tile_counts(source.source))]
         # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
         is_wide = STORAGE[nodes.dtype_of(source)] != "bfloat16" and Tensix.of(self.mod).dst_is_32_bit
-        scaler = self.scalers[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
+        scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
         return self.call(row, source.source, scaler, self.result, tile_number(source), tile_number(slot))
+
+    def bears_tf32(self, read: Node) -> bool:
+        return read.slack >= Slack.TF32 and read.storage == "float32" and suits_fpu(self.mod)
 
     def evaluate(self, result: Region, expr: Expr, span: Span | None) -> list[Stmt]:
         calls = []
@@ -153,7 +159,10 @@ class _Group:
             assert row is not None
             *inputs, output = (tile_number(result) + n * tile_count(self.dst) for n in (*placed.inputs, placed.output))
             if row.formats:
-                arguments = [*node.sources, *map(tile_number, node.tiles), output]
+                # Each pass that needs a constant tile makes one of its own.
+                sources = [self.constants[x.name] if nodes.scope_of(x) == CONSTANT else x for x in node.sources]
+                arguments = [*sources, *map(tile_number, node.tiles), output]
+                row = fpu.COPY_THROUGH_FPU if row is fpu.COPY and self.bears_tf32(node) else row
             else:
                 arguments = [*inputs, *[output] * ("dst_out" in row.params), *node.arguments]
             calls.append(row.stmt(*arguments, span=span))

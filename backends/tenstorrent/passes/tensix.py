@@ -6,9 +6,14 @@ from typing import Any
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module
+from tilelang.ir.signature import tensor_params
 from tilelang.target.description import query
 
 DST_IS_32_BIT = "tt.dst_is_32_bit"  # module attribute: the compiler's choice, where the option leaves it one
+
+
+def has_only_bfloat16(mod: Module) -> bool:
+    return set(map(nodes.dtype_of, tensor_params(mod["main"]))) == {"bfloat16"}
 
 
 def option(mod: Module, name: str) -> Any:

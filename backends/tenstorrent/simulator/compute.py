@@ -178,6 +178,8 @@ class Math(ComputeThread):
         section.slots[section.check(args[-1], subject)] = self._as_tile(call.meaning(self._take()))
         return None
 
+    move_through_fpu = move_to_dst
+
     def combine_pair(self, call: Any, *args: int) -> Wait:
         if not self.core.operands:
             return _operands

@@ -18,6 +18,7 @@ THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 PRICED_LIKE: dict[str, str] = {
     # A report is of the kernel without its prints, and a kernel that stops has no time.
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
+    "copy_tile_through_fpu": "copy_tile",
     **{
         f"{operator}{kind}{end}": like
         for operator in ("add", "sub", "mul")

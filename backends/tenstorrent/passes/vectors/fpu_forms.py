@@ -10,13 +10,13 @@ from collections.abc import Callable
 from tvm import tirx
 
 from tilelang.ir import nodes, scheduled, tile
-from tilelang.ir.nodes import Buffer, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from tilelang.ir.numbers import convert
 
 from ...calls import fpu, sfpu
 from ...formats import FIDELITIES, STORAGE
-from ..intermediates import Room
-from ..tensix import Tensix
+from ..room import Room
+from ..tensix import Tensix, has_only_bfloat16, option
 from .arithmetic import number
 from .chains import can_chain, lanes_of
 from .expr import SCALER, constant
@@ -28,6 +28,17 @@ _CHOICES = {
     *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
     *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"], sfpu.WHERE, sfpu.SELECT),
 }
+
+
+def suits_fpu(mod: Module) -> bool:
+    """The FPU errs in float16's last bits, which only a 16-bit DST has given up already."""
+    return bool(option(mod, "fpu_binary_ops")) and (has_only_bfloat16(mod) or not Tensix.of(mod).dst_is_32_bit)
+
+
+def plus_tile(node: Node, held: Node, term: Expr, tensix: Tensix) -> Node | None:
+    """Adds a bfloat16 tile to a slot as its product with one, which leaves the slot all its bits."""
+    one = scheduled.tile_at(constant(SCALER, tensix.tile), [0, 0])
+    return None if tensix.fidelity == "LoFi" else node.call(fpu.ON_TILES["mul", fpu.SPREAD_SCALAR], [held], [term, one])
 
 
 def short_values(func: PrimFunc) -> set[Buffer]:
@@ -56,7 +67,6 @@ def _only_chooses(node: Node) -> bool:
 class FpuForms:
     def __init__(self, func: PrimFunc, tensix: Tensix, room: Room) -> None:
         self.tensix, self.room, self.short = tensix, room, short_values(func)
-        self.one = scheduled.tile_at(constant(SCALER, tensix.tile), [0, 0])
         # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
         self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
 
@@ -119,8 +129,8 @@ class FpuForms:
                 continue
             if self.is_allowed(node, operator, a, b) and (other.storage != "bfloat16" or self.is_short(held)):
                 return node.call(fpu.ON_DST[spelled], [held], other.tiles)
-            if operator == "add" and other.storage == "bfloat16" and self.multiplies:
-                return node.call(fpu.ON_TILES["mul", fpu.SPREAD_SCALAR], [held], [*other.tiles, self.one])
+            if operator == "add" and other.storage == "bfloat16":
+                return plus_tile(node, held, other.tiles[0], self.tensix)
         return None
 
     def on_spread_copy(
