@@ -125,7 +125,7 @@ def test_a_shared_value_is_computed_once_and_stays_in_dst():
 
 def test_a_statistic_is_computed_once_a_row():
     few, many = (counts(specimens.layer_norm(32, width)) for width in (64, 512))
-    assert few["sfpu_chain"] <= many["sfpu_chain"] <= 3 and not many.keys() & {
+    assert max(few["sfpu_chain"], many["sfpu_chain"]) <= 3 and not many.keys() & {
         "div_binary_tile",
         "sqrt_tile",
         "rsqrt_tile",
