@@ -19,6 +19,7 @@ from .passes.choose_dst_width import choose_dst_width
 from .passes.choose_tensor_layouts import choose_tensor_layouts, divert_transfers
 from .passes.choose_tile_axes import choose_tile_axes
 from .passes.choose_units import choose_units
+from .passes.compress_weights import compress_weights
 from .passes.deal_blocks import deal_blocks
 from .passes.divert_maps import divert_maps
 from .passes.divert_ops import divert_ops
@@ -52,6 +53,7 @@ from .passes.stage_prints import stage_prints
 from .passes.tidy_indices import tidy_indices
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
+from .passes.verify_pipes import verify_pipes
 from .passes.wait_and_pop import wait_and_pop
 from .passes.widen_indices import widen_indices
 from .passes.widen_reductions import widen_reductions
@@ -83,6 +85,7 @@ PIPELINE = (
     divert_maps,
     verify_tile_ir,
     choose_tensor_layouts,
+    compress_weights,
     isolate_queues,
     # The compute kernel's work, as calls on whole tiles.
     vectorize_maps,
@@ -115,6 +118,7 @@ PIPELINE = (
     place_inits,
     verify_kernels,
     read_ahead,
+    verify_pipes,
     widen_indices,
     check_resources,
     specialize_cores,

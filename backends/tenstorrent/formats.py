@@ -19,6 +19,9 @@ STORAGE |= dict.fromkeys(SMALL_FLOATS, "bfloat16")
 # No tile holds these. Only scalar code touches them, and in DRAM each element is two of int32.
 WIDE = ("int64", "uint64", "float64")
 
+BFLOAT8 = "bfloat8_b"  # for weights only, and only where an option asks
+SHARING_AN_EXPONENT = 16  # neighbours in a row of bfloat8_b. A tile has a byte for each such group, then one an element
+
 _LEAST_NORMAL = np.float32(2.0**-126)
 
 
@@ -28,6 +31,8 @@ def kind_of(dtype: str) -> str:
 
 
 def page_bytes(storage: str, tile: int) -> int:
+    if storage == BFLOAT8:
+        return tile * tile // SHARING_AN_EXPONENT + tile * tile
     return (2 if storage == "bfloat16" else 4) * tile * tile
 
 
@@ -45,6 +50,17 @@ def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
     """As the packer rounds: ties go away from zero, -0 becomes 0 and NaN becomes an infinity."""
     numbers = np.where(np.isnan(values), np.float32(np.inf), values)
     return truncate((numbers.view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7) + np.float32(0)
+
+
+def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
+    """As ttnn's host does: to 7 bits from the top of each group's largest number, with ties to even."""
+    *leading, columns = matrices.shape
+    padded = np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]).astype(np.float64)
+    groups = padded.reshape(*leading, padded.shape[-1] // SHARING_AN_EXPONENT, SHARING_AN_EXPONENT)
+    unit = np.ldexp(1.0, np.frexp(np.abs(_widened(groups)).max(-1, keepdims=True))[1] - 7)
+    with np.errstate(over="ignore"):
+        rounded = (np.clip(np.rint(_widened(groups) / unit), -127, 127) * unit).astype(np.float32)
+    return rounded.reshape(padded.shape)[..., :columns]
 
 
 def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -66,7 +82,7 @@ def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> li
 
 def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: str) -> tuple[np.ndarray, np.ndarray]:
     """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
-    if format_of_a == "bfloat16":
+    if format_of_a in ("bfloat16", BFLOAT8):
         return truncate(src_a, 7), truncate(src_b, 7)
     return through_source_register(src_a), through_source_register(src_b)
 

@@ -65,6 +65,13 @@ OPTIONS = (
         choices=FIDELITIES,
     ),
     Option(
+        "bfloat8_weights",
+        str,
+        "",
+        "The tensors to hold as bfloat8_b, with commas between their names. That is about half of bfloat16's bytes: 16 "
+        "neighbours share an exponent, and each keeps 7 bits. They may only be factors of gemms.",
+    ),
+    Option(
         "multicast",
         bool,
         True,

@@ -9,7 +9,6 @@ from .calls.row import helper_source
 from .calls.scalar import RUN_ROUTINE
 from .calls.table import CALLS, device_call
 from .program import TT_METAL_VERSION, Kernel, Launch
-from .runtime.launcher import ACCESSOR_WORDS
 from .scalar.printer import print_routines, routine_name
 
 _BASE_HEADERS = {
@@ -82,14 +81,15 @@ class _KernelPrinter(CppPrinter):
         used = set(nodes.find(rest, nodes.Var))
         if core in used:
             self.line(f"const int32_t {self.name(core)} = get_arg_val<int32_t>(0);")
+        offset = "0"  # a sharded tensor has more compile-time arguments than an interleaved one
         for number, param in enumerate(common):
-            if param not in used:
-                continue
             if number < len(self.kernel.views):
-                self._names[param] = self.name(nodes.var(f"tensor_{param.name}"))
-                accessor = f"TensorAccessorArgs<{number * ACCESSOR_WORDS}>(), get_common_arg_val<uint32_t>({number})"
-                self.line(f"const auto {self.name(param)} = TensorAccessor({accessor});")
-            else:
+                tensor, pages = (self.name(nodes.var(f"{role}_{param.name}")) for role in ("tensor", "pages_of"))
+                self.line(f"{'[[maybe_unused]] ' * (param not in used)}constexpr TensorAccessorArgs<{offset}> {pages};")
+                self._names[param], offset = tensor, f"{pages}.next_compile_time_args_offset()"
+                if param in used:
+                    self.line(f"const auto {tensor} = TensorAccessor({pages}, get_common_arg_val<uint32_t>({number}));")
+            elif param in used:
                 dtype = nodes.dtype_of(param)
                 word = "float" if nodes.is_float(dtype) else "int32_t"
                 declared = self.type_of(param) if dtype in ("bool", "int64") else word

@@ -128,11 +128,12 @@ class Program:
                 raise ValueError(f"{self.name} needs its inputs here, because its grid depends on {missing[0]}")
             return int(evaluate(expr, known))
 
+        stored = {view["tensor"]: view["storage"] for launch in self.launches for view in launch.views.values()}
         tensors = {
             tensor.name: {
                 "shape": [value(extent) for extent in tensor.shape],
                 "dtype": nodes.dtype_of(tensor),
-                "storage": STORAGE.get(nodes.dtype_of(tensor)),
+                "storage": stored.get(tensor.name, STORAGE.get(nodes.dtype_of(tensor))),
             }
             for tensor in tensor_params(self.main)
         }

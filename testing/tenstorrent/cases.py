@@ -325,6 +325,12 @@ CASES = {
             "specialize_cores": True,
         },
     ),
+    "gemm_bfloat8_weights": Case(
+        lambda: kernels.gemm(64, 40, 40, (32, 64, 32)), SIXTEEN_BIT, grid=(1, 2), options={"bfloat8_weights": "B"}
+    ),
+    "attention_causal_2x2": Case(
+        lambda: kernels.flash_attention(1, 2, 64, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT, grid=(2, 2)
+    ),
     "gemm_split_k": Case(lambda: split_k(32, 32, 128, 4), TF32, out_idx=(), grid=(2, 2)),
     "read_ahead": Case(lambda: kernels.elementwise((160, 64), lambda a, b, *_: a + b, "bfloat16"), SIXTEEN_BIT),
     "gemm_ragged": Case(lambda: kernels.gemm(70, 100, 90), SIXTEEN_BIT),

@@ -1,12 +1,19 @@
 """The generated C++, compiled by SFPI and run through ttnn."""
 
+import os
 import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tenstorrent.formats import round_to_bfloat8
+from tilelang_backends.tenstorrent.runtime import run_export
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_close, random_inputs
@@ -20,11 +27,11 @@ def test_case_agrees_with_the_reference(name, arch):
     CASES[name].check(arch, "ttnn")
 
 
-def upload(ttnn, device, array):
+def upload(ttnn, device, array, memory=None):
     dtype = ttnn.bfloat16 if array.dtype.name == "bfloat16" else ttnn.float32
     # The padding is junk, as it may be after any of ttnn's own operations.
     tensor = ttnn.Tensor(array.astype("f").ravel().tolist(), list(array.shape), dtype, ttnn.TILE_LAYOUT, None, 1e30)
-    return ttnn.to_device(tensor, device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+    return ttnn.to_device(tensor, device, memory_config=memory or ttnn.DRAM_MEMORY_CONFIG)
 
 
 def download(ttnn, tensor, like):
@@ -100,3 +107,52 @@ def test_an_export_runs_by_itself(ttnn, device, arch, tmp_path, monkeypatch, cap
     assert exit_info.value.code == 0 and "Y agrees" in capsys.readouterr().out
     expected = tilelang.compile(kernels.softmax(32, 64), [-1], target="reference")(x)
     assert_close(np.load(tmp_path / "outputs" / "Y.npy").astype(x.dtype), expected, SIXTEEN_BIT)
+
+
+def test_an_export_of_format_1_still_runs(ttnn, device, arch, tmp_path):
+    if arch != "wormhole":
+        pytest.skip("it was exported for a Wormhole")
+    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "inputs").mkdir()
+    np.save(tmp_path / "inputs" / "X.npy", x := np.arange(64 * 32, dtype="f").reshape(64, 32))
+    assert run_export.main(tmp_path) == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "outputs" / "Y.npy"), x)
+
+
+def test_tensors_in_l1_and_weights_in_bfloat8(ttnn, device, arch):
+    func, target = kernels.gemm(64, 64, 64, (32, 32, 32)), {**one_core(arch), "grid": [2, 2]}
+    options = {"bfloat8_weights": "B", "pipe_global_semaphores_only": True}
+    kernel, simulated = (tilelang.compile(func, [-1], how, target, options=options) for how in ("ttnn", "sim"))
+    a, b = random_inputs(kernel)
+    weights = ttnn.to_dtype(ttnn.Tensor(b.astype("f"), ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
+    np.testing.assert_array_equal(download(ttnn, weights, b.astype("f")), round_to_bfloat8(b.astype("f")))
+    shards = ttnn.create_sharded_memory_config(a.shape, ttnn.CoreGrid(x=1, y=2), ttnn.ShardStrategy.HEIGHT)
+    left, right = upload(ttnn, device, a, shards), ttnn.to_device(weights, device, memory_config=ttnn.L1_MEMORY_CONFIG)
+    for _ in range(2):  # the second launch finds the semaphores as the first left them
+        assert_close(download(ttnn, kernel(left, right), a), simulated(a, b), SIXTEEN_BIT / 2)
+    with pytest.raises(ValueError, match="parameter B must be bfloat8_b, and is bfloat16"):
+        kernel(left, upload(ttnn, device, b))
+
+
+def test_tensors_that_leave_too_little_l1(ttnn, device, arch):
+    kernel = tilelang.compile(kernels.softmax(32, 2048), [-1], target=one_core(arch))
+    grid, tiles = device.compute_with_storage_grid_size(), 600
+    shape = ttnn.Shape([32 * grid.x * grid.y, 32 * tiles])
+    ballast = ttnn.allocate_tensor_on_device(shape, ttnn.bfloat16, ttnn.TILE_LAYOUT, device, ttnn.L1_MEMORY_CONFIG)
+    with pytest.raises(RuntimeError, match=r"needs [\d,]+ bytes of L1 on each core, and the tensors in L1 leave less"):
+        kernel(ttnn.allocate_tensor_on_device(ttnn.Shape([32, 2048]), ttnn.bfloat16, ttnn.TILE_LAYOUT, device))
+    ballast.deallocate()
+
+
+def test_whole_chip_gemm_split_k_and_attention_build_and_link(arch):
+    """A cluster descriptor with no simulator gives a device that compiles kernels, and does not run them."""
+    descriptor = Path(os.environ.get("TT_METAL_SIMULATOR", ""), "cluster_descriptor.yaml")
+    if not descriptor.exists():
+        pytest.skip("there is no simulator with a cluster descriptor")
+    unset = ("TT_METAL_SIMULATOR", "TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE")
+    env = {name: value for name, value in os.environ.items() if name not in unset}
+    env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(descriptor)
+    command = [sys.executable, "-m", "testing.tenstorrent.build_whole_chip", arch]
+    done = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.stdout.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 3, done.stdout[-2000:]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..formats import STORAGE
+from ..formats import BFLOAT8, STORAGE
 from .row import DATA_MOVERS, DeviceCall
 from .table import add_control, add_row
 
@@ -42,3 +42,12 @@ def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
 
 WRITE_SCALER = _by_storage("write_scaler", "address")
 FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
+# Only with zeros, which are 0 whatever their exponent. The elements come after a tile's 64 exponents.
+FILL_OUTSIDE[BFLOAT8] = add_row(
+    "fill_outside_8",
+    " ".join(FILL_OUTSIDE["float32"].params),
+    None,
+    FILL_OUTSIDE["float32"].actions,
+    "fill_outside<uint8_t>({address} + 64, {kept_rows}, {kept_columns}, {rows}, {columns}, {value})",
+    helpers=FILL_OUTSIDE["float32"].helpers,
+)

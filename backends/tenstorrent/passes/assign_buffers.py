@@ -25,7 +25,7 @@ from ..calls import table
 from ..calls.queues import POP, PUSH, RESERVE, WAIT
 from ..calls.row import DeviceCall
 from ..calls.scalar import WORKSPACE
-from ..formats import STORAGE, page_bytes
+from ..formats import BFLOAT8, STORAGE, page_bytes
 from .buffer_needs import Need, l1_budget, needs_of
 from .kernels import kernel_of
 from .placement import BLOCKS
@@ -52,12 +52,14 @@ class _Queue:
     reads: set[bool] = field(default_factory=set)  # for each read by the compute kernel, whether it bypasses the FPU
 
     def storage(self, tensix: Tensix) -> str:
+        if self.need.storage:
+            return self.need.storage
         is_temporary = self.producer == self.consumer == "compute"
         return "bfloat16" if is_temporary and not tensix.dst_is_32_bit else STORAGE[nodes.dtype_of(self.values[0])]
 
     def modes(self, tensix: Tensix) -> list[bool]:
         """For each index, whether it unpacks straight to DST."""
-        can = tensix.dst_is_32_bit and self.storage(tensix) != "bfloat16"
+        can = tensix.dst_is_32_bit and self.storage(tensix) not in ("bfloat16", BFLOAT8)
         return sorted({can and bypasses for bypasses in self.reads}) or [False]
 
     def pages(self) -> int:

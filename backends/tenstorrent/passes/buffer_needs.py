@@ -16,12 +16,14 @@ class Need:
     it, or what was popped is used again. Its buffer holds exactly `blocks` of it, unless that is 0, and is then
     described as "kept".
 
-    `wished_blocks` is a depth that helps, and that may be cut where L1 is short.
+    `wished_blocks` is a depth that helps, and that may be cut where L1 is short. `storage` is the format of the
+    tensor that it is loaded from.
     """
 
     pinned: bool = False
     blocks: int = 0
     wished_blocks: int = 0
+    storage: str = ""
 
 
 def needs_of(func: PrimFunc) -> dict[Buffer, Need]:

@@ -26,8 +26,8 @@ from .placement import BLOCKS, CORE, CORES, TEAM
 from .read_ahead import wished_depth
 from .select_transfers import select_transfers
 from .sharing.digits import Digits, count
-from .sharing.plan import Limits, Plan, Planner, describe_operand
-from .sharing.sites import find_sites, likely_trips
+from .sharing.plan import Limits, Operand, Plan, Planner
+from .sharing.sites import Site, find_sites, likely_trips
 from .sharing.waves import Waves
 from .split_atomics import PARTS
 from .tensix import Tensix
@@ -69,24 +69,41 @@ class _Dealer:
         self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
         self.digits, self.parts = Digits(launch, self.analyzer), int(func.attrs.get(PARTS, 1))
         self.digits.cut_for([start for site in self.sites if site.traceable for start in site.starts], self.parts > 1)
+        self.storage = {site.op.result: self.views[site.op.window.source.name]["storage"] for site in self.sites}
         self.depths = dict(_asked_depths(launch.body, 0))
         calls = [(table.device_call(stmt), stmt.value) for stmt in nodes.find(launch.body, tirx.Evaluate)]
         self.values = list(dict.fromkeys(call.args[0] for row, call in calls if row in (queues.WAIT, queues.RESERVE)))
+        self.early = set(_before_the_writer_has_work(launch.body))
+        products = [call for row, call in calls if row and row.actions.get("math") == "multiply"]
+        self.factors = {value for call in products for value in list(call.args)[:2]}
         pops = [call.args for row, call in calls if row is queues.POP]
         self.popped_in_parts = {value for value, pages in pops if nodes.as_int(pages) != tile_count(value)}
 
     def size(self, value: Buffer) -> int:
-        return tile_count(value) * page_bytes(STORAGE[nodes.dtype_of(value)], self.tensix.tile)
+        storage = self.storage.get(value) or STORAGE[nodes.dtype_of(value)]
+        return tile_count(value) * page_bytes(storage, self.tensix.tile)
+
+    def operand(self, site: Site) -> Operand:
+        value, exprs = site.op.result, [*site.starts, *site.steering]
+        return Operand(
+            site,
+            self.size(value),
+            depth=self.depths[value] or 1,
+            depends_on=self.digits.of(exprs) if site.traceable else frozenset(self.digits.all),
+            loop_vars=frozenset(nodes.find(exprs, nodes.Var)),
+            may_stay=site.traceable and value not in self.popped_in_parts,
+            precedes_stores=value in self.early,
+            is_factor=value in self.factors,
+        )
 
     def plan(self, pipes: int, room: int) -> Plan:
-        operands, other_traffic, early = [], 0, _before_the_writer_has_work(self.launch.body)
+        operands, other_traffic = [], 0
         for site in self.sites:
             value = site.op.result if isinstance(site.op, tile.Load) else site.op.source
             if self.views[site.op.window.source.name]["writes"]:
                 other_traffic += self.size(value) * site.visits
             else:
-                depth, may_stay = self.depths[value] or 1, value not in self.popped_in_parts
-                operands.append(describe_operand(site, self.digits, self.size(value), depth, may_stay, value in early))
+                operands.append(self.operand(site))
         work = _tile_operations(self.launch.body, self.analyzer) * page_bytes("bfloat16", self.tensix.tile)
         limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
@@ -112,7 +129,8 @@ class _Dealer:
         tiles = sum(tile_count(operand.value) for operand in streamed)
         needs = {}
         for choice in plan.choices:
-            value, need = choice.operand.value, Need(pinned=bool(choice.pipe or choice.stay.loops))
+            value = choice.operand.value
+            need = Need(pinned=bool(choice.pipe or choice.stay.loops), storage=self.storage[value])
             is_repeated = choice.operand.site.loops or not all(spread.is_one_wave for spread in plan.teams.spreads)
             if choice.stay.loops:
                 need = replace(need, blocks=choice.stay.blocks)
@@ -131,16 +149,16 @@ def _asked_depths(body: Stmt, stages: int) -> Iterator[tuple[Buffer, int]]:
             yield from _asked_depths(inner, int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) or stages)
 
 
-def _before_the_writer_has_work(body: Stmt) -> set[Buffer]:
+def _before_the_writer_has_work(body: Stmt) -> Iterator[Buffer]:
     """The values that a block has finished loading before it first stores."""
-    early: set[Buffer] = set()
     for stmt in nodes.statements(body):
-        moves = list(tile.ops_in(stmt))
-        sections = map(kernel_of, nodes.find(stmt, tirx.AttrStmt))
-        if "writer" in sections or any(isinstance(op, tile.Store) for op in moves):
-            break
-        early.update(op.result for op in moves)
-    return early
+        moves, sections = list(tile.ops_in(stmt)), map(kernel_of, nodes.find(stmt, tirx.AttrStmt))
+        if "writer" not in sections and not any(isinstance(op, tile.Store) for op in moves):
+            yield from (op.result for op in moves)
+            continue
+        if isinstance(stmt, tirx.For) and nodes.as_int(stmt.extent) == 1:
+            yield from _before_the_writer_has_work(stmt.body)
+        return
 
 
 def _tile_operations(body: Stmt, analyzer: Analyzer) -> int:

@@ -20,6 +20,7 @@ from .placement import CORE
 from .separate_launches import LAUNCH
 
 KERNEL = "tt.kernel"  # function attribute: which of the three it is
+IN_EVERY_KERNEL = "tt.in_every_kernel"  # annotates the loops whose trips the kernels go through together
 
 
 @nodes.module_pass
@@ -67,6 +68,11 @@ def _part(body: Stmt, kernel: str) -> Stmt:
     for stmt in nodes.statements(body):
         if owner := kernel_of(stmt):
             parts += [stmt.body] if owner == kernel else []
+        elif isinstance(stmt, tirx.For):
+            marks, inner = {**stmt.annotations, IN_EVERY_KERNEL: True}, _part(stmt.body, kernel)
+            parts.append(
+                tirx.For(stmt.loop_var, stmt.min, stmt.extent, stmt.kind, inner, None, marks, stmt.step, stmt.span)
+            )
         else:
             parts.append(nodes.with_bodies(stmt, [_part(inner, kernel) for inner in nodes.bodies(stmt)]))
     return nodes.seq(parts)

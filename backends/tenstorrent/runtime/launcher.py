@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 2
-ACCESSOR_WORDS = 2  # the compile-time arguments that describe one interleaved tensor
 
 
 def core_position(core: Any, grid: Sequence[int], team: Sequence[int]) -> tuple[Any, Any]:
@@ -45,7 +44,7 @@ class Layout:
 
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
         self.shape, self.storage = list(shape), view["storage"]
-        self.host_dtype = "float32" if self.storage == "bfloat16" else self.storage
+        self.host_dtype = "float32" if "float" in self.storage else self.storage
         self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
         self.key = (*view["axes"], *view["chunks"])
         self.is_native = self.key == (

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilelang.backend import Arguments, DeviceTensor
 
-from ..formats import STORAGE
+from ..formats import BFLOAT8, STORAGE
 from .launcher import Layout, run_program
 from .ttnn_device import TtnnDevice
 
@@ -17,11 +17,12 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
         return None
     if not ttnn.is_tensor_storage_on_device(value) or not value.is_allocated():
         raise ValueError("is a ttnn tensor that is not on a device; use ttnn.to_device")
-    if value.layout != ttnn.TILE_LAYOUT or value.is_sharded() or tuple(value.tile.tile_shape) != (32, 32):
-        raise ValueError("must be an interleaved ttnn tensor in TILE_LAYOUT, with 32x32 tiles")
+    if value.layout != ttnn.TILE_LAYOUT or tuple(value.tile.tile_shape) != (32, 32):
+        raise ValueError("must be a ttnn tensor in TILE_LAYOUT, with 32x32 tiles")
     own = value.dtype.name.lower()
     widened = (dtype for dtype, storage in STORAGE.items() if storage == own and dtype in ("float16", "bool"))
-    return DeviceTensor(value, tuple(value.shape), (own, *widened))
+    dtypes = ("bfloat16", "float16", "float32") if own == BFLOAT8 else (own, *widened)
+    return DeviceTensor(value, tuple(value.shape), dtypes)
 
 
 class _ResidentDevice(TtnnDevice):
@@ -59,6 +60,11 @@ def run_resident(
     for name in others:
         if given[name].device().id() != given[first].device().id():
             raise ValueError(f"{program['name']}: parameter {name} is on another device than {first}")
+    for name, tensor in given.items():
+        own, wanted = tensor.dtype.name.lower(), program["tensors"][name]["storage"]
+        if own != wanted and BFLOAT8 in (own, wanted):
+            hint = "name it in the option bfloat8_weights" if own == BFLOAT8 else "convert it with ttnn.typecast"
+            raise ValueError(f"{program['name']}: parameter {name} must be {wanted}, and is {own}; {hint}")
     views = [view for launch in program["launches"] for view in launch["views"].values()]
     for name in dict.fromkeys(view["tensor"] for view in views if view["writes"] and view["tensor"] in given):
         for other in given.keys() - {name}:

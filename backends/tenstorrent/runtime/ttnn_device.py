@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .launcher import ACCESSOR_WORDS, Device, Layout, core_position, scalar_word
+from .launcher import Device, Layout, core_position, scalar_word
 
+_ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
 
 
@@ -79,7 +80,12 @@ class TtnnDevice(Device):
         if tensor is None or 0 in layout.stacked:
             return self.allocate(layout.stacked, layout.storage)
         # Tiling on the host keeps ttnn from launching kernels of its own.
-        tiled = ttnn.Tensor(layout.arrange(tensor), getattr(ttnn, layout.storage)).to(ttnn.TILE_LAYOUT)
+        if layout.storage == "bfloat8_b":
+            # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
+            matrices = np.pad(layout.arrange(tensor), [(0, 0), *((0, -size % 32) for size in layout.stacked[1:])])
+            tiled = ttnn.to_dtype(ttnn.Tensor(matrices, ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
+        else:
+            tiled = ttnn.Tensor(layout.arrange(tensor), getattr(ttnn, layout.storage)).to(ttnn.TILE_LAYOUT)
         return ttnn.to_device(tiled, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
 
     def fetch(self, placed: Any, layout: Layout) -> Any:
@@ -91,7 +97,7 @@ class TtnnDevice(Device):
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         ttnn, launch = self.ttnn, program["launches"][number]
         accessors = {name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()}
-        if any(len(words) != ACCESSOR_WORDS for words in accessors.values()):
+        if any(len(accessors[name]) != _ACCESSOR_WORDS for name in placed if not placed[name].is_sharded()):
             raise RuntimeError(f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs")
         key = (number, launch["cores"], str(accessors), self.device.id())
         if key not in self.built:
@@ -110,7 +116,16 @@ class TtnnDevice(Device):
         # generic_op takes the last tensor as the output, and wants one more before it.
         tensors = [placed[name] for name in sorted(placed, key=lambda name: launch["views"][name]["writes"])]
         tensors = tensors or [self.allocate([1, 1], "bfloat16")]  # for a launch that only prints
-        ttnn.generic_op([tensors[0], *tensors], described)
+        try:
+            ttnn.generic_op([tensors[0], *tensors], described)
+        except RuntimeError as error:
+            if "clash with L1 buffers" not in str(error):
+                raise
+            size = sum(buffer["pages"] * buffer["page_bytes"] for buffer in launch["circular_buffers"])
+            raise RuntimeError(
+                f"{program['name']} needs {size:,} bytes of L1 on each core, and the tensors in L1 leave less; move "
+                'some to DRAM, or give the target a smaller "l1_bytes"'
+            ) from error
 
     def core_ranges(self, positions: Iterable[tuple[int, int]]) -> Any:
         """Cores as rectangles: runs along x, joined to an equal run above."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..calls.row import COMPUTE_THREADS
+from ..formats import BFLOAT8, round_to_bfloat8
 from ..program import Kernel, Program
 from ..runtime.launcher import Device, Layout
 from ..timing.launch_code import Tapes
@@ -34,6 +35,7 @@ class SimulatedDevice(Device):
 
     def place(self, tensor: Any, layout: Layout) -> TiledTensor:
         matrices = np.full(layout.stacked, np.nan, np.float32) if tensor is None else layout.arrange(tensor)
+        matrices = round_to_bfloat8(matrices) if layout.storage == BFLOAT8 else matrices
         return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
 
     def fetch(self, placed: TiledTensor, layout: Layout) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..calls import printing
 from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
+from ..formats import BFLOAT8
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 
@@ -46,6 +47,7 @@ PRICED_LIKE: dict[str, str] = {
     **dict.fromkeys(("noc_async_writes_flushed", "noc_async_atomic_barrier"), "noc_async_write_barrier"),
     **dict.fromkeys(("noc_async_read_barrier_with_trid", "noc_async_read_barrier_on"), "noc_async_read_barrier"),
     **dict.fromkeys(("write_scaler_16", "write_scaler_32"), "write_scaler"),
+    "fill_outside_8": "fill_outside_16",
     "noc_semaphore_wait_min": "noc_async_read_barrier",
     **dict.fromkeys(("run_routine", "current_word", "send_word", "receive_word"), "cb_push_back"),
     **dict.fromkeys(("acquire_lock", "release_lock"), "noc_async_write_page"),
@@ -112,7 +114,7 @@ def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape
     if not cases:
         raise LookupError(f"{row.name} has no cost: time it with benchmarks/tenstorrent_calls.py, or see PRICED_LIKE")
     mover = max(found.mover for found in cases.values())
-    (name,) = set(formats) or {"bfloat16"}
+    (name,) = {"bfloat16" if name == BFLOAT8 else name for name in formats} or {"bfloat16"}
     wishes = {
         "dst_bits": ["32" if setting.dst_is_32_bit else "16"],
         "format": [name, "float32"],  # the integers are as wide as float32

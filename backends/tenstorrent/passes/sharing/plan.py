@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Var
 
-from .digits import Digit, Digits
+from .digits import Digit
 from .sites import Loop, Site
 from .teams import Spread, Teams, arrangements
 
-_LEAST_SHARE = 4  # a load that is made once, and is less than this part of a core's traffic, is not worth a handshake
+_LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
 _STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
 
 
@@ -40,6 +39,7 @@ class Operand:
     loop_vars: frozenset[Var]
     may_stay: bool
     precedes_stores: bool
+    is_factor: bool
 
     @property
     def value(self) -> Buffer:
@@ -85,15 +85,6 @@ class Plan:
     dram_traffic: float
 
 
-def describe_operand(
-    site: Site, digits: Digits, size: int, depth: int, may_stay: bool, precedes_stores: bool
-) -> Operand:
-    exprs = [*site.starts, *site.steering]
-    depends_on = digits.of(exprs) if site.traceable else frozenset(digits.all)
-    loop_vars = frozenset(nodes.find(exprs, Var))
-    return Operand(site, size, depth, depends_on, loop_vars, may_stay and site.traceable, precedes_stores)
-
-
 @dataclass(frozen=True)
 class Planner:
     """`work` is what a block computes and `other_traffic` what it moves besides the `operands`."""
@@ -125,7 +116,11 @@ class Planner:
         for place, choice in enumerate(choices):
             operand = choice.operand
             lines = [s for s in (teams.across, teams.down) if s.cores > 1 and not _varies(operand, s)]
-            if pipes and lines and (operand.site.loops or choice.traffic * _LEAST_SHARE >= traffic):
+            if (
+                pipes
+                and lines
+                and (operand.site.loops or operand.is_factor or choice.traffic * _LEAST_SHARE >= traffic)
+            ):
                 choices[place], pipes = replace(choice, pipe=max(lines, key=lambda line: line.cores)), pipes - 1
         blocks = math.prod(spread.group.size for spread in teams.spreads)
         read = sum(choice.traffic * _share_read(choice.pipe) for choice in choices)

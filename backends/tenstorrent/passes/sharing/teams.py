@@ -95,7 +95,7 @@ def arrangements(
     """
     nothing: frozenset[Digit] = frozenset()
     choices = list(dict.fromkeys([nothing, *sharers]))
-    for across, down in dict.fromkeys((first, second - first) for second in choices for first in choices):
+    for across, down in dict.fromkeys((first, second - first) for first in choices for second in choices):
         members = (set(digits) - across - down, down, across)
         groups = [Group(tuple(digit for digit in digits if digit in member)) for member in members]
         heights, widths = (

@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 from tilelang.ir.numbers import convert
 
 from ...calls import dataflow
-from ...formats import kind_of, page_bytes
+from ...formats import page_bytes
 from ..tiled_values import row_major, tile_counts
 
 
@@ -111,5 +111,5 @@ class Tiles:
             kept[0] = tirx.Select(inside, kept[0], 0)
         storage, safe = self.view["storage"], self.view["safe_value"]
         fill = dataflow.FILL_OUTSIDE[storage]
-        safe = nodes.const(safe, "float32") if kind_of(storage) == "float" else convert(int(safe), "int32").item()
+        safe = nodes.const(safe, "float32") if nodes.is_float(storage) else convert(int(safe), "int32").item()
         return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]
