@@ -1,6 +1,6 @@
 """Times GPU-style kernels on the cpu target beside torch, at equal threads.
 
-usage: python benchmarks/cpu_speed.py [--threads N ...] [--only WORD] [--more] [--rounds N]
+usage: python benchmarks/cpu_speed.py [--threads N ...] [--only WORD] [--more] [--rounds N] [--busy]
 
 Both sides take torch tensors and allocate their output, so each call's overhead counts. They take turns, and each one's
 figure is its least time. The exit status is 1 if a result is wrong or a ratio is over its limit.
@@ -111,19 +111,19 @@ def more_cases() -> Iterator[Case]:
     yield attention_case((128, 128), False, dim=128)
 
 
-def least_seconds(calls, rounds):
+def least_seconds(calls, rounds, clock):
     least = [float("inf")] * len(calls)
     for _ in range(rounds):
         for side, call in enumerate(calls):
             time.sleep(REST_SECONDS)
-            end, count = time.perf_counter() + TURN_SECONDS, 0
-            while (started := time.perf_counter()) < end or count < 2:
+            end, count = clock() + TURN_SECONDS, 0
+            while (started := clock()) < end or count < 2:
                 call()
-                least[side], count = min(least[side], time.perf_counter() - started), count + 1
+                least[side], count = min(least[side], clock() - started), count + 1
     return least
 
 
-def measure(case, threads, rounds):
+def measure(case, threads, rounds, clock):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     scale = 1 if case.dtype.is_floating_point else 20
@@ -133,7 +133,7 @@ def measure(case, threads, rounds):
     compile_seconds = time.process_time() - started
     found, expected = kernel(*inputs).double(), case.baseline(*inputs).double()
     error = float((found - expected).abs().max() / expected.abs().max())
-    ours, theirs = least_seconds([lambda: kernel(*inputs), lambda: case.baseline(*inputs)], rounds)
+    ours, theirs = least_seconds([lambda: kernel(*inputs), lambda: case.baseline(*inputs)], rounds, clock)
     is_right = error <= (2e-2 if case.dtype.itemsize == 2 else 1e-5)
     is_fast = case.limit is None or ours <= case.limit * theirs
     return {
@@ -156,12 +156,14 @@ def main():
     parser.add_argument("--only", default="", help="run the kernels whose names contain this")
     parser.add_argument("--more", action="store_true", help="add other spellings, blocks and dtypes")
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--busy", action="store_true", help="for a busy machine: time one thread by its CPU time")
     args = parser.parse_args()
+    counts, clock = ([1], time.thread_time) if args.busy else (args.threads, time.perf_counter)
     os.environ["TILELANG_DISABLE_CACHE"] = "1"
     cases = [case for case in (*main_cases(), *(more_cases() if args.more else ())) if args.only in case.name]
     if not cases:
         parser.error(f"no kernel's name contains {args.only!r}")
-    rows = [measure(case, threads, args.rounds) for threads in args.threads for case in cases]
+    rows = [measure(case, threads, args.rounds, clock) for threads in counts for case in cases]
     Console(width=140).print(rich_table("The cpu target beside torch", rows))
     return int(any(row["verdict"] for row in rows))
 

@@ -53,6 +53,8 @@ class Executable(ABC):
 
     # Whether it works on the caller's own memory, so that a tensor that it writes may overlap another.
     shares_memory = False
+    # The tensors of which every run writes each element and reads none, so that they need not start as zeros.
+    fills: frozenset[str] = frozenset()
     # The verified kernel IR that it was compiled from, with the target attached. The core sets it.
     kernel: tvm.IRModule | None = None
 

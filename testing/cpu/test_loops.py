@@ -2,9 +2,14 @@
 
 import numpy as np
 import pytest
+import tvm
 
 import tilelang
 import tilelang.language as T
+from tilelang.codegen.cpu.machine import describe
+from tilelang.codegen.cpu.pipeline import PIPELINE
+from tilelang.ir import accesses, nodes
+from tilelang.target.description import attach
 
 from .. import kernels as common
 from . import kernels
@@ -27,6 +32,23 @@ def test_random_program(seed):
 )
 def test_row_sums(make):
     assert_as_reference(make(21, 2101), whole_numbers((21, 2101)), np.zeros(21, "float32"))
+
+
+@pytest.mark.parametrize(
+    ("make", "largest"),
+    [
+        (lambda: kernels.row_sum(64, 512, 32), 1),
+        (lambda: kernels.tiled_row_sum(64, 512, (32, 128)), 1),
+        (lambda: kernels.tiled_rms_norm(64, 512, (32, 128)), 128),
+        (lambda: common.softmax(64, 512, 32), 512),
+        (lambda: common.rms_norm(64, 512, 32), 512),
+    ],
+)
+def test_row_operations_keep_no_more_than_a_row(make, largest):
+    mod = attach(tvm.IRModule({"main": make()}), describe({}), {})
+    names = [step.info.name for step in PIPELINE]
+    contracted = tvm.transform.Sequential(PIPELINE[: names.index("ContractBuffers") + 1])(mod)["main"]
+    assert max(np.prod(nodes.static_shape(tile)) for tile in accesses.allocated(contracted.body)) == largest
 
 
 def test_a_long_sum_does_not_drift():

@@ -115,3 +115,29 @@ def test_saved_code_runs_without_its_ir_or_any_program(monkeypatch):
     assert b.tolist() == [12, 6, 4, 3]
     with pytest.raises(tilelang.SimulationError, match=r"(?s)division by zero.*12 // a"):
         restored.run(Arguments({"a": a - 1, "b": b}, {}, frozenset()))
+
+
+@pytest.mark.parametrize(
+    ("place", "is_filled"),
+    [
+        (lambda b, i, j: (b * 4 + i, j), True),
+        (lambda b, i, j: (i * 2 + b, j), True),
+        (lambda b, i, j: (b * 5 + i, j), False),
+        (lambda b, i, j: (b * 2 + i, j), False),
+        (lambda b, i, j: (b * 4 + i, j + 1), False),
+        (lambda b, i, j: (j, j), False),
+    ],
+)
+def test_what_a_kernel_leaves_unwritten_is_zero_on_every_call(place, is_filled):
+    @T.prim_func
+    def ones(out: T.Tensor((7, 8), "int32")):
+        with T.Kernel(2) as b:
+            for i, j in T.Parallel(4, 8):
+                out[place(b, i, j)] = 1
+
+    kernel, expected = tilelang.compile(ones, 0, target="cpu"), tilelang.compile(ones, 0, target="reference")()
+    assert bool(kernel._executable.fills) == is_filled == expected.all()
+    for _ in range(3):
+        np.testing.assert_array_equal(found := kernel(), expected)
+        found[...] = 9
+        del found

@@ -6,6 +6,7 @@ Checking takes longer than a small kernel runs. Only an executable that works on
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _MOST_LAYOUTS = 256
 @dataclass(frozen=True)
 class _Plan:
     run: Callable[[list[int]], None]
-    allocated: list[tuple[tuple[int, ...], np.dtype]]  # the outputs, and then any workspaces
+    allocated: Sequence[Callable[[], np.ndarray]]  # makes the outputs, and then any workspaces
     output_count: int
     returns_torch: bool
 
@@ -37,7 +38,7 @@ class Repeats:
         layout, addresses = _read(inputs)
         if (plan := self._plans.get(layout)) is None:
             return None
-        fresh: list[Any] = [np.zeros(shape, dtype) for shape, dtype in plan.allocated]
+        fresh: list[Any] = [allocate() for allocate in plan.allocated]
         if plan.returns_torch:
             fresh = [to_torch(array) for array in fresh]
         plan.run(addresses + [tensor.data_ptr() if plan.returns_torch else tensor.ctypes.data for tensor in fresh])
@@ -48,14 +49,15 @@ class Repeats:
         if (run := self._executable.on_addresses(call.arguments)) is None:
             return
         layout, addresses = _read(inputs)
-        arrays = list(call.arguments.tensors.values())
+        arrays = list(call.arguments.tensors.items())
         given, allocated = arrays[: len(addresses)], arrays[len(addresses) :]
-        if layout is None or addresses != [array.ctypes.data for array in given]:
+        if layout is None or addresses != [array.ctypes.data for _, array in given]:
             return
         if len(self._plans) == _MOST_LAYOUTS:
             self._plans.clear()
-        kinds = [(array.shape, array.dtype) for array in allocated]
-        self._plans[layout] = _Plan(run, kinds, len(call.outputs), call.returns_torch)
+        fills = self._executable.fills
+        makers = [partial(np.empty if name in fills else np.zeros, a.shape, a.dtype) for name, a in allocated]
+        self._plans[layout] = _Plan(run, makers, len(call.outputs), call.returns_torch)
 
 
 def _read(inputs: Sequence[Any]) -> tuple[Hashable, list[int]]:

@@ -7,6 +7,7 @@ from .loops.expand_tile_ops import expand_tile_ops
 from .loops.fuse_loops import fuse_loops
 from .loops.inline_indices import inline_indices
 from .loops.normalize_loops import normalize_loops
+from .loops.note_filled_tensors import note_filled_tensors
 from .loops.order_loops import order_loops
 from .loops.plan_threads import expand_atomics, plan_threads
 from .loops.prefetch_tiles import prefetch_tiles
@@ -28,6 +29,7 @@ PIPELINE = (
     inline_indices,
     plan_threads,
     expand_atomics,
+    note_filled_tensors,
     order_loops,
     fuse_loops,
     contract_buffers,

@@ -21,7 +21,7 @@ def order_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
         if ranges.of(outer.extent)[1] < _SHORTEST_ROW or nodes.find(inner.body, tirx.For):
             return outer
         body = Footprint(inner.body)
-        if _steps_along_rows(outer.loop_var, body, ranges) <= _steps_along_rows(inner.loop_var, body, ranges):
+        if _strided(outer.loop_var, body, ranges) >= _strided(inner.loop_var, body, ranges):
             return outer
         # Round a loop that must keep its order, the outer one is vectorised where it stands.
         if not (can_run_in_lanes(inner, ranges) and can_swap(outer, inner, body, ranges)):
@@ -31,11 +31,12 @@ def order_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.For, order))
 
 
-def _steps_along_rows(var: Var, body: Footprint, ranges: Ranges) -> int:
-    """How many accesses go to the next element as `var` grows. A store counts twice, as scattering costs more."""
+def _strided(var: Var, body: Footprint, ranges: Ranges) -> int:
+    """How many accesses jump as `var` grows, rather than stay or go to the next element. A store counts twice."""
     return sum(
         1 + (touch.store is not None)
         for touches in body.accesses.values()
         for touch in touches
-        if touch.indices and ranges.linear(touch.indices[-1]).terms.get(Atom(var)) == 1
+        if touch.indices and nodes.mentions(touch.indices, [var])
+        if nodes.mentions(touch.indices[:-1], [var]) or ranges.linear(touch.indices[-1]).terms.get(Atom(var), 1) != 1
     )

@@ -26,6 +26,7 @@ class CpuExecutable(Executable):
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._code = NativeCode(files)
+        self.fills = frozenset(self._code.manifest.filled)
         self._variants: dict[tuple[_Pair, ...] | None, NativeCode] = {}
 
     def run(self, arguments: Arguments) -> None:

@@ -20,6 +20,7 @@ from ....ir.nodes import Module, Stmt
 from ....ir.signature import kernel_name
 from ....target.description import query
 from ..calls import STOP
+from ..loops.note_filled_tensors import FILLED
 from ..lowering.flatten_memory import SIGNATURE
 from ..lowering.number_failures import FAILURES
 from ..machine import CACHE_LINE, llvm_target
@@ -39,6 +40,7 @@ class Manifest:
     tensors: list[str]
     written: list[str]
     scalars: list[str]
+    filled: list[str]
     failures: list[str]
     num_threads: int | None
     is_threaded: bool
@@ -63,6 +65,7 @@ def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
     manifest = Manifest(
         kernel_name(func),
         **nodes.plain(func.attrs[SIGNATURE]),
+        filled=nodes.plain(func.attrs[FILLED]),
         failures=nodes.plain(func.attrs[FAILURES]),
         num_threads=query(mod, "options", "num_threads"),
         is_threaded=any(map(accesses.is_parallel, nodes.find(func.body, tirx.For))),
