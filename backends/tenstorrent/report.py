@@ -11,6 +11,7 @@ from . import buffer_map
 from .program import Program
 from .runtime.launcher import Layout
 from .scalar.report import scalar_tables
+from .sharing_report import sharing_tables
 from .timing import explain
 from .timing.launch_code import Tapes
 from .timing.machine import SILICON, SIMULATOR
@@ -62,6 +63,7 @@ def make_report(
         host_work=host_work,
         tables={
             **explain.tables(timing),
+            **sharing_tables(program, described),
             "Circular buffers": buffers,
             "Tensors": tensors,
             **scalar_tables(timing),

@@ -68,6 +68,13 @@ def test_ragged_edges_are_masked_before_they_are_sent():
     assert checked(kernels.gemm(100, 120, 70, (64, 64, 32)), cores(2, 2))["noc_async_write_multicast"] > 0
 
 
+def test_the_report_says_what_is_shared():
+    tables = tilelang.compile(kernels.gemm(64, 384, 64, ONE_TILE), target=cores(4, 2)).report().tables
+    assert tables["Cores"] == [{"launch": 0, "cores": 8, "team": "4x2", "tile atomics": "none"}]
+    rows = {row["buffer"]: (row["multicast"], row["stays in L1"]) for row in tables["Shared operands"]}
+    assert rows == {"A_shared": ("along rows of 4", "2 tiles"), "B_shared": ("along columns of 2", "no")}
+
+
 def test_panels_stay_in_l1():
     func = kernels.gemm(96, 128, 128, ONE_TILE)
     assert checked(func, cores(1, 1))["dram_read_bytes"] == (3 + 4) * 4 * TILE

@@ -22,11 +22,11 @@ from .assign_buffers import assign_buffers
 from .buffer_needs import Need, l1_budget, with_needs
 from .choose_tensor_layouts import VIEWS
 from .kernels import kernel_of
-from .placement import BLOCKS, CORE, CORES, TEAM
+from .placement import BLOCKS, CORE, CORES, SHARED, TEAM
 from .read_ahead import wished_depth
 from .select_transfers import select_transfers
 from .sharing.digits import Digits, count
-from .sharing.plan import Limits, Operand, Plan, Planner
+from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.sites import Site, find_sites, likely_trips
 from .sharing.waves import Waves
 from .split_atomics import PARTS
@@ -117,6 +117,7 @@ class _Dealer:
         waves = Waves(self.launch, self.digits, plan, nodes.plain(query(self.mod, "grid")))
         attributes = {
             CORE: waves.placement.core,
+            SHARED: [_described(choice) for choice in plan.choices if choice.pipe or choice.stay.loops],
             TEAM: list(plan.teams.shape),
             CORES: self.analyzer.simplify(waves.cores()),
             BLOCKS: self.analyzer.simplify(count(self.digits.all)),
@@ -138,6 +139,12 @@ class _Dealer:
                 need = replace(need, wished_blocks=2 if choice.pipe else wished_depth(tiles, self.mod))
             needs[value] = need
         return needs
+
+
+def _described(choice: Choice) -> dict[str, object]:
+    value, pipe = choice.operand.value, choice.pipe
+    sharers = {"along": pipe.along, "cores": pipe.cores} if pipe else {"along": "", "cores": 1}
+    return {"name": value.name, **sharers, "tiles_kept": choice.stay.blocks * tile_count(value)}
 
 
 def _asked_depths(body: Stmt, stages: int) -> Iterator[tuple[Buffer, int]]:

@@ -17,6 +17,7 @@ CORE = "tt.core"  # the variable that numbers the cores: team by team, and along
 CORES = "tt.cores"  # how many cores the host starts
 BLOCKS = "tt.blocks"
 TEAM = "tt.team"  # the width and the height of a team
+SHARED = "tt.shared"  # for the report: the loads that are multicast, or that stay in L1
 
 
 @dataclass(frozen=True, eq=False)
