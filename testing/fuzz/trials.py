@@ -1,0 +1,100 @@
+"""A trial is a random kernel, on a random machine with random options. It must agree with the reference."""
+
+import faulthandler
+import linecache
+import re
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import strategies
+
+import tilelang
+from tilelang.ir.numbers import numpy_dtype
+from tilelang_backends.tenstorrent.options import OPTIONS
+
+from .layers import layer
+from .programs import Program, float_program, integer_program
+
+KINDS = ("tenstorrent", "cpu", "tinytpu")
+HANG = 600  # seconds
+# Of values near 1, after as many as a few dozen steps that each may err by the documented share.
+TOLERANCES = {"exact": 0, "float32": 1e-4, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 6e-2}
+_WRITERS = {
+    "tenstorrent": [float_program] * 6 + [integer_program, integer_program, layer],
+    "cpu": [float_program] * 3 + [integer_program, integer_program, layer],
+    "tinytpu": [layer],
+}
+# What trades accuracy for speed has tests with bounds of its own.
+_LOSSY = {"fp32_dest_acc_en", "matmul_full_fp32", "reduce_full_fp32", "math_approx_mode"}
+_SETTINGS = [(o.name, not o.default) for o in OPTIONS if o.type is bool and o.name not in _LOSSY]
+_SETTINGS += [("accumulation_strategy", "dst"), ("accumulation_strategy", "l1-pack"), ("dst_capacity", 3)]
+# The refusals that the docs promise: a core's limits, and options that ask for one.
+_EXPECTED = re.compile(
+    r"bytes of L1|circular buffers, and a core has|compiler_dfbs|strict_f32_acc|tiles of DST at once"
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    program: Program
+    target: dict
+    options: dict
+
+    def __repr__(self):
+        return f"{self.program.source}\ntarget = {self.target}\noptions = {self.options}\n"
+
+
+def trial(random, kind, arch=None):
+    program, target, options = random.choice(_WRITERS[kind])(random), {"kind": kind}, {}
+    if kind == "tenstorrent":
+        grid = random.choice([[1, 1], [2, 2], [2, 1]] + [[3, 2], [8, 8]] * (arch is None))
+        target |= {"arch": arch or random.choice(["wormhole", "blackhole"]), "grid": grid}
+        options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3])))
+    elif kind == "tinytpu":
+        target |= random.choice([{}, {}, {"T": 8}, {"DMA_WORDS": 4}, {"mvoutrelu": True}])
+    return Trial(program, target, options)
+
+
+def trials(kind):
+    return strategies.randoms(use_true_random=False).map(lambda random: trial(random, kind))
+
+
+def traced(source):
+    name = f"<fuzz {hash(source):x}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    scope = {}
+    exec(compile(source, name, "exec"), scope)
+    return scope["main"]
+
+
+def _results(kernel):
+    """The output, and the inputs too, since a kernel may write to them."""
+    random, arrays = np.random.default_rng(0), []
+    for param in kernel.params[:-1]:
+        dtype, is_float = numpy_dtype(str(param.dtype)), "float" in str(param.dtype)
+        numbers = random.uniform(-1, 1, param.shape) if is_float else random.integers(-128, 128, param.shape)
+        arrays.append(numbers.astype(dtype))
+    return [kernel(*arrays), *arrays]
+
+
+def judge(trial, execution_backend=None):
+    """Gives "agreed" or "refused", and raises for anything else."""
+    faulthandler.dump_traceback_later(HANG, exit=True, file=2)
+    try:
+        func = traced(trial.program.source)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                kernel = tilelang.compile(func, [-1], execution_backend, trial.target, options=trial.options)
+        except tilelang.CompileError as refusal:
+            if _EXPECTED.search(str(refusal)) and "<fuzz " in str(refusal):
+                return "refused"
+            raise
+        reference = tilelang.compile(func, [-1], target="reference")
+        found, expected = _results(kernel), _results(reference)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    for ours, exact in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours.astype("d"), exact.astype("d"), 0, TOLERANCES[trial.program.precision])
+    return "agreed"
