@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def opt(capsys):
     ("target", "call"),
     [
         ("wormhole", "gemm(200, 100, 90)"),
-        ("blackhole", "flash_attention(1, 2, 70, 32, causal=True)"),
+        ("blackhole", "rms_norm(40, 70)"),
         ("tinytpu", "gemm(8, 8, 8, (8, 8, 8), 'int8', accum='int32')"),
         ("cpu", "softmax(40, 44)"),
     ],
@@ -104,6 +105,12 @@ def test_damaged_or_newer_ir_gets_a_message(opt, tmp_path):
     for changed, message in changes.items():
         saved.write_text(changed, errors="surrogateescape")
         assert re.match(f"tilelang: {re.escape(str(saved))}: .*{message}", opt(saved, status=1))
+
+
+def test_ir_of_format_1_opens_and_compiles(opt):
+    """This file stays as it is. It lacks most of today's facts and options, as one from an earlier release would."""
+    saved = Path(__file__).parent / "format_1.tlir"
+    assert '"tl.copy"' in opt(saved, "-p", "") and "exp_tile" in opt(saved, "--emit", "code")
 
 
 def test_the_first_and_last_ir_are_saved(opt, tmp_path, monkeypatch):

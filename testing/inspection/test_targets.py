@@ -55,11 +55,13 @@ def test_a_smaller_l1_is_kept_to(tmp_path):
     path = write(tmp_path, "chip.json", '{"kind": "wormhole", "l1": {"bytes": 3000}}')
     with pytest.raises(CompileError, match="L1"):
         tilelang.compile(kernels.gemm(64, 64, 64), target=str(path))
+    with pytest.raises(CompileError, match="a core has 3,000"):
+        tilelang.compile(targets.attach(two_launches(), {"l1": {"bytes": 3000}}, launch=1), target="wormhole")
 
 
 def test_a_wider_tinytpu_is_faster(tmp_path):
-    func = kernels.gemm(16, 16, 16, (16, 16, 16), "int8", accum="int32")
-    a, b = np.random.default_rng(0).integers(-2, 3, (2, 16, 16), np.int8)
+    func = kernels.gemm(8, 8, 8, (8, 8, 8), "int8", accum="int32")
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 8, 8), np.int8)
     wide = assert_agrees(func, 0, [a, b], target=write(tmp_path, "wide.toml", 'kind = "TinyTPU"\nt = 8\nMaxDim = 64'))
     assert targets.query(wide, "build", "T") == 8
     assert wide.report().cycles < tilelang.compile(func, target="tinytpu").report().cycles

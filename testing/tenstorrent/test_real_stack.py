@@ -16,7 +16,8 @@ from tilelang_backends.tenstorrent.formats import round_to_bfloat8
 from tilelang_backends.tenstorrent.runtime import run_export
 
 from .. import kernels
-from ..compare import FLOAT32, SIXTEEN_BIT, assert_close, random_inputs
+from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, assert_close, random_inputs
+from . import printing
 from .cases import CASES, accumulate_in_place
 
 pytestmark = pytest.mark.real_stack
@@ -156,3 +157,17 @@ def test_whole_chip_gemm_split_k_and_attention_build_and_link(arch):
     done = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-4000:]
     assert done.stdout.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 3, done.stdout[-2000:]
+
+
+def test_a_64_bit_index(arch):
+    target = {**one_core(arch), "data_layout": {"index": 64}}
+    assert_agrees(kernels.gemm(40, 40, 40, (32, 32, 32)), SIXTEEN_BIT, target=target, execution_backend="ttnn")
+
+
+def test_with_prints_off_their_code_builds_and_an_assertion_still_raises(ttnn, device, arch):
+    kernel, x = printing.compile_for(printing.every_form("float32"), arch, "ttnn"), printing.small("float32")
+    kernel._executable.kernel = None  # so that the code with prints runs, as an export's would
+    tensor = upload(ttnn, device, x)
+    np.testing.assert_array_equal(download(ttnn, kernel(tensor, 0.5, 1), x), x)
+    with pytest.raises(tilelang.SimulationError, match="assertion failed"):
+        kernel(tensor, 0.5, 7)

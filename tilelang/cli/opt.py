@@ -99,7 +99,6 @@ def _load(args: argparse.Namespace) -> tuple[Module, list[str]]:
     wanted = saved if args.target is None else resolve_target(args.target)
     if wanted != saved and done:
         raise CompileError(f"{args.kernel} was lowered for another target", hint="leave out --target")
-    # An earlier release saved only the options that it knew.
     defaults = {option.name: option.default for option in wanted.backend.options}
     return attach(mod, wanted.description, defaults | (options if wanted.backend is saved.backend else {})), list(done)
 

@@ -10,16 +10,19 @@ import json
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import tvm
 from tvm import tirx
 
+from ..backend import Backend
 from ..errors import CompileError
 from ..ir import nodes
 from ..ir.nodes import Module
-from ..target.description import query
+from ..target.description import OPTIONS, attach, own_entries, query
+from ..target.entries import overlay
 from . import switches
 from .targets import find_backend
 
@@ -78,11 +81,21 @@ def _parse(text: str) -> SavedIR:
     if checksum != _checksum(lines):
         raise damaged
     try:
-        find_backend(header["target"])  # which registers its ops
+        backend = find_backend(header["target"])  # which registers its ops
         mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA))).decode())
-        return SavedIR(mod, tuple(header["passes_run"]))
+        return SavedIR(_completed(mod, backend), tuple(header["passes_run"]))
     except (KeyError, RuntimeError, TypeError, ValueError, zlib.error) as error:
         raise CompileError(f"cannot read this saved IR: {error}") from None
+
+
+def _completed(mod: Module, backend: Backend) -> Module:
+    """An earlier release saved only the facts and options that it knew. The others get their defaults."""
+    own = own_entries(mod)
+    options = {option.name: option.default for option in backend.options} | own.pop(OPTIONS)
+    choice = {key: own[key] for parameters in backend.names.values() for key in parameters if key in own}
+    with suppress(CompileError):  # a backend may have no defaults
+        own = overlay(backend.describe(choice), own)
+    return attach(mod, own, options)
 
 
 def save(path: Path, mod: Module, passes_run: Sequence[str], locations: bool = False) -> None:
