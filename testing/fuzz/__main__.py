@@ -1,4 +1,4 @@
-"""The long run: `python -m testing.fuzz --count 5000`. Each seed is one trial, which `--first SEED --count 1` repeats."""
+"""The long run: `python -m testing.fuzz --count 5000`. `--first SEED --count 1` repeats one trial."""
 
 import argparse
 import random

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeAlias
 
 import tvm
@@ -20,6 +20,9 @@ Stmt: TypeAlias = tirx.Stmt
 PrimFunc: TypeAlias = tirx.PrimFunc
 Module: TypeAlias = tvm.IRModule
 Analyzer: TypeAlias = tvm.sym.Analyzer
+
+# A node never changes, so what a pass has read off it still holds for the next. Reading it again crosses into C++.
+remembered = lru_cache(maxsize=4096)
 
 # Storage scopes.
 GLOBAL = "global"
@@ -159,6 +162,11 @@ def extents_of(part: Region) -> list[Expr]:
 
 def op_name(node: Any) -> str | None:
     """The op that a call, or a statement that is just a call, invokes."""
+    return _op_name(node) if type(node) in (tirx.Evaluate, ir.Call) else None
+
+
+@remembered
+def _op_name(node: Stmt | Call) -> str | None:
     if isinstance(node, tirx.Evaluate):
         node = node.value
     return str(node.op.name) if isinstance(node, ir.Call) else None
@@ -175,11 +183,14 @@ def plain(value: Any) -> Any:
 
 def statements(stmt: Stmt | None) -> list[Stmt]:
     """The statements of a body, without nesting or no-ops."""
+    return [] if stmt is None else list(_statements(stmt))
+
+
+@remembered
+def _statements(stmt: Stmt) -> tuple[Stmt, ...]:
     if isinstance(stmt, tirx.SeqStmt):
-        return [inner for part in stmt.seq for inner in statements(part)]
-    if stmt is None or (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
-        return []
-    return [stmt]
+        return tuple(inner for part in stmt.seq for inner in _statements(part))
+    return () if isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm) else (stmt,)
 
 
 def bodies(stmt: Stmt) -> list[Stmt]:
@@ -207,9 +218,16 @@ def with_bodies(stmt: Stmt, new: Sequence[Stmt]) -> Stmt:
 
 def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """Every node of the given kind under `root`, children first."""
+    return list(_found_in_statement(root, kind)) if isinstance(root, Stmt) else _found(root, kind)
+
+
+def _found(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(root, (kind, found.append))
     return found
+
+
+_found_in_statement = remembered(_found)
 
 
 def mentions(root: Any, variables: Iterable[Var]) -> bool:

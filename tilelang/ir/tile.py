@@ -259,6 +259,7 @@ def like(buffer: Buffer, dtype: str | None = None, name: str | None = None) -> B
     return new_value(name or buffer.name, nodes.static_shape(buffer), dtype or nodes.dtype_of(buffer))
 
 
+@nodes.remembered
 def parse(stmt: Stmt) -> TileOp | None:
     """The op that a statement is; None for control flow, allocations and what steers the kernel."""
     loops, inner = nodes.parallel_nest(stmt)

@@ -7,6 +7,7 @@ tile-sized step. The op's arithmetic stays opaque throughout, because TVM's simp
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import tvm
@@ -135,12 +136,25 @@ class OpSchedule:
             block = self._schedule.blockize(self._schedule.get_loops(block)[-lane_loops])
         self._schedule.annotate(block, _STEP, kind)
 
-    def lower(self, accumulator: Buffer, emit: Callable[[Step], Stmt], span: Span | None) -> Stmt:
-        """The scheduled loops, with `accumulator` allocated for each subblock and `emit` for each step."""
+    @cached_property
+    def _loops(self) -> Stmt:
         passes = s_tir.transform
         place = [passes.PlanAndUpdateBufferAllocationLocation(), passes.ConvertBlocksToOpaque()]
-        mod = tvm.transform.Sequential([*place, passes.CompactBufferAllocation()])(self._schedule.mod)
-        return _Reader(self._operands, accumulator, emit, span).read(mod["main"].body)
+        return tvm.transform.Sequential([*place, passes.CompactBufferAllocation()])(self._schedule.mod)["main"].body
+
+    def lower(self, accumulator: Buffer, emit: Callable[[Step], Stmt], span: Span | None) -> Stmt:
+        """The scheduled loops, with `accumulator` allocated for each subblock and `emit` for each step."""
+        return _Reader(self._operands, accumulator, emit, span).read(self._loops)
+
+
+def schedule_of(axes: Sequence[Axis], inputs: Mapping[str, Sequence[str]]) -> OpSchedule:
+    """Ops of one shape share a schedule, which each lowers with steps of its own."""
+    return _shared_schedule(tuple(axes), tuple((name, tuple(own)) for name, own in inputs.items()))
+
+
+@lru_cache(maxsize=256)
+def _shared_schedule(axes: tuple[Axis, ...], inputs: tuple[tuple[str, tuple[str, ...]], ...]) -> OpSchedule:
+    return OpSchedule(axes, dict(inputs))
 
 
 class _Reader:
@@ -155,12 +169,14 @@ class _Reader:
     ) -> None:
         self.operands, self.accumulator, self.emit, self.span = operands, accumulator, emit, span
         self.analyzer = nodes.Analyzer()
+        self.loop_vars: dict[nodes.Var, nodes.Var] = {}  # each reading has variables of its own
 
     def read(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, tirx.For):
             self.analyzer.bind(stmt.loop_var, ir.Range.from_min_extent(stmt.min, stmt.extent), True)
+            own = self.loop_vars[stmt.loop_var] = nodes.var(stmt.loop_var.name, nodes.dtype_of(stmt.loop_var))
             body = self.read(stmt.body)
-            return body if int(stmt.extent) == 1 else nodes.loop(stmt.loop_var, stmt.extent, body, span=self.span)
+            return body if int(stmt.extent) == 1 else nodes.loop(own, stmt.extent, body, span=self.span)
         if isinstance(stmt, tirx.SeqStmt):
             return nodes.seq([self.read(part) for part in stmt.seq])
         block = stmt.block
@@ -177,7 +193,8 @@ class _Reader:
         for access in nodes.find(body, (nodes.Load, tirx.BufferStore)):
             buffer = access.source if isinstance(access, nodes.Load) else access.buffer
             name = ACCUMULATOR if nodes.scope_of(buffer) == ACCUMULATOR else buffer.name
-            position = map(self.analyzer.simplify, access.indices)
+            indices = list(access.indices)[: len(self.operands[name])]
+            position = nodes.substitute([self.analyzer.simplify(index) for index in indices], self.loop_vars)
             tiles[name] = dict(zip(self.operands[name], position, strict=False))
         return tiles
 

@@ -15,7 +15,7 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, ops, scheduled, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Stmt
 from tilelang.ir.scheduled import ACCUMULATOR
-from tilelang.transform.schedule import ADDEND, RESULT, Axis, OpSchedule, Step, largest_subblock
+from tilelang.transform.schedule import ADDEND, RESULT, Axis, Step, largest_subblock, schedule_of
 
 from ..calls import fpu, sfpu
 from ..formats import kind_of
@@ -176,7 +176,7 @@ class _Scheduler:
                 parts.append(nodes.call_stmt(DRAIN, drained, op.span, relu=bool(last and last.has_relu)))
             return nodes.seq(parts)
 
-        body = OpSchedule(axes, inputs).lower(dst, emit, op.span)
+        body = schedule_of(axes, inputs).lower(dst, emit, op.span)
         if section is not None:
             body = nodes.seq(stmt for stmt in nodes.statements(body) if not isinstance(stmt, tirx.AllocBuffer))
         return scheduled.group(dst if result in self.held | self.packed else self.tiled(result), body, op.span)
