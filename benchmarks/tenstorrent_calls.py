@@ -1,10 +1,10 @@
 """Times each device call on one core, and writes the timing model's table for that chip.
 
-usage: python benchmarks/tenstorrent_calls.py [--missing | --launch | CALL...]
+usage: python benchmarks/tenstorrent_calls.py [--missing | --machine | CALL...]
 
-It needs ttnn, with TT_METAL_SIMULATOR set. Every call takes some minutes in all; --missing times those that the table
-lacks. --launch prints the cost of a launch itself, and needs TT_LAUNCH_LOG.
-A call is timed alone, and one that works on tiles also in runs of four, which give its pace.
+It needs ttnn, with TT_METAL_SIMULATOR set, and two cores in a row. All the calls take a quarter of an hour; --missing
+times those that the table lacks. --machine prints the figures of machine.py, and needs TT_LAUNCH_LOG.
+A call is timed alone, and one that works on tiles also in a shorter and a longer run, which give its pace.
 """
 
 import argparse
@@ -16,17 +16,17 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, run
 
-from tilelang_backends.tenstorrent.calls import fpu, queues, registers
+from tilelang_backends.tenstorrent.calls import chain, fpu, queues, registers, sfpu
 from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.formats import FIDELITIES
 from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
-from tilelang_backends.tenstorrent.timing.costs import DIRECT, Case, Cost, measured
+from tilelang_backends.tenstorrent.timing.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
 
-RUN = 4
-ROWS_PER_KERNEL = 20  # a kernel's code must fit the core
+RUN = 2
+ROWS_PER_KERNEL = 16  # a kernel's code must fit the core
 MULTIPLIES = re.compile("matmul|^mul_(tiles|reuse)|reduce_sum")
-NEEDS_32_BITS = re.compile("int|bitwise|shift|typecast|combine|fold|scan|where|select|float16")
+NEEDS_32_BITS = re.compile("int|bitwise|shift|typecast|combine|fold|scan|where|select|float16|chain")
 SHAPES = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (1, 8), (2, 4)]
 SECTION = (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
 QUEUE = (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
@@ -37,6 +37,20 @@ SIZES = {
     "pack_block": {1: {"count": 1}, 4: {"count": 4}},
     "fill_outside": {32: {**WHOLE_TILE, "kept_rows": "zero + 31"}, 256: {**WHOLE_TILE, "kept_rows": "zero + 24"}},
 }
+
+# A chain's cost is a line through these, by the count of its instructions.
+ADD, MULTIPLY, SCALE = sfpu.ON_TILES["add"], sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"]
+CHAINS = [
+    chain.chain_of(lanes, steps)
+    for lanes, steps in [
+        ("All", [(SCALE, ["x0", "0.3"]), (ADD, ["t0", "x1"])]),
+        ("All", [(sfpu.SQUARE, ["x0"]), (SCALE, ["t0", "0.3"]), (ADD, ["t1", "0.7"]), (MULTIPLY, ["t2", "x0"])]),
+        ("All", [(sfpu.RELU, ["x0"]), (sfpu.ROUND_TO["bfloat16"], ["t0"]), (MULTIPLY, ["t1", "x1"])]),
+        ("FirstColumn", [(SCALE, ["x0", "0.3"])]),
+        ("FirstRow", [(sfpu.ON_TILES["max"], ["x0", "x1"])]),
+        *(("FirstColumn", [(row, ["x0"])]) for row, step in chain.STEPS.items() if not step.suits_whole_tiles),
+    ]
+]
 
 
 class Trial:
@@ -52,14 +66,15 @@ class Trial:
         place = "zero" if i == "0" else f"n * {RUN} + i"
         a, b, out = BUFFERS[format]
         self.script.headers.update(filter(None, [row.header]))
-        self.script.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
+        self.script.definitions.update(dict.fromkeys([*map(helper_source, row.helpers), row.definition]))
         address = f"get_write_ptr({a}) + {i} * 2048"
         values = {
             "cb": out if set(row.actions) == {"pack"} else a, "cb_a": a, "cb_b": b, "cb_out": out,
             "cb_scaler": BUFFERS["bfloat16"][1], "dst": i, "dst_b": 1, "dst_condition": 2,
-            **dict.fromkeys(("tile", "tile_a", "tile_b", "page", "row", "source_column"), place),
-            "scalar": "0.5f", "value": "0.5f", "bits": 1, "count": 1, "depth": RUN,
-            "tensor": "tensor_bfloat16", "address": address, "source": address, "target": address,
+            **dict.fromkeys(("tile", "tile_a", "tile_b", "page"), place),
+            "scalar": "0.5f", "value": 0 if "semaphore" in row.params else "0.5f", "bits": 1, "count": 1, "depth": RUN,
+            "tensor": "tensor_bfloat16", "address": address, "target": address,
+            "x": "zero + 1", "y": "zero", "last_x": "zero + 1", "last_y": "zero", "bytes": 2048,
         }  # fmt: skip
         return row.cpp.format(**{name: given.get(name, values.get(name, 0)) for name in row.params})
 
@@ -102,6 +117,15 @@ class Trial:
                 yield row, case, alone(timings[0], idle if row.meaning else None)
 
 
+def chain_cost(timed):
+    """`timed` has each chain's cost."""
+    sizes, cycles = [chain.instructions(row) for row in timed], [cost.math for cost in timed.values()]
+    each, fixed = statistics.linear_regression(sizes, cycles)
+    for row, size, found in zip(timed, sizes, cycles, strict=True):
+        print(f"{row.variant}: {found} cycles, and {fixed + each * size:.0f} by the line")
+    return Cost(math=fixed, each=each, lag=statistics.mean(cost.lag for cost in timed.values()))
+
+
 def alone(threads, idle=None):
     """A call that configures takes its RISC-V's time. For one that computes, the unit's time counts too."""
     spent = {name if name in COMPUTE_THREADS else "mover": r.issued - r.start - 1 for name, r in threads.items()}
@@ -130,13 +154,13 @@ def pace(single, shorter, longer, idle):
 def compute_trial(is_32_bit, fidelity, rows):
     trial = Trial("compute", is_32_bit, fidelity)
     trial.untimed(registers.STARTUP, registers.ACQUIRE)
-    for row in rows:
+    for row in (variant for each in rows for variant in (CHAINS if each is chain.CHAIN else [each])):
         if "unpack" not in row.actions:
             trial.once(row.init)
             trial.once(row)
             continue
         formats = ["bfloat16", "float32", *[DIRECT] * (row.unpacks_to_dst and is_32_bit)]
-        shapes = [s for s in SHAPES if s[0] * s[1] <= (4 if is_32_bit else 8)] if row is fpu.MATMUL else [None]
+        shapes = SHAPES if row is fpu.MATMUL else [None]
         for format, shape in itertools.product(formats, shapes):
             if format == "float32" and shape not in (None, (1, 1), (1, 4), (2, 2), (2, 4)):
                 continue
@@ -176,9 +200,17 @@ def mover_trial(rows):
         if row.function in SIZES:
             trial.sized(row)
         else:
-            (trial.repeatedly if {"page", "source"} & set(row.params) else trial.once)(row)
+            (trial.repeatedly if "page" in row.params else trial.once)(row)
         trial.script.lines.append("noc_async_full_barrier();")
     return trial
+
+
+def widths(row):
+    """For which widths of DST a call is timed, by whether it has 32 bits. The FPU's pace is the same for both."""
+    if row in fpu.MATMULS:
+        return [False]
+    is_on_fpu = "unpack" in row.actions and not row.unpacks_to_dst
+    return [True] if is_on_fpu or NEEDS_32_BITS.search(row.name) else [True, False]
 
 
 def trials(wanted):
@@ -196,10 +228,7 @@ def trials(wanted):
             yield control_trial(is_32_bit, STARTUPS[1], [])
         for fidelity in FIDELITIES:
             chosen = [
-                row
-                for row in rows
-                if (is_32_bit or not NEEDS_32_BITS.search(row.name))
-                and (fidelity == "HiFi2" or MULTIPLIES.search(row.name))
+                row for row in rows if is_32_bit in widths(row) and (fidelity == "HiFi2" or MULTIPLIES.search(row.name))
             ]
             for first in range(0, len(chosen), ROWS_PER_KERNEL):
                 yield compute_trial(is_32_bit, fidelity, chosen[first : first + ROWS_PER_KERNEL])
@@ -212,8 +241,20 @@ def write_table(arch, table):
         writer.writerow(["call", *Case._fields, *Cost._fields])
         for name in sorted(table.keys() & CALLS.keys()):
             for case, cost in sorted(table[name].items()):
-                figures = [round(value) for value in cost[:-1]] + [round(cost.each, 1)]
+                figures = [round(value) for value in cost[:-1]] + [round(cost.each, 2)]
                 writer.writerow([name, *case, *(figure or "" for figure in figures)])
+
+
+def print_packer_pace():
+    """The pack thread queues its packs while math is still at work, and the packer then runs them at its own pace."""
+    trial, counts = Trial("compute"), (1, 4)
+    trial.untimed(registers.STARTUP, sfpu.RECIPROCAL.init)
+    for count in counts:
+        rows = [SECTION[0], sfpu.RECIPROCAL, *SECTION[1:3], *[registers.PACK] * count, SECTION[3]]
+        trial.script.time(count, "; ".join(map(trial.spell, rows)))
+    readings = run({"compute": trial.script})
+    few, many = (readings[count]["pack"].done - readings[count]["math"].done for count in counts)
+    print(f"The packer is done {few} cycles after math with one tile, and {(many - few) / 3:.1f} later for each more")
 
 
 def print_launch_costs():
@@ -227,21 +268,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", metavar="CALL")
     parser.add_argument("--missing", action="store_true")
-    parser.add_argument("--launch", action="store_true")
+    parser.add_argument("--machine", action="store_true")
     options = parser.parse_args()
-    if options.launch:
+    if options.machine:
+        print_packer_pace()
         print_launch_costs()
         return
     arch = default_device().arch().name.lower().removesuffix("_b0")
     table = dict(measured(arch))
-    names = options.calls or [name for name in CALLS if not (options.missing and name in table)]
+    skipped = PRICED_LIKE.keys() | (table.keys() if options.missing else set())
+    names = options.calls or [name for name in CALLS if name not in skipped]
     samples = {}
     for trial in trials({CALLS[name] for name in names}):
-        for row, case, cost in trial.costs():
+        costs = list(trial.costs())
+        if chains := {row: cost for row, _, cost in costs if row.variant}:
+            costs = [(chain.CHAIN, Case(trial.dst_bits), chain_cost(chains)), *(c for c in costs if not c[0].variant)]
+        for row, case, cost in costs:
             samples.setdefault(row.name, {}).setdefault(case, []).append(cost)
         # An init is timed before each of its calls, and skips some work if the last one left that done.
         for name in samples.keys() & set(names):
-            means = {case: map(statistics.mean, zip(*costs, strict=True)) for case, costs in samples[name].items()}
+            means = {case: map(statistics.mean, zip(*found, strict=True)) for case, found in samples[name].items()}
             table[name] = {case: Cost(*figures) for case, figures in means.items()}
         write_table(arch, table)
         print(f"{len(samples.keys() & set(names))} of {len(names)} calls timed", flush=True)

@@ -22,6 +22,10 @@ _ACCESSORS = """
     const auto tensor_bfloat16 = TensorAccessor(TensorAccessorArgs<2>(), get_common_arg_val<uint32_t>(1));
     const auto tensor_float32 = TensorAccessor(TensorAccessorArgs<4>(), get_common_arg_val<uint32_t>(2));
 """
+_NETWORK = """
+constexpr uint32_t noc_columns_argument = 3, noc_rows_argument = 5;
+inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
+"""
 # The reader zeroes the words by which the threads meet, and the writer waits for all before it copies the pages out.
 _OPENINGS = {
     "reader": f"""{_ACCESSORS}
@@ -70,6 +74,7 @@ class Script:
                 *(f'#include "{name}"' for name in sorted({*self.headers, *(f"api/{name}.h" for name in own)})),
                 f"constexpr uint32_t THREAD = {thread}, PAGE_WORDS = {PAGE_WORDS}, FINISHED = {FINISHED};",
                 _STOPWATCH,
+                _NETWORK * (kind != "compute"),
                 *self.definitions,
                 "void kernel_main() {",
                 "const uint32_t entry = now();",
@@ -125,6 +130,7 @@ def _launch(sources, is_32_bit, fidelity, buffer_count):
     ]
     core = ttnn.CoreCoord(0, 0)
     cores = ttnn.CoreRangeSet([ttnn.CoreRange(core, core)])
+    here, next_door = (device.worker_core_from_logical_core(ttnn.CoreCoord(x, 0)) for x in range(2))
     configs = {
         "reader": ttnn.ReaderConfigDescriptor(),
         "compute": _compute_config(ttnn, is_32_bit, fidelity),
@@ -136,7 +142,7 @@ def _launch(sources, is_32_bit, fidelity, buffer_count):
             source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
             core_ranges=cores,
             compile_time_args=[word for t in tensors for word in ttnn.TensorAccessorArgs(t).get_compile_time_args()],
-            common_runtime_args=[tensor.buffer_address() for tensor in tensors],
+            common_runtime_args=[*(tensor.buffer_address() for tensor in tensors), here.x, next_door.x, here.y],
             runtime_args=[(core, [0])],
             config=configs[kind],
         )

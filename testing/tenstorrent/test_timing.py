@@ -100,9 +100,9 @@ def test_cores_contend_for_links_and_banks():
 
 
 def test_a_long_launch_is_extrapolated_and_still_counted_exactly(monkeypatch):
-    kernel = compiled(kernels.gemm(1024, 1024, 256), (2, 2))
+    kernel = compiled(kernels.gemm(2048, 2048, 256), (2, 2))
     whole = timed(kernel)
-    monkeypatch.setattr(model, "STEP_LIMIT", 50_000)
+    monkeypatch.setattr(model, "STEP_LIMIT", 100_000)
     part = timed(kernel)
     assert part.launches[0].played < 0.5 and whole.launches[0].played == 1
     assert part.cycles == pytest.approx(whole.cycles, rel=0.03)

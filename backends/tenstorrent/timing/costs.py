@@ -9,49 +9,21 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from ..calls import printing
+from ..calls import chain, printing
 from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 from ..formats import BFLOAT8
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 
-# A call that the benchmark has not timed yet names one that costs about the same.
+# A call that the benchmark does not time names one that costs about the same.
 PRICED_LIKE: dict[str, str] = {
     # A report is of the kernel without its prints, and a kernel that stops has no time.
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     "copy_tile_through_fpu": "copy_tile",
-    **{
-        f"{operator}{kind}{end}": like
-        for operator in ("add", "sub", "mul")
-        for kinds, end, like in (
-            (("_tiles", "_tiles_bcast_cols", "_tiles_bcast_rows", "_tiles_bcast_scalar"), "", "copy_tile"),
-            (("_reuse_dest_srca", "_reuse_dest_srcb"), "", "copy_tile"),
-            (("", "_bcast_cols", "_bcast_rows", "_bcast_scalar"), "_init", "copy_init"),
-            (("_reuse_dest_srca", "_reuse_dest_srcb"), "_init", "copy_init"),
-        )
-        for kind in kinds
-    },
-    **{f"{name}_tile_bfloat16_init": "exp_tile_init" for name in ("exp", "exp2", "tanh")},
-    **{f"{name}_tile_bfloat16": "ceil_tile" for name in ("exp", "exp2", "tanh")},
-    **{f"{name}_tile_approximate_init": "exp_tile_init" for name in ("exp", "tanh")},
-    **{f"{name}_tile_approximate": "select_tile" for name in ("exp", "tanh")},
-    "matmul_tiles": "matmul_block",
-    "matmul_init": "matmul_block_init",
-    "pack_block": "pack_tile",
-    "pack_reconfig_l1_acc": "tile_regs_release",
-    "pack_relu_config": "tile_regs_release",
-    "sfpu_chain": "fill_tile",
-    **dict.fromkeys(("noc_async_write_multicast", "noc_async_write", "noc_semaphore_inc"), "noc_async_write_page"),
-    **dict.fromkeys(("noc_semaphore_set_multicast", "noc_semaphore_set_remote"), "noc_async_write_page"),
-    **dict.fromkeys(("noc_semaphore_set", "noc_semaphore_value", "noc_async_read_set_trid"), "cb_push_back"),
-    **dict.fromkeys(("noc_async_writes_flushed", "noc_async_atomic_barrier"), "noc_async_write_barrier"),
-    **dict.fromkeys(("noc_async_read_barrier_with_trid", "noc_async_read_barrier_on"), "noc_async_read_barrier"),
-    **dict.fromkeys(("write_scaler_16", "write_scaler_32"), "write_scaler"),
     "fill_outside_8": "fill_outside_16",
-    "noc_semaphore_wait_min": "noc_async_read_barrier",
+    # The scalar path adds what its routines and its lock take.
     **dict.fromkeys(("run_routine", "current_word", "send_word", "receive_word"), "cb_push_back"),
     **dict.fromkeys(("acquire_lock", "release_lock"), "noc_async_write_page"),
-    "noc_async_read_page_on": "noc_async_read_page",
 }
 
 DIRECT = "direct"  # in place of a format: float32 that is unpacked straight to DST
@@ -79,7 +51,8 @@ class Cost(NamedTuple):
 
     Where the unpacker feeds the FPU, `math` is the pace of the two together, and `unpack` is the time of the
     RISC-V alone. `lead` is how much longer the first call of a run takes. `lag` is how far the math thread's
-    RISC-V can be ahead of its unit. `each` is added for every tile or element of a call that takes a count.
+    RISC-V can be ahead of its unit. `each` is added for every tile or element of a call that takes a count,
+    and for every instruction of a chain.
     """
 
     mover: float = 0
@@ -123,7 +96,8 @@ def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape
     for field, values in wishes.items():
         matches = ({case: cases[case] for case in cases if getattr(case, field) == value} for value in values)
         cases = next(filter(None, matches), cases)
-    return _scaled(cases, shape)._replace(mover=mover)
+    found = _scaled(cases, shape)._replace(mover=mover)
+    return found._replace(math=found.math + found.each * chain.instructions(row), each=0) if row.variant else found
 
 
 def _scaled(cases: Mapping[Case, Cost], shape: tuple[int, int]) -> Cost:

@@ -12,7 +12,7 @@ from tvm import tirx
 from tilelang.ir.nodes import Expr
 
 from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
-from ..formats import page_bytes
+from ..formats import BFLOAT8, page_bytes
 from ..program import Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
@@ -26,10 +26,9 @@ _LOCK_CYCLES = 600  # two round trips to another core
 _PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
 
 
-def queue_capacities(launch: Launch) -> list[int]:
+def queue_capacities(program: Program, launch: Launch) -> list[int]:
     pages = {view["index"]: buffer["pages"] for buffer in launch.circular_buffers for view in buffer["indices"]}
-    sections = 1 if launch.compute_config.get("dst_full_sync_en") else 2
-    return [sections, 2, *(pages.get(index, 1) for index in range(max(pages, default=-1) + 1))]
+    return [program.tensix.dst_sections, 2, *(pages.get(index, 1) for index in range(max(pages, default=-1) + 1))]
 
 
 def _producer(queue: int) -> int:
@@ -117,8 +116,12 @@ class Call:
                 self.emit(op.PASS, 0, _consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
 
     def pack_tile(self) -> None:
-        time = self.time_for(self.arguments["count"]) if "count" in self.arguments else self.own_time()
-        self.emit(op.WORK, time, time, self.price(lambda cost: cost.pack * _PACKS_AHEAD))
+        width = "bfloat16" if self.formats[0] in ("bfloat16", BFLOAT8) else "float32"
+        issue, pace = self.own_time(), self.assembler.price(lambda machine: machine.packer_pace[width])
+        if "count" in self.arguments:
+            count = self.arguments["count"]
+            issue, pace = self.time_for(count), self.assembler.calculate(op.MULTIPLY, pace, count)
+        self.emit(op.WORK, issue, pace, self.assembler.price(lambda machine: machine.packer_pace[width] * _PACKS_AHEAD))
 
     pack_block = pack_tile
 

@@ -253,7 +253,7 @@ class Engine(Network):
             issued = issued + ticks if opcode == STALL else max(issued, until) + ticks
             finished = max(resumed, issued)
             if opcode == WORK:
-                finished = max(done, issued - ticks) + a
+                finished = max(max(done, issued - ticks) + a, issued)
                 issued = max(issued, finished - b)
             self.issued[thread], self.done[thread] = issued, finished
             site = here // WIDTH

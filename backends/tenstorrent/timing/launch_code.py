@@ -78,7 +78,7 @@ class LaunchCode:
             registers[:, lane, list(initial)] = list(initial.values())
             registers[places, lane, thread.variables[kernel.func.params[0]].number] = range(cores)
         entries = np.searchsorted(self.lanes, range(len(THREADS))).tolist()
-        capacities = queue_capacities(self.launch)
+        capacities = queue_capacities(self.program, self.launch)
         by_thread = {
             places[core] * len(THREADS) + THREADS.index(name): tape for (core, name), tape in (tapes or {}).items()
         }

@@ -9,7 +9,7 @@ tables of wolfpine 2.2. [calls] benchmarks/tenstorrent_calls.py. [gemm] benchmar
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from ..calls.row import DeviceCall
 from ..formats import FIDELITIES
@@ -34,14 +34,14 @@ class Machine:
     bank_bandwidth: float
     read_latency: int  # of a bank
     write_latency: int
-    starts: Sequence[int]  # how long after the first each thread is in its kernel [calls --launch]
-    firmware: int  # the rest of a launch, before the first kernel and after the last [calls --launch]
-    buffer_setup: int = 17  # for each circular buffer, on each thread but math [calls --launch]
+    packer_pace: Mapping[str, float]  # the unit's own time for a tile, by format [calls --machine]
+    starts: Sequence[int]  # how long after the first each thread is in its kernel [calls --machine]
+    firmware: int  # the rest of a launch, before the first kernel and after the last [calls --machine]
+    buffer_setup: int = 17  # for each circular buffer, on each thread but math [calls --machine]
     hop: int = 9  # [isa]
     endpoints: int = 10  # into the first router and out of the last [isa]
     flush_waits: bool = False  # wolfpine takes a write's data at once
     product_stall: float = 0  # added to each product of two tiles
-    least_pack: Mapping[str, float] = field(default_factory=dict)  # for a tile, by format
     least_unpack: float = 0
     least_multiply: Sequence[float] = (0, 0, 0, 0)  # of two tiles, elementwise, by fidelity
 
@@ -50,9 +50,6 @@ class Machine:
 
     def cost(self, row: DeviceCall, setting: Setting, formats: tuple[str, ...], shape: tuple[int, int]) -> Cost:
         found = cost(row, setting, formats, shape)
-        if "dst" in row.params and "pack" in row.actions and self.least_pack:
-            least = self.least_pack["bfloat16" if formats == ("bfloat16",) else "float32"]
-            return found._replace(pack=max(found.pack, least), each=max(found.each, least))
         if row.actions.get("math") == "multiply":
             return found._replace(math=found.math + self.product_stall * shape[0] * shape[1])
         if "unpack" in row.actions and row.meaning:
@@ -75,6 +72,7 @@ _WORMHOLE = Machine(
     bank_bandwidth=24,  # [isa]
     read_latency=99,  # [wolfpine]
     write_latency=99,
+    packer_pace={"bfloat16": 8, "float32": 8},
     starts=(160, 45, 0, 45, 160),
     firmware=270,
 )
@@ -94,6 +92,7 @@ _BLACKHOLE = Machine(
     bank_bandwidth=47.08,  # [wolfpine]
     read_latency=126,  # [wolfpine]
     write_latency=22,
+    packer_pace={"bfloat16": 20, "float32": 20},
     starts=(50, 35, 0, 45, 140),
     firmware=226,
 )
@@ -114,10 +113,11 @@ def _on_silicon(simulated: Machine, link_bandwidth: float, bank_bandwidth: float
     )
 
 
+_STALL = 9.3  # fitted on Wormhole [gemm]
 SIMULATOR = {"wormhole": _WORMHOLE, "blackhole": _BLACKHOLE}
 SILICON = {
     # The link is [npe] and the bank [isa]. A bfloat16 pack is [ttl], and float32 takes longer as on Blackhole.
-    "wormhole": _on_silicon(_WORMHOLE, 30, 22.2, least_pack={"bfloat16": 65, "float32": 96}, product_stall=8),
+    "wormhole": _on_silicon(_WORMHOLE, 30, 22.2, packer_pace={"bfloat16": 65, "float32": 96}, product_stall=_STALL),
     # The bank is an eighth of 500 GB/s, from TT-Metal's report on saturating DRAM. The stall is Wormhole's.
-    "blackhole": _on_silicon(_BLACKHOLE, 60, 46.3, least_pack={"bfloat16": 30, "float32": 44}, product_stall=8),
+    "blackhole": _on_silicon(_BLACKHOLE, 60, 46.3, packer_pace={"bfloat16": 30, "float32": 44}, product_stall=_STALL),
 }

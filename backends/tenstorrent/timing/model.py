@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def count_calls(program: Program, described: Mapping[str, Any], tapes: Tapes | N
 
 def _run(engine: Engine, limit: float) -> bool:
     """Whether it came to the end."""
-    if not has_compiled():
+    if not has_compiled() and not engine.visits.any():
         engine.steps_left[0] = steps = min(limit, _INTERPRETED_STEPS)
         engine.run()
         limit -= steps
@@ -106,36 +106,59 @@ def _run(engine: Engine, limit: float) -> bool:
 def _play(code: LaunchCode, image: Image, machine: Machine, events: int) -> PlayedLaunch:
     watched = min(_WATCHED_CORES, len(image.registers))
     engine = whole = Engine(image, machine, watched=watched, events=events // (watched * LANES))
-    if _run(engine, STEP_LIMIT):
+    _run(engine, STEP_LIMIT // 4)
+    settled = _progress(engine, code)
+    if _run(engine, STEP_LIMIT - STEP_LIMIT // 4):
         _require_stopped(engine, code)
+        ends = engine.done.reshape(-1, LANES).max(1)
     else:
         _run(whole := Engine(image, machine, is_counting=True), np.inf)
+        ends = _extrapolate(settled, _progress(engine, code), _progress(whole, code).made)
 
     def by_core(array: np.ndarray) -> np.ndarray:
         return array.reshape(engine.cores, -1)
 
-    # Each core goes on at the pace that it has kept so far.
-    made, wanted = by_core(engine.visits).sum(1), by_core(whole.visits).sum(1)
-    stretch = np.maximum(wanted, 1) / np.maximum(made, 1)
-    ends = by_core(engine.done).max(1) * stretch / op.TICKS
-    played = max(made.sum(), 1) / max(wanted.sum(), 1)
+    stretch = by_core(whole.visits / np.maximum(engine.visits, 1)) / op.TICKS
+    busy, played = by_core(engine.busy) * stretch, max(engine.visits.sum(), 1) / max(whole.visits.sum(), 1)
     logs = engine.events[: engine.watched * engine.event_limit * EVENT_FIELDS].reshape(engine.watched, -1, EVENT_FIELDS)
     # The engine has no lock, so the cores' turns with it are laid end to end here.
-    in_turn = (by_core(engine.busy) * stretch[:, None])[:, code.under_lock].sum() / op.TICKS
+    in_turn = busy[:, code.under_lock].sum() + max(image.starts)
     return PlayedLaunch(
         code,
-        float(max(ends.max(), in_turn + max(code.starts(machine)))) + machine.firmware,
+        float(max(ends.max() / op.TICKS, in_turn)) + machine.firmware,
         float(played),
         max(image.places, key=ends.__getitem__),
         by_core(whole.visits),
         by_core(whole.moved),
-        by_core(engine.busy) * stretch[:, None] / op.TICKS,
-        by_core(engine.waiting) * stretch[:, None] / op.TICKS,
+        busy,
+        by_core(engine.waiting) * stretch,
         engine.channel_busy / played / op.TICKS,
         engine.bank_busy / played / op.TICKS,
         [log[:count].copy() for log, count in zip(logs, engine.event_counts, strict=True)],
         bool(engine.event_counts.max() >= engine.event_limit),
     )
+
+
+class _Progress(NamedTuple):
+    """By core and thread: its clock, and how many instructions that take time it has made."""
+
+    time: np.ndarray
+    made: np.ndarray
+
+
+def _progress(engine: Engine, code: LaunchCode) -> _Progress:
+    made = np.add.reduceat(engine.visits.reshape(engine.cores, -1), np.searchsorted(code.lanes, range(LANES)), axis=1)
+    return _Progress(engine.done.reshape(-1, LANES).copy(), made)
+
+
+def _extrapolate(settled: _Progress, now: _Progress, wanted: np.ndarray) -> np.ndarray:
+    """When each core ends, if its thread with the most to do keeps the pace that it has had since `settled`."""
+    leading = np.arange(len(wanted)), wanted.argmax(1)
+    elapsed, made = (now.time - settled.time)[leading], (now.made - settled.made)[leading]
+    # A core that has hardly had a turn says little, and is given the pace of all.
+    pace = np.where(4 * made > made.max(), elapsed / np.maximum(made, 1), elapsed.sum() / max(made.sum(), 1))
+    ends: np.ndarray = np.maximum(now.time[leading] + pace * (wanted - now.made)[leading], now.time.max(1))
+    return ends
 
 
 def _require_stopped(engine: Engine, code: LaunchCode) -> None:

@@ -1,0 +1,147 @@
+"""The timing model against TTNN's published GEMM times on a 64-core Wormhole, and its prediction for our GEMM.
+
+usage: python benchmarks/tenstorrent_silicon.py [--fit | --ours]
+
+It needs no device. The model plays a schedule like TTNN's, from ttnn_like.py. Half of the published rows set the
+model's one fitted constant, which --fit searches for again, and the other half test it.
+"""
+
+import argparse
+import dataclasses
+import resource
+import time
+
+from rich.console import Console
+from ttnn_like import GRID, ttnn_like_gemm
+
+import tilelang
+import tilelang.language as T
+from tilelang.report import rich_table
+from tilelang_backends.tenstorrent.formats import FIDELITIES
+from tilelang_backends.tenstorrent.timing.machine import SILICON, SIMULATOR
+from tilelang_backends.tenstorrent.timing.model import Timing, assemble
+
+# Microseconds at 1 GHz, by M, K and N, at HiFi2 and at HiFi4: bfloat16, all in DRAM, traced and timed by the host.
+# From Tenstorrent's tech_reports/GEMM_FLOPS in tt-metal, at commit a950cbd0.
+PUBLISHED = {
+    (3072, 3072, 4096): (1136.66, 1638.43),
+    (3072, 4096, 4096): (1379.19, 2103.37),
+    (4096, 4096, 4096): (1982.96, 2719.92),
+    (8192, 8192, 8192): (13634.0, 20661.9),
+    (16384, 16384, 16384): (101918.0, 161645.0),
+}
+# Shapes and fidelities alternate between the halves, as the squares of a chessboard do.
+ROWS = [
+    (shape, fidelity, 1000 * microseconds, (number + column) % 2 == 0)
+    for number, (shape, times) in enumerate(PUBLISHED.items())
+    for column, (fidelity, microseconds) in enumerate(zip(("HiFi2", "HiFi4"), times, strict=True))
+]
+SIZE = 4096
+OPTIONS = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
+BLOCKS = [(128, 128, 32), (256, 256, 64)]
+
+
+def ttnn_like_cycles(shape, fidelity, machine):
+    program, described = ttnn_like_gemm(*shape, fidelity)
+    return Timing(assemble(program), described, machine).cycles
+
+
+def share_of_peak(shape, fidelity, cycles):
+    products = shape[0] * shape[1] * shape[2] / 32**3
+    return products * 16 * (FIDELITIES.index(fidelity) + 1) / GRID**2 / cycles
+
+
+def fit():
+    """The stall that gives the least sum of squared relative errors."""
+
+    def error(stall):
+        machine = dataclasses.replace(SILICON["wormhole"], product_stall=stall)
+        fitted = [row for row in ROWS if row[3]]
+        return sum(
+            (ttnn_like_cycles(shape, fidelity, machine) / cycles - 1) ** 2 for shape, fidelity, cycles, _ in fitted
+        )
+
+    # The error is all but a parabola.
+    step, (low, middle, high) = 6, map(error, (2, 8, 14))
+    print(f"product_stall = {8 - step * (high - low) / (2 * (high - 2 * middle + low)):.1f}")
+
+
+def compare_with_silicon():
+    rows = []
+    for shape, fidelity, measured, is_fitted in sorted(ROWS, key=lambda row: not row[3]):
+        predicted = ttnn_like_cycles(shape, fidelity, SILICON["wormhole"])
+        rows.append(
+            {
+                "M x K x N": " x ".join(map(str, shape)),
+                "fidelity": fidelity,
+                "half": "fitted" if is_fitted else "held out",
+                "measured": round(measured),
+                "predicted": predicted,
+                "error": f"{predicted / measured - 1:+.1%}",
+            }
+        )
+    return rich_table("TTNN on silicon, and the model of a schedule like it, in cycles", rows)
+
+
+def gemm(size, block_m, block_n, block_k):
+    square = T.Tensor((size, size), "bfloat16")
+
+    @T.prim_func
+    def matmul(A: square, B: square, C: square):
+        with T.Kernel(T.ceildiv(size, block_n), T.ceildiv(size, block_m), threads=128) as (bx, by):
+            A_shared = T.alloc_shared((block_m, block_k), "bfloat16")
+            B_shared = T.alloc_shared((block_k, block_n), "bfloat16")
+            C_local = T.alloc_fragment((block_m, block_n), "float32")
+            T.clear(C_local)
+            for k in T.Pipelined(T.ceildiv(size, block_k), num_stages=2):
+                T.copy(A[by * block_m, k * block_k], A_shared)
+                T.copy(B[k * block_k, bx * block_n], B_shared)
+                T.gemm(A_shared, B_shared, C_local)
+            T.copy(C_local, C[by * block_m, bx * block_n])
+
+    return matmul
+
+
+def predict():
+    shape = (SIZE,) * 3
+
+    def row(name, simulated, predicted, read="", seconds=""):
+        return {
+            "schedule": name,
+            "as the simulator": simulated,
+            "as silicon": predicted,
+            "of peak": f"{share_of_peak(shape, 'HiFi4', predicted):.1%}",
+            "MiB read": read,
+            "report(), s": seconds,
+        }
+
+    rows = [row("like TTNN's", *(ttnn_like_cycles(shape, "HiFi4", m["wormhole"]) for m in (SIMULATOR, SILICON)))]
+    for block, multicast in [*((block, True) for block in BLOCKS), (BLOCKS[0], False)]:
+        options = OPTIONS | {"multicast": multicast}
+        kernel = tilelang.compile(gemm(SIZE, *block), [-1], target="wormhole", options=options)
+        started = time.process_time()
+        report = kernel.report()
+        name = f"ours, {' x '.join(map(str, block))}{', no multicast' * (not multicast)}"
+        figures = report.counts["predicted_silicon_cycles"], report.counts["dram_read_bytes"] >> 20
+        rows.append(row(name, report.cycles, *figures, round(time.process_time() - started, 1)))
+    return rich_table(f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed and HiFi4: a prediction", rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--ours", action="store_true", help="only predict our GEMM")
+    args = parser.parse_args()
+    if args.fit:
+        fit()
+        return
+    tilelang.disable_cache()
+    console = Console(width=120)
+    console.print(predict())
+    console.print(f"The process has peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB.")
+    if not args.ours:
+        console.print(compare_with_silicon())
+
+
+if __name__ == "__main__":
+    main()

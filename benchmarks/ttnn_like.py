@@ -1,0 +1,149 @@
+"""A GEMM with the schedule of TTNN's two-dimensional multicast matmul, as device programs for the timing model.
+
+The first column of cores reads A and multicasts it along the rows on NoC 1, and the first row does the same with B on
+NoC 0. Sums are packed into L1, in bfloat16, and brought back into DST for the last step along K. They share their
+buffer with the result, and the thread that brings B writes that out, but for the right half of the grid.
+The published rows do not give their block sizes, so `blocking` is our assumption. No tile's index is filled in, since
+the model reads none.
+"""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang_backends.tenstorrent.calls import dataflow, fpu, noc, queues, registers
+from tilelang_backends.tenstorrent.program import Kernel
+
+GRID, TILE, PAGE = 8, 32, 2048
+SUBBLOCK = (4, 2)
+A, B, SUMS = range(3)
+
+
+def blocking(m, k, n):
+    """A block's rows, depth and columns, in tiles: a core's whole share if L1 has room, or else 8 by 8."""
+    rows, columns = m // GRID, n // GRID
+    return (rows, k // GRID // 2, columns) if rows * columns <= 192 else (8, 16, 8)
+
+
+class Builder:
+    def __init__(self, kind):
+        self.kind, self.body = kind, []
+        self.core, self.tensor = nodes.var("core"), nodes.var("tensor", "handle")
+
+    def __call__(self, row, **arguments):
+        self.body.append(row.stmt(*(arguments.get(name, 0) for name in row.params)))
+
+    @contextmanager
+    def _nested(self, wrap):
+        outer, self.body = self.body, []
+        yield
+        self.body = [*outer, wrap(nodes.seq(self.body))]
+
+    @contextmanager
+    def loop(self, extent):
+        counter = nodes.var("i")
+        with self._nested(lambda body: nodes.loop(counter, extent, body)):
+            yield counter
+
+    def when(self, condition):
+        return self._nested(lambda body: tirx.IfThenElse(condition, body, None))
+
+    def kernel(self):
+        return Kernel(self.kind, tirx.PrimFunc([self.core, self.tensor], nodes.seq(self.body)), "")
+
+
+def data_mover(kind, m, k, n):
+    rows, depth, columns = blocking(m, k, n)
+    do, brings_a = Builder(kind), kind == "writer"
+    x, y = do.core % GRID, do.core // GRID
+    buffer, shape, width, place = (A, (rows, depth), k, x) if brings_a else (B, (depth, columns), n, y)
+    count, ready, valid = shape[0] * shape[1], 2 * buffer, 2 * buffer + 1
+    sender = {"x": 0, "y": y} if brings_a else {"x": x, "y": 0}
+    receivers = (
+        {"x": 1, "y": y, "last_x": GRID - 1, "last_y": y}
+        if brings_a
+        else {"x": x, "y": 1, "last_x": x, "last_y": GRID - 1}
+    )
+    across, steps = n // GRID // columns, k // depth
+    with do.loop(m // GRID // rows * across) as block:
+        top, left = y * (m // GRID) + block // across * rows, x * (n // GRID) + block % across * columns
+        with do.loop(steps) as step:
+            sent, first = block * steps + step + 1, top * k + step * depth if brings_a else step * depth * n + left
+            do(queues.RESERVE, cb=buffer, count=count)
+            with do.when(tirx.EQ(place, 0)):
+                with do.loop(shape[0]) as row, do.loop(shape[1]) as column:
+                    do(dataflow.READ_PAGE, page=first + row * width + column, tensor=do.tensor)
+                do(dataflow.READ_BARRIER)
+                do(noc.SEMAPHORE_WAIT, semaphore=ready, value=sent * (GRID - 1))
+                do(noc.MULTICAST, bytes=count * PAGE, **receivers)
+                do(noc.SEMAPHORE_SET, semaphore=valid, value=sent)
+                do(noc.SEMAPHORE_MULTICAST, semaphore=valid, **receivers)
+            with do.when(place > 0):
+                do(noc.SEMAPHORE_INCREMENT, semaphore=ready, **sender)
+                do(noc.SEMAPHORE_WAIT, semaphore=valid, value=sent)
+            do(queues.PUSH, cb=buffer, count=count)
+        is_right = tirx.And(x > GRID // 2, y > 0)
+        with do.when(is_right if brings_a else tirx.Not(is_right)):
+            per_row, tiles = columns // SUBBLOCK[1], SUBBLOCK[0] * SUBBLOCK[1]
+            with do.loop(rows * columns // tiles) as part:
+                corner = (top + part // per_row * SUBBLOCK[0]) * n + left + part % per_row * SUBBLOCK[1]
+                do(queues.WAIT, cb=SUMS, count=tiles)
+                with do.loop(SUBBLOCK[0]) as row, do.loop(SUBBLOCK[1]) as column:
+                    do(dataflow.WRITE_PAGE, page=corner + row * n + column, tensor=do.tensor)
+                do(dataflow.WRITE_BARRIER)
+                do(queues.POP, cb=SUMS, count=tiles)
+    return do.kernel()
+
+
+def compute(m, k, n):
+    rows, depth, columns = blocking(m, k, n)
+    do, tiles, last = Builder("compute"), SUBBLOCK[0] * SUBBLOCK[1], k // depth - 1
+    product = {"cb_a": A, "cb_b": B, "rows": SUBBLOCK[0], "columns": SUBBLOCK[1]}
+    do(registers.MATMUL_STARTUP)
+    do(fpu.MATMUL.init, **product)
+    with do.loop(m // GRID // rows * (n // GRID // columns)), do.loop(k // depth) as step:
+        do(queues.WAIT, cb=A, count=rows * depth)
+        do(queues.WAIT, cb=B, count=depth * columns)
+        with do.loop(rows * columns // tiles) as part:
+            do(registers.ACQUIRE)
+            with do.when(tirx.EQ(step, last)):
+                do(fpu.COPY.init)
+                with do.loop(tiles):
+                    do(fpu.COPY, cb=SUMS)
+                do(fpu.MATMUL.init, **product)
+            with do.loop(depth):
+                do(fpu.MATMUL, **product)
+            do(registers.COMMIT)
+            with do.when(tirx.EQ(step, 0)):
+                do(queues.RESERVE, cb=SUMS, count=(part + 1) * tiles)
+            do(registers.AWAIT_DST)
+            do(registers.PACK_BLOCK, cb=SUMS, count=tiles)
+            do(registers.RELEASE)
+            with do.when(tirx.EQ(step, last)):
+                do(queues.PUSH, cb=SUMS, count=tiles)
+        do(queues.POP, cb=A, count=rows * depth)
+        do(queues.POP, cb=B, count=depth * columns)
+    return do.kernel()
+
+
+def ttnn_like_gemm(M, K, N, fidelity):
+    """A stand-in for a compiled program, with all that the model reads of one, and the description of its call."""
+    tiles = M // TILE, K // TILE, N // TILE
+    rows, depth, columns = blocking(*tiles)
+    pages = {"A": 2 * rows * depth, "B": 2 * depth * columns, "sums": rows * columns}
+    buffers = [
+        {"name": name, "pages": count, "storage": "bfloat16", "indices": [{"index": index, "unpack_to_dst": False}]}
+        for index, (name, count) in enumerate(pages.items())
+    ]
+    launch = SimpleNamespace(
+        kernels=[data_mover("reader", *tiles), compute(*tiles), data_mover("writer", *tiles)],
+        views={"tensor": {"storage": "bfloat16"}},
+        circular_buffers=buffers,
+        circular_buffer=buffers.__getitem__,
+        position=lambda core: (core % GRID, core // GRID),
+    )
+    tensix = SimpleNamespace(tile=TILE, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
+    program = SimpleNamespace(arch="wormhole", grid=[GRID, GRID], tensix=tensix, launches=[launch])
+    return program, {"launches": [{"cores": GRID**2}], "scalars": {}}
