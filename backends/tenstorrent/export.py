@@ -15,8 +15,8 @@ from .runtime import launcher, run_export, ttnn_device
 _RUN_PY = '''\
 """Runs the program in this folder through ttnn: python run.py
 
-It reads inputs/NAME.npy and writes outputs/NAME.npy, with floats as float32. Where there is an expected/NAME.npy, it
-exits with 1 unless the output is within 2% of it.
+It reads inputs/NAME.npy and writes outputs/NAME.npy, with narrow floats as float32. Where there is an expected/NAME.npy,
+it exits with 1 unless the output is within 2% of it.
 """
 '''
 
@@ -33,7 +33,8 @@ def export_files(
     files = {Path(name): text.encode() for name, text in texts.items()}
     for folder, tensors in arrays.items():
         for name, tensor in tensors.items():
-            np.save(contents := io.BytesIO(), tensor if tensor.dtype.kind in "iu" else tensor.astype(np.float32))
+            is_kept = tensor.dtype.kind in "iu" or tensor.dtype == np.float64
+            np.save(contents := io.BytesIO(), tensor if is_kept else tensor.astype(np.float32))
             files[Path(folder, f"{name}.npy")] = contents.getvalue()
     return files
 

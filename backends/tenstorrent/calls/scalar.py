@@ -16,6 +16,6 @@ WORD = add_row(
 SEND_WORD = add_control("send_word", "cb", None, DATA_MOVERS, helpers=("word", "send_word"))
 RECEIVE_WORD = add_control("receive_word", "cb", None, _EVERY_THREAD, helpers=("word", "receive_word"))
 
-_LOCK = (ADDRESSES, "ticket_lock")
-ACQUIRE_LOCK = add_control("acquire_lock", "tickets served cb", None, DATA_MOVERS, helpers=_LOCK)
-RELEASE_LOCK = add_control("release_lock", "served", None, DATA_MOVERS, helpers=_LOCK)
+_LOCK = (ADDRESSES, "lock")
+ACQUIRE_LOCK = add_control("acquire_lock", "semaphore core cb", None, DATA_MOVERS, helpers=_LOCK)
+RELEASE_LOCK = add_control("release_lock", "semaphore core", None, DATA_MOVERS, helpers=_LOCK)

@@ -140,7 +140,15 @@ class _Rewriter:
         return tile.Map.of(result, lambda *i: nodes.load(kept, (*i[:dim], 0, *i[dim:])), op.span), roles
 
     def map(self, op: tile.Map) -> tile.Map:
-        expr = nodes.rewrite(op.expr, nodes.Load, lambda load: self.operand(op, load))
+        operands: list[tuple[Expr, Expr]] = []
+
+        def operand(load: nodes.Load) -> Expr:
+            """An element that is read twice is gathered or turned once."""
+            if (known := next((new for old, new in operands if nodes.equal(old, load)), None)) is None:
+                operands.append((load, known := self.operand(op, load)))
+            return known
+
+        expr = nodes.rewrite(op.expr, nodes.Load, operand)
         return tile.Map.of(self.shaped[op.result], _at(op, self.roles[op.result], expr), op.span)
 
     def operand(self, op: tile.Map, load: nodes.Load) -> Expr:

@@ -48,7 +48,7 @@ def _reason(expr: Expr) -> str:
     if wide := [dtype for dtype in dtypes if dtype in WIDE]:
         return f"arithmetic in {wide[0]}"
     if isinstance(expr, tirx.LShift | tirx.RShift):
-        return "a shift by a varying amount"
+        return "a shift that may be by 32 or more"
     if type(expr) in evaluate.DIVISIONS:
         return "an integer division"
     return f"{(nodes.op_name(expr) or type(expr).__name__).rpartition('.')[2].lower()} of {dtypes[-1]}"

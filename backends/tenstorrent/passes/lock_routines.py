@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
 from ..calls import scalar, table
 from ..scalar.routine import Routine
-from .placement import CORES
+from .placement import CORE, CORES
 from .semaphores import Semaphores
 
 
@@ -20,12 +20,12 @@ def lock_routines(func: PrimFunc, _mod: Module) -> PrimFunc:
     if not atomic or nodes.as_int(func.attrs[CORES]) == 1:
         return func
     semaphores = Semaphores(func)
-    tickets, served = (semaphores.new(name, atomic[min(atomic)].span) for name in ("tickets", "served"))
+    lock, core = semaphores.new("lock", atomic[min(atomic)].span), func.attrs[CORE]
 
     def locked(stmt: Stmt) -> Stmt:
         if table.device_call(stmt) is not scalar.RUN_ROUTINE or int(stmt.value.args[0]) not in atomic:
             return stmt
-        acquire = scalar.ACQUIRE_LOCK.stmt(tickets, served, stmt.value.args[1], span=stmt.span)
-        return nodes.seq([acquire, stmt, scalar.RELEASE_LOCK.stmt(served, span=stmt.span)])
+        acquire = scalar.ACQUIRE_LOCK.stmt(lock, core, stmt.value.args[1], span=stmt.span)
+        return nodes.seq([acquire, stmt, scalar.RELEASE_LOCK.stmt(lock, core, span=stmt.span)])
 
     return semaphores.declared(nodes.with_body(func, nodes.rewrite(func.body, tirx.Evaluate, locked)))

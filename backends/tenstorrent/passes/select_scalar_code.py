@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from tvm import tirx
 
+from tilelang.errors import CompileError
 from tilelang.ir import accesses, indices, nodes, tile
 from tilelang.ir.launch import launches, safe_value
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
@@ -141,6 +142,10 @@ class _Selector:
         values = {v: nodes.var(v.name, nodes.dtype_of(v)) for v in outer if accesses.is_variable(v)}
         body = nodes.rewrite(code.body, nodes.Load, lambda load: values.get(load.source, load))
         routine = make_routine(tile.ScalarCode(body, code.reason, "", code.span), self.memories, self.analyzer)
+        for param in routine.arguments:
+            if not nodes.is_buffer(param) and nodes.dtype_of(param) == "float64":
+                message = f"{param.name} is float64, and Tenstorrent's run-time arguments have 32 bits"
+                raise CompileError(message, code.span, "make it float32, or pass it in a tensor")
         given = self.places | {value: nodes.load(variable, [0]) for variable, value in values.items()}
         arguments = nodes.argument_list(given.get(param, param) for param in routine.arguments)
         self.routines.append(routine)

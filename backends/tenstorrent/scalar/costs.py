@@ -18,17 +18,17 @@ SPEND = "tt.spend"  # (cycles)
 nodes.register_op(SPEND)
 
 _CALL, _TRIP = 60, 3
-_READ = {SCRATCH: 6, BLOCK: 12, TENSOR: 22}
-_WRITE = {SCRATCH: 3, BLOCK: 8, TENSOR: 70}
+_READ = {SCRATCH: 6, BLOCK: 9, TENSOR: 20}
+_WRITE = {SCRATCH: 3, BLOCK: 6, TENSOR: 95}
 _DRAM_LATENCY = 500
-_TRANSFER = {TENSOR: 90, BLOCK: 50, SCRATCH: 50}  # to start one
-_FILLED_WORD = 3
+_TRANSFER = {TENSOR: 135, BLOCK: 50, SCRATCH: 50}  # to start one
+_FILLED_WORD, _MISALIGNED = 3, 22  # the second is for each element that goes through the core
 _INTEGER = {tirx.Mul: 2, **dict.fromkeys(evaluate.DIVISIONS, 20)}
 # The cores have no floating-point unit.
-_FLOAT = {tirx.Add: 60, tirx.Sub: 60, tirx.Mul: 90, tirx.Div: 150, tirx.Max: 50, tirx.Min: 50}
-_FLOAT |= {tirx.Mod: 400, tirx.FloorDiv: 200, tirx.FloorMod: 350, **dict.fromkeys(evaluate.COMPARISONS, 25)}
-_CONVERSION, _ROUNDING, _FUNCTION = 35, 15, 2000
-_CHEAP_FUNCTIONS = {"abs": 1, "copysign": 3, "isnan": 3, "sqrt": 300, "rsqrt": 450}
+_FLOAT = {tirx.Add: 90, tirx.Sub: 90, tirx.Mul: 350, tirx.Div: 600, tirx.Max: 90, tirx.Min: 90}
+_FLOAT |= {tirx.Mod: 600, tirx.FloorDiv: 700, tirx.FloorMod: 1100, **dict.fromkeys(evaluate.COMPARISONS, 45)}
+_CONVERSION, _ROUNDING, _FUNCTION = 45, 12, 6000
+_CHEAP_FUNCTIONS = {"abs": 1, "copysign": 3, "isnan": 3, "sqrt": 300, "rsqrt": 900}
 _CHEAP_FUNCTIONS |= dict.fromkeys(("floor", "ceil", "trunc", "nearbyint", "round_away"), 60)
 _WIDE_FACTOR = 3
 
@@ -94,7 +94,7 @@ class _Pricer:
             in_step = all(indices.is_multiple(self.analyzer, corner, FACE) for corner in corners)
             whole_faces = in_step and SCRATCH not in scopes and nodes.as_int(rows) != 1
             element = max(_TRANSFER[scope] for scope in scopes) / (FACE * FACE / 2 if whole_faces else FACE)
-            element += 0 if in_step else _READ[SCRATCH] + element
+            element += 0 if in_step else _MISALIGNED
         height, length = self.most(rows), self.most(columns)
         if height is not None and length is not None:
             return stmt, _CALL + height * length * element

@@ -4,8 +4,9 @@ They become the `COPY` and `FILL` of kernel IR, on rectangles of memories. A cop
 two memories.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from tvm import tirx
 
@@ -19,7 +20,10 @@ SETTLE = "tt.settle"  # (memory)
 nodes.register_op(SETTLE)
 
 FACE = 16  # the side of the four squares that a tile is stored as
-_SHORTEST_ROW = 4
+_PIECES = (FACE, 8, 4)
+_SHORTEST_ROW = _PIECES[-1]
+
+_Axis: TypeAlias = tuple[Var, Expr]  # and its extent
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +47,10 @@ def as_transfers(nest: Stmt, memories: Mapping[Buffer, Memory], analyzer: Analyz
     body = nodes.substitute(body, {loop.loop_var: loop.min for loop in loops if nodes.as_int(loop.extent) == 1})
     if not axes or (nodes.as_int(axes[-1][1]) or _SHORTEST_ROW) < _SHORTEST_ROW:
         return None
-    attempts = [(axes, body)]
-    if (width := nodes.as_int(axes[-1][1])) and width > FACE and width % FACE == 0:
-        # An index such as `j % 48` runs on for a face's width at least.
-        dtype = nodes.dtype_of(axes[-1][0])
-        face, lane = nodes.var("face", dtype), nodes.var("lane", dtype)
-        split = [(face, nodes.const(width // FACE, dtype)), (lane, nodes.const(FACE, dtype))]
-        attempts.append(([*axes[:-1], *split], nodes.substitute(body, {axes[-1][0]: face * FACE + lane})))
-    for swept, inner in attempts:
+    for swept, inner in _in_pieces(axes, body):
         for axis, extent in swept:
             indices.bind(analyzer, axis, extent)
-        if (move := _as_move(inner, memories, analyzer)) is None:
+        if (move := _as_move(inner, swept[-1], memories, analyzer)) is None:
             return None
         for count in range(min(len(swept), 2), 0, -1):
             if (transfers := _Rectangle(move, swept[-count:], memories, analyzer).transfers()) is not None:
@@ -65,7 +62,33 @@ def as_transfers(nest: Stmt, memories: Mapping[Buffer, Memory], analyzer: Analyz
     return None
 
 
-def _as_move(body: Stmt, memories: Mapping[Buffer, Memory], analyzer: Analyzer) -> _Move | None:
+def _in_pieces(axes: list[_Axis], body: Stmt) -> Iterator[tuple[list[_Axis], Stmt]]:
+    """The nest, and then the same with its last axis cut into pieces: `j % 48` runs on for 16 elements at least."""
+    yield axes, body
+    (axis, extent), dtype = axes[-1], nodes.dtype_of(axes[-1][0])
+    for length in _PIECES if nodes.find(body, (tirx.FloorDiv, tirx.FloorMod)) else ():
+        if (width := nodes.as_int(extent) or 0) > length and width % length == 0:
+            piece, lane = nodes.var("piece", dtype), nodes.var("lane", dtype)
+            split = [(piece, nodes.const(width // length, dtype)), (lane, nodes.const(length, dtype))]
+            yield [*axes[:-1], *split], nodes.substitute(body, {axis: piece * length + lane})
+
+
+def _without_carries(root: Any, last: _Axis, analyzer: Analyzer) -> Any:
+    """Takes the last axis out of the divisions whose quotient it cannot change."""
+    lane, length = last[0], nodes.as_int(last[1])
+
+    def divide(division: Expr) -> Expr:
+        divisor, step = nodes.as_int(division.b) or 0, indices.stepped_by(division.a, [lane])
+        if not (length and divisor > 0 and divisor % length == 0 and step and step[0] is not None):
+            return division
+        if not indices.is_multiple(analyzer, step[1], length):
+            return division
+        return step[1] // divisor if isinstance(division, tirx.FloorDiv) else step[1] % divisor + lane
+
+    return nodes.rewrite(root, (tirx.FloorDiv, tirx.FloorMod), divide)
+
+
+def _as_move(body: Stmt, last: _Axis, memories: Mapping[Buffer, Memory], analyzer: Analyzer) -> _Move | None:
     tests: list[tuple[Expr, Expr | None]] = []
     while not isinstance(body, tirx.BufferStore):
         first, *rest = nodes.statements(body) or [body]
@@ -78,7 +101,8 @@ def _as_move(body: Stmt, memories: Mapping[Buffer, Memory], analyzer: Analyzer) 
             body = first.then_case
         elif (body := accesses.as_one_store(first)) is None:
             return None
-    body = indices.with_simple_indices(analyzer, body)
+    tests = [(_without_carries(test, last, analyzer), None) for test, _ in tests]
+    body = _without_carries(indices.with_simple_indices(analyzer, body), last, analyzer)
     if body.buffer not in memories or nodes.mentions([body.value, body.indices, [t for t, _ in tests]], [body.buffer]):
         return None
     target, value = memories[body.buffer], body.value
@@ -102,10 +126,10 @@ class _Rectangle:
     """The last one or two axes of a nest. `ranges` has what the tests so far have left of each."""
 
     def __init__(
-        self, move: _Move, swept: Sequence[tuple[Var, Expr]], memories: Mapping[Buffer, Memory], analyzer: Analyzer
+        self, move: _Move, swept: Sequence[_Axis], memories: Mapping[Buffer, Memory], analyzer: Analyzer
     ) -> None:
         self.move, self.memories, self.analyzer = move, memories, analyzer
-        self.axes = [axis for axis, _ in swept]
+        self.axes, self.last = [axis for axis, _ in swept], swept[-1]
         self.ranges = {axis: (nodes.const(0), nodes.cast(extent, "int32")) for axis, extent in swept}
 
     def transfers(self) -> Stmt | None:
@@ -124,6 +148,7 @@ class _Rectangle:
     def corner(self, memory: Memory, index: Sequence[Expr]) -> list[Expr] | None:
         """Where the first element lies, if the axes run along the memory's rows and columns."""
         place = [indices.simplified(self.analyzer, _without_widening(at)) for at in memory.place(index)]
+        place = _without_carries(place, self.last, self.analyzer)
         wanted = [None] * (len(place) - len(self.axes)) + self.axes
         corner = []
         for position, axis in zip(place, wanted, strict=True):
@@ -139,7 +164,7 @@ class _Rectangle:
             return None
         less, more = (test.a, test.b) if isinstance(test, tirx.LT | tirx.LE) else (test.b, test.a)
         excess = less - more - int(isinstance(test, tirx.LE | tirx.GE))  # must be negative
-        form = indices.linear_form(indices.simplified(self.analyzer, excess), self.axes)
+        form = indices.linear_form(excess, self.axes)
         if form is None or sorted(map(abs, form[0]))[-1] != 1 or sum(map(abs, form[0])) != 1:
             return None
         axis, sign = next(pair for pair in zip(self.axes, form[0], strict=True) if pair[1])

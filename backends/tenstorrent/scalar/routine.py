@@ -22,7 +22,7 @@ from .rectangles import SETTLE, as_transfers
 ROUTINES = "tt.routines"  # function attribute: a launch's routines, by number
 
 # A routine's workspace starts with this much for each of its tensors, which cpp/scalar_memories.h lays out.
-STAGING_BYTES = 8192
+STAGING_BYTES = 12288
 
 
 @dataclass(frozen=True, eq=False)

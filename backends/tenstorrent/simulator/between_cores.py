@@ -15,7 +15,6 @@ class NetworkedMover(DataMover):
         self.owes: dict[str, str] = {}  # by barrier, what it has yet to wait for
         self.unflushed: set[int] = set()  # semaphores whose words may not have left
         self.multicasts: list[Transfer] = []  # whose tiles may not have left
-        self.ticket: int | None = None
 
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Core]:
         cores = [self.core.at(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
@@ -80,20 +79,20 @@ class NetworkedMover(DataMover):
             core.signal(semaphore, self.core.semaphores[semaphore])
         self.unflushed.add(semaphore)
 
-    def acquire_lock(self, _call: DeviceCall, tickets: int, served: int, _cb: int) -> Wait:
-        home = self.core.at(0, 0)
-        if self.ticket is None:
-            self.ticket = home.semaphores[tickets]
-            home.signal(tickets, self.ticket + 1)
-        if home.semaphores[served] != self.ticket:
-            return lambda: f"the lock, with ticket {self.ticket} while {home.semaphores[served]} is served"
+    def acquire_lock(self, _call: DeviceCall, semaphore: int, core: int, _cb: int) -> Wait:
+        words = self.core.at(0, 0).semaphores
+        if words[semaphore]:
+            return lambda: f"the lock, which core number {words[semaphore] >> 8} holds"
+        words[semaphore] = core << 8 | 1
         return None
 
-    def release_lock(self, _call: DeviceCall, served: int) -> None:
-        self.ticket = None
-        for core in self.core.chip.values():
-            core.events += 1  # they all watch this word
-        self.core.at(0, 0).semaphores[served] += 1
+    def release_lock(self, _call: DeviceCall, semaphore: int, core: int) -> None:
+        words = self.core.at(0, 0).semaphores
+        if words[semaphore] != core << 8 | 1:
+            raise Fault("releases a lock that it does not hold")
+        words[semaphore] = 0
+        for watcher in self.core.chip.values():
+            watcher.events += 1
 
     def noc_async_writes_flushed(self, call: DeviceCall) -> None:
         super().noc_async_writes_flushed(call)

@@ -22,7 +22,7 @@ from .machine import SIMULATOR
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
 _LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
 _WORD_BYTES = 4
-_LOCK_CYCLES = 600  # two round trips to another core
+_LOCK_CYCLES = 900  # three round trips to another core
 _PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
 
 

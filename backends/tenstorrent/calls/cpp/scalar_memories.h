@@ -101,15 +101,16 @@ using Block = InL1<T, InTiles<T, Rows, Columns>>;
 template <typename T, uint32_t Rows, uint32_t Columns>
 using Scratch = InL1<T, RowMajor<T, Rows, Columns>>;
 
-// A write sends only its own bytes, so other cores may write the rest of the tile. `staging` is 8 KiB of L1: the
-// tile that was last read from, a ring through which misaligned bytes pass, and the moves out of it that are due.
+// A write sends only its own bytes, so other cores may write the rest of the tile. `staging` is 12 KiB of L1: the
+// last two tiles that were read from, a ring through which misaligned bytes pass, and the moves that are due out of it.
 template <typename T, typename Accessor>
 class Tensor : public Tiling<T> {
-    static constexpr uint32_t ring_start = 4096, ring_end = 7680, move_bytes = 8, moves_end = 8192;
+    static constexpr uint32_t slot_bytes = 4096, ring_start = 8192, ring_end = 11776, move_bytes = 8, moves_end = 12288;
     static constexpr uint32_t line = NOC_DRAM_READ_ALIGNMENT_BYTES, no_page = ~0u;
     const Accessor& tensor;
     const uint32_t staging, rows, columns;
-    uint32_t cached = no_page, ring = ring_start, moves = ring_end;
+    uint32_t cached = no_page, older = no_page, slot = 0;  // `slot` is where the page `cached` is
+    uint32_t ring = ring_start, moves = ring_end;
     bool has_written = true;  // by tile stores, if by nothing else
 
     uint64_t noc_address_of(At at) const { return tensor.get_noc_addr(page_of(at), this->offset_of(at)); }
@@ -127,9 +128,13 @@ class Tensor : public Tiling<T> {
         return staging + ring - size + like % line;
     }
     __attribute__((noinline)) void fetch(uint32_t page) {
-        noc_async_write_barrier();  // of this tensor, or out of the cached tile
-        noc_async_read(tensor.get_noc_addr(page), staging, this->tile_bytes);
-        noc_async_read_barrier();
+        slot ^= slot_bytes;
+        if (page != older) {
+            noc_async_write_barrier();  // of this tensor, or out of the slot
+            noc_async_read(tensor.get_noc_addr(page), staging + slot, this->tile_bytes);
+            noc_async_read_barrier();
+        }
+        older = cached;
         cached = page;
     }
 
@@ -142,16 +147,17 @@ public:
 
     uint32_t address_of(At at) {
         if (page_of(at) != cached) fetch(page_of(at));
-        return staging + this->offset_of(at);
+        return staging + slot + this->offset_of(at);
     }
     ValueOf<T> get(At at) { return load<T>(address_of(at)); }
 
     __attribute__((noinline)) void set(At at, ValueOf<T> value) {
-        if (page_of(at) == cached) store<T>(staging + this->offset_of(at), value);
-        const uint32_t slot = claim(this->offset_of(at), sizeof(T));
-        store<T>(slot, value);
-        static_cast<void>(load<T>(slot));  // the store must have landed before the NoC reads it
-        noc_async_write(slot, noc_address_of(at), sizeof(T));
+        const uint32_t page = page_of(at), offset = this->offset_of(at), room = claim(offset, sizeof(T));
+        if (page == cached) store<T>(staging + slot + offset, value);
+        if (page == older) store<T>(staging + (slot ^ slot_bytes) + offset, value);
+        store<T>(room, value);
+        static_cast<void>(load<T>(room));  // the store must have landed before the NoC reads it
+        noc_async_write(room, tensor.get_noc_addr(page, offset), sizeof(T));
         has_written = true;
     }
 
@@ -159,22 +165,22 @@ public:
         finish_writes();
         const uint64_t from = noc_address_of(at);
         if ((uint32_t(from) ^ to) % line == 0) return noc_async_read(from, to, bytes);
-        const uint32_t slot = claim(from, bytes);
-        noc_async_read(from, slot, bytes);
+        const uint32_t room = claim(from, bytes);
+        noc_async_read(from, room, bytes);
         in_l1<uint32_t>(staging + moves) = to;
-        in_l1<uint32_t>(staging + moves + 4) = (slot - staging) << 16 | bytes;
+        in_l1<uint32_t>(staging + moves + 4) = (room - staging) << 16 | bytes;
         moves += move_bytes;
     }
 
     __attribute__((noinline)) void write(At at, uint32_t from, uint32_t bytes) {
         const uint64_t to = noc_address_of(at);
         if ((uint32_t(to) ^ from) % L1_ALIGNMENT != 0) {
-            const uint32_t slot = claim(to, bytes);
-            copy_bytes(slot, from, bytes);
-            from = slot;
+            const uint32_t room = claim(to, bytes);
+            copy_bytes(room, from, bytes);
+            from = room;
         }
         noc_async_write(from, to, bytes);
-        cached = no_page;
+        cached = older = no_page;
         has_written = true;
     }
 

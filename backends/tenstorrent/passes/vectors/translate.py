@@ -213,6 +213,12 @@ class Translator:
             return self.bits(expr.value) if widens(source, dtype) else arithmetic.wrapped(self.bits(expr.value), dtype)
         return self.integer_operation(expr, dtype)
 
+    def is_short_shift(self, count: Expr) -> bool:
+        while isinstance(count, tirx.Cast) and not nodes.is_float(nodes.dtype_of(count.value)):
+            count = count.value
+        bounds = self.analyzer.const_int_bound(count)
+        return bool(bounds.min_value >= 0 and bounds.max_value < 32)
+
     def integer_operation(self, expr: Expr, dtype: str) -> Expr:
         if isinstance(expr, tirx.BitwiseNot):
             return arithmetic.wrapped(integer_binary("xor", self.bits(expr.a), integer(-1), dtype), dtype)
@@ -222,7 +228,7 @@ class Translator:
                 return vector(sfpu.MASK_BITS, self.bits(expr.a), constant - 1)
             return integer_binary("shr", self.bits(expr.a), integer(constant.bit_length() - 1), dtype)
         operator = (_ARITHMETIC | _BITWISE).get(type(expr))
-        if operator is None or (operator in ("shl", "shr") and constant not in range(32)):
+        if operator is None or (operator in ("shl", "shr") and not self.is_short_shift(expr.b)):
             hint = "shift by a constant, divide by a power of two, or compute in float32"
             self.refuse(f"`{expr}` for each element", hint)
         result = integer_binary(operator, self.bits(expr.a), self.bits(expr.b), dtype)

@@ -1,0 +1,129 @@
+"""Sets the modelled cycles of the scalar path beside a simulator's, for one small kernel of each kind on one core.
+
+usage: python benchmarks/tenstorrent_scalar.py [NAME...]
+
+It needs ttnn, with TT_METAL_SIMULATOR and TT_LAUNCH_LOG set.
+"""
+
+import sys
+
+import numpy as np
+from stopwatch import logged_cycles
+
+import tilelang
+import tilelang.language as T
+from tilelang.ir.numbers import numpy_dtype
+from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
+
+SIDE = 128
+KERNELS = {}
+
+
+def kernel(source="bfloat16", result="bfloat16"):
+    """The body gets a square of numbers from 1 to 100, a shuffle of its row numbers, and a square to write to."""
+
+    def register(body):
+        @T.prim_func
+        def main(X: T.Tensor((SIDE, SIDE), source), Order: T.Tensor((SIDE,), "int32"), Y: T.Tensor((SIDE, SIDE), result)):
+            with T.Kernel(1):
+                T.macro(body)(X, Order, Y)
+
+        KERNELS[body.__name__] = main
+
+    return register
+
+
+@kernel()
+def fetch_8_offsets(X, Order, Y):
+    for k in T.serial(8):
+        T.copy(X[Order[k] // 32 * 32, 0], Y[:32, :32])
+
+
+@kernel()
+def read_64x128_from_row_5(X, Order, Y):
+    T.copy(X[5:69, :], Y[:64, :])
+
+
+@kernel()
+def write_64x128_to_row_5(X, Order, Y):
+    T.copy(X[:64, :], Y[5:69, :])
+
+
+@kernel()
+def read_16x32_from_column_5(X, Order, Y):
+    T.copy(X[:16, 5:37], Y[:16, :32])
+
+
+@kernel()
+def gather_16_rows_of_128(X, Order, Y):
+    for i, j in T.Parallel(16, SIDE):
+        Y[i, j] = X[Order[i], j]
+
+
+@kernel()
+def gather_32_elements(X, Order, Y):
+    for j in T.Parallel(32):
+        Y[0, j] = X[Order[j], Order[j + 32]]
+
+
+@kernel()
+def read_256_strided(X, Order, Y):
+    for i, j in T.Parallel(8, 32):
+        Y[i, j] = X[i, 2 * j]
+
+
+@kernel()
+def scatter_128_elements(X, Order, Y):
+    for j in T.Parallel(SIDE):
+        Y[0, Order[j]] = X[0, j]
+
+
+@kernel()
+def gather_512_on_chip(X, Order, Y):
+    x = T.alloc_shared((32, 32), "bfloat16")
+    T.copy(X[0, 0], x)
+    for i, j in T.Parallel(16, 32):
+        Y[i, j] = x[i, j // 2]
+
+
+@kernel("int32", "int32")
+def divide_256_integers(X, Order, Y):
+    for i, j in T.Parallel(8, 32):
+        Y[i, j] = 1000 // X[i, j]
+
+
+@kernel("float32", "float8_e4m3fn")
+def round_256_to_float8(X, Order, Y):
+    T.copy(X[:8, :32], Y[:8, :32])
+
+
+def in_a_search(X, Y, count, step):
+    for j in T.serial(count):
+        if X[0, j] == 0:
+            break
+        Y[0, j] = step(X[0, j])
+
+
+@kernel("float32", "float32")
+def multiply_and_add_32_floats(X, Order, Y):
+    T.macro(in_a_search)(X, Y, 32, lambda x: x * 1.7 + 0.3)
+
+
+@kernel("float32", "float32")
+def exp_of_4_floats(X, Order, Y):
+    T.macro(in_a_search)(X, Y, 4, lambda x: T.exp(x / 50))
+
+
+def main(names):
+    arch, rng = default_device().arch().name.lower().removesuffix("_b0"), np.random.default_rng(0)
+    print(f"| Kernel | Modelled cycles | Simulated cycles, {arch} |\n|---|--:|--:|")
+    for name in names or KERNELS:
+        compiled = tilelang.compile(KERNELS[name], [-1], "ttnn", {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]})
+        x = rng.uniform(1, 100, (SIDE, SIDE)).astype(numpy_dtype(str(compiled.params[0].dtype)))
+        inputs = x, rng.permutation(SIDE).astype("int32")
+        simulated = logged_cycles(lambda run=compiled, given=inputs: run(*given))
+        print(f"| {name.replace('_', ' ')} | {compiled.report(*inputs).cycles:,} | {simulated:,} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
