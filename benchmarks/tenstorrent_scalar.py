@@ -24,7 +24,9 @@ def kernel(source="bfloat16", result="bfloat16"):
 
     def register(body):
         @T.prim_func
-        def main(X: T.Tensor((SIDE, SIDE), source), Order: T.Tensor((SIDE,), "int32"), Y: T.Tensor((SIDE, SIDE), result)):
+        def main(
+            X: T.Tensor((SIDE, SIDE), source), Order: T.Tensor((SIDE,), "int32"), Y: T.Tensor((SIDE, SIDE), result)
+        ):
             with T.Kernel(1):
                 T.macro(body)(X, Order, Y)
 

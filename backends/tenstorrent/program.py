@@ -1,8 +1,8 @@
 """A compiled module, read as launches of three kernels; and the plain description of them that a runtime takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tilelang.ir import nodes
@@ -42,6 +42,7 @@ class Kernel:
     func: PrimFunc
     file: str
     forms: "dict[Kernel, list[int]]" = field(default_factory=dict)
+    launch_routines: Sequence[Routine] = ()
 
     @property
     def views(self) -> list[str]:
@@ -55,8 +56,7 @@ class Kernel:
     def routines(self) -> dict[int, Routine]:
         """Those that it runs, by number."""
         calls = (call for call in nodes.find(self.func.body, nodes.Call) if device_call(call) is RUN_ROUTINE)
-        routines = Routine.all_of(self.func)
-        return {int(call.args[0]): routines[int(call.args[0])] for call in calls}
+        return {int(call.args[0]): self.launch_routines[int(call.args[0])] for call in calls}
 
     def parts(self) -> tuple[list[Stmt], Stmt]:
         return declarations(self.func)
@@ -169,8 +169,9 @@ class Program:
 def _kernel(kind: str, func: PrimFunc, folder: str, mod: Module) -> Kernel:
     special = [f for f in mod.functions.values() if f.attrs.get(SPECIAL) == func.attrs["global_symbol"]]
     special.sort(key=lambda form: form.attrs[FOR_CORES][0])
-    forms = {Kernel(kind, f, f"{folder}{kind}_{n}.cpp"): nodes.plain(f.attrs[FOR_CORES]) for n, f in enumerate(special)}
-    return Kernel(kind, func, f"{folder}{kind}.cpp", forms)
+    make = partial(Kernel, kind, launch_routines=Routine.all_of(func, mod))
+    forms = {make(f, f"{folder}{kind}_{n}.cpp"): nodes.plain(f.attrs[FOR_CORES]) for n, f in enumerate(special)}
+    return make(func, f"{folder}{kind}.cpp", forms)
 
 
 def _describe_kernel(kernel: Kernel) -> dict[str, Any]:

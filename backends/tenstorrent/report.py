@@ -121,7 +121,7 @@ class _Placement:
     def host_work(self, described: Mapping[str, Any]) -> list[str]:
         name, steps = self.view["tensor"], []
         dtype, storage = described["tensors"][name]["dtype"], self.view["storage"]
-        is_widened, narrow = dtype != storage, "round" if "float" in dtype else "narrow"
+        is_widened, narrow = dtype != storage and not self.layout.wide, "round" if "float" in dtype else "narrow"
         if self.is_read_first:
             steps.append(f"{f'widen {dtype} to {storage}, ' * is_widened}tile and upload {name}")
         if self.is_written:

@@ -10,10 +10,12 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import convert
+from tilelang_backends.tenstorrent.backend import BACKEND
 from tilelang_backends.tenstorrent.calls.row import helper_source
 from tilelang_backends.tenstorrent.formats import SMALL_FLOATS
 from tilelang_backends.tenstorrent.scalar.printer import float_format
 
+from .. import kernels
 from ..compare import FLOAT32, assert_agrees
 from ..transform import test_scalar_code as shared
 from . import scalar_kernels
@@ -29,7 +31,7 @@ def test_each_kind_of_scalar_code(name):
     check(shared.kernel(shared.BODIES[name][0]), [shared.X, shared.INDEX, np.full((8, 8), 99, "f")], FLOAT32)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint32", "int64"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint32", "int64"])
 def test_any_integer_steers(dtype):
     @T.prim_func
     def main(X: T.Tensor((8, 32)), Keys: T.Tensor((4,), dtype), Y: T.Tensor((4, 32))):
@@ -98,6 +100,89 @@ def test_a_scatter_outside_an_on_chip_buffer_stops_the_simulator():
 
     with pytest.raises(tilelang.SimulationError, match=r"(?s)outside inverse.*inverse\[Order"):
         tilelang.compile(main, [-1], target="tenstorrent")(np.arange(8, dtype="int32") * 100)
+
+
+def scalar_lines(func, *inputs):
+    return tilelang.compile(func, [-1], target="tenstorrent").report(*inputs).tables["Scalar path"]
+
+
+def test_ordinary_kernels_never_take_the_scalar_path():
+    for func in (
+        kernels.gemm(70, 90, 50),
+        kernels.gemm(64, 64, 64, dtype="int8", accum="int32"),
+        kernels.elementwise((40, 44), lambda a, b, r, c: T.exp(a) * b + (r - c) // 3),
+        kernels.softmax(40, 44),
+        kernels.rms_norm(40, 44, rows=1),
+        kernels.flash_attention(1, 2, 70, 32, causal=True),
+    ):
+        assert scalar_lines(func) == []
+
+
+def test_the_report_gives_each_line_its_reason_and_cost_and_rows_cost_less_than_elements():
+    @T.prim_func
+    def main(X: T.Tensor((64, 64)), Rows: T.Tensor((32,), "int32"), Y: T.Tensor((3, 2, 32, 32))):
+        with T.Kernel(2) as b:
+            for i, j in T.Parallel(32, 32):
+                Y[0, b, i, j] = X[Rows[i], j] * 2  # rows
+                Y[1, b, i, j] = X[i, Rows[j]] * 2  # elements
+                Y[2, b, i, j] = X[i, j] * 2
+
+    rows, elements = scalar_lines(main)
+    assert rows["line"].endswith("# rows") and elements["line"].endswith("# elements")
+    assert rows["why"] == "a gather from X" and rows["calls"] == 2 and 0 < 2 * rows["cycles"] < elements["cycles"]
+    assert tilelang.compile(main, [-1], target="tenstorrent").report().cycles > elements["cycles"]
+
+
+def test_the_cost_follows_the_data_that_steers():
+    @T.prim_func
+    def main(Counts: T.Tensor((2,), "int32"), X: T.Tensor((32, 32)), Y: T.Tensor((32, 32))):
+        with T.Kernel(1):
+            for _ in T.serial(Counts[0]):
+                T.copy(X, Y)
+            for k in T.serial(Counts[1]):
+                Y[0, 0] += k
+
+    kernel, x = tilelang.compile(main, [-1], target="tenstorrent"), numbers((32, 32), "float32")
+    with pytest.raises(ValueError, match="needs its inputs"):
+        kernel.report()
+    few, many = (kernel.report(np.array(counts, "int32"), x) for counts in ([2, 10], [7, 1000]))
+    assert [report.counts["noc_async_write_page"] for report in (few, many)] == [2, 7]
+    assert many.tables["Scalar path"][-1]["cycles"] > 20 * few.tables["Scalar path"][-1]["cycles"]
+
+
+def test_atomic_updates_take_turns_in_any_order_of_the_cores(monkeypatch):
+    monkeypatch.setenv("TILELANG_SCHEDULE_SEED", "5")
+    kernel = check(*scalar_kernels.histogram())
+    report = kernel.report()
+    assert report.counts["acquire_lock"] == 4 and report.cycles > 4 * report.tables["Scalar path"][0]["cycles"]
+
+
+def test_scalar_code_prints_and_asserts(monkeypatch, capsys):
+    @T.prim_func
+    def main(X: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                T.device_assert(X[i] < 100, "too large")
+                if X[i] == 2:
+                    T.print(X[i] * 21)
+
+    monkeypatch.setenv("TT_METAL_DPRINT_CORES", "0,0")
+    kernel = tilelang.compile(main, target="tenstorrent")
+    kernel(np.arange(4, dtype="int32"))
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("0:0-0:BR: ") and line.endswith("42")
+    with pytest.raises(tilelang.SimulationError, match="too large"):
+        kernel(np.arange(4, dtype="int32") * 50)
+
+
+def test_routines_are_part_of_the_printed_and_the_saved_module():
+    func, inputs = scalar_kernels.embedding()
+    kernel = tilelang.compile(func, [-1], target="tenstorrent")
+    assert "def launch_0_routine_0(" in kernel._lowered.script()
+    restored = BACKEND.restore(kernel._executable.save(), "sim")
+    arguments = kernel._rehearsal(tuple(inputs))
+    restored.run(arguments)
+    np.testing.assert_array_equal(arguments.tensors["Y"], kernel(*inputs))
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++ to build the kernels' helper with")

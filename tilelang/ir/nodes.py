@@ -34,6 +34,7 @@ VARIABLE = "local.var"  # a mutable scalar, held as a buffer of shape (1,)
 PER_THREAD = (LOCAL, VARIABLE)
 
 TARGET = "tl.target"  # on a module, a function or a launch: entries of the target's description
+FINISHED = "tl.finished"  # on a function that is in its last form, and that function passes leave alone
 PASS_SUMMARIES: dict[str, str] = {}  # by the name of the pass
 
 
@@ -279,6 +280,8 @@ def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> tvm.transform.
     """Makes a TVM pass that rewrites each function. The module is there to be queried for target facts."""
 
     def scoped(func: PrimFunc, mod: Module) -> PrimFunc:
+        if FINISHED in func.attrs:
+            return func
         return run(func, mod.with_attr(TARGET, func.attrs[TARGET]) if TARGET in func.attrs else mod)
 
     @wraps(run)

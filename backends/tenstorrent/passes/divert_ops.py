@@ -6,6 +6,7 @@ its other atomic updates must take the same lock.
 
 from tvm import tirx
 
+from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, ops, tile
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.transform.scalar_code import scratch_like
@@ -13,6 +14,7 @@ from tilelang.transform.scalar_code import scratch_like
 from ..formats import WIDE
 from ..scalar.cutting import Cutter
 from ..scalar.loops import as_scalar_code, with_ops_rewritten
+from .stage_prints import is_sink
 
 
 @nodes.function_pass
@@ -29,6 +31,9 @@ def divert_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
 
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
         if wide := [value for value in (op.result, *op.operands) if value in held]:
+            if isinstance(op, tile.Store) and is_sink(op.window.source.name):
+                message = f"Tenstorrent cannot print data of dtype {nodes.dtype_of(wide[0])}"
+                raise CompileError(message, op.span, "convert it to 32 bits first")
             reason = f"{wide[0].name} is {nodes.dtype_of(wide[0])}"
             if isinstance(op, tile.Map):
                 return Cutter(op, analyzer, is_refused, lambda _part: reason, held).ops()

@@ -15,8 +15,8 @@ from .semaphores import Semaphores
 
 
 @nodes.function_pass
-def lock_routines(func: PrimFunc, _mod: Module) -> PrimFunc:
-    atomic = {number: routine for number, routine in enumerate(Routine.all_of(func)) if routine.is_atomic}
+def lock_routines(func: PrimFunc, mod: Module) -> PrimFunc:
+    atomic = {number: routine for number, routine in enumerate(Routine.all_of(func, mod)) if routine.is_atomic}
     if not atomic or nodes.as_int(func.attrs[CORES]) == 1:
         return func
     semaphores = Semaphores(func)

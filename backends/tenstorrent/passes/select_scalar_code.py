@@ -7,6 +7,7 @@ reader fetches from the tensors that the launch only reads. `share_fetches` then
 import math
 from collections import defaultdict
 
+import tvm
 from tvm import tirx
 
 from tilelang.errors import CompileError
@@ -29,15 +30,19 @@ from .tiled_values import tile_count
 _ALIGNMENT = 64
 
 
-@nodes.function_pass
-def select_scalar_code(func: PrimFunc, mod: Module) -> PrimFunc:
-    if not any(map(_is_scalar, nodes.find(func.body, (tirx.AttrStmt, tirx.Evaluate, tirx.Bind)))):
-        return func
-    (launch,) = launches(func)
-    selector = _Selector(func, launch.body)
-    body = selector.with_workspaces(selector.body(launch.body), Tensix.of(mod).tile)
-    routines = [routine.func for routine in selector.routines]
-    return nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(ROUTINES, routines)
+@nodes.module_pass
+def select_scalar_code(mod: Module) -> Module:
+    functions = {name.name_hint: func for name, func in mod.functions.items()}
+    for name, func in list(functions.items()):
+        if not any(map(_is_scalar, nodes.find(func.body, (tirx.AttrStmt, tirx.Evaluate, tirx.Bind)))):
+            continue
+        (launch,) = launches(func)
+        selector = _Selector(func, launch.body)
+        body = selector.with_workspaces(selector.body(launch.body), Tensix.of(mod).tile)
+        routines = {f"{name}_routine_{number}": each.func for number, each in enumerate(selector.routines)}
+        functions[name] = nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(ROUTINES, list(routines))
+        functions |= {symbol: routine.with_attr("global_symbol", symbol) for symbol, routine in routines.items()}
+    return tvm.IRModule(functions, attrs=mod.attrs)
 
 
 def _is_scalar(stmt: Stmt) -> bool:
@@ -62,7 +67,7 @@ class _Selector:
             self.memories[alias.scratch] = self.block(alias.scratch, alias.value, alias.is_result)
         tensors = {param.name: param for param in func.params}
         for view in dict.fromkeys(nodes.find(body, Var)):
-            if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL:
+            if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
                 described = self.views[view.name]
                 self.memories[view] = Memory.in_dram(view, described, safe_value(func, tensors[described["tensor"]]))
                 self.places[self.memories[view].stack] = nodes.var(view.name, "handle")

@@ -25,7 +25,7 @@ IN_EVERY_KERNEL = "tt.in_every_kernel"  # annotates the loops whose trips the ke
 
 @nodes.module_pass
 def split_kernels(mod: Module) -> Module:
-    functions = {"main": mod["main"]}
+    functions = {name.name_hint: func for name, func in mod.functions.items() if LAUNCH not in func.attrs}
     for launch in mod.functions.values():
         if LAUNCH not in launch.attrs:
             continue

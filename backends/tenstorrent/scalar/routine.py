@@ -13,13 +13,13 @@ from typing import Any
 from tvm import tirx
 
 from tilelang.ir import accesses, evaluate, indices, nodes, ops, tile
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, PrimFunc, Span, Stmt, Var
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 
 from . import costs
 from .memories import BLOCK, TENSOR, WORD, Memory, is_memory
 from .rectangles import SETTLE, as_transfers
 
-ROUTINES = "tt.routines"  # function attribute: a launch's routines, by number
+ROUTINES = "tt.routines"  # function attribute: the names in the module of a launch's routines, by number
 
 # A routine's workspace starts with this much for each of its tensors, which cpp/scalar_memories.h lays out.
 STAGING_BYTES = 12288
@@ -30,8 +30,8 @@ class Routine:
     func: PrimFunc
 
     @staticmethod
-    def all_of(kernel: PrimFunc) -> list["Routine"]:
-        return [Routine(func) for func in kernel.attrs.get(ROUTINES, ())]
+    def all_of(launch: PrimFunc, mod: Module) -> list["Routine"]:
+        return [Routine(mod[str(name)]) for name in launch.attrs.get(ROUTINES, ())]
 
     @property
     def memories(self) -> list[Buffer]:
@@ -49,6 +49,10 @@ class Routine:
     @cached_property
     def block_places(self) -> list[int]:
         return [n for n, param in enumerate(self.arguments) if is_memory(param) and nodes.scope_of(param) == BLOCK]
+
+    @cached_property
+    def prints(self) -> bool:
+        return any(map(ops.Print.match, nodes.find(self.func.body, tirx.Evaluate)))
 
     @cached_property
     def is_open_ended(self) -> bool:
@@ -86,7 +90,7 @@ def make_routine(code: tile.ScalarCode, memories: Mapping[Buffer, Memory], analy
     used = nodes.find([body, [list(stack.shape) for stack in stacks]], Var)
     params = [*stacks, *(variable for variable in dict.fromkeys(used) if variable not in own)]
     is_atomic = any(nodes.scope_of(u.target.source) == nodes.GLOBAL for u in ops.AtomicUpdate.all_in(code.body))
-    attributes = {"reason": code.reason, "cycles": cycles, "is_atomic": is_atomic}
+    attributes = {"reason": code.reason, "cycles": cycles, "is_atomic": is_atomic, nodes.FINISHED: True}
     return Routine(tirx.PrimFunc(params, body, span=code.span).with_attr(attributes))
 
 

@@ -3,6 +3,8 @@
 A transfer is as late as the hardware allows: a read lands, and a write arrives, only at the barrier that waits for it.
 """
 
+from contextlib import nullcontext, redirect_stdout
+from io import StringIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +131,10 @@ class DataMover(Thread):
         routine, arguments = self.core.routines[number], list(given)
         for place in routine.block_places:
             arguments[place] = self._locate(arguments[place])
-        word, cycles = run_routine(routine, self.queues[cb], arguments)
+        with redirect_stdout(printed := StringIO()) if routine.prints else nullcontext():
+            word, cycles = run_routine(routine, self.queues[cb], arguments)
+        if routine.prints:
+            self._write(printed.getvalue())
         self.word = self.word if word is None else word
         if routine.is_open_ended:
             self.tape.append(routine.cycles + cycles)
