@@ -22,7 +22,7 @@ def _observer() -> Any:
         from torchao.quantization.pt2e import HistogramObserver
     except ImportError as error:
         raise CompileError(
-            f"quantisation needs torchao: {error}", hint="install tilelang's extra named torch"
+            f"quantisation needs torchao: {error}", hint="install tilelang's extra named quantize"
         ) from None
     finally:
         logging.disable(level)

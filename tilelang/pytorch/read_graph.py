@@ -115,13 +115,16 @@ class GraphReader:
     def _decomposed(self, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any], depth: int) -> Any:
         """Maps the simpler ops that torch gives for this one."""
         refusal = Refused(f"there is no kernel for {node.target}")
-        if depth > _DEEPEST_DECOMPOSITION or node.target not in _decompositions():
+        if depth > _DEEPEST_DECOMPOSITION or not isinstance(node.target, torch._ops.OpOverload):
             raise refusal
         sources = node.all_input_nodes
 
         def simpler(*tensors: Any) -> Any:
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, tensors, strict=True)).get)
-            return _decompositions()[node.target](*args, **kwargs)
+            # An operator that torch itself writes with others comes apart when it is traced.
+            return (_decompositions()[node.target] if node.target in _decompositions() else node.target)(
+                *args, **kwargs
+            )
 
         try:
             with torch.no_grad():
