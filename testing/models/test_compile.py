@@ -39,6 +39,11 @@ def test_only_a_sole_reader_is_fused():
     assert report.origin == "model" and report.cycles == sum(row["cycles"] for row in report.tables["Layers"]) > 0
 
 
+def test_a_refusal_gives_the_line_of_the_model():
+    with pytest.raises(UnsupportedModel, match=r"gelu \(gelu\): .*\n    at .*test_compile\.py:\d+"):
+        compile(with_integer_weights(Branches()), integers(3, 8), target="tinytpu", options="--tpu-mapping baseline")
+
+
 def test_new_shapes_values_and_weights_are_followed():
     model, x = Branches().eval(), random(3, 8)
     compiled = compile(model, x, target="reference")
@@ -94,9 +99,11 @@ def test_every_refusal_comes_at_once_and_torch_runs_them_only_if_asked():
 
 
 def test_what_the_backend_refuses_is_blamed_on_its_own_node():
+    model = nn.Sequential(nn.ReLU(), nn.Linear(4, 4), nn.ReLU())
     with pytest.raises(UnsupportedModel) as caught:
-        compile(lambda x: (x + 1).double().exp(), random(3, 4), target=TENSIX)
-    assert "add" not in [each.op for each in caught.value.refusals] and "float64" in caught.value.refusals[-1].reason
+        compile(model, random(3, 4), target=TENSIX | {"l1_bytes": 11_000})  # two tiles fit, and three do not
+    (refusal,) = caught.value.refusals
+    assert (refusal.op, refusal.module) == ("linear", "1") and "L1" in refusal.reason
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Takes a model's graph from `torch.export`, and has torch evaluate that graph."""
 
+import inspect
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,10 +22,8 @@ _SAMPLE = 64
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.function = function
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        # The graph's inputs take the names of the parameters, where there are any.
+        self.forward = function if inspect.isfunction(function) else lambda *args, **kwargs: function(*args, **kwargs)
 
 
 def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:

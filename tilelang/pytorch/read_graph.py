@@ -121,10 +121,9 @@ class GraphReader:
 
         def simpler(*tensors: Any) -> Any:
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, tensors, strict=True)).get)
-            # An operator that torch itself writes with others comes apart when it is traced.
-            return (_decompositions()[node.target] if node.target in _decompositions() else node.target)(
-                *args, **kwargs
-            )
+            if node.target in _decompositions():
+                return _decompositions()[node.target](*args, **kwargs)
+            return node.target(*args, **kwargs)  # one that torch itself writes with others comes apart when traced
 
         try:
             with torch.no_grad():

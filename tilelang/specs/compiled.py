@@ -195,7 +195,10 @@ def compile_spec(spec: Spec, target: Any = "tinytpu", options: Any = None) -> Co
     try:
         compiled = CompiledSpec(spec, resolved, options)
     except CompileError as error:
-        raise CompileError(f"{spec.where}: {error}") from None
+        # The lines between the cause and the hint show a kernel of the library, which the user did not write.
+        cause, *rest = str(error).splitlines()
+        hints = [line for line in rest if line.lstrip().startswith("hint:")]
+        raise CompileError("\n".join([f"{spec.where}: {cause}", *hints])) from None
     if compiled._bench:
         compiled._link(compiled._bench)
     return compiled
