@@ -25,3 +25,10 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
             return np.broadcast_to(tensors[0], shape)
     assert isinstance(op, Rearrange)
     return op.function(tensors[0])
+
+
+def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
+    """A kernel reads zeros outside its table, where torch raises an error."""
+    if (wrong := indices[(indices < 0) | (indices >= rows)]).size:
+        raise IndexError(f"{name} has {rows} rows, and is given the index {wrong[0]}")
+    return indices

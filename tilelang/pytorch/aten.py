@@ -18,6 +18,7 @@ from ..ir.numbers import convert
 from ..models.builder import Builder, unexpanded
 from ..models.formulas import FUNCTIONS
 from ..models.graph import Convolution, Node, OnHost, Permute, Pool, Product, Refused, Reshape, constant
+from ..models.moves import checked_indices
 from ..ops.attention_op import PACKED, Heads, plan_attention
 from ..ops.gather_op import plan_embedding
 from ..ops.norm_op import plan_norm
@@ -471,12 +472,8 @@ def _heads(b: Context, x: Node) -> tuple[Node, Heads]:
 @rule("embedding")
 def _embedding(b: Context, result: Operand, weight: Node, indices: Node, *_: Any, **__: Any) -> Node:
     if indices.is_on_host:
-        check = OnHost(partial(_within, weight.shape[0], b.origins[0].name), "check the indices of an embedding")
+        check = OnHost(
+            partial(checked_indices, weight.shape[0], b.origins[0].name), "check the indices of an embedding"
+        )
         indices = b.add(check, [indices], indices.shape, indices.dtype)
     return b.library(plan_embedding, [weight, indices], result.shape, result.dtype)
-
-
-def _within(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
-    if (wrong := indices[(indices < 0) | (indices >= rows)]).size:
-        raise IndexError(f"{name} has {rows} rows, and is given the index {wrong[0]}")
-    return indices
