@@ -15,8 +15,8 @@ from .runtime import launcher, run_export, ttnn_device
 _RUN_PY = '''\
 """Runs the program in this folder through ttnn: python run.py
 
-It reads inputs/NAME.npy and writes outputs/NAME.npy, with narrow floats as float32. Where there is an expected/NAME.npy,
-it exits with 1 unless the output is within 2% of it.
+It reads inputs/NAME.npy and writes outputs/NAME.npy, with narrow floats as float32. Where there is an
+expected/NAME.npy, it exits with 1 unless the output is within 2% of it.
 """
 '''
 
