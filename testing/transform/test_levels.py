@@ -67,7 +67,7 @@ def test_only_what_a_loop_carries_becomes_a_state():
     assert states == {"out", "total", "peak"}
 
 
-@pytest.mark.parametrize(("capacity", "subblock"), [(4, (2, 2)), (2, (1, 2)), (16, (4, 4))])
+@pytest.mark.parametrize(("capacity", "subblock"), [(4, (1, 4)), (2, (1, 2)), (16, (4, 4))])
 def test_the_schedule_follows_the_targets_dst(capacity, subblock):
     mod = lowered(kernels.gemm(128, 128, 64, (128, 128, 32)), "VerifyScheduledIr", dst_tiles={"dst_32_bit": capacity})
     assert query(mod, "dst_tiles", "dst_32_bit") == capacity

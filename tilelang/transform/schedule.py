@@ -199,12 +199,13 @@ class _Reader:
         return tiles
 
 
-def largest_subblock(rows: int, columns: int, capacity: int) -> tuple[int, int]:
-    """The most tiles, within `capacity`, that divide a grid of them; of equals, the widest."""
+def largest_subblocks(rows: int, columns: int, capacity: int) -> list[tuple[int, int]]:
+    """The shapes with the most tiles, within `capacity`, that divide a grid of them. The widest comes first."""
     fits = [
         (r, c)
         for r in range(1, capacity + 1)
         for c in range(1, capacity // r + 1)
         if rows % r == 0 and columns % c == 0
     ]
-    return max(fits, key=lambda shape: (shape[0] * shape[1], shape[1]))
+    most = max(r * c for r, c in fits)
+    return [(r, c) for r, c in fits if r * c == most]

@@ -13,13 +13,18 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ..calls import chain, fpu, sfpu
+from ..calls.row import DeviceCall
 from .estimates import Estimator
 from .room import Room
 from .vectors.arithmetic import number
 from .vectors.graph import SPREADS, Node, Slack, graph_of, set_apart, with_graph
 
 _ROW, _COLUMN = _BOTH = (0, 1)
-_VARIES = {fpu.SPREAD_COLUMN: {_ROW}, fpu.SPREAD_ROW: {_COLUMN}, fpu.SPREAD_SCALAR: set()}
+_VARIES: dict[DeviceCall | None, set[int]] = {
+    fpu.SPREAD_COLUMN: {_ROW},
+    fpu.SPREAD_ROW: {_COLUMN},
+    fpu.SPREAD_SCALAR: set(),
+}
 _MIXES_LANES = {sfpu.TRANSPOSE_IN_DST, *sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values()}
 
 
@@ -83,7 +88,7 @@ class _Hoister:
             result = tile.new_value(f"{self.op.result.name}_statistic", (*self.shape[:-2], *kept), "float32")
             if not (self.pays(original) and self.room.take(result)):
                 return node
-            read = next(read for read, axes in _VARIES.items() if axes == self.varies(original))
+            read = next(read for read, axes in _VARIES.items() if read and axes == self.varies(original))
             narrow = original.rewritten(
                 lambda part, _: part.call(fpu.COPY, (), part.tiles) if part.row is read else part
             )

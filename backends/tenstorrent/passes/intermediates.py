@@ -26,7 +26,7 @@ def check_intermediates(func: PrimFunc, _mod: Module) -> PrimFunc:
         return func
     ops = list(tile.ops_in(func.body))
     allowed = held_values(func) | {op.source for op in ops if isinstance(op, tile.Store)}
-    for op in (op for op in ops if op.result is not None and not isinstance(op, tile.Load)):
+    for op in (op for op in ops if isinstance(op, tile.Map | tile.Reduce | tile.Gemm)):
         if op.result not in allowed and op.result.name not in nodes.plain(func.attrs[_AUTHORS]):
             message = f"this needs an intermediate buffer, {op.result.name}, and compiler_dfbs is off"
             raise CompileError(message, op.span, "leave it on, or write the step's result to a buffer of your own")

@@ -139,7 +139,7 @@ def _cycles(ops: list[tile.TileOp]) -> dict[Buffer, set[Buffer]]:
             operands[op.result].add(operand)
 
     def reached(start: Buffer, edges: dict[Buffer, set[Buffer]]) -> set[Buffer]:
-        found, pending = set(), [start]
+        found, pending = set[Buffer](), [start]
         while pending:
             new = edges[pending.pop()] - found
             found |= new

@@ -106,9 +106,8 @@ class _Merger:
             return None
         new = {factor.load.result: factor.merged(loop, together) for factor in (a, b) if factor and together > 1}
         gemm = replace(gemm, a=new[gemm.a].result, b=new[gemm.b].result) if new else gemm
-        body = [
-            stmt for op in (*(new.get(x, load) for x, load in by_result.items()), gemm, carry) for stmt in tile.emit(op)
-        ]
+        merged: list[tile.TileOp] = [*(new.get(value, load) for value, load in by_result.items()), gemm, carry]
+        body = [stmt for op in merged for stmt in tile.emit(op)]
         extent = nodes.const(trips // together, nodes.dtype_of(loop.loop_var))
         return nodes.loop(loop.loop_var, extent, nodes.seq(body), loop.kind, loop.span, loop.annotations)
 

@@ -15,11 +15,12 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, ops, scheduled, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Stmt
 from tilelang.ir.scheduled import ACCUMULATOR
-from tilelang.transform.schedule import ADDEND, RESULT, Axis, Step, largest_subblock, schedule_of
+from tilelang.transform.schedule import ADDEND, RESULT, Axis, Step, largest_subblocks, schedule_of
 
 from ..calls import fpu, sfpu
-from ..formats import kind_of
+from ..formats import STORAGE, kind_of
 from .choose_units import added_term
+from .estimates import Estimator
 from .held import held_values, packed_states
 from .separate_launches import is_exact
 from .steps import CLOSE, DRAIN, EVALUATE, OPEN
@@ -56,7 +57,7 @@ class _Work:
 class _Scheduler:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.exact, self.analyzer = Tensix.of(mod), is_exact(func), indices.analyzer_for(func)
-        self.allocator, self.maximizes_dst = Allocator(mod), option(mod, "maximize_dst")
+        self.allocator, self.estimator, self.maximizes_dst = Allocator(mod), Estimator(mod), option(mod, "maximize_dst")
         made = [op for op in tile.ops_in(func.body) if op.result is not None and nodes.dtype_of(op.result) == "float16"]
         # A float16 sum keeps float32's bits, and so does any copy of it.
         sums = [op for op in made if isinstance(op, tile.Gemm) or (isinstance(op, tile.Reduce) and op.kind == "sum")]
@@ -181,8 +182,14 @@ class _Scheduler:
             body = nodes.seq(stmt for stmt in nodes.statements(body) if not isinstance(stmt, tirx.AllocBuffer))
         return scheduled.group(dst if result in self.held | self.packed else self.tiled(result), body, op.span)
 
-    def subblock(self, rows: int, columns: int, capacity: int) -> tuple[int, int]:
-        return largest_subblock(rows, columns, capacity if self.maximizes_dst else 1)
+    def subblock(self, rows: int, columns: int, capacity: int, factor: Buffer | None = None) -> tuple[int, int]:
+        """The widest, whose tiles are packed in order; but for a gemm of `factor`, the quickest."""
+        shapes = largest_subblocks(rows, columns, capacity if self.maximizes_dst else 1)
+        if factor is None:
+            return shapes[0]
+        return min(
+            shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, STORAGE[nodes.dtype_of(factor)], shape=shape)
+        )
 
     def slots(self, *works: _Work | None) -> int:
         return max((self.allocator.slots(work.root) for work in works if work), default=1)
@@ -239,7 +246,7 @@ class _Scheduler:
 
         rows, columns = self.tile_counts(op.result)
         depth, capacity = self.tensix.tiles(op.depth), self.tensix.dst_tiles // self.slots(first, last)
-        subblock = self.subblock(rows, columns, capacity)
+        subblock = self.subblock(rows, columns, capacity, op.a)
         if op.transpose_b and depth > 1 and (column := self.subblock(rows, 1, capacity))[0] > 1:
             subblock = column  # matmul_block takes adjacent tiles of B, and those of a transposed B are a K apart
         return self.schedule(op, last, subblock, inputs, compute, depth)

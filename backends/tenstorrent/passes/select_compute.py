@@ -124,7 +124,7 @@ class _Group:
 
     def step(self, stmt: Stmt) -> list[Stmt]:
         if nodes.op_name(stmt) == EVALUATE:
-            return self.evaluate(*stmt.value.args, stmt.span)
+            return self.evaluate(stmt.value.args[0], stmt.value.args[1], stmt.span)
         if nodes.op_name(stmt) == DRAIN:
             slot, target, _adds = stmt.value.args
             place = tile_number(slot if self.pushes_subblocks else target)

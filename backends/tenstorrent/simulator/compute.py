@@ -204,7 +204,8 @@ class Math(ComputeThread):
         dst, transpose, columns, rows = (*args[4:], 1, 1)[:4]
         section.check(dst, subject)
         section.check(dst + rows * columns - 1, subject)
-        passes = formats.multiplier_passes(*self._take(), self.core.tensix.fidelity)
+        b, a = self._take()
+        passes = formats.multiplier_passes(b, a, self.core.tensix.fidelity)
         products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
         for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
             old = section.slots[slot]

@@ -26,7 +26,8 @@ def _note_fork() -> None:
     _pool.is_inherited = _pool.asked is not None
 
 
-os.register_at_fork(after_in_child=_note_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def _cores() -> list[int]:
