@@ -220,19 +220,17 @@ def test_local_buffers_stay_out_of_parallel_loops():
         each_thread(written, "reference")
 
 
-def test_what_cannot_become_tile_code():
+def test_threads_that_data_sends_different_ways(host):
     def chosen_by_data(tx, a, out):
         if a[tx] > 3:
-            T.fill(out, 0)  # here
+            T.fill(out, 0)
 
     def parted(tx, a, out):
-        for _ in T.serial(a[tx]):  # here
+        for _ in T.serial(a[tx]):
             out[tx] = T.warp_reduce_sum(tx)
 
-    with refused("known only at run time"):
-        each_thread(chosen_by_data, "cpu")
-    with refused("leave this loop at different times"):
-        each_thread(parted, "cpu")
+    assert each_thread(chosen_by_data, host) == [0] * 64
+    assert each_thread(parted, host) == [-1] + [sum(range(tx, tx // 32 * 32 + 32)) for tx in range(1, 64)]
 
 
 def test_misused_warp_calls():

@@ -175,6 +175,29 @@ def a_local_buffer_in_each_iteration(x, index, out, b):
         out[b, i] = pair[0] * pair[1]
 
 
+@takes()
+def a_tile_op_that_some_threads_reach(x, index, out, b):
+    if index[T.get_thread_binding()] > 6 + b:
+        T.copy(x[b, :], out[b, :])
+
+
+@takes("conditional store", "conditional store")
+def threads_leave_loops_that_they_share(x, index, out, b):
+    thread, left = T.get_thread_binding(), T.alloc_var("int32")
+    for k in T.serial(index[thread] - b):
+        if k == 1:
+            continue
+        if x[k, thread] > 30:
+            break
+        out[b, thread] += T.warp_reduce_sum(x[k, thread])
+    left = index[thread]
+    while left > b:
+        out[b + 2, thread] += T.warp_reduce_max(left)
+        left -= 2
+        if left == 3:
+            break
+
+
 @takes("write one element")
 def a_match_stores_its_index(x, index, out, b):
     for i in T.Parallel(8):

@@ -20,6 +20,19 @@ def is_clear(variable: Buffer) -> Expr:
     return tirx.EQ(nodes.load(variable, [0]), nodes.const(0))
 
 
+def with_stop_flag(loop: Stmt) -> tuple[list[Stmt], Buffer, Stmt]:
+    """Statements that clear a new flag, the flag, and the loop's body without jumps: a `break` sets the flag."""
+    stopped = flag("stopped")
+
+    def replace(stmt: Stmt) -> list[Stmt] | None:
+        if isinstance(stmt, tirx.Break):
+            return [set_flag(stopped, True, stmt.span)]
+        return [] if isinstance(stmt, tirx.Continue) else None
+
+    setup = [tirx.AllocBuffer(stopped, span=loop.span), set_flag(stopped, False, loop.span)]
+    return setup, stopped, without_jumps(loop.body, replace, loop.span)
+
+
 def without_jumps(body: Stmt, replace: Callable[[Stmt], list[Stmt] | None], span: Span | None) -> Stmt:
     """`body` without its jumps to its own end. `replace` gives what to run in place of one, or None for no jump.
 

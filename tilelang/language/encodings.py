@@ -13,14 +13,17 @@ def bits_dtype(dtype: str) -> str:
 
 
 def to_bits(value: Expr, dtype: str) -> Scalar:
-    """The pattern of a value that is one of `dtype`'s, as an unsigned integer."""
-    number = Scalar(value)
+    """The pattern of a value, once it is converted to `dtype`, as an unsigned integer."""
     if dtype == FLOAT4:
-        size = abs(number)
-        code = _choose(size < 2, size * 2, _choose(size < 4, size + 2, size * 0.5 + 4)).astype("int32")
+        number = Scalar(value).astype("float32")
+        size = math_op.min(abs(number), 6.0)
+        # The codes rise by 2, 1 and then 0.5 for each unit of size.
+        step = math_op.nearbyint(size * _choose(size < 2, 2.0, _choose(size < 4, 1.0, 0.5)))
+        code = (step + _choose(size < 2, 0.0, _choose(size < 4, 2.0, 4.0))).astype("int32")
         return (code | (math_op.reinterpret(number, "int32") >> 28) & 8).astype("uint8")
     if dtype in NIBBLES:
-        return number.astype("uint8") & 15
+        return (Scalar(value).astype("int32") & 15).astype("uint8")
+    number = Scalar(value).astype(dtype)
     return number.astype("uint8") if dtype == "bool" else math_op.reinterpret(number, bits_dtype(dtype))
 
 

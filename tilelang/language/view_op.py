@@ -15,9 +15,9 @@ from ..ir import indices, nodes
 from ..ir.nodes import Expr
 from . import arithmetic, encodings
 from .arithmetic import binary
-from .buffers import Buffer, extents_from, row_major
+from .buffers import Buffer, Element, extents_from, row_major
 from .dtypes import NIBBLES, bits, dtype_name
-from .scalar import Scalar
+from .scalar import Scalar, is_run_time
 from .tracer.builder import current, refusal
 
 
@@ -49,25 +49,31 @@ class View(Buffer):
         return self.name or f"{self.base.name}_view"
 
     def load(self, indices: Sequence[Expr]) -> Expr:
-        places = self._places(indices)
         if self.dtype == self.base.dtype:
-            return self.base.load(places[0][0])
+            return self.base.load(self._places(indices)[0][0])
+        return encodings.from_bits(self._pattern(indices), str(self.dtype))
+
+    def _pattern(self, indices: Sequence[Expr]) -> Scalar:
+        places = self._places(indices)
         parts = [encodings.to_bits(self.base.load(at), str(self.base.dtype)) for at, _ in places]
         if self.sharing > 1:
-            pattern = (parts[0] >> places[0][1]) & (2**self.width - 1)
-        else:
-            wide = [part.astype(encodings.bits_dtype(str(self.dtype))) for part in parts]
-            pattern = reduce(operator.or_, (part << n * self._base_width if n else part for n, part in enumerate(wide)))
-        return encodings.from_bits(pattern, str(self.dtype))
+            return (parts[0] >> places[0][1]) & (2**self.width - 1)
+        wide = [part.astype(encodings.bits_dtype(str(self.dtype))) for part in parts]
+        return reduce(operator.or_, (part << n * self._base_width if n else part for n, part in enumerate(wide)))
 
     def store(self, indices: Sequence[Expr], value: Any) -> None:
-        places, dtype = self._places(indices), str(self.base.dtype)
+        builder, places, dtype = current("a store"), self._places(indices), str(self.base.dtype)
         if self.dtype == dtype:
             self.base.store(places[0][0], value)
             return
-        builder, converted = current("a store"), arithmetic.convert(value, str(self.dtype))
-        named = builder.snapshot("value", converted)
-        pattern = Scalar(builder.snapshot("bits", encodings.to_bits(named, str(self.dtype)).asobject()))
+        source = value.buffer if isinstance(value, Element) and value.snapshot is None else None
+        if isinstance(source, View) and source.dtype == self.dtype:
+            pattern = source._pattern(value.indices)
+        else:
+            given = arithmetic.expression(value) if is_run_time(value) else arithmetic.convert(value, str(self.dtype))
+            pattern = encodings.to_bits(builder.snapshot("value", given), str(self.dtype))
+        if len(places) > 1:
+            pattern = Scalar(builder.snapshot("bits", pattern.asobject()))
         for n, (at, shift) in enumerate(places):
             part = pattern >> n * self._base_width if n else pattern
             if self.sharing > 1:

@@ -22,17 +22,9 @@ def _lowered(body: Stmt) -> Stmt:
 
 
 def _without_jumps(loop: Stmt) -> Stmt:
-    span, stopped = loop.span, jumps.flag("stopped")
-
-    def replace(stmt: Stmt) -> list[Stmt] | None:
-        if isinstance(stmt, tirx.Break):
-            return [jumps.set_flag(stopped, True, stmt.span)]
-        return [] if isinstance(stmt, tirx.Continue) else None
-
-    body = jumps.without_jumps(loop.body, replace, span)
+    span, (setup, stopped, body) = loop.span, jumps.with_stop_flag(loop)
     if not nodes.mentions(body, [stopped]):
         return nodes.with_bodies(loop, [body])
-    setup = [tirx.AllocBuffer(stopped, span=span), jumps.set_flag(stopped, False, span)]
     if isinstance(loop, tirx.While):
         return nodes.seq([*setup, tirx.While(tirx.And(jumps.is_clear(stopped), loop.condition), body, span)])
     index, dtype = loop.loop_var, nodes.dtype_of(loop.loop_var)

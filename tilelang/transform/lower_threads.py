@@ -15,8 +15,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ..errors import CompileError
-from ..ir import accesses, indices, nodes, ops, threads
+from ..ir import accesses, indices, jumps, nodes, ops, threads
 from ..ir.definitions import is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
@@ -36,7 +35,7 @@ def lower_threads(func: PrimFunc, mod: Module) -> PrimFunc:
         launch = Launch.match(loop)
         if launch is None or not threads.uses_threads(launch.body):
             return loop
-        analyzer = indices.analyzer_for(func)
+        analyzer, launch = indices.analyzer_for(func), launch.with_body(_without_divergent_jumps(launch.body))
         grids = [ThreadGrid(shape, math.prod(launch.threads), analyzer, may_gather) for shape in _grid_shapes(launch)]
         body = min((_Lowering(launch, grid) for grid in grids), key=lambda each: each.grid.cost).result
         return replace(launch, body=body, threads=(1,)).to_stmt()
@@ -57,6 +56,30 @@ def _is_below(trip: Var, count: Expr) -> Expr:
     if isinstance(count, tirx.FloorDiv) and (nodes.as_int(count.b) or 0) > 0:
         return (trip + 1) * count.b <= count.a
     return trip < count
+
+
+def _cooperates(loop: Stmt) -> bool:
+    """Whether the threads work together in a loop, and so must go round it in step."""
+    statements = nodes.find(loop, (tirx.For, tirx.Evaluate))
+    return threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(map(threads.is_block_statement, statements))
+
+
+def _without_divergent_jumps(body: Stmt) -> Stmt:
+    """Where threads go round a loop in step, one that breaks stays in it, and does nothing."""
+    varying = threads.varying_values(body)
+
+    def lower(loop: Stmt) -> Stmt:
+        if accesses.is_parallel(loop) or not _cooperates(loop) or not nodes.find(loop, (tirx.Break, tirx.Continue)):
+            return loop
+        if not (isinstance(loop, tirx.While) or threads.diverges(loop, varying)):
+            return loop
+        setup, stopped, inner = jumps.with_stop_flag(loop)
+        if isinstance(loop, tirx.While):
+            return nodes.seq([*setup, tirx.While(tirx.And(jumps.is_clear(stopped), loop.condition), inner, loop.span)])
+        guarded = tirx.IfThenElse(jumps.is_clear(stopped), inner, None, loop.span)
+        return nodes.seq([*setup, nodes.with_bodies(loop, [guarded])])
+
+    return nodes.rewrite(body, (tirx.For, tirx.While), lower)
 
 
 def _has_effect(stmt: Stmt) -> bool:
@@ -140,12 +163,20 @@ class _Lowering:
 
     def block_statement(self, stmt: Stmt, mask: Mask) -> None:
         if not all(map(self.grid.is_static, mask)):
-            raise CompileError(
-                "which threads reach this tile operation or T.Parallel loop is known only at run time",
-                stmt.span,
-                "move it out of the branch or loop, or test only the thread's index there",
-            )
+            steps, is_reached = self.greatest(self.held("reached", nodes.const(1), mask, 0).source)
+            stmt = nodes.seq([*steps, tirx.IfThenElse(is_reached > 0, stmt, None, stmt.span)])
         self.out.append(stmt)
+
+    def greatest(self, fragment: Buffer) -> tuple[list[Stmt], Load]:
+        """Statements that find the greatest of the threads' elements, and where they leave it."""
+        steps = []
+        for dim in reversed(range(len(self.grid.shape))):
+            shape = [1 if axis >= dim else extent for axis, extent in enumerate(self.grid.shape)]
+            result = self.allocate(nodes.buffer(fragment.name, shape, nodes.dtype_of(fragment), nodes.FRAGMENT))
+            regions = {"src": nodes.whole(fragment), "dst": nodes.whole(result)}
+            steps.append(ops.REDUCE.make(self.span, **regions, kind="max", dim=dim, clear=True, nan_propagate=False))
+            fragment = result
+        return steps, nodes.load(fragment, [0] * len(self.grid.shape))
 
     def for_each_thread(self, stmt: Stmt, mask: Mask) -> None:
         if isinstance(stmt, tirx.BufferStore):
@@ -206,20 +237,29 @@ class _Lowering:
         elif (trips := self.most_trips(loop)) is not None:
             body = self.body(loop.body, (*mask, _is_below(loop.loop_var, self.on_grid(loop.extent))))
             self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
-        elif threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(
-            map(threads.is_block_statement, nodes.find(loop, (tirx.For, tirx.Evaluate)))
-        ):
-            raise CompileError(
-                "threads leave this loop at different times, but work together inside it",
-                loop.span,
-                "loop to a bound that all threads share, and guard the body with an `if`",
-            )
+        elif _cooperates(loop) and isinstance(loop, tirx.While):
+            self.while_any(loop, mask)
+        elif _cooperates(loop):
+            own_trips = self.held("trips", self.on_grid(loop.extent), mask, 0)
+            steps, most = self.greatest(own_trips.source)
+            self.out += [*steps, tirx.Bind(trips := nodes.var("trips", nodes.dtype_of(most)), most, loop.span)]
+            body = self.body(loop.body, (*mask, loop.loop_var < own_trips))
+            self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
         else:
 
             def unless_hoisted(allocation: Stmt) -> Stmt:
                 return nodes.seq([]) if allocation.buffer in self.fragments else allocation
 
             self.for_each_thread(self.on_grid(nodes.rewrite(loop, tirx.AllocBuffer, unless_hoisted)), mask)
+
+    def while_any(self, loop: Stmt, mask: Mask) -> None:
+        """Goes round as long as any thread does."""
+        test = nodes.cast(self.on_grid(loop.condition), "int32")
+        going = self.held("going", test, mask, 0)
+        (steps, any_going), inside = self.greatest(going.source), (*mask, going > 0)
+        again = self.grid.spread(nodes.store(going.source, going.indices, test, loop.span), inside)
+        body = nodes.seq([self.body(loop.body, inside), again, *steps])
+        self.out += [*steps, tirx.While(any_going > 0, body, loop.span)]
 
     def most_trips(self, loop: Stmt) -> Expr | None:
         """A trip count that does for all threads, if theirs differ only by arithmetic on their index."""
