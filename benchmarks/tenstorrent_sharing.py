@@ -34,7 +34,7 @@ def seconds_to_compile(length: int) -> float:
         q, k = (np.broadcast_to(ml_dtypes.bfloat16(0), (1, heads, length, DEPTH)) for heads in (HEADS, KEY_HEADS))
         started = time.process_time()
         # A scale of its own keeps the operation from remembering the kernel.
-        ops.flash_attention.compile(q, k, k, is_causal=True, scale=1 / (9 + run), target="wormhole").get_kernel_source()
+        ops.flash_attention.compile(q, k, k, is_causal=True, scale=1 / (9 + run), target="wormhole")
         times.append(time.process_time() - started)
     return min(times)
 

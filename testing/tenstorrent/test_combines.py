@@ -110,6 +110,31 @@ def test_blocks_that_can_meet_out_of_step_take_turns_on_one_core(func, busy, mon
     assert checked(func(), cores(3, 2), FLOAT32, monkeypatch)["cores"] == busy
 
 
+def test_tiles_and_single_elements_update_one_tensor(monkeypatch):
+    @T.prim_func
+    def both(X: T.Tensor((4, 32, 32), "float32"), Y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(4, threads=1) as block:
+            x = T.alloc_fragment((32, 32), "float32")
+            T.copy(X[block, :, :], x)
+            T.atomic_add(Y[0, 0], x)
+            T.atomic_add(Y[T.cast(x[0, 0] > 0, "int32") * 7, block], 100.0)
+
+    checked(both, cores(2, 2), FLOAT32, monkeypatch)
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_results_that_share_a_tile(offset, monkeypatch):
+    @T.prim_func
+    def column_sums(X: T.Tensor((96, 36), "float32"), Y: T.Tensor((48,), "float32")):
+        with T.Kernel(3, 3) as (bx, by):
+            x, sums = T.alloc_fragment((32, 12), "float32"), T.alloc_fragment(12, "float32")
+            T.copy(X[by * 32, bx * 12], x)
+            T.reduce_sum(x, sums, dim=0)
+            T.atomic_add(Y[offset + bx * 12], sums)
+
+    checked(column_sums, cores(3, 3), FLOAT32, monkeypatch)
+
+
 def test_too_few_semaphores():
     with pytest.raises(tilelang.CompileError, match=r"needs 2 semaphores, and a core has 1:\n +parts_ready \(cases"):
         tilelang.compile(split_k(32, 32, 128, 4), target=cores(2, 2, semaphores=1))

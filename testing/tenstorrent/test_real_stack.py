@@ -25,6 +25,8 @@ pytestmark = pytest.mark.real_stack
 
 @pytest.mark.parametrize("name", CASES)
 def test_case_agrees_with_the_reference(name, arch):
+    if "bfloat8_weights" in CASES[name].options and os.environ.get("TT_METAL_SIMULATOR"):
+        pytest.skip("wolfpine cannot unpack bfloat8_b, so without a card such a kernel is only built and linked")
     CASES[name].check(arch, "ttnn")
 
 
@@ -120,19 +122,29 @@ def test_an_export_of_format_1_still_runs(ttnn, device, arch, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "outputs" / "Y.npy"), x)
 
 
-def test_tensors_in_l1_and_weights_in_bfloat8(ttnn, device, arch):
-    func, target = kernels.gemm(64, 64, 64, (32, 32, 32)), {**one_core(arch), "grid": [2, 2]}
-    options = {"bfloat8_weights": "B", "pipe_global_semaphores_only": True}
-    kernel, simulated = (tilelang.compile(func, [-1], how, target, options=options) for how in ("ttnn", "sim"))
+def test_tensors_in_l1(ttnn, device, arch):
+    func, target = kernels.gemm(64, 64, 32, (32, 32, 32)), {**one_core(arch), "grid": [2, 2]}
+    kernel = tilelang.compile(func, [-1], target=target, options={"pipe_global_semaphores_only": True})
     a, b = random_inputs(kernel)
-    weights = ttnn.to_dtype(ttnn.Tensor(b.astype("f"), ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
-    np.testing.assert_array_equal(download(ttnn, weights, b.astype("f")), round_to_bfloat8(b.astype("f")))
     shards = ttnn.create_sharded_memory_config(a.shape, ttnn.CoreGrid(x=1, y=2), ttnn.ShardStrategy.HEIGHT)
-    left, right = upload(ttnn, device, a, shards), ttnn.to_device(weights, device, memory_config=ttnn.L1_MEMORY_CONFIG)
-    for _ in range(2):  # the second launch finds the semaphores as the first left them
-        assert_close(download(ttnn, kernel(left, right), a), simulated(a, b), SIXTEEN_BIT / 2)
+    left = upload(ttnn, device, a, shards)
+    for weights in (b, -b):  # the second launch must not find the semaphores as the first left them
+        product = download(ttnn, kernel(left, upload(ttnn, device, weights, ttnn.L1_MEMORY_CONFIG)), a)
+        assert_close(product, (a.astype("f") @ weights.astype("f")).astype(a.dtype), SIXTEEN_BIT)
+
+
+def test_bfloat8_is_rounded_as_ttnn_rounds_it_and_must_be_asked_for(ttnn, device, arch):
+    plain, compressed = (
+        tilelang.compile(kernels.gemm(32, 64, 32), [-1], target=one_core(arch), options={"bfloat8_weights": names})
+        for names in ("", "B")
+    )
+    a, b = random_inputs(plain)
+    weights = ttnn.to_dtype(ttnn.Tensor(b.astype("f"), ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
+    np.testing.assert_array_equal(np.array(weights.to_list(), "f"), round_to_bfloat8(b.astype("f")))
     with pytest.raises(ValueError, match="parameter B must be bfloat8_b, and is bfloat16"):
-        kernel(left, upload(ttnn, device, b))
+        compressed(upload(ttnn, device, a), upload(ttnn, device, b))
+    with pytest.raises(ValueError, match="parameter B must be bfloat16, and is bfloat8_b"):
+        plain(upload(ttnn, device, a), ttnn.to_device(weights, device))
 
 
 def test_tensors_that_leave_too_little_l1(ttnn, device, arch):
@@ -156,7 +168,7 @@ def test_whole_chip_gemm_split_k_and_attention_build_and_link(arch):
     command = [sys.executable, "-m", "testing.tenstorrent.build_whole_chip", arch]
     done = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-4000:]
-    assert done.stdout.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 3, done.stdout[-2000:]
+    assert done.stdout.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 4, done.stdout[-2000:]
 
 
 def test_a_64_bit_index(arch):

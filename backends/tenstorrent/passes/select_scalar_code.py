@@ -24,6 +24,7 @@ from ..scalar.placing import Alias, aliases
 from ..scalar.routine import ROUTINES, STAGING_BYTES, Routine, make_routine
 from .choose_tensor_layouts import VIEWS
 from .kernels import in_kernel, kernel_of
+from .split_atomics import MAILBOXES
 from .tensix import Tensix
 from .tiled_values import tile_count
 
@@ -68,6 +69,8 @@ class _Selector:
         tensors = {param.name: param for param in func.params}
         for view in dict.fromkeys(nodes.find(body, Var)):
             if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
+                if view.name in func.attrs.get(MAILBOXES, ()):
+                    continue
                 described = self.views[view.name]
                 self.memories[view] = Memory.in_dram(view, described, safe_value(func, tensors[described["tensor"]]))
                 self.places[self.memories[view].stack] = nodes.var(view.name, "handle")

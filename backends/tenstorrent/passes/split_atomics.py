@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from tvm import tirx
 
@@ -30,6 +31,11 @@ from .sharing.sites import Site, find_sites
 PARTS = "tt.parts"  # if there are several, the launch's first axis counts them
 MAILBOXES = "tt.mailboxes"  # the names of the tensors that are only a way from core to core
 
+# How an update can be shared among parts.
+_RUNNING = "running"  # it is always of the same tiles, so each part keeps a running result and combines it once
+_IN_STEP = "in step"  # all parts update the same tiles on the same trip, and combine each time
+_ALONE = "alone"
+
 _LEVELS_TO_A_BLOCK = 4  # a level of the tree is taken to cost this much less than a block
 _FEW_BLOCKS = 4  # what a run-time number of separate results is taken to be, so that few do not leave cores idle
 
@@ -44,8 +50,12 @@ def split_atomics(func: PrimFunc, mod: Module) -> PrimFunc:
     return nodes.with_body(func, body).with_attr({PARTS: splitter.parts, MAILBOXES: splitter.mailboxes})
 
 
-def _is_atomic(op: tile.TileOp | None) -> bool:
+def _is_atomic(op: tile.TileOp | None) -> TypeGuard[tile.Store]:
     return isinstance(op, tile.Store) and op.combine is not None
+
+
+def _carried_dtype(store: tile.Store) -> str:
+    return partial_dtype(str(store.combine), nodes.dtype_of(store.source))
 
 
 def _best_parts(colliding: int, separate: int, cores: int, must_divide: bool) -> int:
@@ -75,28 +85,29 @@ class _Splitter:
             by_tensor[site.op.window.source].append(site)
         updated = [sites for sites in by_tensor.values() if any(_is_atomic(site.op) for site in sites)]
         self.digits.cut_for([start for sites in updated for site in sites if site.traceable for start in site.starts])
+        # Scalar code may touch any element.
+        scalar_code = [op.to_stmt() for op in tile.ops_in(launch.body) if isinstance(op, tile.ScalarCode)]
+        is_opaque = nodes.mentions(scalar_code, [sites[0].op.window.source for sites in updated])
         separating = frozenset.intersection(*(separating_digits(sites, self.digits) for sites in updated))
-        self.separate = [digit for digit in self.digits.all if digit in separating]
-        self.colliding = [digit for digit in self.digits.all if digit not in separating]
-        # A site that always updates the same tiles keeps a running result, which is combined once.
-        self.running: list[Site] = []
-        in_step, is_orderly = False, True
-        for sites in updated:
-            is_only_updated = all(_is_atomic(site.op) for site in sites)
-            for site in sites:
-                if not (is_only_updated and site.traceable and self.digits.of(site.starts) <= separating):
-                    is_orderly = False
-                elif not nodes.mentions(list(site.starts), [loop.var for loop in site.loops]):
-                    self.running.append(site)
-                else:
-                    in_step, is_orderly = True, is_orderly and self.digits.of(site.steering) <= separating
-        self.count = analyzer.simplify(count(self.colliding))
-        self.parts = 1
-        if is_orderly and not (in_step and nodes.as_int(self.count) is None):
+        self.separating = frozenset() if is_opaque else separating
+        self.separate = [digit for digit in self.digits.all if digit in self.separating]
+        self.colliding = [digit for digit in self.digits.all if digit not in self.separating]
+        self.count, self.parts = analyzer.simplify(count(self.colliding)), 1
+        ways = {site: _ALONE if is_opaque else self._way(site, sites) for sites in updated for site in sites}
+        in_step = _IN_STEP in ways.values()
+        if _ALONE not in ways.values() and not (in_step and nodes.as_int(self.count) is None):
             separate = max(estimate(analyzer.simplify(count(self.separate)), _FEW_BLOCKS), 1)
             self.parts = _best_parts(estimate(self.count, cores), separate, cores, in_step)
         self.has_turns = nodes.as_int(self.count) != self.parts
-        self.running = [site for site in self.running if self.has_turns or site.steering]
+        self.running = [site for site, way in ways.items() if way == _RUNNING and (self.has_turns or site.steering)]
+
+    def _way(self, site: Site, of_tensor: Sequence[Site]) -> str:
+        is_only_updated = all(_is_atomic(other.op) for other in of_tensor)
+        if not (is_only_updated and site.traceable and self.digits.of(site.starts) <= self.separating):
+            return _ALONE
+        if not nodes.mentions(list(site.starts), [loop.var for loop in site.loops]):
+            return _RUNNING
+        return _IN_STEP if self.digits.of(site.steering) <= self.separating else _ALONE
 
     def launch(self) -> Launch:
         states = {site.stmt: self._state(site.op) for site in self.running}
@@ -149,8 +160,8 @@ class _Splitter:
         return nodes.seq(parts)
 
     def _state(self, store: tile.Store) -> Buffer:
-        dtype = partial_dtype(store.combine, nodes.dtype_of(store.source))
-        return tile.new_value(f"{store.window.source.name}_part", nodes.static_shape(store.source), dtype, tile.STATE)
+        name, shape = f"{store.window.source.name}_part", nodes.static_shape(store.source)
+        return tile.new_value(name, shape, _carried_dtype(store), tile.STATE)
 
     def _combined(self, store: tile.Store, total: Buffer) -> list[Stmt]:
         """Brings every part's `total` into the tensor."""
@@ -195,8 +206,7 @@ def _started(state: Buffer, first: tile.Map) -> list[Stmt]:
 
 
 def _pair(result: Buffer, a: Buffer, b: Buffer, store: tile.Store) -> tile.Map:
-    dtype = partial_dtype(store.combine, nodes.dtype_of(store.source))
-    combine = ops.REDUCTIONS[store.combine].combine_exprs
+    dtype, combine = _carried_dtype(store), ops.REDUCTIONS[str(store.combine)].combine_exprs
     return tile.Map.of(result, lambda *at: combine(*(nodes.cast(nodes.load(x, at), dtype) for x in (a, b))), store.span)
 
 
