@@ -19,7 +19,8 @@ from ..ir import accesses, nodes, ops, threads
 from ..ir.interpreter import interpret
 from ..ir.nodes import Expr, Module, PrimFunc, Region, Stmt
 from ..ir.numbers import numpy_dtype
-from ..ir.signature import kernel_name, tensor_params
+from ..ir.ops.printing import number_text
+from ..ir.signature import callers_params, kernel_name, tensor_params
 from ..ir.verify_kernel import verify_kernel_ir
 from ..target.data_layout import size_of
 from ..target.description import ATTRIBUTE, query
@@ -68,11 +69,7 @@ class _Difference:
         return _Difference(found, expected, np.asarray(wrong), float(errors.max(initial=0)))
 
     def at(self, index: tuple[int, ...]) -> str:
-        found, expected = (
-            f"{float(array[index]):.7g}" if nodes.is_float(array.dtype.name) else str(array[index])
-            for array in (self.found, self.expected)
-        )
-        return f"is {found}, and {expected} on the reference"
+        return f"is {number_text(self.found[index])}, and {number_text(self.expected[index])} on the reference"
 
 
 def check(
@@ -141,7 +138,7 @@ class _Checker:
         found, expected = ({name: array.copy() for name, array in given.items()} for _ in range(2))
         interpret(func, expected, self.arguments.scalars)
         executable.run(replace(self.arguments, tensors=found))
-        written = [tensor.name for tensor in accesses.written(func.body) if tensor in set(tensor_params(func))]
+        written = [tensor.name for tensor in accesses.written(func.body) if tensor in set(callers_params(func))]
         return {name: _Difference.of(found[name], expected[name], self.tolerance) for name in written}
 
     def _locate(self, wrong: set[str]) -> tuple[nodes.Span | None, str]:

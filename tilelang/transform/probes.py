@@ -12,7 +12,7 @@ from tvm import tirx
 
 from ..ir import accesses, indices, nodes, ops
 from ..ir.nodes import Buffer, Expr, PrimFunc, Region, Stmt
-from ..ir.signature import scalar_vars
+from ..ir.signature import callers_params, scalar_vars
 
 _MOST_TRIPS = 256  # of a loop whose count depends on data
 
@@ -48,7 +48,7 @@ def places(func: PrimFunc) -> Iterator[Place]:
 
 
 def replaced(func: PrimFunc, changes: Mapping[tuple[tuple[int, int], ...], Stmt], probes: Sequence[Buffer]) -> PrimFunc:
-    """`func` with other statements at some paths, and with `probes` as its last parameters."""
+    """`func` with other statements at some paths, and with `probes` as its last parameters before any workspaces."""
 
     def rewrite(body: Stmt, arm: int, path: tuple[tuple[int, int], ...]) -> Stmt:
         parts = []
@@ -58,7 +58,8 @@ def replaced(func: PrimFunc, changes: Mapping[tuple[tuple[int, int], ...], Stmt]
             parts.append(changes[here] if here in changes else nodes.with_bodies(stmt, inner))
         return nodes.seq(parts)
 
-    return tirx.PrimFunc([*func.params, *probes], rewrite(func.body, 0, ()), attrs=func.attrs, span=func.span)
+    own = callers_params(func)
+    return tirx.PrimFunc([*own, *probes, *list(func.params)[len(own) :]], rewrite(func.body, 0, ()), attrs=func.attrs, span=func.span)
 
 
 def without_prints(func: PrimFunc) -> PrimFunc:

@@ -1,6 +1,6 @@
 """Makes a failed assertion leave a mark in a tensor, since a core has no other way to tell the host.
 
-Needs kernel IR. The tensor becomes the last parameter, and `ASSERTIONS` has the error's text for each of its elements.
+Needs kernel IR. The tensor becomes a parameter, and `ASSERTIONS` has the error's text for each of its elements.
 An assertion outside the launches is the host's to check, and is dropped.
 """
 
