@@ -68,7 +68,9 @@ def test_the_first_wrong_op_is_first_in_time_and_not_in_the_text(plant):
     kernel, x = tilelang.compile(recur, [1], target="faulty"), np.zeros((8, 4), "float32")
     assert kernel.check(x, 2).errors == {"Y": 0}
     line, message = blamed(kernel, x, 5)
-    assert line.startswith("state[i, j] = ") and "16 of 32 elements" in message and "Y[4, 0] is 0.5, and 1.0 " in message
+    assert (
+        line.startswith("state[i, j] = ") and "16 of 32 elements" in message and "Y[4, 0] is 0.5, and 1.0 " in message
+    )
     assert "With b = 1, k = 2, i = 0, j = 0, the value is 0.5, and 1.0 on the reference" in message
 
 

@@ -16,7 +16,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 def pattern(shown):
     """`...` stands for anything. Figures move with the compiler, so a guide's long ones need only be figures."""
     text = re.escape(" ".join(shown.split())).replace(r"\.\.\.", ".*")
-    return re.sub(r"\d+(,\d{3})+|\d+\\\.\d+(e\\-\d+)?|\d+(?=%)", r"[\\d,.e-]+", text).replace(r"\ .*\ ", ".*")
+    return re.sub(r"\d+(,\d{3})+|\d+\\\.\d+|(?<=\\ )\d{4}(?=\\ )", r"[\\d,.e-]+", text).replace(r"\ .*\ ", ".*")
 
 
 def follow(guide, folder, monkeypatch, capsys):
@@ -61,4 +61,4 @@ def test_target_descriptions(guide):
 def test_debugging(guide, tmp_path):
     printed = guide("debugging.md")
     slow, fast = (json.loads((tmp_path / name / "report.json").read_text())["cycles"] for name in ("slow", "fast"))
-    assert len(printed) == 11 and fast < slow
+    assert len(printed) == 11 and 2 * fast < slow

@@ -59,7 +59,9 @@ def replaced(func: PrimFunc, changes: Mapping[tuple[tuple[int, int], ...], Stmt]
         return nodes.seq(parts)
 
     own = callers_params(func)
-    return tirx.PrimFunc([*own, *probes, *list(func.params)[len(own) :]], rewrite(func.body, 0, ()), attrs=func.attrs, span=func.span)
+    return tirx.PrimFunc(
+        [*own, *probes, *list(func.params)[len(own) :]], rewrite(func.body, 0, ()), attrs=func.attrs, span=func.span
+    )
 
 
 def without_prints(func: PrimFunc) -> PrimFunc:
