@@ -37,6 +37,21 @@ OPTIONS = (
         "Let the compiler add buffers between computations. Off, it does without those that only save time, and "
         "refuses a kernel that needs one.",
     ),
+    Option("l1_budget", int, 0, "The bytes of a core's L1 that a launch may take; 0 is all that is free.", least=0),
+    Option(
+        "reuse_user_dfbs",
+        bool,
+        True,
+        "Let the author's buffers share circular buffers, where their lives do not overlap. Off, only the compiler's "
+        "own do.",
+    ),
+    Option(
+        "dfb_exact_coloring_search_limit",
+        int,
+        1_000_000,
+        "The most states that the exact search for a way to share buffers examines, where first-fit does not fit.",
+        least=0,
+    ),
     Option("dst_capacity", int, 0, "Use at most this many tiles of a DST section; 0 is all of them.", least=0),
     Option(
         "separate_output_region", bool, False, "Keep temporaries out of the DST slots that results are packed from."

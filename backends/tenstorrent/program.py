@@ -16,6 +16,7 @@ from .calls.scalar import RUN_ROUTINE
 from .calls.table import device_call
 from .formats import STORAGE
 from .passes.assign_buffers import CIRCULAR_BUFFERS
+from .passes.buffer_needs import l1_budget
 from .passes.choose_tensor_layouts import VIEWS
 from .passes.kernels import is_tensor_handle
 from .passes.placement import BLOCKS, CORES, TEAM
@@ -91,7 +92,7 @@ class Program:
         self.main, self.tensix = mod["main"], Tensix.of(mod)
         self.name = kernel_name(self.main)
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
-        self.l1_bytes, self.clock_mhz = int(query(mod, "l1", "bytes")), float(query(mod, "clock_mhz"))
+        self.l1_bytes, self.clock_mhz = l1_budget(mod), float(query(mod, "clock_mhz"))
         functions = {
             (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f for f in mod.functions.values() if KERNEL in f.attrs
         }

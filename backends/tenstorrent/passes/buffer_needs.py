@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 from tilelang.target.description import query
@@ -36,4 +37,8 @@ def with_needs(func: PrimFunc, needs: Mapping[Buffer, Need]) -> PrimFunc:
 
 def l1_budget(mod: Module) -> int:
     """The bytes of a core's L1 that circular buffers may take."""
-    return int(query(mod, "l1", "bytes"))
+    whole, asked = int(query(mod, "l1", "bytes")), int(query(mod, "options", "l1_budget"))
+    if asked > whole:
+        hint = "if your cores have more free, say so with the target's l1_bytes"
+        raise CompileError(f"l1_budget is {asked:,} bytes, and a core has {whole:,}", hint=hint)
+    return asked or whole

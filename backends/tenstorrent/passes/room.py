@@ -7,9 +7,9 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
-from tilelang.target.description import query
 
 from ..formats import STORAGE, page_bytes
+from .buffer_needs import l1_budget
 from .tensix import Tensix, option
 
 _UNCOUNTED = 0.1  # the share of L1 that is left for what later passes must add
@@ -28,7 +28,7 @@ class Room:
                 depths[op.source if op.result is None else op.result] = self.depth
             elif op.result is not None:
                 depths[op.result] = 2 if tile.is_state(op.result) else 1
-        self.spare = query(mod, "l1", "bytes") * (1 - _UNCOUNTED) - sum(n * self.size(v) for v, n in depths.items())
+        self.spare = l1_budget(mod) * (1 - _UNCOUNTED) - sum(n * self.size(v) for v, n in depths.items())
 
     def size(self, value: Buffer) -> int:
         *batch, rows, columns = (1, 1, *nodes.static_shape(value))

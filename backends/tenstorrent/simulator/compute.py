@@ -23,7 +23,8 @@ def _operands() -> str:
 
 class Unpacker(ComputeThread):
     def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
-        self.sources = self.started_with = (src_a, src_b)
+        self.sources = (src_a, src_b)
+        self.started_with: tuple[Queue, Queue] | None = self.sources  # until something is unpacked
 
     def reconfig_data_format(self, call: DeviceCall, cb_a: int, cb_b: int) -> None:
         self.require_startup(call)
@@ -44,6 +45,7 @@ class Unpacker(ComputeThread):
         return len(self.core.operands) < _SOURCE_BANKS
 
     def _send(self, operands: Any) -> None:
+        self.started_with = None
         self.core.operands.append(operands)
         self.core.events += 1
 

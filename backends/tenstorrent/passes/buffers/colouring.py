@@ -1,0 +1,126 @@
+"""Chooses the values that take turns in a circular buffer, and so share both its indices and its L1."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .lives import Life
+
+
+class Cost(NamedTuple):
+    bytes: int
+    indices: int
+
+    def plus(self, other: "Cost", times: int = 1) -> "Cost":
+        return Cost(self.bytes + times * other.bytes, self.indices + times * other.indices)
+
+    def fits(self, room: "Cost") -> bool:
+        return self.bytes <= room.bytes and self.indices <= room.indices
+
+
+@dataclass(frozen=True)
+class CircularBuffer:
+    """Each of its `lives` has ended before the next starts. It has the largest block, and the greatest depth."""
+
+    lives: tuple[Life, ...]
+    tiles: int
+    depth: int
+    modes: frozenset[bool]
+
+    @staticmethod
+    def of(life: Life) -> "CircularBuffer":
+        return CircularBuffer((life,), life.tiles, life.depth, life.modes)
+
+    def can_take(self, life: Life) -> bool:
+        return self.lives[-1].last < life.first and self.lives[0].kind == life.kind
+
+    def taking(self, life: Life) -> "CircularBuffer":
+        tiles, depth = max(self.tiles, life.tiles), max(self.depth, life.depth)
+        return CircularBuffer((*self.lives, life), tiles, depth, self.modes | life.modes)
+
+    @property
+    def pages(self) -> int:
+        return self.tiles * self.depth
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.pages * self.lives[0].page_bytes, len(self.modes))
+
+
+def total(buffers: Iterable[CircularBuffer]) -> Cost:
+    costs = [buffer.cost for buffer in buffers]
+    return Cost(sum(cost.bytes for cost in costs), sum(cost.indices for cost in costs))
+
+
+def first_fit(lives: Sequence[Life], may_slow: bool) -> list[CircularBuffer]:
+    """In turn, each value takes the smallest free buffer of those that grow least, unless its own would cost less.
+
+    Only temporaries that are read in the same way share for nothing: the packer is behind the unpacker anyway. A data
+    mover that shares can run less far ahead, and a second index doubles the queue calls.
+    """
+    buffers: list[CircularBuffer] = []
+    for life in lives:
+        own, choices = CircularBuffer.of(life), []
+        for place, buffer in enumerate(buffers):
+            if buffer.can_take(life) and (may_slow or (life.is_temporary and buffer.modes == life.modes)):
+                choices.append((buffer.taking(life).cost.plus(buffer.cost, -1), buffer.pages, place))
+        growth, _, place = min(choices, default=(own.cost, 0, 0))
+        if choices and growth.bytes <= own.cost.bytes:
+            buffers[place] = buffers[place].taking(life)
+        else:
+            buffers.append(own)
+    return buffers
+
+
+class Inconclusive(Exception):
+    """The search reached its limit, with no assignment and no proof that there is none."""
+
+
+def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuffer] | None:
+    """An assignment that fits, or None if none does. It searches depth first, a kind at a time, in `limit` states."""
+    kinds: dict[Hashable, list[Life]] = defaultdict(list)
+    for life in lives:
+        kinds[life.kind].append(life)
+    floors = {kind: _floor(own) for kind, own in kinds.items()}
+    owed, still_owed = Cost(0, 0), {}  # the least that the kinds after each one take
+    for kind in reversed(kinds):
+        still_owed[kind], owed = owed, owed.plus(floors[kind])
+    if not owed.fits(room):
+        return None
+    order = [life for own in kinds.values() for life in own]
+    stack: list[tuple[int, tuple[CircularBuffer, ...], Cost]] = [(0, (), Cost(0, 0))]
+    seen: set[Hashable] = set()
+    while stack:
+        done, buffers, cost = stack.pop()
+        if done == len(order):
+            return sorted(buffers, key=lambda buffer: buffer.lives[0].first)
+        life = order[done]
+        # Which values a buffer has had no longer matters, and nor does how long it has been free.
+        shapes = {
+            place: (buffer.tiles, buffer.depth, sorted(buffer.modes), max(buffer.lives[-1].last - life.first, -1))
+            for place, buffer in enumerate(buffers)
+            if buffer.lives[0].kind == life.kind
+        }
+        if (state := (done, cost, str(sorted(shapes.values())))) in seen:
+            continue
+        if len(seen) == limit:
+            raise Inconclusive
+        seen.add(state)
+        own = CircularBuffer.of(life)
+        choices = [(cost.plus(own.cost), (*buffers, own))]
+        for place in (place for place in shapes if buffers[place].can_take(life)):
+            shared = buffers[place].taking(life)
+            grown = cost.plus(shared.cost).plus(buffers[place].cost, -1)
+            choices.append((grown, (*buffers[:place], shared, *buffers[place + 1 :])))
+        for grown, chosen in sorted(choices, key=lambda choice: choice[0], reverse=True):
+            if grown.plus(still_owed[life.kind]).fits(room):
+                stack.append((done + 1, chosen, grown))
+    return None
+
+
+def _floor(lives: Sequence[Life]) -> Cost:
+    """No assignment of one kind takes less than the values that are live at once."""
+    costs = {life: CircularBuffer.of(life).cost for life in lives}
+    moments = [[costs[other] for other in lives if other.first <= life.first <= other.last] for life in lives]
+    return Cost(*(max(sum(cost[part] for cost in moment) for moment in moments) for part in (0, 1)))
