@@ -1,4 +1,4 @@
-"""Breaks generated programs on purpose, to show that the simulator objects, and says where."""
+"""Breaks generated programs on purpose, to show that the verifiers and the simulator object, and say where."""
 
 import re
 
@@ -21,9 +21,9 @@ from .cases import single_product
 UNOPTIMISED = {"merge_trips": False, "accumulation_strategy": "dst", "maximize_dst": False, "fpu_binary_ops": False}
 
 
-def planted(func, kernel_name, row, change):
+def planted(func, kernel_name, row, change, options=UNOPTIMISED):
     """The kernel, with `change` applied to each call of `row` in one of its three programs."""
-    kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]}, options=UNOPTIMISED)
+    kernel = tilelang.compile(func, [-1], target={"kind": "tenstorrent", "grid": [1, 1]}, options=options)
     functions = dict(kernel._lowered.functions.items())
     (name,) = (name for name in functions if name.name_hint.endswith(kernel_name))
     body = nodes.rewrite(functions[name].body, tirx.Evaluate, lambda s: change(s) if table.device_call(s) is row else s)
@@ -37,6 +37,12 @@ def planted(func, kernel_name, row, change):
 def failure(kernel):
     with pytest.raises(tilelang.SimulationError) as error:
         kernel(*random_inputs(kernel))
+    return str(error.value)
+
+
+def objection(kernel):
+    with pytest.raises(tilelang.CompileError, match="malformed device program") as error:
+        verify_kernels(kernel._lowered)
     return str(error.value)
 
 
@@ -119,9 +125,11 @@ def softmax():
     ],
 )
 def test_a_missing_call_is_named(build, kernel, row, thread, buffer, words, line):
-    message = failure(planted(build(), kernel, row, removed))
+    broken = planted(build(), kernel, row, removed)
+    assert row.function in objection(broken)
+    message = failure(broken)
     assert message.startswith(f"core (0, 0), {thread} thread: ")
-    assert f" {buffer} (circular buffer" in message and words in message
+    assert re.search(rf" {buffer}(, \w+)* \(circular buffer", message) and words in message
     assert re.search(r"at .*kernels\.py:\d+\n", message) and line in message
 
 
@@ -142,15 +150,16 @@ def test_too_many_tiles_in_a_dst_section():
     assert "math thread: copy_tile on C_local (circular buffer 0) uses DST slot 8, and a section has 4" in failure(
         kernel
     )
-    with pytest.raises(tilelang.CompileError, match="a DST section has 4 slots"):
-        verify_kernels(kernel._lowered)
+    assert "a DST section has 4 slots" in objection(kernel)
 
 
 def test_a_matmul_needs_the_reversed_startup():
     def forwards(stmt):
         return registers.STARTUP.stmt(*stmt.value.args, span=stmt.span)
 
-    message = failure(planted(single_product(), "compute", registers.MATMUL_STARTUP, forwards))
+    kernel = planted(single_product(), "compute", registers.MATMUL_STARTUP, forwards)
+    assert "SrcOrder::Reverse" in objection(kernel)
+    message = failure(kernel)
     assert "unpack thread: a matmul of a (circular buffer 0)" in message
     assert "SrcOrder::Reverse" in message and "T.gemm" in message
 
@@ -179,5 +188,14 @@ def test_a_page_outside_the_tensor():
 
 def test_the_verifier_refuses_a_call_in_the_wrong_kernel():
     kernel = planted(gemm(), "reader", dataflow.READ_BARRIER, lambda stmt: registers.ACQUIRE.stmt(span=stmt.span))
-    with pytest.raises(tilelang.CompileError, match=r"the reader kernel cannot call tt\.tile_regs_acquire"):
-        verify_kernels(kernel._lowered)
+    assert "the reader kernel cannot call tt.tile_regs_acquire" in objection(kernel)
+
+
+def test_l1_accumulation_that_is_left_on():
+    def never_off(stmt):
+        return nodes.seq([]) if nodes.as_int(stmt.value.args[0]) == 0 else stmt
+
+    options = {"merge_trips": False, "accumulation_strategy": "l1-pack"}
+    kernel = planted(gemm(), "compute", registers.SET_PACK_ADDS, never_off, options)
+    assert "pack_reconfig_l1_acc left on" in objection(kernel)
+    assert "pack_reconfig_l1_acc is left on" in failure(kernel)
