@@ -47,7 +47,8 @@ Wait = Callable[[], str] | None
 @nodes.module_pass
 def verify_pipes(mod: Module) -> Module:
     launches: dict[int, list[PrimFunc]] = defaultdict(list)
-    for func in (func for func in mod.functions.values() if KERNEL in func.attrs):
+    kernels = [func for func in mod.functions.values() if KERNEL in func.attrs]
+    for func in sorted(kernels, key=lambda func: str(func.attrs[KERNEL])):  # a module has no stable order
         launches[int(func.attrs[LAUNCH])].append(func)
     for kernels in launches.values():
         rows = {table.device_call(stmt) for func in kernels for stmt in nodes.find(func.body, tirx.Evaluate)}
