@@ -90,7 +90,8 @@ def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuf
         return None
     order = [life for own in kinds.values() for life in own]
     stack: list[tuple[int, tuple[CircularBuffer, ...], Cost]] = [(0, (), Cost(0, 0))]
-    seen: set[Hashable] = set()
+    seen: dict[Hashable, list[Cost]] = defaultdict(list)  # the costs at which each state has been reached
+    examined = 0
     while stack:
         done, buffers, cost = stack.pop()
         if done == len(order):
@@ -98,15 +99,16 @@ def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuf
         life = order[done]
         # Which values a buffer has had no longer matters, and nor does how long it has been free.
         shapes = {
-            place: (buffer.tiles, buffer.depth, sorted(buffer.modes), max(buffer.lives[-1].last - life.first, -1))
+            place: (buffer.tiles, buffer.depth, max(buffer.lives[-1].last - life.first, -1), *sorted(buffer.modes))
             for place, buffer in enumerate(buffers)
             if buffer.lives[0].kind == life.kind
         }
-        if (state := (done, cost, str(sorted(shapes.values())))) in seen:
+        earlier = seen[done, tuple(sorted(shapes.values()))]
+        if any(other.fits(cost) for other in earlier):
             continue
-        if len(seen) == limit:
+        if (examined := examined + 1) > limit:
             raise Inconclusive
-        seen.add(state)
+        earlier.append(cost)
         own = CircularBuffer.of(life)
         choices = [(cost.plus(own.cost), (*buffers, own))]
         for place in (place for place in shapes if buffers[place].can_take(life)):
