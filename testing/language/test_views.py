@@ -70,6 +70,21 @@ def test_four_bit_tensors_are_packed_low_nibble_first(dtype):
     on_each_level(unpack, [packed, np.zeros_like(x)], narrow.astype("float32"))
 
 
+def test_a_product_of_float8_and_float4():
+    @T.prim_func
+    def main(x: T.Tensor((2, 6)), out: T.Tensor((2, 2))):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((2, 6), T.float8_e5m2), T.alloc_shared((2, 6), T.float4_e2m1fn)
+            c = T.alloc_fragment((2, 2), T.float32)
+            T.copy(x, a)
+            T.copy(x, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, out)
+
+    a, b = (X[:2].astype(kind).astype("float32") for kind in (ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn))
+    on_each_level(main, [X[:2], np.zeros((2, 2), "float32")], a @ b.T)
+
+
 def test_misuse():
     @fails("the sizes differ")
     def _(a, out):

@@ -9,7 +9,7 @@ import tilelang.language as T
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
 SHAPE = (2, 8)
-THREADS = SHAPE[1]
+THREADS = 32
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 from ..ir import nodes, ops
 from . import arithmetic
 from .buffers import Buffer, Element, as_slice
+from .dtypes import FLOAT4
 from .scalar import Scalar
 from .tracer import tile_op
 from .tracer.builder import refusal
@@ -36,11 +37,15 @@ def gemm(
     """`C += A @ B`, or `C = A @ B` where `clear_accum` holds, which may be decided at run time."""
     if mbar is not None:
         raise refusal("`mbar=` is for GPUs only, and is not supported", "leave it out: `T.gemm` is synchronous")
+    a, b = as_slice(A, "`A` of `T.gemm`"), as_slice(B, "`B` of `T.gemm`")
+    if a.dtype != b.dtype and all(nodes.is_float(part.dtype) and part.dtype.bits <= 8 for part in (a, b)):
+        # The narrowest floats may mix, and this one holds every float4 exactly.
+        a, b = (tile_op.copied(part, "float8_e4m3fn") if part.dtype == FLOAT4 else part for part in (a, b))
     tile_op.emit(
         "`T.gemm`",
         ops.GEMM,
-        a=as_slice(A, "`A` of `T.gemm`"),
-        b=as_slice(B, "`B` of `T.gemm`"),
+        a=a,
+        b=b,
         c=as_slice(C, "`C` of `T.gemm`"),
         clear_accum=arithmetic.condition(clear_accum),
         transpose_a=bool(transpose_A),

@@ -226,6 +226,8 @@ class _Builder(Values):
         items = tuple(item if isinstance(item, str) else scalar(item) for item in printed.items)
         region = printed.region
         if region is not None and not is_tensor(region.source):
+            if region.source not in self.current:  # looking at a buffer too early is no reason to refuse the kernel
+                self.write(Window.of(nodes.whole(region.source), self.span), nodes.const(0), [])
             region = nodes.whole(self.value_of(region))
         self.add(replace(printed, items=items, region=region))
 

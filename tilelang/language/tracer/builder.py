@@ -211,7 +211,7 @@ def manageable(value: Expr) -> Expr:
 
 def _is_unwieldy(value: Expr) -> bool:
     parts = nodes.find(value, Expr)
-    return len(parts) > _MOST_NODES or (is_long(value) and len(parts) > _MOST_REPEATS * len(set(parts)))
+    return len(parts) > _MOST_NODES or (len(parts) > _MOST_REPEATS * len(set(parts)) and is_long(value))
 
 
 def reads_memory(value: Expr) -> bool:

@@ -72,15 +72,17 @@ def on_chip(part: Slice) -> Slice:
     return copied(part)
 
 
-def copied(part: Slice) -> Slice:
-    emit("a copy", COPY, src=part, dst=(stand_in := _stand_in(part)))
+def copied(part: Slice, dtype: str | None = None) -> Slice:
+    emit("a copy", COPY, src=part, dst=(stand_in := _stand_in(part, dtype)))
     return stand_in
 
 
-def _stand_in(part: Slice) -> Slice:
+def _stand_in(part: Slice, dtype: str | None = None) -> Slice:
     extents = on_chip_extents(part.description, part.shape)
     name = part.buffer.name or part.buffer.storage.name
-    return as_slice(allocate(Buffer(extents, nodes.dtype_of(part.region()), nodes.FRAGMENT, name)), part.description)
+    return as_slice(
+        allocate(Buffer(extents, dtype or nodes.dtype_of(part.region()), nodes.FRAGMENT, name)), part.description
+    )
 
 
 def emit_along(what: str, op: Op, src: Any, dst: Any, dim: int, **attributes: Any) -> None:
