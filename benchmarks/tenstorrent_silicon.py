@@ -2,17 +2,19 @@
 
 usage: python benchmarks/tenstorrent_silicon.py [--fit | --ours]
 
-It needs no device. The model plays a schedule like TTNN's, from ttnn_like.py. Half of the published rows set the
+It needs no device. The model plays a schedule like TTNN's, from silicon_programs.py. Half of the published rows set the
 model's one fitted constant, which --fit searches for again, and the other half test it.
 """
 
 import argparse
 import dataclasses
+import random
 import resource
+import statistics
 import time
 
 from rich.console import Console
-from ttnn_like import GRID, ttnn_like_gemm
+from silicon_programs import GRID, streaming, ttnn_like_gemm
 
 import tilelang
 import tilelang.language as T
@@ -36,6 +38,9 @@ ROWS = [
     for number, (shape, times) in enumerate(PUBLISHED.items())
     for column, (fidelity, microseconds) in enumerate(zip(("HiFi2", "HiFi4"), times, strict=True))
 ]
+# GB/s of 48 cores placed at random, which each move 1 MiB, by direction and NoC. They set no constant.
+# From Tenstorrent's tt-isa-documentation, WormholeB0/DRAMTile/README.md, at commit 3930471.
+STREAMING = {("read", 0): 200.3, ("read", 1): 78.2, ("write", 0): 52.3, ("write", 1): 133.7}
 SIZE = 4096
 OPTIONS = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
 BLOCKS = [(128, 128, 32), (256, 256, 64)]
@@ -81,6 +86,18 @@ def compare_with_silicon():
             }
         )
     return rich_table("TTNN on silicon, and the model of a schedule like it, in cycles", rows)
+
+
+def compare_contention():
+    def bandwidth(direction, noc, seed):
+        program, described = streaming(direction, noc, random.Random(seed).sample(range(GRID**2), 48), 2**20)
+        return 48 * 2**20 / Timing(assemble(program), described, SILICON["wormhole"]).cycles
+
+    rows = []
+    for (direction, noc), measured in STREAMING.items():
+        predicted = statistics.mean(bandwidth(direction, noc, seed) for seed in range(8))
+        rows.append({"direction": direction, "NoC": noc, "measured": measured, "predicted": round(predicted, 1)})
+    return rich_table("GB/s of 48 cores at random places; the prediction is the mean of eight placings", rows)
 
 
 def gemm(size, block_m, block_n, block_k):
@@ -140,7 +157,7 @@ def main():
     console.print(predict())
     console.print(f"The process has peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB.")
     if not args.ours:
-        console.print(compare_with_silicon())
+        console.print(compare_with_silicon(), compare_contention())
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """The timing model."""
 
 import dataclasses
+import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang.errors import SimulationError
 from tilelang_backends.tenstorrent.calls import fpu, sfpu
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.program import Program
@@ -18,6 +22,7 @@ from tilelang_backends.tenstorrent.timing.machine import SIMULATOR
 from tilelang_backends.tenstorrent.timing.native import run_natively
 
 from .. import kernels
+from ..compare import random_inputs
 
 ARCHS = ("wormhole", "blackhole")
 
@@ -96,7 +101,21 @@ def test_cores_contend_for_links_and_banks():
     crowded = timed(together).cycles
     assert crowded > 2 * timed(alone).cycles  # although each core has the same work
     assert timed(together, link_bandwidth=512, bank_bandwidth=512).cycles < crowded / 2
-    assert timed(together, bank_bandwidth=12).cycles > 1.3 * crowded
+    assert timed(together, bank_bandwidth=12).cycles > 3 * 2048 * 2048 * 2 / (12 * 12) > crowded  # in twelve banks
+
+
+def test_a_multicast_takes_the_place_of_reads():
+    func = kernels.gemm(512, 512, 1024, (64, 64, 64))
+    shared, separate = (compiled(func, (8, 8), multicast=is_on).report() for is_on in (True, False))
+    assert shared.counts["dram_read_bytes"] == shared.counts["core_to_core_bytes"] == 2 * 512 * 1024 * 2
+    assert separate.counts["dram_read_bytes"] == 8 * shared.counts["dram_read_bytes"]
+    assert "NoC" in separate.bottleneck and separate.cycles > 2 * shared.cycles
+
+
+def test_a_thread_that_is_never_released_is_an_error(monkeypatch):
+    monkeypatch.setattr(Call, "cb_pop_front", lambda call: None)
+    with pytest.raises(SimulationError, match="reader thread: waits for ever for room in A"):
+        compiled(addition((2048, 128))).report()
 
 
 def test_a_long_launch_is_extrapolated_and_still_counted_exactly(monkeypatch):
@@ -126,3 +145,16 @@ def test_cycles_follow_a_dynamic_shape():
     kernel = compiled(addition((rows, 128)))
     short, long = (kernel.report(*np.zeros((2, n, 128), "bfloat16")).cycles for n in (512, 4096))
     assert 6 * short < long < 8 * short
+
+
+@pytest.mark.real_stack
+@pytest.mark.parametrize("func", [kernels.softmax(32, 64), kernels.gemm(64, 64, 128)], ids=["softmax", "gemm"])
+def test_the_model_is_near_the_simulator(func, arch):
+    """Simulated cycles do not depend on the host's speed."""
+    if "TT_LAUNCH_LOG" not in os.environ:
+        pytest.skip("TT_LAUNCH_LOG names no log of the simulator's cycles")
+    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}
+    kernel = tilelang.compile(func, [-1], target=target, execution_backend="ttnn")
+    kernel(*random_inputs(kernel))
+    simulated = json.loads(Path(os.environ["TT_LAUNCH_LOG"]).read_text().splitlines()[-1])["cycles"]
+    assert kernel.report().cycles == pytest.approx(simulated, rel=0.25)

@@ -243,8 +243,8 @@ class Engine(Network):
         elif opcode >= READ_DRAM:
             ticks = self.transfer(thread, core, here, ticks, a, b)
         elif opcode == BARRIER:
-            until = self.completed[thread * GROUPS + a]
-            if self.pending[thread * GROUPS + a]:
+            until = self.completed[thread * GROUPS + a % GROUPS]
+            if self.pending[thread * GROUPS + a % GROUPS]:
                 self.states[thread] = WAITING
         elif opcode >= SET_SEMAPHORE:
             until = self.use_semaphore(thread, core, here, a, b)

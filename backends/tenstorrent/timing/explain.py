@@ -18,7 +18,7 @@ from .instructions import TICKS
 from .model import PlayedLaunch, Timing
 from .network import NOCS
 
-_BOUND = 0.7  # a part that is busy for this share of the time sets the pace
+_BOUND = 0.65  # a part that is busy for this share of the time sets the pace
 _PASS_CYCLES = 16  # of the multiplier, over a product of two tiles
 
 

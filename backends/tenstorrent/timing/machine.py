@@ -40,6 +40,7 @@ class Machine:
     buffer_setup: int = 17  # for each circular buffer, on each thread but math [calls --machine]
     hop: int = 9  # [isa]
     endpoints: int = 10  # into the first router and out of the last [isa]
+    goes_up_first: bool = False  # on NoC 1; the chip does [isa], and wolfpine goes left first
     flush_waits: bool = False  # wolfpine takes a write's data at once
     product_stall: float = 0  # added to each product of two tiles
     least_unpack: float = 0
@@ -92,7 +93,7 @@ _BLACKHOLE = Machine(
     bank_bandwidth=47.08,  # [wolfpine]
     read_latency=126,  # [wolfpine]
     write_latency=22,
-    packer_pace={"bfloat16": 20, "float32": 20},
+    packer_pace={"bfloat16": 26, "float32": 26},
     starts=(50, 35, 0, 45, 140),
     firmware=226,
 )
@@ -105,6 +106,7 @@ def _on_silicon(simulated: Machine, link_bandwidth: float, bank_bandwidth: float
         link_bandwidth=link_bandwidth,
         multicast_bandwidth=link_bandwidth,
         bank_bandwidth=bank_bandwidth,
+        goes_up_first=True,
         flush_waits=True,
         # Blackhole's, for want of Wormhole's [ttl].
         least_unpack=37,

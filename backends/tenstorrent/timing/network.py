@@ -23,12 +23,13 @@ class Network:
     def __init__(self, machine: Machine, grid_width: int, cores: int, packets: int) -> None:
         width, height = machine.noc_grid
         places = [machine.place_of(core % grid_width, core // grid_width) for core in range(cores)]
-        # NoC 0 goes right and then down, and NoC 1 up and then left. In these coordinates both go forwards.
+        # NoC 0 goes right and then down, and NoC 1 left and up. In these coordinates both go forwards.
+        axes = slice(None, None, -1 if machine.goes_up_first else 1)
         forward = np.array([*places, *(bank[0] for bank in machine.banks)])
-        backward = (np.array([width, height]) - 1 - [*places, *(bank[1] for bank in machine.banks)])[:, ::-1]
+        backward = (np.array([width, height]) - 1 - [*places, *(bank[1] for bank in machine.banks)])[:, axes]
         self.first = np.concatenate([forward[:, 0], backward[:, 0]]).astype(np.int64)
         self.second = np.concatenate([forward[:, 1], backward[:, 1]]).astype(np.int64)
-        self.extents = np.array([width, height, height, width], np.int64)
+        self.extents = np.array([width, height, *(width, height)[axes]], np.int64)
         self.cores, self.banks, self.nodes, self.routers = cores, len(machine.banks), len(forward), width * height
 
         self.hop, self.endpoints = machine.hop * TICKS, machine.endpoints * TICKS

@@ -1,5 +1,6 @@
-"""A GEMM with the schedule of TTNN's two-dimensional multicast matmul, as device programs for the timing model.
+"""Device programs like those that were timed on silicon, for the timing model to play.
 
+The GEMM has the schedule of TTNN's two-dimensional multicast matmul.
 The first column of cores reads A and multicasts it along the rows on NoC 1, and the first row does the same with B on
 NoC 0. Sums are packed into L1, in bfloat16, and brought back into DST for the last step along K. They share their
 buffer with the result, and the thread that brings B writes that out, but for the right half of the grid.
@@ -14,6 +15,7 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.calls import dataflow, fpu, noc, queues, registers
+from tilelang_backends.tenstorrent.calls.row import DATA_MOVERS, KERNELS
 from tilelang_backends.tenstorrent.program import Kernel
 
 GRID, TILE, PAGE = 8, 32, 2048
@@ -128,22 +130,37 @@ def compute(m, k, n):
     return do.kernel()
 
 
-def ttnn_like_gemm(M, K, N, fidelity):
-    """A stand-in for a compiled program, with all that the model reads of one, and the description of its call."""
-    tiles = M // TILE, K // TILE, N // TILE
-    rows, depth, columns = blocking(*tiles)
-    pages = {"A": 2 * rows * depth, "B": 2 * depth * columns, "sums": rows * columns}
+def stand_in(kernels, pages, places, fidelity="HiFi4"):
+    """All that the model reads of a compiled program, and the description of its call."""
     buffers = [
         {"name": name, "pages": count, "storage": "bfloat16", "indices": [{"index": index, "unpack_to_dst": False}]}
         for index, (name, count) in enumerate(pages.items())
     ]
     launch = SimpleNamespace(
-        kernels=[data_mover("reader", *tiles), compute(*tiles), data_mover("writer", *tiles)],
+        kernels=kernels,
         views={"tensor": {"storage": "bfloat16"}},
         circular_buffers=buffers,
         circular_buffer=buffers.__getitem__,
-        position=lambda core: (core % GRID, core // GRID),
+        position=lambda core: (places[core] % GRID, places[core] // GRID),
     )
     tensix = SimpleNamespace(tile=TILE, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
     program = SimpleNamespace(arch="wormhole", grid=[GRID, GRID], tensix=tensix, launches=[launch])
-    return program, {"launches": [{"cores": GRID**2}], "scalars": {}}
+    return program, {"launches": [{"cores": len(places)}], "scalars": {}}
+
+
+def ttnn_like_gemm(M, K, N, fidelity):
+    tiles = M // TILE, K // TILE, N // TILE
+    rows, depth, columns = blocking(*tiles)
+    kernels = [data_mover("reader", *tiles), compute(*tiles), data_mover("writer", *tiles)]
+    pages = {"A": 2 * rows * depth, "B": 2 * depth * columns, "sums": rows * columns}
+    return stand_in(kernels, pages, range(GRID**2), fidelity)
+
+
+def streaming(direction, noc_number, places, size):
+    """Each of the cores reads or writes `size` bytes of one bank."""
+    builders = {kind: Builder(kind) for kind in KERNELS}
+    do, is_read = builders[DATA_MOVERS[noc_number]], direction == "read"
+    with do.loop(size // PAGE):
+        do(dataflow.READ_PAGE if is_read else dataflow.WRITE_PAGE, page=do.core, tensor=do.tensor)
+    do(dataflow.READ_BARRIER if is_read else dataflow.WRITE_BARRIER)
+    return stand_in([builder.kernel() for builder in builders.values()], {}, places)
