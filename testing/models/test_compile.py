@@ -6,7 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 
 import tilelang
+from tilelang.device import Memory
+from tilelang.host.targets import resolve_target
+from tilelang.models.float_layers import lower_floats
+from tilelang.models.program import Program, compile_kernels
 from tilelang.pytorch import UnsupportedModel, compile
+from tilelang.pytorch.capture import Captured, flatten
+from tilelang.pytorch.read_graph import GraphReader
 
 from .support import assert_same, integers, random, with_integer_weights
 
@@ -37,6 +43,35 @@ def test_only_a_sole_reader_is_fused():
     assert_same(compiled(gain=2.0, x=x), model(x, gain=2.0), 0.005)
     report = compiled.report()
     assert report.origin == "model" and report.cycles == sum(row["cycles"] for row in report.tables["Layers"]) > 0
+
+
+def test_fusion_sees_through_views():
+    weight, bias, x = random(8, 8), random(8), random(2, 3, 8)
+
+    def model(x):
+        for _ in range(2):
+            x = x.exp().tanh()
+            x = x + torch.addmm(bias, x.view(-1, 8), weight).view(x.shape).relu()
+        return x
+
+    compiled = compile(model, x, target="reference")
+    assert [layer.ops for layer in compiled.layers][1][:3] == ("addmm", "relu", "add")
+    assert_same(compiled(x), model(x), 1e-5)
+
+
+def test_the_kernels_that_are_planned_for_ttnn_tensors():
+    weight = random(117, 4)
+
+    def model(x):
+        y = x.exp()
+        return torch.cat([y[..., 3:], y, x], -1) @ weight, torch.cat([y[:, :5], y], 1), torch.cat([y, y])
+
+    x = random(2, 33, 40)
+    leaves, structure = flatten([x], {})
+    outputs, _ = lower_floats(GraphReader(Captured(model, leaves, structure, ()), leaves, {}).outputs, is_tiled=True)
+    kernels, refused = compile_kernels(outputs, resolve_target(TENSIX), None, None)
+    assert not refused and [node.op.plan.kernel.__name__ for node in kernels].count("concatenate") == 3
+    assert_same(tuple(map(torch.from_numpy, Program(outputs, kernels, Memory())([x.numpy()]))), model(x), 0.005)
 
 
 def test_a_refusal_gives_the_line_of_the_model():

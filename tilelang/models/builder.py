@@ -102,13 +102,20 @@ class Builder:
         return self.add(Library(plan, _with_refs(tuple(arguments), inputs)), inputs, shape, dtype)
 
     def pointwise(self, function: str, arguments: Sequence[Any], shape: Sequence[int], dtype: str) -> Node:
-        shape = tuple(shape)
         inputs: list[Node] = []
         op = Pointwise(function, _with_refs(tuple(map(_as_operand, arguments)), inputs))
-        for x in inputs:
+        # A product gains most from what follows it, so the moves after one are tried first.
+        leads = sorted(
+            range(len(inputs)), key=lambda at: not isinstance(_unmoved(inputs[at]).op, Product | Convolution)
+        )
+        return self._sunk(op, inputs, tuple(shape), dtype, leads)
+
+    def _sunk(self, op: Pointwise, inputs: list[Node], shape: Shape, dtype: str, leads: Sequence[int]) -> Node:
+        """Passes under the moves of one of the inputs that `leads` names, as far as that costs little."""
+        for lead in leads:
+            x = inputs[lead]
             if x.shape == shape and not x.is_on_host and (under := self._under(x, inputs)):
-                values = [under[each.index] if isinstance(each, Ref) else each for each in op.arguments]
-                result = self.pointwise(function, values, x.inputs[0].shape, dtype)
+                result = self._sunk(op, under, x.inputs[0].shape, dtype, [lead])
                 return self.permute(result, x.op.order) if isinstance(x.op, Permute) else self.reshape(result, shape)
         return self.add(op, inputs, shape, dtype)
 
@@ -141,6 +148,10 @@ class Builder:
 
 def unexpanded(x: Node) -> Node:
     return x.inputs[0] if isinstance(x.op, Expand) else x
+
+
+def _unmoved(x: Node) -> Node:
+    return _unmoved(x.inputs[0]) if isinstance(x.op, Reshape | Permute) else x
 
 
 def _as_operand(argument: Any) -> Any:

@@ -7,17 +7,19 @@ convolution before it, if it is that node's only reader.
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 
 import numpy as np
 
 from ..ops.elementwise_op import MOST_TENSORS, plan_pointwise
-from ..ops.gather_op import plan_take
+from ..ops.gather_op import plan_concatenation, plan_take
 from ..ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
-from ..ops.operands import Operand
+from ..ops.operands import TILE, Operand
 from ..ops.operation import Plan
 from ..ops.window_op import plan_convolution, plan_pool
 from .formulas import Call, Formula, held_dtype
 from .graph import (
+    Concatenate,
     Convolution,
     Expand,
     Kernel,
@@ -106,6 +108,9 @@ def lower_floats(
         parts = [node] if group is None else [*([group.head] if group.head else []), *reversed(group.members)]
         read = node.inputs if group is None else [*(group.head.inputs[:2] if group.head else ()), *group.extras]
         inputs = [lowered[each] for each in read]
+        if is_tiled and _joins_within_tiles(node):
+            lowered[node] = reduce(partial(_joined, node), inputs)
+            continue
         if isinstance(node.op, Rearrange) and not node.is_on_host:
             inputs += _indices(node)
         operands = [Operand(each.shape, held_dtype(each.dtype), is_tiled, at) for at, each in enumerate(inputs)]
@@ -142,6 +147,18 @@ def _plan(node: Node, operands: list[Operand]) -> Plan | None:
             width = source.shape[-1] if source.shape else 1
             return plan_take(source.reshape(math.prod(source.shape) // width, width), rows, columns)
     return None
+
+
+def _joins_within_tiles(node: Node) -> bool:
+    if node.is_on_host or not isinstance(node.op, Concatenate) or node.op.axis < len(node.shape) - 2:
+        return False
+    return any(each.shape[node.op.axis] % TILE for each in node.inputs)
+
+
+def _joined(whole: Node, first: Node, second: Node) -> Node:
+    a, b = (Operand(each.shape, held_dtype(each.dtype), True, at) for at, each in enumerate((first, second)))
+    plan = plan_concatenation(a, b, whole.op.axis)
+    return Node(Kernel(plan), (first, second), plan.shape, whole.dtype, whole.origins)
 
 
 def _indices(node: Node) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Reads at places that a tensor of integers names."""
+"""Kernels that only move elements: reads at places that a tensor of integers names, and joins within a tile."""
 
 import math
 from functools import partial
@@ -37,3 +37,25 @@ def plan_take(table: Operand, rows: Operand, columns: Operand) -> Plan:
     """One element of a matrix for each place in `rows` and `columns`, which have the same shape."""
     shape = (1,) * (2 - len(rows.shape)) + rows.shape
     return _plan(table, [rows.reshape(*shape), columns.reshape(*shape)], shape).reshaped(rows.shape)
+
+
+def concatenate(A: T.Tensor, B: T.Tensor, *, axis: int, shape: Shape, block: tuple[int, int]) -> Any:
+    *batch, rows, columns = shape
+    (bm, bn), seam = block, A.shape[axis]
+    Y = T.empty(shape, A.dtype)
+    with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
+        for i, j in T.Parallel(bm, bn):
+            index = (*unravel(bz, batch), by * bm + i, bx * bn + j)
+            in_b = (*index[:axis], index[axis] - seam, *index[axis + 1 :])
+            Y[index] = T.if_then_else(index[axis] < seam, A[index], B[in_b])
+    return Y
+
+
+def plan_concatenation(a: Operand, b: Operand, axis: int) -> Plan:
+    """Of two tensors with elements, along one of their last two axes."""
+    shape = (*a.shape[:axis], a.shape[axis] + b.shape[axis], *a.shape[axis + 1 :])
+    ones = (1,) * (2 - len(shape))
+    own = ones + shape
+    block = partial(blocks.pointwise, math.prod(own[:-2]), own[-2], own[-1], 4 * blocks.held_bytes(a.dtype))
+    operands = [each.reshape(*ones, *each.shape) for each in (a, b)]
+    return Plan(concatenate, operands, shape, block, {"axis": axis + len(ones), "shape": own})

@@ -101,9 +101,7 @@ class Probes:
         return f"within {verification.tolerance:.1%}" if verification.tolerance else "exact"
 
     def ops(self) -> Cells:
-        return {
-            name: lambda probe=probe: self._outcome(Workload("probe", *seeded(*probe))) for name, probe in _OPS.items()
-        }  # type: ignore[misc]
+        return {name: partial(self._outcome, Workload("probe", *seeded(*probe))) for name, probe in _OPS.items()}
 
     def shapes(self) -> Cells:
         """Each of M, K and N goes across the machine's word or tile, and across its region, with the others at 8."""

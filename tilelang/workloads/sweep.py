@@ -128,9 +128,9 @@ def _machines(
     target: Any, options: Any, grid: Mapping[str, Sequence[Any]], option_names: Sequence[str]
 ) -> Iterator[_Machine]:
     base, backend = _entries(target), resolve_target(target).backend
-    for name, values in grid.items():
-        if isinstance(values, str | Mapping) or not isinstance(values, Sequence) or not values:
-            raise CompileError(f"the grid needs a list of values for {name}, not {values!r}")
+    for name, axis in grid.items():
+        if isinstance(axis, str) or not isinstance(axis, Sequence) or not axis:
+            raise CompileError(f"the grid needs a list of values for {name}, not {axis!r}")
     paths = {name: next((path for path, _ in leaves(base) if path[-1] == name), name.split(".")) for name in grid}
     for combination in itertools.product(*grid.values()):
         values, entries = dict(zip(grid, combination, strict=True)), base

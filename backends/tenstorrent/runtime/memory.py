@@ -47,4 +47,5 @@ class TtnnMemory(Memory):
         return import_ttnn().slice(tensor, *map(list, zip(*bounds, strict=True)))
 
     def concatenate(self, tensors: Sequence[Any], axis: int) -> Any:
+        # On wolfpine this gives zeros where a part ends within a tile, so such joins are kernels of our own.
         return import_ttnn().concat(list(tensors), axis)
