@@ -15,6 +15,7 @@ from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.passes.split_kernels import KERNEL
 from tilelang_backends.tenstorrent.passes.verify_kernels import verify_kernels
 from tilelang_backends.tenstorrent.passes.verify_pipes import verify_pipes
+from tilelang_backends.tenstorrent.simulator.core import Thread
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from .cases import CASES
@@ -46,6 +47,7 @@ _DROPPED = {
 }
 _SWITCHES = (registers.SET_PACK_ADDS, registers.SET_PACK_RELU)
 _SMALLEST_TILE = 2048  # bytes
+_MOST_EVENTS = 10_000  # on a core, which no specimen comes near
 # By how a parameter's name starts: what it is, and what is added to it.
 _SHIFTED = {
     "count": ("count", (1, -1)),
@@ -84,6 +86,16 @@ def _changes(stmt):
         for step in steps:
             changed = [*args[:place], args[place] + step, *args[place + 1 :]]
             yield f"change a {subject}", row.stmt(*changed, span=stmt.span)
+
+
+class _Endless(Exception):
+    """A wrong number has steered a loop."""
+
+
+def _bounded_push(thread, *args, push=Thread.cb_push_back):
+    if thread.core.events > _MOST_EVENTS:
+        raise _Endless
+    push(thread, *args)
 
 
 class Specimen:
@@ -129,12 +141,14 @@ class Specimen:
             runs = [self._results(mod, seed) for seed in ("", "1", "2")]
         except tilelang.SimulationError:
             return SIMULATOR
+        except _Endless:
+            return UNNOTICED
         return UNCHANGED if all(run == self.expected for run in runs) else UNNOTICED
 
     def _results(self, mod, seed):
         self.kernel._executable = TenstorrentExecutable(mod, "sim", sources={"unprinted": ""})
         given = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs]
-        with mock.patch.dict(os.environ, {SEED: seed}):
+        with mock.patch.dict(os.environ, {SEED: seed}), mock.patch.object(Thread, "cb_push_back", _bounded_push):
             outputs = self.kernel(*given)
         arrays = [*(outputs if isinstance(outputs, list) else [outputs]), *given]
         return [x.tobytes() for x in arrays if isinstance(x, np.ndarray)]

@@ -62,12 +62,12 @@ def _verify_wraps(kernels: Mapping[str, Sequence[Step]]) -> None:
             if {call.count for call in calls} == {calls[0].count} and queue.pages % (calls[0].count or 1) == 0:
                 continue  # equal steps that divide the buffer never cross its end
             page = 0
-            for call in islice(_in_order(steps, calls), _LAPS * queue.pages):
-                if call is None or call.count is None:
+            for move in islice(_in_order(steps, calls), _LAPS * queue.pages):
+                if move is None or move.count is None:
                     break
-                if page + call.count > queue.pages:
-                    call.refuse(f"of {call.count} tiles from page {page} wraps round the {queue.pages} of {queue}")
-                page = (page + call.count) % queue.pages
+                if page + move.count > queue.pages:
+                    move.refuse(f"of {move.count} tiles from page {page} wraps round the {queue.pages} of {queue}")
+                page = (page + move.count) % queue.pages
 
 
 def _in_order(steps: Sequence[Step], calls: Collection[Call]) -> Iterator[Call | None]:

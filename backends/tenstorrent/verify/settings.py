@@ -36,9 +36,9 @@ def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
     elif row is queues.PUSH:
         yield partial(_push, call)
     if row.formats:
-        operands = [args[name] for name in row.formats]
-        _check_operands(call, *operands, dst_is_32_bit=dst_is_32_bit)
-        yield partial(_unpack, call, _formats(*operands))
+        src_a, src_b = (args[name] for name in row.formats)
+        _check_operands(call, src_a, src_b, dst_is_32_bit)
+        yield partial(_unpack, call, _formats(src_a, src_b))
     if row.init:
         yield partial(_compute, call, row.init, _init_of(row.init, args))
 

@@ -19,7 +19,7 @@ _MOST_TRIPS = 3  # after these, what still changes from trip to trip is given up
 class State:
     """A fact is None until it is set. A bound is the most that an amount can be, and starts at 0."""
 
-    facts: dict[Hashable, Any] = field(default_factory=dict)
+    facts: dict[Any, Any] = field(default_factory=dict)
     bounds: dict[Hashable, float] = field(default_factory=dict)
 
     def copy(self) -> "State":

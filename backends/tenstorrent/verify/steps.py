@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
@@ -203,7 +203,7 @@ class _Reader:
         kind = type(expr)
         if kind is tirx.IntImm:
             return int(expr.value)
-        if isinstance(expr, Var):
+        if isinstance(expr, ir.Var):
             return known.get(expr)
         if kind is tirx.Cast:
             return self.value(expr.value, known)
@@ -212,7 +212,7 @@ class _Reader:
             if kind is tirx.Add and isinstance(a, Address):
                 return a._replace(offset=_combined(kind, a.offset, b))
             return _combined(kind, a, b)
-        if isinstance(expr, nodes.Call) and (row := table.device_call(expr)) in _POINTERS:
+        if (row := table.device_call(expr)) in _POINTERS:
             queue = self.queues.get(self.value(expr.args[0], known))
             return queue and Address(queue, _POINTERS[row], 0)
         return None

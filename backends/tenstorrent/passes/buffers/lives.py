@@ -66,7 +66,7 @@ def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]
     """In the order in which they start."""
     tensix, needs, printed = Tensix.of(mod), needs_of(func), _printed(func)
     apart = set() if option(mod, "reuse_user_dfbs") else authors_names(func)
-    lives = []
+    lives: list[Life] = []
     for value, uses in _find_uses(func.body, has_many_blocks).items():
         need, tiles = needs.get(value, Need()), tile_count(value)
         stays_in_compute = uses.producer == uses.consumer == "compute"
