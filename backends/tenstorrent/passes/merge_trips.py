@@ -68,22 +68,24 @@ class _Merger:
         self.has_removed_state = False
 
     def body(self, body: Stmt) -> Stmt:
-        parts, statements = [], nodes.statements(body)
-        for place, stmt in enumerate(statements):
+        parts: list[Stmt] = []
+        # A loop of one trip stays, round all that follows, for its `num_stages`: that lets the next block's factors
+        # be read ahead. One serves for a series of like loops.
+        kept: list[tuple[int, Stmt]] = []
+        has_trip = False
+        for stmt in nodes.statements(body):
             merged = self.merged(stmt) if isinstance(stmt, tirx.For) else None
             if merged is None or nodes.as_int(merged.extent) != 1:
                 parts.append(tile.map_bodies(stmt, self.body) if merged is None else merged)
                 continue
-            self.has_removed_state = True
-            trip = nodes.statements(nodes.substitute(merged.body, {merged.loop_var: 0}))
-            rest = nodes.statements(self.body(nodes.seq(statements[place + 1 :])))
-            forwarded = _with_states_forwarded([*parts, *trip, *rest])
-            if NUM_STAGES not in merged.annotations:
-                return nodes.seq(forwarded)
-            # The loop stays for its `num_stages`, which lets the next block's factors be read ahead.
-            return nodes.seq(
-                [*forwarded[: len(parts)], nodes.with_bodies(merged, [nodes.seq(forwarded[len(parts) :])])]
-            )
+            self.has_removed_state = has_trip = True
+            is_served = bool(kept) and nodes.equal(kept[-1][1].annotations, merged.annotations)
+            if NUM_STAGES in merged.annotations and not is_served:
+                kept.append((len(parts), merged))
+            parts += nodes.statements(nodes.substitute(merged.body, {merged.loop_var: 0}))
+        parts = _with_states_forwarded(parts) if has_trip else parts
+        for start, loop in reversed(kept):
+            parts[start:] = [nodes.with_bodies(loop, [nodes.seq(parts[start:])])]
         return nodes.seq(parts)
 
     def merged(self, loop: Stmt) -> Stmt | None:
