@@ -31,7 +31,7 @@ class Field:
             cause = f"byte {error.start} is not UTF-8; save the file in that encoding"
         except json.JSONDecodeError as error:
             cause = f"line {error.lineno}, column {error.colno}: this is not JSON: {error.msg}"
-        except (CompileError, RecursionError, ValueError) as error:
+        except (CompileError, ValueError) as error:
             cause = str(error)
         raise CompileError(f"{path}: {cause}")
 
@@ -39,7 +39,11 @@ class Field:
         raise CompileError(": ".join(filter(None, (self.file, self.path, cause))), hint=hint)
 
     def _mismatch(self, wanted: str) -> NoReturn:
-        self.fail(f"must be {wanted}, not {json.dumps(self.value, default=repr, ensure_ascii=False)[:60]}")
+        try:
+            shown = json.dumps(self.value, default=repr, ensure_ascii=False)[:60]
+        except (RecursionError, TypeError, ValueError):
+            shown = f"this {type(self.value).__name__}"
+        self.fail(f"must be {wanted}, not {shown}")
 
     def __getitem__(self, key: str) -> "Field":
         return self.get(key, None)
@@ -48,7 +52,7 @@ class Field:
         return Field(self.value.get(key, default), self.file, f"{self.path}.{key}" if self.path else key)
 
     def entries(self) -> dict[str, "Field"]:
-        if not isinstance(self.value, Mapping):
+        if not isinstance(self.value, Mapping) or not all(isinstance(key, str) for key in self.value):
             self._mismatch("an object")
         return {key: self[key] for key in self.value}
 

@@ -23,6 +23,7 @@ from ..ir import nodes
 from ..ir.nodes import Module
 from ..target.description import OPTIONS, attach, own_entries, query
 from ..target.entries import overlay
+from ..target.files import parse_json
 from . import switches
 from .targets import find_backend
 
@@ -68,7 +69,7 @@ def _parse(text: str) -> SavedIR:
         raise CompileError("this is not saved IR", hint="`tilelang opt FILE.py:NAME -o FILE.tlir` writes some")
     damaged = CompileError("this saved IR is damaged, or was edited", hint="save it again from the kernel's source")
     try:
-        header = json.loads(lines[0].removeprefix(_HEADER))
+        header = parse_json(lines[0].removeprefix(_HEADER))
         is_newer = header["format_version"] > _FORMAT_VERSION
     except (KeyError, TypeError, ValueError):
         raise damaged from None
@@ -83,7 +84,7 @@ def _parse(text: str) -> SavedIR:
     try:
         backend = find_backend(header["target"])  # which registers its ops
         mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA))).decode())
-        return SavedIR(_completed(mod, backend), tuple(header["passes_run"]))
+        return SavedIR(_completed(mod, backend), tuple(map(str, header["passes_run"])))
     except (KeyError, RuntimeError, TypeError, ValueError, zlib.error) as error:
         raise CompileError(f"cannot read this saved IR: {error}") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..errors import CompileError
-from .options import nearest
+from .options import is_text, nearest
 
 Entries: TypeAlias = Mapping[str, Any]
 KeyPath: TypeAlias = tuple[str, ...]
@@ -36,17 +36,17 @@ def checked(value: Any, path: KeyPath = ()) -> Any:
         return entries
     if isinstance(value, list | tuple):
         return [checked(item, (*path, str(position))) for position, item in enumerate(value)]
-    if isinstance(value, str):
+    if isinstance(value, str) and is_text(value):
         return str(value)
     if (isinstance(value, int) and abs(value) < 2**63) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    raise refusal(path, f"{value!r} is not a finite 64-bit number, a string, a truth value, a list or a map")
+    raise refusal(path, f"{value!r} is not a finite 64-bit number, valid text, a truth value, a list or a map")
 
 
 def _key_name(key: Any, path: KeyPath) -> str:
     """A key is a name, or a type that stands for its name."""
     name = key if isinstance(key, str) else getattr(key, "name", getattr(key, "__name__", None))
-    if not isinstance(name, str):
+    if not isinstance(name, str) or not is_text(name):
         raise refusal(path, f"the key {key!r} is neither a name nor a type")
     if not name.strip():
         raise refusal(path, "a key is empty")

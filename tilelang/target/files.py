@@ -2,8 +2,10 @@
 
 import codecs
 import json
+import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ _NAME = re.compile(r"(?P<file>.+\.(?:toml|json))(?::(?P<device>.+))?", re.IGNORE
 def match_file(target: str) -> tuple[Path, str | None] | None:
     """The file and the device that `FILE.toml`, `FILE.json` or `FILE.toml:DEVICE` names."""
     match = _NAME.fullmatch(target)
-    return (Path(match["file"]).expanduser(), match["device"]) if match else None
+    return (Path(os.path.expanduser(match["file"])), match["device"]) if match else None
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -56,12 +58,14 @@ def parse_json(text: str) -> Any:
     """Unlike `json.loads`, this does not let the last of two equal keys win."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys = [key for key, _ in pairs]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
+        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
             raise refusal(repeated[:1], "this key is given twice")
         return dict(pairs)
 
-    return json.loads(text, object_pairs_hook=unique)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _text(path: Path) -> str:
@@ -73,6 +77,8 @@ def _text(path: Path) -> str:
         raise CompileError(f"cannot read this target file: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise CompileError(f"byte {error.start} is not UTF-8; save the file in that encoding") from None
+    except ValueError as error:  # no file can have such a name
+        raise CompileError(f"cannot read this target file: {error}") from None
 
 
 def respell(entries: Entries, models: list[Entries]) -> dict[str, Any]:

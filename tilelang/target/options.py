@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ from ..errors import CompileError
 Given: TypeAlias = Mapping[str, Any] | str | None
 
 _TRUTH = {"true": True, "1": True, "enabled": True, "false": False, "0": False, "disabled": False}
+
+
+def is_text(value: str) -> bool:
+    """Whether TVM and the files that we write can hold it: it has no NUL, and no half of a surrogate pair."""
+    return re.search("[\0\ud800-\udfff]", value) is None
 
 
 def _flag(prefix: str, name: str) -> str:
@@ -46,7 +52,9 @@ class Option:
             return None
         if self.type is int and isinstance(value, numbers.Integral) and not isinstance(value, bool):
             value = int(value)
-        is_right_type = type(value) is self.type
+        if type(value) is int and abs(value) >= 2**63:
+            raise CompileError(f"option {self.name!r} cannot hold a number of more than 64 bits")
+        is_right_type = type(value) is self.type and (self.type is not str or is_text(value))
         if is_right_type and value in (self.choices or [value]) and (self.least is None or value >= self.least):
             return value
         guess = f"did you mean {close!r}? It takes" if (close := closest(value, self.choices)) else "give"

@@ -6,6 +6,9 @@ from numbers import Integral
 from .isa import HEADER_WORDS, INSTRUCTION_WORDS, MAX_FIELD, Store
 
 _ADDRESSABLE_ROWS = MAX_FIELD + 1
+_MOST = (
+    1 << 24
+)  # of any parameter: far beyond what could be synthesised, and an image of this size still fits in memory
 
 
 @dataclass(frozen=True, init=False)
@@ -64,13 +67,13 @@ class Build:
             raise ValueError(f"mvoutrelu must be True or False, not {mvoutrelu!r}")
         object.__setattr__(self, "mvoutrelu", mvoutrelu)
 
-    def _set(self, name: str, value: object, least: int, most: int | None = None, multiple: int = 1) -> None:
+    def _set(self, name: str, value: object, least: int, most: int = _MOST, multiple: int = 1) -> None:
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ValueError(f"{name} must be an integer, not {value!r}")
         number = int(value)
         if number < least:
             raise ValueError(f"{name} must be at least {least}, not {number}")
-        if most is not None and number > most:
+        if number > most:
             raise ValueError(f"{name} must be at most {most}, not {number}")
         if number % multiple:
             raise ValueError(f"{name} must be a multiple of {multiple}, not {number}")
