@@ -21,7 +21,7 @@ from .report import make_report
 from .runtime.launcher import Device, run_program
 from .runtime.resident import describe_tensor, run_resident
 from .runtime.ttnn_device import TtnnDevice, default_device, has_card, import_ttnn
-from .simulator.device import SimulatedDevice
+from .simulator.device import SimulatedDevice, check_limits
 from .timing.launch_code import Tapes
 
 _MODULE = "module.json"
@@ -77,7 +77,7 @@ class TenstorrentExecutable(Executable):
                 device.check(program)
                 results = _results(program, device, arguments)
         else:
-            results = _results(program, self._simulator, arguments)
+            results = self._simulate(program, self._simulator, arguments)
         for name, result in results.items():
             arguments.tensors[name][...] = convert(result, program["tensors"][name]["dtype"])
 
@@ -95,14 +95,18 @@ class TenstorrentExecutable(Executable):
         if arguments is None or _is_resident(arguments):
             return None
         device = SimulatedDevice(self._program)
-        _results(self._describe(arguments), device, arguments)
+        self._simulate(self._describe(arguments), device, arguments)
         return device.tapes
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         program, arrays = self._describe(arguments), {}
         if arguments is not None and not _is_resident(arguments):
-            arrays = {"inputs": _inputs(arguments), "expected": _results(program, self._simulator, arguments)}
+            arrays = {"inputs": _inputs(arguments), "expected": self._simulate(program, self._simulator, arguments)}
         return export_files(program, self._sources, arrays)
+
+    def _simulate(self, program: Mapping[str, Any], device: Device, arguments: Arguments) -> dict[str, np.ndarray]:
+        check_limits(self._program, program)
+        return _results(program, device, arguments)
 
     def _describe(self, arguments: Arguments | None) -> dict[str, Any]:
         return self._program.describe({} if arguments is None else arguments.scalars)

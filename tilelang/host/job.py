@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm_ffi.serialization import from_json_graph_str
 
-from .. import pass_warnings
+from .. import limits, pass_warnings
 from ..backend import Executable
 from ..ir.nodes import Module, PrimFunc
 from ..ir.verify_kernel import verify_kernel_ir
@@ -59,7 +59,10 @@ class Job:
         backend = self.target.backend
         with pass_warnings.recording() as warnings:
             lowered = lower(backend, self.verified)
-        executable = backend.load(lowered, self.execution_backend)
+        try:
+            executable = backend.load(lowered, self.execution_backend)
+        except RecursionError:
+            raise limits.too_deep(self.func.span) from None
         executable.kernel = self.verified
         return Compiled(executable, lambda: lowered, warnings)
 

@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 import tvm
 
+from .. import limits
 from ..backend import Backend
-from ..errors import CompileError, located
+from ..errors import CompileError
 from ..ir import nodes
 from ..ir.nodes import Module
 from ..target import scopes
@@ -62,7 +63,7 @@ def _run_pass(step: Pass, mod: Module) -> Module:
         if isinstance(error, CompileError):
             message = str(error)
         elif "maximum recursion depth" in str(error):
-            message = located("an expression of this kernel is nested too deeply", mod["main"].span, "name its steps")
+            message = str(limits.too_deep(mod["main"].span))
         else:
             raise
         if switches.verbose_errors():

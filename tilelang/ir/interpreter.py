@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from .. import limits
 from . import accesses, nodes, threads
 from .evaluate import Evaluator, Lanes
-from .launch import Launch, safe_value
+from .launch import Launch, launches, safe_value
 from .nodes import Buffer, Expr, Load, PrimFunc, Region, Stmt, Var
 from .numbers import convert, integer_range, numpy_dtype
 from .ops import OPS, REDUCTIONS, AtomicUpdate, Op, Print, ReducerUpdate, Use
@@ -31,7 +32,8 @@ def interpret(func: PrimFunc, tensors: Mapping[str, np.ndarray], scalars: Mappin
     """Runs `func`, updating `tensors` in place. `scalars` has the scalar parameters and dynamic sizes."""
     with np.errstate(all="ignore"):
         interpreter = _Interpreter(func, tensors, scalars)
-        interpreter.allocate(accesses.allocated(func.body))
+        of_blocks = {buffer for launch in launches(func) for buffer in accesses.allocated(launch.body)}
+        interpreter.allocate(buffer for buffer in accesses.allocated(func.body) if buffer not in of_blocks)
         interpreter.run(func.body, np.True_)
 
 
@@ -107,7 +109,10 @@ class _Interpreter(Evaluator):
         buffers = accesses.allocated(launch.body)
         self.threads = np.arange(math.prod(launch.threads), dtype=np.int32)
         self.varying = threads.varying_values(launch.body)
-        for block in itertools.product(*map(range, self._integers(launch.grid))):
+        grid = [max(extent, 0) for extent in self._integers(launch.grid)]
+        limits.SIMULATED_BLOCKS.check(math.prod(grid), launch.span)
+        limits.SIMULATED_BYTES.check(sum(map(self._bytes_of, buffers)), launch.span)
+        for block in itertools.product(*map(range, grid)):
             for var, position in zip(launch.block_vars, block, strict=True):
                 self.values[var] = convert(position, nodes.dtype_of(var))
             self.allocate(buffers)
@@ -201,6 +206,10 @@ class _Interpreter(Evaluator):
             first = convert(0 if accesses.is_variable(buffer) else junk, held_as)
             copies = self.threads.shape if self._is_thread_local(buffer) else ()
             self.memory[buffer] = np.full([*self._integers(buffer.shape), *copies], first, numpy_dtype(held_as))
+
+    def _bytes_of(self, buffer: Buffer) -> int:
+        copies = len(self.threads) if self._is_thread_local(buffer) else 1
+        return copies * math.prod(self._integers(buffer.shape)) * numpy_dtype(nodes.dtype_of(buffer)).itemsize
 
     def _is_thread_local(self, buffer: Buffer) -> bool:
         """Such a buffer's memory has a last axis that counts threads."""

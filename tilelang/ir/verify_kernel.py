@@ -1,11 +1,13 @@
 """The verifier of kernel IR. Every pipeline may assume what it checks."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from tvm import ir, tirx
 
+from .. import limits
 from ..errors import CompileError
 from . import accesses, nodes, scalar_ops, threads
 from .evaluate import BINARY_OPS, choice, operands
@@ -149,6 +151,8 @@ def _check_allocation(buffer: Buffer, place: _Place) -> None:
         place.refuse(f"cannot allocate {buffer.name} in the scope {nodes.scope_of(buffer)!r}")
     if any(extent is None or extent < 0 for extent in shape):
         place.refuse(f"the on-chip buffer {buffer.name} needs a constant shape, not {list(buffer.shape)}")
+    width = numpy_dtype(nodes.dtype_of(buffer)).itemsize
+    limits.BUFFER_BYTES.check(math.prod(nodes.static_shape(buffer)) * width, place.span)
     if accesses.is_variable(buffer) and shape != [1]:
         place.refuse(f"the variable {buffer.name} must have shape (1,), not {tuple(shape)}")
 

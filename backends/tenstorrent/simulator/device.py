@@ -1,5 +1,6 @@
 """Runs a launch on simulated cores."""
 
+import math
 import os
 import random
 from collections import defaultdict
@@ -7,6 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from tilelang import limits
 
 from ..calls.row import COMPUTE_THREADS
 from ..formats import BFLOAT8, round_to_bfloat8
@@ -74,6 +77,18 @@ class SimulatedDevice(Device):
             threads = COMPUTE_THREADS if kernel.kind == "compute" else [kernel.kind]
             self._code[kernel, is_interrupted] = [ThreadProgram(kernel.func, name, is_interrupted) for name in threads]
         return self._code[kernel, is_interrupted]
+
+
+def check_limits(program: Program, described: Mapping[str, Any]) -> None:
+    """Refuses a call before anything is allocated for it. Each layout of a tensor is a copy in 32-bit words."""
+    copies = {}
+    for launch, details in zip(program.launches, described["launches"], strict=True):
+        for view in launch.views.values():
+            layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
+            copies[view["tensor"], layout.key] = 4 * math.prod(layout.stacked)
+        span = launch.kernels[0].func.span
+        limits.SIMULATED_BYTES.check(sum(copies.values()), span)
+        limits.SIMULATED_BLOCKS.check(details["blocks"], span)
 
 
 def _chance() -> random.Random | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
+from tilelang import limits
 from tilelang.codegen.printer import OPERATORS, Printer
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt
@@ -56,7 +57,12 @@ class PythonPrinter(Printer):
         scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
         scope |= {name: row for row, name in self.variants.items()}
         scope["interrupted"] = interrupted
-        exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
+        try:
+            exec(compile("\n".join(self.lines), "<device program>", "exec"), scope)
+        except SyntaxError as error:
+            if "too many" not in error.msg:  # blocks, levels of indentation or parentheses
+                raise
+            raise limits.too_deep(self.spans[(error.lineno or 1) - 1] or func.span) from None
         function: Callable[..., Any] = scope["kernel"]
         return function
 

@@ -88,7 +88,9 @@ class TinyTpuExecutable(Executable):
         return report(self.kernel_for(arguments))
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
-        return export(self.kernel_for(arguments), arguments.tensors if arguments else None)
+        kernel = self.kernel_for(arguments)
+        kernel.check_limits()
+        return export(kernel, arguments.tensors if arguments else None)
 
 
 def _finish(launches: Iterable[Any]) -> None:

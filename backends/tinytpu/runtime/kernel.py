@@ -1,5 +1,6 @@
 """A kernel with all its sizes known: host steps and layers, in order."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from tvm import tirx
 
+from tilelang import limits
 from tilelang.errors import source_line
 from tilelang.ir import nodes
 from tilelang.ir.interpreter import interpret
@@ -54,8 +56,17 @@ class Kernel:
     def host_work(self) -> list[str]:
         return [work for stmt in self._steps if (work := host_work(stmt))]
 
+    def check_limits(self) -> None:
+        """Refuses to go through more launches, or to gather more operands for them, than a host can."""
+        span = next((layer.span for layer in self.layers if layer.span), self.main.span)
+        limits.SIMULATED_LAUNCHES.check(self.launch_counts().total(), span)
+        buffers = [stmt.buffer for stmt in self._steps if isinstance(stmt, tirx.AllocBuffer)]
+        sizes = (math.prod(nodes.static_shape(each)) * numpy_dtype(nodes.dtype_of(each)).itemsize for each in buffers)
+        limits.SIMULATED_BYTES.check(sum(sizes), span)
+
     def run(self, tensors: Mapping[str, np.ndarray], observers: Observers | None = None) -> Iterator[Regions]:
         """Updates `tensors` in place as it is iterated, and gives each launch's DRAM on the way."""
+        self.check_limits()
         memory = dict(tensors)
         for stmt in self._steps:
             if isinstance(stmt, tirx.AllocBuffer):

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from ... import limits
 from ...errors import CompileError, located
 from ...ir import nodes
 from ...ir.definitions import is_long
@@ -69,6 +71,12 @@ class Builder:
         self.reducers: dict[Var, str] = {}  # how to get each one's result
         self._expired: dict[Var, Block] = {}
         self._expression_only: str | None = None
+        self._counts: Counter[str] = Counter()
+
+    def count(self, limit: limits.Limit, span: Span) -> None:
+        """One more of what `limit` bounds."""
+        self._counts[limit.name] += 1
+        limit.check(self._counts[limit.name], span)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -83,6 +91,9 @@ class Builder:
     def block(self, kind: Kind, span: Span, is_guarded: bool = False) -> Iterator[Block]:
         """Statements go to a new block. It is for the caller to emit something that holds its body."""
         self.require_statement("a loop, branch or launch")
+        limits.NESTING.check(len(self.blocks), span)
+        if kind is Kind.LAUNCH:
+            self.count(limits.LAUNCHES, span)
         block = Block(kind, span, is_guarded=is_guarded or self.blocks[-1].is_guarded)
         self.blocks.append(block)
         try:
@@ -142,6 +153,7 @@ class Builder:
 
     def append(self, part: Stmt | Callable[[], Stmt]) -> None:
         self.require_statement("a statement")
+        self.count(limits.STATEMENTS, self.span)
         self.blocks[-1].parts.append(part)
 
     def loop_var(self, name: str, extent: Expr) -> Var:
@@ -177,9 +189,11 @@ class Builder:
 def _without_unused(body: Stmt, variables: set[Var]) -> Stmt:
     def prune(stmt: Stmt) -> Stmt:
         kept: list[Stmt] = []
+        used: set[Var] = set()
         for part in reversed(nodes.statements(stmt)):
-            if not (isinstance(part, tirx.Bind) and part.var in variables) or nodes.mentions(kept, [part.var]):
+            if not (isinstance(part, tirx.Bind) and part.var in variables) or part.var in used:
                 kept.append(nodes.with_bodies(part, [prune(inner) for inner in nodes.bodies(part)]))
+                used.update(nodes.find(kept[-1], Var))
         return nodes.seq(reversed(kept))
 
     return prune(body)
@@ -204,8 +218,7 @@ def manageable(value: Expr) -> Expr:
         return value
     if (builder := _ACTIVE.get()) and builder.takes_statements:
         return builder.snapshot("part", value)
-    if len(nodes.find(value, Expr)) > _MOST_NODES * 100:
-        raise refusal("this expression is too large", "compute it in a statement of its own, inside the kernel")
+    limits.EXPRESSION.check(len(nodes.find(value, Expr)), here())
     return value
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from ... import limits
 from ...errors import CompileError
 from ...ir import launch, signature
 from ...ir.nodes import PrimFunc
@@ -44,7 +45,10 @@ class Traceable:
             raise refusal(f"expected a function written with `def`, but got {arithmetic.describe(func)}")
         self._func = func
         self._definition = find_definition(func)
-        self._code, self._spans = rewrite(func)
+        try:
+            self._code, self._spans = rewrite(func)
+        except RecursionError:
+            raise limits.too_deep(self._definition.span(self._definition.node)) from None
         self._parameters = {parameter.arg: parameter for parameter in parameters_of(self._definition.node)}
         self.surroundings = Surroundings(func)
 
@@ -113,6 +117,8 @@ class Traceable:
                     trace = self._trace_once(builder, arguments, is_eager=sizes is not None)
             except SizesFound:
                 continue
+            except RecursionError:
+                raise limits.too_deep(builder.span) from None
             except (TypeError, AttributeError, NameError, tvm.error.InternalError) as error:
                 if builder.is_raising or isinstance(error, CompileError):
                     raise
@@ -179,6 +185,7 @@ class _Macro:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         builder = current(self._title)
         builder.require_statement(self._title)
+        builder.count(limits.UNROLLING, builder.span)
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = {name: self._passed(builder, name, value) for name, value in bound.arguments.items()}

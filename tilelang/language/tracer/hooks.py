@@ -9,6 +9,7 @@ from typing import Any
 
 from tvm import tirx
 
+from ... import limits
 from ...errors import located
 from ...ir import nodes
 from ...ir.nodes import Expr, Span
@@ -110,12 +111,17 @@ class Hooks(Namespace):
     def loop(self, iterable: Any, names: Names, has_else: bool) -> Iterator[Iterable[Any]]:
         if not isinstance(iterable, Loop | Persistent | ThreadBinding):
             with self._open(_OpenLoop(self.builder.blocks[-1], is_run_time=False)):
-                yield iterable
+                yield self._unrolled(iter(iterable), self.builder.span)
             return
         _refuse_else(has_else)
         depth = len(self.builder.blocks)
         with iterable.trace(self.builder, names) as indices, self._open(_OpenLoop(self.builder.blocks[depth], True)):
             yield [indices]
+
+    def _unrolled(self, items: Iterator[Any], span: Span) -> Iterator[Any]:
+        for item in items:
+            self.builder.count(limits.UNROLLING, span)
+            yield item
 
     @contextmanager
     def while_loop(self, test: Callable[[], Any], has_else: bool) -> Iterator[Iterable[Any]]:
