@@ -92,23 +92,20 @@ def models():
     return "Default build: modelled cycles, and the published mapping measured on RTL", rows
 
 
-def gemmini():
-    rows = []
+def gemmini_figures():
+    """Each build and (M, K, N) that Gemmini was measured on, with its cycles."""
     for (lanes, maxdim), figures in GEMMINI.items():
         for figure in figures.split():
             sizes, measured = figure.split(":")
-            shape = tuple(map(int, (sizes.split("x") * 3)[:3]))
-            row = side_by_side([(*shape, False)], T=lanes, MAXDIM=maxdim)
-            rows.append(
-                {
-                    "T": lanes,
-                    "MAXDIM": maxdim,
-                    "MxKxN": "x".join(map(str, shape)),
-                    **row,
-                    "Gemmini": int(measured),
-                    "packed is": "faster" if row["packed"] < int(measured) else "slower",
-                }
-            )
+            yield {"T": lanes, "MAXDIM": maxdim}, tuple(map(int, (sizes.split("x") * 3)[:3])), int(measured)
+
+
+def gemmini():
+    rows = []
+    for build, shape, measured in gemmini_figures():
+        row = side_by_side([(*shape, False)], **build)
+        verdict = "faster" if row["packed"] < measured else "slower"
+        rows.append({**build, "MxKxN": "x".join(map(str, shape)), **row, "Gemmini": measured, "packed is": verdict})
     return "Modelled cycles with no host time, beside Gemmini's measured cycles with its dispatch", rows
 
 

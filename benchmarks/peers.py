@@ -1,0 +1,77 @@
+"""Our figure beside each peer's, in one form, for compare_backends.py. The other scripts do the measuring."""
+
+import json
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import tenstorrent_ttlang
+import tinytpu_mapper
+
+MEASURED = Path(__file__).parent / "measured"
+
+
+class Unavailable(Exception):
+    """A comparison that cannot be made here, and why."""
+
+
+def pair(workload, machine, unit, ours, theirs):
+    """Each side is a figure and its origin. Less is better."""
+    sides = dict(zip(("ours", "our origin", "theirs", "their origin"), (*ours, *theirs), strict=True))
+    return {"workload": workload, "machine": machine, "unit": unit, **sides}
+
+
+def ttnn(_workloads):
+    if not (files := sorted(MEASURED.glob("ttnn-*.json"))):
+        raise Unavailable("save benchmarks/measured/ttnn-MACHINE.json with tenstorrent_ttnn.py, on the real stack")
+    for row in (row for file in files for row in json.loads(file.read_text())):
+        yield pair(row["case"], row["machine"], "cycles", (row["ours"], "simulated"), (row["TTNN"], "simulated"))
+
+
+def ttlang(_workloads):
+    for name, (func, options, counts) in tenstorrent_ttlang.CASES.items():
+        own = tenstorrent_ttlang.counted(func, options)
+        for unit, ours, theirs in zip(tenstorrent_ttlang.COLUMNS, own, counts, strict=True):
+            yield pair(name, "wormhole 1x1", unit, (ours, "counted"), (theirs, "counted"))
+
+
+def tinytpu_baseline(_workloads):
+    for name, (layers, on_rtl, *_) in tinytpu_mapper.MODELS.items():
+        row = tinytpu_mapper.side_by_side(layers)
+        theirs = (on_rtl, "measured") if isinstance(on_rtl, int) else (row["baseline"], "model")
+        yield pair(name, "tinytpu", "cycles", (row["packed"], "model"), theirs)
+
+
+def gemmini(_workloads):
+    for build, shape, measured in tinytpu_mapper.gemmini_figures():
+        report, _ = tinytpu_mapper.measure((*shape, False), "--tpu-layout packed", **build)
+        name, machine = "x".join(map(str, shape)), "T={T} MAXDIM={MAXDIM}".format(**build)
+        yield pair(f"gemm {name}", machine, "cycles", (report.cycles, "model"), (measured, "measured"))
+
+
+def torch(workloads):
+    try:
+        import cpu_speed
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{error.name} is not installed") from None
+    for each in workloads:
+        case = cpu_speed.Case(each.name, partial(each.make, "float32", "float32"), each.shapes, each.in_torch)
+        row = cpu_speed.measure(case, 1, 5, time.thread_time)
+        sides = (row["ms"], "timed here"), (row["torch ms"], "timed here")
+        yield pair(each.name, "cpu, 1 thread", "ms", *sides) | {"is right": row["verdict"] != "WRONG"}
+
+
+# Each peer's rows, and where its figures are from.
+SECTIONS = {
+    "ttnn": (ttnn, "both sides on the wolfpine simulator, as last saved by tenstorrent_ttnn.py"),
+    "ttlang": (ttlang, "calls for a block, against the code that TT-Lang 1.1.6 emits"),
+    "tinytpu": (tinytpu_baseline, "the design's own mapping, on RTL where github.com/sunwookim028/allo publishes it"),
+    "gemmini": (gemmini, "as published by github.com/sunwookim028/allo, with its dispatch, which ours leave out"),
+    "torch": (torch, "the least CPU time of a call, in float32"),
+}
+
+
+def compare(name, workloads, is_quick):
+    rows, source = SECTIONS[name]
+    return [{"peer": name, **row, "source": source} for row in islice(rows(workloads), 1 if is_quick else None)]
