@@ -142,9 +142,9 @@ class _Dealer:
 
 
 def _described(choice: Choice) -> dict[str, object]:
-    value, pipe = choice.operand.value, choice.pipe
-    sharers = {"along": pipe.along, "cores": pipe.cores} if pipe else {"along": "", "cores": 1}
-    return {"name": value.name, **sharers, "tiles_kept": choice.stay.blocks * tile_count(value)}
+    value, cores = choice.operand.value, choice.pipe.cores if choice.pipe else 1
+    tiles = choice.stay.blocks * tile_count(value)
+    return {"name": value.name, "along": choice.along, "cores": cores, "tiles_kept": tiles}
 
 
 def _asked_depths(body: Stmt, stages: int) -> Iterator[tuple[Buffer, int]]:

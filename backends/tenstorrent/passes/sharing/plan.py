@@ -12,9 +12,10 @@ from tilelang.ir.nodes import Buffer, Var
 
 from .digits import Digit
 from .sites import Loop, Site
-from .teams import Spread, Teams, arrangements
+from .teams import COLUMN, ROW, Spread, Teams, arrangements
 
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
+_ROW_READS = 1.01  # DRAM feeds a row of senders more easily than a column of them, which settles ties
 _STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
 
 
@@ -71,6 +72,10 @@ class Choice:
     traffic: float
     pipe: Spread | None = None
     kernel: str = "reader"
+
+    @property
+    def along(self) -> str:
+        return self.pipe.along if self.pipe else ""
 
     @property
     def is_hoisted(self) -> bool:
@@ -136,12 +141,15 @@ class Planner:
         is_long = self.other_traffic * _STORES_IN_A_BLOCK <= plan.block_cost
         cores = math.prod(spread.step for spread in plan.teams.spreads)
         loads, choices = {"reader": 0.0, "writer": 0.0}, []
-        for choice in sorted(plan.choices, key=lambda choice: -choice.traffic):
+        # A reply's last stretch is along a column on the reader's NoC, and along a row on the writer's. So each sender
+        # has that stretch to itself if the columns' senders read on the first, and the rows' senders on the second.
+        for choice in sorted(plan.choices, key=lambda choice: (choice.along != COLUMN, -choice.traffic)):
             is_once = not looping or (choice.is_hoisted and looping[0] in choice.stay.loops)
             # DRAM is slow to answer many cores on the writer's NoC.
             readers = cores // (choice.pipe.cores if choice.pipe else 1)
             is_free = choice.operand.precedes_stores and (is_once or is_long) and readers <= self.limits.links
-            kernel = "writer" if is_free and loads["writer"] < loads["reader"] else "reader"
+            is_welcome = loads["writer"] < loads["reader"] and choice.along != COLUMN
+            kernel = "writer" if is_free and is_welcome else "reader"
             loads[kernel] += choice.traffic
             choices.append(replace(choice, kernel=kernel))
         return replace(plan, choices=choices)
@@ -149,7 +157,9 @@ class Planner:
 
 def _share_read(pipe: Spread | None) -> float:
     """The part of the blocks that read an operand from DRAM."""
-    return 1 if pipe is None else pipe.group.pieces(pipe.cores) / pipe.group.size
+    if pipe is None:
+        return 1
+    return pipe.group.pieces(pipe.cores) / pipe.group.size * (_ROW_READS if pipe.along == ROW else 1)
 
 
 def _varies(operand: Operand, loop: Spread | Loop) -> bool:

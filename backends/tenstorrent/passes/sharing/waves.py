@@ -92,7 +92,7 @@ class Waves:
 
     def _route(self, choice: Choice, stages: int) -> Route:
         load, stay = choice.operand.site.op, choice.stay
-        route = Route(load, choice.kernel, choice.pipe.along if choice.pipe else "", stages or 1)
+        route = Route(load, choice.kernel, choice.along, stages or 1)
         if not stay.loops:
             return route
         if choice.is_hoisted:
