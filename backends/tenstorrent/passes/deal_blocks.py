@@ -17,7 +17,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
 from tilelang.target.description import query
 
 from ..calls import queues, table
-from ..formats import STORAGE, page_bytes
+from ..formats import FIDELITIES, STORAGE, page_bytes
 from .assign_buffers import assign_buffers
 from .buffer_needs import Need, l1_budget, with_needs
 from .choose_tensor_layouts import VIEWS
@@ -104,7 +104,8 @@ class _Dealer:
                 other_traffic += self.size(value) * site.visits
             else:
                 operands.append(self.operand(site))
-        work = _tile_operations(self.launch.body, self.analyzer) * page_bytes("bfloat16", self.tensix.tile)
+        product = (FIDELITIES.index(self.tensix.fidelity) + 1) / len(FIDELITIES)
+        work = _tile_operations(self.launch.body, self.analyzer, product) * page_bytes("bfloat16", self.tensix.tile)
         limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
         steering = self.digits.of(expr for site in self.sites if site.traceable for expr in site.steering)
@@ -168,14 +169,16 @@ def _before_the_writer_has_work(body: Stmt) -> Iterator[Buffer]:
         return
 
 
-def _tile_operations(body: Stmt, analyzer: Analyzer) -> int:
-    total = 0
+def _tile_operations(body: Stmt, analyzer: Analyzer, product: float) -> float:
+    """A product of two tiles counts as `product`, which is 1 when the multiplier makes all its passes."""
+    total = 0.0
     for stmt in nodes.statements(body):
         if kernel_of(stmt):
-            total += _tile_operations(stmt.body, analyzer)
+            total += _tile_operations(stmt.body, analyzer, product)
         elif inner := nodes.bodies(stmt):
-            total += likely_trips(stmt, analyzer) * max(_tile_operations(part, analyzer) for part in inner)
+            total += likely_trips(stmt, analyzer) * max(_tile_operations(part, analyzer, product) for part in inner)
         elif (row := table.device_call(stmt)) and row.init:
             args = row.arguments(stmt.value)
-            total += math.prod(nodes.as_int(args[name]) or 1 for name in ("rows", "columns") if name in args)
+            tiles = math.prod(nodes.as_int(args[name]) or 1 for name in ("rows", "columns") if name in args)
+            total += tiles * (product if row.actions.get("math") == "multiply" else 1)
     return total

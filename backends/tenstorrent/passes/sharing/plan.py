@@ -95,7 +95,7 @@ class Planner:
     """`work` is what a block computes and `other_traffic` what it moves besides the `operands`."""
 
     operands: Sequence[Operand]
-    work: int
+    work: float
     other_traffic: int
     limits: Limits
 
@@ -138,8 +138,15 @@ class Planner:
     def _with_writer(self, plan: Plan) -> Plan:
         """The writer has a NoC of its own, and so takes a share of the loads where that does not hold up the stores."""
         looping = [spread for spread in plan.teams.spreads if not spread.is_one_wave]
-        is_long = self.other_traffic * _STORES_IN_A_BLOCK <= plan.block_cost
         cores = math.prod(spread.step for spread in plan.teams.spreads)
+        # Between stores it helps only a reader that would fall behind. A sender moves each tile twice, and on the
+        # reader's NoC the senders of a team's rows all read through one column of links.
+        alone = sum(choice.traffic * (2 if choice.pipe else 1) for choice in plan.choices)
+        in_a_column = sum(choice.traffic for choice in plan.choices if choice.along == ROW) * min(
+            cores // plan.teams.across.cores, self.limits.grid[1]
+        )
+        is_long = self.other_traffic * _STORES_IN_A_BLOCK <= plan.block_cost
+        is_needed = max(alone, in_a_column) > self.work
         loads, choices = {"reader": 0.0, "writer": 0.0}, []
         # A reply's last stretch is along a column on the reader's NoC, and along a row on the writer's. So each sender
         # has that stretch to itself if the columns' senders read on the first, and the rows' senders on the second.
@@ -147,7 +154,9 @@ class Planner:
             is_once = not looping or (choice.is_hoisted and looping[0] in choice.stay.loops)
             # DRAM is slow to answer many cores on the writer's NoC.
             readers = cores // (choice.pipe.cores if choice.pipe else 1)
-            is_free = choice.operand.precedes_stores and (is_once or is_long) and readers <= self.limits.links
+            is_free = (
+                choice.operand.precedes_stores and (is_once or (is_long and is_needed)) and readers <= self.limits.links
+            )
             is_welcome = loads["writer"] < loads["reader"] and choice.along != COLUMN
             kernel = "writer" if is_free and is_welcome else "reader"
             loads[kernel] += choice.traffic
