@@ -31,7 +31,6 @@ KERNELS = (
     "layer_norm",
     "attention_causal",
     "dynamic",
-    "steered_by_data",
 )
 VERIFIERS, SIMULATOR, UNCHANGED, UNNOTICED = OUTCOMES = ("verifiers", "simulator", "same result", "other result")
 
