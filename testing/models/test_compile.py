@@ -64,13 +64,14 @@ def test_the_kernels_that_are_planned_for_ttnn_tensors():
 
     def model(x):
         y = x.exp()
-        return torch.cat([y[..., 3:], y, x], -1) @ weight, torch.cat([y[:, :5], y], 1), torch.cat([y, y])
+        return torch.cat([y[..., 3:], y, x], -1) @ weight, torch.cat([y[:, 1:9:2], y], 1), torch.cat([y, y])
 
     x = random(2, 33, 40)
     leaves, structure = flatten([x], {})
     outputs, _ = lower_floats(GraphReader(Captured(model, leaves, structure, ()), leaves, {}).outputs, is_tiled=True)
     kernels, refused = compile_kernels(outputs, resolve_target(TENSIX), None, None)
-    assert not refused and [node.op.plan.kernel.__name__ for node in kernels].count("concatenate") == 3
+    names = [node.op.plan.kernel.__name__ for node in kernels]
+    assert not refused and (names.count("concatenate"), names.count("strided_slice")) == (3, 2)
     assert_same(tuple(map(torch.from_numpy, Program(outputs, kernels, Memory())([x.numpy()]))), model(x), 0.005)
 
 

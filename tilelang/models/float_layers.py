@@ -12,7 +12,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ..ops.elementwise_op import MOST_TENSORS, plan_pointwise
-from ..ops.gather_op import plan_concatenation, plan_take
+from ..ops.gather_op import plan_concatenation, plan_slice, plan_take
 from ..ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
 from ..ops.operands import TILE, Operand
 from ..ops.operation import Plan
@@ -30,6 +30,7 @@ from .graph import (
     Product,
     Rearrange,
     Ref,
+    Slice,
     constant,
     in_order,
     origins_of,
@@ -115,7 +116,7 @@ def lower_floats(
             inputs += _indices(node)
         operands = [Operand(each.shape, held_dtype(each.dtype), is_tiled, at) for at, each in enumerate(inputs)]
         try:
-            plan = _plan_group(group, node, operands) if group else _plan(node, operands)
+            plan = _plan_group(group, node, operands) if group else _plan(node, operands, is_tiled)
         except ValueError as error:
             plan, refusals[parts[0]] = None, str(error)
         op = Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1) if plan else node.op
@@ -134,7 +135,7 @@ def _plan_group(group: _Group, end: Node, operands: list[Operand]) -> Plan:
     return plan_pointwise(formula, operands, end.shape, dtype)
 
 
-def _plan(node: Node, operands: list[Operand]) -> Plan | None:
+def _plan(node: Node, operands: list[Operand], is_tiled: bool) -> Plan | None:
     match node.op:
         case Library(plan, arguments):
             return plan(*resolved(arguments, operands))
@@ -142,6 +143,9 @@ def _plan(node: Node, operands: list[Operand]) -> Plan | None:
             return plan_pool(operands[0], window, divisor, node.shape)
         case Expand() if not node.is_on_host:
             return plan_pointwise(Formula(), operands, node.shape, operands[0].dtype)
+        case Slice(axis, start, _, step) if is_tiled and not node.is_on_host:
+            if axis >= len(node.shape) - 2 and (start % TILE or step > 1):
+                return plan_slice(operands[0], axis, start, step, node.shape)
         case Rearrange() if not node.is_on_host:
             source, rows, columns = operands
             width = source.shape[-1] if source.shape else 1

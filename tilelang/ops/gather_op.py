@@ -1,6 +1,7 @@
-"""Kernels that only move elements: reads at places that a tensor of integers names, and joins within a tile."""
+"""Kernels that only move elements: reads at places that a tensor names, and joins and cuts within a tile."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,12 @@ def gather(Table: T.Tensor, Rows: T.Tensor, Columns: T.Tensor = None, *, shape: 
     return Y
 
 
+def _block(shape: Shape, dtype: str) -> Callable[[blocks.Machine], tuple[int, int]]:
+    return partial(blocks.pointwise, math.prod(shape[:-2]), shape[-2], shape[-1], 4 * blocks.held_bytes(dtype))
+
+
 def _plan(table: Operand, indices: list[Operand], shape: Shape) -> Plan:
-    block = partial(blocks.pointwise, math.prod(shape[:-2]), shape[-2], shape[-1], 4 * blocks.held_bytes(table.dtype))
-    return Plan(gather, [table, *indices], shape, block, {"shape": shape})
+    return Plan(gather, [table, *indices], shape, _block(shape, table.dtype), {"shape": shape})
 
 
 def plan_embedding(table: Operand, rows: Operand) -> Plan:
@@ -54,8 +58,27 @@ def concatenate(A: T.Tensor, B: T.Tensor, *, axis: int, shape: Shape, block: tup
 def plan_concatenation(a: Operand, b: Operand, axis: int) -> Plan:
     """Of two tensors with elements, along one of their last two axes."""
     shape = (*a.shape[:axis], a.shape[axis] + b.shape[axis], *a.shape[axis + 1 :])
+    return _plan_move(concatenate, [a, b], axis, shape)
+
+
+def strided_slice(X: T.Tensor, *, axis: int, start: int, step: int, shape: Shape, block: tuple[int, int]) -> Any:
+    *batch, rows, columns = shape
+    bm, bn = block
+    Y = T.empty(shape, X.dtype)
+    with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
+        for i, j in T.Parallel(bm, bn):
+            index = (*unravel(bz, batch), by * bm + i, bx * bn + j)
+            Y[index] = X[(*index[:axis], start + step * index[axis], *index[axis + 1 :])]
+    return Y
+
+
+def plan_slice(x: Operand, axis: int, start: int, step: int, shape: Shape) -> Plan:
+    return _plan_move(strided_slice, [x], axis, shape, start=start, step=step)
+
+
+def _plan_move(kernel: Callable[..., Any], tensors: list[Operand], axis: int, shape: Shape, **more: int) -> Plan:
     ones = (1,) * (2 - len(shape))
-    own = ones + shape
-    block = partial(blocks.pointwise, math.prod(own[:-2]), own[-2], own[-1], 4 * blocks.held_bytes(a.dtype))
-    operands = [each.reshape(*ones, *each.shape) for each in (a, b)]
-    return Plan(concatenate, operands, shape, block, {"axis": axis + len(ones), "shape": own})
+    own, operands = ones + shape, [each.reshape(*ones, *each.shape) for each in tensors]
+    return Plan(
+        kernel, operands, shape, _block(own, tensors[0].dtype), {"axis": axis + len(ones), "shape": own, **more}
+    )

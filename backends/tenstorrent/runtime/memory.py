@@ -1,4 +1,8 @@
-"""Keeps a model's tensors on the device between its kernels. ttnn's own operations rearrange them."""
+"""Keeps a model's tensors on the device between its kernels. ttnn's own operations rearrange them.
+
+On wolfpine, its `slice` and `concat` give wrong numbers where a part starts within a tile, or has a step. Those moves
+are kernels of our own, and never come here.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,5 +51,4 @@ class TtnnMemory(Memory):
         return import_ttnn().slice(tensor, *map(list, zip(*bounds, strict=True)))
 
     def concatenate(self, tensors: Sequence[Any], axis: int) -> Any:
-        # On wolfpine this gives zeros where a part ends within a tile, so such joins are kernels of our own.
         return import_ttnn().concat(list(tensors), axis)
