@@ -45,7 +45,8 @@ def print_kernel(kernel: Kernel, launch: Launch, title: str) -> str:
         *(f'"{header}"' for header in sorted(printer.headers)),
     ]
     sections.append("".join(f"#include {header}\n" for header in includes))
-    return "\n".join([*sections, *printer.definitions, *print_routines(kernel.routines.items()), *printer.lines, ""])
+    definitions = dict.fromkeys([*printer.definitions, *print_routines(kernel.routines.items())])
+    return "\n".join([*sections, *definitions, *printer.lines, ""])
 
 
 def _network_arguments(kernel: Kernel, launch: Launch) -> str:

@@ -10,6 +10,7 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import convert
+from tilelang.ir.scalar_ops import SCALAR_OPS
 from tilelang_backends.tenstorrent.backend import BACKEND
 from tilelang_backends.tenstorrent.calls.row import helper_source
 from tilelang_backends.tenstorrent.formats import SMALL_FLOATS
@@ -185,21 +186,51 @@ def test_routines_are_part_of_the_printed_and_the_saved_module():
     np.testing.assert_array_equal(arguments.tensors["Y"], kernel(*inputs))
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++ to build the kernels' helper with")
-def test_the_kernels_round_to_every_small_float_as_the_reference_does(tmp_path):
+@pytest.fixture
+def build(tmp_path):
+    """Builds one of the kernels' helpers for this machine, with C functions that apply an expression to arrays."""
+    if not shutil.which("g++"):
+        pytest.skip("there is no g++ to build the kernels' helpers with")
+
+    def library(helper, functions):
+        source = "#include <cstdint>\n#include <type_traits>\n" + helper_source(helper)
+        for name, (kind, expression) in functions.items():
+            each = f"for (int i = 0; i < n; ++i) x[i] = {expression};"
+            source += f'extern "C" void apply_{name}({kind}* x, const {kind}* y, int n) {{ {each} }}\n'
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "helper.so"]
+        subprocess.run(command, input=source, text=True, check=True)
+
+        def apply(name, x, y):
+            result, function = x.copy(), getattr(ctypes.CDLL(tmp_path / "helper.so"), f"apply_{name}")
+            function(*(array.ctypes.data_as(ctypes.c_void_p) for array in (result, y)), len(x))
+            return result
+
+        return apply
+
+    return library
+
+
+def test_the_kernels_round_to_every_small_float_as_the_reference_does(build):
     dtypes = ("float16", "bfloat16", *SMALL_FLOATS)
-    source = "#include <cstdint>\n" + helper_source("small_floats")
-    for dtype in dtypes:
-        each = f"for (int i = 0; i < n; ++i) x[i] = {float_format(dtype)}::round(x[i]);"
-        source += f'extern "C" void {dtype}(float* x, int n) {{ {each} }}\n'
-    build = ["g++", "-std=c++17", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "rounding.so"]
-    subprocess.run(build, input=source, text=True, check=True)
-    library = ctypes.CDLL(tmp_path / "rounding.so")
+    apply = build("small_floats", {dtype: ("float", f"{float_format(dtype)}::round(x[i])") for dtype in dtypes})
     # Every tie of every format, and its neighbours.
     patterns = (np.arange(2**20, dtype=np.uint32)[:, None] << 12) + np.array([-1, 0, 1]).astype(np.uint32)
     values = patterns.ravel().view(np.float32)
     for dtype in dtypes:
-        found, expected = values.copy(), convert(convert(values, dtype), "float32")
-        getattr(library, dtype)(found.ctypes.data_as(ctypes.c_void_p), len(found))
+        found, expected = apply(dtype, values, values), convert(convert(values, dtype), "float32")
         wrong = (found.view(np.uint32) != expected.view(np.uint32)) & ~(np.isnan(found) & np.isnan(expected))
         assert not wrong.any(), f"{values[wrong][:4]} became {found[wrong][:4]} in {dtype}, not {expected[wrong][:4]}"
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("float", 2e-6), ("double", 1e-12)])
+def test_the_kernels_have_every_function_of_the_language(build, kind, tolerance):
+    calls = {name: f"series::{name}({', '.join(['x[i]', 'y[i]'][: op.arity])})" for name, op in SCALAR_OPS.items()}
+    apply = build("scalar_functions", {name: (kind, call) for name, call in calls.items()})
+    edges = [0, 1, -1, 0.5, -1.5, 2.5, 2, -3, 1e-40, 88, -100, 1e5, np.inf, -np.inf, np.nan]
+    spread = numbers(500, "float64", -1, 1) * 10 ** numbers(500, "float64", -3, 3, seed=1)
+    pairs = np.concatenate([np.reshape(np.meshgrid(edges, edges), (2, -1)), [spread, spread[::-1]]], 1)
+    x, y = pairs.astype(np.float32 if kind == "float" else np.float64)
+    for name, op in SCALAR_OPS.items():
+        with np.errstate(all="ignore"):
+            expected = op.meaning(*(operand.astype(np.float64) for operand in (x, y)[: op.arity])).astype(x.dtype)
+        np.testing.assert_allclose(apply(name, x, y), expected, tolerance, np.finfo(x.dtype).tiny, err_msg=name)

@@ -30,7 +30,7 @@ def divert_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
         return not held.keys().isdisjoint(op.operands)
 
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
-        if wide := [value for value in (op.result, *op.operands) if value in held]:
+        if wide := [value for value in (op.result, *op.operands) if value is not None and value in held]:
             if isinstance(op, tile.Store) and is_sink(op.window.source.name):
                 message = f"Tenstorrent cannot print data of dtype {nodes.dtype_of(wide[0])}"
                 raise CompileError(message, op.span, "convert it to 32 bits first")

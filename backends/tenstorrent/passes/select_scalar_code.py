@@ -17,6 +17,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from tilelang.ir.numbers import numpy_dtype
 
 from ..calls import dataflow, queues, scalar, table
+from ..calls.row import DeviceCall
 from ..formats import page_bytes
 from ..scalar.loops import element_loops
 from ..scalar.memories import BLOCK, TENSOR, WORD, Memory
@@ -54,8 +55,9 @@ def _is_scalar(stmt: Stmt) -> bool:
 
 
 def _is_pop(stmt: Stmt, value: Buffer) -> bool:
-    call = stmt.body if kernel_of(stmt) else None
-    return table.device_call(call) is queues.POP and value.same_as(call.value.args[0])
+    return (
+        bool(kernel_of(stmt)) and table.device_call(stmt.body) is queues.POP and value.same_as(stmt.body.value.args[0])
+    )
 
 
 class _Selector:
@@ -109,7 +111,7 @@ class _Selector:
         return [stmt for stmt in statements[first:last] if _is_pop(stmt, alias.value)]
 
     @staticmethod
-    def queue_call(row: table.DeviceCall, value: Buffer, span: Span | None) -> Stmt:
+    def queue_call(row: DeviceCall, value: Buffer, span: Span | None) -> Stmt:
         return in_kernel("writer", [row.stmt(value, tile_count(value), span=span)], span)
 
     def statement(self, stmt: Stmt) -> list[Stmt]:

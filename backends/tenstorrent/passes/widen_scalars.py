@@ -19,7 +19,7 @@ def widen_scalars(func: PrimFunc, _mod: Module) -> PrimFunc:
     narrow = [x for x in nodes.find(func.body, (Var, tirx.Cast)) if KERNEL in func.attrs and _is_narrow(x)]
     if not narrow:
         return func
-    wide = {variable: _wide_variable(variable) for variable in narrow if isinstance(variable, Var)}
+    wide = {variable: _wide_variable(variable) for variable in narrow if isinstance(variable, nodes.Var)}
     params = [wide.get(param, param) for param in func.params]
     return tirx.PrimFunc(params, _Widener(wide).body(func.body), attrs=func.attrs, span=func.span)
 
@@ -65,7 +65,7 @@ class _Widener:
         return nodes.substitute(stmt, self.wide)
 
     def expr(self, expr: Expr) -> Expr:
-        if isinstance(expr, Var):
+        if isinstance(expr, nodes.Var):
             return self.wide.get(expr, expr)
         if isinstance(expr, nodes.Load):
             return nodes.load(self.expr(expr.source), [0])

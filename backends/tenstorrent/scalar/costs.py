@@ -27,9 +27,9 @@ _INTEGER = {tirx.Mul: 2, **dict.fromkeys(evaluate.DIVISIONS, 20)}
 # The cores have no floating-point unit.
 _FLOAT = {tirx.Add: 90, tirx.Sub: 90, tirx.Mul: 350, tirx.Div: 600, tirx.Max: 90, tirx.Min: 90}
 _FLOAT |= {tirx.Mod: 600, tirx.FloorDiv: 700, tirx.FloorMod: 1100, **dict.fromkeys(evaluate.COMPARISONS, 45)}
-_CONVERSION, _ROUNDING, _FUNCTION = 45, 12, 6000
-_CHEAP_FUNCTIONS = {"abs": 1, "copysign": 3, "isnan": 3, "sqrt": 300, "rsqrt": 900}
-_CHEAP_FUNCTIONS |= dict.fromkeys(("floor", "ceil", "trunc", "nearbyint", "round_away"), 60)
+_CONVERSION, _ROUNDING, _FUNCTION = 45, 12, 12000
+_CHEAP_FUNCTIONS = {"abs": 1, "copysign": 3, "isnan": 3, "sqrt": 3500, "rsqrt": 4000}
+_CHEAP_FUNCTIONS |= dict.fromkeys(("floor", "ceil", "trunc", "nearbyint", "round_away"), 300)
 _WIDE_FACTOR = 3
 
 
@@ -107,10 +107,10 @@ class _Pricer:
             cycles = _READ.get(scope, 0) + sum(self.expr(index, loop) for index in expr.indices)
             return cycles + (_DRAM_LATENCY * self.miss_rate(expr, loop) if scope == TENSOR else 0)
         operands = evaluate.operands(expr)
-        cycles = [self.expr(operand, loop) for operand in operands]
+        parts = [self.expr(operand, loop) for operand in operands]
         if evaluate.choice(expr) and not isinstance(expr, tirx.And | tirx.Or):
-            return cycles[0] + 2 + max(cycles[1:])
-        return sum(cycles) + _operation(expr, operands) if operands else 0
+            return parts[0] + 2 + max(parts[1:])
+        return sum(parts) + _operation(expr, operands) if operands else 0
 
     def miss_rate(self, load: nodes.Load, loop: Var | None) -> float:
         """A read that moves with the innermost loop in any way but by a short step is taken to miss."""

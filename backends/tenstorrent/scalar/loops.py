@@ -109,7 +109,7 @@ def _product(op: tile.Gemm) -> Stmt:
             result = nodes.store(op.result, index, nodes.cast(total, nodes.dtype_of(op.result)), op.span)
             return [nodes.loop(step, op.depth, update, span=op.span), result]
 
-        start = nodes.const(0, dtype) if op.addend is None else factor(op.addend, *index[-2:], False)
+        start = nodes.const(0, dtype) if op.addend is None else factor(op.addend, index[-2], index[-1], False)
         return _with_total(start, steps, op.span)
 
     return _each(nodes.static_shape(op.result), element, op.span)

@@ -29,20 +29,12 @@ _OPTIONS_ON = '#pragma GCC push_options\n#pragma GCC optimize("wrapv", "no-unsaf
 _OPTIONS_OFF = "#pragma GCC pop_options\n"
 _OWN_NAMES = (
     "workspace", "steering_word", "elements_of", "copy_rectangle", "fill_rectangle", "shift_left", "shift_right",
-    "greater_of", "lesser_of", "to_integer", "round_to_odd",
+    "greater_of", "lesser_of", "to_integer", "round_to_odd", "series",
 )  # fmt: skip
-_FUNCTIONS = {
-    "abs": "__builtin_fabs{f}({0})",
-    "exp10": "__builtin_pow{f}(10, {0})",
-    "rsqrt": "(1 / __builtin_sqrt{f}({0}))",
-    "sigmoid": "(1 / (1 + __builtin_exp{f}(-({0}))))",
-    "round_away": "__builtin_round{f}({0})",
-    "isnan": "(__builtin_isnan({0}) != 0)",
-}
 _ON_FLOATS = {
-    tirx.Mod: "__builtin_fmod{f}({0}, {1})",
-    tirx.FloorDiv: "__builtin_floor{f}({0} / {1})",
-    tirx.FloorMod: "({0} - __builtin_floor{f}({0} / {1}) * {1})",
+    tirx.Mod: "series::fmod({0}, {1})",
+    tirx.FloorDiv: "series::floor({0} / {1})",
+    tirx.FloorMod: "({0} - series::floor({0} / {1}) * {1})",
 }
 _HELPERS = {tirx.Max: "greater_of", tirx.Min: "lesser_of", tirx.LShift: "shift_left", tirx.RShift: "shift_right"}
 _ATOM = 6
@@ -104,7 +96,7 @@ class _RoutinePrinter(CppPrinter):
         return _type(nodes.dtype_of(value))
 
     def function(self, routine: Routine, name: str) -> None:
-        params, views = ["[[maybe_unused]] uint32_t workspace"], []
+        params, views = ["[[maybe_unused]] uint32_t workspace"], list[tuple[Buffer, str]]()
         for param in routine.arguments:
             if not is_memory(param):
                 params.append(f"{self.type_of(param)} {self.name(param)}")
@@ -209,7 +201,8 @@ class _RoutinePrinter(CppPrinter):
         if dtype == "bool":
             a, b = f"int32_t{{{a}}}", f"int32_t{{{b}}}"
         if nodes.is_float(dtype) and kind in _ON_FLOATS:
-            text = _ON_FLOATS[kind].format(a, b, f="f" * (dtype != "float64"))
+            self.need("scalar_functions")
+            text = _ON_FLOATS[kind].format(a, b)
         elif kind in (tirx.FloorDiv, tirx.FloorMod) and dtype.startswith("int"):
             text = super().expr(kind(nodes.cast(expr.a, "int32"), nodes.cast(expr.b, "int32")))
         else:
@@ -272,9 +265,8 @@ class _RoutinePrinter(CppPrinter):
             return self.reinterpreted(operands[0], nodes.dtype_of(call.args[0]), dtype)
         if (op := scalar_op(call)) is None:
             self.refuse(call)
-        suffix = "f" * (nodes.dtype_of(call.args[0]) != "float64")
-        form = _FUNCTIONS.get(op.name) or f"__builtin_{op.name}{{f}}({', '.join(['{}'] * op.arity)})"
-        text = form.format(*operands, f=suffix)
+        self.need("scalar_functions")
+        text = f"series::{op.name}<{self.type_of(call.args[0])}>({', '.join(operands)})"
         return text if op.is_test else self.narrowed(text, dtype)
 
     def reinterpreted(self, text: str, source: str, dtype: str) -> str:

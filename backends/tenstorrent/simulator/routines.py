@@ -58,7 +58,7 @@ class _Compiled:
         self.executable = CPU.load(mod, None)
 
     def run(self, workspace: Queue, arguments: Sequence[Any]) -> tuple[int | None, int]:
-        arrays = {name: np.zeros((1, 1, 1), np.int64) for name in ("spent", self.word) if name}
+        arrays: dict[str, np.ndarray] = {name: np.zeros((1, 1, 1), np.int64) for name in ("spent", self.word) if name}
         scalars, results = {}, []
         for (name, scope, shape, dtype, is_written), given in zip(self.params, arguments, strict=True):
             if scope == TENSOR:
@@ -67,7 +67,7 @@ class _Compiled:
                 memory = workspace.storage.pages.reshape(-1).view(np.uint8)
                 arrays[name] = memory[given : given + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
             elif scope == BLOCK:
-                tiles = _tiles(*given, shape, is_written)
+                tiles = _tiles(given[0], given[1], shape, is_written)
                 arrays[name] = np.ascontiguousarray(tiles).reshape(shape).view(dtype)
                 results += [(tiles, arrays[name])] if is_written else []
             else:
@@ -129,7 +129,7 @@ def _as_loops(target: Region, source: Region | Expr, stmt: Stmt) -> Stmt:
     def index(part: Region) -> list[Expr]:
         return [start + step for start, step in zip(nodes.starts_of(part), (0, row, column), strict=True)]
 
-    value = nodes.load(source.source, index(source)) if isinstance(source, Region) else source
+    value = nodes.load(source.source, index(source)) if isinstance(source, nodes.Region) else source
     _, rows, columns = nodes.extents_of(target)
     element = nodes.store(target.source, index(target), value, stmt.span)
     return nodes.loop(row, rows, nodes.loop(column, columns, element, span=stmt.span), span=stmt.span)
