@@ -1,6 +1,6 @@
 """Which buffers a statement allocates and writes, and whether a loop's iterations can see one another."""
 
-from tvm import ir, tirx
+from tvm import tirx
 
 from . import nodes
 from .definitions import Definitions
@@ -62,7 +62,7 @@ def has_independent_iterations(loop: Stmt) -> bool:
 
     indices: dict[Buffer, list[list[Expr]]] = {target: [] for target in targets if not is_variable(target)}
     for access in nodes.find(loop.body, (Load, tirx.BufferStore)):
-        source = access.source if isinstance(access, ir.TensorLoad) else access.buffer
+        source = nodes.buffer_of(access)
         if source in indices:
             indices[source].append(access.indices)
     return all(len(each) == 1 or any(map(separates, zip(*each, strict=True))) for each in indices.values())

@@ -153,6 +153,11 @@ def static_shape(source: Buffer) -> tuple[int, ...]:
     return tuple(int(extent) for extent in source.shape)
 
 
+def buffer_of(access: Load | Region | Stmt) -> Buffer:
+    """The buffer that a load, a region or a store touches."""
+    return access.buffer if isinstance(access, tirx.BufferStore) else access.source
+
+
 def starts_of(part: Region) -> list[Expr]:
     return [axis.min for axis in part.region]
 
@@ -219,7 +224,7 @@ def with_bodies(stmt: Stmt, new: Sequence[Stmt]) -> Stmt:
 
 def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """Every node of the given kind under `root`, children first."""
-    return list(_found_in_statement(root, kind)) if isinstance(root, Stmt) else _found(root, kind)
+    return list(_found_in_statement(root, kind)) if isinstance(root, tirx.Stmt) else _found(root, kind)
 
 
 def _found(root: Any, kind: type | tuple[type, ...]) -> list[Any]:

@@ -114,7 +114,7 @@ class _Lowering:
         """`root` in terms of the grid's axes and fragments."""
 
         def element(access: Any) -> Any:
-            buffer = access.source if isinstance(access, nodes.Load) else access.buffer
+            buffer = nodes.buffer_of(access)
             if buffer not in self.fragments:
                 return access
             at = [*([] if accesses.is_variable(buffer) else access.indices), *self.grid.axes]

@@ -20,7 +20,7 @@ def split_unbounded_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
             return False
         # The last piece runs past the extent, where only tensors are guarded.
         touched = nodes.find(loop.body, (nodes.Load, tirx.BufferStore))
-        on_chip = [a.indices for a in touched if nodes.scope_of(_buffer_of(a)) != nodes.GLOBAL]
+        on_chip = [a.indices for a in touched if nodes.scope_of(nodes.buffer_of(a)) != nodes.GLOBAL]
         is_own = not nodes.mentions(loop.extent, [*(each.loop_var for each in nest), *accesses.written(loop)])
         return is_own and not nodes.mentions(definitions.expand(on_chip), [loop.loop_var])
 
@@ -47,7 +47,3 @@ def split_unbounded_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
         return body
 
     return nodes.with_body(func, nodes.seq(map(split, nodes.statements(func.body))))
-
-
-def _buffer_of(access: nodes.Load | Stmt) -> nodes.Buffer:
-    return access.source if isinstance(access, nodes.Load) else access.buffer

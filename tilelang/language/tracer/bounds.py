@@ -108,7 +108,7 @@ class Bounds:
 def _on_chip_accesses(node: Any) -> Iterator[tuple[Buffer, int, Expr, int]]:
     """The buffer, axis, first index and static extent of each access."""
     for access in nodes.find(node, (nodes.Load, nodes.Region, tirx.BufferStore)):
-        buffer = access.buffer if isinstance(access, tirx.BufferStore) else access.source
+        buffer = nodes.buffer_of(access)
         if nodes.scope_of(buffer) in (nodes.GLOBAL, nodes.VARIABLE):
             continue
         if isinstance(access, nodes.Region):
