@@ -96,8 +96,9 @@ class _Hoister:
             setup.append(made)
             return spread
 
-        root = root.rewritten(hoist)
-        return [*setup, with_graph(self.op, root)]
+        rest = with_graph(self.op, root.rewritten(hoist))
+        # A statistic that only a larger one reads is computed within that one.
+        return [*(made for made in setup if made.result in set(rest.operands)), rest]
 
     def pays(self, statistic: Node) -> bool:
         steps = [chain.STEPS.get(node.row) for node in statistic.walk() if node.row and node.operands]
