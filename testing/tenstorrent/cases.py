@@ -310,6 +310,11 @@ def scalar_case(make, *arguments, tolerance=0, grid=(1, 1), returns=True):
 
 
 CASES = {
+    "masked_rows": Case(
+        optimiser_kernels.scaled_exponentials,
+        SIXTEEN_BIT,
+        inputs=lambda: [np.repeat(-np.logspace(0, 38, 32)[:, None], 32, axis=1).astype("bfloat16")],
+    ),
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
     "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
     "gemm_multicast": Case(lambda: kernels.gemm(128, 60, 96, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),

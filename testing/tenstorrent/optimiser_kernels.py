@@ -150,3 +150,34 @@ def single_operations():
                     Y[n, i, j] = function(a[i, j], b[i, j])
 
     return table
+
+
+def scaled_exponentials():
+    """As in attention. A fused multiply-add would leave the last bit of a row that is all masked in the exponent."""
+
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), "bfloat16"), Y: T.Tensor((32, 32), "bfloat16")):
+        with T.Kernel(1):
+            x, top = T.alloc_fragment((32, 32), "float32"), T.alloc_fragment(32, "float32")
+            T.copy(X, x)
+            T.reduce_max(x, top, dim=1)
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = T.exp2(x[i, j] * 0.18033688 - top[i] * 0.18033688)
+
+    return main
+
+
+def integer_gemm(rows, depth):
+    @T.prim_func
+    def main(A: T.Tensor((rows, depth), "int8"), B: T.Tensor((depth, 32), "int8"), Y: T.Tensor((rows, 32), "int32")):
+        with T.Kernel(rows // 32) as block:
+            a, b = T.alloc_shared((32, 32), "int8"), T.alloc_shared((32, 32), "int8")
+            y = T.alloc_fragment((32, 32), "int32")
+            T.clear(y)
+            for k in T.Pipelined(depth // 32, num_stages=2):
+                T.copy(A[block * 32, k * 32], a)
+                T.copy(B[k * 32, 0], b)
+                T.gemm(a, b, y)
+            T.copy(y, Y[block * 32, 0])
+
+    return main

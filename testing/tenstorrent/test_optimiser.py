@@ -1,14 +1,19 @@
 """Each optimisation changes the calls that are made, and not the answer."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tenstorrent.calls import sfpu
+from tilelang_backends.tenstorrent.passes.vectors.arithmetic import number
+from tilelang_backends.tenstorrent.passes.vectors.graph import Node, Slack, graph
 
 from .. import kernels
-from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, random_inputs
+from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
 from . import optimiser_kernels as specimens
 
 BF16, F32 = "bfloat16", "float32"
@@ -186,3 +191,90 @@ def test_an_optimisation_never_costs_a_kernel_its_fit():
     func = specimens.layer_norm(32, 256)
     plain = run(func, fpu_binary_ops=False).report().counts["l1_bytes"]
     assert_agrees(func, SIXTEEN_BIT, target=ONE_CORE | {"l1_bytes": plain})
+
+
+@pytest.mark.parametrize(
+    ("func", "budget"),
+    [
+        (lambda: kernels.gemm(256 * 64, 32, 768, (256, 32, 32), trans_a=True), 1_177_600),
+        (lambda: specimens.integer_gemm(32 * 64, 384), 253_440),
+    ],
+)
+def test_merged_trips_leave_room_for_transposes_and_digits(func, budget):
+    assert tilelang.compile(func(), [-1], target=ONE_CORE, options={"l1_budget": budget}).get_kernel_source()
+
+
+def test_statistics_never_cost_a_kernel_its_circular_buffers():
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), F32), S: T.Tensor((16, 32, 1), F32), Y: T.Tensor((32, 32), F32)):
+        with T.Kernel(1):
+            scales = [T.alloc_fragment((32, 1), F32) for _ in list(range(16))]
+            for n, scale in enumerate(scales):
+                T.copy(S[n, :, :], scale)
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = functools.reduce(lambda y, scale: y * T.exp(scale[i, 0]), scales, X[i, j])
+
+    run(main, FLOAT32)
+
+
+@pytest.mark.parametrize("place", ["start", "end"])
+def test_a_sum_in_dst_shares_its_section_with_no_other_gemm(place):
+    @T.prim_func
+    def main(A: T.Tensor((32, 96), F32), B: T.Tensor((96, 32), F32), Y: T.Tensor((32, 32), F32)):
+        with T.Kernel(1):
+            a, b, other, total = (T.alloc_fragment((32, 32), F32) for _ in "abcd")
+            T.copy(A[0, 0], a)
+            T.copy(B[32, 0], b)
+            T.gemm(a, b, other, clear_accum=True)
+            for i, j in T.Parallel(32, 32):
+                total[i, j] = other[i, j] * 3 if place == "start" else 0
+            for k in T.serial(3):
+                T.copy(A[0, k * 32], a)
+                T.copy(B[k * 32, 0], b)
+                T.gemm(a, b, total)
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = total[i, j] - other[i, j] if place == "end" else total[i, j]
+
+    run(main, TF32, **UNMERGED)
+
+
+@pytest.mark.parametrize(("dtype", "reduction"), [(BF16, T.reduce_sum), (F32, T.reduce_max)])
+def test_a_sum_in_dst_may_start_from_a_reduction(dtype, reduction):
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), dtype), V: T.Tensor((3, 32, 1), dtype), Y: T.Tensor((32, 1), dtype)):
+        with T.Kernel(1):
+            x, total = T.alloc_fragment((32, 32), dtype), T.alloc_fragment((32, 1), F32)
+            T.copy(X, x)
+            reduction(x, total, dim=1)
+            for i in T.Parallel(32):
+                total[i, 0] *= 3
+            for k in T.serial(3):
+                for i in T.Parallel(32):
+                    total[i, 0] += V[k, i, 0]
+            T.copy(total, Y)
+
+    run(main)
+
+
+def test_a_running_bfloat16_sum_does_not_drift():
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), BF16), Y: T.Tensor((32, 32), BF16)):
+        with T.Kernel(1):
+            x, total = T.alloc_fragment((32, 32), BF16), T.alloc_fragment((32, 32), BF16)
+            T.copy(X, x)
+            T.clear(total)
+            for _ in T.serial(100):
+                for i, j in T.Parallel(32, 32):
+                    total[i, j] += x[i, j]
+            T.copy(total, Y)
+
+    kernel, reference = (tilelang.compile(main, [-1], target=target) for target in (ONE_CORE, "reference"))
+    (x,) = random_inputs(reference)
+    ours, its = (np.abs(each(x).astype("f") - 100 * x.astype("f")).max() for each in (kernel, reference))
+    assert ours <= its
+
+
+def test_equal_calls_are_merged_with_the_least_slack():
+    rough, exact = (Node(sfpu.FILL, (), (number(2),), F32, slack) for slack in (Slack.LAST_BIT, Slack.NONE))
+    a, b = graph(rough.call(sfpu.ON_TILES["add"], [rough, exact]).expr()).operands
+    assert a is b and a.slack == Slack.NONE

@@ -1,8 +1,8 @@
 """Chooses the width of DST, where `fp32_dest_acc_en` leaves that to the compiler.
 
 A 16-bit DST holds twice the tiles. It is chosen for bfloat16 tensors if it loses nothing: each result is a copy, a
-choice, or one sum of such numbers. It is also chosen where `matmul_full_fp32` and `reduce_full_fp32` give up the
-32 bits that the kernel's gemms and sums would ask for. Needs tile IR.
+choice, or one sum of such numbers that no loop carries. It is also chosen where `matmul_full_fp32` and
+`reduce_full_fp32` give up the 32 bits that the kernel's gemms and sums would ask for. Needs tile IR.
 """
 
 import tvm
@@ -25,8 +25,9 @@ def choose_dst_width(mod: Module) -> Module:
     wishes += [option(mod, "reduce_full_fp32") for op in ops if isinstance(op, tile.Reduce) and op.kind == "sum"]
     if any(wishes) or option(mod, "strict_f32_acc") or not has_only_bfloat16(mod):
         return mod.with_attr(DST_IS_32_BIT, True)
-    has_fpu = bool(option(mod, "fpu_binary_ops"))
-    suits = all(_works_in_floats(op) and (wishes or _loses_nothing(op, has_fpu)) for op in ops)
+    # The FPU's rounding into a 16-bit DST leans one way, which would pile up in a loop.
+    may_add = bool(option(mod, "fpu_binary_ops")) and not any(isinstance(op, tile.Carry) for op in ops)
+    suits = all(_works_in_floats(op) and (wishes or _loses_nothing(op, may_add)) for op in ops)
     return mod.with_attr(DST_IS_32_BIT, not suits)
 
 
@@ -44,7 +45,7 @@ def _is_operator(part: Expr) -> bool:
     return isinstance(part, tvm.ir.Op)
 
 
-def _loses_nothing(op: tile.TileOp, has_fpu: bool) -> bool:
+def _loses_nothing(op: tile.TileOp, may_add: bool) -> bool:
     if not isinstance(op, tile.Map):
         return True
     expr = op.expr
@@ -52,7 +53,7 @@ def _loses_nothing(op: tile.TileOp, has_fpu: bool) -> bool:
         if isinstance(expr, tirx.Max) and not _is_short(expr.b):
             return False
         expr = expr.value if isinstance(expr, tirx.Cast) else expr.a
-    if has_fpu and isinstance(expr, tirx.Add | tirx.Sub) and nodes.dtype_of(op.result) == "bfloat16":
+    if may_add and isinstance(expr, tirx.Add | tirx.Sub) and nodes.dtype_of(op.result) == "bfloat16":
         terms = [term.value if isinstance(term, tirx.Cast) else term for term in (expr.a, expr.b)]
         return all(map(op.copies, terms))
     return _is_short(expr)

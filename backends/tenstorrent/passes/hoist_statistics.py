@@ -86,7 +86,7 @@ class _Hoister:
                 return node
             kept = [extent if axis in self.varies(original) else 1 for axis, extent in enumerate(self.shape[-2:])]
             result = tile.new_value(f"{self.op.result.name}_statistic", (*self.shape[:-2], *kept), "float32")
-            if not (self.pays(original) and self.room.take(result)):
+            if not (self.pays(original) and self.room.take(result, self.op)):
                 return node
             read = next(read for read, axes in _VARIES.items() if read and axes == self.varies(original))
             narrow = original.rewritten(

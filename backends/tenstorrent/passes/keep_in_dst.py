@@ -65,6 +65,8 @@ class _Keeper:
     def joined(self, producer: tile.TileOp, reader: tile.TileOp) -> tile.TileOp | None:
         """`reader`, as it is when `producer` leaves its result in DST."""
         value: Buffer = producer.result
+        if not self.accumulators.isdisjoint([reader.result, *reader.operands]):
+            return None  # it is in the section of a loop's sum, which has the slots
         if isinstance(reader, tile.Gemm) and (root := graph_of(producer)):
             is_addend = value.same_as(reader.addend) and not (value.same_as(reader.a) or value.same_as(reader.b))
             return reader if is_addend and is_unrounded(value, [root]) and self.leaves_room(root, value) else None

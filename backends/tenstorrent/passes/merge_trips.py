@@ -136,8 +136,10 @@ class _Merger:
 
         fresh = sum(self.room.size(load.result) for load in loads if nodes.mentions(load.window, self.block_vars))
 
+        held = moved * self.room.depth + sum(map(self.room.size, self.room.added_later(gemm)))
+
         def growth(count: int) -> int:
-            return (self.tensix.tiles(count * gemm.depth) * bytes_a_tile_deep - moved) * self.room.depth
+            return held * self.tensix.tiles(count * gemm.depth) // self.tensix.tiles(gemm.depth) - held
 
         def cycles(count: int) -> float:
             depth, tiles = self.tensix.tiles(count * gemm.depth), math.prod(self.tensix.tile_counts(gemm.result))

@@ -28,6 +28,12 @@ def split_integer_gemms(func: PrimFunc, _mod: Module) -> PrimFunc:
     return with_ops_rewritten(func, expand)
 
 
+def values_added(op: tile.Gemm) -> list[Buffer]:
+    """What an integer gemm will need beside its operands: its digits, a partial product and a partial sum."""
+    digits = [*_digits(op.a, _A_BITS, op.span).values(), *_digits(op.b, _B_BITS, op.span).values()]
+    return [*(digit.result for digit in digits), tile.like(op.result, "float32"), tile.like(op.result, "int32")]
+
+
 def _digits(value: Buffer, bits: int, span: Span | None) -> dict[int, tile.Map]:
     """By the place of its lowest bit. Only the top digit has a sign, which is not one of its `bits`."""
     dtype = nodes.dtype_of(value)

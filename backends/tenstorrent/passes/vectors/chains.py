@@ -15,6 +15,12 @@ from .graph import Node, Slack
 _MOST_STEPS = 24  # bounds the size of the code
 _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
 
+_PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
+_SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
+_SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
+_EXPONENTIALS = {sfpu.FUNCTIONS["exp"], sfpu.FUNCTIONS["exp2"]}
+_EXPONENTIALS |= {fits[row] for fits in (sfpu.TO_BFLOAT16, sfpu.APPROXIMATE) for row in _EXPONENTIALS if row in fits}
+
 
 def lanes_of(value: Buffer) -> str:
     """Which of `chain.LANES` hold a value's elements."""
@@ -28,6 +34,18 @@ def can_chain(node: Node, lanes: str) -> bool:
     return chain.STEPS[node.row].suits_whole_tiles or (lanes != "All" and node.slack > Slack.NONE)
 
 
+def _unfused_sums(root: Node) -> set[Node]:
+    """The sums that must take a product as it is once rounded, which a fused multiply-add does not.
+
+    In `exp(x * scale - top * scale)` the last bit of a mask such as -1e30 would be left over, and overflow.
+    """
+    order = root.walk()
+    exponents = {part for node in order if node.row in _EXPONENTIALS for part in node.walk()}
+    exponents |= {node for node in order if node.slack == Slack.RELATIVE}
+    exact = {node for node in order if node.row in _SUMS and node.slack == Slack.NONE}
+    return exact | {node for node in exponents if node.row in _SUMS_OF_TILES}
+
+
 @dataclass
 class _Chain:
     steps: list[tuple[DeviceCall, list[str]]]
@@ -35,8 +53,9 @@ class _Chain:
     scalars: list[Expr]
 
     @staticmethod
-    def of(members: list[Node]) -> "_Chain":
+    def of(members: list[Node], unfused: set[Node]) -> "_Chain":
         made, names = _Chain([], [], []), dict[Node, str]()
+        rounded = {term for node in unfused.intersection(members) for term in node.operands if term.row in _PRODUCTS}
         for node in members:
             assert node.row is not None
             for operand in node.operands:
@@ -46,9 +65,11 @@ class _Chain:
             given = [*(names[operand] for operand in node.operands), *map(made.scalar, node.arguments)]
             if node.row is sfpu.FILL and node is not members[-1]:
                 names[node] = given[0]
-            else:
-                names[node] = f"t{len(made.steps)}"
-                made.steps.append((node.row, given))
+                continue
+            made.steps.append((node.row, given))
+            if node in rounded:  # the SFPU's compiler fuses it with this sum instead
+                made.steps.append((sfpu.ON_SCALAR["add"], [f"t{len(made.steps) - 1}", "0.0"]))
+            names[node] = f"t{len(made.steps) - 1}"
         return made
 
     def scalar(self, value: Expr) -> str:
@@ -64,7 +85,7 @@ class _Chain:
 
 def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
     """From the result back, each chain takes every operation that only it reads, while the registers last."""
-    users = root.users()
+    users, unfused = root.users(), _unfused_sums(root)
     place = {node: number for number, node in enumerate(_depth_first(root))}
     members: dict[Node, list[Node]] = {}
     joined: set[Node] = set()
@@ -79,7 +100,7 @@ def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
             if node.row is sfpu.FILL or taken.issuperset(users[node]):
                 fills = {operand for operand in node.operands if operand.row is sfpu.FILL}
                 trial = sorted({*taken, node, *fills}, key=place.__getitem__)
-                if _Chain.of(trial).fits(min(_MOST_INPUTS, dst_tiles)):
+                if _Chain.of(trial, unfused).fits(min(_MOST_INPUTS, dst_tiles)):
                     taken = set(trial)
         if len(taken) > 1 or (lanes != "All" and last.row is not sfpu.FILL):
             members[last] = sorted(taken, key=place.__getitem__)
@@ -89,7 +110,7 @@ def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
 
     def join(node: Node, original: Node) -> Node:
         if original in members:
-            made = _Chain.of(members[original])
+            made = _Chain.of(members[original], unfused)
             node = node.call(chain.chain_of(lanes, made.steps), map(new.__getitem__, made.inputs), made.scalars)
         new[original] = node
         return node

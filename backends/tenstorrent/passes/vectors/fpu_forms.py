@@ -76,7 +76,7 @@ class FpuForms:
 
         def apart(node: Node, shape: tuple[int, ...], suffix: str) -> Node | None:
             result = tile.new_value(f"{op.result.name}_{suffix}", shape, "float32")
-            if lanes != "All" or not self.room.take(result):
+            if lanes != "All" or not self.room.take(result, op):
                 return None
             made, read = set_apart(op, node, result)
             finish(made, graph_of(made) or node)

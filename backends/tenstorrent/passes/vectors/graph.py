@@ -113,6 +113,7 @@ def _is_element(argument: Expr) -> bool:
 def graph(root: Expr) -> Node:
     visited: dict[Expr, Node] = {}
     alike: dict[tuple[Any, ...], list[Node]] = {}
+    tightened: dict[Node, Slack] = {}  # a node that stands for several has the least slack of any
 
     def visit(expr: Expr) -> Node:
         if expr not in visited:
@@ -125,9 +126,15 @@ def graph(root: Expr) -> Node:
             others = alike.setdefault(key, [])
             visited[expr] = next((n for n in others if all(map(nodes.equal, n.arguments, new.arguments))), new)
             others.append(new)
+            if slack < tightened.get(visited[expr], visited[expr].slack):
+                tightened[visited[expr]] = slack
         return visited[expr]
 
-    return visit(root)
+    def tighten(node: Node, original: Node) -> Node:
+        return replace(node, slack=tightened[original]) if original in tightened else node
+
+    merged = visit(root)
+    return merged.rewritten(tighten) if tightened else merged
 
 
 def graph_of(op: tile.TileOp | None) -> Node | None:
