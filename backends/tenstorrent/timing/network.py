@@ -29,7 +29,7 @@ class Network:
         backward = (np.array([width, height]) - 1 - [*places, *(bank[1] for bank in machine.banks)])[:, axes]
         self.first = np.concatenate([forward[:, 0], backward[:, 0]]).astype(np.int64)
         self.second = np.concatenate([forward[:, 1], backward[:, 1]]).astype(np.int64)
-        self.extents = np.array([width, height, *(width, height)[axes]], np.int64)
+        self.extents = np.array([width, height, *[width, height][axes]], np.int64)
         self.cores, self.banks, self.nodes, self.routers = cores, len(machine.banks), len(forward), width * height
 
         self.hop, self.endpoints = machine.hop * TICKS, machine.endpoints * TICKS
