@@ -87,6 +87,14 @@ def test_ttnn_tensors_are_rearranged_on_the_device(ttnn, device, arch, dtype):
     assert kernel.report(tensor).counts["rearranged_tensors"] == 2
 
 
+def test_a_ttnn_tensor_is_padded_to_whole_chunks_on_the_device(ttnn, device, arch):
+    func = kernels.elementwise((40, 32), lambda a, b, *_: a + b, "bfloat16", (16, 32))
+    kernel = tilelang.compile(func, [-1], target=one_core(arch))
+    x, _ = random_inputs(kernel)
+    tensor = upload(ttnn, device, x)
+    np.testing.assert_array_equal(download(ttnn, kernel(tensor, tensor), x), x + x)
+
+
 def test_wrong_ttnn_arguments_are_refused(ttnn, device, arch):
     kernel = tilelang.compile(kernels.softmax(32, 32), [-1], target=one_core(arch))
     (x,) = random_inputs(kernel)

@@ -34,12 +34,21 @@ class _ResidentDevice(TtnnDevice):
             return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage)
         if layout.is_native:
             return tensor
-        for axis, (padded, size) in enumerate(zip(layout.padded, layout.shape, strict=True)):
-            if padded > size:
-                # The padding may hold anything, as the reader masks it.
-                shape = [padded - size if n == axis else extent for n, extent in enumerate(tensor.shape)]
-                tensor = ttnn.concat([tensor, self.allocate(shape, layout.storage)], axis)
+        if layout.padded != layout.shape:
+            tensor = self.padded(tensor, layout)
         return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
+
+    def padded(self, tensor: Any, layout: Layout) -> Any:
+        """With anything in the padding, as the reader masks it. Parts are joined only at the edges of tiles."""
+        ttnn, rank = self.ttnn, len(layout.shape)
+        tensor = ttnn.reshape(tensor, tensor.padded_shape, tensor.padded_shape)
+        wanted = [1] * (len(tensor.shape) - rank) + layout.padded
+        for axis, size in enumerate(wanted):
+            if (missing := size - tensor.shape[axis]) > 0:
+                missing += -missing % 32 * (axis >= len(wanted) - 2)
+                shape = [missing if n == axis else extent for n, extent in enumerate(tensor.shape)]
+                tensor = ttnn.concat([tensor, self.allocate(shape, layout.storage)], axis)
+        return ttnn.slice(tensor, [0] * len(wanted), wanted)
 
     def fetch(self, placed: Any, layout: Layout) -> Any:
         ttnn = self.ttnn
