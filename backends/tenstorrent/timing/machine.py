@@ -115,7 +115,7 @@ def _on_silicon(simulated: Machine, link_bandwidth: float, bank_bandwidth: float
     )
 
 
-_STALL = 9.3  # fitted on Wormhole [gemm]
+_STALL = 9.2  # fitted on Wormhole [gemm]
 SIMULATOR = {"wormhole": _WORMHOLE, "blackhole": _BLACKHOLE}
 SILICON = {
     # The link is [npe] and the bank [isa]. A bfloat16 pack is [ttl], and float32 takes longer as on Blackhole.
