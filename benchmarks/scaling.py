@@ -68,13 +68,13 @@ def sums(count, dtype, accum_dtype):
     return kernel
 
 
-def launches(count, dtype, accum_dtype):
+def launches(count, dtype, _accum_dtype):
     @T.prim_func
-    def kernel(A: T.Tensor((count + 1, 32, 32), dtype)):
+    def kernel(A: T.Tensor((count, 32, 32), dtype), B: T.Tensor((count, 32, 32), dtype)):
         for step in list(range(count)):
             with T.Kernel(1):
                 for i, j in T.Parallel(32, 32):
-                    A[step + 1, i, j] = T.max(A[step, i, j], 0)
+                    B[step, i, j] = T.max(A[step, i, j], 0)
 
     return kernel
 

@@ -16,6 +16,7 @@ from ..analysis.dependence import Footprint, can_run_in_lanes, can_swap, has_own
 from ..analysis.ranges import Ranges
 
 _REACH = 32  # how many statements back a loop looks for a partner
+_MOST_ACCESSES = 128  # in a loop that takes in another. Each join studies the whole of it again
 
 
 @nodes.function_pass
@@ -101,6 +102,8 @@ def _have_one_length(first: Stmt, second: Stmt) -> bool:
 def _fused(old: _Item, new: _Item, ranges: Ranges) -> Stmt | None:
     first, second = old.stmt, new.stmt
     if old.footprint.is_pinned or new.footprint.is_pinned:
+        return None
+    if sum(map(len, old.footprint.accesses.values())) > _MOST_ACCESSES:
         return None
     index = nodes.cast(first.loop_var, nodes.dtype_of(second.loop_var))
     rest = nodes.substitute(second.body, {second.loop_var: index})
