@@ -54,7 +54,7 @@ class Option:
             value = int(value)
         if type(value) is int and abs(value) >= 2**63:
             raise CompileError(f"option {self.name!r} cannot hold a number of more than 64 bits")
-        is_right_type = type(value) is self.type and (self.type is not str or is_text(value))
+        is_right_type = type(value) is self.type and (not isinstance(value, str) or is_text(value))
         if is_right_type and value in (self.choices or [value]) and (self.least is None or value >= self.least):
             return value
         guess = f"did you mean {close!r}? It takes" if (close := closest(value, self.choices)) else "give"
