@@ -50,6 +50,7 @@ from .passes.split_atomics import split_atomics
 from .passes.split_integer_gemms import split_integer_gemms
 from .passes.split_kernels import split_kernels
 from .passes.stage_prints import stage_prints
+from .passes.store_behind import store_behind
 from .passes.tidy_indices import tidy_indices
 from .passes.vectorize_maps import vectorize_maps
 from .passes.verify_kernels import verify_kernels
@@ -118,6 +119,7 @@ PIPELINE = (
     place_inits,
     read_ahead,
     verify_kernels,
+    store_behind,
     verify_pipes,
     widen_indices,
     check_resources,

@@ -64,6 +64,14 @@ def test_waves_agree_under_shuffled_schedules(blocks, target, stages, monkeypatc
         np.testing.assert_array_equal(kernel(*inputs), result)
 
 
+@pytest.mark.parametrize("size", [256, 300])
+def test_a_writer_that_loads_stores_one_block_late(size, monkeypatch):
+    func = kernels.gemm(size, size, 1024, (64, 64, 64))
+    monkeypatch.setenv(SEED, "0")
+    kernel = assert_agrees(func, SIXTEEN_BIT, target=cores(2, 2, l1_bytes=120_000))
+    assert "blocks_done" in kernel.get_kernel_source()
+
+
 def test_ragged_edges_are_masked_before_they_are_sent():
     assert checked(kernels.gemm(100, 120, 70, (64, 64, 32)), cores(2, 2))["noc_async_write_multicast"] > 0
 

@@ -34,7 +34,7 @@ from .tensix import Tensix
 from .tiled_values import tile_count
 from .transfers.pipes import pipes_that_fit
 
-_LEFT_FOR_TENSORS = 4  # operands that need not stay leave this part of L1 free, as ttnn tensors may live there
+_LEFT_FOR_TENSORS = 16  # operands that need not stay leave this part of L1 free, as ttnn tensors may live there
 
 
 @nodes.function_pass

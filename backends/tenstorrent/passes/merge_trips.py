@@ -23,6 +23,7 @@ from .room import Room
 from .tensix import Tensix, option
 
 _BLOCKS_OF_A_DYNAMIC_GRID = 4  # for each core
+_TOO_CLOSE = 0.01
 _MOST_TRIPS = 1024  # that become one; far more than L1 holds
 
 
@@ -149,7 +150,9 @@ class _Merger:
 
         divisors = [count for count in range(2, min(trips, _MOST_TRIPS) + 1) if trips % count == 0]
         counts = [n for n in divisors if (n * gemm.depth % side == 0 or n == trips) and growth(n) <= self.room.spare]
-        best = min([1, *(count for count in counts if count < trips or not self.keeps_sums)], key=cycles)
+        costs = {count: cycles(count) for count in (1, *counts) if count == 1 or count < trips or not self.keeps_sums}
+        # The estimate leaves out a multicast's handshake, so of counts that it cannot tell apart the largest wins.
+        best = max(count for count, cost in costs.items() if cost <= min(costs.values()) * (1 + _TOO_CLOSE))
         self.room.spare -= growth(best)
         return best
 

@@ -3,7 +3,7 @@
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Span, Stmt
+from tilelang.ir.nodes import Expr, Span, Stmt
 
 
 class Counter:
@@ -12,5 +12,8 @@ class Counter:
         self.value = nodes.load(self._variable, [0])
         self.declaration = tirx.AllocBuffer(self._variable)
 
+    def set(self, value: Expr, span: Span | None) -> Stmt:
+        return nodes.store(self._variable, [0], value, span)
+
     def increment(self, span: Span | None) -> Stmt:
-        return nodes.store(self._variable, [0], self.value + 1, span)
+        return self.set(self.value + 1, span)
