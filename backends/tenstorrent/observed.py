@@ -21,8 +21,8 @@ from tilelang.transform.probes import without_prints
 
 from .chips import LATITUDE
 from .executable import TenstorrentExecutable
-from .passes.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS, preconditions
-from .passes.stage_prints import PRINTS
+from .passes.launches.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS, preconditions
+from .passes.launches.stage_prints import PRINTS
 from .simulator import printing
 
 

@@ -15,16 +15,16 @@ from .calls.row import KERNELS
 from .calls.scalar import RUN_ROUTINE
 from .calls.table import device_call
 from .formats import STORAGE
-from .passes.assign_buffers import CIRCULAR_BUFFERS
-from .passes.buffer_needs import l1_budget
-from .passes.choose_tensor_layouts import VIEWS
 from .passes.kernels import is_tensor_handle
-from .passes.placement import BLOCKS, CORES, TEAM
-from .passes.semaphores import SEMAPHORES
-from .passes.separate_launches import LAUNCH
-from .passes.specialize_cores import FOR_CORES, SPECIAL
-from .passes.split_kernels import KERNEL, declarations
+from .passes.launches.separate_launches import LAUNCH
+from .passes.movement.placement import BLOCKS, CORES, TEAM
+from .passes.movement.semaphores import SEMAPHORES
+from .passes.programs.assign_buffers import CIRCULAR_BUFFERS
+from .passes.programs.buffer_needs import l1_budget
+from .passes.programs.specialize_cores import FOR_CORES, SPECIAL
+from .passes.programs.split_kernels import KERNEL, declarations
 from .passes.tensix import Tensix
+from .passes.tiles.choose_tensor_layouts import VIEWS
 from .runtime.launcher import FORMAT_VERSION, core_position
 from .scalar.routine import Routine
 

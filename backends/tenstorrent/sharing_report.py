@@ -5,8 +5,8 @@ from typing import Any
 
 from tilelang.ir import nodes
 
-from .passes.placement import SHARED
-from .passes.split_atomics import PARTS
+from .passes.launches.split_atomics import PARTS
+from .passes.movement.placement import SHARED
 from .program import Program
 
 

@@ -8,8 +8,14 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.passes.buffers.colouring import CircularBuffer, Cost, exact_fit, first_fit, total
-from tilelang_backends.tenstorrent.passes.buffers.lives import Life
+from tilelang_backends.tenstorrent.passes.programs.buffers.colouring import (
+    CircularBuffer,
+    Cost,
+    exact_fit,
+    first_fit,
+    total,
+)
+from tilelang_backends.tenstorrent.passes.programs.buffers.lives import Life
 from tilelang_backends.tenstorrent.program import Program
 
 from .. import kernels

@@ -9,8 +9,8 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang_backends.tenstorrent.calls import sfpu
-from tilelang_backends.tenstorrent.passes.vectors.arithmetic import number
-from tilelang_backends.tenstorrent.passes.vectors.graph import Node, Slack, graph
+from tilelang_backends.tenstorrent.passes.compute.vectors.arithmetic import number
+from tilelang_backends.tenstorrent.passes.compute.vectors.graph import Node, Slack, graph
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs

@@ -8,8 +8,8 @@ import tilelang
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.calls import dataflow, noc, queues, table
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
-from tilelang_backends.tenstorrent.passes.assign_buffers import CIRCULAR_BUFFERS
-from tilelang_backends.tenstorrent.passes.verify_pipes import verify_pipes
+from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
+from tilelang_backends.tenstorrent.passes.programs.verify_pipes import verify_pipes
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from .. import kernels

@@ -11,10 +11,10 @@ from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.calls import dataflow, fpu, registers, sfpu
 from tilelang_backends.tenstorrent.calls.queues import POP, PUSH, RESERVE, WAIT
 from tilelang_backends.tenstorrent.calls.row import KERNELS
-from tilelang_backends.tenstorrent.passes.assign_buffers import CIRCULAR_BUFFERS
-from tilelang_backends.tenstorrent.passes.separate_launches import LAUNCH
-from tilelang_backends.tenstorrent.passes.split_kernels import IN_EVERY_KERNEL, KERNEL
-from tilelang_backends.tenstorrent.passes.verify_kernels import verify_kernels
+from tilelang_backends.tenstorrent.passes.launches.separate_launches import LAUNCH
+from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
+from tilelang_backends.tenstorrent.passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL
+from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
 
 from .. import kernels
 

@@ -13,8 +13,8 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 from tilelang.target.description import query
 
 from ..formats import STORAGE, page_bytes
-from .buffer_needs import l1_budget
-from .split_integer_gemms import values_added
+from .launches.split_integer_gemms import values_added
+from .programs.buffer_needs import l1_budget
 from .tensix import Tensix, option
 
 _UNCOUNTED = 0.1  # the share of L1 that is left for what later passes must add

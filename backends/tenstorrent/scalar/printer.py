@@ -18,7 +18,7 @@ from tilelang.ir.scalar_ops import REINTERPRET, as_choice, scalar_op
 from ..calls.printing import MOVER
 from ..calls.row import helper_source
 from ..calls.table import device_call
-from ..passes.select_prints import say, stop
+from ..passes.selection.select_prints import say, stop
 from .costs import SPEND
 from .memories import BLOCK, TENSOR, WORD, is_memory
 from .rectangles import SETTLE

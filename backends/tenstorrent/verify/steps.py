@@ -15,8 +15,8 @@ from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt, Var
 
 from ..calls import dataflow, table
 from ..calls.row import DeviceCall
-from ..passes.assign_buffers import CIRCULAR_BUFFERS
-from ..passes.split_kernels import IN_EVERY_KERNEL, KERNEL
+from ..passes.programs.assign_buffers import CIRCULAR_BUFFERS
+from ..passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL
 
 PRODUCER, CONSUMER = "producer", "consumer"
 

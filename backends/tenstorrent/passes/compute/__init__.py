@@ -1,0 +1,1 @@
+"""Third stage: maps become calls on whole tiles, which are made cheaper and then scheduled."""

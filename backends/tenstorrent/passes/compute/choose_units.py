@@ -1,0 +1,143 @@
+"""Moves each call of each map to the cheapest unit that its slack allows, and fits the map to DST.
+
+Sums and products go to the FPU, functions get rougher fits, and what stays on the SFPU is joined into chains.
+A part that leaves too few slots for the rest becomes a map of its own. Needs maps that are marked with their slack.
+"""
+
+import math
+from collections.abc import Iterator
+
+from tilelang.errors import CompileError
+from tilelang.ir import nodes, tile
+from tilelang.ir.nodes import Buffer, Module, PrimFunc
+
+from ...calls import fpu, sfpu
+from ..room import Room
+from ..tensix import Tensix, has_only_bfloat16, option
+from .vectors.arithmetic import number
+from .vectors.chains import join_chains, lanes_of
+from .vectors.fpu_forms import FpuForms, suits_fpu
+from .vectors.graph import Node, Slack, graph_of, set_apart, with_graph
+from .vectors.slots import Allocator
+
+
+def added_term(op: tile.Map, root: Node) -> Node | None:
+    """What a map adds to the state that it writes, if that is all it does with the state."""
+    if root.row is not sfpu.ON_TILES["add"] or not tile.is_state(op.result):
+        return None
+    for own, term in (root.operands, root.operands[::-1]):
+        is_own = own.row is fpu.COPY and own.sources[0].same_as(op.result) and op.copies(own.tiles[0])
+        if is_own and not any(op.result in set(node.sources) for node in term.walk()):
+            return term
+    return None
+
+
+@nodes.function_pass
+def choose_units(func: PrimFunc, mod: Module) -> PrimFunc:
+    return nodes.with_body(func, tile.rewrite_ops(func.body, _Chooser(func, mod).expand))
+
+
+class _Chooser:
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
+        self.is_bfloat16 = has_only_bfloat16(mod)
+        self.approximates = bool(option(mod, "math_approx_mode"))
+        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if suits_fpu(mod) else None
+        self.setup: list[tile.Map] = []
+
+    def expand(self, op: tile.TileOp) -> Iterator[tile.TileOp]:
+        if isinstance(op, tile.Map) and (root := graph_of(op)):
+            self.setup = []
+            self.finish(op, root)
+            yield from self.setup
+        else:
+            yield op
+
+    def finish(self, op: tile.Map, root: Node) -> None:
+        # The packer may yet do these last steps, so they stay calls of their own.
+        if term := added_term(op, root):
+            cheapest = self.cheapest(op, term)
+            root = root.call(sfpu.ON_TILES["add"], [cheapest if x is term else x for x in root.operands])
+        elif root.row is sfpu.RELU:
+            root = root.call(sfpu.RELU, [self.cheapest(op, root.operands[0])])
+        else:
+            root = self.cheapest(op, root)
+        fitted = self.fitted(op, root.rewritten(lambda node, _: self.with_wide_row(op, node)))
+        self.setup.append(with_graph(op, fitted))
+
+    def cheapest(self, op: tile.Map, root: Node) -> Node:
+        lanes = lanes_of(op.result)
+        if lanes == "All":
+            root = root.rewritten(self.with_rough_fit)
+        if self.fpu_forms:
+            root = self.fpu_forms.rewritten(op, root, self.finish)
+        return join_chains(root, lanes, self.tensix.dst_tiles)
+
+    def with_rough_fit(self, node: Node, _original: Node) -> Node:
+        if self.approximates and node.operands and (approximation := _approximation(node)):
+            return approximation
+        if node.row is sfpu.ROUND_TO["bfloat16"] and node.operands[0].row in sfpu.TO_BFLOAT16.values():
+            return node.operands[0]
+        is_spare = node.slack == Slack.LAST_BIT and self.is_bfloat16 and self.tensix.dst_is_32_bit
+        return (
+            node.call(sfpu.TO_BFLOAT16[node.row], node.operands) if is_spare and node.row in sfpu.TO_BFLOAT16 else node
+        )
+
+    def with_wide_row(self, op: tile.Map, node: Node) -> Node:
+        """Spreading a 16-bit row puts it in the wrong place of a 32-bit DST, so it is copied to float32 first."""
+        if node.row is not fpu.SPREAD_ROW or not self.tensix.dst_is_32_bit or node.storage != "bfloat16":
+            return node
+        (read,) = node.tiles
+        wide = tile.like(read.source, "float32", f"{read.source.name}_wide")
+        copy = tile.Map.of(wide, lambda *i: node.call(fpu.COPY, (), [nodes.load(read.source, i)]).expr(), op.span)
+        self.setup.append(copy)
+        return node.call(fpu.SPREAD_ROW, (), [nodes.load(wide, read.indices)])
+
+    def fitted(self, op: tile.Map, root: Node) -> Node:
+        while self.allocator.slots(root) > self.tensix.dst_tiles:
+            part = self.to_spill(op, root)
+            made, read = set_apart(op, part, _part_of(op.result, part.dtype))
+            self.setup.append(made)
+            root = root.rewritten(lambda node, original, part=part, read=read: read if original is part else node)  # type: ignore[misc]
+        return root
+
+    def to_spill(self, op: tile.Map, root: Node) -> Node:
+        """Of the first node that does not fit, the last part that others read too, or else the hungriest operand."""
+        users, slots = root.users(), self.allocator.slots
+        full = next(node for node in users if node.operands and slots(node) > self.tensix.dst_tiles)
+        if shared := [node for node in full.walk()[:-1] if node.operands and len(users[node]) > 1]:
+            return shared[-1]
+        if computed := [operand for operand in full.operands if not operand.is_read]:
+            return max(computed, key=slots)
+        raise CompileError(
+            f"computing {op.result.name} needs {slots(full)} tiles of DST at once, and a section has "
+            f"{self.tensix.dst_tiles}",
+            op.span,
+            "raise dst_capacity, or turn separate_output_region off",
+        )
+
+
+def _part_of(value: Buffer, dtype: str) -> Buffer:
+    return tile.like(value, dtype, f"{value.name}_part")
+
+
+def _approximation(node: Node) -> Node | None:
+    x, functions = node.operands[0], sfpu.FUNCTIONS
+
+    def scalar(operator: str, operand: Node, value: float) -> Node:
+        return node.call(sfpu.ON_SCALAR[operator], [operand], [number(value)])
+
+    def rough(function: str, operand: Node) -> Node:
+        return node.call(sfpu.APPROXIMATE[functions[function]], [operand])
+
+    if node.row in sfpu.APPROXIMATE:
+        return node.call(sfpu.APPROXIMATE[node.row], [x])
+    if node.row is functions["exp2"]:
+        return rough("exp", scalar("mul", x, math.log(2)))
+    if node.row is functions["sigmoid"]:
+        return scalar("add", scalar("mul", rough("tanh", scalar("mul", x, 0.5)), 0.5), 0.5)
+    if node.row is functions["erf"]:
+        # The tanh form of GELU (Hendrycks and Gimpel, 2016), in erf's own argument.
+        slope = scalar("add", scalar("mul", node.call(sfpu.SQUARE, [x]), 0.100911), 2 / math.sqrt(math.pi))
+        return rough("tanh", node.call(sfpu.ON_TILES["mul"], [slope, x]))
+    return None

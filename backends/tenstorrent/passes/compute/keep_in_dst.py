@@ -1,0 +1,84 @@
+"""Lets the one reader of a gemm or a reduction work on it in DST, and a gemm start from a map's result there.
+
+The two ops are brought together, and the value between them is marked as held. Needs maps that fit DST.
+"""
+
+import math
+from collections import Counter
+
+from tvm import tirx
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
+
+from ..tensix import Tensix
+from .held import held_values, is_unrounded, reading_from_dst, with_held
+from .vectors.graph import Node, graph_of, with_graph
+from .vectors.slots import Allocator
+
+
+@nodes.function_pass
+def keep_in_dst(func: PrimFunc, mod: Module) -> PrimFunc:
+    keeper = _Keeper(func, mod)
+    return with_held(nodes.with_body(func, keeper.body(func.body)), keeper.held)
+
+
+def can_move_past(op: tile.TileOp, others: list[Stmt]) -> bool:
+    """Whether `others` leave alone all that `op` reads, and none of them shows what DST held last."""
+    passed = list(tile.ops_in(nodes.seq(others)))
+    if any(isinstance(other, tile.Print) and other.form == "dst" for other in passed):
+        return False
+    written = {other.result for other in passed}
+    assigned = [store.buffer for store in nodes.find(others, tirx.BufferStore)]
+    return written.isdisjoint(op.operands) and not nodes.mentions(op.to_stmt(), assigned)
+
+
+class _Keeper:
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.tensix, self.allocator, self.accumulators = Tensix.of(mod), Allocator(mod), held_values(func)
+        self.readers = Counter(operand for op in tile.ops_in(func.body) for operand in set(op.operands))
+        self.held: list[Buffer] = []
+
+    def body(self, body: Stmt) -> Stmt:
+        done: list[list[Stmt]] = []  # runs of statements that must stay together
+        made: dict[Buffer, tuple[tile.TileOp, list[Stmt]]] = {}
+        for stmt in (stmt for stmt in nodes.statements(body) if not tile.is_value_allocation(stmt)):
+            if (op := tile.parse(stmt)) is None:
+                done.append([tile.map_bodies(stmt, self.body)])
+                continue
+            run: list[Stmt] = []
+            for producer, earlier in (made[value] for value in op.operands if value in made):
+                later = next(place for place, other in enumerate(done) if other is earlier) + 1
+                between = [part for other in done[later:] for part in other]
+                if all(can_move_past(each, between) for each in tile.ops_in(nodes.seq(earlier))) and (
+                    joined := self.joined(producer, op)
+                ):
+                    op, run = joined, done.pop(later - 1)
+                    self.held.append(producer.result)
+                    break
+            done.append([*run, *tile.emit(op)])
+            ends_section = isinstance(op, tile.Map) and (run or not self.accumulators.isdisjoint(op.operands))
+            if op.result is not None and not tile.is_state(op.result) and self.readers[op.result] == 1:
+                made |= {} if ends_section else {op.result: (op, done[-1])}
+        return nodes.seq(stmt for run in done for stmt in run)
+
+    def joined(self, producer: tile.TileOp, reader: tile.TileOp) -> tile.TileOp | None:
+        """`reader`, as it is when `producer` leaves its result in DST."""
+        value: Buffer = producer.result
+        if not self.accumulators.isdisjoint([reader.result, *reader.operands]):
+            return None  # it is in the section of a loop's sum, which has the slots
+        if isinstance(reader, tile.Gemm) and (root := graph_of(producer)):
+            is_addend = value.same_as(reader.addend) and not (value.same_as(reader.a) or value.same_as(reader.b))
+            return reader if is_addend and is_unrounded(value, [root]) and self.leaves_room(root, value) else None
+        if not isinstance(producer, tile.Gemm | tile.Reduce) or not isinstance(reader, tile.Map):
+            return None
+        if (root := reading_from_dst(reader, value, self.tensix)) is None:
+            return None
+        is_reduction = isinstance(producer, tile.Reduce)
+        fits = self.allocator.slots(root) <= self.tensix.dst_tiles if is_reduction else self.leaves_room(root, value)
+        return with_graph(reader, root) if fits else None
+
+    def leaves_room(self, root: Node, value: Buffer) -> bool:
+        """A gemm's subblocks must not shrink, as each then unpacks its operands more often."""
+        slots, tiles = self.allocator.slots(root), math.prod(self.tensix.tile_counts(value))
+        return slots == 1 or slots * tiles <= self.tensix.dst_tiles

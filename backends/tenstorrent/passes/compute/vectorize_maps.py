@@ -1,0 +1,38 @@
+"""Turns each map's expression into a tree of device calls, one for each operation, all of them on the SFPU.
+
+Needs values with their tile axes last. Later passes make the tree cheaper, and fit it to DST.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Module, PrimFunc
+
+from ..tensix import Tensix
+from ..tiles.choose_tensor_layouts import VIEWS
+from .vectors.expr import LANE_NUMBERS, constant
+from .vectors.translate import Translator
+
+
+@nodes.function_pass
+def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
+    tensix, analyzer = Tensix.of(mod), indices.analyzer_for(func)
+    lane_numbers = constant(LANE_NUMBERS, tensix.tile)
+    views = [view for launch in mod.functions.values() for view in launch.attrs[VIEWS].values()]
+    loaded = {str(view["tensor"]) for view in views if view["reads"]}
+    stores = (op for op in tile.ops_in(func.body) if isinstance(op, tile.Store))
+    downloaded = {
+        op.source for op in stores if op.window.source.name not in loaded and not tile.is_scratch(op.window.source)
+    }
+
+    def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
+        if isinstance(op, tile.Map):
+            dtype = nodes.dtype_of(op.result)
+            # The packer rounds to bfloat16, and the host rounds to float16 what only it will read.
+            is_rounded_later = dtype == "bfloat16" or op.result in downloaded
+            expr = Translator(op, analyzer, tensix, lane_numbers).translate(is_rounded_later)
+            op = replace(op, expr=nodes.cast(expr, dtype))
+        yield op
+
+    return nodes.with_body(func, tile.rewrite_ops(func.body, expand))

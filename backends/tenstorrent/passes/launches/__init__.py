@@ -1,0 +1,1 @@
+"""First stage: a function for each launch, in tile IR whose ops the device has."""

@@ -1,0 +1,222 @@
+"""Turns tile atomics into a combine between cores, in a fixed order. Needs tile IR, and leaves it without any.
+
+Blocks that can meet in a tensor differ only in their *colliding* digits. Those are cut into `PARTS`, which run at the
+same time on as many cores, each going through its share in a loop. A tree then brings the parts' results together in
+L1, and the first part alone reads, combines and writes the tensor. A result on its way is a store to a *mailbox*, and
+a load from it, whose first index is the distance between the two parts.
+
+Where the parts would not all update the same tiles at the same step, there is one part, and so no tree.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeGuard
+
+from tvm import tirx
+
+from tilelang.ir import nodes, ops, tile
+from tilelang.ir.indices import analyzer_for
+from tilelang.ir.launch import Launch, launches
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
+from tilelang.ir.ops.reduce import partial_dtype
+from tilelang.target.description import query
+
+from ..movement.sharing.collisions import separating_digits
+from ..movement.sharing.digits import Digit, Digits, count, estimate
+from ..movement.sharing.sites import Site, find_sites
+
+# Function attributes.
+PARTS = "tt.parts"  # if there are several, the launch's first axis counts them
+MAILBOXES = "tt.mailboxes"  # the names of the tensors that are only a way from core to core
+
+# How an update can be shared among parts.
+_RUNNING = "running"  # it is always of the same tiles, so each part keeps a running result and combines it once
+_IN_STEP = "in step"  # all parts update the same tiles on the same trip, and combine each time
+_ALONE = "alone"
+
+_LEVELS_TO_A_BLOCK = 4  # a level of the tree is taken to cost this much less than a block
+_FEW_BLOCKS = 4  # what a run-time number of separate results is taken to be, so that few do not leave cores idle
+
+
+@nodes.function_pass
+def split_atomics(func: PrimFunc, mod: Module) -> PrimFunc:
+    if not any(map(_is_atomic, tile.ops_in(func.body))):
+        return func
+    (launch,) = launches(func)
+    splitter = _Splitter(func, launch, math.prod(query(mod, "grid")))
+    body = nodes.seq(splitter.launch().to_stmt() if Launch.match(s) else s for s in nodes.statements(func.body))
+    return nodes.with_body(func, body).with_attr({PARTS: splitter.parts, MAILBOXES: splitter.mailboxes})
+
+
+def _is_atomic(op: tile.TileOp | None) -> TypeGuard[tile.Store]:
+    return isinstance(op, tile.Store) and op.combine is not None
+
+
+def _carried_dtype(store: tile.Store) -> str:
+    return partial_dtype(str(store.combine), nodes.dtype_of(store.source))
+
+
+def _best_parts(colliding: int, separate: int, cores: int, must_divide: bool) -> int:
+    def cost(parts: int) -> float:
+        return -(-separate // (cores // parts)) * (-(-colliding // parts) + math.log2(parts) / _LEVELS_TO_A_BLOCK)
+
+    allowed = (n for n in range(1, min(colliding, cores) + 1) if not (must_divide and colliding % n))
+    return min(allowed, key=cost, default=1)
+
+
+def _digits_of(number: Expr, digits: Sequence[Digit]) -> dict[Var, Expr]:
+    """Even the last is a remainder, which shows later passes its range."""
+    values = {}
+    for digit in digits:
+        extent = tirx.max(digit.extent, 1)
+        values[digit.var], number = number % extent, number // extent
+    return values
+
+
+class _Splitter:
+    def __init__(self, func: PrimFunc, launch: Launch, cores: int) -> None:
+        analyzer = analyzer_for(func)
+        self.original, self.digits = launch, Digits(launch, analyzer)
+        self.names, self.mailboxes, self.part = {param.name for param in func.params}, list[str](), nodes.var("part")
+        by_tensor: dict[Buffer, list[Site]] = defaultdict(list)
+        for site in find_sites(func, launch.block_vars, launch.body, analyzer):
+            by_tensor[site.op.window.source].append(site)
+        updated = [sites for sites in by_tensor.values() if any(_is_atomic(site.op) for site in sites)]
+        self.digits.cut_for([start for sites in updated for site in sites if site.traceable for start in site.starts])
+        # Scalar code may touch any element.
+        scalar_code = [op.to_stmt() for op in tile.ops_in(launch.body) if isinstance(op, tile.ScalarCode)]
+        is_opaque = nodes.mentions(scalar_code, [sites[0].op.window.source for sites in updated])
+        separating = frozenset.intersection(*(separating_digits(sites, self.digits) for sites in updated))
+        self.separating = frozenset() if is_opaque else separating
+        self.separate = [digit for digit in self.digits.all if digit in self.separating]
+        self.colliding = [digit for digit in self.digits.all if digit not in self.separating]
+        self.count, self.parts = analyzer.simplify(count(self.colliding)), 1
+        ways = {site: _ALONE if is_opaque else self._way(site, sites) for sites in updated for site in sites}
+        in_step = _IN_STEP in ways.values()
+        if _ALONE not in ways.values() and not (in_step and nodes.as_int(self.count) is None):
+            separate = max(estimate(analyzer.simplify(count(self.separate)), _FEW_BLOCKS), 1)
+            self.parts = _best_parts(estimate(self.count, cores), separate, cores, in_step)
+        self.has_turns = nodes.as_int(self.count) != self.parts
+        self.running = [site for site, way in ways.items() if way == _RUNNING and (self.has_turns or site.steering)]
+
+    def _way(self, site: Site, of_tensor: Sequence[Site]) -> str:
+        is_only_updated = all(_is_atomic(other.op) for other in of_tensor)
+        if not (is_only_updated and site.traceable and self.digits.of(site.starts) <= self.separating):
+            return _ALONE
+        if not nodes.mentions(list(site.starts), [loop.var for loop in site.loops]):
+            return _RUNNING
+        return _IN_STEP if self.digits.of(site.steering) <= self.separating else _ALONE
+
+    def launch(self) -> Launch:
+        states = {site.stmt: self._state(site.op) for site in self.running}
+        body = self._in_turns(self._rewritten(self.original.body, states))
+        before, after = [], []
+        for site in self.running:
+            store, state = site.op, states[site.stmt]
+            identity = ops.REDUCTIONS[store.combine].identity_expr(nodes.dtype_of(state))
+            before += _started(state, tile.Map.of(tile.like(state), lambda *_, x=identity: x, store.span))
+            window = nodes.region(
+                store.window.source, map(self.digits.spell, site.starts), nodes.extents_of(store.window)
+            )
+            after += self._combined(replace(store, window=window), state)
+        axes = [Digit(self.part, nodes.const(self.parts))] * (self.parts > 1) + self.separate
+        values: dict[Var, Expr] = {}
+        if len(axes) > 3 or not axes:  # a launch has one to three
+            rest = Digit(nodes.var("rest"), count(axes[2:]))
+            axes, values = [*axes[:2], rest], _digits_of(rest.var, axes[2:])
+        body = nodes.substitute(nodes.seq([*before, body, *after]), values)
+        return replace(
+            self.original, block_vars=tuple(a.var for a in axes), grid=tuple(a.extent for a in axes), body=body
+        )
+
+    def _in_turns(self, body: Stmt) -> Stmt:
+        """The loop over this part's share of the colliding blocks."""
+        body, span = nodes.substitute(body, self.digits.values), self.original.span
+        if self.parts == 1:
+            for digit in self.colliding:
+                body = nodes.loop(digit.var, digit.extent, body, span=span)
+            return body
+        turn = nodes.var("turn")
+        number = turn * self.parts + self.part if self.has_turns else self.part
+        is_whole = len(self.colliding) == 1 and (nodes.as_int(self.count) or 1) % self.parts == 0
+        body = nodes.substitute(
+            body, {self.colliding[0].var: number} if is_whole else _digits_of(number, self.colliding)
+        )
+        if (nodes.as_int(self.count) or 1) % self.parts:
+            body = tirx.IfThenElse(number < self.count, body, None, span)
+        return nodes.loop(turn, tirx.ceildiv(self.count, self.parts), body, span=span) if self.has_turns else body
+
+    def _rewritten(self, body: Stmt, states: dict[Stmt, Buffer]) -> Stmt:
+        parts = []
+        for stmt in nodes.statements(body):
+            if not _is_atomic(store := tile.parse(stmt)):
+                parts.append(tile.map_bodies(stmt, lambda inner: self._rewritten(inner, states)))
+            elif (state := states.get(stmt)) is not None:
+                parts += _updated(state, store.source, store)
+            else:
+                parts += self._combined(store, store.source)
+        return nodes.seq(parts)
+
+    def _state(self, store: tile.Store) -> Buffer:
+        name, shape = f"{store.window.source.name}_part", nodes.static_shape(store.source)
+        return tile.new_value(name, shape, _carried_dtype(store), tile.STATE)
+
+    def _combined(self, store: tile.Store, total: Buffer) -> list[Stmt]:
+        """Brings every part's `total` into the tensor."""
+        span = store.span
+        if self.parts == 1:
+            return _into_tensor(store, total)
+        parts = []
+        if total.same_as(store.source):
+            own, total = total, self._state(store)
+            parts = _started(total, tile.Map.of(tile.like(total), lambda *at: nodes.load(own, at), span))
+        name, shape = f"{store.window.source.name}_parts", nodes.static_shape(total)
+        while name in self.names:
+            name += "_again"
+        self.names.add(name)
+        self.mailboxes.append(name)
+        mailbox = nodes.buffer(name, (self.parts, *shape), nodes.dtype_of(total))
+
+        def at(distance: Expr) -> nodes.Region:
+            return nodes.region(mailbox, [distance % self.parts, *[0] * len(shape)], [1, *shape])
+
+        level = nodes.var("level")
+        distance = nodes.const(1) << level
+        arrived = tile.Load(tile.like(total, name=f"{name}_in"), at(distance), (), span)
+        is_due = tirx.And(tirx.EQ(self.part & (distance * 2 - 1), 0), self.part + distance < self.parts)
+        step = tirx.IfThenElse(
+            is_due, nodes.seq([*tile.emit(arrived), *_updated(total, arrived.result, store)]), None, span
+        )
+        send = tile.Store(total, at(self.part & (0 - self.part)), (), span).to_stmt()
+        return [
+            *parts,
+            nodes.loop(level, (self.parts - 1).bit_length(), step, span=span),
+            tirx.IfThenElse(tirx.EQ(self.part, 0), nodes.seq(_into_tensor(store, total)), send, span),
+        ]
+
+
+def _started(state: Buffer, first: tile.Map) -> list[Stmt]:
+    return [
+        tirx.AllocBuffer(state, span=first.span),
+        *tile.emit(first),
+        tile.Carry(state, first.result, first.span).to_stmt(),
+    ]
+
+
+def _pair(result: Buffer, a: Buffer, b: Buffer, store: tile.Store) -> tile.Map:
+    dtype, combine = _carried_dtype(store), ops.REDUCTIONS[str(store.combine)].combine_exprs
+    return tile.Map.of(result, lambda *at: combine(*(nodes.cast(nodes.load(x, at), dtype) for x in (a, b))), store.span)
+
+
+def _updated(state: Buffer, term: Buffer, store: tile.Store) -> list[Stmt]:
+    new = _pair(tile.like(state), state, term, store)
+    return [*tile.emit(new), tile.Carry(state, new.result, store.span).to_stmt()]
+
+
+def _into_tensor(store: tile.Store, total: Buffer) -> list[Stmt]:
+    name = store.window.source.name
+    old = tile.Load(tile.like(store.source, name=f"{name}_before"), store.window, store.ragged_axes, store.span)
+    new = _pair(tile.like(store.source, name=name), old.result, total, store)
+    return [*tile.emit(old), *tile.emit(new), replace(store, source=new.result, combine=None).to_stmt()]

@@ -1,0 +1,1 @@
+"""Fifth stage: blocks go to cores, and loads and stores become the data movers' calls."""

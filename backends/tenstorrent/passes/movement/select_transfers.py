@@ -1,0 +1,151 @@
+"""Turns loads and stores into the data movers' calls.
+
+Adjacent loads share one barrier. A store only waits for its tiles to leave, and the writer waits once, at its end, for
+all to arrive. The writer also does the loads of any tensor that the launch writes, which keeps them in order with
+its stores.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
+from tilelang.target.description import query
+
+from ...calls import dataflow, noc, queues
+from ...calls.row import DATA_MOVERS, DeviceCall
+from ..kernels import in_kernel, is_tensor_handle
+from ..launches.split_atomics import MAILBOXES
+from ..programs.buffer_needs import Need, with_needs
+from ..tensix import Tensix
+from ..tiled_values import tile_count
+from ..tiles.choose_tensor_layouts import VIEWS
+from .placement import CORE, Placement, analyzer_with_bindings
+from .routes import Route
+from .semaphores import Semaphores
+from .transfers.mailboxes import Mailboxes
+from .transfers.pipes import Line, Pipe, PipeOptions
+from .transfers.tiles import Tiles
+
+_Guarded = tuple[Sequence[Expr], Sequence[Stmt]]  # statements, and the conditions under which they run
+
+
+@nodes.function_pass
+def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
+    return _Selector(func, mod).function() if CORE in func.attrs else func
+
+
+class _Selector:
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.func, self.side, self.analyzer = func, Tensix.of(mod).tile, analyzer_with_bindings(func)
+        self.placement, self.semaphores, self.options = Placement.of(func, mod), Semaphores(func), PipeOptions.of(mod)
+        self.on_both_nocs = bool(query(mod, "options", "dynamic_noc"))
+        self.views = nodes.plain(func.attrs[VIEWS])
+        self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_tensor_handle(v)}
+        self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
+        self.lines: dict[str, Line] = {}
+        self.pipes: dict[Buffer, Pipe] = {}
+        self.mailbox_names = nodes.plain(func.attrs.get(MAILBOXES, []))
+        loads = [op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)]
+        arrivals = [op for op in loads if op.window.source.name in self.mailbox_names]
+        self.mailboxes = Mailboxes(arrivals, self.side, self.placement, self.semaphores) if arrivals else None
+        self.owed: dict[str, dict[DeviceCall, Span | None]] = {kernel: {} for kernel in DATA_MOVERS}  # last barriers
+
+    def function(self) -> PrimFunc:
+        body = self.body(self.func.body)
+        counters = [pipe.blocks for pipe in self.pipes.values()]
+        counters += [self.mailboxes.sent, self.mailboxes.received] if self.mailboxes else []
+        before = [*(part for line in self.lines.values() for part in line.bindings), *(c.declaration for c in counters)]
+        after = [in_kernel(k, [row.stmt(span=span)], span) for k in self.owed for row, span in self.owed[k].items()]
+        func = nodes.with_body(self.func, nodes.seq([*before, body, *after]))
+        if self.mailboxes:
+            func = with_needs(func, dict.fromkeys(self.mailboxes.inboxes.values(), Need(pinned=True, blocks=1)))
+        views = {name: view for name, view in self.views.items() if name not in self.mailbox_names}
+        return self.semaphores.declared(func).with_attr(VIEWS, views)
+
+    def route(self, stmt: Stmt) -> Route | None:
+        if isinstance(op := tile.parse(stmt), tile.Load) and op.window.source.name not in self.mailbox_names:
+            return Route(op, "writer")
+        return Route.match(stmt)
+
+    def body(self, body: Stmt) -> Stmt:
+        parts = []
+        statements = [stmt for stmt in nodes.statements(body) if not tile.is_value_allocation(stmt)]
+        for are_loads, group in groupby(((self.route(s), s) for s in statements), lambda pair: pair[0] is not None):
+            if not are_loads:
+                parts += [self.statement(stmt) for _, stmt in group]
+                continue
+            routes = [route for route, _ in group if route]
+            for kernel in DATA_MOVERS:
+                if own := [route for route in routes if route.kernel == kernel]:
+                    parts.append(in_kernel(kernel, self.loads(own), own[0].load.span))
+        return nodes.seq(parts)
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        if not isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
+            return nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)])
+        name = op.window.source.name
+        if (box := self.mailboxes) and name in box.inboxes:
+            self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
+            return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
+        tiles, barrier = self.tiles(op), dataflow.WRITE_BARRIER
+        if not self.views[name]["reads"] and name not in self.by_element:
+            self.owed["writer"][barrier], barrier = op.span, dataflow.WRITES_FLUSHED
+        return in_kernel("writer", [tiles.locate(), tiles.writes(), barrier.stmt(span=op.span)], op.span)
+
+    def tiles(self, op: tile.Load | tile.Store) -> Tiles:
+        name = op.window.source.name
+        return Tiles(op, self.views[name], self.handles[name], self.analyzer, self.side)
+
+    def pipe(self, route: Route) -> Pipe:
+        if route.along not in self.lines:
+            self.lines[route.along] = Line(route.along, self.placement)
+        if route.load.result not in self.pipes:
+            self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
+            self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)
+        return self.pipes[route.load.result]
+
+    def loads(self, routes: list[Route]) -> list[Stmt]:
+        """Every receiver offers its room before any sender waits, so that pipes never wait for each other."""
+        steps: dict[str, list[_Guarded]] = {name: [] for name in ("room", "offer", "read", "send", "receive", "push")}
+        last = routes[-1].load.span
+        for route in routes:
+            tiles, value, span = self.tiles(route.load), route.load.result, route.load.span
+            fresh = [] if isinstance(route.is_fresh, tirx.IntImm) else [route.is_fresh]
+            reading, sending = fresh, tiles.edges()
+            steps["room"].append(((), [queues.RESERVE.stmt(value, tile_count(value), span=span), tiles.locate()]))
+            if route.along:
+                pipe = self.pipe(route)
+                reading, sending = [*fresh, tirx.EQ(pipe.line.place, 0)], [*sending, *pipe.send(tiles)]
+                receiving = fresh if route.sits_out else [*fresh, tirx.NE(pipe.line.place, 0)]
+                steps["offer"].append((receiving, pipe.offer(tiles)))
+                steps["receive"] += [(receiving, pipe.receive()), (fresh, [pipe.blocks.increment(span)])]
+            if not route.sits_out:
+                steps["read"].append((reading, [tiles.reads(self.on_both_nocs)]))
+                steps["send"].append((reading, sending))
+            steps["push"].append(((), [queues.PUSH.stmt(value, tile_count(value), span=last)]))
+        if reads := steps["read"]:
+            barriers = [dataflow.READ_BARRIER_ON.stmt(n, span=last) for n in dataflow.NOCS if self.on_both_nocs]
+            is_one_condition = all(nodes.equal(list(conditions), list(reads[0][0])) for conditions, _ in reads)
+            reads.append((reads[0][0] if is_one_condition else (), barriers or [dataflow.READ_BARRIER.stmt(span=last)]))
+        return _branches(step for phase in steps.values() for step in phase)
+
+
+def _branches(steps: Iterable[_Guarded]) -> list[Stmt]:
+    """Neighbours that start with the same condition share its branch."""
+    groups: list[list[_Guarded]] = []
+    for step in (step for step in steps if step[1]):
+        if groups and nodes.equal(list(step[0][:1]), list(groups[-1][0][0][:1])):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    parts: list[Stmt] = []
+    for group in groups:
+        if (condition := indices.all_of(group[0][0][:1])) is None:
+            parts += [stmt for _, statements in group for stmt in statements]
+        else:
+            body = nodes.seq(_branches((conditions[1:], statements) for conditions, statements in group))
+            parts.append(tirx.IfThenElse(condition, body, None, group[0][1][0].span))
+    return parts

@@ -1,0 +1,44 @@
+"""Sends the word that a fetch gives to each other kernel that uses it, through a circular buffer for that pair."""
+
+from tvm import tirx
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
+
+from ...calls import queues, scalar, table
+from ...calls.row import KERNELS
+from ...scalar.routine import ROUTINES
+from ..kernels import in_kernel, kernel_of
+from ..programs.split_kernels import kernel_body
+from ..tensix import Tensix
+
+
+@nodes.function_pass
+def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
+    if ROUTINES not in func.attrs:
+        return func
+    side = Tensix.of(mod).tile
+    used = {kernel: set(nodes.find(kernel_body(func.body, kernel), Var)) for kernel in KERNELS}
+    mailboxes: dict[str, Buffer] = {}
+
+    def shared(section: Stmt) -> Stmt:
+        owner, binding = kernel_of(section), nodes.statements(section.body)[-1:]
+        if not (owner and binding and is_word(binding[0])):
+            return section
+        parts, span = [section], section.span
+        for kernel in (kernel for kernel in KERNELS if kernel != owner and binding[0].var in used[kernel]):
+            name = f"{owner}_to_{kernel}"
+            box = mailboxes.setdefault(name, tile.new_value(name, (1, 1, side, side), "int32"))
+            reserve, push, wait, pop = (
+                row.stmt(box, 1, span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
+            )
+            parts.append(in_kernel(owner, [reserve, scalar.SEND_WORD.stmt(box, span=span), push], span))
+            parts.append(in_kernel(kernel, [wait, scalar.RECEIVE_WORD.stmt(box, span=span), pop, *binding], span))
+        return nodes.seq(parts)
+
+    return nodes.with_body(func, nodes.rewrite(func.body, tirx.AttrStmt, shared))
+
+
+def is_word(stmt: Stmt) -> bool:
+    """Whether a statement binds a variable to the word of a fetch."""
+    return isinstance(stmt, tirx.Bind) and scalar.WORD in map(table.device_call, nodes.find(stmt.value, nodes.Call))

@@ -1,0 +1,166 @@
+"""Builds the loops in which a core goes through its blocks."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import NUM_STAGES, Launch
+from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
+
+from ....calls import queues, table
+from ...kernels import in_kernel, kernel_of
+from ...tiled_values import tile_count
+from ..placement import Placement
+from ..routes import Route
+from .digits import Digits, count, unravel
+from .plan import Choice, Plan
+from .sites import Loop
+from .teams import ROW, Spread
+
+
+class Waves:
+    def __init__(self, launch: Launch, digits: Digits, plan: Plan, grid: list[int]) -> None:
+        self.launch, self.digits, self.teams, self.span = launch, digits, plan.teams, launch.span
+        self.choices = {choice.operand.value: choice for choice in plan.choices}
+        self.placement = Placement(nodes.var("core"), grid, list(plan.teams.shape))
+        self.consumers = {
+            call.value.args[0]: kernel
+            for section in nodes.find(launch.body, tirx.AttrStmt)
+            for call in nodes.find(section.body, tirx.Evaluate)
+            if (kernel := kernel_of(section)) and table.device_call(call) is queues.WAIT
+        }
+        # For each group, its first value in this team's part of a wave.
+        self.firsts = {s: nodes.var(f"first_{s.along}" if s.along else "block") for s in plan.teams.spreads}
+
+    def cores(self) -> Expr:
+        """How many cores have a block. They have the lowest numbers."""
+        *inner, last = [spread for spread in self.teams.spreads if spread.teams > 1] or [self.teams.dealt]
+        teams = tirx.min(tirx.ceildiv(count(last.group.digits), last.cores), last.teams)
+        for spread in inner:
+            teams *= spread.teams
+        return teams * (self.teams.across.cores * self.teams.down.cores)
+
+    def body(self) -> Stmt:
+        block_indices = [tirx.Bind(variable, value, self.span) for variable, value in self.digits.values.items()]
+        body = nodes.seq([*block_indices, self._routed(self.launch.body, 0)])
+        # What has one wave is the same for all of a core's blocks, and so goes outside.
+        innermost_first = self.teams.spreads[::-1]
+        for spread in sorted(innermost_first, key=lambda spread: spread.is_one_wave):
+            body = self._with_hoisted(self._waves(spread, body), spread) if spread.group.digits else body
+        return body
+
+    def _start(self, spread: Spread) -> Expr:
+        """A group's first value in this team."""
+        team = self.placement.core // (self.teams.across.cores * self.teams.down.cores)
+        spreads = self.teams.spreads
+        for faster in spreads[: spreads.index(spread)]:
+            team //= faster.teams
+        is_slowest = all(slower.teams == 1 for slower in spreads[spreads.index(spread) + 1 :])
+        number = team if is_slowest and spread.teams > 1 else team % spread.teams
+        return self.placement.simplified(number * spread.cores)
+
+    def _waves(self, spread: Spread, body: Stmt) -> Stmt:
+        size, start, core = self.digits.analyzer.simplify(count(spread.group.digits)), self._start(spread), self.core
+        first = start if spread.is_one_wave else self.firsts[spread]
+        within = (core if spread.along == ROW else core // self.teams.across.cores) % spread.cores
+        number = first + self.placement.simplified(within) if spread.cores > 1 else first
+        body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.digits)), body])
+        may_sit_out = not indices.is_multiple(self.digits.analyzer, size, spread.cores)
+        if may_sit_out:
+            body = tirx.IfThenElse(number < size, body, self._sitting_out(body, spread), self.span)
+        if spread.is_one_wave:
+            return body
+        step = nodes.const(spread.step)
+        return tirx.For(first, start, size - start, tirx.ForKind.SERIAL, body, step=step, span=self.span)
+
+    @property
+    def core(self) -> Var:
+        return self.placement.core
+
+    def _routed(self, body: Stmt, stages: int) -> Stmt:
+        parts = []
+        for stmt in nodes.statements(body):
+            if isinstance(op := tile.parse(stmt), tile.Load) and op.result in self.choices:
+                parts.append(self._route(self.choices[op.result], stages).to_stmt())
+                continue
+            asked = int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) if nodes.bodies(stmt) else 0
+            stmt = nodes.with_bodies(stmt, [self._routed(inner, asked or stages) for inner in nodes.bodies(stmt)])
+            parts.append(self._with_hoisted(stmt, stmt.loop_var) if isinstance(stmt, tirx.For) else stmt)
+        return nodes.seq(parts)
+
+    def _route(self, choice: Choice, stages: int) -> Route:
+        load, stay = choice.operand.site.op, choice.stay
+        route = Route(load, choice.kernel, choice.along, stages or 1)
+        if not stay.loops:
+            return route
+        if choice.is_hoisted:
+            starts = map(self.digits.spell, choice.operand.site.starts)
+            window = nodes.region(load.window.source, starts, nodes.extents_of(load.window))
+            return replace(route, load=replace(load, window=window), least_depth=1)
+        firsts = [
+            tirx.EQ(loop.var, loop.start) if isinstance(loop, Loop) else self.firsts[loop] < loop.step
+            for loop in stay.loops
+        ]
+        return replace(route, least_depth=stay.blocks, is_fresh=indices.all_of(firsts))
+
+    def _with_hoisted(self, loop: Stmt, name: Spread | Var) -> Stmt:
+        """A block that is the same on every trip is loaded before the loop, and popped after it."""
+
+        def leaves(choice: Choice) -> bool:
+            if not choice.is_hoisted:
+                return False
+            outermost = choice.stay.loops[0]
+            return outermost is name if isinstance(outermost, Spread) else outermost.var.same_as(name)
+
+        values = {value for value, choice in self.choices.items() if leaves(choice)}
+        if not values:
+            return loop
+        hoisted: dict[Buffer, Stmt] = {}
+
+        def without(stmt: Stmt) -> Stmt:
+            if (route := Route.match(stmt)) and route.load.result in values:
+                hoisted[route.load.result] = stmt
+            elif not (table.device_call(stmt) is queues.POP and stmt.value.args[0] in values):
+                return stmt
+            return nodes.seq([])
+
+        loop = nodes.rewrite(loop, (tirx.AttrStmt, tirx.Evaluate), without)
+        return nodes.seq([*hoisted.values(), loop, *map(self._discard, hoisted)])
+
+    def _discard(self, value: Buffer) -> Stmt:
+        calls = [row.stmt(value, tile_count(value), span=self.span) for row in (queues.WAIT, queues.POP)]
+        return in_kernel(self.consumers[value], calls, self.span)
+
+    def _sitting_out(self, body: Stmt, spread: Spread) -> Stmt | None:
+        """A core with no block in a wave still takes what is multicast, which keeps its buffers in step."""
+        inside = {
+            value
+            for value, choice in self.choices.items()
+            if choice.pipe is spread and not (choice.is_hoisted and spread in choice.stay.loops)
+        }
+        skeleton = self._only_pipes(body, inside)
+        return _with_own_variables(skeleton) if nodes.statements(skeleton) else None
+
+    def _only_pipes(self, body: Stmt, values: set[Buffer]) -> Stmt:
+        parts, has_pipes = [], False
+        for stmt in nodes.statements(body):
+            inner = [self._only_pipes(part, values) for part in nodes.bodies(stmt)]
+            if (route := Route.match(stmt)) and route.load.result in values:
+                parts += [replace(route, sits_out=True).to_stmt(), self._discard(route.load.result)]
+            elif any(map(nodes.statements, inner)):
+                parts.append(nodes.with_bodies(stmt, inner))
+            else:
+                parts += [stmt] if isinstance(stmt, tirx.Bind) else []
+                continue
+            has_pipes = True
+        return nodes.seq(parts if has_pipes else [])
+
+
+def _with_own_variables(body: Stmt) -> Stmt:
+    """A copy of `body` that defines no variable of the original's a second time."""
+    defined: Collection[Var] = [
+        stmt.var if isinstance(stmt, tirx.Bind) else stmt.loop_var for stmt in nodes.find(body, (tirx.Bind, tirx.For))
+    ]
+    return nodes.substitute(body, {old: nodes.var(old.name, nodes.dtype_of(old)) for old in defined})

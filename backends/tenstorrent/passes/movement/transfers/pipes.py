@@ -1,0 +1,117 @@
+"""A pipe: the first core of a team's row or column reads a block, and multicasts it to the others.
+
+It has two semaphores, and both only count up. A receiver adds one to the sender's `ready` when it has room for a
+block. The sender multicasts the block once all have, and after it `valid`, the number of blocks so far. No receiver
+can be ready for the next block before it has been sent this one, so the sum in `ready` never counts one core twice.
+"""
+
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
+from tilelang.target.description import query
+
+from ....calls import dataflow, noc
+from ...launches.split_atomics import MAILBOXES
+from ...tiled_values import tile_count
+from ..placement import Placement
+from ..routes import Route
+from ..semaphores import Semaphores
+from ..sharing.teams import ROW
+from .counters import Counter
+from .mailboxes import Mailboxes
+from .tiles import Tiles
+
+
+@dataclass(frozen=True)
+class PipeOptions:
+    batch_tiles: int
+    computes_addresses: bool
+    counts_capacity: bool
+
+    @staticmethod
+    def of(mod: Module) -> "PipeOptions":
+        names = ("pipe_batch_tiles", "pipe_computed_addresses", "pipe_capacity_sync")
+        return PipeOptions(*(query(mod, "options", name) for name in names))
+
+
+def pipes_that_fit(func: PrimFunc, mod: Module) -> int:
+    """How many pipes a launch may have."""
+    if not query(mod, "options", "multicast"):
+        return 0
+    if query(mod, "options", "pipe_global_semaphores_only"):
+        return int(query(mod, "l1", "circular_buffers"))
+    taken = len(Semaphores(func).described) + Mailboxes.SEMAPHORES * bool(func.attrs.get(MAILBOXES, ()))
+    return max(int(query(mod, "semaphores")) - taken, 0) // (2 if PipeOptions.of(mod).computes_addresses else 3)
+
+
+class Line:
+    """A core's row or column in its team. `place` is 0 on the first core."""
+
+    def __init__(self, along: str, placement: Placement) -> None:
+        width, height = placement.team
+        self.length = width if along == ROW else height
+        self.place, self.x, self.y = (nodes.var(f"{along}_{name}") for name in ("place", "x", "y"))
+        place = placement.simplified((placement.core if along == ROW else placement.core // width) % self.length)
+        self.direction = dx, dy = (1, 0) if along == ROW else (0, 1)
+        x, y = placement.position()
+        values = place, placement.simplified(x - place * dx), placement.simplified(y - place * dy)
+        self.bindings = [tirx.Bind(*pair) for pair in zip((self.place, self.x, self.y), values, strict=True)]
+
+    def receivers(self) -> list[Expr]:
+        """The x and y of the first of them, and of the last."""
+        dx, dy = self.direction
+        return [corner for n in (1, self.length - 1) for corner in (self.x + n * dx, self.y + n * dy)]
+
+
+class Pipe:
+    def __init__(self, route: Route, line: Line, semaphores: Semaphores, options: PipeOptions) -> None:
+        name, self.span = route.load.result.name, route.load.span
+        self.line, self.options, self.blocks = line, options, Counter(f"{name}_blocks")
+        self.ready, self.valid = (semaphores.new(f"{name}_{role}", self.span) for role in ("ready", "valid"))
+        self.published = None if options.computes_addresses else semaphores.new(f"{name}_address", self.span)
+        # The receivers' buffers start empty, so the first blocks need no asking.
+        self.credit = route.least_depth if options.counts_capacity and options.computes_addresses else 0
+
+    def _after_credit(self, stmt: Stmt) -> Stmt:
+        return tirx.IfThenElse(self.blocks.value >= self.credit, stmt, None, self.span) if self.credit else stmt
+
+    def offer(self, tiles: Tiles) -> list[Stmt]:
+        """A receiver says that it has room."""
+        span, sender = self.span, (self.line.x, self.line.y)
+        offer = self._after_credit(noc.SEMAPHORE_INCREMENT.stmt(self.ready, *sender, span=span))
+        if self.published is None:
+            return [offer]
+        publish = [
+            noc.SEMAPHORE_SET.stmt(self.published, tiles.pointer, span=span),
+            noc.SEMAPHORE_COPY.stmt(self.published, *sender, span=span),
+            dataflow.WRITE_BARRIER.stmt(span=span),
+        ]
+        # One multicast has one address, so the first receiver speaks for all.
+        return [tirx.IfThenElse(tirx.EQ(self.line.place, 1), nodes.seq(publish), None, span), offer]
+
+    def send(self, tiles: Tiles) -> list[Stmt]:
+        span, receivers, sent = self.span, self.line.receivers(), self.blocks.value + 1
+        offers = (self.blocks.value - (self.credit - 1) if self.credit else sent) * (self.line.length - 1)
+        parts, target = [self._after_credit(noc.SEMAPHORE_WAIT.stmt(self.ready, offers, span=span))], tiles.pointer
+        if self.published is not None:
+            target = nodes.var("target")
+            parts.append(tirx.Bind(target, noc.SEMAPHORE_VALUE.expr(self.published), span))
+        total = tile_count(tiles.value) * tiles.page_bytes
+        most = min(self.options.batch_tiles * tiles.page_bytes or total, total)
+        batch = nodes.var("batch") if most < total else nodes.const(0)
+        size = nodes.const(most) if total % most == 0 else tirx.min(most, total - batch * most)
+        multicast = noc.MULTICAST.stmt(tiles.pointer + batch * most, target + batch * most, size, *receivers, span=span)
+        return [
+            *parts,
+            nodes.loop(batch, -(-total // most), multicast, span=span) if most < total else multicast,
+            # Only then may the buffer and `valid` change again. On Blackhole it also keeps `valid` behind the tiles.
+            dataflow.WRITES_FLUSHED.stmt(span=span),
+            noc.SEMAPHORE_SET.stmt(self.valid, sent, span=span),
+            noc.SEMAPHORE_MULTICAST.stmt(self.valid, *receivers, span=span),
+        ]
+
+    def receive(self) -> list[Stmt]:
+        return [noc.SEMAPHORE_WAIT.stmt(self.valid, self.blocks.value + 1, span=self.span)]

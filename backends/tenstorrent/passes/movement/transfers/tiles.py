@@ -1,0 +1,115 @@
+"""The pages of a tensor that a load or a store moves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
+from tilelang.ir.numbers import convert
+
+from ....calls import dataflow
+from ....formats import page_bytes
+from ...tiled_values import row_major, tile_counts
+
+
+class Tiles:
+    """The tiles of one transfer: each one's page in the tensor, its address in L1, and how much of it is inside."""
+
+    def __init__(
+        self,
+        op: tile.Load | tile.Store,
+        view: Mapping[str, Any],
+        handle: nodes.Var,
+        analyzer: Analyzer,
+        side: int,
+    ) -> None:
+        self.op, self.view, self.handle, self.analyzer, self.side = op, view, handle, analyzer, side
+        self.value: Buffer = op.result if isinstance(op, tile.Load) else op.source
+        self.pointer, self.page_bytes = nodes.var(f"at_{self.value.name}"), page_bytes(view["storage"], side)
+        counts = tile_counts(self.value)
+        names = [*(f"batch{axis}" for axis in range(len(counts) - 2)), "row", "column"]
+        self.loops = {nodes.var(name): count for name, count in zip(names, counts, strict=True)}
+        for variable, count in self.loops.items():
+            indices.bind(analyzer, variable, count)
+        *batch, row, column = self.loops
+        self.lane_tiles = (row, column)
+        self.extents = [int(extent) for extent in nodes.extents_of(op.window)]
+        self.sizes = [nodes.cast(size, "int32") for size in op.window.source.shape]
+        self.starts = [nodes.cast(start, "int32") for start in nodes.starts_of(op.window)]
+        self.corner = list(self.starts)  # the tile's first element
+        outer = [axis for axis, extent in enumerate(self.extents) if extent > 1 and axis not in view["axes"]]
+        for axis, variable in zip(outer, batch, strict=True):
+            self.corner[axis] += variable
+        for axis, variable in zip(view["axes"], self.lane_tiles, strict=True):
+            if axis is not None:
+                self.corner[axis] += variable * side
+
+    def page(self) -> Expr:
+        """Pages run over the untiled axes, then the chunks, then the tiles of a chunk."""
+        position = [
+            pair for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True)) if axis not in self.view["axes"]
+        ]
+        tiles = []
+        for axis, chunk, variable in zip(self.view["axes"], self.view["chunks"], self.lane_tiles, strict=True):
+            if axis is not None and chunk:
+                position.append((self.starts[axis] // chunk, tirx.ceildiv(self.sizes[axis], chunk)))
+                tiles.append((variable, -(-chunk // self.side)))
+            elif axis is not None:
+                tiles.append((self.starts[axis] // self.side + variable, tirx.ceildiv(self.sizes[axis], self.side)))
+        return self.analyzer.simplify(row_major([*position, *tiles]))
+
+    def locate(self) -> Stmt:
+        """Binds `pointer`, once for all the tiles."""
+        row = dataflow.WRITE_POINTER if isinstance(self.op, tile.Load) else dataflow.READ_POINTER
+        return tirx.Bind(self.pointer, row.expr(self.value), self.op.span)
+
+    def address(self) -> Expr:
+        return self.pointer + self.analyzer.simplify(row_major(self.loops.items())) * self.page_bytes
+
+    def inside(self) -> Expr | None:
+        tests = [
+            t for axis in self.op.ragged_axes for t in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])
+        ]
+        return indices.all_of(self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test))
+
+    def each(self, stmt: Stmt, condition: Expr | None = None) -> Stmt:
+        if condition is not None:
+            stmt = tirx.IfThenElse(condition, stmt, None, self.op.span)
+        for variable, count in reversed(self.loops.items()):
+            own = nodes.var(variable.name) if count > 1 else nodes.const(0)
+            stmt = nodes.substitute(stmt, {variable: own})
+            stmt = nodes.loop(own, count, stmt, span=self.op.span) if count > 1 else stmt
+        return stmt
+
+    def reads(self, on_both_nocs: bool) -> Stmt:
+        arguments = [self.page(), self.handle, self.address()]
+        if on_both_nocs:
+            noc = self.analyzer.simplify(row_major(self.loops.items()) % len(dataflow.NOCS))
+            return self.each(dataflow.READ_PAGE_ON.stmt(*arguments, noc, span=self.op.span), self.inside())
+        return self.each(dataflow.READ_PAGE.stmt(*arguments, span=self.op.span), self.inside())
+
+    def writes(self) -> Stmt:
+        write = dataflow.WRITE_PAGE.stmt(self.page(), self.handle, self.address(), span=self.op.span)
+        return self.each(write, self.inside())
+
+    def edges(self) -> list[Stmt]:
+        """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""
+        assert isinstance(self.op, tile.Load)
+        if not self.op.ragged_axes and not self.op.fills_padding:
+            return []
+        kept, needed = [], []
+        for axis, variable in zip(self.view["axes"], self.lane_tiles, strict=True):
+            extent = 1 if axis is None else self.extents[axis]
+            needed.append(self.side if self.op.fills_padding else min(extent, self.side))
+            lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
+            if axis in self.op.ragged_axes:
+                lanes = tirx.min(self.sizes[axis] - self.corner[axis], lanes)
+            kept.append(self.analyzer.simplify(nodes.index(lanes)))
+        if (inside := self.inside()) is not None:
+            kept[0] = tirx.Select(inside, kept[0], 0)
+        storage, safe = self.view["storage"], self.view["safe_value"]
+        fill = dataflow.FILL_OUTSIDE[storage]
+        safe = nodes.const(safe, "float32") if nodes.is_float(storage) else convert(int(safe), "int32").item()
+        return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]

@@ -1,0 +1,32 @@
+"""Makes each constant tile once on a core. The writer does it, as it has nothing to store yet."""
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
+
+from ...calls import dataflow, queues
+from ..compute.vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
+from ..kernels import in_kernel
+
+_WRITERS = {
+    LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,
+    SCALER: dataflow.WRITE_SCALER["bfloat16"],
+    WIDE_SCALER: dataflow.WRITE_SCALER["float32"],
+}
+
+
+@nodes.function_pass
+def write_constants(func: PrimFunc, _mod: Module) -> PrimFunc:
+    body = func.body
+    for tile in dict.fromkeys(nodes.find(body, nodes.Var)):
+        if nodes.is_buffer(tile) and nodes.scope_of(tile) == CONSTANT:
+            body = _with_constant(tile, body, nodes.statements(func.body)[-1].span)
+    return nodes.with_body(func, body)
+
+
+def _with_constant(tile: Buffer, body: Stmt, span: nodes.Span | None) -> Stmt:
+    reserve, push, wait, pop = (
+        row.stmt(tile, 1, span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
+    )
+    write = _WRITERS[tile.name].stmt(dataflow.WRITE_POINTER.expr(tile), span=span)
+    before = [in_kernel("writer", [reserve, write, push], span), in_kernel("compute", [wait], span)]
+    return nodes.seq([*before, body, in_kernel("compute", [pop], span)])

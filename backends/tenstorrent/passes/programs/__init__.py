@@ -1,0 +1,1 @@
+"""Last stage: circular buffers, the three kernels, their settings, and the verifiers."""

@@ -1,0 +1,123 @@
+"""Adds the start-up call, and the inits and format changes that the compute kernel's calls need.
+
+The FPU and the SFPU each have a current init, though most of the FPU's cancel both. There is one pair of source
+formats and one pack format. Each is set only where it changes, and before a loop if all the loop's calls agree on it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Module, PrimFunc, Stmt
+
+from ...calls import fpu, registers, table
+from ...calls.row import UNITS
+from .assign_buffers import CIRCULAR_BUFFERS
+from .split_kernels import KERNEL, declarations
+
+# In the order in which they must be set.
+_SOURCES, _PACKER = "sources", "packer"
+_SETTINGS = (_SOURCES, *UNITS, _PACKER)
+
+
+@dataclass(frozen=True, eq=False)
+class _Need:
+    """The value that a setting must have, the call that gives it that, and any call that must follow its use."""
+
+    value: Any
+    setup: Stmt
+    teardown: Stmt | None = None
+
+
+@nodes.function_pass
+def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
+    if func.attrs.get(KERNEL) != "compute" or not _uses_dst(func):
+        return func
+    placer, (bindings, body) = _Placer(func), declarations(func)
+    calls = [stmt for stmt in nodes.find(func.body, tirx.Evaluate) if table.device_call(stmt)]
+    pack = next(stmt for stmt in calls if table.device_call(stmt) in registers.PACKS)
+    unpack = next((stmt for stmt in calls if _SOURCES in placer.needs(stmt)), None)
+    output = pack.value.args[1]
+    sources = list(placer.needs(unpack)[_SOURCES].setup.value.args) if unpack else [output, output]
+    span = nodes.statements(body)[0].span
+    if table.device_call(unpack) in fpu.MATMULS:
+        startup = registers.MATMUL_STARTUP.stmt(*reversed(sources), output, span=span)
+    else:
+        startup = registers.STARTUP.stmt(*sources, output, span=span)
+    state = {
+        _SOURCES: tuple(placer.formats[cb] for cb in sources),
+        _PACKER: placer.needs(pack)[_PACKER].value,
+    }
+    return nodes.with_body(func, nodes.seq([*bindings, startup, placer.body(body, state)]))
+
+
+def _uses_dst(func: PrimFunc) -> bool:
+    return any(table.device_call(stmt) is registers.ACQUIRE for stmt in nodes.find(func.body, tirx.Evaluate))
+
+
+class _Placer:
+    def __init__(self, func: PrimFunc) -> None:
+        by_index = {
+            view["index"]: (buffer["storage"], view["unpack_to_dst"])
+            for buffer in nodes.plain(func.attrs[CIRCULAR_BUFFERS])
+            for view in buffer["indices"]
+        }
+        self.numbers = {stmt.var: int(stmt.value) for stmt in declarations(func)[0]}
+        self.formats = {cb: by_index[number] for cb, number in self.numbers.items()}
+        self.known: dict[Stmt, dict[str, _Need]] = {}
+
+    def needs(self, stmt: Stmt) -> dict[str, _Need]:
+        if stmt not in self.known:
+            self.known[stmt] = self.look_up(stmt)
+        return self.known[stmt]
+
+    def look_up(self, stmt: Stmt) -> dict[str, _Need]:
+        row, needs = table.device_call(stmt), {}
+        if row is None:
+            return {}
+        args, span = row.arguments(stmt.value), stmt.span
+        if row.formats:
+            buffers = [args[name] for name in row.formats]
+            setup = registers.SET_SOURCE_FORMATS.stmt(*buffers, span=span)
+            needs[_SOURCES] = _Need(tuple(self.formats[cb] for cb in buffers), setup)
+        if row.init:
+            given = [args[name] for name in row.init.params]
+            value = (row.init.name, *(self.numbers[x] if x in self.numbers else int(x) for x in given))
+            teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
+            needs |= dict.fromkeys(row.init.units, _Need(value, row.init.stmt(*given, span=span), teardown))
+        if row in registers.PACKS:
+            needs[_PACKER] = _Need(self.formats[args["cb"]][0], registers.SET_PACK_FORMAT.stmt(args["cb"], span=span))
+        return needs
+
+    def body(self, body: Stmt, state: dict[str, Any]) -> Stmt:
+        """`state` has the settings that are known on entry, and is updated."""
+        parts = []
+        for stmt in nodes.statements(body):
+            wanted = [self.needs(call) for call in nodes.find(stmt, tirx.Evaluate)]
+            by_setting = {name: [needs[name] for needs in wanted if name in needs] for name in _SETTINGS}
+            varying = {name for name, needs in by_setting.items() if len({need.value for need in needs}) > 1}
+            inits = [need for unit in UNITS for need in by_setting[unit]]
+            if any(need.teardown is not None for need in inits) and (by_setting[_PACKER] or varying & {*UNITS}):
+                # A reduction's init masks what is packed, and its uninit disturbs the source formats.
+                varying |= {*UNITS, _SOURCES}
+            if varying & {*UNITS} and any(len(needs.keys() & {*UNITS}) > 1 for needs in wanted):
+                varying |= {*UNITS}
+            teardown = None
+            for name, needs in by_setting.items():
+                if needs and name not in varying and state.get(name) != needs[0].value:
+                    parts.append(needs[0].setup)
+                    state |= {other: needs[0].value for other, its in by_setting.items() if its[:1] == needs[:1]}
+                    teardown = needs[0].teardown if teardown is None else teardown
+            for name in varying:
+                state.pop(name, None)
+            ends = [dict(state) for _ in nodes.bodies(stmt)]
+            parts.append(nodes.with_bodies(stmt, [*map(self.body, nodes.bodies(stmt), ends)]))
+            if isinstance(stmt, tirx.For) and (nodes.as_int(stmt.extent) or 0) > 0:
+                state |= ends[0]
+            if teardown is not None:
+                parts.append(teardown)
+                for name in (*UNITS, _SOURCES):
+                    del state[name]
+        return nodes.seq(parts)
