@@ -46,7 +46,8 @@ class MismatchError(AssertionError):
 
     def __init__(self, message: str, span: Any = None) -> None:
         super().__init__(message)
-        self.file, self.line = (None, None) if span is None else source_line(span)[:2]
+        self.file: str | None = None if span is None else source_line(span)[0]
+        self.line: int | None = None if span is None else source_line(span)[1]
 
 
 tvm_ffi.register_error("CompileError", CompileError)
