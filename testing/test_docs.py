@@ -1,4 +1,4 @@
-"""The manual's code runs."""
+"""The manual's code runs, and its links lead somewhere."""
 
 import re
 import runpy
@@ -64,3 +64,23 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
         code = AROUND[name].format(re.sub(r"(?m)^", " " * 8, code))
     (tmp_path / "page.py").write_text(code, encoding="utf-8")
     runpy.run_path(str(tmp_path / "page.py"), given, run_name="__main__")
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_resolves():
+    broken = []
+    for page in PAGES.values():
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
