@@ -58,6 +58,7 @@ class _Uses:
     producer: str = ""
     consumer: str = ""
     is_reserved: bool = False
+    is_being_read: bool = False
     moves_whole: bool = True
     reads: set[bool] = field(default_factory=set)  # for each read by the compute kernel, whether it bypasses the FPU
 
@@ -134,12 +135,17 @@ def _find_uses(body: Stmt, has_many_blocks: bool) -> dict[Buffer, _Uses]:
                 uses.moves_whole &= nodes.as_int(arguments["count"]) == tile_count(value)
             if row is RESERVE:
                 uses.producer, uses.is_reserved = kernel, True
+                if uses.is_being_read:
+                    uses.depth = 2  # under subblock_sync, a state's reserve comes after its first reads
+            elif row is POP:
+                uses.is_being_read = False
             elif row is WAIT:
                 uses.consumer = kernel
             elif row is PUSH:
                 uses.is_reserved = False
             elif name in (row.formats or ()):
                 uses.reads.add(row.unpacks_to_dst)
+                uses.is_being_read = True
                 if uses.is_reserved:
                     uses.depth = 2  # a state that is read while its next contents are written
             if kernel != "compute" and nodes.scope_of(value) not in (CONSTANT, WORKSPACE):
