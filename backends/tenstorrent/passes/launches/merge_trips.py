@@ -6,6 +6,7 @@ DST. Needs tile IR as the shared passes leave it.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -66,7 +67,7 @@ class _Merger:
         known = [extent for extent in grid if extent is not None]
         waves = -(-math.prod(known) // math.prod(query(mod, "grid")))
         self.blocks = max(waves, 1) if known == grid else _BLOCKS_OF_A_DYNAMIC_GRID
-        self.has_removed_state = False
+        self.has_removed_state, self.uses = False, _uses(func.body)
 
     def body(self, body: Stmt) -> Stmt:
         parts: list[Stmt] = []
@@ -85,8 +86,12 @@ class _Merger:
                 kept.append((len(parts), merged))
             parts += nodes.statements(nodes.substitute(merged.body, {merged.loop_var: 0}))
         parts = _with_states_forwarded(parts) if has_trip else parts
+        outside = self.uses - _uses(body) if kept else Counter()
         for start, loop in reversed(kept):
-            parts[start:] = [nodes.with_bodies(loop, [nodes.seq(parts[start:])])]
+            rest = nodes.seq(parts[start:])
+            # Liveness allows for a loop of no trips, so it would ask for contents that such a state may not have.
+            if not any(op.result in outside for op in tile.ops_in(rest) if op.result not in _uses(loop)):
+                parts[start:] = [nodes.with_bodies(loop, [rest])]
         return nodes.seq(parts)
 
     def merged(self, loop: Stmt) -> Stmt | None:
@@ -155,6 +160,12 @@ class _Merger:
         best = max(count for count, cost in costs.items() if cost <= min(costs.values()) * (1 + _TOO_CLOSE))
         self.room.spare -= growth(best)
         return best
+
+
+def _uses(body: Stmt) -> Counter[Buffer]:
+    """How many ops read or write each state."""
+    touched = (value for op in tile.ops_in(body) for value in (op.result, *op.operands))
+    return Counter(value for value in touched if value is not None and tile.is_state(value))
 
 
 def _with_states_forwarded(statements: list[Stmt]) -> list[Stmt]:

@@ -1,0 +1,42 @@
+"""The smallest case of each fault that the long run has found."""
+
+import tilelang.language as T
+
+from ..compare import SIXTEEN_BIT, assert_agrees
+
+TILE = T.Tensor((32, 32), "bfloat16")
+
+
+def test_a_state_that_is_first_written_after_a_gemm_of_one_trip():
+    @T.prim_func
+    def main(A: TILE, Y: T.Tensor((64, 32), "bfloat16")):
+        with T.Kernel(2) as bx:
+            a, b = T.alloc_shared((32, 32), "bfloat16"), T.alloc_shared((32, 32), "bfloat16")
+            total, y = T.alloc_fragment((32, 32), "float32"), T.alloc_fragment((32, 32), "float32")
+            if bx == 0:
+                T.fill(y, 1)
+            else:
+                T.clear(total)
+                for k in T.Pipelined(1, num_stages=2):
+                    T.copy(A[0, k * 32], a)
+                    T.copy(A[k * 32, 0], b)
+                    T.gemm(a, b, total)
+                for i, j in T.Parallel(32, 32):
+                    y[i, j] = T.tanh(total[i, j])
+            T.copy(y, Y[bx * 32, 0])
+
+    assert_agrees(main, SIXTEEN_BIT)
+
+
+def test_a_state_that_is_updated_in_place_by_subblocks():
+    @T.prim_func
+    def main(A: TILE, Y: TILE):
+        with T.Kernel(1):
+            y = T.alloc_fragment((32, 32), "float32")
+            T.copy(A, y)
+            for _ in T.serial(3):
+                for i, j in T.Parallel(32, 32):
+                    y[i, j] = T.sin(y[i, j])
+            T.copy(y, Y)
+
+    assert_agrees(main, SIXTEEN_BIT, options={"subblock_sync": True})
