@@ -42,7 +42,9 @@ class Estimator:
             ending = self.op_latency() + reloading
         blocks = [max(loop.trips * reading, loop.trips * computing + ending) for reading in (first, later)]
         # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
-        return first * self.has_many_cores + min(first, computing) + blocks[0] + (loop.blocks - 1) * blocks[1]
+        # A core on its own reads the first two factors at once, one on each NoC.
+        waiting = first + min(first, computing) if self.has_many_cores else min((first + _ROUND_TRIP) / 2, computing)
+        return waiting + blocks[0] + (loop.blocks - 1) * blocks[1]
 
 
 @dataclass(frozen=True)

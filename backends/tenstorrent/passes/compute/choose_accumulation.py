@@ -15,6 +15,7 @@ from tilelang.ir.liveness import Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...calls import fpu, sfpu
+from ...formats import STORAGE
 from ..tensix import Tensix, option
 from .choose_units import added_term
 from .held import reading_from_dst, with_held
@@ -38,6 +39,10 @@ def choose_accumulation(func: PrimFunc, mod: Module) -> PrimFunc:
 
 def _copy(source: Buffer, result: Buffer, span: nodes.Span | None) -> tile.Map:
     return tile.Map.of(result, lambda *index: vector(fpu.COPY, nodes.load(source, index)), span)
+
+
+def _allocates(stmt: Stmt, value: Buffer) -> bool:
+    return isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(value)
 
 
 def _is_addition(op: tile.TileOp) -> bool:
@@ -90,13 +95,18 @@ class _Chooser:
             room = self.tensix.dst_tiles * self.tensix.dst_is_32_bit
             message = f"strict_f32_acc: the sum {state.name} has {tiles} tiles, and DST holds {room} in float32"
             raise CompileError(message, loop.span, "use smaller blocks, or dst_full_sync_en=True and a 32-bit DST")
+        is_dead = not outlives and not any(state.same_as(op.result) for op in tile.ops_in(nodes.seq(after)))
         total = tile.new_value(state.name, nodes.static_shape(state), nodes.dtype_of(state), tile.STATE)
         renamed = nodes.substitute(loop, {state: total})
         in_dst = None if self.strategy == "l1-pack" else self.in_dst(renamed, total)
         if in_dst is None and self.strategy == "dst":
             return before, loop, after
+        if in_dst is None and is_dead and (copy := self.copy_for_writer(state, loop, after)):
+            total = tile.new_value(copy.result.name, nodes.static_shape(state), nodes.dtype_of(copy.result), tile.STATE)
+            renamed = nodes.substitute(loop, {state: total})
+            kept = (stmt for stmt in after if not nodes.mentions(stmt, [state]) and not _allocates(stmt, copy.result))
+            after = [nodes.substitute(stmt, {copy.result: total}) for stmt in kept]
         earlier, start = self.start(state, total, before, loop, in_dst is not None)
-        is_dead = not outlives and not any(state.same_as(op.result) for op in tile.ops_in(nodes.seq(after)))
         if in_dst is not None:
             self.held.append(total)
             later = self.finished_in_dst(state, total, after) if is_dead else None
@@ -108,6 +118,17 @@ class _Chooser:
             root = reading_from_dst(drain, total, self.tensix) if in_dst is not None else None
             later = [(with_graph(drain, root) if root else drain).to_stmt(), *after]
         return [*earlier, tirx.AllocBuffer(total, span=loop.span), *start], renamed if in_dst is None else in_dst, later
+
+    def copy_for_writer(self, state: Buffer, loop: Stmt, after: list[Stmt]) -> tile.Map | None:
+        """The only reader of a gemms' sum, if it just hands that to the writer in the format that it is added in."""
+        readers = [tile.parse(stmt) for stmt in after if nodes.mentions(stmt, [state])]
+        if len(readers) != 1 or not isinstance(op := readers[0], tile.Map) or (root := graph_of(op)) is None:
+            return None
+        added_in = STORAGE[nodes.dtype_of(state)] if self.tensix.dst_is_32_bit else "bfloat16"
+        is_copy = root.row is fpu.COPY and op.copies(root.tiles[0]) and STORAGE[nodes.dtype_of(op.result)] == added_in
+        stores = (other for other in map(tile.parse, after) if isinstance(other, tile.Store))
+        is_of_gemms = all(isinstance(each, tile.Gemm) for each in tile.ops_in(loop) if state.same_as(each.result))
+        return op if is_copy and is_of_gemms and any(store.source.same_as(op.result) for store in stores) else None
 
     def fits(self, root: Node | None, total: Buffer) -> bool:
         slots = self.allocator.slots(root) if root else 1
@@ -149,7 +170,7 @@ class _Chooser:
                 return earlier, []
             is_alone = not any(node.row is None for node in root.walk())
             if is_alone and can_move_past(op, before[uses[-1] + 1 :]) and (not is_held or self.fits(root, total)):
-                return earlier, [replace(op, result=total).to_stmt()]
+                return earlier, [with_graph(replace(op, result=total), root).to_stmt()]
         return before, [_copy(state, total, loop.span).to_stmt()]
 
     def adds_at_once(self, loop: Stmt, state: Buffer, is_held: bool) -> bool:

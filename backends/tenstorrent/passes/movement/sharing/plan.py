@@ -14,6 +14,7 @@ from .digits import Digit
 from .sites import Loop, Site
 from .teams import COLUMN, ROW, Spread, Teams, arrangements
 
+_FEW_CORES = 16
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
 _ROW_READS = 1.01  # DRAM feeds a row of senders more easily than a column of them, which settles ties
 _STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
@@ -150,14 +151,16 @@ class Planner:
         loads, choices = {"reader": 0.0, "writer": 0.0}, []
         # A reply's last stretch is along a column on the reader's NoC, and along a row on the writer's. So each sender
         # has that stretch to itself if the columns' senders read on the first, and the rows' senders on the second.
-        for choice in sorted(plan.choices, key=lambda choice: (choice.along != COLUMN, -choice.traffic)):
+        # A few senders in one wave crowd nothing, and the other way round is then the quicker on the simulator.
+        readers_line = COLUMN if looping or cores > _FEW_CORES else ROW
+        for choice in sorted(plan.choices, key=lambda choice: (choice.along != readers_line, -choice.traffic)):
             is_once = not looping or (choice.is_hoisted and looping[0] in choice.stay.loops)
             # DRAM is slow to answer many cores on the writer's NoC.
             readers = cores // (choice.pipe.cores if choice.pipe else 1)
             is_free = (
                 choice.operand.precedes_stores and (is_once or (is_long and is_needed)) and readers <= self.limits.links
             )
-            is_welcome = loads["writer"] < loads["reader"] and choice.along != COLUMN
+            is_welcome = loads["writer"] < loads["reader"] and choice.along != readers_line
             kernel = "writer" if is_free and is_welcome else "reader"
             loads[kernel] += choice.traffic
             choices.append(replace(choice, kernel=kernel))
