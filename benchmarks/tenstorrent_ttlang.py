@@ -2,17 +2,12 @@
 
 Each kernel is bfloat16, runs on one Wormhole core, and makes two blocks of 4x4 tiles. Counts are for one block.
 TT-Lang's were taken by running the loops that it emits, and are its fewest for any spelling that was tried.
-
-Our gemms add up four trips in float32, and then take one more pass to round the sum. With `--simulate`, on the real
-stack, each is timed beside the same gemm in one trip, which makes fewer sections and packs than TT-Lang.
 """
 
-import argparse
 from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
-from tenstorrent_ttnn import Stack, uniform
 
 import tilelang
 import tilelang.language as T
@@ -56,7 +51,7 @@ def softmax(A: T.Tensor(SHAPE, BF16), Y: T.Tensor(SHAPE, BF16)):
             Y[bx * SIDE + i, j] = x[i, j] / total[i]
 
 
-def matmul(depth: int, has_epilogue: bool, step: int = SIDE) -> Any:
+def matmul(depth: int, has_epilogue: bool) -> Any:
     @T.prim_func
     def kernel(
         A: T.Tensor((SHAPE[0], depth), BF16),
@@ -65,12 +60,12 @@ def matmul(depth: int, has_epilogue: bool, step: int = SIDE) -> Any:
         Y: T.Tensor(SHAPE, BF16),
     ):
         with T.Kernel(BLOCKS) as bx:
-            a, b = T.alloc_shared((SIDE, step), BF16), T.alloc_shared((step, SIDE), BF16)
+            a, b = T.alloc_shared((SIDE, SIDE), BF16), T.alloc_shared((SIDE, SIDE), BF16)
             total = T.alloc_fragment((SIDE, SIDE), "float32")
             T.clear(total)
-            for k in T.Pipelined(depth // step, num_stages=2):
-                T.copy(A[bx * SIDE, k * step], a)
-                T.copy(B[k * step, 0], b)
+            for k in T.Pipelined(depth // SIDE, num_stages=2):
+                T.copy(A[bx * SIDE, k * SIDE], a)
+                T.copy(B[k * SIDE, 0], b)
                 T.gemm(a, b, total)
             for i, j in T.Parallel(SIDE, SIDE):
                 Y[bx * SIDE + i, j] = T.max(total[i, j] + C[bx * SIDE + i, j], 0) if has_epilogue else total[i, j]
@@ -102,31 +97,15 @@ def counted(func: Any, options: dict[str, Any]) -> tuple[float, ...]:
     return tuple(total / BLOCKS for total in (settings, counts["tile_regs_acquire"], counts["pack_tile"]))
 
 
-def simulated() -> list[dict[str, Any]]:
-    stack, rows = Stack(), []
-    arrays = [uniform(shape, seed) for seed, shape in enumerate([(SHAPE[0], 512), (512, SIDE), SHAPE])]
-    tensors = [stack.upload(array) for array in arrays]
-    for name, options in (("matmul", {}), ("matmul, 16-bit DST", NARROW)):
-        row: dict[str, Any] = {"kernel": name}
-        for form, step in (("as compiled", SIDE), ("in one trip", 512)):
-            kernel = tilelang.compile(matmul(512, False, step), [-1], target=stack.target, options=options)
-            row[form] = stack.run(kernel, tensors, arrays[0] @ arrays[1])[0]
-        rows.append(row)
-    stack.close()
-    return rows
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--simulate", action="store_true")
-    simulates, rows = parser.parse_args().simulate, []
+def main() -> int:
+    rows, is_within = [], True
     for name, (func, options, theirs) in CASES.items():
-        pairs = zip(COLUMNS, counted(func, options), theirs, strict=True)
+        pairs = list(zip(COLUMNS, counted(func, options), theirs, strict=True))
+        is_within &= all(ours <= other for _, ours, other in pairs)
         rows.append({"kernel": name} | {column: f"{ours:g} / {other}" for column, ours, other in pairs})
     Console(width=120).print(rich_table("For a block: ours / TT-Lang's", rows))
-    if simulates:
-        Console(width=120).print(rich_table("Simulated cycles", simulated()))
+    return int(not is_within)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -1,5 +1,6 @@
 """No test sees the user's cache or options, not even one that compiles while it is collected."""
 
+import signal
 import tempfile
 
 import pytest
@@ -12,3 +13,4 @@ def pytest_configure(config):
     patch.setenv("TILELANG_CACHE_DIR", folder.name)
     patch.setenv("TILELANG_DISABLE_CACHE", "1")  # some tests replace parts of the compiler
     patch.delenv("TILELANG_COMPILER_OPTIONS", raising=False)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C

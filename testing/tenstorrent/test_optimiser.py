@@ -114,6 +114,12 @@ def test_a_carried_sum_keeps_float32(strategy, part):
     assert float(kernel(x)[0, 0]) > part
 
 
+@pytest.mark.parametrize(("dtype", "options"), [(F32, {}), (BF16, {"fp32_dest_acc_en": False})])
+def test_the_packer_adds_straight_into_an_output_of_the_sums_format(dtype, options):
+    made = counts(kernels.gemm(128, 256, 96, (64, 256, 32), dtype), **UNMERGED, **options)
+    assert made["pack_reconfig_l1_acc"] > 0 and "copy_tile" not in made
+
+
 def test_a_shared_value_is_computed_once_and_stays_in_dst():
     @T.prim_func
     def main(X: T.Tensor((32, 64), F32), Y: T.Tensor((32, 64), F32)):

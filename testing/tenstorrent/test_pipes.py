@@ -86,7 +86,7 @@ def test_the_report_says_what_is_shared():
 def test_panels_stay_in_l1():
     func = kernels.gemm(96, 128, 128, ONE_TILE)
     assert checked(func, cores(1, 1))["dram_read_bytes"] == (3 + 4) * 4 * TILE
-    assert checked(func, cores(1, 1, l1_bytes=20_000))["dram_read_bytes"] == 12 * 2 * 4 * TILE
+    assert checked(func, cores(1, 1, l1_bytes=14_000))["dram_read_bytes"] == 12 * 2 * 4 * TILE
 
 
 def test_weights_are_read_once_by_a_core():

@@ -54,7 +54,7 @@ class Build:
                 f"MAXDIM={MAXDIM} is too large for T={T}: a region would hold {region_words} words, "
                 f"and an address reaches {_ADDRESSABLE_ROWS}"
             )
-        self._set("QD", QD, least=2)
+        self._set("QD", QD, least=2, most=2**62)  # a vast depth stands for queues without a bound
         self._set("DMA_WORDS", DMA_WORDS, least=1)
         for name, rows, default, least in (
             ("SPAD_ROWS", SPAD_ROWS, max(64, region_words), region_words),

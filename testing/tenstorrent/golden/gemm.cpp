@@ -38,50 +38,50 @@ inline int32_t noc_semaphore_value(int32_t semaphore) {
 }
 
 void kernel_main() {
-    constexpr uint32_t cb_B_shared = 1;  // 16 bfloat16 tiles for B_shared
+    constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
     const int32_t core = get_arg_val<int32_t>(0);
-    constexpr TensorAccessorArgs<0> pages_of_B;
-    const auto tensor_B = TensorAccessor(pages_of_B, get_common_arg_val<uint32_t>(0));
-    const int32_t semaphore_B_shared_ready = 0;
-    const int32_t semaphore_B_shared_valid = 1;
-    const int32_t column_place = core % 4 / 2;
-    const int32_t column_x = core % 16 / 4 * 2 + core % 2;
-    const int32_t column_y = core / 16 * 2;
-    int32_t var_B_shared_blocks = 0;
+    constexpr TensorAccessorArgs<0> pages_of_A;
+    const auto tensor_A = TensorAccessor(pages_of_A, get_common_arg_val<uint32_t>(0));
+    const int32_t semaphore_A_shared_ready = 0;
+    const int32_t semaphore_A_shared_valid = 1;
+    const int32_t row_place = core % 2;
+    const int32_t row_x = core % 16 / 4 * 2;
+    const int32_t row_y = core / 16 * 2 + core % 4 / 2;
+    int32_t var_A_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    const int32_t bx = core % 2;
+    const int32_t by = core % 4 / 2;
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
     for (int32_t k = 0; k < 4; ++k) {
-        // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
-        cb_reserve_back(cb_B_shared, 8);
-        const int32_t at_B_shared = get_write_ptr(cb_B_shared);
-        if (column_place != 0) {
-            if (var_B_shared_blocks >= 2) {
-                noc_semaphore_inc(noc_core(column_x, column_y, noc_semaphore_address(semaphore_B_shared_ready)), 1);
+        // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+        cb_reserve_back(cb_A_shared, 8);
+        const int32_t at_A_shared = get_write_ptr(cb_A_shared);
+        if (row_place != 0) {
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(row_x, row_y, noc_semaphore_address(semaphore_A_shared_ready)), 1);
             }
         }
-        if (column_place == 0) {
-            for (int32_t row = 0; row < 2; ++row) {
-                for (int32_t column = 0; column < 4; ++column) {
-                    noc_async_read_page(k * 16 + row * 8 + bx * 4 + column, tensor_B, at_B_shared + (row * 4 + column) * 2048);
+        if (row_place == 0) {
+            for (int32_t row = 0; row < 4; ++row) {
+                for (int32_t column = 0; column < 2; ++column) {
+                    noc_async_read_page(by * 32 + row * 8 + k * 2 + column, tensor_A, at_A_shared + (row * 2 + column) * 2048);
                 }
             }
             noc_async_read_barrier();
-            if (var_B_shared_blocks >= 2) {
-                noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), var_B_shared_blocks - 1);
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), var_A_shared_blocks - 1);
             }
-            noc_async_write_multicast(at_B_shared, noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, at_B_shared), 16384, noc_area(column_x, column_y + 1, column_x, column_y + 1));
+            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, at_A_shared), 16384, noc_area(row_x + 1, row_y, row_x + 1, row_y));
             noc_async_writes_flushed();
-            noc_semaphore_set(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
-            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_B_shared_valid), noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, noc_semaphore_address(semaphore_B_shared_valid)), noc_area(column_x, column_y + 1, column_x, column_y + 1));
+            noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + 1, row_y, row_x + 1, row_y));
         }
-        if (column_place != 0) {
-            noc_semaphore_wait_min(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+        if (row_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
         }
-        var_B_shared_blocks = var_B_shared_blocks + 1;
-        cb_push_back(cb_B_shared, 8);
+        var_A_shared_blocks = var_A_shared_blocks + 1;
+        cb_push_back(cb_A_shared, 8);
     }
     noc_async_write_barrier();
     noc_async_atomic_barrier();
@@ -105,8 +105,8 @@ void kernel_main() {
 
 void kernel_main() {
     constexpr uint32_t cb_C_local = 0;  // 16 float32 tiles for C_local
-    constexpr uint32_t cb_B_shared = 1;  // 16 bfloat16 tiles for B_shared
-    constexpr uint32_t cb_A_shared = 2;  // 16 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
@@ -200,19 +200,19 @@ inline int32_t noc_semaphore_value(int32_t semaphore) {
 }
 
 void kernel_main() {
-    constexpr uint32_t cb_A_shared = 2;  // 16 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
     constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
     const int32_t core = get_arg_val<int32_t>(0);
-    constexpr TensorAccessorArgs<0> pages_of_A;
-    const auto tensor_A = TensorAccessor(pages_of_A, get_common_arg_val<uint32_t>(0));
-    constexpr TensorAccessorArgs<pages_of_A.next_compile_time_args_offset()> pages_of_C;
+    constexpr TensorAccessorArgs<0> pages_of_B;
+    const auto tensor_B = TensorAccessor(pages_of_B, get_common_arg_val<uint32_t>(0));
+    constexpr TensorAccessorArgs<pages_of_B.next_compile_time_args_offset()> pages_of_C;
     const auto tensor_C = TensorAccessor(pages_of_C, get_common_arg_val<uint32_t>(1));
-    const int32_t semaphore_A_shared_ready = 2;
-    const int32_t semaphore_A_shared_valid = 3;
-    const int32_t row_place = core % 2;
-    const int32_t row_x = core % 16 / 4 * 2;
-    const int32_t row_y = core / 16 * 2 + core % 4 / 2;
-    int32_t var_A_shared_blocks = 0;
+    const int32_t semaphore_B_shared_ready = 2;
+    const int32_t semaphore_B_shared_valid = 3;
+    const int32_t column_place = core % 4 / 2;
+    const int32_t column_x = core % 16 / 4 * 2 + core % 2;
+    const int32_t column_y = core / 16 * 2;
+    int32_t var_B_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
     const int32_t by = core % 4 / 2;
@@ -220,34 +220,34 @@ void kernel_main() {
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
     for (int32_t k = 0; k < 4; ++k) {
-        // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
-        cb_reserve_back(cb_A_shared, 8);
-        const int32_t at_A_shared = get_write_ptr(cb_A_shared);
-        if (row_place != 0) {
-            if (var_A_shared_blocks >= 2) {
-                noc_semaphore_inc(noc_core(row_x, row_y, noc_semaphore_address(semaphore_A_shared_ready)), 1);
+        // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+        cb_reserve_back(cb_B_shared, 8);
+        const int32_t at_B_shared = get_write_ptr(cb_B_shared);
+        if (column_place != 0) {
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(column_x, column_y, noc_semaphore_address(semaphore_B_shared_ready)), 1);
             }
         }
-        if (row_place == 0) {
-            for (int32_t row = 0; row < 4; ++row) {
-                for (int32_t column = 0; column < 2; ++column) {
-                    noc_async_read_page(by * 32 + row * 8 + k * 2 + column, tensor_A, at_A_shared + (row * 2 + column) * 2048);
+        if (column_place == 0) {
+            for (int32_t row = 0; row < 2; ++row) {
+                for (int32_t column = 0; column < 4; ++column) {
+                    noc_async_read_page(k * 16 + row * 8 + bx * 4 + column, tensor_B, at_B_shared + (row * 4 + column) * 2048);
                 }
             }
             noc_async_read_barrier();
-            if (var_A_shared_blocks >= 2) {
-                noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), var_A_shared_blocks - 1);
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), var_B_shared_blocks - 1);
             }
-            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, at_A_shared), 16384, noc_area(row_x + 1, row_y, row_x + 1, row_y));
+            noc_async_write_multicast(at_B_shared, noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, at_B_shared), 16384, noc_area(column_x, column_y + 1, column_x, column_y + 1));
             noc_async_writes_flushed();
-            noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
-            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + 1, row_y, row_x + 1, row_y));
+            noc_semaphore_set(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_B_shared_valid), noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, noc_semaphore_address(semaphore_B_shared_valid)), noc_area(column_x, column_y + 1, column_x, column_y + 1));
         }
-        if (row_place != 0) {
-            noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+        if (column_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
         }
-        var_A_shared_blocks = var_A_shared_blocks + 1;
-        cb_push_back(cb_A_shared, 8);
+        var_B_shared_blocks = var_B_shared_blocks + 1;
+        cb_push_back(cb_B_shared, 8);
     }
 
     // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
@@ -262,6 +262,6 @@ void kernel_main() {
     cb_pop_front(cb_C, 16);
     noc_async_write_barrier();
 
-    // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+    // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
     noc_async_atomic_barrier();
 }
