@@ -2,7 +2,7 @@
 
 usage: python benchmarks/tenstorrent_mutations.py [--list] [CASE ...]
 
-It fails if a call can be dropped so that the result changes and nothing objects.
+It fails if a result changes and nothing objects, unless the mutant only reads another tile of a block.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def main() -> int:
         for mutant in specimen.mutants():
             outcome = specimen.outcome(mutant)
             counts[mutant.kind][outcome] += 1
-            is_failure = mutant.breaks_a_rule and outcome == UNNOTICED
+            is_failure = outcome == UNNOTICED and not mutant.may_be_legal
             has_failed |= is_failure
             if is_failure or (options.list and outcome != VERIFIERS):
                 print(f"{name}: {outcome}: {mutant}", flush=True)

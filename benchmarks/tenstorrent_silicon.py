@@ -15,9 +15,9 @@ import time
 
 from rich.console import Console
 from silicon_programs import GRID, streaming, ttnn_like_gemm
+from tenstorrent_multicast import gemm
 
 import tilelang
-import tilelang.language as T
 from tilelang.report import rich_table
 from tilelang_backends.tenstorrent.formats import FIDELITIES
 from tilelang_backends.tenstorrent.timing.machine import SILICON, SIMULATOR
@@ -100,25 +100,6 @@ def compare_contention():
     return rich_table("GB/s of 48 cores at random places; the prediction is the mean of eight placings", rows)
 
 
-def gemm(size, block_m, block_n, block_k):
-    square = T.Tensor((size, size), "bfloat16")
-
-    @T.prim_func
-    def matmul(A: square, B: square, C: square):
-        with T.Kernel(T.ceildiv(size, block_n), T.ceildiv(size, block_m), threads=128) as (bx, by):
-            A_shared = T.alloc_shared((block_m, block_k), "bfloat16")
-            B_shared = T.alloc_shared((block_k, block_n), "bfloat16")
-            C_local = T.alloc_fragment((block_m, block_n), "float32")
-            T.clear(C_local)
-            for k in T.Pipelined(T.ceildiv(size, block_k), num_stages=2):
-                T.copy(A[by * block_m, k * block_k], A_shared)
-                T.copy(B[k * block_k, bx * block_n], B_shared)
-                T.gemm(A_shared, B_shared, C_local)
-            T.copy(C_local, C[by * block_m, bx * block_n])
-
-    return matmul
-
-
 def predict():
     shape = (SIZE,) * 3
 
@@ -135,7 +116,7 @@ def predict():
     rows = [row("like TTNN's", *(ttnn_like_cycles(shape, "HiFi4", m["wormhole"]) for m in (SIMULATOR, SILICON)))]
     for block, multicast in [*((block, True) for block in BLOCKS), (BLOCKS[0], False)]:
         options = OPTIONS | {"multicast": multicast}
-        kernel = tilelang.compile(gemm(SIZE, *block), [-1], target="wormhole", options=options)
+        kernel = tilelang.compile(gemm(*shape, *block), [-1], target="wormhole", options=options)
         started = time.process_time()
         report = kernel.report()
         name = f"ours, {' x '.join(map(str, block))}{', no multicast' * (not multicast)}"

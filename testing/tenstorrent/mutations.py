@@ -64,9 +64,9 @@ class Mutant:
     new: object
 
     @property
-    def breaks_a_rule(self):
-        """Otherwise it may be a legal program that computes something else, which only its result can show."""
-        return self.kind.startswith("drop")
+    def may_be_legal(self):
+        """A call that reads another tile of a block is a program for another kernel, as only its result can show."""
+        return self.kind == "change a tile or address" and bool(table.device_call(self.old).formats)
 
     def __str__(self):
         return f"{self.kind} in {self.function.name_hint}: {str(self.old).strip().splitlines()[-1]}"

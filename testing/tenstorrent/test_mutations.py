@@ -13,5 +13,6 @@ SAMPLE = 20
 def test_a_broken_rule_is_noticed_or_harmless(name):
     specimen = Specimen(name)
     outcomes = {mutant: specimen.outcome(mutant) for mutant in random.Random(name).sample(specimen.mutants(), SAMPLE)}
-    assert [str(mutant) for mutant, outcome in outcomes.items() if mutant.breaks_a_rule and outcome == UNNOTICED] == []
+    unnoticed = [mutant for mutant, outcome in outcomes.items() if outcome == UNNOTICED]
+    assert [str(mutant) for mutant in unnoticed if not mutant.may_be_legal] == []
     assert list(outcomes.values()).count(VERIFIERS) > SAMPLE / 2

@@ -153,6 +153,30 @@ def test_too_many_tiles_in_a_dst_section():
     assert "a DST section has 4 slots" in objection(kernel)
 
 
+def test_a_result_that_is_lost_in_dst():
+    def in_the_first_slot(stmt):
+        cb, tile, _dst = stmt.value.args
+        return fpu.COPY.stmt(cb, tile, 0, span=stmt.span)
+
+    def one_too_few(stmt):
+        dst, cb, count = stmt.value.args
+        return registers.PACK_BLOCK.stmt(dst, cb, count - 1, span=stmt.span)
+
+    message = failure(planted(softmax(), "compute", fpu.COPY, in_the_first_slot, {"fpu_binary_ops": False}))
+    assert re.search("overwrites DST slot 0 before anything reads the result of copy_tile", message)
+    message = failure(planted(gemm(), "compute", registers.PACK_BLOCK, one_too_few, {}))
+    assert "releases DST slot 3 before anything reads or packs the result of matmul_block" in message
+
+
+def test_a_tile_that_was_never_packed():
+    def on_the_first_page(stmt):
+        dst, cb, _tile = stmt.value.args
+        return registers.PACK.stmt(dst, cb, 0, span=stmt.span)
+
+    message = failure(planted(gemm(), "compute", registers.PACK, on_the_first_page))
+    assert re.search(r"reads tile 1 of C_local .*, into which nothing has been packed", message)
+
+
 def test_a_matmul_needs_the_reversed_startup():
     def forwards(stmt):
         return registers.STARTUP.stmt(*stmt.value.args, span=stmt.span)

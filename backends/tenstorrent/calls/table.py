@@ -26,6 +26,11 @@ def device_call(node: Any) -> DeviceCall | None:
     return row.variants(str((node.value if isinstance(node, tirx.Evaluate) else node).attrs["variant"]))
 
 
+def rows_in(body: nodes.Stmt) -> list[DeviceCall | None]:
+    """The row of each statement that is a call, in order."""
+    return [device_call(stmt) for stmt in nodes.find(body, tirx.Evaluate)]
+
+
 def add_row(
     name: str, params: str, header: str | None, actions: Mapping[str, str], cpp: str = "", **columns: Any
 ) -> DeviceCall:

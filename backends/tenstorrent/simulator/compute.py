@@ -97,10 +97,14 @@ class Unpacker(ComputeThread):
 
 
 class _Section:
-    """One half of DST, or all of it. A slot that has not been written is undefined, and is None here."""
+    """One half of DST, or all of it. A slot that has not been written is undefined, and is None here.
+
+    The passes compute no tile that is not needed, so one that is lost unread means that a call has a wrong slot.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.slots: list[Any] = [None] * capacity
+        self.unread: dict[int, str] = {}  # the call that wrote each
 
     def check(self, slot: int, subject: str) -> int:
         if not 0 <= slot < len(self.slots):
@@ -108,9 +112,23 @@ class _Section:
         return slot
 
     def read(self, slot: int, subject: str) -> np.ndarray:
-        if (tile := self.slots[self.check(slot, subject)]) is None:
+        if (tile := self.so_far(slot, subject)) is None:
             raise Fault(f"{subject} reads DST slot {slot}, which nothing has written in this section")
         return np.asarray(tile)
+
+    def so_far(self, slot: int, subject: str) -> Any:
+        """What a call that accumulates starts from; None in a clean slot."""
+        self.unread.pop(slot, None)
+        return self.slots[self.check(slot, subject)]
+
+    def write(self, slot: int, tile: np.ndarray, subject: str) -> None:
+        if slot in self.unread:
+            raise Fault(f"{subject} overwrites DST slot {slot} before anything reads the result of {self.unread[slot]}")
+        self.slots[self.check(slot, subject)], self.unread[slot] = tile, subject
+
+    def release(self) -> None:
+        for slot, writer in self.unread.items():
+            raise Fault(f"releases DST slot {slot} before anything reads or packs the result of {writer}")
 
 
 class Math(ComputeThread):
@@ -177,7 +195,7 @@ class Math(ComputeThread):
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        section.slots[section.check(args[-1], subject)] = self._as_tile(call.meaning(self._take()))
+        section.write(args[-1], self._as_tile(call.meaning(self._take())), subject)
         return None
 
     move_through_fpu = move_to_dst
@@ -186,9 +204,9 @@ class Math(ComputeThread):
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        slot = section.check(args[-1], subject)
-        result, old = call.meaning(*self._take(), self.core.tensix.fidelity), section.slots[slot]
-        section.slots[slot] = self._from_fpu(old + result if call.accumulates and old is not None else result)
+        result = call.meaning(*self._take(), self.core.tensix.fidelity)
+        old = section.so_far(args[-1], subject) if call.accumulates else None
+        section.write(args[-1], self._from_fpu(result if old is None else old + result), subject)
         return None
 
     def combine_with_dst(self, call: Any, cb: int, tile: int, dst: int) -> Wait:
@@ -196,7 +214,7 @@ class Math(ComputeThread):
             return _operands
         section, subject = self._begin(call, (cb, tile, dst))
         operands = formats.as_factors(section.read(dst, subject), self._take(), self.queues[cb].storage.format)
-        section.slots[dst] = self._from_fpu(call.meaning(*operands, self.core.tensix.fidelity))
+        section.write(dst, self._from_fpu(call.meaning(*operands, self.core.tensix.fidelity)), subject)
         return None
 
     def multiply(self, call: Any, *args: int) -> Wait:
@@ -210,23 +228,23 @@ class Math(ComputeThread):
         passes = formats.multiplier_passes(b, a, self.core.tensix.fidelity)
         products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
         for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
-            old = section.slots[slot]
-            section.slots[slot] = self._from_fpu(product if old is None else old + product)
+            old = section.so_far(slot, subject)
+            section.write(slot, self._from_fpu(product if old is None else old + product), subject)
         return None
 
     def reduce(self, call: Any, *args: int) -> Wait:
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        (tile, scaler), slot = self._take(), section.check(args[-1], subject)
+        (tile, scaler), slot = self._take(), args[-1]
         result = np.full(self.shape, np.nan, np.float32)
         # The FPU has no NaN, and reads one as a number too great to hold.
         lanes = call.meaning(np.where(np.isnan(tile), np.copysign(np.inf, tile), tile) * scaler)
         place = (slice(lanes.shape[0]), slice(lanes.shape[1]))
-        if (old := section.slots[slot]) is not None:
+        if (old := section.so_far(slot, subject)) is not None:
             lanes = call.meaning(np.concatenate([old[place], lanes], axis=lanes.shape.index(1)))
         result[place] = self._from_fpu(lanes)
-        section.slots[slot] = result
+        section.write(slot, result, subject)
         return None
 
     def compute_in_dst(self, call: Any, *args: Any) -> None:
@@ -237,7 +255,7 @@ class Math(ComputeThread):
             section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
             for name, value in named.items()
         ]
-        section.slots[output] = self._as_tile(call.meaning(*operands))
+        section.write(output, self._as_tile(call.meaning(*operands)), subject)
 
     def finish(self) -> None:
         if self.owed_uninit is not None:
@@ -283,6 +301,7 @@ class Packer(ComputeThread):
     def tile_regs_release(self, _call: DeviceCall) -> None:
         if self.section is None:
             raise Fault("releases DST without holding it: tile_regs_wait is missing")
+        self.section.release()
         self.section = None
         self.core.sections.popleft()
         self.core.events += 1
@@ -304,6 +323,7 @@ class Packer(ComputeThread):
             )
         values = self.section.read(dst, f"packing into {queue.label}")
         page = queue.writable(tile)
+        queue.storage.packed.add(queue.back + tile)
         values = np.maximum(values, np.float32(0)) if self.clamps else values
         values = page + values if self.adds else values
         page[...] = formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values

@@ -40,6 +40,7 @@ class Storage:
         )
         self.address, self.is_kept = address, described.get("kept", False)
         self.pages = np.full((described["pages"], side, side), np.nan, np.float32)
+        self.packed: set[int] = set()  # the pages that hold a result of the compute kernel
 
 
 class Queue:
@@ -84,6 +85,7 @@ class Queue:
             raise Fault(f"pops {count} tiles of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
         if not self.storage.is_kept:
             self.storage.pages[self.front : self.front + count] = np.nan
+            self.storage.packed.difference_update(range(self.front, self.front + count))
         self.front = self._advanced(self.front, count)
         self.held -= count
         self.awaited -= count
@@ -98,7 +100,11 @@ class Queue:
         if tile < 0 or last >= self.awaited:
             raise Fault(f"reads tile {last} of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
         self._advanced(self.front, last + 1)
-        return self.storage.pages[self.front + tile : self.front + last + 1 : stride]
+        pages = range(self.front + tile, self.front + last + 1, stride)
+        if self.ends.get("producer") == "pack" and not self.storage.packed.issuperset(pages):
+            blank = min(set(pages) - self.storage.packed) - self.front
+            raise Fault(f"reads tile {blank} of {self.label}, into which nothing has been packed")
+        return self.storage.pages[pages.start : pages.stop : stride]
 
     def writable(self, tile: int, may_wrap: bool = False) -> np.ndarray:
         if not 0 <= tile < self.reserved:

@@ -39,10 +39,10 @@ def read_ahead(func: PrimFunc, mod: Module) -> PrimFunc:
         return func
     bindings, body = declarations(func)
     rows = [row for call in nodes.find(body, nodes.Call) if (row := table.device_call(call))]
-    loops = [loop for loop in nodes.find(body, tirx.For) if dataflow.READ_BARRIER in _rows(loop.body)]
+    loops = [loop for loop in nodes.find(body, tirx.For) if dataflow.READ_BARRIER in table.rows_in(loop.body)]
     if not loops or not _PLAIN.issuperset(rows) or rows.count(dataflow.READ_BARRIER) != 1:
         return func
-    batch = next((seq for seq in nodes.find(loops[0], tirx.SeqStmt) if queues.PUSH in _rows(seq)), None)
+    batch = next((seq for seq in nodes.find(loops[0], tirx.SeqStmt) if queues.PUSH in table.rows_in(seq)), None)
     pushes = [stmt for stmt in nodes.statements(batch) if table.device_call(stmt) is queues.PUSH]
     if not pushes or len(pushes) != rows.count(queues.PUSH):
         return func
@@ -84,7 +84,3 @@ def read_ahead(func: PrimFunc, mod: Module) -> PrimFunc:
     rest = tirx.For(left, first, asked.value - first, tirx.ForKind.SERIAL, pushed(left), span=span)
     parts = [*bindings, *starts, asked.declaration, body, rest, dataflow.SET_READ_ID.stmt(0, span=span)]
     return nodes.with_body(func, nodes.seq(parts))
-
-
-def _rows(body: Stmt) -> list[object]:
-    return [table.device_call(stmt) for stmt in nodes.find(body, tirx.Evaluate)]

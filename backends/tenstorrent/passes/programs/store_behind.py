@@ -18,23 +18,23 @@ from .split_kernels import KERNEL, declarations
 _STORE = [queues.WAIT, dataflow.WRITE_PAGE, dataflow.WRITES_FLUSHED, queues.POP]
 
 
-def _rows(body: Stmt) -> list[object]:
-    return [table.device_call(stmt) for stmt in nodes.find(body, tirx.Evaluate)]
-
-
 @nodes.function_pass
 def store_behind(func: PrimFunc, _mod: Module) -> PrimFunc:
-    if func.attrs.get(KERNEL) != "writer" or _rows(func.body).count(queues.WAIT) != 1:
+    if func.attrs.get(KERNEL) != "writer" or table.rows_in(func.body).count(queues.WAIT) != 1:
         return func
     bindings, body = declarations(func)
-    loops = [loop for loop in nodes.find(body, tirx.For) if queues.WAIT in _rows(loop)]
-    if not loops or queues.PUSH not in _rows(loops[0]):
+    loops = [loop for loop in nodes.find(body, tirx.For) if queues.WAIT in table.rows_in(loop)]
+    if not loops or queues.PUSH not in table.rows_in(loops[0]):
         return func
-    block = next(seq for seq in nodes.find(loops[0], tirx.SeqStmt) if queues.WAIT in _rows(seq))
+    block = next(seq for seq in nodes.find(loops[0], tirx.SeqStmt) if queues.WAIT in table.rows_in(seq))
     parts = nodes.statements(block)
-    first = next(place for place, stmt in enumerate(parts) if queues.WAIT in _rows(stmt))
+    first = next(place for place, stmt in enumerate(parts) if queues.WAIT in table.rows_in(stmt))
     store = nodes.seq(parts[first:])
-    if _rows(store) != _STORE or table.device_call(parts[first]) is not queues.WAIT or nodes.find(store, nodes.Load):
+    if (
+        table.rows_in(store) != _STORE
+        or table.device_call(parts[first]) is not queues.WAIT
+        or nodes.find(store, nodes.Load)
+    ):
         return func
     queue, pages = parts[first].value.args
     index = next(int(binding.value) for binding in bindings if binding.var.same_as(queue))
@@ -56,7 +56,7 @@ def store_behind(func: PrimFunc, _mod: Module) -> PrimFunc:
         body, tirx.SeqStmt, lambda s: nodes.seq([*parts[:first], late(), *noted]) if s.same_as(block) else s
     )
     outer = nodes.statements(body)
-    end = 1 + next(place for place, stmt in enumerate(outer) if queues.WAIT in _rows(stmt))
+    end = 1 + next(place for place, stmt in enumerate(outer) if queues.WAIT in table.rows_in(stmt))
     counters = [counter.declaration for counter in (owed, *kept.values())]
     return nodes.with_body(func, nodes.seq([*bindings, *counters, *outer[:end], late(), *outer[end:]]))
 

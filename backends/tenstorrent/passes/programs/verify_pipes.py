@@ -51,7 +51,7 @@ def verify_pipes(mod: Module) -> Module:
     for func in sorted(kernels, key=lambda func: str(func.attrs[KERNEL])):  # a module has no stable order
         launches[int(func.attrs[LAUNCH])].append(func)
     for kernels in launches.values():
-        rows = {table.device_call(stmt) for func in kernels for stmt in nodes.find(func.body, tirx.Evaluate)}
+        rows = {row for func in kernels for row in table.rows_in(func.body)}
         if not rows.isdisjoint({*_SIGNALS, dataflow.READ_BARRIER_OF}):
             _verify(kernels, mod)
     return mod
