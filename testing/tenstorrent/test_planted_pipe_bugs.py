@@ -68,7 +68,7 @@ def test_a_receiver_that_never_offers_room_is_a_deadlock():
 
 def test_a_sender_that_does_not_wait_for_room():
     kernel = planted(gemm(), noc.SEMAPHORE_WAIT, removed, "ready")
-    assert "on core (0, 1), which has not said that it has room" in refusal(kernel)
+    assert "on core (1, 0), which has not said that it has room" in refusal(kernel)
 
 
 def test_a_receiver_that_does_not_wait_for_the_tiles():
@@ -110,9 +110,9 @@ def test_a_part_that_is_never_handed_over():
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        (dataflow.WRITES_FLUSHED, "may signal before the tiles of B_shared"),
+        (dataflow.WRITES_FLUSHED, "may signal before the tiles of A_shared"),
         (noc.ATOMIC_BARRIER, "noc_async_atomic_barrier is missing"),
-        (dataflow.READ_BARRIER, "multicasts B_shared (circular buffer 0) while a transfer is in flight"),
+        (dataflow.READ_BARRIER, "multicasts A_shared (circular buffer 0) while a transfer is in flight"),
     ],
 )
 def test_a_missing_barrier(row, words):
