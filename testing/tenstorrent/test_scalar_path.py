@@ -158,6 +158,40 @@ def test_atomic_updates_take_turns_in_any_order_of_the_cores(monkeypatch):
     assert report.counts["acquire_lock"] == 4 and report.cycles > 4 * report.tables["Scalar path"][0]["cycles"]
 
 
+def test_num_stages_does_not_multiply_the_scalar_paths_own_buffers():
+    @T.prim_func
+    def main(X: T.Tensor((64, 32), "float32"), Y: T.Tensor((64, 1024), "float32")):
+        with T.Kernel(1):
+            narrow, wide = T.alloc_shared((32, 32), "float32"), T.alloc_fragment((32, 1024), "float32")
+            for k in T.Pipelined(2, num_stages=8):
+                T.copy(X[k * 32, 0], narrow)
+                for i, j in T.Parallel(32, 1024):
+                    wide[i, j] = narrow[i, j * 7 % 32] + 1
+                T.copy(wide, Y[k * 32, 0])
+
+    check(main, [numbers((64, 32), "float32", -1, 1)])
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_a_gathered_value_lies_so_that_its_tiles_are_full(dim):
+    """With the 4 down the rows, each value would take a megabyte."""
+    shape = (256, 4, 32)
+    kept = shape[:dim] + shape[dim + 1 :]
+
+    @T.prim_func
+    def main(X: T.Tensor((256, 128), "float32"), W: T.Tensor((4, 32), "float32"), Y: T.Tensor(kept, "float32")):
+        with T.Kernel(1):
+            x, terms = T.alloc_fragment((256, 128), "float32"), T.alloc_fragment(shape, "float32")
+            total = T.alloc_fragment(kept, "float32")
+            T.copy(X, x)
+            for i, q, h in T.Parallel(*shape):
+                terms[i, q, h] = T.max(x[i, q * 32 + h], 0) * W[q, h]
+            T.reduce_sum(terms, total, dim=dim)
+            T.copy(total, Y)
+
+    check(main, [numbers((256, 128), "float32", -1, 1), numbers((4, 32), "float32", -1, 1)], FLOAT32)
+
+
 def test_scalar_code_prints_and_asserts(monkeypatch, capsys):
     @T.prim_func
     def main(X: T.Tensor((4,), "int32")):

@@ -18,13 +18,14 @@ class Need:
     described as "kept".
 
     `wished_blocks` is a depth that helps, and that may be cut where L1 is short. `storage` is the format of the
-    tensor that it is loaded from.
+    tensor that it is loaded from. A value `through_scratch` is the compiler's own, so `num_stages` is only a wish.
     """
 
     pinned: bool = False
     blocks: int = 0
     wished_blocks: int = 0
     storage: str = ""
+    through_scratch: bool = False
 
 
 def needs_of(func: PrimFunc) -> dict[Buffer, Need]:

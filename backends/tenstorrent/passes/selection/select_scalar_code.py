@@ -25,6 +25,7 @@ from ...scalar.placing import Alias, aliases
 from ...scalar.routine import ROUTINES, STAGING_BYTES, Routine, make_routine
 from ..kernels import in_kernel, kernel_of
 from ..launches.split_atomics import MAILBOXES
+from ..programs.buffer_needs import Need, with_needs
 from ..tensix import Tensix
 from ..tiled_values import tile_count
 from ..tiles.choose_tensor_layouts import VIEWS
@@ -42,6 +43,7 @@ def select_scalar_code(mod: Module) -> Module:
         selector = _Selector(func, launch.body)
         body = selector.with_workspaces(selector.body(launch.body), Tensix.of(mod).tile)
         routines = {f"{name}_routine_{number}": each.func for number, each in enumerate(selector.routines)}
+        func = with_needs(func, dict.fromkeys(selector.queued, Need(through_scratch=True)))
         functions[name] = nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(ROUTINES, list(routines))
         functions |= {symbol: routine.with_attr("global_symbol", symbol) for symbol, routine in routines.items()}
     return tvm.IRModule(functions, attrs=mod.attrs)
@@ -66,6 +68,7 @@ class _Selector:
         self.aliases = list(aliases(body))
         self.memories = {each: Memory.on_chip(each) for each in filter(tile.is_scratch, accesses.allocated(body))}
         self.places: dict[Buffer, Expr] = {}  # what a call gives for each memory
+        self.queued: list[Buffer] = []  # the values whose blocks routines read or write
         for alias in self.aliases:
             self.memories[alias.scratch] = self.block(alias.scratch, alias.value, alias.is_result)
         tensors = {param.name: param for param in func.params}
@@ -82,6 +85,7 @@ class _Selector:
 
     def block(self, scratch: Buffer, value: Buffer, is_result: bool) -> Memory:
         memory = Memory.on_chip(scratch, value)
+        self.queued.append(value)
         self.places[memory.stack] = (dataflow.WRITE_POINTER if is_result else dataflow.READ_POINTER).expr(value)
         return memory
 

@@ -26,6 +26,13 @@ class Roles:
         return Roles(axes[-2] if len(axes) > 1 else None, axes[-1] if axes else None, axes[:-2])
 
     @staticmethod
+    def densest(value: Buffer, side: int) -> "Roles":
+        """For three axes or more: the default, unless another axis down the rows leaves less padding."""
+        axes, shape = long_axes(value), nodes.static_shape(value)
+        row = max(reversed(axes[:-1]), key=lambda axis: shape[axis] / -(-shape[axis] // side))
+        return Roles(row, axes[-1], tuple(axis for axis in axes[:-1] if axis != row))
+
+    @staticmethod
     def of_matrix(value: Buffer, transposed: bool = False) -> "Roles":
         rank, long = len(value.shape), long_axes(value)
         row, column = (axis if axis in long else None for axis in (rank - 2, rank - 1))
@@ -87,7 +94,13 @@ def transfer_roles(value: Buffer, window: Region, wanted: Roles) -> Roles:
     return wanted if wanted.long_axes == axes else Roles.default(value)
 
 
-def assign_roles(ops: Sequence[tile.TileOp]) -> dict[Buffer, Roles]:
+def _comes_from_scalar_code(op: tile.TileOp) -> bool:
+    if isinstance(op, tile.Map):
+        return any(paired_axes(op, load) is None for load in tile.tile_loads(op.expr))
+    return isinstance(op, tile.Load) and tile.is_scratch(op.window.source)
+
+
+def assign_roles(ops: Sequence[tile.TileOp], side: int) -> dict[Buffer, Roles]:
     """Roles spread from the values of highest rank to their neighbours; the first to arrive stays."""
     neighbours: dict[Buffer, list[tuple[Buffer, dict[int, int]]]] = defaultdict(list)
 
@@ -106,8 +119,11 @@ def assign_roles(ops: Sequence[tile.TileOp]) -> dict[Buffer, Roles]:
         elif isinstance(op, tile.Map):
             for load in tile.tile_loads(op.expr):
                 link(op.result, load.source, paired_axes(op, load) or {})
-    loads = [op for op in ops if isinstance(op, tile.Load)]
+    # Scalar code writes a value's axes in any order at the same cost.
+    free = [op.result for op in ops if _comes_from_scalar_code(op) and len(long_axes(op.result)) > 2]
+    loads = [op for op in ops if isinstance(op, tile.Load) and op.result not in set(free)]
     seeds += [(op.result, transfer_roles(op.result, op.window, Roles.default(op.result))) for op in loads]
+    seeds += [(value, Roles.densest(value, side)) for value in free]
     seeds += [(op.result, Roles.default(op.result)) for op in ops if op.result is not None]
 
     roles: dict[Buffer, Roles] = {}

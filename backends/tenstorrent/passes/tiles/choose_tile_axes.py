@@ -59,7 +59,7 @@ def _index(roles: Roles, index: list[Expr]) -> list[Expr]:
 class _Rewriter:
     def __init__(self, func: PrimFunc, side: int) -> None:
         self.analyzer, self.side = indices.analyzer_for(func), side
-        self.roles = assign_roles(list(tile.ops_in(func.body)))
+        self.roles = assign_roles(list(tile.ops_in(func.body)), side)
         self.shaped = {value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()}
         self.scratch: dict[Buffer, tuple[Buffer, Roles]] = {}
         self.setup: list[tile.TileOp] = []

@@ -77,6 +77,8 @@ def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]
         depth, spare_depth = need.blocks or uses.depth, 0 if need.blocks else uses.spare_depth
         if need.wished_blocks and not need.blocks:
             spare_depth = max(need.wished_blocks - depth, 0)
+        if need.through_scratch and not need.blocks:
+            depth, spare_depth = 1, depth + spare_depth - 1
         is_temporary = stays_in_compute and uses.moves_whole and value not in printed
         # Blocks of one size keep every push and pop to the wrap rule. A temporary's can be padded to that size.
         kind: Hashable = storage, uses.producer, uses.consumer, 0 if is_temporary else tiles
