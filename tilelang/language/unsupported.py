@@ -10,6 +10,7 @@ from .tracer.builder import here, refusal
 # Each key is a list of names or patterns, and its value says what to write instead.
 _PORTABLE = {
     "float6* float8_*": "use float8_e4m3fn, float8_e5m2 or float4_e2m1fn",
+    "alloc_buffer": "use `T.alloc_global` between launches, and `T.alloc_shared` or `T.alloc_fragment` in one",
     "*int[0-9]*x[0-9]* *float[0-9]*x[0-9]* Ramp Broadcast Shuffle add2 sub2 mul2 fma2 max2 min2 abs2": (
         "work on scalars, in a `T.vectorized` loop"
     ),
@@ -26,7 +27,8 @@ _GPU_ONLY = {
     "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel ptx_*": (
         "write it with the language's own operations, in a `@T.macro`"
     ),
-    "tvm_thread_allreduce comm_reducer tvm_warp_*": "use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`",
+    "tvm_thread_allreduce comm_reducer": "use `T.reduce_sum`, `T.reduce_max` or `T.reduce_min`",
+    "tvm_warp_*": "use `T.shfl_sync`, `T.shfl_up`, `T.shfl_down` or `T.warp_reduce_sum`",
     "sync_grid sync_global": "end the `T.Kernel` and start another",
     "rng_*": "pass the random numbers in a tensor",
 }
