@@ -1,4 +1,7 @@
-"""Turns each copy or fill whose length is known only at run time into a `T.Parallel` nest of that extent."""
+"""Turns each copy or fill whose length is known only at run time into a `T.Parallel` nest of that extent.
+
+Needs kernel IR without threads.
+"""
 
 from tvm import tirx
 

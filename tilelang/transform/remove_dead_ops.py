@@ -1,4 +1,7 @@
-"""Drops the ops whose results reach no store, and the loops, branches and states that this leaves empty."""
+"""Drops the ops whose results reach no store, and the loops, branches and states that this leaves empty.
+
+Needs tile IR.
+"""
 
 from tvm import tirx
 

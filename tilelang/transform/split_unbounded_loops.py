@@ -1,4 +1,7 @@
-"""Splits each `T.Parallel` loop whose extent has no bound at compile time into a serial loop over pieces that have."""
+"""Splits each `T.Parallel` loop whose extent has no bound at compile time into a serial loop over pieces that have.
+
+Needs the result of `expand_run_time_slices`.
+"""
 
 from tvm import tirx
 

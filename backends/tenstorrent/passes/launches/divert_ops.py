@@ -2,6 +2,8 @@
 
 No tile format holds 64 bits, so such values stay in scratch. And where scalar code updates a tensor atomically, all
 its other atomic updates must take the same lock.
+
+Needs tile IR.
 """
 
 from tvm import tirx

@@ -2,6 +2,8 @@
 
 The multiplier's first pass takes 7 bits of A and 5 of B, and the FPU adds products of up to 12 bits without loss.
 So A is cut into digits of 7 bits and B into digits of 4, whatever the fidelity: int8 takes two gemms.
+
+Needs tile IR, and leaves only gemms of floats.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,8 @@
 """Makes reductions and scans of bools and narrow integers work on int32, which is what DST holds.
 
 The cast back wraps a sum as adding in the narrow type would have, and turns any count of bools into a bool.
+
+Needs tile IR.
 """
 
 from collections.abc import Iterator

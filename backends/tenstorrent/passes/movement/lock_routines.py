@@ -1,6 +1,8 @@
 """Lets one core at a time run the routines that update a tensor atomically.
 
 DRAM has no atomics. A routine waits for nothing but its own transfers, so the lock cannot deadlock.
+
+Needs the calls that run routines, and blocks that are dealt to cores.
 """
 
 from tvm import tirx

@@ -3,6 +3,8 @@
 Adjacent loads share one barrier. A store only waits for its tiles to leave, and the writer waits once, at its end, for
 all to arrive. The writer also does the loads of any tensor that the launch writes, which keeps them in order with
 its stores.
+
+Needs blocks that are dealt to cores, and leaves no tile op.
 """
 
 from collections.abc import Iterable, Sequence

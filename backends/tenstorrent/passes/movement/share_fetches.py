@@ -1,4 +1,7 @@
-"""Sends the word that a fetch gives to each other kernel that uses it, through a circular buffer for that pair."""
+"""Sends the word that a fetch gives to each other kernel that uses it, through a circular buffer for that pair.
+
+Needs each call to be marked with its kernel. Afterwards a kernel binds every fetched word that it uses.
+"""
 
 from tvm import tirx
 

@@ -1,4 +1,7 @@
-"""Simplifies the indices in calls, and divides as C++ does where the signs show that to be the same."""
+"""Simplifies the indices in calls, and divides as C++ does where the signs show that to be the same.
+
+Needs a launch that is all device calls.
+"""
 
 from tvm import tirx
 

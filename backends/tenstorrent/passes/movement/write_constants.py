@@ -1,4 +1,7 @@
-"""Makes each constant tile once on a core. The writer does it, as it has nothing to store yet."""
+"""Makes each constant tile once on a core. The writer does it, as it has nothing to store yet.
+
+Needs the calls that read these tiles, and buffers that have no places yet.
+"""
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt

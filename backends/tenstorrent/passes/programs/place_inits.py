@@ -2,6 +2,8 @@
 
 The FPU and the SFPU each have a current init, though most of the FPU's cancel both. There is one pair of source
 formats and one pack format. Each is set only where it changes, and before a loop if all the loop's calls agree on it.
+
+Needs the three kernels.
 """
 
 from dataclasses import dataclass

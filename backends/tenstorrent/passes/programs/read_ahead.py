@@ -3,6 +3,8 @@
 It applies to a reader that is one batch of plain reads, made again and again, into buffers that hold three blocks or
 more. Each batch has a transaction id of its own, and is pushed when a later one has been asked for. The compute
 kernel never waits for that: the later batch has room as soon as it has finished with the blocks that it already has.
+
+Needs the three kernels, and the depths of their buffers.
 """
 
 from tvm import tirx

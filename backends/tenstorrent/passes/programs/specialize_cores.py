@@ -2,6 +2,8 @@
 
 A branch is decided if its condition depends on the core's number alone. Cores whose code comes out the same share
 one function, which lists them in `FOR_CORES`. The kernel for all cores stays, as the one that is verified and timed.
+
+Needs finished, verified kernels.
 """
 
 import math

@@ -2,6 +2,8 @@
 
 Each keeps its own calls, the control flow around them and the scalars that these use. Its parameters are its
 run-time arguments: the core's number, the tensors that it moves and the kernel's scalars that it reads.
+
+Needs each call to be marked with its kernel.
 """
 
 from itertools import takewhile

@@ -3,6 +3,8 @@
 Otherwise it waits for the result first, and the compute kernel then waits for it. It applies to a writer with one
 store, to a tensor that nothing reads, from a buffer of two blocks. The compute kernel then always has room for its
 result, as only the one before is still to be stored.
+
+Needs the three kernels, and the depths of their buffers.
 """
 
 from tvm import tirx

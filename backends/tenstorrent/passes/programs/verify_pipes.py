@@ -6,6 +6,8 @@ to another's buffer only where an increment that it has waited for, or the empty
 
 So that the time does not grow with the problem, it plays the first and the last team, and the first and the last trips
 of long loops.
+
+Needs the three kernels, with their calls in their final order.
 """
 
 from collections import defaultdict, deque

@@ -3,6 +3,8 @@
 A ttnn tensor has its last two axes tiled, and that layout is used wherever it serves. Otherwise other axes
 are tiled, or an axis is cut into *chunks* the size of a block, each padded to whole tiles. A tensor that is
 only read may have several such *views*. Each window is left naming its view, and `VIEWS` describes them.
+
+Needs the result of `divert_transfers`.
 """
 
 from collections import defaultdict

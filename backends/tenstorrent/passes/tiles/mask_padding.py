@@ -3,6 +3,8 @@
 Padding holds anything. Before a reduction it is set to the identity, and along a gemm's K to zero in both
 factors, since junk may be NaN. Where the value comes straight from a tensor whose safe value will do, the
 reader sets the padding as it does a ragged edge.
+
+Needs values with their tile axes last.
 """
 
 from collections.abc import Iterator

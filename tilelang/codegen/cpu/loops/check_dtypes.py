@@ -1,4 +1,7 @@
-"""Refuses the number formats that this target would get wrong."""
+"""Refuses the number formats that this target would get wrong.
+
+Needs kernel IR, and changes nothing.
+"""
 
 from tvm import tirx
 

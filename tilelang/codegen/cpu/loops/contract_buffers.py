@@ -1,6 +1,8 @@
 """Shrinks each on-chip buffer to what is live at one time: a tile that fused loops pass through becomes a row.
 
 An allocation moves into the only loop that uses it, and loses the axis along which that loop runs.
+
+Needs fused loops, and the allocations of `normalize_loops`.
 """
 
 from collections.abc import Collection

@@ -1,6 +1,8 @@
 """Turns each tile op into loops over elements, and each print into a call.
 
 A gemm stays one, on operands that certainly lie inside their buffers and factors of the dtype that it computes in.
+
+Needs the result of `normalize_loops`.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -2,6 +2,8 @@
 
 Outer loops are joined first, and then the loops that this has brought side by side. A loop that moves a tile along
 the rows of a tensor trades places with the loop over those rows, so that each row is read from end to end.
+
+Needs loops over elements, with their indices written out.
 """
 
 from dataclasses import dataclass

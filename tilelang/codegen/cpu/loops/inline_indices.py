@@ -1,4 +1,7 @@
-"""Writes named integer arithmetic out where it is used, so that an index shows how it moves with each loop."""
+"""Writes named integer arithmetic out where it is used, so that an index shows how it moves with each loop.
+
+Needs loops over elements.
+"""
 
 from tvm import ir, tirx
 

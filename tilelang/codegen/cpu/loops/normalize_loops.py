@@ -2,6 +2,8 @@
 
 From here on a buffer is fresh each time that its allocation is reached. So a block's buffers are allocated where it
 starts, and each iteration of a `T.Parallel` loop allocates its own copy of the variables that it changes.
+
+Needs kernel IR without reducers or threads.
 """
 
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Notes which tensors a kernel certainly fills, so that a caller need not clear them first."""
+"""Notes which tensors a kernel certainly fills, so that a caller need not clear them first.
+
+Needs loops over elements, with their indices written out.
+"""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,7 @@
-"""Swaps the two innermost loops of a nest where it is the outer one that runs along rows."""
+"""Swaps the two innermost loops of a nest where it is the outer one that runs along rows.
+
+Needs loops over elements, with their indices written out.
+"""
 
 from tvm import tirx
 

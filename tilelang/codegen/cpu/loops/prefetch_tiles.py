@@ -2,6 +2,8 @@
 
 The processor foresees long runs, but not a tile's many short rows. The requests are spread over the subblocks of the
 step's gemms, where memory would be idle. In a step without one, each row asks for its successor.
+
+Needs scheduled gemms, and changes no result.
 """
 
 from collections.abc import Iterator

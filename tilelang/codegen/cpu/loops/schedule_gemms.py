@@ -1,6 +1,8 @@
 """Turns each gemm into loops of vector multiply-adds on a block of the result that stays in registers.
 
 The loops come from the shared scheduling driver: a tile is one vector, and a subblock is what the registers hold.
+
+Needs gemms as `expand_tile_ops` leaves them.
 """
 
 import itertools

@@ -4,6 +4,8 @@ It takes the innermost loops whose iterations are independent. A vector load or 
 proved, or else tested, to lie inside the buffer. Whatever has no vector form (the edge of a tensor, a gather, a call to
 the C library, a branch on which lanes disagree) stays the author's scalar code in a short loop over the lanes, and
 later passes check that like any other. So no vector operation can fail.
+
+Needs loops over elements, in their final order.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,8 @@
 """Turns each launch into loops: over its grid, or over threads that take blocks from a shared count.
 
 Threads take long stretches of blocks first and single ones last, so they seldom meet and yet finish together.
+
+Needs the result of `number_failures`, and leaves no launch.
 """
 
 from functools import reduce

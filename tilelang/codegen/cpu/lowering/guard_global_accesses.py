@@ -1,6 +1,8 @@
 """Makes a read outside a tensor give its safe value, and drops a write outside it.
 
 Only the axes along which the ranges of the loops prove nothing are tested.
+
+Needs tensors that still have their axes.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,8 @@
 """Asserts, ahead of each statement, that it overruns no on-chip buffer and divides no integer by zero.
 
 What the ranges of the loops prove is not checked.
+
+Needs buffers that still have their axes.
 """
 
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,8 @@
 
 Left to TVM, integer overflow, long shifts and some divisions are undefined, narrow floats are not rounded
 after each step, and `!=`, `max` and `min` mishandle NaN.
+
+Needs flat memory.
 """
 
 from collections.abc import Callable

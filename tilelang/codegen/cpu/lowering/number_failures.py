@@ -2,6 +2,8 @@
 
 An error cannot be raised from another thread, so there a failure leaves its number, and ends that thread's share of
 the launch.
+
+Needs every assertion to be in place.
 """
 
 from tvm import tirx

@@ -2,6 +2,8 @@
 
 TVM's code generator simplifies whatever is bound to a name or bounds a loop, as if no integer wrapped and
 no memory changed, and fails on some correct code. It leaves loads and stores alone.
+
+Needs code that is otherwise ready for TVM.
 """
 
 from tvm import ir, tirx
