@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .host.profiling.closeness import assert_close
+from .host.tensors import as_array
 
 __all__ = [
     "main",
@@ -55,7 +56,7 @@ def torch_assert_close(
     verbose: bool = False,
     equal_nan: bool = True,
     check_device: bool = True,
-    check_dtype: bool = True,
+    check_dtype: bool = False,
     check_layout: bool = True,
     check_stride: bool = False,
     base_name: str = "LHS",
@@ -63,8 +64,10 @@ def torch_assert_close(
 ) -> bool:
     """Raises AssertionError if the shapes differ, or more than `max_mismatched_ratio` of the elements do.
 
-    It takes NumPy arrays too. Values are compared whatever their dtypes, and only dense host tensors can be.
+    It takes NumPy arrays too. Only dense host tensors can be compared, so device and layout always agree.
     """
+    if check_dtype and (dtype_a := as_array(tensor_a).dtype) != (dtype_b := as_array(tensor_b).dtype):
+        raise AssertionError(f"{base_name} has the dtype {dtype_a}, and {ref_name} {dtype_b}")
     if check_stride and tensor_a.stride() != tensor_b.stride():
         raise AssertionError(f"{base_name} has the strides {tensor_a.stride()}, and {ref_name} {tensor_b.stride()}")
     count = assert_close(tensor_a, tensor_b, rtol, atol, max_mismatched_ratio, equal_nan, base_name)

@@ -180,6 +180,8 @@ def test_the_testing_helpers():
     tilelang.testing.torch_assert_close(*draws, rtol=0, atol=0)
     with pytest.raises(AssertionError, match="LHS differs"):
         tilelang.testing.torch_assert_close(draws[0].bfloat16(), draws[1] + 1)
+    with pytest.raises(AssertionError, match="LHS has the dtype bfloat16, and RHS float32"):
+        tilelang.testing.torch_assert_close(draws[0].bfloat16(), draws[1], check_dtype=True)
 
     def skips(decorator):
         def test():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from ..ir import accesses, indices, nodes, ops
+from ..ir import indices, nodes, ops
 from ..ir.nodes import Buffer, Expr, PrimFunc, Region, Stmt
 from ..ir.signature import callers_params, scalar_vars
 
@@ -28,10 +28,6 @@ class Place:
     @property
     def loops(self) -> list[Stmt]:
         return [stmt for stmt in self.around if isinstance(stmt, tirx.For)]
-
-    @property
-    def is_in_parallel(self) -> bool:
-        return any(map(accesses.is_parallel, self.around))
 
 
 def places(func: PrimFunc) -> Iterator[Place]:

@@ -22,7 +22,6 @@ Place = tuple[int, int]
 class Machine:
     """Times are in cycles, and bandwidths in bytes a cycle."""
 
-    follows: str
     noc_grid: Place  # [soc]
     worker_columns: Sequence[int]  # [soc], for a chip that has none of its cores disabled
     worker_rows: Sequence[int]
@@ -61,7 +60,6 @@ class Machine:
 
 _WORMHOLE_BANKS = [(0, 11), (0, 1), (0, 5), (0, 7), (5, 1), (5, 11), (5, 2), (5, 9), (5, 8), (5, 3), (5, 5), (5, 7)]
 _WORMHOLE = Machine(
-    follows="simulator",
     noc_grid=(10, 12),
     worker_columns=(1, 2, 3, 4, 6, 7, 8, 9),
     worker_rows=(1, 2, 3, 4, 5, 7, 8, 9, 10, 11),
@@ -81,7 +79,6 @@ _BLACKHOLE_BANKS = [
     (0, 11, 1), (0, 2, 10), (0, 9, 4), (0, 5, 7), (9, 11, 1), (9, 3, 10), (9, 8, 4), (9, 6, 7),
 ]  # fmt: skip
 _BLACKHOLE = Machine(
-    follows="simulator",
     noc_grid=(17, 12),
     worker_columns=(*range(1, 8), *range(10, 17)),
     worker_rows=range(2, 12),
@@ -102,7 +99,6 @@ _BLACKHOLE = Machine(
 def _on_silicon(simulated: Machine, link_bandwidth: float, bank_bandwidth: float, **figures: object) -> Machine:
     return replace(
         simulated,
-        follows="silicon",
         link_bandwidth=link_bandwidth,
         multicast_bandwidth=link_bandwidth,
         bank_bandwidth=bank_bandwidth,
