@@ -31,6 +31,7 @@ from .passes.launches.split_atomics import split_atomics
 from .passes.launches.split_integer_gemms import split_integer_gemms
 from .passes.launches.stage_prints import stage_prints
 from .passes.launches.widen_reductions import widen_reductions
+from .passes.launches.wrap_integers import wrap_integers
 from .passes.movement.deal_blocks import deal_blocks
 from .passes.movement.lock_routines import lock_routines
 from .passes.movement.select_transfers import select_transfers
@@ -73,6 +74,7 @@ PIPELINE = (
     separate_launches,
     adopt_launch_scopes,
     divert_ops,
+    wrap_integers,
     split_atomics,
     note_authors_values,
     merge_trips,

@@ -15,7 +15,7 @@ from ..ir.scalar_ops import as_choice
 
 # Any product with a run-time value might overflow. What does so even for modest ones counts on it.
 _MODEST = 64
-_STEPS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.LShift)
+STEPS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.LShift)
 
 
 @nodes.function_pass
@@ -27,7 +27,7 @@ def check_overflow(func: PrimFunc, _mod: Module) -> PrimFunc:
         """With a modest number for each part of which nothing is known."""
 
         def part(node: Expr) -> Expr:
-            if nodes.is_buffer(node) or nodes.dtype_of(node) != "int32" or isinstance(node, (*_STEPS, tirx.IntImm)):
+            if nodes.is_buffer(node) or nodes.dtype_of(node) != "int32" or isinstance(node, (*STEPS, tirx.IntImm)):
                 return node
             node = tirx.Select(*choice) if (choice := as_choice(node)) else node
             bounds = analyzer.const_int_bound(node)
@@ -35,19 +35,21 @@ def check_overflow(func: PrimFunc, _mod: Module) -> PrimFunc:
 
         return nodes.rewrite(value, Expr, part)
 
-    def overflows(step: Expr) -> bool:
-        bounds = analyzer.const_int_bound(step)
-        return bool(bounds.min_value < least or bounds.max_value > greatest)
-
     for loop in reversed(nodes.find(func.body, tirx.For)):
         indices.bind(analyzer, loop.loop_var, bounded(loop.extent))
     outside_scalar_code = nodes.rewrite(func.body, tirx.AttrStmt, lambda _: nodes.seq([]))
     for stmt in nodes.find(outside_scalar_code, (tirx.For, tirx.IfThenElse, tirx.BufferStore, tirx.Evaluate)):
-        for step in nodes.find(_steering(stmt), _STEPS):
-            if nodes.dtype_of(step) == "int32" and overflows(step) and overflows(bounded(step)):
+        for step in nodes.find(_steering(stmt), STEPS):
+            if nodes.dtype_of(step) == "int32" and overflows(analyzer, step) and overflows(analyzer, bounded(step)):
                 hint = "on this target, offsets, trip counts and branches cannot count on wrapping"
                 raise CompileError(f"`{step}` overflows int32", stmt.span, hint)
     return func
+
+
+def overflows(analyzer: nodes.Analyzer, step: Expr) -> bool:
+    """Whether the true result of an int32 operation might not fit."""
+    bounds, (least, greatest) = analyzer.const_int_bound(step), integer_range("int32")
+    return bool(bounds.min_value < least or bounds.max_value > greatest)
 
 
 def _steering(stmt: Stmt) -> list[Expr]:

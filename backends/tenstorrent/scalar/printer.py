@@ -190,7 +190,6 @@ class _RoutinePrinter(CppPrinter):
         if type(expr) not in evaluate.BINARY_OPS or as_choice(expr):
             return super().expr(expr, least_level)
         kind, dtype = type(expr), nodes.dtype_of(expr.a)
-        a, b = self.expr(expr.a, _ATOM), self.expr(expr.b, _ATOM)
         is_plain_shift = nodes.as_int(expr.b) in range(8 * numpy_dtype(dtype).itemsize) and kind is tirx.RShift
         if kind in _HELPERS and not is_plain_shift:
             self.need("scalar_arithmetic")
@@ -198,13 +197,14 @@ class _RoutinePrinter(CppPrinter):
             return f"{helper}({self.expr(expr.a)}, {self.expr(expr.b)})"
         if dtype in ("int32", "int64"):
             return super().expr(expr, least_level)
+        if kind in (tirx.FloorDiv, tirx.FloorMod) and dtype.startswith("int"):
+            return self.narrowed(super().expr(kind(nodes.cast(expr.a, "int32"), nodes.cast(expr.b, "int32"))), dtype)
+        a, b = self.expr(expr.a, _ATOM), self.expr(expr.b, _ATOM)
         if dtype == "bool":
             a, b = f"int32_t{{{a}}}", f"int32_t{{{b}}}"
         if nodes.is_float(dtype) and kind in _ON_FLOATS:
             self.need("scalar_functions")
             text = _ON_FLOATS[kind].format(a, b)
-        elif kind in (tirx.FloorDiv, tirx.FloorMod) and dtype.startswith("int"):
-            text = super().expr(kind(nodes.cast(expr.a, "int32"), nodes.cast(expr.b, "int32")))
         else:
             text = f"({a} {self.operators[{tirx.FloorDiv: tirx.Div, tirx.FloorMod: tirx.Mod}.get(kind, kind)]} {b})"
         return text if kind in evaluate.COMPARISONS else self.narrowed(text, dtype)
@@ -241,9 +241,12 @@ class _RoutinePrinter(CppPrinter):
         return super().atom(expr)
 
     def cast(self, value: Expr, dtype: str) -> str:
-        source, text = nodes.dtype_of(value), self.expr(value)
+        source = nodes.dtype_of(value)
         if dtype == "bool":
             return f"({self.expr(value, _ATOM)} != 0)"
+        if _type(source) == _type(dtype) and not _is_small_float(dtype):
+            return self.expr(value, _ATOM)
+        text = self.expr(value)
         if _is_small_float(dtype):
             # An integer of over 24 bits is beyond the range of all but bfloat16.
             if source == "float64" or (dtype == "bfloat16" and "int" in source and numpy_dtype(source).itemsize > 2):
@@ -253,7 +256,7 @@ class _RoutinePrinter(CppPrinter):
             self.need("scalar_arithmetic")
             text = f"to_integer<{_type(dtype if numpy_dtype(dtype).itemsize >= 4 else 'int32')}>({text})"
             return self.narrowed(text, dtype)
-        return self.expr(value, _ATOM) if _type(source) == _type(dtype) else f"static_cast<{_type(dtype)}>({text})"
+        return f"static_cast<{_type(dtype)}>({text})"
 
     def call(self, call: Expr) -> str:
         dtype, operands = nodes.dtype_of(call), [self.expr(operand) for operand in call.args]

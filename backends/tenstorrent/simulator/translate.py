@@ -20,6 +20,14 @@ def _divide(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
+def _remainder(a: int, b: int) -> int:
+    return a - _divide(a, b) * b
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
 class PythonPrinter(Printer):
     """The function takes a `host` object, on which the subclass makes its calls, and then the kernel's arguments."""
 
@@ -31,7 +39,7 @@ class PythonPrinter(Printer):
         tirx.Min: "min({}, {})",
         tirx.Max: "max({}, {})",
         tirx.Div: "divide({}, {})",
-        tirx.Mod: "(({0}) - divide({0}, {1}) * ({1}))",
+        tirx.Mod: "remainder({}, {})",
         tirx.FloorDiv: "(({}) // ({}))",
         tirx.FloorMod: "(({}) % ({}))",
     }
@@ -54,7 +62,8 @@ class PythonPrinter(Printer):
             self.line(prologue)
             self.body(func.body)
         # Only names of our own making, and quoted strings, reach this text.
-        scope: dict[str, Any] = {"divide": _divide, "inf": float("inf"), "nan": float("nan"), **CALLS}
+        scope: dict[str, Any] = {"divide": _divide, "remainder": _remainder, "wrapped": _wrapped, **CALLS}
+        scope |= {"inf": float("inf"), "nan": float("nan")}
         scope |= {name: row for row, name in self.variants.items()}
         scope["interrupted"] = interrupted
         try:
@@ -72,6 +81,12 @@ class PythonPrinter(Printer):
     def line(self, text: str) -> None:
         super().line(text)
         self.spans.append(self.span)
+
+    def expr(self, expr: Expr, least_level: int = 0) -> str:
+        # Python's integers have no end. `wrap_integers` has seen to the narrower ones.
+        if isinstance(expr, tirx.Mul | tirx.LShift) and nodes.dtype_of(expr) == "int64":
+            return f"wrapped({super().expr(expr)})"
+        return super().expr(expr, least_level)
 
     def atom(self, expr: Expr) -> str:
         dtype = nodes.dtype_of(expr)

@@ -7,8 +7,9 @@ from tvm import ir, tirx
 
 from tilelang.ir import evaluate, nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
-from tilelang.ir.numbers import integer_range, widens
+from tilelang.ir.numbers import widens
 
+from ..launches.wrap_integers import wrapped
 from .split_kernels import KERNEL
 
 _HELD_IN = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
@@ -36,8 +37,7 @@ def _wide_variable(variable: Var) -> Var:
 
 
 def _wrapped(value: Expr, dtype: str) -> Expr:
-    least, greatest = (nodes.const(limit, nodes.dtype_of(value)) for limit in integer_range(dtype))
-    return nodes.cast(((value - least) & (greatest - least)) + least, _HELD_IN[dtype])
+    return nodes.cast(wrapped(value, dtype), _HELD_IN[dtype])
 
 
 class _Widener:

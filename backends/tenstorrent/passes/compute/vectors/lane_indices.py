@@ -13,6 +13,7 @@ from tvm import tirx
 
 from tilelang.ir import indices, nodes
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
+from tilelang.transform.check_overflow import STEPS, overflows
 
 from ....calls import fpu
 from ...tensix import Tensix
@@ -39,8 +40,13 @@ class LaneIndices:
         numbers = [expr, *nodes.find(expr, (Var, tirx.FloatImm, tirx.Cast))]
         if any(nodes.is_buffer(n) or nodes.dtype_of(n) not in _SCALAR_DTYPES for n in numbers):
             return False
-        products = (p for p in nodes.find(expr, (tirx.Mul, tirx.LShift)) if nodes.dtype_of(p) == "int32")
-        return all(self.magnitude(product) < _LARGEST_OFFSET for product in products)
+        return not any(nodes.dtype_of(step) == "int32" and self.may_wrap(step) for step in nodes.find(expr, STEPS))
+
+    def may_wrap(self, step: Expr) -> bool:
+        if not overflows(self.analyzer, step):
+            return False
+        is_static = all(indices.upper_bound(self.analyzer, variable) is not None for variable in nodes.find(step, Var))
+        return is_static or (isinstance(step, tirx.Mul | tirx.LShift) and self.magnitude(step) >= _LARGEST_OFFSET)
 
     def varies(self, expr: Expr) -> bool:
         return nodes.mentions(expr, self.axes)
