@@ -7,7 +7,7 @@ from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
 from tilelang.transform.fuse_maps import fuse_shared_maps
-from tilelang.transform.pipeline import TO_TILE_IR
+from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
 from . import chips, observed, options
 from .doctor import diagnose
@@ -31,7 +31,6 @@ from .passes.launches.split_atomics import split_atomics
 from .passes.launches.split_integer_gemms import split_integer_gemms
 from .passes.launches.stage_prints import stage_prints
 from .passes.launches.widen_reductions import widen_reductions
-from .passes.launches.wrap_integers import wrap_integers
 from .passes.movement.deal_blocks import deal_blocks
 from .passes.movement.lock_routines import lock_routines
 from .passes.movement.select_transfers import select_transfers
@@ -67,14 +66,13 @@ from .runtime.ttnn_device import has_card
 
 PIPELINE = (
     flag_assertions,
-    *TO_TILE_IR,
+    *TO_WRAPPING_TILE_IR,
     stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
     choose_dst_width,
     separate_launches,
     adopt_launch_scopes,
     divert_ops,
-    wrap_integers,
     split_atomics,
     note_authors_values,
     merge_trips,

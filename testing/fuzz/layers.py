@@ -1,6 +1,6 @@
 """Writes random int8 layers: a gemm, and then whatever TinyTPU's page says may follow one."""
 
-from .programs import Program, source_of
+from .programs import Program, indented, source_of
 
 
 def _epilogue(random, tensors, rows, columns):
@@ -44,4 +44,5 @@ def layer(random):
         f"    Out[by * m + i, bx * n + j] = {f'T.clamp({value}, -128, 127)' if dtype == 'int8' else value}",
     ]
     launch = f"with T.Kernel({-(-columns // n)}, {-(-rows // m)}) as (bx, by):"
-    return Program(source_of({"m": m, "n": n}, tensors | {"Out": ((rows, columns), dtype)}, launch, body), "exact")
+    tensors["Out"] = (rows, columns), dtype
+    return Program(source_of({"m": m, "n": n}, tensors, [launch, *indented(body)]), "exact")

@@ -3,7 +3,7 @@
 Every float stays near [-1, 1] and every choice turns on exact numbers, so one tolerance suits any kernel.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 MATRICES, ROWS, COLUMNS = ("p", "q", "r"), ("u", "v"), ("w",)
 DEPTH = 96  # of the tensors that gemms loop over
@@ -15,16 +15,17 @@ class Program:
 
     source: str
     precision: str
+    dynamic_sizes: dict = field(default_factory=dict)
 
 
 def indented(lines):
     return ["    " + line for line in lines]
 
 
-def source_of(constants, tensors, launch, body):
+def source_of(constants, tensors, launches):
     params = ", ".join(f"{name}: T.Tensor({shape}, {dtype!r})" for name, (shape, dtype) in tensors.items())
     head = ["import tilelang.language as T", *(f"{name} = {value}" for name, value in constants.items())]
-    return "\n".join([*head, "@T.prim_func", f"def main({params}):", *indented([launch, *indented(body)]), ""])
+    return "\n".join([*head, "@T.prim_func", f"def main({params}):", *indented(launches), ""])
 
 
 class _Writer:
@@ -215,7 +216,7 @@ class _Writer:
         body += ["for i, j in T.Parallel(m, n):", f"    Out[by * m + i, bx * n + j] = {results}"]
         tensors = self.tensors | {"Out": (self.shape, self.dtype)}
         launch = f"with T.Kernel({self.grid[1]}, {self.grid[0]}) as (bx, by):"
-        source = source_of({"m": self.m, "n": self.n}, tensors, launch, [*start, *self.allocations, *body])
+        source = source_of({"m": self.m, "n": self.n}, tensors, [launch, *indented([*start, *self.allocations, *body])])
         return Program(source, self.precision)
 
 

@@ -40,3 +40,14 @@ def test_a_state_that_is_updated_in_place_by_subblocks():
             T.copy(y, Y)
 
     assert_agrees(main, SIXTEEN_BIT, options={"subblock_sync": True})
+
+
+def test_a_writer_that_stores_what_it_has_loaded():
+    @T.prim_func
+    def main(X: T.Tensor((96, 32), "bfloat16"), Y: T.Tensor((96, 32), "bfloat16")):
+        with T.Kernel(3) as bx:
+            x = T.alloc_fragment((32, 32), "bfloat16")
+            T.copy(X[bx * 32 + 1, 0], x)
+            T.copy(x, Y[bx * 32, 0])
+
+    assert_agrees(main, 0, target={"kind": "tenstorrent", "grid": [1, 1]})

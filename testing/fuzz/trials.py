@@ -14,15 +14,17 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.options import OPTIONS
 
 from .layers import layer
+from .movement import movement_program
 from .programs import Program, float_program, integer_program
+from .scalars import scalar_program
 
 KINDS = ("tenstorrent", "cpu", "tinytpu")
 HANG = 600  # seconds
 # Of values near 1, after as many as a few dozen steps that each may err by the documented share.
 TOLERANCES = {"exact": 0, "float32": 1e-4, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 6e-2}
 _WRITERS = {
-    "tenstorrent": [float_program] * 6 + [integer_program, integer_program, layer],
-    "cpu": [float_program] * 3 + [integer_program, integer_program, layer],
+    "tenstorrent": [float_program] * 6 + [integer_program, integer_program, scalar_program, movement_program, layer],
+    "cpu": [float_program] * 3 + [integer_program, integer_program, scalar_program, movement_program, layer],
     "tinytpu": [layer],
 }
 # What trades accuracy for speed has tests with bounds of its own.
@@ -68,12 +70,13 @@ def traced(source):
     return scope["main"]
 
 
-def _results(kernel):
+def _results(kernel, sizes):
     """The output, and the inputs too, since a kernel may write to them."""
     random, arrays = np.random.default_rng(0), []
     for param in kernel.params[:-1]:
         dtype, is_float = numpy_dtype(str(param.dtype)), "float" in str(param.dtype)
-        numbers = random.uniform(-1, 1, param.shape) if is_float else random.integers(-128, 128, param.shape)
+        shape = [sizes.get(getattr(size, "name", None), size) for size in param.shape]
+        numbers = random.uniform(-1, 1, shape) if is_float else random.integers(-128, 128, shape)
         arrays.append(numbers.astype(dtype))
     return [kernel(*arrays), *arrays]
 
@@ -92,7 +95,7 @@ def judge(trial, execution_backend=None):
                 return "refused"
             raise
         reference = tilelang.compile(func, [-1], target="reference")
-        found, expected = _results(kernel), _results(reference)
+        found, expected = (_results(each, trial.program.dynamic_sizes) for each in (kernel, reference))
     finally:
         faulthandler.cancel_dump_traceback_later()
     for ours, exact in zip(found, expected, strict=True):

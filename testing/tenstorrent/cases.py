@@ -434,6 +434,7 @@ CASES = {
         0,
         inputs=coarse_inputs,
     ),
+    "hashed_offsets": scalar_case(scalar_kernels.hashed_offsets),
     "steered_by_data": scalar_case(scalar_kernels.steered, tolerance=FLOAT32),
     "shifted_parts_2x2": scalar_case(scalar_kernels.shifted_parts, "bfloat16", grid=(2, 2), returns=False),
     "embedding": scalar_case(scalar_kernels.embedding),

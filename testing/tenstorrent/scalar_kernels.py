@@ -40,6 +40,22 @@ def steered():
     return main, [numbers((128, 32), "float32"), np.array([[3, 2, -1, 0, 1], [4, 3, -2, 1, 1]], "int32")]
 
 
+def hashed_offsets():
+    """A C++ compiler may fold the sign and the remainder of a product, unless that is made to wrap."""
+
+    @T.prim_func
+    def main(X: T.Tensor((96, 32), "int32"), seed: T.int32, Y: T.Tensor((128, 32), "int32")):
+        with T.Kernel(1):
+            state = T.alloc_var("int32", init=seed)
+            for k in T.serial(4):
+                state = state * state + 12345
+                for i, j in T.Parallel(32, 32):
+                    sign = T.if_then_else(state * 6 >= 0, 1, 2)
+                    Y[k * 32 + i, j] = X[state * 6 % 3 * 32 + i, j] + (state >> 7) + sign
+
+    return main, [numbers((96, 32), "int32"), 1_987_654_321]
+
+
 def shifted_parts(dtype):
     """Four blocks copy parts that start anywhere, and reach outside the tensor, into one tile of `Y`."""
 

@@ -38,7 +38,7 @@ def refused(words):
 
 @refused("overflows int32")
 def hashed_offset(X, Index, Y, x, bx):
-    T.copy(X[(bx + 2) * 1103515245 % 7 * 32, 0], x)  # here
+    T.copy(X[(bx + 2) * 1103515245, 0], x)  # here
 
 
 @refused("acc is read before anything is written")

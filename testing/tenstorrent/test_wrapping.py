@@ -44,6 +44,27 @@ def test_a_value(name):
     assert_agrees(main, 0, [X, SEED])
 
 
+OFFSETS = {
+    "a hash of a block": lambda b, seed: (b + 2) * 1103515245 % 3,
+    "a square": lambda b, seed: (seed + b) * seed % 3,
+    "a large divisor": lambda b, seed: (seed + b) // 1103515245 % 3,
+    "a cast that changes the sign": lambda b, seed: T.cast(T.cast(-seed - b, "uint32"), "int32") % 3,
+    "a narrow cast": lambda b, seed: T.cast(T.cast(b * 50, "int8"), "int32") % 3,
+    "a multiple in uint32": lambda b, seed: T.cast(T.cast(seed + b, "uint32") * 6 % 3, "int32"),
+    "a choice": lambda b, seed: T.if_then_else(seed * (b + 1) >= 0, 1, 2),
+}
+
+
+@pytest.mark.parametrize("name", OFFSETS)
+def test_an_offset(name):
+    @T.prim_func
+    def main(X: T.Tensor(SHAPE, "int32"), seed: T.int32, Y: T.Tensor(SHAPE, "int32")):
+        with T.Kernel(4) as b:
+            T.copy(X[OFFSETS[name](b, seed) * 32, 0], Y[b * 32 : b * 32 + 32, :])
+
+    assert_agrees(main, 0, [X, SEED])
+
+
 def shuffled(step, dtype="int32"):
     @T.prim_func
     def main(X: T.Tensor(SHAPE, "int32"), Y: T.Tensor(SHAPE, "int32")):
@@ -64,6 +85,7 @@ STEPS = {
     "a small factor": lambda x: x * 31 + 7,
     "a large step": lambda x: x + 0x61C88647,
     "xorshift": lambda x: x ^ (x << 13) ^ (x >> 17),
+    "a difference of equals": lambda x: x + T.if_then_else((x - x) % 3 == 1, 1, 2),
     "squares": lambda x: x * x + 1,
 }
 

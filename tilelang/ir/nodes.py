@@ -19,7 +19,6 @@ Span: TypeAlias = ir.Span
 Stmt: TypeAlias = tirx.Stmt
 PrimFunc: TypeAlias = tirx.PrimFunc
 Module: TypeAlias = tvm.IRModule
-Analyzer: TypeAlias = tvm.sym.Analyzer
 
 # A node never changes, so what a pass has read off it still holds for the next. Reading it again crosses into C++.
 remembered = lru_cache(maxsize=4096)
@@ -242,6 +241,28 @@ def mentions(root: Any, variables: Iterable[Var]) -> bool:
 
 def equal(a: Any, b: Any) -> bool:
     return bool(tvm_ffi.structural_equal(a, b))
+
+
+class Analyzer(tvm.sym.Analyzer):
+    """TVM's, but it gives up where that raises over a constant of its own making.
+
+    It folds `x // a % b` by way of `a * b`, which may not fit, and `x - x < c` by way of a division by zero.
+    """
+
+    def simplify(self, expr: Expr, steps: int = 2) -> Expr:
+        return _unless_folding_fails(lambda: super(Analyzer, self).simplify(expr, steps), expr)
+
+    def can_prove(self, expr: Expr, *strength: Any) -> bool:
+        return bool(_unless_folding_fails(lambda: super(Analyzer, self).can_prove(expr, *strength), False))
+
+
+def _unless_folding_fails(ask: Callable[[], Any], otherwise: Any) -> Any:
+    try:
+        return ask()
+    except (ValueError, tvm.error.InternalError) as error:
+        if "exceeds range of" not in str(error) and "Divide by zero" not in str(error):
+            raise
+        return otherwise
 
 
 # Rewriting

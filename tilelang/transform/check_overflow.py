@@ -46,9 +46,9 @@ def check_overflow(func: PrimFunc, _mod: Module) -> PrimFunc:
     return func
 
 
-def overflows(analyzer: nodes.Analyzer, step: Expr) -> bool:
-    """Whether the true result of an int32 operation might not fit."""
-    bounds, (least, greatest) = analyzer.const_int_bound(step), integer_range("int32")
+def overflows(analyzer: nodes.Analyzer, step: Expr, dtype: str = "int32") -> bool:
+    """Whether the true result of an operation might not fit `dtype`."""
+    bounds, (least, greatest) = analyzer.const_int_bound(step), integer_range(dtype)
     return bool(bounds.min_value < least or bounds.max_value > greatest)
 
 

@@ -39,6 +39,9 @@ def store_behind(func: PrimFunc, _mod: Module) -> PrimFunc:
     ):
         return func
     queue, pages = parts[first].value.args
+    pushes = (stmt for stmt in nodes.find(body, tirx.Evaluate) if table.device_call(stmt) is queues.PUSH)
+    if any(push.value.args[0].same_as(queue) for push in pushes):
+        return func  # it stores what it has loaded, and so never waits
     index = next(int(binding.value) for binding in bindings if binding.var.same_as(queue))
     (buffer,) = (b for b in nodes.plain(func.attrs[CIRCULAR_BUFFERS]) if index in [v["index"] for v in b["indices"]])
     places = [v for v in dict.fromkeys(nodes.find(store, nodes.Var)) if v in _defined(body) - _defined(store)]

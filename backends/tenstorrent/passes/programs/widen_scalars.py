@@ -8,8 +8,8 @@ from tvm import ir, tirx
 from tilelang.ir import evaluate, nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from tilelang.ir.numbers import widens
+from tilelang.transform.wrap_integers import wrapped
 
-from ..launches.wrap_integers import wrapped
 from .split_kernels import KERNEL
 
 _HELD_IN = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
