@@ -15,6 +15,7 @@ from tilelang_backends.tenstorrent.options import OPTIONS
 
 from .layers import layer
 from .movement import movement_program
+from .products import product_program
 from .programs import Program, float_program, integer_program
 from .scalars import scalar_program
 
@@ -22,9 +23,10 @@ KINDS = ("tenstorrent", "cpu", "tinytpu")
 HANG = 600  # seconds
 # Of values near 1, after as many as a few dozen steps that each may err by the documented share.
 TOLERANCES = {"exact": 0, "float32": 1e-4, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 6e-2}
+_EVERY_FAMILY = [*[integer_program] * 2, scalar_program, movement_program, product_program, layer]
 _WRITERS = {
-    "tenstorrent": [float_program] * 6 + [integer_program, integer_program, scalar_program, movement_program, layer],
-    "cpu": [float_program] * 3 + [integer_program, integer_program, scalar_program, movement_program, layer],
+    "tenstorrent": [float_program] * 6 + _EVERY_FAMILY,
+    "cpu": [float_program] * 3 + _EVERY_FAMILY,
     "tinytpu": [layer],
 }
 # What trades accuracy for speed has tests with bounds of its own.
