@@ -18,9 +18,9 @@ lint: .venv/ready
 benchmark: .venv/ready
 	.venv/bin/python benchmarks/compare_backends.py
 	.venv/bin/python benchmarks/compiler_speed.py
-	.venv/bin/python benchmarks/scaling.py
 	.venv/bin/python benchmarks/cache_load.py
 	.venv/bin/python benchmarks/cpu_speed.py
+	.venv/bin/python benchmarks/scaling.py
 
 clean:
 	rm -rf .venv .venv-demo build dist tilelang-demo *.egg-info
