@@ -28,7 +28,7 @@ MEDIAN_BOUND, WORST_BOUND = 0.10, 0.25
 
 
 def plain_gemm(a, _b, **how):
-    return tilelang.compile(gemm(len(a), 64, 64, 32), [-1], **how)
+    return tilelang.compile(gemm(len(a), len(a), len(a), 64, 64, 32), [-1], **how)
 
 
 # By name: what compiles it, the shapes of its inputs, their dtype, and its options.

@@ -60,6 +60,7 @@ from .passes.tiles.divert_maps import divert_maps
 from .passes.tiles.expand_scans import expand_scans
 from .passes.tiles.isolate_queues import isolate_queues
 from .passes.tiles.mask_padding import mask_padding
+from .passes.tiles.skip_unseen_edges import skip_unseen_edges
 from .refused_options import REFUSED
 from .runtime.memory import memory_for
 from .runtime.ttnn_device import has_card
@@ -85,6 +86,7 @@ PIPELINE = (
     expand_scans,
     divert_maps,
     verify_tile_ir,
+    skip_unseen_edges,
     choose_tensor_layouts,
     compress_weights,
     isolate_queues,

@@ -55,7 +55,8 @@ def tile_loads(expr: Expr) -> list[nodes.Load]:
 class Load:
     """Copies a window of a tensor in. Along `ragged_axes` it may leave the tensor, and get the safe value.
 
-    With `fills_padding`, whatever a backend pads the result with gets the safe value too.
+    With `fills_padding`, whatever a backend pads the result with gets the safe value too. What lies past the end of
+    one of `unseen_axes` reaches no result, and may be anything.
     """
 
     result: Buffer
@@ -63,13 +64,14 @@ class Load:
     ragged_axes: tuple[int, ...]
     span: Span | None
     fills_padding: bool = False
+    unseen_axes: tuple[int, ...] = ()
 
     @property
     def operands(self) -> list[Buffer]:
         return []
 
     def to_stmt(self) -> Stmt:
-        edges = {"ragged_axes": self.ragged_axes, "fills_padding": self.fills_padding}
+        edges = {"ragged_axes": self.ragged_axes, "fills_padding": self.fills_padding, "unseen_axes": self.unseen_axes}
         return tile_rows.LOAD.make(self.span, src=self.window, dst=nodes.whole(self.result), **edges)
 
 
@@ -266,7 +268,8 @@ def parse(stmt: Stmt) -> TileOp | None:
     if isinstance(inner, tirx.BufferStore) and is_tile(inner.buffer):
         return Map(inner.buffer, tuple(loop.loop_var for loop in loops), inner.value, inner.span)
     if args := tile_rows.LOAD.match(stmt):
-        return Load(args["dst"].source, args["src"], tuple(args["ragged_axes"]), stmt.span, args["fills_padding"])
+        ragged_axes, unseen_axes = tuple(args["ragged_axes"]), tuple(args["unseen_axes"])
+        return Load(args["dst"].source, args["src"], ragged_axes, stmt.span, args["fills_padding"], unseen_axes)
     if args := tile_rows.STORE.match(stmt) or tile_rows.ATOMIC_STORE.match(stmt):
         ragged_axes = tuple(args["ragged_axes"])
         return Store(args["src"].source, args["dst"], ragged_axes, stmt.span, combine=args.get("combine"))

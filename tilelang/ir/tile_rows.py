@@ -56,7 +56,7 @@ _MOVE = {"src": Use.READ, "dst": Use.WRITE}
 _UPDATE = {"src": Use.READ, "dst": Use.UPDATE}
 _FACTORS = {"a": Use.READ, "b": Use.READ, "dst": Use.WRITE}
 _TRANSPOSES = ("transpose_a", "transpose_b")
-LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding"), check=_check_transfer, meaning=_transfer)
+LOAD = Op("tl.load", _MOVE, ("ragged_axes", "fills_padding", "unseen_axes"), check=_check_transfer, meaning=_transfer)
 STORE = Op("tl.store", _MOVE, ("ragged_axes",), check=_check_transfer, meaning=_transfer)
 ATOMIC_STORE = Op("tl.atomic_store", _UPDATE, ("ragged_axes", "combine"), check=_check_transfer, meaning=_combined)
 CARRY = Op("tl.carry", _MOVE, check=_check_transfer, meaning=_transfer)

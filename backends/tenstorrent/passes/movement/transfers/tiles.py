@@ -1,6 +1,6 @@
 """The pages of a tensor that a load or a store moves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm import tirx
@@ -68,10 +68,9 @@ class Tiles:
     def address(self) -> Expr:
         return self.pointer + self.analyzer.simplify(row_major(self.loops.items())) * self.page_bytes
 
-    def inside(self) -> Expr | None:
-        tests = [
-            t for axis in self.op.ragged_axes for t in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])
-        ]
+    def inside(self, axes: Sequence[int] | None = None) -> Expr | None:
+        axes = self.op.ragged_axes if axes is None else axes
+        tests = [test for axis in axes for test in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])]
         return indices.all_of(self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test))
 
     def each(self, stmt: Stmt, condition: Expr | None = None) -> Stmt:
@@ -97,17 +96,18 @@ class Tiles:
     def edges(self) -> list[Stmt]:
         """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""
         assert isinstance(self.op, tile.Load)
-        if not self.op.ragged_axes and not self.op.fills_padding:
+        seen = [axis for axis in self.op.ragged_axes if axis not in self.op.unseen_axes]
+        if not seen and not self.op.fills_padding:
             return []
         kept, needed = [], []
         for axis, variable in zip(self.view["axes"], self.lane_tiles, strict=True):
             extent = 1 if axis is None else self.extents[axis]
             needed.append(self.side if self.op.fills_padding else min(extent, self.side))
             lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
-            if axis in self.op.ragged_axes:
+            if axis in seen:
                 lanes = tirx.min(self.sizes[axis] - self.corner[axis], lanes)
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
-        if (inside := self.inside()) is not None:
+        if (inside := self.inside(seen)) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
         storage, safe = self.view["storage"], self.view["safe_value"]
         fill = dataflow.FILL_OUTSIDE[storage]
