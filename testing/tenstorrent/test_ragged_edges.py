@@ -1,5 +1,6 @@
 """The reader leaves junk past a tensor's end, which is NaN in the simulator, only where no result can see it."""
 
+import numpy as np
 import pytest
 
 import tilelang
@@ -62,3 +63,18 @@ def test_a_sum_that_is_stored_at_another_place_on_each_trip(step):
                 T.copy(total, Y[(1 - step + step * k) * 32, 0])
 
     assert_agrees(main, SIXTEEN_BIT)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("side", [20, 32, 64])
+def test_a_scan(side, dim, reverse):
+    @T.prim_func
+    def main(X: T.Tensor((15, 15), "int32"), Y: T.Tensor((15, 15), "int32")):
+        with T.Kernel(1):
+            x = T.alloc_fragment((side, side), "int32")
+            T.copy(X[0, 0], x)
+            T.cumsum(x, dim=dim, reverse=reverse)
+            T.copy(x, Y[0, 0])
+
+    assert_agrees(main, 0, [np.arange(225, dtype="int32").reshape(15, 15)])

@@ -15,7 +15,7 @@ from tvm import tirx
 from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Var
-from tilelang.ir.scalar_ops import as_choice
+from tilelang.ir.scalar_ops import as_choice, scalar_op
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class _Sight:
             yield from self.reads(op.expr, op.axes, edges)
         elif isinstance(op, tile.Carry):
             yield op.source, edges
-        elif isinstance(op, tile.Reduce | tile.Scan):
+        elif isinstance(op, tile.Reduce):
             yield op.source, [edge for edge in edges if edge.axis != op.dim]
         elif isinstance(op, tile.Gemm):
             for factor, kept, is_turned in ((op.a, -2, op.transpose_a), (op.b, -1, op.transpose_b)):
@@ -123,8 +123,9 @@ class _Sight:
             for part, masked in zip(choice, ([], list(self.masked(choice[0], axes)), []), strict=True):
                 yield from self.reads(part, axes, edges + masked)
         else:
+            mixes_lanes = isinstance(expr, nodes.Call) and scalar_op(expr) is None  # as a step of a scan does
             for operand in evaluate.operands(expr):
-                yield from self.reads(operand, axes, edges)
+                yield from self.reads(operand, axes, [] if mixes_lanes else edges)
 
     def masked(self, condition: Expr, axes: Sequence[Var]) -> Iterator[_Edge]:
         """The edges past which a condition is false."""
