@@ -83,6 +83,7 @@ def test_printing_keeps_the_order_of_blocks(capsys):
         tilelang.compile(noisy, target=target)(whole_numbers((3, 1 << 14), "bfloat16"))
         texts.append(capsys.readouterr().out)
     assert texts[0] == texts[1] and texts[0].count("block") >= 3
+    assert not is_threaded(tilelang.compile(noisy, target="cpu"))  # threads often keep the order by luck
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,11 @@ from tvm import tirx
 from ....ir import nodes
 from ....ir.launch import Launch
 from ....ir.nodes import Buffer, Module, PrimFunc, Stmt
-from ....ir.ops import GEMM, AtomicUpdate, Print
+from ....ir.ops import GEMM, AtomicUpdate
 from ..analysis.dependence import Footprint, are_separated_by
 from ..analysis.ranges import Ranges
 from ..calls import LOCK, UNLOCK, marked_as_threaded
+from ..runtime.printing import has_prints
 
 _LEAST_WORK = 1 << 15  # stores that a launch must make before waking other threads can pay
 
@@ -61,7 +62,7 @@ def _work(stmt: Stmt, ranges: Ranges) -> float:
 def _contended_tensors(launch: Launch, ranges: Ranges) -> set[Buffer] | None:
     """The tensors whose atomic updates need the lock, or None if the blocks must run in turn."""
     axes = [var for var in launch.block_vars if ranges.of(var)[1] > 0]
-    if not axes or any(map(Print.match, nodes.find(launch.body, tirx.Evaluate))):
+    if not axes or has_prints(launch.body):
         return None
     body, updates = Footprint(_without_atomics(launch.body)), AtomicUpdate.all_in(launch.body)
     contended = set()

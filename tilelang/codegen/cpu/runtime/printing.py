@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import tvm_ffi
-from tvm import tirx
+from tvm import ir, tirx
 
 from ....ir import nodes
 from ....ir.nodes import Expr, Stmt
@@ -27,6 +27,11 @@ def print_call(printed: Print, addresses: Sequence[Expr], shape: Sequence[Expr])
         **{name: getattr(printed, name) for name in ("form", "name", "num_pages", "label")},
     }
     return tirx.Evaluate(tirx.call_packed(_CALLBACK, json.dumps(site), *addresses, *shape), printed.span)
+
+
+def has_prints(body: Stmt) -> bool:
+    """Whether it has a call that `print_call` made."""
+    return any(text.value == _CALLBACK for text in nodes.find(body, ir.StringImm))
 
 
 @tvm_ffi.register_global_func(_CALLBACK)
