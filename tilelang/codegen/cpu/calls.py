@@ -8,6 +8,7 @@ from ...ir.nodes import Buffer, Expr, Stmt
 from .exprs import element_dtype, is_nan, let
 
 THREADED = "tl.cpu.threaded"  # annotates a launch whose blocks may run at the same time
+OUTLINED = "tl.cpu.outlined"  # annotates a loop of one trip, whose body is a function of its own
 
 COMBINE = "tl.cpu.combine"
 MULTIPLY_ADD = "tl.cpu.multiply_add"
@@ -15,7 +16,7 @@ ADDRESS = "tl.cpu.address"  # of a buffer, whose elements then lie in row-major 
 WORKER_COUNT = "tl.cpu.worker_count"
 LOCK, UNLOCK = "tl.cpu.lock", "tl.cpu.unlock"  # no two threads are between these at one time
 PREFETCH = "tl.cpu.prefetch"  # (tensor, *indices): a hint, which may name an element outside the tensor
-STOP = "tl.cpu.stop"  # ends this thread's share of a launch
+STOP = "tl.cpu.stop"  # ends this thread's share of a launch, or an outlined body
 
 for _name in (COMBINE, MULTIPLY_ADD, ADDRESS, WORKER_COUNT):
     nodes.register_op(_name, has_effects=False)
@@ -27,6 +28,10 @@ def marked_as_threaded(launch: Launch) -> Stmt:
     loop = launch.to_stmt()
     header = loop.loop_var, loop.min, loop.extent, loop.kind
     return tirx.For(*header, loop.body, loop.thread_binding, {**loop.annotations, THREADED: 1}, span=loop.span)
+
+
+def is_outlined(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.For) and OUTLINED in stmt.annotations
 
 
 def address(buffer: Buffer) -> Expr:

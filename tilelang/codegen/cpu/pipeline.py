@@ -19,6 +19,7 @@ from .lowering.guard_global_accesses import guard_global_accesses
 from .lowering.insert_checks import insert_checks
 from .lowering.legalize_arithmetic import legalize_arithmetic
 from .lowering.number_failures import number_failures
+from .lowering.outline_loops import outline_loops
 from .lowering.spill_bindings import spill_bindings
 
 PIPELINE = (
@@ -38,6 +39,7 @@ PIPELINE = (
     vectorize_loops,
     insert_checks,
     guard_global_accesses,
+    outline_loops,
     number_failures,
     deal_blocks,
     flatten_memory,
@@ -45,6 +47,6 @@ PIPELINE = (
     spill_bindings,
 )
 
-# The passes that change the order of loads and stores take tensors not to overlap.
-_REORDERING = (plan_threads, order_loops, fuse_loops, vectorize_loops)
+# The passes that change the order of loads and stores, or let LLVM do so, take tensors not to overlap.
+_REORDERING = (plan_threads, order_loops, fuse_loops, vectorize_loops, outline_loops)
 IN_ORDER = tuple(step for step in PIPELINE if not any(step is other for other in _REORDERING))

@@ -6,7 +6,7 @@ block's. Where that area is too small, the function does nothing, and returns mi
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import reduce
 
 from tvm import ir, tirx
@@ -16,7 +16,7 @@ from ....ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
 from ....ir.signature import scalar_vars, tensor_params
 from ....target.description import index_dtype
-from ..calls import ADDRESS, PREFETCH, WORKER_COUNT
+from ..calls import ADDRESS, PREFETCH, WORKER_COUNT, is_outlined
 from ..exprs import INDEX, as_index, cast, element_dtype, reinterpret, stored_dtype
 from ..machine import CACHE_LINE
 from .casts import held_dtype
@@ -54,9 +54,9 @@ def flatten_memory(func: PrimFunc, mod: Module) -> PrimFunc:
         return scratch.workers if nodes.op_name(call) == WORKER_COUNT else call
 
     def own_copies(loop: Stmt) -> Stmt:
-        return (
-            nodes.with_bodies(loop, [scratch.placing(loop.body, loop.loop_var)]) if accesses.is_parallel(loop) else loop
-        )
+        if accesses.is_parallel(loop):
+            return nodes.with_bodies(loop, [scratch.placing(loop.body, loop.loop_var)])
+        return nodes.with_bodies(loop, [_with_own_stack(loop.body, arrays)]) if is_outlined(loop) else loop
 
     body = nodes.rewrite(nodes.rewrite(func.body, Load, flat_load), tirx.BufferStore, flat_store)
     body = scratch.placing(nodes.rewrite(nodes.rewrite(body, nodes.Call, flat_call), tirx.For, own_copies), None)
@@ -126,6 +126,18 @@ class _Array:
         return tirx.DeclBuffer(self.flat, data=tirx.reinterpret(tirx.buffer_data_pointer_type(self.flat), address))
 
 
+def _with_own_stack(body: Stmt, arrays: dict[Buffer, _Array]) -> Stmt:
+    """`body` with the small buffers that it allocates declared at its start."""
+    own = [
+        buffer for buffer in dict.fromkeys(accesses.allocated(body)) if buffer in arrays and arrays[buffer].is_on_stack
+    ]
+    return nodes.seq([*(tirx.AllocBuffer(arrays[buffer].flat) for buffer in own), _without_allocations(body, set(own))])
+
+
+def _without_allocations(body: Stmt, buffers: Container[Buffer]) -> Stmt:
+    return nodes.rewrite(body, tirx.AllocBuffer, lambda stmt: nodes.seq([] if stmt.buffer in buffers else [stmt]))
+
+
 class _Scratch:
     """No two buffers share memory, as LLVM is told that they do not."""
 
@@ -138,13 +150,11 @@ class _Scratch:
 
     def placing(self, body: Stmt, worker: Var | None) -> Stmt:
         """`body` with the buffers that it allocates declared at its start."""
+        body = _with_own_stack(body, self.arrays)
         arrays = [self.arrays[buffer] for buffer in dict.fromkeys(accesses.allocated(body)) if buffer in self.arrays]
         start, share, declarations = nodes.var("region", INDEX), as_index(0), []
-        total = sum((array.bytes for array in arrays if not array.is_on_stack), share)
+        total = sum((array.bytes for array in arrays), share)
         for array in arrays:
-            if array.is_on_stack:
-                declarations.append(tirx.AllocBuffer(array.flat))
-                continue
             address, own = (
                 nodes.var(f"{array.flat.name}.address", INDEX),
                 start if worker is None else start + worker * total,
@@ -152,10 +162,7 @@ class _Scratch:
             declarations += [tirx.Bind(address, self.address + own + share), array.declared_at(address)]
             share += array.bytes
         self._regions.append((start, total if worker is None else total * self.workers))
-        rest = nodes.rewrite(
-            body, tirx.AllocBuffer, lambda stmt: nodes.seq([] if stmt.buffer in self.arrays else [stmt])
-        )
-        return nodes.seq([*declarations, rest])
+        return nodes.seq([*declarations, _without_allocations(body, self.arrays)])
 
     def layout(self) -> list[Stmt]:
         starts, end = [], as_index(0)

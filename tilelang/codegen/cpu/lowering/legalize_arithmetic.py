@@ -62,7 +62,8 @@ class _Legalizer:
             case tirx.IfThenElse():
                 return tirx.IfThenElse(self.expr(stmt.condition), *map(self.body, nodes.bodies(stmt)), stmt.span)
             case tirx.For():
-                return nodes.loop(stmt.loop_var, self.expr(stmt.extent), self.body(stmt.body), stmt.kind, stmt.span)
+                extent, body = self.expr(stmt.extent), self.body(stmt.body)
+                return nodes.loop(stmt.loop_var, extent, body, stmt.kind, stmt.span, stmt.annotations)
         return nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)])
 
     def expr(self, expr: Expr) -> Expr:

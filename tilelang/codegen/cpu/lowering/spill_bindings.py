@@ -11,7 +11,7 @@ from tvm import ir, tirx
 from ....ir import accesses, nodes, scalar_ops
 from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
-from ..calls import ADDRESS, PREFETCH
+from ..calls import ADDRESS, PREFETCH, is_outlined
 from ..exprs import children, stored_dtype, with_children
 
 _READ_DATA_INTO_L2 = 0, 2, 1  # the other arguments of llvm.prefetch
@@ -22,6 +22,12 @@ def spill_bindings(func: PrimFunc, _mod: Module) -> PrimFunc:
     return nodes.with_body(func, _Spiller().frame(func.body))
 
 
+def _as_function(body: Stmt) -> Stmt:
+    # Until its next statement, TVM gives the caller's instructions the callee's debug scope, which LLVM refuses.
+    resume = tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.donothing"))
+    return nodes.seq([tirx.AttrStmt(0, "compute_scope", ir.StringImm("loops"), body), resume])
+
+
 class _Spiller:
     """Each method appends to `out` the stores that must run ahead of what it returns."""
 
@@ -30,7 +36,7 @@ class _Spiller:
         self._held: dict[Var, Expr] = {}
 
     def frame(self, body: Stmt) -> Stmt:
-        """Of the function, or of one thread's share of a launch, with variables of its own."""
+        """Of the function, an outlined body or one thread's share of a launch, with variables of its own."""
         outer, self._variables = self._variables, []
         body = self._body(body)
         own, self._variables = self._variables, outer
@@ -62,6 +68,8 @@ class _Spiller:
             case tirx.IfThenElse():
                 condition = self._expr(stmt.condition, out)
                 return tirx.IfThenElse(condition, *map(self._body, nodes.bodies(stmt)), stmt.span)
+            case tirx.For() if is_outlined(stmt):
+                return _as_function(self.frame(stmt.body))
             case tirx.For():
                 is_constant = nodes.as_int(stmt.extent) is not None
                 extent = stmt.extent if is_constant else self._spill("extent", stmt.extent, out)

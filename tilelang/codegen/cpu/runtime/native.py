@@ -86,7 +86,7 @@ def _on_stack(allocation: Stmt) -> Stmt:
 
 @nodes.function_pass
 def _stop_by_returning(func: nodes.PrimFunc, _mod: Module) -> nodes.PrimFunc:
-    """LLVM makes a function of a thread's share, but TVM's earlier passes refuse a `return` there."""
+    """A thread's share and an outlined body become functions, but TVM's earlier passes refuse a `return` there."""
 
     def stop(stmt: Stmt) -> Stmt:
         return tirx.Return(nodes.const(0)) if nodes.op_name(stmt) == STOP else stmt
