@@ -2,7 +2,8 @@
 
 usage: python benchmarks/tenstorrent_mutations.py [--list] [CASE ...]
 
-It fails if a result changes and nothing objects, unless the mutant only reads another tile of a block.
+It fails if a result changes and neither the verifiers nor the simulator object. A mutant that only reads another tile
+of a block may be left to `kernel.check`.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from tilelang.report import rich_table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from testing.tenstorrent.cases import CASES
-from testing.tenstorrent.mutations import KERNELS, OUTCOMES, UNNOTICED, VERIFIERS, Specimen
+from testing.tenstorrent.mutations import KERNELS, OUTCOMES, VERIFIERS, Specimen
 
 
 def main() -> int:
@@ -33,7 +34,7 @@ def main() -> int:
         for mutant in specimen.mutants():
             outcome = specimen.outcome(mutant)
             counts[mutant.kind][outcome] += 1
-            is_failure = outcome == UNNOTICED and not mutant.may_be_legal
+            is_failure = not mutant.allows(outcome)
             has_failed |= is_failure
             if is_failure or (options.list and outcome != VERIFIERS):
                 print(f"{name}: {outcome}: {mutant}", flush=True)
@@ -46,7 +47,7 @@ def main() -> int:
         }
         for kind, count in [*sorted(counts.items()), ("all", sum(counts.values(), Counter()))]
     ]
-    Console().print(rich_table("What objects first", rows))
+    Console(width=120).print(rich_table("What objects first", rows))
     return int(has_failed)
 
 

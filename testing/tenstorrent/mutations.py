@@ -32,7 +32,8 @@ KERNELS = (
     "attention_causal",
     "dynamic",
 )
-VERIFIERS, SIMULATOR, UNCHANGED, UNNOTICED = OUTCOMES = ("verifiers", "simulator", "same result", "other result")
+OUTCOMES = ("verifiers", "simulator", "check", "same result", "unnoticed")
+VERIFIERS, SIMULATOR, CHECK, UNCHANGED, UNNOTICED = OUTCOMES
 
 _DROPPED = {
     "queue call": (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP),
@@ -67,6 +68,9 @@ class Mutant:
     def may_be_legal(self):
         """A call that reads another tile of a block is a program for another kernel, as only its result can show."""
         return self.kind == "change a tile or address" and bool(table.device_call(self.old).formats)
+
+    def allows(self, outcome):
+        return outcome != UNNOTICED and (outcome != CHECK or self.may_be_legal)
 
     def __str__(self):
         return f"{self.kind} in {self.function.name_hint}: {str(self.old).strip().splitlines()[-1]}"
@@ -142,7 +146,15 @@ class Specimen:
             return SIMULATOR
         except _Endless:
             return UNNOTICED
-        return UNCHANGED if all(run == self.expected for run in runs) else UNNOTICED
+        return UNCHANGED if all(run == self.expected for run in runs) else self._checked_outcome()
+
+    def _checked_outcome(self):
+        """Of the program that ran last, beside the reference."""
+        try:
+            self.kernel.check(*self.inputs)
+        except tilelang.MismatchError:
+            return CHECK
+        return UNNOTICED
 
     def _results(self, mod, seed):
         self.kernel._executable = TenstorrentExecutable(mod, "sim", sources={"unprinted": ""})
