@@ -55,7 +55,7 @@ class CompiledModel:
         arrays = [
             _input(x) if isinstance(x, torch.Tensor) and n not in self._weights else x for n, x in enumerate(leaves)
         ]
-        tensors = map(to_torch, variant.lowered.program(arrays, warns=not self._settings.saturate))
+        tensors = map(to_torch, variant.lowered.program(arrays))
         return variant.captured.unflatten(
             [next(tensors) if isinstance(x, Node) else x for x in variant.lowered.results]
         )
