@@ -104,7 +104,8 @@ def attention(
             T.reduce_sum(scores, part, dim=1)
             T.copy(scores, weights)
             for j, d in T.Parallel(bn, values.depth):
-                v[j, d] = V[values.index(sequence, head // group, step * bn + j, d)]
+                value = V[values.index(sequence, head // group, step * bn + j, d)]
+                v[j, d] = _if_used(value, problem, Mask, Lengths, sequence, head, step * bn + j)
             if trips == 1:
                 T.copy(part, total)
             else:
@@ -137,6 +138,18 @@ def _masked(score: Any, problem: Attention, width: int, mask: Any, lengths: Any,
     for condition in seen:
         score = T.if_then_else(condition, score, -T.infinity(score.dtype))
     return score
+
+
+def _if_used(value: Any, problem: Attention, mask: Any, lengths: Any, sequence: Any, head: Any, key: Any) -> Any:
+    """Zero for a key that no query sees. Its value may be NaN, which a weight of zero would not remove."""
+    used = [] if lengths is None else [key < lengths[sequence, 0, 0]]
+    if problem.is_causal and problem.queries.length < problem.keys.length:
+        used.append(key < problem.queries.length)
+    if mask is not None and str(mask.dtype) == "bool" and mask.shape[-2:-1] in ((), (1,)):
+        used += elements_at([mask], sequence, head, 0, key)
+    for condition in used:
+        value = T.if_then_else(condition, value, T.cast(0, value.dtype))
+    return value
 
 
 def plan_attention(

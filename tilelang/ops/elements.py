@@ -5,11 +5,30 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import language as T
+from ..ir.nodes import is_float
 from ..target.options import nearest
 from .operands import working_dtype
 
+
+def maximum(a: Any, b: Any) -> Any:
+    """torch's, which gives NaN where `T.max` would skip it."""
+    return _keeping_nan(T.max(a, b), a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return _keeping_nan(T.min(a, b), a, b)
+
+
+def _keeping_nan(result: Any, *operands: Any) -> Any:
+    for each in operands:
+        may_be_nan = math.isnan(each) if isinstance(each, int | float) else is_float(str(each.dtype))
+        if may_be_nan:
+            result = T.if_then_else(T.isnan(each), each, result)
+    return result
+
+
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    "relu": lambda x: T.max(x, 0),
+    "relu": lambda x: maximum(x, 0),
     "gelu": lambda x: 0.5 * x * (1 + T.erf(x * math.sqrt(0.5))),
     "gelu_tanh": lambda x: 0.5 * x * (1 + T.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "silu": lambda x: x * T.sigmoid(x),

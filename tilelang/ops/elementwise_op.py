@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from . import blocks
+from . import blocks, elements
 from .elements import ACTIVATIONS, elements_at, unravel
 from .operands import Operand, Shape, as_matrices, broadcast, dtype_name, promoted, tensor
 from .operation import Operation, Plan
@@ -64,8 +64,8 @@ class _Applied:
     takes_floats: bool
     may_truncate: bool
 
-    def __call__(self, *elements: Any) -> Any:
-        rest = (x.astype("float32") if self.takes_floats and not is_float(str(x.dtype)) else x for x in elements)
+    def __call__(self, *given: Any) -> Any:
+        rest = (x.astype("float32") if self.takes_floats and not is_float(str(x.dtype)) else x for x in given)
         result = self.function(*(next(rest) if each is None else each for each in self.arguments))
         if not self.may_truncate and (isinstance(result, float) or is_float(str(getattr(result, "dtype", "int32")))):
             raise ValueError("this function makes floats of integer tensors; say with out_dtype what to store")
@@ -119,7 +119,7 @@ def _binary(name: str, function: Callable[[Any, Any], Any], floats: bool = False
 
 add, sub, mul = (_binary(name, getattr(operator, name)) for name in ("add", "sub", "mul"))
 div = _binary("div", operator.truediv, floats=True)
-maximum, minimum = _binary("maximum", T.max), _binary("minimum", T.min)
+maximum, minimum = _binary("maximum", elements.maximum), _binary("minimum", elements.minimum)
 exp, log, sqrt, rsqrt = (_unary(name, getattr(T, name)) for name in ("exp", "log", "sqrt", "rsqrt"))
 sigmoid, silu, tanh = (_unary(name, ACTIVATIONS[name]) for name in ("sigmoid", "silu", "tanh"))
 relu = _unary("relu", ACTIVATIONS["relu"], floats=False)

@@ -10,7 +10,7 @@ from .. import language as T
 from ..ir.nodes import is_float
 from ..ir.numbers import integer_range
 from . import blocks
-from .elements import activation_of, broadcast_index, elements_at, unravel
+from .elements import activation_of, broadcast_index, elements_at, unravel, widened
 from .operands import Operand, Shape, as_matrices, broadcast, dtype_name, require_broadcast, tensor, working_dtype
 from .operation import Operation, Plan
 
@@ -27,6 +27,7 @@ def gemm(
     *,
     epilogue: Callable[..., Any] | None,
     transpose_b: bool,
+    exact: bool,
     shape: Shape,
     dtype: str,
     block: tuple[int, int, int],
@@ -35,16 +36,25 @@ def gemm(
     bm, bn, bk = block
     C = T.empty(shape, dtype)
     with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
-        a = T.alloc_shared((bm, bk), A.dtype)
-        b = T.alloc_shared((bn, bk) if transpose_b else (bk, bn), B.dtype)
         total = T.alloc_fragment((bm, bn), working_dtype(str(A.dtype)))
         matrix = unravel(bz, batch)
         of_a, of_b = broadcast_index(A.shape[:-2], matrix), broadcast_index(B.shape[:-2], matrix)
         T.clear(total)
-        for k in T.Pipelined(T.ceildiv(A.shape[-1], bk), num_stages=2):
-            T.copy(A[(*of_a, by * bm, k * bk)], a)
-            T.copy(B[(*of_b, bx * bn, k * bk) if transpose_b else (*of_b, k * bk, bx * bn)], b)
-            T.gemm(a, b, total, transpose_B=transpose_b)
+
+        def in_b(k: Any, column: Any) -> tuple[Any, ...]:
+            return (*of_b, column, k) if transpose_b else (*of_b, k, column)
+
+        if exact:
+            for k in T.Pipelined(A.shape[-1], num_stages=2):
+                for i, j in T.Parallel(bm, bn):
+                    total[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(B[in_b(k, bx * bn + j)])
+        else:
+            a = T.alloc_shared((bm, bk), A.dtype)
+            b = T.alloc_shared((bn, bk) if transpose_b else (bk, bn), B.dtype)
+            for k in T.Pipelined(T.ceildiv(A.shape[-1], bk), num_stages=2):
+                T.copy(A[(*of_a, by * bm, k * bk)], a)
+                T.copy(B[in_b(k * bk, bx * bn)], b)
+                T.gemm(a, b, total, transpose_B=transpose_b)
         if epilogue is None:
             T.copy(total, C[(*matrix, by * bm, bx * bn)])
         else:
@@ -61,8 +71,12 @@ def plan_product(
     dtype: str,
     epilogue: Callable[..., Any] | None = None,
     extras: Sequence[Operand] = (),
+    exact: bool = False,
 ) -> Plan:
-    """`epilogue` of each sum, and of the elements that `extras` broadcast to it. Both factors have two axes or more."""
+    """`epilogue` of each sum, and of the elements that `extras` broadcast to it. Both factors have two axes or more.
+
+    An `exact` product is elementwise work, a term at a time, since a matrix unit may round its float operands.
+    """
     if a.dtype != b.dtype or a.dtype == "bool":
         raise ValueError(f"the factors must be numbers of one dtype, but are {a.dtype} and {b.dtype}")
     depth, columns = b.shape[-2:][:: -1 if transpose_b else 1]
@@ -76,12 +90,14 @@ def plan_product(
         merged, (a, *extras) = as_matrices(shape, [a, *extras])
     sizes = math.prod(merged[:-2]), merged[-2], merged[-1], depth, blocks.held_bytes(a.dtype)
     result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
+    # An outer product has one term, so it is exact at little cost.
+    exact = is_float(a.dtype) and (exact or (depth == 1 and a.dtype == "float32"))
     return Plan(
         gemm,
         [a, b, *extras],
         shape,
         partial(blocks.matmul, *sizes, result_bytes),
-        {"epilogue": epilogue, "transpose_b": transpose_b, "shape": merged, "dtype": dtype},
+        {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype},
     )
 
 
@@ -115,13 +131,13 @@ def result_of(
 
 
 @Operation
-def matmul(input: Operand, other: Operand, *, out_dtype: Any = None) -> Plan:
+def matmul(input: Operand, other: Operand, *, out_dtype: Any = None, exact: bool = False) -> Plan:
     """`input @ other`, with torch's rules for vectors and batches."""
     a, b = tensor("input", input), tensor("other", other)
     if not (a.shape and b.shape):
         raise ValueError("both factors need an axis at least")
     left, right = a if a.shape[1:] else a.reshape(1, *a.shape), b if b.shape[1:] else b.reshape(1, *b.shape)
-    plan = plan_product(left, right, not b.shape[1:], *result_of(a, (), None, out_dtype))
+    plan = plan_product(left, right, not b.shape[1:], *result_of(a, (), None, out_dtype), exact=exact)
     return plan.reshaped((*plan.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.shape[1:] else ())))
 
 
@@ -135,6 +151,7 @@ def linear(
     residual: Operand | None = None,
     transposed: bool = False,
     out_dtype: Any = None,
+    exact: bool = False,
 ) -> Plan:
     """`activation(input @ weight.T + bias + residual)`. A `transposed` weight is (in, out), and not (out, in)."""
     x, w = tensor("input", input), tensor("weight", weight)
@@ -147,4 +164,4 @@ def linear(
     extras = list(terms.values())
     dtype, epilogue = result_of(x, extras, activation, out_dtype)
     rows = x if x.shape[1:] else x.reshape(1, *x.shape)
-    return plan_product(rows, w, not transposed, dtype, epilogue, extras).reshaped(shape)
+    return plan_product(rows, w, not transposed, dtype, epilogue, extras, exact).reshaped(shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import language as T
 from . import blocks
-from .elements import elements_at, unravel, widened
+from .elements import elements_at, maximum, unravel, widened
 from .operands import Operand, Shape, working_dtype
 from .operation import Plan
 
@@ -26,7 +26,7 @@ class Window:
 
 
 def _tap(image: Any, window: Window, outside: Any, n: Any, y: Any, x: Any, dy: Any, dx: Any, channel: Any) -> Any:
-    """What one tap of the window at (y, x) reads. A negative index would count from the end, so it is guarded."""
+    """What one tap of the window at (y, x) reads. Past the image's edges, that is `outside`."""
     row, column = window.position(0, y, dy), window.position(1, x, dx)
     is_inside = T.And(T.And(row >= 0, row < image.shape[1]), T.And(column >= 0, column < image.shape[2]))
     return T.if_then_else(is_inside, image[n, row, column, channel], T.cast(outside, image.dtype))
@@ -100,7 +100,7 @@ def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, bloc
             dy, dx = unravel(step, window.size)
             for i, c in T.Parallel(bm, bn):
                 pixel = widened(_tap(X, window, neutral, n, y, by * bm + i, dy, dx, bx * bn + c))
-                result[i, c] = result[i, c] + pixel if divisor else T.max(result[i, c], pixel)
+                result[i, c] = result[i, c] + pixel if divisor else maximum(result[i, c], pixel)
         for i, c in T.Parallel(bm, bn):
             Y[n, y, by * bm + i, bx * bn + c] = result[i, c] / divisor if divisor else result[i, c]
     return Y
