@@ -7,6 +7,7 @@ from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
 from tilelang.transform.fuse_maps import fuse_shared_maps
+from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
 from . import chips, observed, options
@@ -68,6 +69,7 @@ from .runtime.ttnn_device import has_card
 PIPELINE = (
     flag_assertions,
     *TO_WRAPPING_TILE_IR,
+    note_filled_tensors,
     stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
     choose_dst_width,

@@ -86,9 +86,8 @@ class TenstorrentExecutable(Executable):
             import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
 
     def report(self, arguments: Arguments | None) -> Report:
-        return make_report(
-            self._program, self._describe(arguments), _is_resident(arguments), lambda: self.tapes(arguments)
-        )
+        described, outputs = self._describe(arguments), None if arguments is None else arguments.outputs
+        return make_report(self._program, described, outputs, _is_resident(arguments), lambda: self.tapes(arguments))
 
     def tapes(self, arguments: Arguments | None) -> Tapes | None:
         """The data that steers a call, from a run of the simulator."""

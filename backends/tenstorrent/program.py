@@ -10,6 +10,7 @@ from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.ir.signature import kernel_name, scalar_vars, tensor_params
 from tilelang.target.description import query
+from tilelang.transform.note_filled_tensors import filled_tensors
 
 from .calls.row import KERNELS
 from .calls.scalar import RUN_ROUTINE
@@ -90,7 +91,7 @@ class Launch:
 class Program:
     def __init__(self, mod: Module) -> None:
         self.main, self.tensix = mod["main"], Tensix.of(mod)
-        self.name = kernel_name(self.main)
+        self.name, self.filled = kernel_name(self.main), filled_tensors(self.main)
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
         self.l1_bytes, self.clock_mhz = l1_budget(mod), float(query(mod, "clock_mhz"))
         functions = {
@@ -135,6 +136,7 @@ class Program:
                 "shape": [value(extent) for extent in tensor.shape],
                 "dtype": nodes.dtype_of(tensor),
                 "storage": stored.get(tensor.name, STORAGE.get(nodes.dtype_of(tensor))),
+                "filled": tensor.name in self.filled,
             }
             for tensor in tensor_params(self.main)
         }

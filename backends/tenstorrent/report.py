@@ -1,7 +1,8 @@
 """What a call costs: cycles, device calls, L1, DRAM traffic, and the host's share."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tilelang.profile import Profile
@@ -19,9 +20,13 @@ from .timing.model import Timing, assemble
 
 
 def make_report(
-    program: Program, described: Mapping[str, Any], is_resident: bool, rehearse: Callable[[], Tapes | None]
+    program: Program,
+    described: Mapping[str, Any],
+    outputs: Collection[str] | None,
+    is_resident: bool,
+    rehearse: Callable[[], Tapes | None],
 ) -> Report:
-    """`rehearse` runs the call on the simulator, if it has the inputs."""
+    """The call allocates `outputs`, if those are known. `rehearse` runs it on the simulator, if it has the inputs."""
     codes = assemble(program)
     tapes = rehearse() if any(code.depends_on_data for code in codes) else None
     timing, prediction = (Timing(codes, described, machines[program.arch], tapes) for machines in (SIMULATOR, SILICON))
@@ -42,7 +47,9 @@ def make_report(
         buffers += map(_buffer_row, launch.circular_buffers)
         for view in launch.views.values():
             layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
-            layouts[view["tensor"], layout.key] = _Placement(view, layout, layouts.get((view["tensor"], layout.key)))
+            is_first = all(name != view["tensor"] for name, _ in layouts)
+            placement = layouts.setdefault((view["tensor"], layout.key), _Placement(view, layout, is_first))
+            placement.is_written |= view["writes"]
     rearranged = [placement for placement in layouts.values() if not placement.layout.is_native]
     counts = {
         "predicted_silicon_cycles": prediction.cycles,
@@ -52,7 +59,9 @@ def make_report(
     }
     counts |= {"rearranged_tensors": len(rearranged), **dict(sorted(calls.items()))}
     tensors = [placement.row(is_resident) for placement in layouts.values()]
-    host_work = [] if is_resident else [step for p in layouts.values() for step in p.host_work(described)]
+    host_work = [
+        step for placement in layouts.values() for step in placement.host_work(described, outputs, is_resident)
+    ]
     target = f"{program.arch} ({program.grid[0]}x{program.grid[1]} cores, {program.tensix.fidelity})"
     return Report(
         program.name,
@@ -97,12 +106,10 @@ def _buffer_row(buffer: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Placement:
-    """One tensor in one layout, over all the launches that use it so."""
+    """One tensor in one layout, over all the launches that use it so. `view` is that of the earliest."""
 
-    def __init__(self, view: Mapping[str, Any], layout: Layout, earlier: "_Placement | None") -> None:
-        self.view, self.layout = view, layout
-        self.is_read_first: bool = earlier.is_read_first if earlier else view["reads"]
-        self.is_written: bool = view["writes"] or bool(earlier and earlier.is_written)
+    def __init__(self, view: Mapping[str, Any], layout: Layout, is_first: bool) -> None:
+        self.view, self.layout, self.is_first, self.is_written = view, layout, is_first, False
 
     def row(self, is_resident: bool) -> dict[str, Any]:
         axes = [
@@ -118,12 +125,16 @@ class _Placement:
             "rearranged": "no" if self.layout.is_native else where,
         }
 
-    def host_work(self, described: Mapping[str, Any]) -> list[str]:
+    def host_work(self, described: Mapping[str, Any], outputs: Collection[str] | None, is_resident: bool) -> list[str]:
         name, steps = self.view["tensor"], []
         dtype, storage = described["tensors"][name]["dtype"], self.view["storage"]
         is_widened, narrow = dtype != storage and not self.layout.wide, "round" if "float" in dtype else "narrow"
-        if self.is_read_first:
+        is_fresh = self.is_first and (self.view["writes"] if outputs is None else name in outputs)
+        if is_fresh and not described["tensors"][name]["filled"]:
+            own = ", or the caller's own tensor" * (outputs is None)
+            steps.append(f"upload {math.prod(self.layout.stacked):,} zeros for {name}{own}")
+        if not (is_fresh or is_resident):
             steps.append(f"{f'widen {dtype} to {storage}, ' * is_widened}tile and upload {name}")
-        if self.is_written:
+        if self.is_written and not is_resident:
             steps.append(f"download and untile {name}{f', and {narrow} {storage} to {dtype}' * is_widened}")
         return steps

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def core_position(core: Any, grid: Sequence[int], team: Sequence[int]) -> tuple[Any, Any]:
@@ -25,14 +25,22 @@ def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
     """A program of any format so far, in the newest."""
     if program["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"this reads programs of formats 1 to {FORMAT_VERSION}, not {program['format_version']}")
-    if program["format_version"] == FORMAT_VERSION:
-        return program
-    added = {"team": [1, 1], "semaphores": [], "global_semaphores": False, "dynamic_noc": False}
-    launches = [
-        {**launch, **added, "kernels": {kind: {**kernel, "forms": []} for kind, kernel in launch["kernels"].items()}}
-        for launch in program["launches"]
-    ]
-    return {**program, "format_version": FORMAT_VERSION, "launches": launches}
+    if program["format_version"] == 1:
+        added = {"team": [1, 1], "semaphores": [], "global_semaphores": False, "dynamic_noc": False}
+        launches = [
+            {**launch, **added, "kernels": {kind: {**each, "forms": []} for kind, each in launch["kernels"].items()}}
+            for launch in program["launches"]
+        ]
+        program = {**program, "format_version": 2, "launches": launches}
+    if program["format_version"] == 2:
+        tensors = {name: {**tensor, "filled": False} for name, tensor in program["tensors"].items()}
+        program = {**program, "format_version": 3, "tensors": tensors}
+    return program
+
+
+def host_dtype(storage: str) -> str:
+    """The NumPy dtype that holds every value of a device's format."""
+    return "float32" if "float" in storage else storage
 
 
 class Layout:
@@ -44,7 +52,7 @@ class Layout:
 
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
         self.shape, self.storage = list(shape), view["storage"]
-        self.host_dtype = "float32" if "float" in self.storage else self.storage
+        self.host_dtype = host_dtype(self.storage)
         self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
         self.key = (*view["axes"], *view["chunks"])
         self.is_native = self.key == (
@@ -86,8 +94,12 @@ class Device(ABC):
     """Something that holds tiled tensors and runs launches on them."""
 
     @abstractmethod
+    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+        """A new tensor on the device, which holds zeros or else anything."""
+
+    @abstractmethod
     def place(self, tensor: Any, layout: Layout) -> Any:
-        """Puts a tensor on the device in a layout. For None, it allocates one and leaves it unset."""
+        """Puts a tensor on the device in a layout."""
 
     @abstractmethod
     def fetch(self, placed: Any, layout: Layout) -> Any:
@@ -109,7 +121,7 @@ def scalar_word(scalar: Mapping[str, Any], program: Mapping[str, Any]) -> int:
 
 
 def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the new contents of the tensors that were written. One that is not given starts unset."""
+    """Returns the new contents of the tensors that were written. One that is not given starts as zeros."""
     program = upgraded(program)
     for kernel in (kernel for launch in program["launches"] for kernel in launch["kernels"].values()):
         for scalar in kernel["scalars"]:
@@ -120,6 +132,11 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
     def contents(name: str) -> Any:
         return device.fetch(copies[name][written[name].key], written[name]) if name in written else tensors.get(name)
 
+    def placed_anew(name: str, layout: Layout) -> Any:
+        if (tensor := contents(name)) is None:
+            return device.create(layout, is_zeroed=not program["tensors"][name]["filled"])
+        return device.place(tensor, layout)
+
     for number, launch in enumerate(program["launches"]):
         if launch["cores"] == 0:
             continue
@@ -128,7 +145,7 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
             name = view["tensor"]
             layout = Layout(program["tensors"][name]["shape"], view)
             if layout.key not in copies[name]:
-                copies[name][layout.key] = device.place(contents(name), layout)
+                copies[name][layout.key] = placed_anew(name, layout)
             placed[view_name] = copies[name][layout.key]
             if view["writes"]:
                 written[name], copies[name] = layout, {layout.key: placed[view_name]}

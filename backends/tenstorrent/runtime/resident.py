@@ -28,10 +28,11 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
 class _ResidentDevice(TtnnDevice):
     """A layout other than ttnn's own is made by ttnn's data-movement operations."""
 
+    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+        return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
+
     def place(self, tensor: Any, layout: Layout) -> Any:
         ttnn = self.ttnn
-        if tensor is None:
-            return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage)
         if layout.is_native:
             return tensor
         if layout.padded != layout.shape:
@@ -84,8 +85,8 @@ def run_resident(
     results = run_program(program, device, given)
     for name, tensor in arguments.tensors.items():
         if name in arguments.outputs:
-            described = program["tensors"][name]
-            handle = results[name] if name in results else device.allocate(described["shape"], described["storage"])
+            storage = program["tensors"][name]["storage"]
+            handle = results[name] if name in results else device.allocate(tensor.shape, storage, is_zeroed=True)
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
         elif name in results and results[name].buffer_address() != tensor.handle.buffer_address():
             device.ttnn.copy(results[name], tensor.handle)

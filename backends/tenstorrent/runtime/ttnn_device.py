@@ -3,14 +3,14 @@
 import atexit
 import functools
 import importlib.util
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .launcher import Device, Layout, core_position, scalar_word
+from .launcher import Device, Layout, core_position, host_dtype, scalar_word
 
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
@@ -67,26 +67,33 @@ class TtnnDevice(Device):
                 f'{[size.x, size.y]}; give the target that "grid"'
             )
 
-    def allocate(self, shape: list[int], storage: str) -> Any:
+    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
         ttnn = self.ttnn
-        # ttnn gives an empty tensor no address.
-        extents = ttnn.Shape([max(extent, 1) for extent in shape])
+        extents = [max(extent, 1) for extent in shape]  # ttnn gives an empty tensor no address
+        if is_zeroed:
+            return self.upload(np.zeros(extents, host_dtype(storage)), storage)
         return ttnn.allocate_tensor_on_device(
-            extents, getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
+            ttnn.Shape(extents), getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
         )
 
-    def place(self, tensor: Any, layout: Layout) -> Any:
+    def upload(self, array: np.ndarray, storage: str) -> Any:
+        """Tiling on the host keeps ttnn from launching kernels of its own."""
         ttnn = self.ttnn
-        if tensor is None or 0 in layout.stacked:
-            return self.allocate(layout.stacked, layout.storage)
-        # Tiling on the host keeps ttnn from launching kernels of its own.
-        if layout.storage == "bfloat8_b":
+        if storage == "bfloat8_b":
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
-            matrices = np.pad(layout.arrange(tensor), [(0, 0), *((0, -size % 32) for size in layout.stacked[1:])])
+            matrices = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -size % 32) for size in array.shape[-2:]])
             tiled = ttnn.to_dtype(ttnn.Tensor(matrices, ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
         else:
-            tiled = ttnn.Tensor(layout.arrange(tensor), getattr(ttnn, layout.storage)).to(ttnn.TILE_LAYOUT)
+            tiled = ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
         return ttnn.to_device(tiled, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+
+    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+        return self.allocate(layout.stacked, layout.storage, is_zeroed)
+
+    def place(self, tensor: Any, layout: Layout) -> Any:
+        if 0 in layout.stacked:
+            return self.allocate(layout.stacked, layout.storage)
+        return self.upload(layout.arrange(tensor), layout.storage)
 
     def fetch(self, placed: Any, layout: Layout) -> Any:
         if 0 in layout.stacked:

@@ -36,8 +36,12 @@ class SimulatedDevice(Device):
         self.tapes: Tapes = defaultdict(dict)  # of the last run, as `Thread.tape` has them
         self._code: dict[tuple[Kernel, bool], list[ThreadProgram]] = {}
 
+    def create(self, layout: Layout, is_zeroed: bool) -> TiledTensor:
+        matrices = np.full(layout.stacked, 0 if is_zeroed else np.nan, np.float32)
+        return TiledTensor(matrices, layout.storage, self._program.tensix.tile)
+
     def place(self, tensor: Any, layout: Layout) -> TiledTensor:
-        matrices = np.full(layout.stacked, np.nan, np.float32) if tensor is None else layout.arrange(tensor)
+        matrices = layout.arrange(tensor)
         matrices = round_to_bfloat8(matrices) if layout.storage == BFLOAT8 else matrices
         return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
 

@@ -1,5 +1,6 @@
 """The cpu target's passes, in order."""
 
+from ...transform.note_filled_tensors import note_filled_tensors
 from ...transform.pipeline import TO_BLOCK_CODE
 from .loops.check_dtypes import check_dtypes
 from .loops.contract_buffers import contract_buffers
@@ -7,7 +8,6 @@ from .loops.expand_tile_ops import expand_tile_ops
 from .loops.fuse_loops import fuse_loops
 from .loops.inline_indices import inline_indices
 from .loops.normalize_loops import normalize_loops
-from .loops.note_filled_tensors import note_filled_tensors
 from .loops.order_loops import order_loops
 from .loops.plan_threads import expand_atomics, plan_threads
 from .loops.prefetch_tiles import prefetch_tiles

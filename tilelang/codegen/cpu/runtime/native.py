@@ -19,8 +19,8 @@ from ....ir import accesses, nodes
 from ....ir.nodes import Module, Stmt
 from ....ir.signature import kernel_name
 from ....target.description import query
+from ....transform.note_filled_tensors import filled_tensors
 from ..calls import STOP
-from ..loops.note_filled_tensors import FILLED
 from ..lowering.flatten_memory import SIGNATURE
 from ..lowering.number_failures import FAILURES
 from ..machine import CACHE_LINE, llvm_target
@@ -65,7 +65,7 @@ def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
     manifest = Manifest(
         kernel_name(func),
         **nodes.plain(func.attrs[SIGNATURE]),
-        filled=nodes.plain(func.attrs[FILLED]),
+        filled=filled_tensors(func),
         failures=nodes.plain(func.attrs[FAILURES]),
         num_threads=query(mod, "options", "num_threads"),
         is_threaded=any(map(accesses.is_parallel, nodes.find(func.body, tirx.For))),
