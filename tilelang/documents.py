@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .errors import CompileError
+from .files import write_whole
 from .target.files import VERSION_KEY, parse_json
 from .target.options import nearest
 
@@ -98,11 +99,5 @@ class Field:
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """An interruption leaves the old file or the new one, and never a part."""
-    path = Path(path).resolve()
-    aside = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        aside.write_bytes(text.encode())
-        os.replace(aside, path)
-    finally:
-        aside.unlink(missing_ok=True)
+    """Replaces a document that the user asked us to update. `files.write_file` is for all others."""
+    write_whole(Path(path), text.encode())

@@ -14,6 +14,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from .files import has_keys, write_files
 from .pictures.flow import flow_graph
 from .pictures.markup import tag
 from .pictures.page import Heading, page
@@ -79,9 +80,9 @@ class Report:
             "flow.json": self.to_flow(),
             "report.json": self.to_json(),
         }
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, text in texts.items():
-            Path(folder, name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        files = {Path(name): text.encode(errors="backslashreplace") for name, text in texts.items()}
+        last = Path("report.json")
+        write_files(folder, files, last if has_keys(folder / last, "format_version", "kernel", "host_work") else None)
         return Path(folder, "report.html")
 
     def _repr_html_(self) -> str:

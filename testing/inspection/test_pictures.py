@@ -77,7 +77,7 @@ def test_the_flow_leads_from_the_inputs_to_the_output(report):
 
 def test_the_page_has_every_part_and_needs_no_other_file(report, tmp_path):
     path = report.save(tmp_path / "new")
-    assert sorted(each.name for each in path.parent.iterdir()) == [
+    assert sorted(each.name for each in path.parent.glob("[!.]*")) == [
         "flow.json",
         "report.html",
         "report.json",

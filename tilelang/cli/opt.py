@@ -11,6 +11,7 @@ import tvm
 
 from ..backend import Backend
 from ..errors import CompileError
+from ..files import write_source
 from ..host import saved_ir, switches
 from ..host.options import effective_options, given_options
 from ..host.passes import Pass, pass_name, pipeline_of, run_passes
@@ -68,7 +69,7 @@ def _run(args: argparse.Namespace) -> int:
         if missing := [name for name in map(pass_name, pipeline) if name not in done and not name.startswith("Verify")]:
             raise CompileError(f"there is no code yet, as the pass {missing[0]} has not run")
         code = backend.load(mod, None).source()
-        args.output.write_text(code, encoding="utf-8") if args.output else sys.stdout.write(code)
+        write_source(args.output, code) if args.output else sys.stdout.write(code)
     elif args.output:
         saved_ir.save(args.output, mod, done, args.locations)
     else:

@@ -1,14 +1,17 @@
 """`tilelang options`: lists the targets' options from their declarations, as text or as the reference page."""
 
 import argparse
+import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..backend import Backend
+from ..files import write_sealed
 from ..host.options import VARIABLE, default_of, flags_of, listing
 from ..host.targets import installed_backends, resolve_target
 
+_SEAL = b"\n<!-- SHA-256 of the above: "
 _INTRODUCTION = f"""\
 # Options
 
@@ -50,10 +53,19 @@ def _run(args: argparse.Namespace) -> int:
     else:
         backends = [backend for backend in installed_backends() if backend.options]
     if args.page:
-        args.page.write_text(_page(backends), encoding="utf-8")
+        write_sealed(args.page, _sealed(_page(backends).encode()), _is_intact)
     else:
         print(listing(backends))
     return 0
+
+
+def _sealed(page: bytes) -> bytes:
+    """The page is kept in version control, where no manifest follows it."""
+    return page + _SEAL + hashlib.sha256(page).hexdigest().encode() + b" -->\n"
+
+
+def _is_intact(contents: bytes) -> bool:
+    return contents == _sealed(contents.rpartition(_SEAL)[0])
 
 
 def _page(backends: Iterable[Backend]) -> str:

@@ -14,8 +14,8 @@ from typing import Any
 from rich.console import Console, Group
 from rich.text import Text
 
-from ..documents import write_text
 from ..errors import CompileError
+from ..files import write_file
 from ..host.targets import resolve_target
 from ..report import as_text, rich_table
 from ..target.options import nearest
@@ -183,9 +183,8 @@ def _specs(args: argparse.Namespace) -> int:
         specs = workload._prepare(args.target, args.options, None, compiles=False)._latest.lowered.program.specs
         if not specs:
             raise CompileError(f"{workload.name} has no int8 layers on this target", hint="use tinytpu, or --quantize")
-        args.output.mkdir(parents=True, exist_ok=True)
         for spec in specs:
-            write_text(path := args.output / f"{spec.name}.json", spec.to_json())
+            write_file(path := args.output / f"{spec.name}.json", spec.to_json().encode())
             print(path)
 
     return _each(args, run)

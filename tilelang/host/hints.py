@@ -1,9 +1,8 @@
 """Arguments that existing TileLang programs pass to steer a GPU compiler. None changes a result."""
 
 import hashlib
-import itertools
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ import tvm
 
 from ..backend import Backend
 from ..errors import CompileError
+from ..files import write_files
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
 from . import saved_ir
-from .files import write_whole
 from .job import Job
 
 # Ways to launch a GPU kernel. Each stands for the target's default here.
@@ -74,16 +73,23 @@ def dump_folder(pass_configs: Mapping[str, Any] | None) -> Path | None:
     return None
 
 
-def dumping_passes(folder: Path | None, job: Job) -> AbstractContextManager[Any]:
-    """While this is entered, the IR after each pass is written to a folder of the kernel's own in `folder`."""
+@contextmanager
+def dumping_passes(folder: Path | None, job: Job) -> Iterator[None]:
+    """Writes the IR after each pass that runs inside this to a folder of the kernel's own in `folder`."""
     if folder is None:
-        return nullcontext()
+        yield
+        return
     identity = hashlib.sha256(repr((tvm.ir.save_json(job.func), job.target.key, job.options)).encode())
-    own, numbers = folder / f"{kernel_name(job.func)}_{identity.hexdigest()[:8]}", itertools.count()
+    listings: dict[Path, bytes] = {}
 
     @tvm.ir.instrument.pass_instrument
     class Dump:
         def run_after_pass(self, mod: Module, info: Any) -> None:
-            write_whole(own / f"{next(numbers):03}_{info.name}.py", saved_ir.listing(mod).encode())
+            listings[Path(f"{len(listings):03}_{info.name}.py")] = saved_ir.listing(mod).encode()
 
-    return tvm.transform.PassContext(instruments=[Dump()])
+    try:
+        with tvm.transform.PassContext(instruments=[Dump()]):
+            yield
+    finally:
+        own = folder / f"{kernel_name(job.func)}_{identity.hexdigest()[:8]}"
+        write_files(own, listings, max((Path(each.name) for each in own.glob("[0-9][0-9][0-9]_*.py")), default=None))

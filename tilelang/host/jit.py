@@ -13,12 +13,12 @@ from typing import Any
 from tvm import ir, tirx
 
 from ..errors import CompileError
+from ..files import write_source
 from ..ir.nodes import PrimFunc
 from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
 from ..target.options import Given
 from .compile import Variants
-from .files import write_whole
 from .fingerprint import fingerprint
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
@@ -186,5 +186,5 @@ def _digest(func: PrimFunc) -> str:
 
 def _write_debug_files(folder: Path, kernel: JITKernel) -> None:
     stem = f"{kernel_name(kernel.prim_func)}_{_digest(kernel.prim_func)[:8]}"
-    write_whole(folder / f"{stem}.py", kernel.prim_func.script().encode())
-    write_whole(folder / f"{stem}.txt", kernel.get_kernel_source().encode())
+    write_source(folder / f"{stem}.py", kernel.prim_func.script())
+    write_source(folder / f"{stem}.txt", kernel.get_kernel_source())

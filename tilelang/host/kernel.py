@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..backend import Arguments
+from ..files import write_source
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
 from ..profile import Listing
@@ -18,8 +19,7 @@ from ..target.options import Given
 from . import switches
 from .binding import Binder, Param
 from .check import Agreement, check
-from .export import archive, write_export
-from .files import write_whole
+from .export import write_archive, write_export
 from .job import Compiled, Job
 from .listing import source_lines
 from .profiling.supply import TensorSupplyType
@@ -109,13 +109,13 @@ class JITKernel:
             raise ValueError("export_sources needs a kernel_path, a host_path or both")
         for path, source in ((kernel_path, self.get_kernel_source), (host_path, self.get_host_source)):
             if path is not None:
-                write_whole(Path(path), source().encode())
+                write_source(path, source())
 
     def export_library(self, kernel_file: str | os.PathLike[str], *inputs: Any) -> None:
         """Writes the files of `export` as one ZIP archive. No target's program is a shared library."""
         if Path(kernel_file).suffix != ".zip":
             warnings.warn(f"{kernel_file} is a ZIP archive of the exported files, not a shared library", stacklevel=2)
-        write_whole(Path(kernel_file), archive(self._executable.export(self._rehearsal(inputs))))
+        write_archive(Path(kernel_file), self._executable.export(self._rehearsal(inputs)))
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> "Profiler":
         from .profiling.profiler import Profiler  # which imports this module

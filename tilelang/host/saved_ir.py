@@ -7,7 +7,6 @@ own text does not read back exactly, and its JSON reader trusts its input, so a 
 import base64
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from tvm import tirx
 
 from ..backend import Backend
 from ..errors import CompileError
+from ..files import write_sealed
 from ..ir import nodes
 from ..ir.nodes import Module
 from ..target.description import OPTIONS, attach, own_entries, query
@@ -59,12 +59,21 @@ def _checksum(lines: Sequence[str]) -> str:
     return hashlib.sha256("\n".join(line.rstrip() for line in lines).encode(errors="replace")).hexdigest()
 
 
+def _lines(text: str) -> list[str]:
+    return text.removeprefix("\ufeff").strip().splitlines()
+
+
+def _has_its_checksum(lines: Sequence[str]) -> bool:
+    last, _, checksum = "".join(lines[-1:]).rpartition(" ")
+    return checksum == _checksum([*lines[:-1], last])
+
+
 def loads(text: str) -> Module:
     return _parse(text).mod
 
 
 def _parse(text: str) -> SavedIR:
-    lines = text.removeprefix("\ufeff").strip().splitlines()
+    lines = _lines(text)
     if not lines or not lines[0].startswith(_HEADER):
         raise CompileError("this is not saved IR", hint="`tilelang opt FILE.py:NAME -o FILE.tlir` writes some")
     damaged = CompileError("this saved IR is damaged, or was edited", hint="save it again from the kernel's source")
@@ -78,12 +87,11 @@ def _parse(text: str) -> SavedIR:
             f"this saved IR has format version {header['format_version']}, and this release reads {_FORMAT_VERSION}"
         )
         raise CompileError(message, hint="upgrade tilelang")
-    lines[-1], _, checksum = lines[-1].rpartition(" ")
-    if checksum != _checksum(lines):
+    if not _has_its_checksum(lines):
         raise damaged
     try:
         backend = find_backend(header["target"])  # which registers its ops
-        mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA))).decode())
+        mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA).split()[0])).decode())
         return SavedIR(_completed(mod, backend), tuple(map(str, header["passes_run"])))
     except (KeyError, RuntimeError, TypeError, ValueError, zlib.error) as error:
         raise CompileError(f"cannot read this saved IR: {error}") from None
@@ -100,18 +108,15 @@ def _completed(mod: Module, backend: Backend) -> Module:
 
 
 def save(path: Path, mod: Module, passes_run: Sequence[str], locations: bool = False) -> None:
-    """A failed write leaves an earlier file whole."""
-    text = dumps(mod, passes_run, listing(mod, locations))
-    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
-    aside = path.with_name(f".{path.name}.{os.getpid()}") if is_plain else path
+    """Replaces only saved IR that is as we wrote it. A failed write leaves an earlier file whole."""
     try:
-        aside.write_text(text, encoding="utf-8", errors="replace")
-        if is_plain:
-            aside.replace(path)
+        write_sealed(path, dumps(mod, passes_run, listing(mod, locations)).encode(errors="replace"), _is_intact)
     except OSError as error:
-        if is_plain and aside.exists():
-            aside.unlink()
-        raise CompileError(f"cannot save IR as {path}: {error.strerror}") from None
+        raise CompileError(f"cannot save IR as {path}: {error.strerror}" if error.strerror else str(error)) from None
+
+
+def _is_intact(contents: bytes) -> bool:
+    return _has_its_checksum(_lines(contents.decode(errors="replace")))
 
 
 def load(path: Path) -> SavedIR:

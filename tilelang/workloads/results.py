@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from ..documents import write_text
+from ..files import has_keys, write_file, write_files
 from ..report import as_text, rich_table
 
 _FORMAT_VERSION = 1
@@ -57,13 +57,16 @@ class Sweep:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes sweep.csv, sweep.json and sweep.png."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        write_text(Path(folder, "sweep.csv"), self.to_csv())
-        write_text(Path(folder, "sweep.json"), self.to_json())
-        self.plot(Path(folder, "sweep.png"))
+        table, document, picture = map(Path, ("sweep.csv", "sweep.json", "sweep.png"))
+        files = {table: self.to_csv().encode(), document: self.to_json().encode(), picture: self._picture("png")}
+        is_ours = has_keys(folder / document, "format_version", "points") and (folder / picture).exists()
+        write_files(folder, files, picture if is_ours else None)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """A panel for each model, a group of bars for each machine, and a colour for each choice of options."""
+        write_file(path, self._picture(Path(path).suffix[1:] or "png"))
+
+    def _picture(self, file_format: str) -> bytes:
         # matplotlib is slow to import, and only this needs it.
         import matplotlib
         from matplotlib.figure import Figure
@@ -88,7 +91,8 @@ class Sweep:
             if self._varied_options:
                 handles = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
                 figure.legend(handles.values(), handles, loc="outside upper center", ncols=4, frameon=False)
-            figure.savefig(path, dpi=130)
+            figure.savefig(picture := io.BytesIO(), format=file_format, dpi=130)
+        return picture.getvalue()
 
     def _labels(self, names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(_label(point, names) for point in self.points))

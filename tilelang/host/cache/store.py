@@ -1,6 +1,7 @@
 """The cache's folder, with one file for each entry. A file appears whole or not at all, so no process takes a lock."""
 
 import os
+import re
 import time
 import warnings
 from contextlib import suppress
@@ -9,11 +10,12 @@ from pathlib import Path
 
 import platformdirs
 
-from ..files import UNFINISHED, write_whole
+from ...files import UNFINISHED, write_whole
 from ..switches import cache_disabled, cache_folder
 from .entry import FORMAT_VERSION
 
 _SUFFIX = ".kernel"
+_ENTRY = re.compile(r"kernels-v\d+/[0-9a-f]{64}\.kernel")
 _MOST_BYTES = 1 << 30
 _ABANDONED_AFTER = 3600  # seconds
 
@@ -39,7 +41,8 @@ def is_cache_enabled() -> bool:
 def clear_cache() -> None:
     """Removes every cached kernel from the disk, and no other file."""
     for path in _folder().parent.glob(f"kernels-v*/*{_SUFFIX}"):
-        path.unlink(missing_ok=True)
+        if _is_entry(path):
+            path.unlink(missing_ok=True)
 
 
 def read(key: str) -> bytes | None:
@@ -68,6 +71,11 @@ def _folder() -> Path:
     return root / f"kernels-v{FORMAT_VERSION}"
 
 
+def _is_entry(path: Path) -> bool:
+    """The folder is the user's choice, and may hold their files too."""
+    return bool(_ENTRY.fullmatch(f"{path.parent.name}/{path.name}")) and path.is_file()
+
+
 @cache
 def _trim_once(folder: Path) -> None:
     """Removes the least recently used entries that are over the limit, and what killed processes left."""
@@ -76,9 +84,9 @@ def _trim_once(folder: Path) -> None:
         for path in folder.iterdir():
             with suppress(OSError):  # another process may be trimming too
                 status = path.stat()
-                if path.suffix == _SUFFIX:
+                if _is_entry(path):
                     files.append((status.st_mtime, status.st_size, path))
-                elif path.suffix == UNFINISHED and status.st_mtime < time.time() - _ABANDONED_AFTER:
+                elif UNFINISHED.fullmatch(path.name) and status.st_mtime < time.time() - _ABANDONED_AFTER:
                     path.unlink()
     total = 0
     for _, size, path in sorted(files, reverse=True):
