@@ -57,7 +57,7 @@ class _Writer:
 
         element, shift = f"x[i_{rows}, i_{columns}]", self.choose([0, 0, 0, 1, -1, 32, -32])
         shifts = {self.choose(self.axes): shift}
-        if shift >= 0 and self.random.random() > 0.3:  # a slice that starts below 0 would count from the end
+        if self.random.random() > 0.3:
             body = [f"T.copy({part(source, True, shifts)}, x)"]
         else:
             body = [each, f"    {element} = {part(source, False, shifts)}"]

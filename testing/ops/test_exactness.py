@@ -9,12 +9,6 @@ from tilelang import ops
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_close
 
 
-@pytest.fixture(params=["reference", "cpu", "tenstorrent"])
-def where(request):
-    """The keywords that say where an operation runs."""
-    return {"target": request.param}
-
-
 def test_nan_of_either_sign_wins(where):
     a = np.float32([np.nan, -np.nan, 1, -2, -3, np.inf, 5])
     b = np.float32([1, 1, np.nan, -np.nan, 4, 0, -np.inf])

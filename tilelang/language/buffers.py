@@ -114,8 +114,8 @@ class Buffer(_Shaped):
                 "give every axis an index, or `:` for all of it",
             )
         if not any(isinstance(part, slice) for part in keys):
-            return Element(self, tuple(map(_position, keys, self.extents)))
-        starts, extents = zip(*map(_interval, keys, self.extents), strict=True)
+            return Element(self, tuple(map(self._position, keys, self.extents)))
+        starts, extents = zip(*map(self._interval, keys, self.extents), strict=True)
         return Slice(self, starts, extents)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -124,33 +124,33 @@ class Buffer(_Shaped):
             raise refusal("cannot assign to a slice", "use `T.copy(source, slice)` or `T.fill(slice, value)`")
         target.store(value)
 
+    def _position(self, index: Any, size: Expr) -> Expr:
+        position, builder = arithmetic.integer(index, "an index"), current("indexing")
+        if self._scope == nodes.GLOBAL:
+            from_end = builder.negative_indices.counts_from_end(position, size, self.description, builder.span)
+        else:
+            from_end = builder.bounds.is_negative(position)  # nothing lies before an on-chip buffer
+        return arithmetic.binary("+", size, position) if from_end else position
+
+    def _interval(self, key: Any, size: Expr) -> tuple[Expr, Expr]:
+        if not isinstance(key, slice):
+            return self._position(key, size), nodes.const(1)
+        if key.step is not None and arithmetic.number_in(arithmetic.operand(key.step)) != 1:
+            raise refusal("a slice cannot have a step", "gather the elements in a `T.Parallel` loop")
+        start = nodes.const(0) if key.start is None else self._position(key.start, size)
+        stop = size if key.stop is None else self._position(key.stop, size)
+        extent = current("slicing").bounds.simplify(arithmetic.binary("-", stop, start))
+        count = nodes.as_int(extent)
+        if count is not None and count < 0:
+            raise refusal(f"the slice `{start}:{stop}` ends before it starts")
+        return start, extent if count is None else arithmetic.expression(count)
+
 
 def row_major(extents: Sequence[Expr]) -> list[Expr]:
     strides = [nodes.const(1)]
     for extent in reversed(extents[1:]):
         strides.insert(0, arithmetic.binary("*", strides[0], extent))
     return strides[: len(extents)]
-
-
-def _position(index: Any, size: Expr) -> Expr:
-    """An index that is provably negative counts from the end."""
-    position = arithmetic.integer(index, "an index")
-    is_negative = current("indexing").bounds.is_negative(position)
-    return arithmetic.binary("+", size, position) if is_negative else position
-
-
-def _interval(key: Any, size: Expr) -> tuple[Expr, Expr]:
-    if not isinstance(key, slice):
-        return _position(key, size), nodes.const(1)
-    if key.step is not None and arithmetic.number_in(arithmetic.operand(key.step)) != 1:
-        raise refusal("a slice cannot have a step", "gather the elements in a `T.Parallel` loop")
-    start = nodes.const(0) if key.start is None else _position(key.start, size)
-    stop = size if key.stop is None else _position(key.stop, size)
-    extent = current("slicing").bounds.simplify(arithmetic.binary("-", stop, start))
-    count = nodes.as_int(extent)
-    if count is not None and count < 0:
-        raise refusal(f"the slice `{start}:{stop}` ends before it starts")
-    return start, extent if count is None else arithmetic.expression(count)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NoReturn, TypeAlias
 
 from tvm import tirx
@@ -58,6 +58,7 @@ class Kernel:
         with builder.block(Kind.LAUNCH, span) as block:
             block_vars = tuple(map(builder.loop_var, _each_name(names, len(grid), "block"), grid))
             builder.launch = OpenLaunch(block, block_vars, grid, self._threads)
+            builder.negative_indices.launch_indices.update(block_vars)
             yield _as_bound(names, block_vars)
         builder.append(
             launch.Launch(block_vars, grid, self._threads, without_returns(block.body(), span), span).to_stmt()
@@ -96,7 +97,9 @@ class Loop:
             block.can_break = len(self.axes) == 1 and self.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
             counters = list(map(builder.loop_var, each_name, extents))
             axes = zip(starts, counters, steps, strict=True)
-            yield _as_bound(names, [binary("+", start, binary("*", v, step)) for start, v, step in axes])
+            indices = [binary("+", start, binary("*", v, step)) for start, v, step in axes]
+            builder.negative_indices.loop_indices.update(indices)
+            yield _as_bound(names, indices)
         if block.inner_parallel is not None and len(block.parts) > 1:
             raise _nested_parallel(block.inner_parallel)
         body = block.body()
@@ -213,16 +216,21 @@ class Persistent:
     @contextmanager
     def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
         span = builder.span
-        _each_name(names, len(self._domain), "i")
+        each_name = _each_name(names, len(self._domain), "i")
         with self._waves.trace(builder, "wave") as wave:
             number = wave * self._wave_size + self._index
             exists = (number < self._count).asobject()
             with guarded(builder, exists, span):
                 coordinates = index_to_coordinates(number, self._domain)
-                yield _as_bound(names, [builder.bounds.simplify(each.asobject()) for each in coordinates])
+                yield _as_bound(names, list(map(partial(_coordinate, builder), each_name, coordinates)))
 
     def __iter__(self) -> NoReturn:
         raise _untraced("a run-time loop")
+
+
+def _coordinate(builder: Builder, name: str, value: Scalar) -> Expr:
+    simple = builder.bounds.simplify(value.asobject())
+    return builder.sole_index(name, simple) if isinstance(simple, tirx.IntImm) else simple
 
 
 @contextmanager

@@ -49,7 +49,8 @@ def get_thread_binding(dim: int = 0) -> Scalar:
     """The thread's index along one axis of `threads`."""
     extent, counts = get_thread_extent(dim), _launch("`T.get_thread_binding`").threads
     if extent == 1:
-        return Scalar(nodes.const(0))
+        zero = nodes.const(0)
+        return Scalar(current("a thread's index").sole_index("thread", zero) if dim < len(counts) else zero)
     index = _thread() // math.prod(counts[:dim])
     return index if math.prod(counts[dim + 1 :]) == 1 else index % extent
 

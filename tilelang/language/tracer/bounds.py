@@ -8,6 +8,7 @@ from tvm import ir, tirx
 
 from ...ir import nodes
 from ...ir.definitions import is_long
+from ...ir.evaluate import operands
 from ...ir.nodes import Buffer, Expr, Var
 from ...ir.scalar_ops import IF_THEN_ELSE
 
@@ -17,7 +18,8 @@ _MOST_VARIABLES = 6  # an overrun is sought at every corner of the space of an i
 class Bounds:
     def __init__(self) -> None:
         self._analyzer = nodes.Analyzer()
-        self._definitions: dict[Var, Expr] = {}
+        self._definitions: dict[Var, Expr] = {}  # with no name left in them
+        self._as_written: dict[Var, Expr] = {}
         self._last_values: dict[Var, int] = {}
         self._parallel: set[Var] = set()
         self._ragged: set[Var] = set()  # variables of `T.Parallel` loops whose extent is not static
@@ -36,7 +38,11 @@ class Bounds:
 
     def define(self, variable: Var, value: Expr) -> None:
         if not is_long(expanded := self._expanded(value)):
-            self._definitions[variable] = expanded
+            self._definitions[variable], self._as_written[variable] = expanded, value
+
+    def parts_of(self, value: Expr) -> list[Expr]:
+        """The operands of `value` or, of a name, what was assigned to it."""
+        return [self._as_written[value]] if value in self._as_written else operands(value)
 
     def _expanded(self, value: Expr) -> Expr:
         return nodes.substitute(value, self._definitions)

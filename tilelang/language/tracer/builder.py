@@ -18,6 +18,7 @@ from ...ir import nodes
 from ...ir.definitions import is_long
 from ...ir.nodes import Expr, Span, Stmt, Var
 from .bounds import Bounds
+from .negative_indices import NegativeIndices
 
 _MOST_NODES = 500  # in one expression
 _MOST_REPEATS = 8  # how often a long expression may use each of its parts, on average
@@ -64,6 +65,7 @@ class Builder:
         self.interface = interface  # the function's `interface.Interface`
         self.blocks = [Block(Kind.FUNCTION, span)]
         self.bounds = Bounds()
+        self.negative_indices = NegativeIndices(self.bounds)
         self.safe_values: dict[str, Expr] = {}
         self.corners: set[Var] = set()  # snapshots of elements that served as the corner of a copy
         self.is_raising = False
@@ -164,6 +166,15 @@ class Builder:
         self.blocks[-1].is_guarded |= nodes.as_int(extent) == 0
         return variable
 
+    def sole_index(self, name: str, value: Expr) -> Var:
+        """A name for the index of an only block or thread. As a constant, less 1, it would count from the end."""
+        variable, block = nodes.var(name, nodes.dtype_of(value)), self.blocks[1]
+        block.parts.insert(0, tirx.Bind(variable, value, self.span))
+        block.variables.append(variable)
+        self.bounds.define(variable, value)
+        self.negative_indices.launch_indices.add(variable)
+        return variable
+
     def snapshot(self, name: str, value: Expr) -> Expr:
         """An expression that keeps the value that `value` has now."""
         if isinstance(value, Var | tirx.IntImm | tirx.FloatImm):
@@ -183,6 +194,7 @@ class Builder:
 
     def finish(self) -> Stmt:
         body = self.blocks[0].body()
+        self.negative_indices.check(body)
         return _without_unused(body, self.corners) if self.corners else body
 
 
