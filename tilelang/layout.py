@@ -1,8 +1,9 @@
-"""Layouts for `T.annotate_layout`. They describe GPU memory, so here they are accepted and have no effect."""
+"""Layouts for `T.annotate_layout`. The swizzles describe a GPU's own memories, and have no effect here."""
 
 from typing import Any as _Any
 
 from .language import Fragment, Layout
+from .language.layouts import OnChipLayout as _OnChipLayout
 
 __all__ = [
     "Fragment",
@@ -21,15 +22,12 @@ __all__ = [
 ]
 
 
-def _layout(*args: _Any, **kwargs: _Any) -> Layout:
-    return Layout()
+def make_linear_layout(buffer_or_load_or_region: _Any) -> Layout:
+    """Row-major order."""
+    return Layout(getattr(buffer_or_load_or_region, "shape", ()), lambda *position: position)
 
 
-def _fragment(*args: _Any, **kwargs: _Any) -> Fragment:
-    return Fragment()
-
-
-make_linear_layout = make_swizzled_layout = _layout
-make_full_bank_swizzled_layout = make_half_bank_swizzled_layout = make_quarter_bank_swizzled_layout = _layout
-make_tcgen05mma_swizzled_layout = make_volta_swizzled_layout = make_wgmma_swizzled_layout = _layout
-make_gemm_fragment_8x8 = make_gemm_fragment_8x8_transposed = make_fully_replicated_layout_fragment = _fragment
+make_swizzled_layout = _OnChipLayout
+make_full_bank_swizzled_layout = make_half_bank_swizzled_layout = make_quarter_bank_swizzled_layout = _OnChipLayout
+make_tcgen05mma_swizzled_layout = make_volta_swizzled_layout = make_wgmma_swizzled_layout = _OnChipLayout
+make_gemm_fragment_8x8 = make_gemm_fragment_8x8_transposed = make_fully_replicated_layout_fragment = Fragment

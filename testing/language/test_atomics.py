@@ -83,3 +83,39 @@ def test_misuse():
     @fails("needs integers or bools", [0.0])
     def _(a, out):
         T.atomic_or(out[0], 1)  # here
+
+
+def test_a_tile_from_a_threads_buffer_counts_once(where):
+    @T.prim_func
+    def main(Y: T.Tensor((1,)), Z: T.Tensor((6, 4))):
+        with T.Kernel(1):
+            tx, one, four = T.get_thread_binding(), T.alloc_local(1, "float32"), T.alloc_local(4, "float32")
+            one[0] = 2
+            T.atomic_add(Y, one)
+            for i in T.serial(4):
+                four[i] = tx * 10 + i
+            T.atomic_add(Z[0, :], four)  # the threads take turns
+            if tx == 5:
+                T.atomic_add(Z[1, 0], four)
+            if tx < 126:
+                pass
+            else:
+                T.atomic_max(Z[2, :], four)
+            if tx < 2:
+                T.atomic_add(Z[3 + tx, :], four)  # each has a destination of its own
+            T.atomic_add(Z[5, :], one[0])
+
+    y, z = np.zeros(1, "f"), np.zeros((6, 4), "f")
+    tilelang.compile(main, **where)(y, z)
+    assert y == 2
+    rows = [[0, 11, 22, 33], [50, 51, 52, 53], [1260, 1271, 1262, 1273], [0, 1, 2, 3], [10, 11, 12, 13], [2] * 4]
+    np.testing.assert_array_equal(z, rows)
+
+
+def test_a_tile_atomic_needs_to_know_its_threads():
+    @fails("which threads get here is known only at run time")
+    def _(a, out):
+        own = T.alloc_local(8, "int32")
+        T.fill(own, 1)
+        if T.get_thread_binding() < a[0]:
+            T.atomic_add(out, own)  # here

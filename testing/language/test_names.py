@@ -27,15 +27,6 @@ def test_hints_change_nothing():
         T.copy(tile, out)
 
 
-def test_a_layout_on_a_tensor_warns():
-    with pytest.warns(UserWarning, match="global tensor `out`"):
-
-        @gives([1])
-        def _(a, out):
-            T.annotate_layout({out: T.Layout(out.shape, lambda i: i)})
-            out[0] = 1
-
-
 @pytest.mark.parametrize(
     "name",
     ["float6_e2m3fn", "float16x2"],

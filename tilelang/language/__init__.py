@@ -19,9 +19,10 @@ from .debug_op import device_assert, print
 from .fill_op import clear, fill
 from .gather_op import im2col, transpose
 from .gemm_op import GemmWarpPolicy, dp4a, gemm
-from .hints import Fragment, Layout, annotate_layout, annotate_safe_value
+from .hints import annotate_safe_value
 from .hints import ignored as _ignored
 from .hints import ignored_scope as _ignored_scope
+from .layouts import Fragment, Layout, annotate_layout
 from .logical_op import all_of, any_of
 from .loops import Kernel, Parallel, Persistent, Pipelined, grid, index_to_coordinates, serial, unroll, vectorized
 from .math_op import (

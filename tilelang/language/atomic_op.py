@@ -1,16 +1,20 @@
 """Atomic updates. Every memory order is honoured, as updates and accesses are sequentially consistent."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tvm import tirx
 
 from ..ir import nodes, ops
 from . import arithmetic
-from .buffers import Buffer, Element, Slice, as_slice
+from .buffers import Buffer, Element, Slice, as_slice, offset_of
 from .copy_op import paired_slices
 from .loops import each_index
 from .scalar import Scalar
+from .thread_op import thread_index
 from .tracer.builder import Kind, current, refusal
+from .tracer.tile_atomics import is_own_turn
 
 _MEMORY_ORDERS = (None, "relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
@@ -116,9 +120,23 @@ def _atomic(what: str, kind: str, dst: Any, value: Any, memory_order: Any, retur
     is_per_thread = any(part.buffer.scope() in nodes.PER_THREAD for part in (source or target, target))
     is_serial = is_per_thread or builder.inside(Kind.PARALLEL)
     loop_kind = tirx.ForKind.SERIAL if is_serial else tirx.ForKind.PARALLEL
-    with each_index(loop_kind, target.long_extents, at_least_one_loop=True) as at:
+    takes_turns = is_per_thread and not (target.buffer.scope() in nodes.PER_THREAD or builder.inside(Kind.PARALLEL))
+    with (
+        each_index(loop_kind, target.long_extents, at_least_one_loop=True) as at,
+        _in_turn(target, at) if takes_turns else nullcontext(),
+    ):
         _update(what, kind, target.element(at), value if source is None else source.element(at), False)
     return None
+
+
+@contextmanager
+def _in_turn(target: Slice, at: Sequence[Any]) -> Iterator[None]:
+    builder = current("an atomic")
+    thread_index()
+    with builder.block(Kind.BRANCH, builder.span) as block:
+        yield
+    turn = is_own_turn(offset_of(at, target.long_extents), target.starts)
+    builder.append(tirx.IfThenElse(turn, block.body(), None, builder.span))
 
 
 def _update(what: str, kind: str, dst: Element, value: Any, return_prev: bool) -> Scalar | None:

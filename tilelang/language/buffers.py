@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any, NoReturn
 
 from ..ir import nodes
@@ -151,6 +151,16 @@ def row_major(extents: Sequence[Expr]) -> list[Expr]:
     for extent in reversed(extents[1:]):
         strides.insert(0, arithmetic.binary("*", strides[0], extent))
     return strides[: len(extents)]
+
+
+def element_count(extents: Sequence[Any]) -> Expr:
+    return reduce(partial(arithmetic.binary, "*"), extents, nodes.const(1))
+
+
+def offset_of(position: Sequence[Any], extents: Sequence[Any], steps: Sequence[Expr] | None = None) -> Expr:
+    """How many elements lie before `position`, in row-major order unless `steps` gives the strides."""
+    terms = map(partial(arithmetic.binary, "*"), position, steps or row_major(extents))
+    return reduce(partial(arithmetic.binary, "+"), terms, nodes.const(0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

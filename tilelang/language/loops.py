@@ -1,6 +1,7 @@
 """The launch and the run-time loops."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from .buffers import extents_from
 from .scalar import Scalar
 from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
 from .tracer.returns import without_returns
+from .tracer.tile_atomics import with_turns
 
 # What the user's `for` or `as` binds: one name, a tuple of them, or something else.
 Names: TypeAlias = str | tuple[str, ...] | None
@@ -57,12 +59,11 @@ class Kernel:
         span, grid = builder.span, tuple(_trip_count(builder, extent) for extent in self._grid)
         with builder.block(Kind.LAUNCH, span) as block:
             block_vars = tuple(map(builder.loop_var, _each_name(names, len(grid), "block"), grid))
-            builder.launch = OpenLaunch(block, block_vars, grid, self._threads)
+            builder.launch = opened = OpenLaunch(block, block_vars, grid, self._threads)
             builder.negative_indices.launch_indices.update(block_vars)
             yield _as_bound(names, block_vars)
-        builder.append(
-            launch.Launch(block_vars, grid, self._threads, without_returns(block.body(), span), span).to_stmt()
-        )
+        body = with_turns(without_returns(block.body(), span), opened.thread_var, math.prod(self._threads))
+        builder.append(launch.Launch(block_vars, grid, self._threads, body, span).to_stmt())
 
     def __enter__(self) -> NoReturn:
         raise _untraced("`T.Kernel`")

@@ -33,7 +33,8 @@ def _on_axis(values: Any, dim: int, default: Any) -> Any:
     return values[dim] if dim < len(values) else default
 
 
-def _thread() -> Scalar:
+def thread_index() -> Scalar:
+    """The thread's number in its block."""
     builder, launch = current("a thread's index"), _launch("a thread's index")
     if launch.thread_var is None:
         launch.thread_var = nodes.var("thread")
@@ -51,7 +52,7 @@ def get_thread_binding(dim: int = 0) -> Scalar:
     if extent == 1:
         zero = nodes.const(0)
         return Scalar(current("a thread's index").sole_index("thread", zero) if dim < len(counts) else zero)
-    index = _thread() // math.prod(counts[:dim])
+    index = thread_index() // math.prod(counts[:dim])
     return index if math.prod(counts[dim + 1 :]) == 1 else index % extent
 
 
@@ -114,12 +115,12 @@ def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, a
 
 def get_lane_idx(warp_size: int | None = None) -> Scalar:
     """The thread's number within its warp."""
-    return _thread() % (warp_size or WARP_SIZE)
+    return thread_index() % (warp_size or WARP_SIZE)
 
 
 def get_warp_idx(warp_size: int | None = None) -> Scalar:
     """The number of the thread's warp within its block."""
-    return _thread() // (warp_size or WARP_SIZE)
+    return thread_index() // (warp_size or WARP_SIZE)
 
 
 def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> Scalar:
@@ -129,7 +130,7 @@ def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None
 
 def shuffle_elect(thread_extent: int) -> Scalar:
     """True in one thread of each `thread_extent`, or of the whole block if that is 0."""
-    return (_thread() % thread_extent if thread_extent else _thread()) == 0
+    return (thread_index() % thread_extent if thread_extent else thread_index()) == 0
 
 
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
@@ -158,7 +159,7 @@ def warp_call(what: str, op: str, value: Expr, *others: Expr, **attributes: Any)
 def _lane(width: int) -> Scalar:
     if width not in (1, 2, 4, 8, 16, 32):
         raise refusal(f"a shuffle's `width` must be a power of two up to {WARP_SIZE}, not {width}")
-    return _thread() % WARP_SIZE
+    return thread_index() % WARP_SIZE
 
 
 def _shuffle(what: str, value: Any, lane: Scalar) -> Scalar:

@@ -15,7 +15,7 @@ from ..ir import indices, nodes
 from ..ir.nodes import Expr
 from . import arithmetic, encodings
 from .arithmetic import binary
-from .buffers import Buffer, Element, extents_from, row_major
+from .buffers import Buffer, Element, element_count, extents_from, offset_of
 from .dtypes import NIBBLES, bits, dtype_name
 from .scalar import Scalar, is_run_time
 from .tracer.builder import current, refusal
@@ -83,8 +83,7 @@ class View(Buffer):
 
     def _places(self, position: Sequence[Expr]) -> list[tuple[list[Expr], Scalar]]:
         """The index of each element of the buffer beneath that holds some of the bits, and the first bit's number."""
-        bounds, strides = current("a view").bounds, self.steps or row_major(self.extents)
-        offset = reduce(partial(binary, "+"), map(partial(binary, "*"), position, strides))
+        bounds, offset = current("a view").bounds, offset_of(position, self.extents, self.steps)
         shift = bounds.simplest(binary("*", binary("%", offset, self.sharing), self.width))
         first = binary("*", binary("//", offset, self.sharing), count := max(self.width // self._base_width, 1))
         shift_in_kind = Scalar(shift).astype(encodings.bits_dtype(str(self.base.dtype)))
@@ -162,9 +161,9 @@ def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) ->
         )
     new_width = width if dtype == src.dtype else bits(dtype)
     common = min(width, new_width)
-    size = binary("*", _product(src.extents), width // common)
+    size = binary("*", element_count(src.extents), width // common)
     if strides is None:
-        steps, needed = None, _product(extents)
+        steps, needed = None, element_count(extents)
     else:
         steps = strides_from(strides, extents)
         needed = reduce(
@@ -182,7 +181,3 @@ def strides_from(strides: Any, extents: Sequence[Any]) -> tuple[Expr, ...]:
     if len(steps) != len(extents):
         raise refusal(f"{len(steps)} strides are given for {len(extents)} axes", "give one for each axis")
     return steps
-
-
-def _product(extents: Sequence[Expr]) -> Expr:
-    return reduce(partial(binary, "*"), extents, nodes.const(1))

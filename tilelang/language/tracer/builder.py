@@ -67,6 +67,7 @@ class Builder:
         self.bounds = Bounds()
         self.negative_indices = NegativeIndices(self.bounds)
         self.safe_values: dict[str, Expr] = {}
+        self.permutations: dict[Any, Any] = {}  # a `layouts.Permutation` for each tensor that has a layout
         self.corners: set[Var] = set()  # snapshots of elements that served as the corner of a copy
         self.is_raising = False
         self.launch: OpenLaunch | None = None  # the latest one

@@ -18,6 +18,7 @@ from ...ir import launch, signature
 from ...ir.nodes import PrimFunc
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
+from ..layouts import with_layouts
 from ..stock_calls import without_stock_calls
 from ..tensors import Ref
 from .builder import Builder, current, refusal
@@ -139,7 +140,7 @@ class Traceable:
 
         returned = self.run(builder, values, is_macro=False)
         interface.require_sizes()
-        inputs, body = interface.inputs(), without_stock_calls(builder.finish())
+        inputs, body = interface.inputs(), without_stock_calls(with_layouts(builder, builder.finish()))
         parameters = [*inputs.values(), *interface.outputs(returned), *interface.workspaces()]
         func = tirx.PrimFunc(parameters, body, span=span).with_attr("global_symbol", self._func.__name__)
         attributes = {

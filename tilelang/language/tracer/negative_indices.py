@@ -4,13 +4,11 @@
 one block. So the reading follows from how the index is written, and not from its range alone.
 """
 
-from collections.abc import Iterator
-
 from tvm import tirx
 
 from ...errors import CompileError
 from ...ir import evaluate, nodes
-from ...ir.nodes import Expr, Span, Stmt, Var
+from ...ir.nodes import Expr, Span, Stmt
 from .bounds import Bounds
 
 
