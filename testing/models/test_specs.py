@@ -78,6 +78,36 @@ def test_programs_meet_their_spec(name):
     assert len(work) == host_steps if is_in_place else work[0].startswith("move the tensors")
 
 
+def wide(ending, **more):
+    document = spec(dims={"m": 4, "k": 4, "n": 4}, epilogue=ending, **more)
+    document["inputs"][0] |= {"dtype": "int16", "digits": 2}
+    document["output"]["dtype"] = "int16"
+    return load_spec(document)
+
+
+@pytest.mark.parametrize("target", ["tinytpu", "cpu", "wormhole"])
+def test_a_wide_spec_is_multiplied_by_digits(target):
+    loaded = wide(["wrap"])
+    assert load_spec(document := json.loads(loaded.to_json())) == loaded and document["format_version"] == 2
+    compiled, x, w = compile_spec(loaded, target), np.full((4, 4), 1000, np.int16), np.full((4, 4), 10, np.int8)
+    assert all(each.passed for each in compiled.check())
+    np.testing.assert_array_equal(compiled(x, w), np.full((4, 4), 40000 - 2**16))
+    with pytest.raises(ValueError, match="x has 2 digits, which hold -32768 to 32639"):
+        compiled(x + 31700, w)
+
+
+def test_a_wide_spec_saturates_to_its_own_dtype_or_clamps():
+    x, w = np.full((4, 4), 1000, np.int16), np.full((4, 4), 10, np.int8)
+    for loaded, expected in (wide(["saturate"]), 32767), (wide(["clamp", "wrap"], clamp=[-5, 300]), 300):
+        np.testing.assert_array_equal(compile_spec(loaded, "cpu")(x, w), np.full((4, 4), expected))
+
+
+def test_a_bias_that_overflows_the_accumulator_is_refused():
+    compiled = compile_spec(load_spec(spec(addends=[WIDE | {"dtype": "int32"}], epilogue=["add", "saturate"])), "cpu")
+    with pytest.raises(ValueError, match="does not fit the accumulator's 32 bits"):
+        compiled(np.ones((4, 8), np.int8), np.ones((8, 8), np.int8), np.full(8, 2**31 - 1, np.int32))
+
+
 def test_an_export_is_laid_out_as_the_spec_says(tmp_path):
     x, w = np.random.default_rng(0).integers(-4, 5, (2, 8, 8)).astype(np.int8)
     compile_spec(load_spec(spec(places=ELSEWHERE))).export(tmp_path, x[:4], w)
@@ -119,14 +149,18 @@ def changed(path, value):
         ("[]", "must be an object"),
         (changed("epilogue", None), "epilogue: this key is missing"),
         (changed("epilog", []), "(?s)epilog: there is no such key.*did you mean 'epilogue'"),
-        (changed("format_version", 2), "format_version: 2 is newer"),
+        (changed("format_version", 3), "format_version: 3 is newer"),
         (changed("name", "../up"), "name: '../up' is not an identifier"),
         (changed("stresses", "short"), "stresses: must say"),
         (changed("dims.m", "4"), r'dims\.m: must be an integer, not "4"'),
         (changed("dims.k", 0), r"dims\.k: must be at least 1"),
         (changed("dims.q", 2), r"dims\.q: no input has this dim"),
         (changed("einsum", "mk,nk->mn"), "einsum: is 'mk,nk->mn', but .* make 'mk,kn->mn'"),
-        (changed("inputs.1.dtype", "int16"), r'inputs\[1\]\.dtype: must be "int8"'),
+        (changed("inputs.1.dtype", "int64"), r'inputs\[1\]\.dtype: must be "int8"'),
+        (changed("inputs.1.digits", 2), r"inputs\[1\]\.digits: is only for an input of a product that is wider"),
+        (changed("clamp", [5, 2]), r"clamp\[1\]: must be at least 5"),
+        (changed("clamp", [2, 5]), 'epilogue: lacks "clamp"'),
+        (changed("epilogue", ["saturate", "wrap"]), "epilogue: .* only one of them"),
         (changed("inputs.1.buffer", "A"), r"inputs\[1\]\.origin: puts this on top of x"),
         (changed("inputs.0.origin", [0, 2]), r"inputs\[0\]\.origin: the column 2 is not a multiple of T"),
         (changed("output.buffer", "B"), r'output\.buffer: must be "C"'),

@@ -63,7 +63,9 @@ class CompiledSpec:
         return self._testbench(self.kernel._executable) if self._testbench else None
 
     def __call__(self, *operands: np.ndarray) -> np.ndarray:
-        operands = self._checked(operands)
+        return self._run(self._checked(operands))
+
+    def _run(self, operands: Sequence[np.ndarray]) -> np.ndarray:
         if self._linked:
             return self._run_in_place(operands, np.random.default_rng(0))[0]
         return self._arrangement.from_kernel(self._op(*self._arrangement.for_kernel(operands)))
@@ -76,6 +78,7 @@ class CompiledSpec:
         work = self._linked.host_work if self._linked else report.host_work
         names = {param.name: each.name for param, each in zip(self.kernel.params, self.spec.operands, strict=False)}
         work = [_PARAMETER.sub(lambda word: names.get(word[0], word[0]), step) for step in work]
+        work[:0] = [f"split {each.name} into {each.digits} int8 digits" for each in self.spec.inputs if each.digits]
         if self._why_moved:
             work.insert(0, f"move the tensors from the spec's addresses and back, as {self._why_moved}")
         cycles = sum(image.launches * image.cycles for image in self._linked.images) if self._linked else report.cycles
@@ -107,9 +110,9 @@ class CompiledSpec:
                 stray = self._bench.stray_bytes(tensors)
                 found = self._arrangement.from_kernel(tensors[self.kernel.params[-1].name])
             else:
-                found = self(*operands)
+                found = self._run(operands)
             expected = self.spec.reference(*operands)
-            saturated = int(np.isin(expected, (INT8.min, INT8.max)).sum())
+            saturated = 0 if self.spec.wraps else int(np.isin(expected, self.spec.output.limits).sum())
             checks.append(Check(distribution, expected.size, int((found != expected).sum()), saturated, stray))
         return checks
 
@@ -127,11 +130,16 @@ class CompiledSpec:
             if (array.dtype.name, array.shape) != (tensor.dtype, spec.shape(tensor)):
                 wanted = f"{tensor.dtype} of shape {spec.shape(tensor)}"
                 raise ValueError(f"{spec.name}: {tensor.name} must be {wanted}, not {array.dtype} of {array.shape}")
+            least, most = tensor.limits
+            if tensor.digits and not least <= array.min() <= array.max() <= most:
+                raise ValueError(f"{spec.name}: {tensor.name} has {tensor.digits} digits, which hold {least} to {most}")
+        if not (spec.wraps or spec.sums_fit(*arrays)):
+            raise ValueError(f"{spec.name}: a sum of these operands does not fit the accumulator's 32 bits")
         return arrays
 
     def _tensors(self, operands: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """Every parameter of the kernel, by name."""
-        arrays = [*self._arrangement.for_kernel(operands), np.zeros(self._plan.shape, np.int8)]
+        arrays = [*self._arrangement.for_kernel(operands), np.zeros(self._plan.shape, self.spec.output.dtype)]
         return {param.name: np.array(array, order="C") for param, array in zip(self.kernel.params, arrays, strict=True)}
 
     # At the spec's own addresses
@@ -156,6 +164,8 @@ class CompiledSpec:
         stored = {param.name: spec.area(tensor) for param, tensor in named if self._arrangement.is_as_stored(tensor)}
         others = [spec.area(tensor) for param, tensor in named if param.name not in stored]
         try:
+            if spec.is_wide:
+                raise Unlinkable("a region holds only int8")
             for path, area in placed.items():
                 if max(area.row + area.rows, area.column + area.columns) > bench.side:
                     raise Unlinkable(f"{path} does not fit a region of {bench.side} by {bench.side}")
@@ -187,8 +197,9 @@ class CompiledSpec:
 def compile_spec(spec: Spec, target: Any = "tinytpu", options: Any = None) -> CompiledSpec:
     """Compiles a spec. Where the target has DRAM regions, the programs work at the spec's addresses if they can."""
     resolved = resolve_target(target)
-    if not spec.epilogue and spec.can_leave_int8:
-        Field({}, spec.where)["epilogue"].fail("is empty, but the result can leave int8", 'give ["saturate"]')
+    if not spec.epilogue and spec.can_overflow:
+        cause = f"is empty, but the result can leave {spec.output.dtype}"
+        Field({}, spec.where)["epilogue"].fail(cause, 'give ["saturate"] or ["wrap"]')
     testbench = resolved.backend.testbench
     if testbench:
         options = given_options(resolved.backend, testbench.in_place_options, options)

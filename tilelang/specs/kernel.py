@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,17 @@ from ..ops.operands import Operand
 from ..ops.operation import Plan
 from ..ops.reduce_op import plan_rows
 from ..ops.rows import Rows
-from .spec import INT8, Spec, Tensor
+from .digits import plan_product_by_digits, split
+from .spec import Spec, Tensor
 
 
 @dataclass(frozen=True)
 class _Epilogue:
     factors: tuple[int, ...]  # of the sum, and of each addend
     has_relu: bool
+    clamp: tuple[int, int] | None
     shift: int
+    saturates_at: tuple[int, int] | None
 
     def __call__(self, *values: Any) -> Any:
         total, *addends = (x if factor == 1 else x * factor for x, factor in zip(values, self.factors, strict=False))
@@ -29,9 +32,11 @@ class _Epilogue:
             total += addend
         if self.has_relu:
             total = T.max(total, 0)
+        if self.clamp:
+            total = T.clamp(total, *self.clamp)
         if self.shift:
             total = (total.astype("int64") * values[-1].astype("int64") + (1 << self.shift - 1)) >> self.shift
-        return T.clamp(total, INT8.min, INT8.max)
+        return T.clamp(total, *self.saturates_at) if self.saturates_at else total
 
 
 class Arrangement:
@@ -58,6 +63,8 @@ class Arrangement:
         else:
             self.inputs, self.output = [(out[:-1], summed, out[-1])], (out[:-1], "", out[-1])
         self.groups = [*self.inputs, *[self.output] * (len(spec.operands) - len(self.inputs))]
+        is_by_digits = any(each.digits for each in spec.inputs)
+        self._digits = [each.digits or 1 for each in spec.inputs] if is_by_digits else []
 
     def plan(self) -> Plan:
         spec = self.spec
@@ -66,17 +73,22 @@ class Arrangement:
             for position, (tensor, groups) in enumerate(zip(spec.operands, self.groups, strict=True))
         ]
         factor = math.prod(each.factor for each in spec.inputs)
-        epilogue = _Epilogue((factor, *(each.factor for each in spec.addends)), "relu" in spec.epilogue, spec.shift)
+        factors, dtype = (factor, *(each.factor for each in spec.addends)), spec.output.dtype
+        saturates_at = None if spec.wraps else spec.output.limits
+        epilogue = _Epilogue(factors, "relu" in spec.epilogue, spec.clamp, spec.shift, saturates_at)
+        if self._digits:
+            a, b = (replace(x, shape=(n, *x.shape), dtype="int8") for x, n in zip(operands, self._digits, strict=False))
+            return plan_product_by_digits(a, b, dtype, epilogue, operands[2:])
         if len(spec.inputs) == 2:
-            return plan_product(operands[0], operands[1], False, "int8", epilogue, operands[2:])
+            return plan_product(operands[0], operands[1], False, dtype, epilogue, operands[2:])
         if not spec.summed:
-            return plan_pointwise(epilogue, operands, operands[0].shape, "int8")
+            return plan_pointwise(epilogue, operands, operands[0].shape, dtype)
         batch, down, across = operands[0].shape
         are_columns = self.inputs[0][1] == spec.summed
         rows = Rows(batch, across, down, True) if are_columns else Rows(batch, down, across, False)
         # A negative factor makes the greatest product out of the least element.
         kind = "min" if spec.reduction == "max" and factor < 0 else spec.reduction
-        return plan_rows(kind, operands[0], rows, "int8", epilogue, operands[1:])
+        return plan_rows(kind, operands[0], rows, dtype, epilogue, operands[1:])
 
     def _letters(self, tensor: Tensor) -> str:
         """An input is repeated along a summed letter that only the other has."""
@@ -86,10 +98,11 @@ class Arrangement:
         return self.spec.grouped_shape(self._letters(tensor), groups)
 
     def for_kernel(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [
+        arranged = [
             np.broadcast_to(self.spec.arranged(tensor.subscript, array, groups), self._shape(tensor, groups))
             for tensor, array, groups in zip(self.spec.operands, arrays, self.groups, strict=True)
         ]
+        return [*map(split, arranged, self._digits), *arranged[len(self._digits) :]]
 
     def from_kernel(self, result: np.ndarray) -> np.ndarray:
         letters = "".join(self.output)

@@ -16,7 +16,7 @@ def draw_operands(spec: Spec, distribution: str, rng: np.random.Generator) -> tu
     operands = []
     for tensor in (*spec.inputs, *spec.addends):
         shape, is_input = spec.shape(tensor), tensor in spec.inputs
-        least, most = _limits(tensor)
+        least, most = _limits(spec, tensor, terms)
         if distribution == "extreme":
             values = rng.choice([least, least, most], shape)
         elif distribution == "full":
@@ -37,7 +37,13 @@ def draw_operands(spec: Spec, distribution: str, rng: np.random.Generator) -> tu
     return tuple(operands)
 
 
-def _limits(tensor: Tensor) -> tuple[int, int]:
-    """A wide addend leaves room in the accumulator for the sum."""
-    limits, factor = np.iinfo(tensor.dtype), max(abs(tensor.factor), 1)
-    return max(limits.min, -(2**28 // factor)), min(limits.max, 2**28 // factor)
+def _limits(spec: Spec, tensor: Tensor, terms: int) -> tuple[int, int]:
+    """A wide operand leaves room in the accumulator for the rest of the sum, unless that is meant to wrap."""
+    least, most = tensor.limits
+    if spec.wraps:
+        return least, most
+    room = 2**28 // max(abs(tensor.factor), 1)
+    if tensor in spec.inputs and tensor.dtype != "int8":
+        each_term = 2**28 // max(terms * abs(math.prod(each.factor for each in spec.inputs)), 1)
+        room = math.isqrt(each_term) if len(spec.inputs) > 1 else each_term
+    return max(least, -room), min(most, room)

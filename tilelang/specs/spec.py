@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from ..device import Area
+from .digits import digit_range
 
-FORMAT_VERSION = 1
-INT8 = np.iinfo(np.int8)
+FORMAT_VERSION = 2
+INT8, INT32 = np.iinfo(np.int8), np.iinfo(np.int32)
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """One without a `buffer` is the compiler's to place. `factor` multiplies each element."""
+    """One without a `buffer` is the compiler's to place. `factor` multiplies each element.
+
+    An input of a product that is wider than int8 is multiplied as `digits` int8 digits.
+    """
 
     name: str
     subscript: str
@@ -24,6 +28,14 @@ class Tensor:
     buffer: str | None = None
     origin: tuple[int, int] | None = None
     factor: int = 1
+    digits: int | None = None
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest number that it may hold."""
+        own = np.iinfo(self.dtype)
+        least, most = digit_range(self.digits) if self.digits else (own.min, own.max)
+        return max(least, own.min), min(most, own.max)
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Spec:
-    """One integer layer: an einsum of int8 tensors in int32, then the steps of `epilogue`."""
+    """One integer layer: an einsum in int32, then the steps of `epilogue`."""
 
     name: str
     stresses: str
@@ -63,6 +75,7 @@ class Spec:
     addends: tuple[Tensor, ...]
     scale: Tensor | None
     shift: int
+    clamp: tuple[int, int] | None
     known_gap: str | None
     source: Mapping[str, Any] | None
     where: str = field(compare=False, repr=False)  # the file, for messages
@@ -82,9 +95,25 @@ class Spec:
         return "".join(letter for letter in letters if letter not in self.output.subscript)
 
     @property
-    def can_leave_int8(self) -> bool:
+    def wraps(self) -> bool:
+        return "wrap" in self.epilogue
+
+    @property
+    def is_wide(self) -> bool:
+        return any(each.dtype != "int8" for each in (*self.inputs, self.output))
+
+    @property
+    def can_overflow(self) -> bool:
+        """Whether the result can leave the output's dtype."""
         only_picks = len(self.operands) == 1 and (self.reduction == "max" or not self.summed)
-        return not (only_picks and self.inputs[0].factor == 1)
+        return not (only_picks and self.inputs[0].factor == 1 and np.can_cast(self.inputs[0].dtype, self.output.dtype))
+
+    def sums_fit(self, *operands: np.ndarray) -> bool:
+        """Whether int32 holds each sum of these operands. They are added up only if a bound does not settle it."""
+        if self.largest_sum(*operands) <= INT32.max:
+            return True
+        sums = self._sums(operands, np.float64)
+        return bool(INT32.min <= sums.min() and sums.max() <= INT32.max)
 
     def largest_sum(self, *operands: np.ndarray | None) -> int:
         """A bound on the accumulator's magnitude. None stands for an operand that may hold anything."""
@@ -112,13 +141,25 @@ class Spec:
 
     def reference(self, *operands: np.ndarray) -> np.ndarray:
         """The output, by NumPy in int64."""
+        total = self.before_storing(*operands)
+        return (total if self.wraps else np.clip(total, *self.output.limits)).astype(self.output.dtype)
+
+    def before_storing(self, *operands: np.ndarray) -> np.ndarray:
         total = self.before_scaling(*operands)
         if self.scale:
             total = (total * self._spread(self.scale, operands[-1]) + (1 << self.shift - 1)) >> self.shift
-        return np.clip(total, INT8.min, INT8.max).astype(np.int8)
+        return total
 
     def before_scaling(self, *operands: np.ndarray) -> np.ndarray:
-        inputs = [np.asarray(array, np.int64) * each.factor for each, array in zip(self.inputs, operands, strict=False)]
+        total = self._sums(operands, np.int64)
+        if self.wraps:
+            total = total.astype(np.int32).astype(np.int64)
+        if "relu" in self.epilogue:
+            total = np.maximum(total, 0)
+        return np.clip(total, *self.clamp) if self.clamp else total
+
+    def _sums(self, operands: Sequence[np.ndarray], dtype: type[np.number]) -> np.ndarray:
+        inputs = [np.asarray(array, dtype) * each.factor for each, array in zip(self.inputs, operands, strict=False)]
         if self.reduction == "max":
             ordered = np.einsum(self.einsum + self.summed, *inputs)
             total = ordered.reshape(*self.shape(self.output), -1).max(-1)
@@ -126,7 +167,7 @@ class Spec:
             total = np.einsum(self.einsum, *inputs)
         for each, array in zip(self.addends, operands[len(inputs) :], strict=False):
             total = total + self._spread(each, array) * each.factor
-        return np.maximum(total, 0) if "relu" in self.epilogue else total
+        return total
 
     def _spread(self, tensor: Tensor, array: np.ndarray) -> np.ndarray:
         return self.arranged(tensor.subscript, np.asarray(array, np.int64), self.output.subscript)
@@ -154,13 +195,15 @@ class Spec:
         optional = {
             "reduction": self.reduction != "sum" and self.reduction,
             "addends": [described(each) for each in self.addends],
+            "clamp": self.clamp,
             "scale": self.scale and described(self.scale) | {"shift": self.shift},
             "constants": [asdict(each) for each in self.constants],
             "known_gap": self.known_gap,
             "source": self.source,
         }
         document = {
-            "format_version": FORMAT_VERSION,
+            # The oldest version that can say it, so that more readers open the file.
+            "format_version": FORMAT_VERSION if self.is_wide or self.wraps or self.clamp else 1,
             "name": self.name,
             "stresses": self.stresses,
             "dims": self.dims,

@@ -3,18 +3,22 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 from ..documents import Field
 from ..target.files import VERSION_KEY
-from .spec import FORMAT_VERSION, Constant, Spec, Tensor
+from .digits import MOST_DIGITS, digits_for
+from .spec import FORMAT_VERSION, INT32, Constant, Spec, Tensor
 
 MOST_ADDENDS = 3
-_STEPS = ("add", "relu", "requantise", "saturate")
+DTYPES = ("int8", "int16", "int32")
+_ENDINGS = ("saturate", "wrap")
+_STEPS = ("add", "relu", "clamp", "requantise", *_ENDINGS)
 _REQUIRED = ("name", "stresses", "dims", "einsum", "inputs", "output", "accumulator", "epilogue", "operand_pad")
-_OPTIONAL = (VERSION_KEY, "constants", "known_gap", "source", "reduction", "addends", "scale")
+_OPTIONAL = (VERSION_KEY, "constants", "known_gap", "source", "reduction", "addends", "clamp", "scale")
 _NAMED, _PLACED = ("name", "subscript", "dtype"), ("buffer", "origin")
 _LEAST_DESCRIPTION = 16
 
@@ -39,16 +43,17 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         name=_name(document["name"]),
         stresses=document["stresses"].text(),
         dims=dims,
-        inputs=tuple(_tensor(each.record(_NAMED + _PLACED, ["factor"]), dims, ["int8"], "AB") for each in inputs),
-        output=_tensor(output, dims, ["int8"], "C"),
+        inputs=tuple(_input(each, dims, is_multiplied=len(inputs) > 1) for each in inputs),
+        output=_tensor(output, dims, DTYPES, "C"),
         write_window=output.get("write_window", "exact").choice(["exact", "column_block"]),
         epilogue=tuple(step.choice(_STEPS) for step in document["epilogue"].items()),
         operand_pad=document["operand_pad"].choice(["zero", "arbitrary"]),
         constants=tuple(map(_constant, document.get("constants", []).items())),
         reduction=document.get("reduction", "sum").choice(["sum", "max"]),
-        addends=tuple(_tensor(each.record(_NAMED, ["factor"]), dims, ["int8", "int16", "int32"]) for each in addends),
+        addends=tuple(_tensor(each.record(_NAMED, ["factor"]), dims, DTYPES) for each in addends),
         scale=_tensor(scale, dims, ["int32"]) if scale else None,
         shift=scale["shift"].integer(1, 31) if scale else 0,
+        clamp=None if document["clamp"].value is None else _clamp(document["clamp"]),
         known_gap=None if document["known_gap"].value is None else document["known_gap"].text(),
         source=document["source"].value,
         where=document.file,
@@ -71,7 +76,7 @@ def _origin(field: Field) -> tuple[int, int]:
     return pair[0].integer(0), pair[1].integer(0)
 
 
-def _tensor(field: Field, dims: Mapping[str, int], dtypes: list[str], buffers: str = "") -> Tensor:
+def _tensor(field: Field, dims: Mapping[str, int], dtypes: Sequence[str], buffers: str = "") -> Tensor:
     subscript = field["subscript"].text()
     for letter in subscript:
         if letter not in dims:
@@ -88,6 +93,22 @@ def _tensor(field: Field, dims: Mapping[str, int], dtypes: list[str], buffers: s
         _origin(field["origin"]) if buffers else None,
         field.get("factor", 1).integer(-(2**23), 2**23),
     )
+
+
+def _input(field: Field, dims: Mapping[str, int], is_multiplied: bool) -> Tensor:
+    tensor = _tensor(field.record(_NAMED + _PLACED, ["factor", "digits"]), dims, DTYPES, "AB")
+    if is_multiplied and tensor.dtype != "int8":
+        return replace(tensor, digits=field.get("digits", digits_for(*tensor.limits)).integer(1, MOST_DIGITS))
+    if field["digits"].value is not None:
+        field["digits"].fail("is only for an input of a product that is wider than int8")
+    return tensor
+
+
+def _clamp(field: Field) -> tuple[int, int]:
+    if len(pair := field.items()) != 2:
+        field.fail(f"must be [least, greatest], but has {len(pair)} items")
+    least = pair[0].integer(INT32.min)
+    return least, pair[1].integer(least)
 
 
 def _constant(field: Field) -> Constant:
@@ -116,12 +137,12 @@ def _check_einsum(spec: Spec, document: Field) -> None:
 
 def _check_epilogue(spec: Spec, document: Field) -> None:
     field, steps = document["epilogue"], spec.epilogue
-    if steps and steps[-1] != "saturate":
-        field.fail('must end in "saturate"')
+    if steps and [step for step in steps if step in _ENDINGS] != [steps[-1]]:
+        field.fail('must end in "saturate" or in "wrap", and have only one of them')
     if list(steps) != [step for step in _STEPS if step in steps]:
         field.fail(f"must have each step once at most, in the order {', '.join(_STEPS)}")
-    for step, key, is_given in ("add", "addends", bool(spec.addends)), ("requantise", "scale", bool(spec.scale)):
-        if is_given != (step in steps):
+    for step, key in ("add", "addends"), ("clamp", "clamp"), ("requantise", "scale"):
+        if (is_given := bool(getattr(spec, key))) != (step in steps):
             field.fail(
                 f'lacks "{step}", though there is a key "{key}"' if is_given else f'"{step}" needs a key "{key}"'
             )
