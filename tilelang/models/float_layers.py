@@ -11,6 +11,8 @@ from functools import partial, reduce
 
 import numpy as np
 
+from ..device import Memory
+from ..ir.nodes import is_float
 from ..ops.elementwise_op import MOST_TENSORS, plan_pointwise
 from ..ops.gather_op import plan_concatenation, plan_slice, plan_take
 from ..ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
@@ -37,6 +39,7 @@ from .graph import (
     resolved,
     users_of,
 )
+from .moves import moved
 
 
 @dataclass
@@ -68,6 +71,9 @@ class _Group:
         places, calls = {node: Ref(index) for index, node in enumerate(operands)}, []
         if self.head and self.head.inputs[2:]:
             calls.append(Call("add", (Ref(0), Ref(1)), self.head.dtype))
+            places[self.head] = Ref(len(operands))
+        elif self.head and self.members and not is_float(self.head.dtype):  # the sums wrap before they are used
+            calls.append(Call("convert", (Ref(0),), self.head.dtype))
             places[self.head] = Ref(len(operands))
         for member in reversed(self.members):
             places[member] = Ref(len(operands) + len(calls))
@@ -168,5 +174,5 @@ def _joined(whole: Node, first: Node, second: Node) -> Node:
 def _indices(node: Node) -> list[Node]:
     """The row and the column that each element of a rearrangement comes from."""
     shape = node.inputs[0].shape
-    places = node.op.function(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
+    places = moved(node.op, [np.arange(math.prod(shape), dtype=np.int32).reshape(shape)], node.shape, Memory())
     return [constant(each) for each in np.divmod(places, np.int32(shape[-1] if shape else 1))]

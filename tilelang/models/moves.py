@@ -24,7 +24,10 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
         case Expand():
             return np.broadcast_to(tensors[0], shape)
     assert isinstance(op, Rearrange)
-    return op.function(tensors[0])
+    (x,) = tensors
+    if x.dtype.kind == "i" and x.itemsize < 8:  # torch cannot upsample these, and float64 holds them
+        return op.function(x.astype(np.float64)).astype(x.dtype)
+    return op.function(x)
 
 
 def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
