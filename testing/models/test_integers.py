@@ -1,13 +1,11 @@
-"""Models as int8 layers. The reference target runs the same layers as TinyTPU, and compiles them far sooner."""
-
-import warnings
+"""Models as integer layers. The reference target runs TinyTPU's saturating and quantised ones, and compiles sooner."""
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tilelang.pytorch import SaturationWarning, UnsupportedModel, compile
+from tilelang.pytorch import UnsupportedModel, compile
 
 from .support import assert_same, integers, random, with_integer_weights
 
@@ -52,15 +50,95 @@ def test_sums_of_any_shape():
     assert_same(compile(model, inputs, target="reference", saturate=True)(*inputs), model(*inputs))
 
 
-def test_saturation_warns_unless_the_model_or_the_user_asks_for_it():
-    model, x = with_integer_weights(nn.Linear(4, 4, bias=False), 8), integers(4, 4, reach=100)
-    options, clipped = {"mapping": "baseline"}, model(x).clamp(-128, 127)
-    with pytest.warns(SaturationWarning, match="outputs of linear"):
-        assert_same(compile(model, x, target="tinytpu", options=options)(x), clipped)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", SaturationWarning)
-        compile(model, x, target="tinytpu", options=options, saturate=True)(x)
-        compile(nn.Sequential(model, nn.Hardtanh(-128, 127)), x, target="tinytpu", options=options)(x)
+def filled(module, value):
+    for parameter in module.parameters():
+        parameter.data.fill_(value)
+    return module
+
+
+TENS = torch.full((4, 4), 10.0)
+
+
+def test_only_the_user_or_the_model_saturates():
+    model = filled(nn.Linear(4, 4, bias=False), 10)
+    assert_same(compile(model, TENS, target="tinytpu")(TENS), torch.full((4, 4), 400.0))
+    assert_same(torch.compile(model, backend="tilelang", options={"target": "tinytpu"})(TENS), model(TENS))
+    asked = compile(model, TENS, target="tinytpu", saturate=True)
+    clamped = compile(nn.Sequential(model, nn.Hardtanh(-128, 127)), TENS, target="tinytpu")
+    for compiled in asked, clamped:
+        assert_same(compiled(TENS), torch.full((4, 4), 127.0))
+    assert asked.report().cycles == clamped.report().cycles
+
+
+def test_a_layer_that_cannot_leave_int8_is_stored_as_int8():
+    model, x = nn.Linear(4, 4, bias=False), integers(4, 4, reach=127)
+    model.weight.data = torch.eye(4).flip(0)
+    compiled = compile(model, x, target="tinytpu", options={"mapping": "baseline"})
+    assert compiled.layers[0].spec.output.dtype == "int8"
+    assert_same(compiled(x), x.flip(1))
+
+
+def test_wide_results_feed_later_layers():
+    model = with_integer_weights(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4), nn.Linear(4, 4)), 16)
+    x = torch.cat([integers(2, 4, reach=127), 127 * model[0].weight[:1].sign(), torch.full((1, 4), -128.0)]).detach()
+    compiled = compile(model, x, target="tinytpu")
+    assert [layer.spec.inputs[0].digits for layer in compiled.layers] == [None, 2, 3]
+    assert_same(compiled(x), model(x))
+    assert any(step.startswith("split X into 3 int8 digits") for step in compiled.report().host_work)
+
+
+W = integers(4, 4, reach=20)
+WIDE = {
+    "add": lambda x: x + x,
+    "neg": lambda x: -x,
+    "factor": lambda x: 100 * x - 3,
+    "bias": lambda x: F.linear(x, torch.eye(4), torch.full((4,), 70000.0)),
+    "residual": lambda x: F.relu((y := 3 * x) @ W - 2 * y),
+    "two activations": lambda x: (2 * x) @ (3 * x).T,
+    "constant on the left": lambda x: W @ (2 * x),
+    "clamps": lambda x: ((2 * x).clamp(-200, 150), (2 * x).clamp(max=127), F.relu6(x), x.clamp(300, 200)),
+    "cat and pad": lambda x: F.pad(torch.cat([x, 5 * x]), (0, 1), value=1000) + 1,
+    "moves": lambda x: F.relu((9 * x).T.flip(0)[1:]),
+    "upsampling": lambda x: F.interpolate((9 * x)[None, None], scale_factor=2),
+    "pool": lambda x: F.max_pool2d((x - 1000)[None], 2, padding=1),
+    "convolution": lambda x: F.conv2d((x + 200)[None, None], W[None, None, :3, :3], padding=1),
+    "int8 wraps": lambda x: F.relu((3 * x).to(torch.int8) @ W.to(torch.int8)),
+    "int16 wraps": lambda x: (100 * (100 * x.short()).clamp(min=-5000)).float() + 1,
+    "bfloat16 rounds": lambda x: (5 * x).bfloat16().float() - 5 * x,
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_each_kind_of_layer_computes_what_torch_does(name):
+    x = integers(4, 4, reach=127)
+    x[0, 0], x[3, 3] = -128, 127
+    assert_same(compile(WIDE[name], x, target="tinytpu")(x), WIDE[name](x))
+
+
+@pytest.mark.parametrize("target", ["tinytpu", "cpu", "wormhole"])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32])
+def test_tensors_of_integers_wrap_as_in_torch(target, dtype):
+    x = TENS.to(dtype)
+    expected = {torch.int8: -112, torch.uint8: 144, torch.int32: 400}[dtype]
+    found = compile(lambda x: (x @ x, F.relu(x @ x).float()), x, target=target)(x)
+    assert_same(found, (torch.full((4, 4), expected, dtype=dtype), torch.full((4, 4), max(expected, 0.0)).float()))
+
+
+def test_sums_past_32_bits_are_refused_at_their_layer_for_the_inputs_that_reach_them():
+    model = filled(nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(3))), 127).double()
+    compiled = compile(model, ones := torch.ones(4, 4).double(), target="tinytpu")
+    assert_same(compiled(ones), ones * 508**3)
+    with pytest.raises(ValueError, match=r"the sums of linear_2 do not fit the device's 32 bits.*saturate=True"):
+        compiled(17 * ones)
+
+
+def test_a_mapping_without_wide_programs_refuses_the_calls_that_need_them():
+    ones = torch.ones(4, 8)
+    compiled = compile(filled(nn.Linear(8, 8, bias=False), 10), ones, target="tinytpu", options={"mapping": "baseline"})
+    assert_same(compiled(ones), 80 * ones)
+    assert "check that nothing saturated (linear)" in compiled.report().host_work
+    with pytest.raises(ValueError, match=r"linear reaches -128, where int8 saturates.*pass saturate=True"):
+        compiled(-2 * ones)
 
 
 def test_nothing_is_rounded_unasked():

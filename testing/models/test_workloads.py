@@ -7,11 +7,12 @@ from dataclasses import replace
 from importlib import import_module
 
 import pytest
+import torch
 
 from tilelang import CompileError
 from tilelang.cli.main import main
 from tilelang.pytorch import UnsupportedModel
-from tilelang.workloads import SUITE, claims, scope, suite, sweep, verify
+from tilelang.workloads import SUITE, Workload, claims, scope, suite, sweep, verify
 
 sweeps = import_module("tilelang.workloads.sweep")
 BASELINE = {"mapping": "baseline"}
@@ -26,6 +27,23 @@ def test_the_suite_is_exact_on_tinytpu(name):
     assert all(trial.outputs and not trial.differing for trial in verification.trials)
     assert verification.trials[-1].saturated < 0.05 < verification.trials[1].saturated
     assert all(len(checks) == 4 for checks in verification.checks.values()) and len(verification.checks) > 1
+
+
+def test_verification_names_what_it_compared_with():
+    heading = str(verify("mlp_tiny", options=BASELINE)).splitlines()[0].strip()
+    assert heading == "mlp_tiny on tinytpu exactly matches PyTorch with each layer clipped to int8"
+    model = torch.nn.Linear(4, 4, bias=False).requires_grad_(False)
+    model.weight.fill_(10)
+    workload = Workload("tens", model, x := torch.full((4, 4), 10.0))
+    assert workload.compile("tinytpu")(x).unique().tolist() == [400]
+    assert str(verify(workload)).splitlines()[0].strip() == "tens on tinytpu exactly matches PyTorch"
+    assert replace(workload, saturate=True).compile("cpu")(x).unique().tolist() == [127]
+
+
+def test_verification_allows_for_the_rounding_of_large_integers_in_float32():
+    x = torch.arange(-8.0, 8).reshape(4, 4) * 15
+    verification = verify(Workload("large", lambda x: x + 2**24 + x, x))
+    assert verification.passed and verification.tolerance == 1e-5 and verification.trials[0].differing, verification
 
 
 @pytest.mark.parametrize("name", SUITE)

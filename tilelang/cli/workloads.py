@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -40,6 +41,7 @@ def add_command(commands: Any) -> None:
         if takes_models:
             command.add_argument("models", nargs="*", metavar="MODEL", help=_MODELS)
             command.add_argument("--quantize", action="store_true", help="make int8 layers of a float model")
+            command.add_argument("--saturate", action="store_true", help="clip each integer layer's result to int8")
             command.add_argument("--fallback", action="store_true", help="run what cannot be mapped in torch")
         if has_target:
             command.add_argument("-t", "--target", default="tinytpu", help="a name, a target file or JSON")
@@ -137,6 +139,8 @@ def _workload(name: str, args: argparse.Namespace) -> Workload:
             made = Workload(found, *made)
     else:
         made = suite(name)
+    if args.saturate:
+        made = replace(made, saturate=True, prefers_floats=False)
     return replace(made, quantize=made.quantize or args.quantize, fallback=made.fallback or args.fallback)
 
 
@@ -150,19 +154,21 @@ def _each(args: argparse.Namespace, run: Callable[[Workload], Any]) -> int:
         try:
             status |= run(workload) is False
         except UnsupportedModel as error:
-            print(
-                str(error).replace("fallback=True", "--fallback").replace("quantize=True", "--quantize"),
-                file=sys.stderr,
-            )
+            print(_with_flags(error), file=sys.stderr)
             status |= bool(args.models)
         except ValueError as error:
-            raise CompileError(f"{workload.name}: {error}") from None
+            raise CompileError(f"{workload.name}: {_with_flags(error)}") from None
     return status
+
+
+def _with_flags(error: Exception) -> str:
+    return re.sub(r"\b(fallback|quantize|saturate)=True", r"--\1", str(error))
 
 
 def _list(_args: argparse.Namespace) -> int:
     """List the suite's models."""
     _show(rich_table("The suite", [{"model": name, "what it is": what} for name, what in SUITE.items()]))
+    print("As int8 layers, these models are defined to saturate: each layer clips its result to int8.")
     return 0
 
 

@@ -141,7 +141,6 @@ class Kernel:
     plan: Plan
     spec: Spec | None = None
     is_fused: bool = False
-    may_saturate: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,8 +1,8 @@
-"""Lowers a graph to int8 layers, each of which is a workload spec. Between layers the host holds and moves the tensors.
+"""Lowers a graph to integer layers, each a workload spec. Between layers the host holds and moves the tensors.
 
-A tensor is kept as int8 numbers and a *scale*, their unit. Without quantisation every scale is 1, and nothing is
-rounded. With it, weights have a scale for each output channel, an activation has the one that calibration gave it, and
-each layer ends by requantising its int32 sums.
+A tensor is kept as integers and a *scale*, their unit. Without quantisation every scale is 1, and a tensor is int8,
+int16 or int32, as its range needs. With it, all are int8, weights have a scale for each output channel, an activation
+has the one that calibration gave it, and each layer ends by requantising its int32 sums.
 """
 
 import math
@@ -10,14 +10,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..ir.numbers import convert
 from ..ops.window_op import Window
+from ..specs.digits import digits_for
 from ..specs.kernel import Arrangement
-from ..specs.spec import INT8
+from ..specs.spec import INT8, Spec
 from ..specs.validate import load_spec
 from .builder import Builder
 from .graph import (
@@ -34,9 +35,11 @@ from .graph import (
     in_order,
     origins_of,
 )
+from .integer_ranges import INT8_RANGE, INT32_RANGE, Range
 from .integer_sums import Sum, SumFinder
 
-_LARGEST_SUM = 2**31 - 1
+# What happens to a result that leaves int8.
+Overflow = Literal["widen", "saturate", "raise"]
 
 
 @dataclass
@@ -60,12 +63,14 @@ def _tensor(name: str, subscript: str, node: Node, factor: int = 1) -> tuple[dic
 class IntegerLowering:
     """`scales` has the scale of each of the user's nodes by name, or is None for a model that is integer-valued."""
 
-    def __init__(self, outputs: Sequence[Node], model: str, lanes: int, scales: Mapping[str, float] | None) -> None:
+    def __init__(
+        self, outputs: Sequence[Node], model: str, lanes: int, scales: Mapping[str, float] | None, overflow: Overflow
+    ) -> None:
         self._model, self._lanes, self._scales, self._builder = model, lanes, scales, Builder()
         self._real: dict[Node, Node] = {}
         self._whole: dict[Node, tuple[Node, float]] = {}
-        self._layers = 0
-        finder = SumFinder(outputs, scales is not None)
+        self._layers, self._overflow = 0, overflow
+        self._finder = finder = SumFinder(outputs, scales is not None, overflow != "widen")
         self.refusals = finder.refusals
         inner = {node for found in finder.sums.values() for node in found.nodes[:-1]}
         for node in in_order(outputs):
@@ -73,6 +78,9 @@ class IntegerLowering:
             try:
                 if node in finder.sums:
                     self._whole[node] = self._layer(finder.sums[node], node)
+                    if finder.must_convert(node):  # later layers read it as PyTorch would have it
+                        self._real[node] = self._as_real(node)
+                        del self._whole[node]
                 elif node not in inner:
                     self._carry_over(node)
             except Refused as reason:
@@ -86,7 +94,7 @@ class IntegerLowering:
             self._real[node] = node
         elif is_one_move and node.inputs[0] not in self._real:
             source, scale = self._whole[node.inputs[0]]
-            self._whole[node] = replace(node, inputs=(source,), dtype="int8"), scale
+            self._whole[node] = replace(node, inputs=(source,), dtype=source.dtype), scale
         else:
             self._real[node] = replace(node, inputs=tuple(map(self._as_real, node.inputs)))
 
@@ -94,7 +102,7 @@ class IntegerLowering:
         if node in self._real:
             return self._real[node]
         whole, scale = self._whole[node]
-        work = "convert results from int8" if self._scales is None else "dequantise results"
+        work = f"convert results from {whole.dtype}" if self._scales is None else "dequantise results"
         return Node(
             OnHost(partial(_dequantised, scale, node.dtype), work), (whole,), node.shape, node.dtype, node.origins
         )
@@ -109,15 +117,16 @@ class IntegerLowering:
             else:
                 scale = self._calibrated(source)
             name = source.origins[-1].name if source.origins else "a constant"
+            held = self._finder.range_of(node)
             if self._scales is None:
-                op = OnHost(partial(_exactly, name), f"convert {name} to int8")
+                op = OnHost(partial(_exactly, name, held), f"convert {name} to {held.dtype}")
             else:
                 op = OnHost(partial(_quantised, scale, name=name), f"quantise {name}")
             is_constant = node.array is not None
             whole = (
                 constant(op.function(node.array))
                 if is_constant
-                else self._builder.add(op, [self._real[node]], node.shape, "int8")
+                else self._builder.add(op, [self._real[node]], node.shape, held.dtype)
             )
             self._whole[node] = whole, scale
         return self._whole[node]
@@ -160,10 +169,20 @@ class IntegerLowering:
             self._start_with_product(draft, found, found.head)
         for term, factor in terms[found.head is None :]:
             draft.addends.append(self._addend(draft, term, factor, shape))
-        scale = float(draft.unit) if found.is_max and found.ceiling is None else self._calibrated(end)
-        if self._scales is not None and found.ceiling:
-            scale = min(scale, found.ceiling / INT8.max)
-        return self._builder.reshape(self._kernel(draft, found, draft.unit / scale), end.shape), scale
+        scale = float(draft.unit) if found.is_max and found.high == math.inf else self._calibrated(end)
+        if self._scales is not None:
+            scale = min(scale, found.high / INT8.max)
+        result = self._kernel(draft, found, draft.unit / scale)
+        if self._overflow == "raise":
+            result = self._checked_for_saturation(result, found)
+        return self._builder.reshape(result, end.shape), scale
+
+    def _checked_for_saturation(self, result: Node, found: Sum) -> Node:
+        low, high = self._finder.sum_range(found).clamped(found.low, found.high)
+        if not (ends := [INT8.min] * (low < INT8.min) + [INT8.max] * (high > INT8.max)):
+            return result
+        check = OnHost(partial(_if_unsaturated, result.origins[0].name, ends), "check that nothing saturated")
+        return self._builder.add(check, [result], result.shape, result.dtype)
 
     def _factor(self, real: float) -> tuple[int, float]:
         """A factor as an integer for the device, and the rest of it for the unit."""
@@ -182,7 +201,8 @@ class IntegerLowering:
     def _start_with_pool(self, draft: _Draft, found: Sum, head: Node) -> None:
         (x, scale), (factor, rest) = self._as_whole(head.inputs[0]), self._factor(found.factor)
         draft.dims["k"], draft.unit = math.prod(head.op.window.size), scale * rest / (head.op.divisor or 1)
-        windows = self._windows(x, head, 0 if head.op.divisor else INT8.min, [draft.dims[each] for each in "mkn"])
+        padding = 0 if head.op.divisor else np.iinfo(x.dtype).min
+        windows = self._windows(x, head, padding, [draft.dims[each] for each in "mkn"])
         draft.inputs = [_tensor("X", "mkn", windows, factor)]
 
     def _start_with_product(self, draft: _Draft, found: Sum, head: Node) -> None:
@@ -203,11 +223,15 @@ class IntegerLowering:
             x, w = (builder.expand(each, (*leading, *each.shape[-2:])) for each in (x, w))
         x, w = (builder.reshape(each, [dims[letter] for letter in batch + own]) for each, own in ((x, "mk"), (w, "kn")))
         draft.inputs = [_tensor("X", batch + "mk", x, factor), _tensor("W", batch + "kn", w)]
+        for (described, _), source in zip(draft.inputs, head.inputs, strict=False):
+            if described["dtype"] != "int8":
+                described["digits"] = digits_for(*self._finder.range_of(source))
         draft.unit = x_scale * w_scale * rest
 
     def _windows(self, images: Node, head: Node, padding: int, shape: Sequence[int]) -> Node:
         function = partial(_windows, head.op.window, head.shape[1:3], padding, tuple(shape))
-        return self._builder.add(OnHost(function, "gather the windows of images into rows"), [images], shape, "int8")
+        op = OnHost(function, "gather the windows of images into rows")
+        return self._builder.add(op, [images], shape, images.dtype)
 
     def _addend(self, draft: _Draft, term: Node, factor: float, shape: Sequence[int]) -> tuple[dict[str, Any], Node]:
         if term.array is None:
@@ -225,6 +249,15 @@ class IntegerLowering:
         rows = whole.reshape([draft.dims[each] for each in draft.output])
         return _tensor(draft.new_name("bias"), subscript, constant(rows[(0,) * (rows.ndim - len(subscript))]))
 
+    def _clamp(self, found: Sum, dtype: str) -> list[int] | None:
+        """The model's clamp, unless a ReLU and the store do all that it does."""
+        if self._scales is not None:  # the scale puts the upper bound at the end of int8
+            return None
+        low, high = self._finder.sum_range(found).clamped(*(INT8_RANGE if dtype == "int8" else INT32_RANGE))
+        if (found.low == 0 or found.low <= low) and found.high >= high:
+            return None
+        return list(INT32_RANGE.clamped(found.low, found.high))
+
     def _kernel(self, draft: _Draft, found: Sum, gain: Any) -> Node:
         origins, operands = origins_of(found.nodes), [node for _, node in (*draft.inputs, *draft.addends)]
         document: dict[str, Any] = {"reduction": "max"} if found.is_max else {}
@@ -234,8 +267,12 @@ class IntegerLowering:
                 raise Refused("its calibrated range is too small beside its terms")
             operands.append(constant(np.rint(np.multiply(gain, 2.0**shift)).astype(np.int32)))
             document["scale"] = {"name": "scale", "subscript": "n" * np.ndim(gain), "dtype": "int32", "shift": shift}
-        steps = {"add": draft.addends, "relu": found.has_relu, "requantise": "scale" in document, "saturate": True}
-        output = {"name": "Y", "subscript": draft.output, "dtype": "int8", "buffer": "C", "origin": [0, 0]}
+        dtype = self._finder.result_range(found).dtype
+        document["clamp"] = clamp = self._clamp(found, dtype)
+        steps = {"add": draft.addends, "relu": found.low == 0 and not clamp, "clamp": clamp}
+        # A wide result fits its dtype, so it takes the ending that costs nothing. For int8 that is the store's own.
+        steps |= {"requantise": "scale" in document, "saturate" if dtype == "int8" else "wrap": True}
+        output = {"name": "Y", "subscript": draft.output, "dtype": dtype, "buffer": "C", "origin": [0, 0]}
         inputs = [
             each | {"buffer": buffer, "origin": [0, 0]} for (each, _), buffer in zip(draft.inputs, "AB", strict=False)
         ]
@@ -253,12 +290,15 @@ class IntegerLowering:
             "source": {"model": self._model, "module": origins[0].module, "index": self._layers},
         }
         spec = load_spec(document)
-        if spec.largest_sum(*(each.array for each in operands)) > _LARGEST_SUM:
-            raise Refused("its sums may not fit 32 bits")
+        if self._scales is not None:
+            if spec.largest_sum(*(each.array for each in operands)) > INT32_RANGE.high:
+                raise Refused("its sums may not fit 32 bits")
+        elif not self._finder.sum_range(found).is_within(INT32_RANGE):
+            # The worst case of a deep model is far from what it meets, so each call's own numbers decide.
+            check = OnHost(partial(_if_sums_fit, spec, origins[0].name), "check that the sums fit 32 bits")
+            operands[0] = self._builder.add(check, operands, operands[0].shape, operands[0].dtype)
         self._layers += 1
-        may_saturate = self._scales is None and found.ceiling is None and spec.can_leave_int8
-        op = Kernel(Arrangement(spec).plan(), spec, may_saturate=may_saturate)
-        return Node(op, tuple(operands), spec.shape(spec.output), "int8", origins)
+        return Node(Kernel(Arrangement(spec).plan(), spec), tuple(operands), spec.shape(spec.output), dtype, origins)
 
 
 def _scale_of(array: np.ndarray, axis: int | None) -> Any:
@@ -273,12 +313,31 @@ def _quantised(scale: Any, array: np.ndarray, name: str = "a constant") -> np.nd
     return np.clip(np.rint(values / scale), INT8.min, INT8.max).astype(np.int8)
 
 
-def _exactly(name: str, array: np.ndarray) -> np.ndarray:
+def _exactly(name: str, held: Range, array: np.ndarray) -> np.ndarray:
     values = array.astype(float)
-    if (wrong := values[values != np.clip(np.rint(values), INT8.min, INT8.max)]).size:
-        wanted = f"integers from {INT8.min} to {INT8.max}"
+    if (wrong := values[values != np.clip(np.rint(values), *held)]).size:
+        wanted = f"integers from {held.low} to {held.high}"
         raise ValueError(f"{name} must hold {wanted}, but holds {wrong[0]:.6g}; pass quantize=True to round it")
-    return values.astype(np.int8)
+    return values.astype(held.dtype)
+
+
+def _if_sums_fit(spec: Spec, name: str, *operands: np.ndarray) -> np.ndarray:
+    """The first operand, as it is."""
+    if not spec.sums_fit(*operands):
+        raise ValueError(
+            f"the sums of {name} do not fit the device's 32 bits for these inputs; clamp the layers before it, "
+            "or pass saturate=True or quantize=True"
+        )
+    return operands[0]
+
+
+def _if_unsaturated(name: str, ends: Sequence[int], result: np.ndarray) -> np.ndarray:
+    if (reached := result[np.isin(result, ends)]).size:
+        raise ValueError(
+            f"{name} reaches {reached[0]}, where int8 saturates, and this machine with these options has no program "
+            "for wider results; use the default mapping, or pass saturate=True if saturation is meant"
+        )
+    return result
 
 
 def _dequantised(scale: float, dtype: str, array: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Finds the layers of a graph that an int8 accelerator can run: sums, each with perhaps a ReLU, that end in a store."""
+"""Finds the layers of a graph that an int8 accelerator can run: sums that end in a store, perhaps after a clamp."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,21 @@ from typing import Any
 from ..ir.nodes import is_float
 from ..specs.spec import INT8
 from ..specs.validate import MOST_ADDENDS
-from .graph import Convolution, Library, Node, Pointwise, Pool, Product, Refused, constant, in_order, resolved, users_of
+from .graph import (
+    Convolution,
+    Library,
+    Move,
+    Node,
+    Pointwise,
+    Pool,
+    Product,
+    Refused,
+    constant,
+    in_order,
+    resolved,
+    users_of,
+)
+from .integer_ranges import INT8_RANGE, INT32_RANGE, Range, after_conversion, exact_range, of_weighted_sums, range_of
 
 _NO_UNIT = "an int8 layer can only multiply matrices, add, scale by a constant, pool and apply a ReLU"
 _CLAMPS: dict[str, Callable[..., tuple[Any, Any]]] = {
@@ -23,19 +37,19 @@ _CLAMPS: dict[str, Callable[..., tuple[Any, Any]]] = {
 
 @dataclass(frozen=True)
 class Sum:
-    """`factor` times the result of `head`, plus each term times its own factor. `ceiling` is the model's clamp."""
+    """`factor` times the result of `head`, plus each term times its own factor, clamped to `low` and `high`."""
 
     nodes: tuple[Node, ...] = ()
     head: Node | None = None
     factor: float = 1
     terms: tuple[tuple[Node, float], ...] = ()
-    has_relu: bool = False
-    ceiling: float | None = None
+    low: float = -math.inf
+    high: float = math.inf
 
     @property
     def is_open(self) -> bool:
         """Whether more can be added to it."""
-        return not (self.has_relu or self.ceiling is not None or self.is_max)
+        return (self.low, self.high) == (-math.inf, math.inf) and not self.is_max
 
     @property
     def is_max(self) -> bool:
@@ -46,12 +60,16 @@ class Sum:
 
 
 class SumFinder:
-    """`sums` has each layer by its last node. `refusals` has the reason for each node that no layer can hold."""
+    """`sums` has each layer by its last node. `refusals` has the reason for each node that no layer can hold.
 
-    def __init__(self, outputs: Sequence[Node], quantises: bool) -> None:
-        self._users, self._quantises = users_of(outputs), quantises
+    If `is_narrow`, every layer stores int8.
+    """
+
+    def __init__(self, outputs: Sequence[Node], quantises: bool, is_narrow: bool) -> None:
+        self._users, self._quantises, self._is_narrow = users_of(outputs), quantises, is_narrow
         self.sums: dict[Node, Sum] = {}
         self.refusals: dict[Node, str] = {}
+        self._ranges: dict[Node, Range] = {}
         for node in in_order(outputs):
             try:
                 if (found := self._sum_of(node)) is not None:
@@ -59,8 +77,46 @@ class SumFinder:
                     if found.nodes:
                         del self.sums[found.nodes[-1]]
                     self.sums[node] = replace(found, nodes=(*found.nodes, node))
+                    self._ranges[node] = after_conversion(self.result_range(found), node.dtype)
+                elif isinstance(node.op, Move):
+                    self._ranges[node] = range_of([self.range_of(each) for each in node.inputs])
             except Refused as reason:
                 self.refusals[node] = str(reason)
+
+    def range_of(self, node: Node) -> Range:
+        """An input, or a result of torch's, is taken to be int8. The host checks that at each call."""
+        if self._quantises:
+            return INT8_RANGE
+        return self._ranges.get(node, INT8_RANGE) if node.array is None else range_of(node.array)
+
+    def sum_range(self, found: Sum) -> Range:
+        """Before the clamp. It may go past int32."""
+        total = self._head_range(found.head).scaled(found.factor) if found.head else Range(0, 0)
+        for term, factor in found.terms:
+            total = total.plus(self.range_of(term).scaled(factor))
+        return total
+
+    def result_range(self, found: Sum) -> Range:
+        """Of what the device stores."""
+        if self._quantises:
+            return INT8_RANGE
+        limits = INT8_RANGE if self._is_narrow else INT32_RANGE
+        return self.sum_range(found).clamped(found.low, found.high).clamped(*limits)
+
+    def must_convert(self, node: Node) -> bool:
+        """Whether the dtype of a layer's last node wraps its result, or rounds it more than float32 does."""
+        if self._quantises or node.dtype in ("float32", "float64"):
+            return False
+        return not self.result_range(self.sums[node]).is_within(exact_range(node.dtype))
+
+    def _head_range(self, head: Node) -> Range:
+        x = range_of(self.range_of(head.inputs[0]))  # with the zeros that pad an image
+        if isinstance(head.op, Pool):
+            return x
+        w, is_product = head.inputs[1], isinstance(head.op, Product)
+        if w.array is not None:
+            return of_weighted_sums(x, w.array, (-1 if head.op.transpose_b else -2) if is_product else (0, 1, 2))
+        return x.times(self.range_of(w)).scaled(head.inputs[0].shape[-1] if is_product else math.prod(w.shape[:-1]))
 
     def _sum_of(self, node: Node) -> Sum | None:
         match node.op:
@@ -98,7 +154,8 @@ class SumFinder:
     def _earlier(self, node: Node, x: Node) -> Sum | None:
         """The layer that makes `x`, if `node` may become a part of it."""
         is_only_read = self._users[x] == {node} and node.inputs.count(x) == 1
-        return self.sums.get(x) if is_only_read and x.shape == node.shape else None
+        is_fusible = x in self.sums and is_only_read and x.shape == node.shape and not self.must_convert(x)
+        return self.sums[x] if is_fusible else None
 
     def _added(self, node: Node, terms: list[tuple[Node, float]]) -> Sum:
         for position, (x, factor) in enumerate(terms):
@@ -115,15 +172,13 @@ class SumFinder:
         if self._quantises:
             if low != 0 or high <= 0:
                 raise Refused("a quantised layer can clamp only from 0 upwards")
-        elif not ((low == 0 or low <= INT8.min) and high >= INT8.max):
-            raise Refused(f"an int8 layer clamps only at 0, {INT8.min} and {INT8.max}")
+        else:
+            # A bound that nothing reaches need not be an integer.
+            reach = self.range_of(x)
+            if not (low <= reach.low or _is_int32(low)) or not (high >= reach.high or _is_int32(high)):
+                raise Refused(f"it must clamp to integers, not to {low} and {high}")
         earlier = self._earlier(node, x) or Sum(terms=((x, 1),))
-        has_relu = earlier.has_relu or low == 0
-        # Without quantisation, a ceiling says that the model asks for just what the store does.
-        is_ceiling = high < math.inf if self._quantises else high == INT8.max and (has_relu or low == INT8.min)
-        return replace(
-            earlier, has_relu=has_relu, ceiling=min(high, earlier.ceiling or high) if is_ceiling else earlier.ceiling
-        )
+        return replace(earlier, low=min(max(earlier.low, low), high), high=min(max(earlier.high, low), high))
 
     def _require_integers(self, found: Sum) -> None:
         factors = [found.factor, *(factor for _, factor in found.terms)]
@@ -143,3 +198,7 @@ class SumFinder:
                     raise Refused(
                         f"{what} must be {wanted}, but one is {wrong[0]:.6g}; pass quantize=True to round them"
                     )
+
+
+def _is_int32(bound: float) -> bool:
+    return INT32_RANGE.low <= bound <= INT32_RANGE.high and bound == int(bound)

@@ -1,6 +1,5 @@
 """A lowered graph with its kernels compiled: running it, and its report."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,16 +15,12 @@ from ..ir.numbers import convert
 from ..ops.operation import CompiledOp, Plan
 from ..report import Report
 from ..specs.compiled import CompiledSpec
-from ..specs.spec import INT8, Spec
+from ..specs.spec import Spec
 from .formulas import held_dtype
 from .graph import Constant, Input, InTorch, Kernel, Move, Node, OnHost, in_order
 from .moves import moved
 
 Compiled = CompiledOp | CompiledSpec
-
-
-class SaturationWarning(UserWarning):
-    """An int8 layer's outputs reached the ends of their range, beyond which the model's own would go on."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +81,7 @@ class Program:
         self._weights: dict[Node, Any] = {}  # each is laid out and uploaded once
         self._is_integer = any(node.op.spec for node in kernels)
 
-    def __call__(self, arrays: Sequence[np.ndarray], warns: bool = True) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         on_host: dict[Node, np.ndarray] = {}
         on_device: dict[Node, Any] = {}
 
@@ -116,8 +111,6 @@ class Program:
                     on_device[node] = moved(node.op, [*map(device, node.inputs)], node.shape, self._memory)
                 case Kernel():
                     on_device[node] = self.kernels[node](*map(device, node.inputs))
-                    if warns and node.op.may_saturate:
-                        _warn_if_saturated(node, host(node))
             for each in node.inputs:
                 if self._last_readers[each] is node and each not in self._outputs:
                     on_host.pop(each, None)
@@ -250,14 +243,3 @@ class Program:
 
 def _some(names: list[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
-def _warn_if_saturated(node: Node, result: np.ndarray) -> None:
-    if count := int(np.isin(result, (INT8.min, INT8.max)).sum()):
-        warnings.warn(
-            f"{count} of the {result.size} outputs of {node.origins[-1].name} are {INT8.min} or {INT8.max}, where int8 "
-            "saturates, so the result may differ from the model's own. "
-            "Pass saturate=True if that is meant, or quantize=True",
-            SaturationWarning,
-            stacklevel=2,
-        )

@@ -8,8 +8,8 @@ from ..device import Memory
 from ..errors import CompileError
 from ..host.targets import Target
 from ..models.float_layers import lower_floats
-from ..models.graph import Node, Origin
-from ..models.integer_layers import IntegerLowering
+from ..models.graph import Kernel, Node, Origin
+from ..models.integer_layers import IntegerLowering, Overflow
 from ..models.program import Compiled, Program, compile_kernels
 from ..models.wide_integers import int64_limit
 from .capture import Captured
@@ -78,12 +78,13 @@ def lower(
     lanes = backend.testbench.configuration(settings.target.description)["T"] if backend.testbench else 1
     refusals: dict[Origin, str] = {}
     apart: set[str] = set()
+    overflow: Overflow = "saturate" if settings.saturate else "widen"
     while True:
         reader = GraphReader(captured, leaves, refusals)
         tensors = [each for each in reader.outputs if isinstance(each, Node)]
         limit, overflowing = int64_limit(tensors)
         if settings.is_integer:
-            lowering = IntegerLowering(tensors, settings.name, lanes, scales)
+            lowering = IntegerLowering(tensors, settings.name, lanes, scales, overflow)
             outputs, refused = lowering.outputs, lowering.refusals
         else:
             outputs, refused = lower_floats(tensors, memory.is_on_device, apart)
@@ -95,6 +96,9 @@ def lower(
             kernels, refused = compile_kernels(outputs, settings.target, settings.options, settings.execution_backend)
         if not refused:
             break
+        if overflow == "widen" and any(isinstance(x.op, Kernel) and x.op.spec and x.op.spec.is_wide for x in refused):
+            overflow = "raise"  # int8 layers still serve every call that stays within int8
+            continue
         for node, reason in refused.items():
             if getattr(node.op, "is_fused", False):
                 apart.update(each.name for each in node.origins)

@@ -16,7 +16,7 @@ from ..pytorch import UnsupportedModel
 from ..pytorch.model import as_call
 from ..specs.compiled import compile_spec
 from .models import seeded
-from .trials import compare, default_tolerance, is_exact, thinned
+from .trials import compare, default_tolerance, is_exact, reference_of, thinned
 from .verify import verify
 from .workload import SUITE, Workload, suite
 
@@ -81,6 +81,11 @@ def _refused(error: UnsupportedModel) -> str:
     return "refused: " + "; ".join(reasons)
 
 
+def _int8_linear(m: int, k: int, n: int) -> Workload:
+    """A layer like the suite's, whose result takes one byte."""
+    return Workload("probe", *seeded(partial(nn.Linear, k, n, bias=False), (m, k)), saturate=True, prefers_floats=True)
+
+
 def _soundness(is_sound: bool) -> str:
     return "sound" if is_sound else "UNSOUND"
 
@@ -112,7 +117,7 @@ class Probes:
         return {f"{axis}={size}": partial(self._shape, **{axis.lower(): size}) for axis in "MKN" for size in sizes}
 
     def _shape(self, m: int = 8, k: int = 8, n: int = 8) -> str:
-        workload = Workload("probe", *seeded(partial(nn.Linear, k, n, bias=False), (m, k)))
+        workload = _int8_linear(m, k, n)
         if (outcome := self._outcome(workload)).startswith("refused"):
             return outcome
         launches = workload.compile(self._target, self._options).report().counts["launches"]
@@ -124,10 +129,11 @@ class Probes:
     def _entry(self, name: str) -> str:
         if (outcome := self._outcome(workload := suite(name))).startswith("refused"):
             return outcome
-        layers = workload.compile(self._target, self._options).layers
+        compiled = workload.compile(self._target, self._options)
+        layers, outcome = compiled.layers, f"{outcome} against {reference_of(compiled)}"
         specs = sum(layer.spec is not None for layer in layers)
         flow = ", ".join(f"{layer.name}({', '.join(layer.reads)})" for layer in layers)
-        return f"{outcome} against PyTorch; {specs} layers against our own reading of their specs; dataflow {flow}"
+        return f"{outcome}; {specs} layers against our own reading of their specs; dataflow {flow}"
 
     def assumptions(self) -> Cells:
         return {
@@ -168,7 +174,7 @@ class Probes:
     def _stray_store(self) -> str:
         if self._target.backend.testbench is None:
             return "not checked: the target has no fixed regions"
-        (layer,) = Workload("probe", *seeded(partial(nn.Linear, 8, 3, bias=False), _ROWS)).compile(self._target).layers
+        (layer,) = _int8_linear(*_ROWS, 3).compile(self._target).layers
         assert layer.spec is not None
         compiled = compile_spec(layer.spec, self._target)
         # The program fills the output's last word, which this spec no longer allows.

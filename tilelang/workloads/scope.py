@@ -11,10 +11,11 @@ from ..errors import CompileError
 from ..host.options import effective_options
 from ..host.targets import Target, resolve_target
 from ..target.entries import dotted, leaves
+from .verify import CLIPPED_PYTORCH
 from .workload import require_torch
 
 SCOPE_MAP = Path(__file__).with_name("scope_map.json")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTIONS = ("ops", "shapes", "entries", "assumptions")
 Sections = dict[str, dict[str, str]]
 
@@ -46,13 +47,22 @@ def cells(target: Target, options: Any, sections: Sequence[str]) -> list[tuple[s
 
 
 def _read(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    maps = Field.read(path).versioned(FORMAT_VERSION).record(["maps"], ["format_version"])["maps"].items()
+    document = Field.read(path).versioned(FORMAT_VERSION).record(["maps"], ["format_version"])
+    maps = document["maps"].items()
     for each in maps:
         each.record(("target", "options"), SECTIONS)
         for section in SECTIONS:
             for cell in each.get(section, {}).entries().values():
                 cell.text()
-    return [each.value for each in maps]
+    is_first_version = document.get("format_version", 1).value == 1
+    return [_with_references_named(each.value) if is_first_version else each.value for each in maps]
+
+
+def _with_references_named(entry: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, a model that was exact against "PyTorch" had been compared with its layers clipped."""
+    said, meant = "exact against PyTorch;", f"exact against {CLIPPED_PYTORCH};"
+    named = {name: cell.replace(said, meant) for name, cell in entry.get("entries", {}).items()}
+    return entry | {"entries": named} if named else entry
 
 
 def _is_of(entry: Mapping[str, Any], configuration: Mapping[str, Any]) -> bool:

@@ -10,12 +10,15 @@ from ..report import as_text, rich_table
 from ..specs.compiled import Check
 from .workload import Workload, as_workload, require_torch
 
+CLIPPED_PYTORCH = "PyTorch with each layer clipped to int8"
+
 
 @dataclass(frozen=True)
 class Trial:
     """One run of the whole model. `error` is the largest, as a share of the largest value.
 
-    `saturated` is the share of outputs that were clipped in the layer where most were, and None without integer layers.
+    `saturated` is the share of outputs that were clipped in the layer where most were, and None unless layers saturate.
+    `peak` is the largest magnitude in any layer of an integer-valued model.
     """
 
     name: str
@@ -24,6 +27,7 @@ class Trial:
     error: float
     saturated: float | None
     is_varied: bool
+    peak: float = 0
 
     @property
     def is_telling(self) -> bool:
@@ -32,13 +36,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class Verification:
-    """`checks` has the runs of each integer layer against its spec, and `trials` those of the model against PyTorch."""
+    """`checks` has the runs of each integer layer against its spec, and `trials` the model's against `reference`."""
 
     model: str
     target: str
     checks: dict[str, list[Check]]
     trials: list[Trial]
     tolerance: float
+    reference: str = "PyTorch"
 
     @property
     def failures(self) -> list[str]:
@@ -48,7 +53,9 @@ class Verification:
             for check in checks
             if not check.passed
         ]
-        found += [f"differs from PyTorch with {each.name}" for each in self.trials if not each.error <= self.tolerance]
+        found += [
+            f"differs from {self.reference} on {each.name}" for each in self.trials if not each.error <= self.tolerance
+        ]
         is_telling = any(each.is_telling for each in self.trials)
         return found + ["every trial saturates or gives one value, which proves little"] * (not is_telling)
 
@@ -57,7 +64,8 @@ class Verification:
         return not self.failures
 
     def __rich__(self) -> Group:
-        verdict = f"is within {self.tolerance:.1%} of PyTorch" if self.tolerance else "matches PyTorch exactly"
+        verdict = f"is within {100 * self.tolerance:g}% of" if self.tolerance else "exactly matches"
+        verdict += f" {self.reference}"
         heading = Text(
             f"{self.model} on {self.target} {verdict if self.passed else 'FAILED: ' + '; '.join(self.failures)}",
             style="bold",
@@ -69,7 +77,7 @@ class Verification:
             for each in self.trials
         ]
         layers = [{"spec": name, **summary(checks)} for name, checks in self.checks.items()]
-        tables = {"Each program against its spec": layers, "The model against PyTorch": trials}
+        tables = {"Each program against its spec": layers, f"The model against {self.reference}": trials}
         return Group(heading, *(rich_table(title, rows) for title, rows in tables.items() if rows))
 
     def __str__(self) -> str:
@@ -97,10 +105,11 @@ def verify(
     """Compiles and checks a model. An integer-valued one must be exact; others' tolerance follows their dtype."""
     workload = as_workload(workload)
     require_torch()
-    from .trials import default_tolerance, run_trials
+    from .trials import default_tolerance, reference_of, run_trials
 
     compiled = workload.compile(target, options, execution_backend)
     checks = {each.spec.name: each.check() for each in compiled._specs()}
-    tolerance = default_tolerance(workload, compiled) if tolerance is None else tolerance
     trials = list(run_trials(workload, compiled))
-    return Verification(workload.name, compiled._settings.target.backend.kind, checks, trials, tolerance)
+    tolerance = default_tolerance(workload, compiled, trials) if tolerance is None else tolerance
+    target_name = compiled._settings.target.backend.kind
+    return Verification(workload.name, target_name, checks, trials, tolerance, reference_of(compiled))

@@ -1,10 +1,11 @@
 """A model with an example of its inputs, and the suite's by name."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..errors import CompileError
+from ..host.targets import resolve_target
 from ..target.options import nearest
 
 if TYPE_CHECKING:
@@ -24,24 +25,29 @@ SUITE = {
 
 @dataclass(frozen=True)
 class Workload:
-    """`inputs`, `quantize` and `fallback` are as for `tilelang.pytorch.compile`."""
+    """`inputs`, `quantize`, `fallback` and `saturate` are as for `tilelang.pytorch.compile`.
+
+    With `prefers_floats`, `saturate` is only for targets without floats. The others run the model as it is written.
+    """
 
     name: str
     model: Any
     inputs: Any
     quantize: bool = False
     fallback: bool = False
+    saturate: bool = False
+    prefers_floats: bool = False
 
     def compile(self, target: Any = None, options: Any = None, execution_backend: str | None = None) -> "CompiledModel":
-        """Integer-valued layers saturate, without a warning."""
         return self._prepare(target, options, execution_backend, compiles=True)
 
     def _prepare(self, target: Any, options: Any, execution_backend: str | None, compiles: bool) -> "CompiledModel":
         require_torch()
         from ..pytorch.model import prepare, settings_of
 
-        settings = settings_of(self.name, target, options, execution_backend, self.fallback, self.quantize)
-        return prepare(self.model, self.inputs, replace(settings, saturate=settings.is_integer), compiles=compiles)
+        saturate = False if self.prefers_floats and resolve_target(target).backend.has_floats else self.saturate
+        settings = settings_of(self.name, target, options, execution_backend, self.fallback, self.quantize, saturate)
+        return prepare(self.model, self.inputs, settings, compiles=compiles)
 
 
 def require_torch() -> None:
@@ -52,13 +58,16 @@ def require_torch() -> None:
 
 
 def suite(name: str) -> Workload:
-    """A new copy of one of the models in `SUITE`, with the same weights each time."""
+    """A new copy of one of the models in `SUITE`, with the same weights each time.
+
+    The published MLPs are defined to saturate each layer to int8, and the suite's other integer models follow them.
+    """
     if name not in SUITE:
         raise CompileError(f"the suite has no model {name!r}", hint=nearest(name, SUITE, "models"))
     require_torch()
     from .models import build
 
-    return Workload(name, *build(name))
+    return Workload(name, *build(name), saturate=True, prefers_floats=True)
 
 
 def as_workload(given: str | Workload) -> Workload:
