@@ -42,8 +42,10 @@ ROWS = [
 # From Tenstorrent's tt-isa-documentation, WormholeB0/DRAMTile/README.md, at commit 3930471.
 STREAMING = {("read", 0): 200.3, ("read", 1): 78.2, ("write", 0): 52.3, ("write", 1): 133.7}
 SIZE = 4096
-OPTIONS = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
-BLOCKS = [(128, 128, 32), (256, 256, 64)]
+LIKE_TTNN = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
+DEFAULT_FIDELITY = "HiFi3"  # on Wormhole, with the default 32-bit DST
+SMALL, LARGE = (128, 128, 32), (256, 256, 64)
+RUNS = [(SMALL, {}), (LARGE, {}), (SMALL, {"multicast": False}), (SMALL, LIKE_TTNN), (LARGE, LIKE_TTNN)]
 
 
 def ttnn_like_cycles(shape, fidelity, machine):
@@ -103,26 +105,30 @@ def compare_contention():
 def predict():
     shape = (SIZE,) * 3
 
-    def row(name, simulated, predicted, read="", seconds=""):
+    def row(name, fidelity, cycles, predicted, read="", seconds=""):
         return {
             "schedule": name,
-            "as the simulator": simulated,
+            "fidelity": fidelity,
+            "cycles": cycles,
+            "of peak": f"{share_of_peak(shape, fidelity, cycles):.1%}",
             "as silicon": predicted,
-            "of peak": f"{share_of_peak(shape, 'HiFi4', predicted):.1%}",
+            "of peak there": f"{share_of_peak(shape, fidelity, predicted):.1%}",
             "MiB read": read,
             "report(), s": seconds,
         }
 
-    rows = [row("like TTNN's", *(ttnn_like_cycles(shape, "HiFi4", m["wormhole"]) for m in (SIMULATOR, SILICON)))]
-    for block, multicast in [*((block, True) for block in BLOCKS), (BLOCKS[0], False)]:
-        options = OPTIONS | {"multicast": multicast}
+    rows = []
+    for block, options in RUNS:
         kernel = tilelang.compile(gemm(*shape, *block), [-1], target="wormhole", options=options)
         started = time.process_time()
         report = kernel.report()
-        name = f"ours, {' x '.join(map(str, block))}{', no multicast' * (not multicast)}"
-        figures = report.counts["predicted_silicon_cycles"], report.counts["dram_read_bytes"] >> 20
-        rows.append(row(name, report.cycles, *figures, round(time.process_time() - started, 1)))
-    return rich_table(f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed and HiFi4: a prediction", rows)
+        name = f"ours, {' x '.join(map(str, block))}, {options or 'default options'}"
+        figures = report.cycles, report.counts["predicted_silicon_cycles"], report.counts["dram_read_bytes"] >> 20
+        seconds = round(time.process_time() - started, 1)
+        rows.append(row(name, options.get("math_fidelity", DEFAULT_FIDELITY), *figures, seconds))
+    like_ttnn = (ttnn_like_cycles(shape, "HiFi4", machines["wormhole"]) for machines in (SIMULATOR, SILICON))
+    rows.append(row("like TTNN's", "HiFi4", *like_ttnn))
+    return rich_table(f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed: a prediction", rows)
 
 
 def main():

@@ -104,8 +104,8 @@ def gemmini():
     rows = []
     for build, shape, measured in gemmini_figures():
         row = side_by_side([(*shape, False)], **build)
-        verdict = "faster" if row["packed"] < measured else "slower"
-        rows.append({**build, "MxKxN": "x".join(map(str, shape)), **row, "Gemmini": measured, "packed is": verdict})
+        ratios = {f"{layout} / Gemmini": f"{row[layout] / measured:.2f}" for layout in ("standard", "packed")}
+        rows.append({**build, "MxKxN": "x".join(map(str, shape)), **row, "Gemmini": measured, **ratios})
     return "Modelled cycles with no host time, beside Gemmini's measured cycles with its dispatch", rows
 
 
