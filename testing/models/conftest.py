@@ -1,5 +1,5 @@
 from importlib.util import find_spec
 
 # Only the specs and the real-stack test do without torch.
-NEED_TORCH = ["test_compile.py", "test_examples.py", "test_integers.py", "test_operators.py", "test_workloads.py"]
-collect_ignore = [] if find_spec("torch") else NEED_TORCH
+NEED_TORCH = "calibration changes compile examples gradients integers numbers operators workloads"
+collect_ignore = [] if find_spec("torch") else [f"test_{name}.py" for name in NEED_TORCH.split()]

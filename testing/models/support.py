@@ -1,5 +1,11 @@
+import pytest
 import torch
 from torch.utils import _pytree as pytree
+
+import tilelang.pytorch
+
+TENSIX = {"kind": "tenstorrent", "grid": [2, 2]}
+FLOAT_TARGETS = ["reference", "cpu", pytest.param(TENSIX, id="tenstorrent")]
 
 
 def random(*shape):
@@ -26,3 +32,17 @@ def assert_same(found, expected, tolerance=0.0):
             float(theirs.detach().double().nan_to_num(0, 0, 0).abs().max()) if isinstance(theirs, torch.Tensor) else 0
         )
         torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * largest)
+
+
+def directly(model, *inputs, **options):
+    return tilelang.pytorch.compile(model, inputs, **{"target": "reference", **options})
+
+
+def through_dynamo(model, *inputs, dynamic=None, **options):
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="tilelang", dynamic=dynamic, options={"target": "reference", **options})
+    compiled(*inputs)
+    return compiled
+
+
+both_ways = pytest.mark.parametrize("compile", [directly, through_dynamo])

@@ -14,9 +14,7 @@ from tilelang.pytorch import UnsupportedModel, compile
 from tilelang.pytorch.capture import Captured, flatten
 from tilelang.pytorch.read_graph import GraphReader
 
-from .support import assert_same, integers, random, with_integer_weights
-
-TENSIX = {"kind": "tenstorrent", "grid": [2, 2]}
+from .support import TENSIX, assert_same, integers, random, with_integer_weights
 
 
 class Branches(nn.Module):

@@ -1,7 +1,7 @@
 """A lowered graph with its kernels compiled: running it, and its report."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,7 +81,10 @@ class Program:
         self._weights: dict[Node, Any] = {}  # each is laid out and uploaded once
         self._is_integer = any(node.op.spec for node in kernels)
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def __call__(
+        self, arrays: Sequence[np.ndarray], observe: Callable[[np.ndarray], None] | None = None
+    ) -> list[np.ndarray]:
+        """`observe` is given the result of each kernel, and of each step on the host."""
         on_host: dict[Node, np.ndarray] = {}
         on_device: dict[Node, Any] = {}
 
@@ -111,6 +114,8 @@ class Program:
                     on_device[node] = moved(node.op, [*map(device, node.inputs)], node.shape, self._memory)
                 case Kernel():
                     on_device[node] = self.kernels[node](*map(device, node.inputs))
+            if observe and isinstance(node.op, Kernel | OnHost):
+                observe(host(node))
             for each in node.inputs:
                 if self._last_readers[each] is node and each not in self._outputs:
                     on_host.pop(each, None)

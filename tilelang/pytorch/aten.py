@@ -33,7 +33,6 @@ REARRANGEMENTS = (
     "index", "index_select", "gather", "flip", "roll", "repeat", "tile", "pixel_shuffle", "pixel_unshuffle",
     "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d", "upsample_nearest2d",
 )  # fmt: skip
-READ_ONLY_THE_SHAPE = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
 
 _CHANNELS_LAST, _CHANNELS_FIRST, _HEADS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1, 3)
 _NOT_IN_TRAINING = "it is in training mode; call model.eval()"

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,50 +15,59 @@ from ..models.graph import Node
 from ..models.program import Layer
 from ..report import Report
 from ..specs.compiled import CompiledSpec
-from .calibrate import calibrate
-from .capture import Captured, flatten, signature_of
+from .calibrate import Int8Ranges, calibrate, fitted, require_calibrated
+from .capture import Captured, flatten, signature_of, without_autocast
+from .gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
 from .lowering import Lowered, Settings, lower
 
 # torch.export changes global state while it traces.
 _COMPILING = threading.RLock()
+_MOST_VARIANTS = 64
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Variant:
-    """The model for one kind of call, and the state of its weights when those were prepared."""
+    """The model for one kind of call."""
 
     captured: Captured
     lowered: Lowered
-    state: list[Any]
+    scales: Mapping[str, float] | None
 
 
 class CompiledModel:
-    """Call it as you would the model. New shapes compile it again, and changed weights are prepared again."""
+    """Call it as you would the model. New shapes compile it again, and so does any change to the model.
+
+    For a graph of `torch.compile`, which guards Python's state itself, `weights` are the positions of its weights
+    among its arguments.
+    """
 
     def __init__(
         self,
         model: Callable[..., Any],
         settings: Settings,
         calibration: Sequence[tuple[list[Any], Any]] = (),
-        weights: Collection[int] = (),
+        weights: Collection[int] | None = None,
         on_compile: Callable[[Report], Any] | None = None,
     ) -> None:
-        self._model, self._settings, self._weights, self._on_compile = model, settings, weights, on_compile
-        self._calibration = calibration
-        self._captured: dict[Any, Captured] = {}
-        self._variants: dict[Any, _Variant] = {}
+        self._model, self._settings, self._on_compile = model, settings, on_compile
+        self._calibration, self._weights, self._is_from_dynamo = calibration, weights or (), weights is not None
+        self._variants: dict[Any, _Variant] = {}  # the most recently used is last
         self._latest: _Variant
+        self._latest_has_gradients = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args, kwargs)
         variant = self._variant(leaves, structure)
-        arrays = [
-            _input(x) if isinstance(x, torch.Tensor) and n not in self._weights else x for n, x in enumerate(leaves)
-        ]
-        tensors = map(to_torch, variant.lowered.program(arrays))
-        return variant.captured.unflatten(
-            [next(tensors) if isinstance(x, Node) else x for x in variant.lowered.results]
-        )
+        captured = variant.captured
+        random_state = torch.get_rng_state() if captured.may_be_random else None
+        results = self._results(variant, leaves, structure, random_state)
+        has_gradients = needs_gradients(captured, leaves)
+        if _runs_in_torch_too(captured, has_gradients) or has_tangents(captured, leaves):
+            _rewind(random_state)
+            results = with_gradients_of(self._model(*args, **kwargs), results)
+        elif has_gradients:
+            results = with_backward(captured, leaves, results, random_state)
+        return captured.unflatten(results)
 
     @property
     def layers(self) -> list[Layer]:
@@ -67,45 +76,107 @@ class CompiledModel:
 
     def report(self) -> Report:
         """A row for each of `layers`, and all that the host does."""
-        return self._latest.lowered.program.report(self._settings.name, self._settings.target)
+        report = self._latest.lowered.program.report(self._settings.name, self._settings.target)
+        return replace(report, host_work=[*report.host_work, *self._work_of_torch()])
 
     def __repr__(self) -> str:
         return (
             f"<CompiledModel {self._settings.name} for {self._settings.target.backend.kind}, {len(self.layers)} layers>"
         )
 
+    def _work_of_torch(self) -> list[str]:
+        captured, work = self._latest.captured, []
+        if captured.unseen:
+            work.append(f"capture the model at each call, as it uses {captured.unseen}, which may have changed")
+        if _runs_in_torch_too(captured, self._latest_has_gradients):
+            reason = "changes Python state" if captured.has_side_effects else "steers autograd itself"
+            work.append(f"run the model in torch too, as it {reason}")
+        if self._latest_has_gradients:
+            work.append("run any backward pass in torch")
+        if self._settings.quantize and not self._calibration:
+            work.append("calibrate again in torch if a call's numbers do not suit the scales")
+        return work
+
     def _specs(self) -> list[CompiledSpec]:
         return [each for each in self._latest.lowered.program.kernels.values() if isinstance(each, CompiledSpec)]
 
+    def _results(self, variant: _Variant, leaves: list[Any], structure: Any, random_state: Any) -> list[Any]:
+        if variant.scales is None:
+            return self._run(variant, leaves)
+        if self._calibration:
+            require_calibrated(variant.captured, leaves, variant.scales)
+            return self._run(variant, leaves)
+        ranges = Int8Ranges()
+        results = self._run(variant, leaves, ranges.observe)
+        if ranges.are_suited or (scales := fitted(variant.captured, leaves, variant.scales)) == variant.scales:
+            return results
+        with _COMPILING:
+            variant = self._lowered(variant.captured, leaves, scales)
+            self._keep(self._key(leaves, structure), variant, is_new=True)
+        _rewind(random_state)
+        return self._run(variant, leaves)
+
+    def _run(self, variant: _Variant, leaves: Sequence[Any], observe: Any = None) -> list[Any]:
+        arrays = [
+            _input(x) if isinstance(x, torch.Tensor) and n not in self._weights else x for n, x in enumerate(leaves)
+        ]
+        with without_autocast():
+            tensors = map(to_torch, variant.lowered.program(arrays, observe))
+        return [next(tensors) if isinstance(x, Node) else x for x in variant.lowered.results]
+
     def _key(self, leaves: Sequence[Any], structure: Any) -> Any:
-        modes = [each.training for each in self._model.modules()] if isinstance(self._model, torch.nn.Module) else []
-        return signature_of(leaves, structure), *modes
+        # torch.compile gives one graph to all the modules of a class.
+        return signature_of(leaves, structure), *(id(leaves[position]) for position in self._weights)
 
     def _capture(self, leaves: Sequence[Any], structure: Any) -> Captured:
-        if (key := self._key(leaves, structure)) not in self._captured:
-            self._captured[key] = Captured(self._model, leaves, structure, self._weights)
-        return self._captured[key]
+        variant = self._variants.get(self._key(leaves, structure))
+        if variant and variant.captured.is_current(leaves):
+            return variant.captured
+        return Captured(self._model, leaves, structure, self._weights, self._is_from_dynamo)
 
     def _variant(self, leaves: list[Any], structure: Any, compiles: bool = True) -> _Variant:
         with _COMPILING:
             key, captured = self._key(leaves, structure), self._capture(leaves, structure)
-            variant, state = self._variants.get(key), captured.state(leaves)
-            is_stale = variant is None or variant.state != state
-            if variant is not None and is_stale:
-                # The weights may have new shapes or dtypes too.
-                self._captured.clear()
-                captured = self._capture(leaves, structure)
-                state = captured.state(leaves)
-            if variant is None or is_stale:
-                scales = None
-                if self._settings.quantize:
-                    samples = self._calibration or [(leaves, structure)]
-                    scales = calibrate((self._capture(*sample), sample[0]) for sample in samples)
-                variant = _Variant(captured, lower(captured, leaves, self._settings, scales, compiles), state)
-            self._latest = self._variants[key] = variant
-            if is_stale and self._on_compile:
-                self._on_compile(self.report())
+            earlier = self._variants.get(key)
+            if earlier and (captured is earlier.captured or captured.equals(earlier.captured)):
+                variant = replace(earlier, captured=captured)
+            else:
+                self._variants = {key: each for key, each in self._variants.items() if each.captured.is_unchanged()}
+                scales = self._scales(captured, leaves) if self._settings.quantize else None
+                variant = self._lowered(captured, leaves, scales, compiles)
+            self._latest_has_gradients = needs_gradients(captured, leaves)
+            self._keep(key, variant, is_new=not earlier or variant.lowered is not earlier.lowered)
             return variant
+
+    def _scales(self, captured: Captured, leaves: list[Any]) -> Mapping[str, float]:
+        if not self._calibration:
+            return fitted(captured, leaves, {})
+        kinds = {signature_of(*sample): sample for sample in self._calibration}
+        graphs = {signature: self._capture(*sample) for signature, sample in kinds.items()}
+        return calibrate((graphs[signature_of(*sample)], sample[0]) for sample in self._calibration)
+
+    def _lowered(
+        self, captured: Captured, leaves: list[Any], scales: Mapping[str, float] | None, compiles: bool = True
+    ) -> _Variant:
+        with without_autocast():
+            return _Variant(captured, lower(captured, leaves, self._settings, scales, compiles), scales)
+
+    def _keep(self, key: Any, variant: _Variant, is_new: bool) -> None:
+        self._variants.pop(key, None)
+        self._latest = self._variants[key] = variant
+        if len(self._variants) > _MOST_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        if is_new and self._on_compile:
+            self._on_compile(self.report())
+
+
+def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:
+    return captured.has_side_effects or (has_gradients and captured.hides_gradients)
+
+
+def _rewind(random_state: torch.Tensor | None) -> None:
+    if random_state is not None:
+        torch.set_rng_state(random_state)
 
 
 def _input(tensor: torch.Tensor) -> Any:
@@ -153,10 +224,8 @@ def prepare(
     if calibration is not None and not settings.quantize:
         raise ValueError("calibration is for quantisation; pass quantize=True too")
     is_one = isinstance(calibration, torch.Tensor | Mapping)
-    samples = [
-        as_call(each) for each in ([inputs] if calibration is None else [calibration] if is_one else calibration)
-    ]
-    if not samples:
+    samples = [as_call(each) for each in (() if calibration is None else [calibration] if is_one else calibration)]
+    if calibration is not None and not samples:
         raise ValueError("calibration holds no inputs")
     example = as_call(inputs)
     if not all(any(isinstance(leaf, torch.Tensor) for leaf in leaves) for leaves, _ in (example, *samples)):
@@ -164,7 +233,7 @@ def prepare(
     kept = [
         ([x.detach().clone() if isinstance(x, torch.Tensor) else x for x in leaves], own) for leaves, own in samples
     ]
-    compiled = CompiledModel(model, settings, kept if settings.quantize else ())
+    compiled = CompiledModel(model, settings, kept)
     compiled._variant(*example, compiles)
     return compiled
 
@@ -182,11 +251,11 @@ def compile(
     saturate: bool = False,
     name: str | None = None,
 ) -> CompiledModel:
-    """Compiles a module or a function for inference. `inputs` is an example: a tensor, a tuple or a dict of keywords.
+    """Compiles a module or a function. `inputs` is an example: a tensor, a tuple or a dict of keywords.
 
     Nodes that cannot be mapped raise one `UnsupportedModel`, or with `fallback` run in torch. `quantize` makes int8
-    layers of a float model, with scales from `calibration`, which holds inputs like the example and is by default just
-    that. `saturate` says that an integer-valued model's layers are meant to saturate to int8.
+    layers of a float model, with scales from `calibration`, which holds inputs like the example, or else from the calls
+    themselves. `saturate` says that an integer-valued model's layers are meant to saturate to int8.
     """
     name = name or getattr(model, "__name__", type(model).__name__)
     settings = settings_of(name, target, options, execution_backend, fallback, quantize, saturate)

@@ -16,7 +16,7 @@ from ..ir.numbers import is_number_format
 from ..models.graph import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, constant
 from ..ops.operands import Operand
 from . import aten
-from .capture import Captured, op_name, origin_of
+from .capture import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
 
 _DEEPEST_DECOMPOSITION = 8
 
@@ -36,6 +36,7 @@ class GraphReader:
         self._context, self._refusals = aten.Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
+        self._latest_random: list[Node] = []
         values: dict[torch.fx.Node, Any] = {}
         arguments = iter(captured.arguments(leaves))
         for node in captured.graph.nodes:
@@ -85,12 +86,11 @@ class GraphReader:
             return None
         if node.target is operator.getitem:
             return args[0][args[1]]
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if is_random and name not in aten.RULES:
+        if is_random(node) and name not in aten.RULES:
             raise Refused("it draws random numbers")
-        if name in aten.READ_ONLY_THE_SHAPE and isinstance(args[0], Node):
+        if name in READ_ONLY_THE_SHAPE and isinstance(args[0], Node):
             args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
-        if not inputs and not is_random:
+        if not inputs and not is_random(node):
             with torch.no_grad():
                 return node.target(*args, **kwargs)
         result = _described(node.meta.get("val"))
@@ -146,9 +146,16 @@ class GraphReader:
         leaves, structure = pytree.tree_flatten(call)
         inputs, result = [each for each in leaves if isinstance(each, Node)], _described(node.meta.get("val"))
         target = node.target
+        # Which random number an element gets depends on its place in memory.
+        sources = pytree.tree_leaves((node.args, node.kwargs)) if is_random(node) else [None] * len(leaves)
+        orders = [
+            source and source.meta["val"].dim_order()
+            for source, x in zip(sources, leaves, strict=True)
+            if isinstance(x, Node)
+        ]
 
         def run(index: int | None, *arrays: np.ndarray) -> np.ndarray:
-            tensors = (to_torch(np.array(each, order="C")) for each in arrays)
+            tensors = map(_laid_out, arrays, orders)
             args, kwargs = pytree.tree_unflatten(
                 [next(tensors) if isinstance(x, Node) else x for x in leaves], structure
             )
@@ -157,9 +164,24 @@ class GraphReader:
             return _array(made if index is None else made[index])
 
         def made_by(index: int | None, own: Operand) -> Node:
-            return self._context.add(op(partial(run, index)), inputs, own.shape, own.dtype)
+            # Each random node waits for the one before, so that all draw the numbers that they would in torch.
+            earlier = self._latest_random if is_random(node) else []
+            made = self._context.add(op(partial(run, index)), [*inputs, *earlier], own.shape, own.dtype)
+            if is_random(node):
+                self._latest_random = [made]
+            return made
 
-        return [made_by(*each) for each in enumerate(result)] if isinstance(result, list) else made_by(None, result)
+        if not isinstance(result, list):
+            return made_by(None, result)
+        if is_random(node):
+            return _checked(made_by(0, result[0]), result, node)
+        return [made_by(*each) for each in enumerate(result)]
+
+
+def _laid_out(array: np.ndarray, order: Sequence[int] | None) -> torch.Tensor:
+    """A copy whose axes lie in memory in this order, the outermost first."""
+    order = order or range(array.ndim)
+    return to_torch(np.array(array.transpose(order), order="C").transpose(np.argsort(order)))
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

@@ -111,7 +111,8 @@ def expected_of(compiled: CompiledModel, call: tuple[list[Any], Any]) -> tuple[l
 
 def compare(name: str, compiled: CompiledModel, reference: CompiledModel, call: tuple[list[Any], Any]) -> Trial:
     args, kwargs = pytree.tree_unflatten(*call)
-    found = [each for each in pytree.tree_leaves(compiled(*args, **kwargs)) if isinstance(each, torch.Tensor)]
+    with torch.no_grad():
+        found = [each for each in pytree.tree_leaves(compiled(*args, **kwargs)) if isinstance(each, torch.Tensor)]
     expected, saturated, peak = expected_of(reference, call)
     differing, errors = 0, [0.0]
     for ours, theirs in zip(found, expected, strict=True):

@@ -1,0 +1,93 @@
+"""Watches a model while `torch.export` runs it, for all that its graph leaves out."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from .guards import Guards
+from .reads import AUTOGRAD_FUNCTIONS, Line, is_layer, watching_lines
+
+_READING_AUTOGRAD = {"grad_fn", "is_grad_enabled", "is_inference_mode_enabled", "requires_grad"}
+_STEERING_AUTOGRAD = {
+    "_get_backward_hooks",
+    "_get_backward_pre_hooks",
+    "register_hook",
+    "requires_grad_",
+    "retain_grad",
+}
+
+
+class Watch(TorchFunctionMode):
+    """Export `module`, whose child `model` is the model, within `exporting()`. Then the attributes say what it did.
+
+    `tensors` are the real ones that it used. It `reads_autograd` if it asks what needs gradients, and `steers_autograd`
+    if it turns that on or off, or has a backward function or hook. It `has_side_effects` if it changes Python state;
+    those changes have been undone.
+    """
+
+    def __init__(self, model: Callable[..., Any], is_from_dynamo: bool) -> None:
+        super().__init__()
+        self.lines: list[Line] = []
+        self.tensors: dict[int, torch.Tensor] = {}
+        self.reads_autograd = self.steers_autograd = self.has_side_effects = False
+        self._was_in_inference_mode = False
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            with self._watching(Guards(None if is_from_dynamo else model)):
+                if not is_from_dynamo:
+                    return model(*args, **kwargs)
+                with torch.fx.traceback.preserve_node_meta():  # the user's modules and lines
+                    return torch.fx.Interpreter(model).run(*args)
+
+        # The graph's inputs take the names of the parameters, where there are any.
+        function = model.forward if isinstance(model, torch.nn.Module) else model
+        is_named = inspect.isfunction(function) or inspect.ismethod(function)
+        self.module = torch.nn.Module()
+        self.module.model, self.module.forward = model, wraps(function)(forward) if is_named else forward
+
+    @contextmanager
+    def exporting(self) -> Iterator[None]:
+        """Export leaves copies in the place of the modules' lists and dicts, which their user may hold too."""
+        saved = [(vars(each), dict(vars(each))) for each in self.module.modules()]
+        try:
+            yield
+        finally:
+            for attributes, before in saved:
+                attributes.update(before)
+
+    @contextmanager
+    def _watching(self, guards: Guards) -> Iterator[None]:
+        def before(line: Line) -> None:
+            # torch's layers ask only to choose between equal paths.
+            self.reads_autograd |= not is_layer(line.module) and bool(line.names & _READING_AUTOGRAD)
+            self.steers_autograd |= line.module == AUTOGRAD_FUNCTIONS or bool(line.names & _STEERING_AUTOGRAD)
+            self.lines.append(line)
+            guards.add(line)
+
+        self._was_in_inference_mode = torch.is_inference_mode_enabled()
+        try:
+            with self, watching_lines(before):
+                yield
+        finally:
+            if not guards.hold():
+                self.has_side_effects = True
+                guards.restore()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        for each in pytree.tree_leaves((args, kwargs)):
+            if isinstance(each, torch.Tensor) and not is_fake(each):
+                self.tensors[id(each)] = each
+        self.steers_autograd |= (
+            function in (torch._C._set_grad_enabled, torch.ops.higher_order.autograd_function_apply)
+            or torch.is_inference_mode_enabled() != self._was_in_inference_mode
+        )
+        return function(*args, **(kwargs or {}))
