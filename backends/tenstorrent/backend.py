@@ -7,6 +7,7 @@ from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.target.scopes import adopt_launch_scopes
 from tilelang.transform.fuse_maps import fuse_shared_maps
+from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
@@ -24,6 +25,7 @@ from .passes.compute.measure_slack import measure_slack
 from .passes.compute.schedule_tiles import schedule_tiles
 from .passes.compute.vectorize_maps import vectorize_maps
 from .passes.launches.choose_dst_width import choose_dst_width
+from .passes.launches.contain_faults import contain_faults
 from .passes.launches.divert_ops import divert_ops
 from .passes.launches.flag_assertions import flag_assertions
 from .passes.launches.merge_trips import merge_trips
@@ -67,9 +69,11 @@ from .runtime.memory import memory_for
 from .runtime.ttnn_device import has_card
 
 PIPELINE = (
+    insert_checks,
     flag_assertions,
     *TO_WRAPPING_TILE_IR,
     note_filled_tensors,
+    contain_faults,
     stage_prints,
     # Tile IR that suits 32x32 tiles and queues.
     choose_dst_width,

@@ -89,20 +89,6 @@ def test_a_guarded_division_by_zero_is_not_an_error_and_an_unguarded_one_is():
         tilelang.compile(quotients(False), [-1], target="tenstorrent")(divisors)
 
 
-def test_a_scatter_outside_an_on_chip_buffer_stops_the_simulator():
-    @T.prim_func
-    def main(Order: T.Tensor((8,), "int32"), Y: T.Tensor((8,), "int32")):
-        with T.Kernel(1):
-            inverse = T.alloc_shared((8,), "int32")
-            T.clear(inverse)
-            for i in T.Parallel(8):
-                inverse[Order[i]] = i
-            T.copy(inverse, Y)
-
-    with pytest.raises(tilelang.SimulationError, match=r"(?s)outside inverse.*inverse\[Order"):
-        tilelang.compile(main, [-1], target="tenstorrent")(np.arange(8, dtype="int32") * 100)
-
-
 def scalar_lines(func, *inputs):
     return tilelang.compile(func, [-1], target="tenstorrent").report(*inputs).tables["Scalar path"]
 

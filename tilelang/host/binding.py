@@ -176,7 +176,8 @@ class Binder:
             slot, at = self._places[source.index]
             found = (*given[slot].shape, *_strides(given[slot]))[at]
             if (value := source.solve(found, known)) is None:
-                raise self._error(slot, f"has a size of {found}, which {source.size.expr} cannot equal")
+                remedy = '; declare it with T.dynamic(name, "int64")' * (found >= 2**31)
+                raise self._error(slot, f"has a size of {found}, which {source.size.expr} cannot equal{remedy}")
             known[source.var] = value
 
     def _check_layout(self, slot: _Slot, tensor: Any, known: dict[Var, Any], in_place: bool) -> None:

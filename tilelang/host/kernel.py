@@ -24,7 +24,7 @@ from .job import Compiled, Job
 from .listing import source_lines
 from .profiling.supply import TensorSupplyType
 from .repeats import Repeats
-from .running import index_limit, run_call
+from .running import Runner
 
 if TYPE_CHECKING:
     from .profiling.profiler import Profiler
@@ -54,7 +54,7 @@ class JITKernel:
         self._executable = compiled.executable
         self._with_options = with_options
         self._repeats = Repeats(compiled.executable)
-        self._index_limit = index_limit(job)
+        self._runner = Runner(job, compiled.executable)
 
     @cached_property
     def _lowered(self) -> Module:
@@ -83,7 +83,7 @@ class JITKernel:
         call = self._binder.bind(inputs, self._executable)
         if watcher := WATCHER.get():
             watcher(self, inputs)
-        run_call(self._executable, call.arguments, self._index_limit)
+        self._runner.run(call.arguments)
         if watcher:
             self._executable.wait(call.arguments)
         self._repeats.note(inputs, call)

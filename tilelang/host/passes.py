@@ -13,6 +13,7 @@ from ..errors import CompileError
 from ..ir import nodes
 from ..ir.nodes import Module
 from ..target import scopes
+from ..transform.check_counts import check_counts
 from . import saved_ir, switches
 
 Pass: TypeAlias = tvm.transform.Pass
@@ -26,8 +27,10 @@ def pipeline_of(backend: Backend) -> list[Pass]:
         return scopes.resolve_scopes(mod, backend.latitude)
 
     def check_index_width(mod: Module) -> Module:
-        """Refuses a tensor that is too large for the target's index."""
-        return scopes.check_index_width(mod, backend.latitude)
+        """Refuses a tensor that is too large for the target's index, and a count that is too large for int32."""
+        scopes.check_index_width(mod, backend.latitude)
+        check_counts(mod["main"], {})
+        return mod
 
     return [nodes.module_pass(resolve_scopes), nodes.module_pass(check_index_width), *backend.pipeline]
 

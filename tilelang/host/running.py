@@ -1,35 +1,77 @@
-"""What stands between checked arguments and a run: the target's index width, and TILELANG_COMPILE_ONLY."""
+"""What stands between checked arguments and a run: what their sizes and scalars rule out, and TILELANG_COMPILE_ONLY."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeAlias
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 from ..backend import Arguments, Executable
-from ..ir.signature import size_vars, tensor_params
+from ..errors import CompileError
+from ..ir import nodes
+from ..ir.interpreter import interpret
+from ..ir.nodes import PrimFunc
+from ..ir.signature import scalar_vars, size_vars, tensor_params
 from ..target import data_layout
 from ..target.description import seen_from
 from ..target.scopes import index_problem
+from ..transform.check_counts import check_counts
+from ..transform.insert_checks import host_checks
 from . import switches
 from .job import Job
 
-IndexLimit: TypeAlias = Callable[[Sequence[int]], str | None] | None
+_MOST_REMEMBERED = 1024
 
 
-def index_limit(job: Job) -> IndexLimit:
-    """What is wrong with a shape; or None where compiling has checked them all, or none can be too large."""
-    func, index = job.func, seen_from(job.module, job.func).get(data_layout.KEY, {}).get(data_layout.INDEX, 64)
-    if not any(map(size_vars, tensor_params(func))) or index == 64:
-        return None
-    return partial(index_problem, dtype=f"int{index}", latitude=job.target.backend.latitude)
+class Runner:
+    def __init__(self, job: Job, executable: Executable) -> None:
+        self._job, self._executable = job, executable
+        self._passed: set[Hashable] = set()  # the scalars and sizes of calls that were found to be sound
+        self._magnitudes: set[Hashable] = set()
+
+    def run(self, arguments: Arguments) -> None:
+        if (scalars := tuple(arguments.scalars.values())) not in self._passed:
+            self._check(arguments)
+            if len(self._passed) == _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed.add(scalars)
+        if switches.compile_only():
+            message = "TILELANG_COMPILE_ONLY is set, so no kernel runs, and outputs hold no result"
+            warnings.warn(message, stacklevel=1)
+        else:
+            self._executable.run(arguments)
+
+    def _check(self, arguments: Arguments) -> None:
+        func = self._job.func
+        index = seen_from(self._job.module, func).get(data_layout.KEY, {}).get(data_layout.INDEX, 64)
+        for tensor in filter(size_vars, tensor_params(func)):  # compiling has checked the others
+            shape = arguments.tensors[tensor.name].shape
+            if problem := index_problem(shape, f"int{index}", self._job.target.backend.latitude):
+                raise ValueError(f"parameter {tensor.name} {problem}")
+        self._check_counts(arguments.scalars)
+        if self._host_checks is not None:
+            interpret(self._host_checks, arguments.tensors, arguments.scalars)
+
+    def _check_counts(self, scalars: Mapping[str, Any]) -> None:
+        """One analysis does for all numbers of the same magnitudes, unless some of those would overflow."""
+        given = {var: scalars[var.name] for var in scalar_vars(self._job.func) if "int" in nodes.dtype_of(var)}
+        magnitudes = tuple(map(_same_magnitude, given.values()))
+        if not given or magnitudes in self._magnitudes:
+            return
+        with suppress(CompileError):
+            check_counts(self._job.func, dict(zip(given, magnitudes, strict=True)))
+            self._magnitudes.add(magnitudes)
+            return
+        check_counts(self._job.func, {var: (value, value) for var, value in given.items()})
+
+    @cached_property
+    def _host_checks(self) -> PrimFunc | None:
+        """What runs in the caller's memory checks each access as it makes it."""
+        return None if self._executable.shares_memory else host_checks(self._job.func)
 
 
-def run_call(executable: Executable, arguments: Arguments, limit: IndexLimit) -> None:
-    if limit is not None:
-        for name, tensor in arguments.tensors.items():
-            if problem := limit(tensor.shape):
-                raise ValueError(f"parameter {name} {problem}")
-    if switches.compile_only():
-        warnings.warn("TILELANG_COMPILE_ONLY is set, so no kernel runs, and outputs hold no result", stacklevel=1)
-    else:
-        executable.run(arguments)
+def _same_magnitude(number: int) -> tuple[int, int]:
+    """The least and the greatest number with this sign and bit length."""
+    bits = abs(number).bit_length()
+    least, greatest = (1 << bits) >> 1, (1 << bits) - 1
+    return (least, greatest) if number >= 0 else (-greatest, -least)

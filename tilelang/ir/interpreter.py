@@ -227,13 +227,14 @@ class _Interpreter(Evaluator):
         return safe if found is None else np.where(inside, found, safe)
 
     def _store(self, store: Stmt, active: Lanes) -> None:
-        array, value = self.memory[store.buffer], self.value(store.value, active)
+        array = self.memory[store.buffer]
         if accesses.is_variable(store.buffer):
-            has_lanes = self.lanes or store.buffer in self.varying
+            value, has_lanes = self.value(store.value, active), self.lanes or store.buffer in self.varying
             self.memory[store.buffer] = np.where(active if has_lanes else True, value, array[0])[np.newaxis]
             return
         indices, inside = self._element(store.buffer, store.indices, active)
-        stored, value, *positions = np.broadcast_arrays(active & inside, value, *indices)
+        kept = active & inside  # the value of a store that is dropped cannot fail
+        stored, value, *positions = np.broadcast_arrays(kept, self.value(store.value, kept), *indices)
         if positions:
             array[tuple(position[stored] for position in positions)] = value[stored]
         elif stored.any():
@@ -249,7 +250,7 @@ class _Interpreter(Evaluator):
     def _atomic(self, update: AtomicUpdate, active: Lanes) -> None:
         array, combine = self.memory[update.target.source], REDUCTIONS[update.kind].combine
         indices, inside = self._element(update.target.source, update.target.indices, active)
-        parts = active & inside, self.value(update.value, active), *indices
+        parts = active & inside, self.value(update.value, active & inside), *indices
         counts, value, *positions = (np.broadcast_to(part, self.lanes or self.threads.shape).T for part in parts)
         at, terms = tuple(position[counts] for position in positions), value[counts]
         if not at:

@@ -44,7 +44,9 @@ def var(name: str, dtype: str = "int32") -> Var:
     return ir.Var(name, dtype)
 
 
-def const(value: float, dtype: str = "int32") -> Expr:
+def const(value: float, dtype: str | None = None) -> Expr:
+    """Without a dtype, it is int32 if it fits and else int64."""
+    dtype = dtype or ("int32" if -(2**31) <= value < 2**31 else "int64")
     if "float" in dtype:
         return tirx.FloatImm(dtype, float(value))
     return tirx.IntImm(dtype, int(value))
@@ -255,12 +257,16 @@ class Analyzer(tvm.sym.Analyzer):
     def can_prove(self, expr: Expr, *strength: Any) -> bool:
         return bool(_unless_folding_fails(lambda: super(Analyzer, self).can_prove(expr, *strength), False))
 
+    def const_int_bound(self, expr: Expr) -> Any:
+        bound = super().const_int_bound
+        return _unless_folding_fails(lambda: bound(expr), None) or bound(var("any", dtype_of(expr)))
+
 
 def _unless_folding_fails(ask: Callable[[], Any], otherwise: Any) -> Any:
     try:
         return ask()
     except (ValueError, tvm.error.InternalError) as error:
-        if "exceeds range of" not in str(error) and "Divide by zero" not in str(error):
+        if "exceeds range of" not in str(error) and "divide by zero" not in str(error).lower():
             raise
         return otherwise
 

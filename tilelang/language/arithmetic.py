@@ -273,7 +273,9 @@ def logical(word: str, left: Any, right: Any) -> Expr:
 
 
 def ceildiv(a: Any, b: Any) -> Expr:
-    divisor = number_in(operand(b))
+    dividend, divisor = number_in(operand(a)), number_in(operand(b))
+    if isinstance(dividend, int) and isinstance(divisor, int) and divisor:  # the sum below might wrap
+        return constant(-(-dividend // divisor), dtype_of(unify(a, b, "int32")[0]))
     if divisor is not None and divisor < 0:
         return negative(binary("//", a, -divisor))
     return binary("//", binary("+", a, binary("-", b, 1)), b)

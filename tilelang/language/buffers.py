@@ -1,5 +1,6 @@
 """Buffers, and what indexing one gives: an element or a slice."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -146,20 +147,25 @@ class Buffer(_Shaped):
         return start, extent if count is None else arithmetic.expression(count)
 
 
-def row_major(extents: Sequence[Expr]) -> list[Expr]:
-    strides = [nodes.const(1)]
-    for extent in reversed(extents[1:]):
-        strides.insert(0, arithmetic.binary("*", strides[0], extent))
-    return strides[: len(extents)]
-
-
 def element_count(extents: Sequence[Any]) -> Expr:
-    return reduce(partial(arithmetic.binary, "*"), extents, nodes.const(1))
+    """The static sizes are multiplied in Python, where they cannot wrap."""
+    sizes = [size_of(arithmetic.expression(extent)) for extent in extents]
+    static = math.prod(size for size in sizes if isinstance(size, int))
+    dynamic = [size for size in sizes if not isinstance(size, int)]
+    return reduce(partial(arithmetic.binary, "*"), [*dynamic, static], nodes.const(1))
+
+
+def row_major(extents: Sequence[Any]) -> list[Expr]:
+    return [element_count(extents[axis + 1 :]) for axis in range(len(extents))]
 
 
 def offset_of(position: Sequence[Any], extents: Sequence[Any], steps: Sequence[Expr] | None = None) -> Expr:
     """How many elements lie before `position`, in row-major order unless `steps` gives the strides."""
-    terms = map(partial(arithmetic.binary, "*"), position, steps or row_major(extents))
+    dtype = nodes.dtype_of(element_count(extents))
+    strides = [
+        stride if dtype == "int32" else arithmetic.convert(stride, dtype) for stride in steps or row_major(extents)
+    ]
+    terms = map(partial(arithmetic.binary, "*"), position, strides)
     return reduce(partial(arithmetic.binary, "+"), terms, nodes.const(0))
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 from tvm import tirx
@@ -15,7 +15,7 @@ from ..ir import launch, nodes
 from ..ir.nodes import Expr
 from . import arithmetic
 from .arithmetic import binary
-from .buffers import extents_from
+from .buffers import element_count, extents_from
 from .scalar import Scalar
 from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
 from .tracer.returns import without_returns
@@ -210,7 +210,7 @@ class Persistent:
         size = arithmetic.number_in(self._wave_size.asobject())
         if not self._domain or (size is not None and size < 1):
             raise refusal("`T.Persistent` needs a domain with at least one axis, and a `wave_size` of at least 1")
-        self._count = reduce(Scalar.__mul__, self._domain)
+        self._count = Scalar(element_count(self._domain))
         waves = arithmetic.ceildiv(self._count, self._wave_size)
         self._waves = Pipelined(waves, num_stages=num_stages) if num_stages else serial(waves)
 

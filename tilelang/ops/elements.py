@@ -45,6 +45,11 @@ def activation_of(activation: str | Callable[[Any], Any] | None) -> Callable[[An
     return ACTIVATIONS[activation]
 
 
+def start_of(block: Any, size: int, length: int) -> Any:
+    """Where a block of `size` starts along an axis of `length`: in int64, if the last one ends past int32."""
+    return (block.astype("int64") if length + size > 2**31 else block) * size
+
+
 def unravel(position: Any, extents: Sequence[int]) -> list[Any]:
     """The index that is at `position` in row-major order."""
     index = []

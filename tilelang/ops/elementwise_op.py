@@ -10,7 +10,7 @@ from typing import Any
 from .. import language as T
 from ..ir.nodes import is_float
 from . import blocks, elements
-from .elements import ACTIVATIONS, elements_at, unravel
+from .elements import ACTIVATIONS, elements_at, start_of, unravel
 from .operands import Operand, Shape, as_matrices, broadcast, dtype_name, promoted, tensor
 from .operation import Operation, Plan
 
@@ -35,7 +35,7 @@ def pointwise(
     Y = T.empty(shape, dtype)
     with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
         for i, j in T.Parallel(bm, bn):
-            index = (*unravel(bz, batch), by * bm + i, bx * bn + j)
+            index = (*unravel(bz, batch), start_of(by, bm, rows) + i, start_of(bx, bn, columns) + j)
             Y[index] = function(*elements_at((A, B, C, D, E, F), *index))
     return Y
 

@@ -28,7 +28,7 @@ def row_norm(
     share = T.cast(1 / max(rows.length, 1), wide)
     Y = T.empty(X.shape, X.dtype)
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
-        band = Band(rows, by, bx * bm, block)
+        band = Band(rows, by, bx, block)
         scale = T.alloc_fragment(bm, wide)
         x = held(band, lambda i, j: band.read(X, i, j), X.dtype)
         if centres:

@@ -31,7 +31,7 @@ def row_reduce(
     bm, sums = block[0], kind in ("sum", "mean")
     Y = T.empty(replace(rows, length=1).shape, dtype)
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
-        band = Band(rows, by, bx * bm, block)
+        band = Band(rows, by, bx, block)
         result = T.alloc_fragment(bm, working_dtype(dtype) if sums else X.dtype)
         fold(band, "sum" if sums else kind, lambda i, j: X[band.index(i, j)], result, keeps_nan=True)
         for i in T.Parallel(bm):

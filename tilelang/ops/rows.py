@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import language as T
 from . import blocks
-from .elements import widened
+from .elements import start_of, widened
 from .operands import Operand, Shape, as_matrices
 
 
@@ -48,12 +48,16 @@ class Band:
 
     rows: Rows
     matrix: Any
-    first: Any
+    number: Any
     block: tuple[int, int]
 
     @property
     def trips(self) -> int:
         return math.ceil(self.rows.length / self.block[1])
+
+    @property
+    def first(self) -> Any:
+        return start_of(self.number, self.block[0], self.rows.count)
 
     def index(self, i: Any, position: Any) -> tuple[Any, Any, Any]:
         return self.rows.index(self.matrix, self.first + i, position)
@@ -85,9 +89,11 @@ def fold(band: Band, kind: str, term: Callable[[Any, Any], Any], out: Any, keeps
         T.fill(out, _identity(kind, dtype))
         for k in T.Pipelined(band.trips, num_stages=2):
             for i, j in T.Parallel(bm, bn):
-                value = term(i, k * bn + j).astype(dtype)
+                value = term(i, start_of(k, bn, length) + j).astype(dtype)
                 terms[i, j] = (
-                    T.if_then_else(k * bn + j < length, value, _identity(kind, dtype)) if length % bn else value
+                    T.if_then_else(start_of(k, bn, length) + j < length, value, _identity(kind, dtype))
+                    if length % bn
+                    else value
                 )
             reduce(terms, out, dim=1, clear=False, **keywords)
 
@@ -95,14 +101,14 @@ def fold(band: Band, kind: str, term: Callable[[Any, Any], Any], out: Any, keeps
 @T.macro
 def write_rows(band: Band, tensor: Any, element: Callable[[Any, Any], Any]) -> None:
     """Stores `element(i, position)` along each row, a part at a time."""
-    bm, bn = band.block
+    (bm, bn), length = band.block, band.rows.length
     if band.trips == 1:
         for i, j in T.Parallel(bm, bn):
             tensor[band.index(i, j)] = element(i, j)
     else:
         for k in T.Pipelined(band.trips, num_stages=2):
             for i, j in T.Parallel(bm, bn):
-                tensor[band.index(i, k * bn + j)] = element(i, k * bn + j)
+                tensor[band.index(i, start_of(k, bn, length) + j)] = element(i, start_of(k, bn, length) + j)
 
 
 @T.macro

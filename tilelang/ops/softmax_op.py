@@ -13,7 +13,7 @@ def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]
     bm, wide = block[0], working_dtype(str(X.dtype))
     Y = T.empty(X.shape, X.dtype)
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
-        band = Band(rows, by, bx * bm, block)
+        band = Band(rows, by, bx, block)
         peak = T.alloc_fragment(bm, X.dtype)
         total = T.alloc_fragment(bm, wide)
         x = held(band, lambda i, j: X[band.index(i, j)], X.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tvm import tirx
 
-from ..ir import accesses, nodes
+from ..ir import accesses, nodes, threads
 from ..ir.nodes import Buffer, Expr, Stmt, Var
 from ..ir.scalar_ops import FETCH
 
@@ -20,7 +20,7 @@ def dependents(body: Stmt, sources: Iterable[Var]) -> set[Var]:
             if (is_assigned and is_conditional) or ((is_named or is_assigned) and nodes.mentions(stmt.value, found)):
                 found.add(stmt.var if is_named else stmt.buffer)
             for inner in nodes.bodies(stmt):
-                mark(inner, is_conditional or nodes.mentions(nodes.header(stmt), found))
+                mark(inner, is_conditional or threads.diverges(stmt, found))
 
     known = 0
     while known != len(found):

@@ -19,15 +19,18 @@ def map_in_scalar_code(
     """The whole map. It may have lost a mask, so a read that strays outside its value takes any element."""
     for axis, extent in zip(op.axes, op.result.shape, strict=True):
         indices.bind(analyzer, axis, extent)
+    expr = nodes.rewrite(op.expr, nodes.Load, lambda load: clamped(analyzer, load))
+    return as_scalar_code(replace(op, expr=expr), reason, held)
+
+
+def clamped(analyzer: Analyzer, element: nodes.Load) -> nodes.Load:
+    """The nearest element that is inside the buffer."""
 
     def inside(index: Expr, size: int) -> Expr:
         index = index if analyzer.can_prove(index >= 0) else tirx.max(index, 0)
         return index if analyzer.can_prove(index < size) else tirx.min(index, size - 1)
 
-    def clamped(load: nodes.Load) -> Expr:
-        return nodes.load(load.source, map(inside, load.indices, nodes.static_shape(load.source)))
-
-    return as_scalar_code(replace(op, expr=nodes.rewrite(op.expr, nodes.Load, clamped)), reason, held)
+    return nodes.load(element.source, map(inside, element.indices, nodes.static_shape(element.source)))
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Cutter:
             return self.setup
         if not self.is_refused(self.op):
             return [self.op]
-        rest = self.with_operands_cut(self.op.expr, False)
+        rest = self.with_operands_cut(self.op.expr)
         if rest is None:
             self.in_scalar_code(self.op, self.op.expr)
             return self.setup
@@ -56,23 +59,23 @@ class Cutter:
     def refuses(self, expr: Expr) -> bool:
         return self.is_refused(replace(self.op, result=tile.like(self.op.result, nodes.dtype_of(expr)), expr=expr))
 
-    def with_operands_cut(self, expr: Expr, is_guarded: bool) -> Expr | None:
+    def with_operands_cut(self, expr: Expr) -> Expr | None:
         """`expr` in a form that tiles can compute, or None if it is itself the trouble."""
         if not (operands := evaluate.operands(expr)):
             return None
-        done, is_choice = len(self.setup), evaluate.choice(expr) is not None
-        cut = [self.cut(part, is_guarded or (is_choice and n > 0)) for n, part in enumerate(operands)]
+        done = len(self.setup)
+        cut = list(map(self.cut, operands))
         if len(self.setup) > done and not self.refuses(new := evaluate.with_operands(expr, cut)):
             return new
         del self.setup[done:]
         return None
 
-    def cut(self, expr: Expr, is_guarded: bool) -> Expr:
+    def cut(self, expr: Expr) -> Expr:
         if nodes.dtype_of(expr) not in STORAGE or not self.refuses(expr):
             return expr
-        if (rest := self.with_operands_cut(expr, is_guarded)) is not None:
+        if (rest := self.with_operands_cut(expr)) is not None:
             return rest
-        part, element = self.own_map(_with_safe_divisors(expr) if is_guarded else expr, self.op)
+        part, element = self.own_map(expr, self.op)
         self.in_scalar_code(part, expr)
         return element
 
@@ -101,13 +104,3 @@ class Cutter:
 def _has_float_work(expr: Expr) -> bool:
     steps = [step.a for step in nodes.find(expr, tuple(evaluate.BINARY_OPS))]
     return any(nodes.is_float(nodes.dtype_of(x)) for x in steps) or any(map(scalar_op, nodes.find(expr, nodes.Call)))
-
-
-def _with_safe_divisors(expr: Expr) -> Expr:
-    def guard(division: Expr) -> Expr:
-        divisor, dtype = division.b, nodes.dtype_of(division)
-        if nodes.is_float(dtype) or nodes.as_int(divisor):
-            return division
-        return type(division)(division.a, tirx.Select(divisor == nodes.const(0, dtype), nodes.const(1, dtype), divisor))
-
-    return nodes.rewrite(expr, tuple(evaluate.DIVISIONS), guard)

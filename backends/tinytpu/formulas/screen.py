@@ -11,6 +11,7 @@ from tilelang.ir import nodes, ops
 from tilelang.ir.evaluate import BINARY_OPS
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.ir.scalar_ops import scalar_op
+from tilelang.ir.signature import tensor_params
 
 _HINT = 'quantise to int8 operands with an int32 accumulator, or use target="tenstorrent" or "cpu"'
 _STATEMENTS = (tirx.BufferStore, tirx.Evaluate, tirx.Bind)
@@ -18,6 +19,10 @@ _STATEMENTS = (tirx.BufferStore, tirx.Evaluate, tirx.Bind)
 
 @nodes.function_pass
 def screen_operations(func: PrimFunc, _mod: Module) -> PrimFunc:
+    for tensor in tensor_params(func):
+        if (longest := max((nodes.as_int(size) or 0 for size in tensor.shape), default=0)) >= 2**31:
+            message = f"TinyTPU's host counts in int32, and {tensor.name} has an axis of {longest:,}"
+            raise CompileError(message, func.span, "split the tensor, or give it one more axis")
     statements = nodes.find(func.body, _STATEMENTS)
     # An operation says more than the copy that feeds it, so operations are blamed first.
     for stmt in statements:

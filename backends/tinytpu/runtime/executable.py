@@ -16,6 +16,7 @@ from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import scalar_vars, tensor_params
 from tilelang.report import Report
+from tilelang.transform.insert_checks import with_device_checks
 
 from ..pipeline import TO_PROGRAMS
 from .export import export
@@ -64,14 +65,15 @@ class TinyTpuExecutable(Executable):
         return self._lower(self._static(self._mod["main"], numbers))
 
     def _observe(self, numbers: tuple[float, ...]) -> Observers | None:
-        if self.kernel is None or not any(map(is_observer, nodes.find(self.kernel["main"].body, tirx.Stmt))):
+        func = None if self.kernel is None else with_device_checks(self.kernel["main"])
+        if func is None or not any(map(is_observer, nodes.find(func.body, tirx.Stmt))):
             return None
 
         def build(static: PrimFunc) -> Run:
             kernel = self._lower(static)
             return lambda tensors: _finish(kernel.run(tensors))
 
-        return Observers(self._static(self.kernel["main"], numbers), build)
+        return Observers(self._static(func, numbers), build)
 
     def run(self, arguments: Arguments) -> None:
         kernel = self.kernel_for(arguments)

@@ -231,18 +231,27 @@ class _Writer:
         return None if store is None or self.ranges.can_fail(old) or self.ranges.can_fail(store.value) else store
 
     def store(self, store: Stmt) -> None:
-        target, value = nodes.load(store.buffer, store.indices), self.value(store.value)
+        target = nodes.load(store.buffer, store.indices)
         place = self.place(target)
+        # The value of a store outside its tensor is not computed, and so cannot fail.
+        is_fragile = nodes.scope_of(store.buffer) == nodes.GLOBAL and self.ranges.can_fail(store.value)
         if place is None or place[1] != list(range(self.lanes)):
-            self.by_lane(assign(target, self.in_lanes(value, nodes.dtype_of(target)), store.span))
+            value = store.value if is_fragile else self.in_lanes(self.value(store.value), nodes.dtype_of(target))
+            self.by_lane(assign(target, value, store.span))
             return
         elements, tests = self.elements(target, place[0], self.lanes)
+
+        def store_together() -> None:
+            self.out.append(assign(elements, self.value(store.value), store.span))
+
         if not tests:
-            self.out.append(assign(elements, value, store.span))
-            return
-        name = nodes.var("stored", nodes.dtype_of(target))
-        self.vectors[name] = self.named("stored", value)
-        self.either(tests, assign(elements, self.vectors[name], store.span), assign(target, name, store.span))
+            store_together()
+        elif is_fragile:
+            self.either(tests, self.written_by(store_together), store)
+        else:
+            name = nodes.var("stored", nodes.dtype_of(target))
+            self.vectors[name] = self.named("stored", self.value(store.value))
+            self.either(tests, assign(elements, self.vectors[name], store.span), assign(target, name, store.span))
 
     # Values
 

@@ -28,7 +28,7 @@ def insert_checks(func: PrimFunc, _mod: Module) -> PrimFunc:
 
 def _checked(stmt: Stmt, ranges: Ranges) -> Stmt:
     if isinstance(stmt, tirx.BufferStore):
-        checks = [*_checks(stmt.value, ranges), *_element_checks(stmt.buffer, stmt.indices, ranges)]
+        checks = [*_element_checks(stmt.buffer, stmt.indices, ranges), *_value_checks(stmt, ranges)]
     elif isinstance(stmt, tirx.Bind | tirx.For):
         checks = list(_checks(stmt.value if isinstance(stmt, tirx.Bind) else stmt.extent, ranges))
     else:
@@ -56,6 +56,16 @@ def _checks(expr: Expr, ranges: Ranges) -> Iterator[_Check]:
             yield from _checks(part, ranges)
         if type(expr) in DIVISIONS and not nodes.is_float(nodes.dtype_of(expr)) and ranges.may_be_zero(expr.b):
             yield tirx.NE(expr.b, like(expr.b, 0)), DIVISION_BY_ZERO
+
+
+def _value_checks(store: Stmt, ranges: Ranges) -> list[_Check]:
+    """A store outside its tensor is dropped, and its value with it."""
+    checks = list(_checks(store.value, ranges))
+    if not (checks and nodes.scope_of(store.buffer) == nodes.GLOBAL):
+        return checks
+    axes, true = ranges.unproved_axes(store.buffer, store.indices), nodes.const(True, "bool")
+    is_kept = all_true([true, *(is_below(store.indices[axis], store.buffer.shape[axis]) for axis in axes)])
+    return [(choose(is_kept, holds, true), message) for holds, message in checks]
 
 
 def _element_checks(buffer: Buffer, indices: Sequence[Expr], ranges: Ranges) -> Iterator[_Check]:

@@ -100,21 +100,9 @@ class Translator:
             return vector(call, self.tile(expr.args[0], dtype))
         if choice := as_choice(expr):
             call = sfpu.WHERE if self.tensix.dst_is_32_bit else sfpu.SELECT
-            sides = (self.tile(self.with_safe_divisors(side), dtype) for side in choice[1:])
+            sides = (self.tile(side, dtype) for side in choice[1:])
             return vector(call, as_vector(self.value(choice[0])), *sides)
         return None
-
-    def with_safe_divisors(self, side: Expr) -> Expr:
-        """Both sides of a choice are computed, so one that the condition guards must not divide by zero."""
-
-        def guard(division: Expr) -> Expr:
-            divisor = division.b
-            if not self.lanes.is_index_work(divisor) or self.analyzer.can_prove(divisor != 0):
-                return division
-            one = nodes.const(1, nodes.dtype_of(divisor))
-            return type(division)(division.a, tirx.Select(divisor == 0, one, divisor))
-
-        return nodes.rewrite(side, (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), guard)
 
     def load(self, load: nodes.Load) -> Expr:
         *_, rows, columns = nodes.static_shape(self.op.result)
