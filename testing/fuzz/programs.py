@@ -11,7 +11,10 @@ DEPTH = 96  # of the tensors that gemms loop over
 
 @dataclass(frozen=True)
 class Program:
-    """`source` defines `main`, whose last parameter is its output. `precision` is the roughest arithmetic in it."""
+    """`source` defines `main`, whose last parameter is its output. `precision` is the roughest arithmetic in it.
+
+    It may also define `prepare`, which changes the random inputs in place, and `expected`, which gives the output.
+    """
 
     source: str
     precision: str
@@ -24,8 +27,13 @@ def indented(lines):
 
 def source_of(constants, tensors, launches):
     params = ", ".join(f"{name}: T.Tensor({shape}, {dtype!r})" for name, (shape, dtype) in tensors.items())
-    head = ["import tilelang.language as T", *(f"{name} = {value}" for name, value in constants.items())]
+    head = ["import numpy as np", "import tilelang.language as T"]
+    head += [f"{name} = {value}" for name, value in constants.items()]
     return "\n".join([*head, "@T.prim_func", f"def main({params}):", *indented(launches), ""])
+
+
+def numpy_function(name, inputs, lines):
+    return "\n".join([f"def {name}({', '.join(inputs)}):", *indented(lines), ""])
 
 
 class _Writer:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 
 import tilelang
 
-from .trials import judge, traced, trial, trials
+from .trials import KINDS, defined_by, judge, trial, trials
 
 
 @pytest.mark.parametrize(("kind", "count"), [("tenstorrent", 30), ("cpu", 15), ("tinytpu", 5)])
@@ -16,7 +16,13 @@ def test_random_kernels_agree_with_the_reference(kind, count):
     assert outcomes.count("agreed") > 0.8 * count
 
 
+@pytest.mark.parametrize("family", ["threads", "small_shapes", "unseen"])
+def test_the_families_of_edge_cases(family):
+    outcomes = [judge(trial(random.Random(seed), kind, None, [family])) for seed, kind in enumerate(KINDS[:2] * 4)]
+    assert outcomes == ["agreed"] * 8
+
+
 @settings(max_examples=10, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(trials("tenstorrent"))
 def test_what_hypothesis_draws_is_well_typed(drawn):
-    assert tilelang.compile(traced(drawn.program.source), [-1], target="reference").params[-1].name == "Out"
+    assert tilelang.compile(defined_by(drawn.program.source)["main"], [-1], target="reference").params[-1].name == "Out"

@@ -18,17 +18,23 @@ from .movement import movement_program
 from .products import product_program
 from .programs import Program, float_program, integer_program
 from .scalars import scalar_program
+from .small_shapes import small_int8_program, small_program
+from .threads import thread_program
+from .unseen import unseen_program
 
 KINDS = ("tenstorrent", "cpu", "tinytpu")
 HANG = 600  # seconds
 # Of values near 1, after as many as a few dozen steps that each may err by the documented share.
 TOLERANCES = {"exact": 0, "float32": 1e-4, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 6e-2}
-_EVERY_FAMILY = [*[integer_program] * 2, scalar_program, movement_program, product_program, layer]
+_NOT_TINY = [*[integer_program] * 2, scalar_program, movement_program, product_program, layer]
+_NOT_TINY += [thread_program, small_program, unseen_program]
 _WRITERS = {
-    "tenstorrent": [float_program] * 6 + _EVERY_FAMILY,
-    "cpu": [float_program] * 3 + _EVERY_FAMILY,
-    "tinytpu": [layer],
+    "tenstorrent": [float_program] * 6 + _NOT_TINY,
+    "cpu": [float_program] * 3 + _NOT_TINY,
+    "tinytpu": [layer, small_int8_program],
 }
+FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writers in _WRITERS.values() for writer in writers})
+_MARGIN = 256  # elements of junk before and after each input
 # What trades accuracy for speed has tests with bounds of its own.
 _LOSSY = {"fp32_dest_acc_en", "matmul_full_fp32", "reduce_full_fp32", "math_approx_mode"}
 _SETTINGS = [(o.name, not o.default) for o in OPTIONS if o.type is bool and o.name not in _LOSSY]
@@ -49,8 +55,12 @@ class Trial:
         return f"{self.program.source}\ntarget = {self.target}\noptions = {self.options}\n"
 
 
-def trial(random, kind, arch=None):
-    program, target, options = random.choice(_WRITERS[kind])(random), {"kind": kind}, {}
+def writers(kind, families=None):
+    return [writer for writer in _WRITERS[kind] if writer.__module__.rpartition(".")[2] in (families or FAMILIES)]
+
+
+def trial(random, kind, arch=None, families=None):
+    program, target, options = random.choice(writers(kind, families))(random), {"kind": kind}, {}
     if kind == "tenstorrent":
         grid = random.choice([[1, 1], [2, 2], [2, 1]] + [[3, 2], [8, 8]] * (arch is None))
         target |= {"arch": arch or random.choice(["wormhole", "blackhole"]), "grid": grid}
@@ -60,46 +70,54 @@ def trial(random, kind, arch=None):
     return Trial(program, target, options)
 
 
-def trials(kind):
-    return strategies.randoms(use_true_random=False).map(lambda random: trial(random, kind))
+def trials(kind, families=None):
+    return strategies.randoms(use_true_random=False).map(lambda random: trial(random, kind, None, families))
 
 
-def traced(source):
+def defined_by(source):
     name = f"<fuzz {hash(source):x}>"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     scope = {}
     exec(compile(source, name, "exec"), scope)
-    return scope["main"]
+    return scope
 
 
-def _results(kernel, sizes):
-    """The output, and the inputs too, since a kernel may write to them."""
-    random, arrays = np.random.default_rng(0), []
+def _results(kernel, sizes, prepare):
+    """The output; and the inputs in their margins, since a kernel may write to those but not to these."""
+    random, arrays, surrounded = np.random.default_rng(0), [], []
     for param in kernel.params[:-1]:
         dtype, is_float = numpy_dtype(str(param.dtype)), "float" in str(param.dtype)
         shape = [sizes.get(getattr(size, "name", None), size) for size in param.shape]
         numbers = random.uniform(-1, 1, shape) if is_float else random.integers(-128, 128, shape)
-        arrays.append(numbers.astype(dtype))
-    return [kernel(*arrays), *arrays]
+        surrounded.append(np.pad(numbers.ravel(), _MARGIN, constant_values=np.nan if is_float else 99).astype(dtype))
+        arrays.append(surrounded[-1][_MARGIN:-_MARGIN].reshape(shape))
+    prepare(*arrays)
+    return [kernel(*arrays), *surrounded], arrays
 
 
 def judge(trial, execution_backend=None):
     """Gives "agreed" or "refused", and raises for anything else."""
     faulthandler.dump_traceback_later(HANG, exit=True, file=2)
     try:
-        func = traced(trial.program.source)
+        scope = defined_by(trial.program.source)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                kernel = tilelang.compile(func, [-1], execution_backend, trial.target, options=trial.options)
+                kernel = tilelang.compile(scope["main"], [-1], execution_backend, trial.target, options=trial.options)
         except tilelang.CompileError as refusal:
             if _EXPECTED.search(str(refusal)) and "<fuzz " in str(refusal):
                 return "refused"
             raise
-        reference = tilelang.compile(func, [-1], target="reference")
-        found, expected = (_results(each, trial.program.dynamic_sizes) for each in (kernel, reference))
+        reference = tilelang.compile(scope["main"], [-1], target="reference")
+        how = trial.program.dynamic_sizes, scope.get("prepare", lambda *_: None)
+        (found, _), (expected, inputs) = (_results(each, *how) for each in (kernel, reference))
     finally:
         faulthandler.cancel_dump_traceback_later()
+    tolerance = TOLERANCES[trial.program.precision]
+    if "expected" in scope:
+        twin = scope["expected"](*(x.astype("int64" if x.dtype.kind in "iu" else "d") for x in inputs))
+        tolerance *= max(abs(twin).max(), 1)  # these kernels do not keep their values near 1
+        np.testing.assert_allclose(expected[0].astype("d"), twin, 0, tolerance, equal_nan=False)
     for ours, exact in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours.astype("d"), exact.astype("d"), 0, TOLERANCES[trial.program.precision])
+        np.testing.assert_allclose(ours.astype("d"), exact.astype("d"), 0, tolerance)
     return "agreed"
