@@ -139,6 +139,17 @@ def test_a_mapping_without_wide_programs_refuses_the_calls_that_need_them():
     assert "check that nothing saturated (linear)" in compiled.report().host_work
     with pytest.raises(ValueError, match=r"linear reaches -128, where int8 saturates.*pass saturate=True"):
         compiled(-2 * ones)
+    # torch wraps -160 to 96 before the ReLU, which must not hide that the sum left int8.
+    x, weights = ones.char(), torch.full((8, 8), -20, dtype=torch.int8)
+    with pytest.raises(ValueError, match="matmul reaches -128"):
+        compile(lambda x: F.relu(x @ weights), x, target="tinytpu", options={"mapping": "baseline"})(x)
+
+
+def test_a_clamp_brings_a_result_of_torch_into_int8():
+    def model(x):
+        return (x @ W).abs().clamp(0, 100) @ W
+
+    assert_same(compile(model, TENS, target="tinytpu", fallback=True)(TENS), model(TENS))
 
 
 def test_nothing_is_rounded_unasked():

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +36,7 @@ from .graph import (
     origins_of,
 )
 from .integer_ranges import INT8_RANGE, INT32_RANGE, Range
-from .integer_sums import Sum, SumFinder
-
-# What happens to a result that leaves int8.
-Overflow = Literal["widen", "saturate", "raise"]
+from .integer_sums import Overflow, Sum, SumFinder
 
 
 @dataclass
@@ -70,7 +67,7 @@ class IntegerLowering:
         self._real: dict[Node, Node] = {}
         self._whole: dict[Node, tuple[Node, float]] = {}
         self._layers, self._overflow = 0, overflow
-        self._finder = finder = SumFinder(outputs, scales is not None, overflow != "widen")
+        self._finder = finder = SumFinder(outputs, scales is not None, overflow)
         self.refusals = finder.refusals
         inner = {node for found in finder.sums.values() for node in found.nodes[:-1]}
         for node in in_order(outputs):

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from ..ir.nodes import is_float
 from ..specs.spec import INT8
 from ..specs.validate import MOST_ADDENDS
 from .graph import (
     Convolution,
+    InTorch,
     Library,
     Move,
     Node,
@@ -23,6 +24,9 @@ from .graph import (
     users_of,
 )
 from .integer_ranges import INT8_RANGE, INT32_RANGE, Range, after_conversion, exact_range, of_weighted_sums, range_of
+
+# What happens to a result that leaves int8.
+Overflow = Literal["widen", "saturate", "raise"]
 
 _NO_UNIT = "an int8 layer can only multiply matrices, add, scale by a constant, pool and apply a ReLU"
 _CLAMPS: dict[str, Callable[..., tuple[Any, Any]]] = {
@@ -60,13 +64,10 @@ class Sum:
 
 
 class SumFinder:
-    """`sums` has each layer by its last node. `refusals` has the reason for each node that no layer can hold.
+    """`sums` has each layer by its last node. `refusals` has the reason for each node that no layer can hold."""
 
-    If `is_narrow`, every layer stores int8.
-    """
-
-    def __init__(self, outputs: Sequence[Node], quantises: bool, is_narrow: bool) -> None:
-        self._users, self._quantises, self._is_narrow = users_of(outputs), quantises, is_narrow
+    def __init__(self, outputs: Sequence[Node], quantises: bool, overflow: Overflow) -> None:
+        self._users, self._quantises, self._overflow = users_of(outputs), quantises, overflow
         self.sums: dict[Node, Sum] = {}
         self.refusals: dict[Node, str] = {}
         self._ranges: dict[Node, Range] = {}
@@ -100,14 +101,17 @@ class SumFinder:
         """Of what the device stores."""
         if self._quantises:
             return INT8_RANGE
-        limits = INT8_RANGE if self._is_narrow else INT32_RANGE
+        limits = INT32_RANGE if self._overflow == "widen" else INT8_RANGE
         return self.sum_range(found).clamped(found.low, found.high).clamped(*limits)
 
     def must_convert(self, node: Node) -> bool:
         """Whether the dtype of a layer's last node wraps its result, or rounds it more than float32 does."""
         if self._quantises or node.dtype in ("float32", "float64"):
             return False
-        return not self.result_range(self.sums[node]).is_within(exact_range(node.dtype))
+        found = self.sums[node]
+        own = self.sum_range(found).clamped(found.low, found.high)
+        meant = own.clamped(*(INT8_RANGE if self._overflow == "saturate" else INT32_RANGE))
+        return not meant.is_within(exact_range(node.dtype))
 
     def _head_range(self, head: Node) -> Range:
         x = range_of(self.range_of(head.inputs[0]))  # with the zeros that pad an image
@@ -172,6 +176,8 @@ class SumFinder:
         if self._quantises:
             if low != 0 or high <= 0:
                 raise Refused("a quantised layer can clamp only from 0 upwards")
+        elif isinstance(x.op, InTorch) and math.isfinite(high - low):
+            raise Refused("it clamps a result of torch's, which need not be int8 before that")
         else:
             # A bound that nothing reaches need not be an integer.
             reach = self.range_of(x)

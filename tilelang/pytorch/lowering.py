@@ -9,7 +9,8 @@ from ..errors import CompileError
 from ..host.targets import Target
 from ..models.float_layers import lower_floats
 from ..models.graph import Kernel, Node, Origin
-from ..models.integer_layers import IntegerLowering, Overflow
+from ..models.integer_layers import IntegerLowering
+from ..models.integer_sums import Overflow
 from ..models.program import Compiled, Program, compile_kernels
 from ..models.wide_integers import int64_limit
 from .capture import Captured
