@@ -203,8 +203,9 @@ class Guards:
     def _visit_function(self, function: Any) -> list[Any]:
         module = getattr(getattr(function, "__objclass__", function), "__module__", None) or ""
         if inspect.isfunction(function) and not (is_library(module) and is_library(_home(function))):
+            attributes = vars(function)  # made when first asked for, which must not look like a change
             self._guard(function)
-            return [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
+            return [function.__closure__, function.__defaults__, function.__kwdefaults__, attributes]
         if not module and getattr(function, "__self__", None) is not None:
             return [function.__self__, *self._named([function.__name__])]
         if not _is_pure(module) or (inspect.isfunction(function) and not _is_pure(_home(function))):
