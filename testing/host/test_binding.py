@@ -150,3 +150,77 @@ def test_report_and_export_leave_inputs_alone(toy, tmp_path):
     for without_inputs in (kernel.report, lambda: kernel.export(tmp_path)):
         with pytest.raises(ValueError, match=r"dynamic sizes \(m, n\), so this needs its inputs: x, factor, y"):
             without_inputs()
+
+
+def two_stores(strides):
+    @T.prim_func
+    def main(a: T.StridedTensor((4,), strides, "float32"), b: T.StridedTensor((4,), strides, "float32")):
+        with T.Kernel(1):
+            a[0] = 5
+            b[1] = b[0] + 1
+
+    return main
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+def test_arguments_that_overlap_and_must_be_copied(name):
+    strided, memory = tilelang.compile(two_stores((2,)), target=name), np.zeros(10, "float32")
+    strided(memory[:8:2], memory[:8:2])
+    assert memory[:4].tolist() == [5, 0, 6, 0]
+    with pytest.raises(ValueError, match="shares memory"):
+        strided(memory[:8:2], memory[2::2])
+    strided(memory[:8:2], memory[1:8:2])
+    assert memory[:4].tolist() == [5, 0, 6, 1]
+    dense, unaligned = tilelang.compile(two_stores((1,)), target=name), np.zeros(17, "uint8")[1:].view("float32")
+    for array in memory[4:8], unaligned:
+        dense(array, array)
+        assert array.tolist() == [5, 6, 0, 0]
+
+
+def test_tensors_whose_memory_is_not_their_value(target):
+    torch = pytest.importorskip("torch")
+    kernel, freed = tilelang.compile(scale(), -1, target=target), torch.ones(4, 6)
+    freed.untyped_storage().resize_(0)
+    for good, bad, message in (torch.ones(4, 6), freed, "freed"), (np.ma.array(X), np.ma.masked_less(X, 2), "masked"):
+        assert kernel(good, 2).tolist() == (good * 2).tolist()
+        with pytest.raises(ValueError, match=f"parameter x .*{message}"):
+            kernel(bad, 2)
+
+
+def test_no_gradient_is_left_out_in_silence(target):
+    torch = pytest.importorskip("torch")
+    returning, writing = (tilelang.compile(scale(), out_idx, target=target) for out_idx in (-1, None))
+    x, y = torch.ones(4, 6, requires_grad=True), torch.zeros(8, 6)
+    for _ in range(2):  # the second call takes the short way
+        writing(x, 2, y[4:])
+        for result in returning(x, 2), y[4:]:
+            assert result.tolist() == [[2] * 6] * 4
+            with pytest.raises(RuntimeError, match="scale has no gradient"):
+                (x + result).sum().backward()
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        (x + tilelang.ops.softmax(x, target="reference")).sum().backward()
+
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda _context, value: returning(value, 2))
+        backward = staticmethod(lambda _context, gradient: returning(gradient.contiguous(), 2))
+
+    x.grad = None
+    (x + Doubled.apply(x)).sum().backward()
+    assert x.grad.tolist() == [[3] * 6] * 4
+    with torch.no_grad():
+        assert not returning(x, 2).requires_grad
+    writing(torch.ones(4, 6), 7, x)  # as an optimiser would
+    assert x.is_leaf and x[0, 0] == 7
+
+
+def test_autograd_sees_that_a_saved_tensor_was_overwritten(target):
+    torch = pytest.importorskip("torch")
+    kernel, weight, y = tilelang.compile(scale(), target=target), torch.ones(4, 6, requires_grad=True), torch.ones(4, 6)
+    for _ in range(2):
+        loss = (weight * y).sum()
+        kernel(torch.ones(4, 6), 5, y)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with torch.inference_mode():
+        kernel(torch.ones(4, 6), 3, y := torch.zeros(4, 6))
+    assert y[0, 0] == 3

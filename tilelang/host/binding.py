@@ -77,11 +77,12 @@ class Binder:
         self._workspaces = [_Slot(param, True) for param in list(func.params)[len(slots) :]]
         self.params = [slot.param for slot in slots]
         self.out_idx = _output_positions(out_idx, self.params)
-        self._name = kernel_name(func)
+        self.name = kernel_name(func)
         self._outputs = [slots[position] for position in self.out_idx]
         self._inputs = [slot for slot in slots if slot not in self._outputs]
         self.inputs = [slot.param for slot in self._inputs]
         self.written = {slot.name for slot in slots if slot.is_written}
+        self.written_inputs = [at for at, slot in enumerate(self._inputs) if slot.is_written]
         self._dynamic = sorted({var.name for slot in slots for size in slot.shape for var in size.variables})
 
         # Each size that a call supplies: its parameter, and its position among the extents and then strides.
@@ -106,7 +107,7 @@ class Binder:
         needed = {*(var for size in sizes for var in size.variables), *(s.var for s in self._inputs if not s.is_tensor)}
         if missing := sorted(var.name for var in needed if var.name not in values):
             raise ValueError(
-                f"cannot make up inputs for {self._name} without {', '.join(missing)}; give input_tensors, "
+                f"cannot make up inputs for {self.name} without {', '.join(missing)}; give input_tensors, "
                 f"dynamic_symbolic_constraints={{{missing[0]!r}: ...}} to do_bench, or set_autotune_inputs to a sweep"
             )
         known = {var: values[var.name] for var in needed}
@@ -116,16 +117,14 @@ class Binder:
     def require_static_shapes(self) -> None:
         if self._dynamic:
             raise ValueError(
-                f"{self._name} has dynamic sizes ({', '.join(self._dynamic)}), "
+                f"{self.name} has dynamic sizes ({', '.join(self._dynamic)}), "
                 f"so this needs its inputs: {', '.join(slot.name for slot in self._inputs)}"
             )
 
     def bind(self, values: Sequence[Any], executable: Executable, on_copies: bool = False) -> Call:
         if len(values) != len(self._inputs):
             names, count = ", ".join(slot.name for slot in self._inputs), len(self._inputs)
-            raise ValueError(
-                f"{self._name} takes {count} argument{'s' * (count != 1)} ({names}), but got {len(values)}"
-            )
+            raise ValueError(f"{self.name} takes {count} argument{'s' * (count != 1)} ({names}), but got {len(values)}")
         known: dict[Var, Any] = {}
         given: dict[_Slot, Any] = {}
         for slot, value in zip(self._inputs, values, strict=True):
@@ -151,8 +150,8 @@ class Binder:
                 tensors[slot.name] = tensor.copy(order="C")
                 if slot.is_written:
                     copied[slot.name] = tensor
-        if not (on_device or on_copies or executable.shares_memory):
-            self._check_apart(given)
+        if not (on_device or on_copies):
+            self._check_overlaps(given, tensors, executable.shares_memory)
         allocated = [*self._outputs, *self._workspaces]
         for slot in allocated:
             shape = slot.shape_given(known)
@@ -165,11 +164,19 @@ class Binder:
         arguments = Arguments(tensors, scalars, frozenset(slot.name for slot in allocated))
         return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
 
-    def _check_apart(self, given: dict[_Slot, np.ndarray]) -> None:
-        """A device gets a copy of each tensor, so a store through one name would be lost to the other."""
+    def _check_overlaps(self, given: dict[_Slot, Any], tensors: dict[str, Any], shares_memory: bool) -> None:
+        """Where the executable works on a copy, a store through one name would be lost to the other.
+
+        So one array that is passed twice gets one copy in `tensors`, and any other such overlap is refused.
+        """
         for slot, other in itertools.permutations(given, 2):
-            if slot.is_written and np.shares_memory(given[slot], given[other]):
+            first, second = given[slot], given[other]
+            is_direct = shares_memory and tensors[slot.name] is first and tensors[other.name] is second
+            if not slot.is_written or is_direct or not np.shares_memory(first, second):
+                continue
+            if not shares_memory or first.__array_interface__ != second.__array_interface__:
                 raise self._error(slot, f"is written, and shares memory with {other.name}; pass a copy")
+            tensors[other.name] = tensors[slot.name]
 
     def _read_sizes(self, given: dict[_Slot, Any], known: dict[Var, Any]) -> None:
         for source in self._sources:
@@ -200,7 +207,7 @@ class Binder:
                 raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}{remedy}")
 
     def _error(self, slot: _Slot, problem: str) -> ValueError:
-        return ValueError(f"{self._name}: parameter {slot.name} {problem}")
+        return ValueError(f"{self.name}: parameter {slot.name} {problem}")
 
 
 def _output_positions(out_idx: Any, params: Sequence[Param]) -> list[int]:

@@ -17,6 +17,7 @@ from ..profile import Listing
 from ..report import Report
 from ..target.options import Given
 from . import switches
+from .autograd import record_call
 from .binding import Binder, Param
 from .check import Agreement, check
 from .export import write_archive, write_export
@@ -77,6 +78,7 @@ class JITKernel:
         outputs = None if switches.compile_only() else self._repeats.run(inputs)
         if outputs is None:
             outputs = self._checked_call(inputs)
+        outputs = record_call(self._binder.name, inputs, self._binder.written_inputs, outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _checked_call(self, inputs: Sequence[Any]) -> list[Any]:

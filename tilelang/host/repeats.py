@@ -68,14 +68,15 @@ def _read(inputs: Sequence[Any]) -> tuple[Hashable, list[int]]:
     for value in inputs:
         kind = type(value)
         if kind is np.ndarray and value.ndim:
-            layout.append((value.dtype, value.shape, value.strides, value.flags.writeable))
+            layout.append((value.dtype, value.shape, value.strides, value.flags.writeable, value.flags.aligned))
             addresses.append(value.ctypes.data)
         elif kind is int or kind is float:
             layout.append(repr(value))  # which tells 1 from 1.0, and 0.0 from -0.0
         elif torch and (kind is torch.Tensor or kind is torch.nn.Parameter) and value.ndim:
             try:
                 addresses.append(address := value.data_ptr())
-                layout.append((value.dtype, value.shape, value.stride(), value.is_cpu, value.is_neg(), not address))
+                state = address % value.element_size() if address else None  # its alignment, if it has memory
+                layout.append((value.dtype, value.shape, value.stride(), value.is_cpu, value.is_neg(), state))
             except RuntimeError:  # it is not dense
                 return None, []
         else:

@@ -18,6 +18,10 @@ def is_torch(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_host_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_torch(value)
+
+
 def host_dtype(value: Any) -> str:
     return _name(value.dtype)
 
@@ -30,11 +34,15 @@ def _name(dtype: Any) -> str:
 def as_array(value: Any) -> np.ndarray:
     """Shares memory with `value`, or raises `ValueError` with the end of a sentence about it."""
     if not is_torch(value):
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError("has masked elements, which a kernel would read; fill them with .filled()")
         return np.asarray(value)
     if not value.is_cpu:
         raise ValueError(f"is on the device {value.device}; move it with .cpu()")
     dtype, plain = host_dtype(value), value.detach() if value.requires_grad else value
     try:
+        if value.numel() and not value.untyped_storage().nbytes():
+            raise ValueError("has had its storage freed")
         if dtype in _BUILT_IN:
             return np.asarray(plain.numpy())
         bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
