@@ -117,6 +117,7 @@ class Backend:
     refused_options: Sequence[Refused] = ()
     restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None
     diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`
+    copy_tensor: Callable[[Any], Any] = lambda _value: None  # copies a value that is one of the device's own tensors
     # For whole models: whether float layers run, where tensors stay between kernels, and the program images.
     has_floats: bool = True
     memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()

@@ -65,6 +65,7 @@ from .passes.tiles.isolate_queues import isolate_queues
 from .passes.tiles.mask_padding import mask_padding
 from .passes.tiles.skip_unseen_edges import skip_unseen_edges
 from .refused_options import REFUSED
+from .runtime.copies import copy_tensor
 from .runtime.memory import memory_for
 from .runtime.ttnn_device import has_card
 
@@ -146,6 +147,7 @@ BACKEND = Backend(
     flag_prefix=options.FLAG_PREFIX,
     execution_backends=("sim", "ttnn"),
     has_device=has_card,
+    copy_tensor=copy_tensor,
     memory=memory_for,
     diagnose=diagnose,
     latitude=chips.LATITUDE,

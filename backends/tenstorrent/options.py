@@ -27,8 +27,12 @@ OPTIONS = (
     Option("block_matmul", bool, True, "Multiply a subblock at a time, with matmul_block. Off, a tile at a time."),
     Option("subblock_sync", bool, False, "Reserve and push each subblock by itself, where its tiles are adjacent."),
     Option("combine_pack_tiles", bool, True, "Pack adjacent tiles with one pack_block."),
-    Option("reduce_full_fp32", bool, True, "A sum asks for a 32-bit DST, unless fp32_dest_acc_en decides."),
-    Option("matmul_full_fp32", bool, True, "A gemm asks for a 32-bit DST, unless fp32_dest_acc_en decides."),
+    Option(
+        "reduce_full_fp32", bool, True, "A sum asks for a 32-bit DST, unless fp32_dest_acc_en decides.", is_lossy=True
+    ),
+    Option(
+        "matmul_full_fp32", bool, True, "A gemm asks for a 32-bit DST, unless fp32_dest_acc_en decides.", is_lossy=True
+    ),
     Option("strict_f32_acc", bool, False, "Refuse a loop's sum that does not fit one section of a 32-bit DST."),
     Option(
         "compiler_dfbs",
@@ -62,6 +66,7 @@ OPTIONS = (
         None,
         "Compute in a 32-bit DST. Off, DST holds twice the tiles, and everything in it is bfloat16: accumulators, and "
         "float16 and float32 tensors too. Integers need it on. The default is on, unless off loses nothing.",
+        is_lossy=True,
     ),
     Option("dst_full_sync_en", bool, False, "Use DST whole, for twice the tiles. Packing then overlaps with no math."),
     Option(
@@ -70,6 +75,7 @@ OPTIONS = (
         False,
         "Use piecewise linear fits on whole tiles: exp and exp2 to within 3.4%, and tanh, sigmoid and erf to within "
         "0.02. Their arguments must be finite, but for an exponential's -inf.",
+        is_lossy=True,
     ),
     Option(
         "math_fidelity",
@@ -78,6 +84,7 @@ OPTIONS = (
         "The passes of the multiplier, from one to four. The default is HiFi4, but HiFi3 on Wormhole with a 32-bit "
         "DST, where HiFi4 meets a hardware bug and so warns.",
         choices=FIDELITIES,
+        is_lossy=True,
     ),
     Option(
         "bfloat8_weights",
@@ -85,6 +92,7 @@ OPTIONS = (
         "",
         "The tensors to hold as bfloat8_b, with commas between their names. That is about half of bfloat16's bytes: 16 "
         "neighbours share an exponent, and each keeps 7 bits. They may only be factors of gemms.",
+        is_lossy=True,
     ),
     Option(
         "multicast",

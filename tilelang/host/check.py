@@ -27,6 +27,7 @@ from ..target.description import ATTRIBUTE, query
 from ..transform.probes import Place, Probe, most_trips, places, replaced, without_prints
 from . import switches
 from .passes import pipeline_of, run_passes
+from .profiling.closeness import first_of
 from .targets import find_backend
 
 _SIXTEEN_BIT, _TF32, _FLOAT32 = 2e-2, 2e-3, 1e-5
@@ -49,7 +50,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class _Difference:
+class Difference:
     """How two arrays differ. `wrong` marks the elements that are further apart than is allowed."""
 
     found: np.ndarray
@@ -58,7 +59,7 @@ class _Difference:
     error: float
 
     @staticmethod
-    def of(found: np.ndarray, expected: np.ndarray, tolerance: float) -> "_Difference":
+    def of(found: np.ndarray, expected: np.ndarray, tolerance: float) -> "Difference":
         is_float = nodes.is_float(expected.dtype.name)
         ours, theirs = found.astype(np.float64), expected.astype(np.float64)
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0) or 1.0
@@ -66,7 +67,7 @@ class _Difference:
             is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
             errors = np.where(is_same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf) / scale)
         wrong = errors > tolerance if is_float else found != expected
-        return _Difference(found, expected, np.asarray(wrong), float(errors.max(initial=0)))
+        return Difference(found, expected, np.asarray(wrong), float(errors.max(initial=0)))
 
     def at(self, index: tuple[int, ...]) -> str:
         return f"is {number_text(self.found[index])}, and {number_text(self.expected[index])} on the reference"
@@ -92,11 +93,11 @@ def check(
         mod = tvm.IRModule({"main": other}, attrs={ATTRIBUTE: query(lowered)})
         return backend.load(run_passes([verify_kernel_ir, *pipeline_of(backend)], mod, quietly=True), execution_backend)
 
-    tolerance = _default_tolerance(func) if tolerance is None else tolerance
+    tolerance = default_tolerance(func) if tolerance is None else tolerance
     return _Checker(without_prints(func), backend.kind, executable, build, arguments, tolerance).check()
 
 
-def _default_tolerance(func: PrimFunc) -> float:
+def default_tolerance(func: PrimFunc) -> float:
     """As a share of the largest value. Integers must always be equal."""
     dtypes = {nodes.dtype_of(buffer) for buffer in (*tensor_params(func), *accesses.allocated(func.body))}
     if any(nodes.is_float(dtype) and size_of(dtype) <= 16 for dtype in dtypes):
@@ -123,7 +124,7 @@ class _Checker:
             return Agreement(kernel_name(self.func), self.target, errors, self.tolerance)
         lines = [f"{kernel_name(self.func)} on {self.target} differs from the reference."]
         for name, each in wrong.items():
-            index = _first(each.wrong)
+            index = first_of(each.wrong)
             allowed = f"{self.tolerance:g}" if nodes.is_float(each.expected.dtype.name) else "none"
             lines.append(
                 f"  {name}: {each.wrong.sum():,} of {each.wrong.size:,} elements are wrong. The largest error is "
@@ -133,13 +134,13 @@ class _Checker:
         span, verdict = self._locate(set(wrong))
         raise MismatchError("\n".join([*lines, verdict]), span)
 
-    def _compare(self, func: PrimFunc, executable: Executable, extra: Mapping[str, Any]) -> dict[str, _Difference]:
+    def _compare(self, func: PrimFunc, executable: Executable, extra: Mapping[str, Any]) -> dict[str, Difference]:
         given = {**self.arguments.tensors, **extra}
         found, expected = ({name: array.copy() for name, array in given.items()} for _ in range(2))
         interpret(func, expected, self.arguments.scalars)
         executable.run(replace(self.arguments, tensors=found))
         written = [tensor.name for tensor in accesses.written(func.body) if tensor in set(callers_params(func))]
-        return {name: _Difference.of(found[name], expected[name], self.tolerance) for name in written}
+        return {name: Difference.of(found[name], expected[name], self.tolerance) for name in written}
 
     def _locate(self, wrong: set[str]) -> tuple[nodes.Span | None, str]:
         findings, unseen = [], []
@@ -238,11 +239,11 @@ class _Finding:
     text: str
 
     @staticmethod
-    def of(operation: _Operation, difference: _Difference, wrong: np.ndarray, is_undefined: bool) -> "_Finding":
+    def of(operation: _Operation, difference: Difference, wrong: np.ndarray, is_undefined: bool) -> "_Finding":
         loops = operation.place.loops
         serial = [axis for axis, loop in enumerate(loops) if _is_serial(loop)]
         order = [*serial, *(axis for axis in range(wrong.ndim) if axis not in serial)]
-        index = tuple(position for _, position in sorted(zip(order, _first(wrong.transpose(order)), strict=True)))
+        index = tuple(position for _, position in sorted(zip(order, first_of(wrong.transpose(order)), strict=True)))
         trips = {loops[axis].loop_var: index[axis] for axis in serial}
         when: list[int] = []
         for stmt, step in zip((None, *operation.place.around), operation.place.path, strict=True):
@@ -255,7 +256,3 @@ class _Finding:
 
 def _is_serial(loop: Stmt) -> bool:
     return loop.kind not in (tirx.ForKind.PARALLEL, tirx.ForKind.THREAD_BINDING)
-
-
-def _first(marks: np.ndarray) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(marks), marks.shape)))

@@ -3,12 +3,13 @@
 import copy
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial, update_wrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import ir, tirx
 
@@ -19,10 +20,11 @@ from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
 from ..target.options import Given
 from .compile import Variants
-from .fingerprint import fingerprint
+from .deadline import within
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
 from .options import outside_state, refuse_keywords
+from .purity.fingerprint import fingerprint
 from .targets import Target, resolve_target
 
 _MOST_REMEMBERED_CALLS = 1024  # each new dynamic shape is a new call, though not a new kernel
@@ -64,10 +66,12 @@ def jit(
     return decorate if func is None else decorate(func)
 
 
-@dataclass(frozen=True, eq=False)
-class _Compiled:
+class Prepared(NamedTuple):
+    """One use of a jit function, compiled."""
+
     kernel: JITKernel
     trace: Trace
+    request: Request
 
 
 class JITFunction:
@@ -85,7 +89,7 @@ class JITFunction:
         self._keywords = keywords
         parameters = self._function.signature.parameters.values()
         self._keeps_options = any(each.name == "options" or each.kind is each.VAR_KEYWORD for each in parameters)
-        self._by_call: dict[Hashable, _Compiled] = {}
+        self._by_call: dict[Hashable, tuple[JITKernel, Trace]] = {}
         self._by_program: dict[Hashable, Variants] = {}
         update_wrapper(self, self._func, updated=())
 
@@ -93,27 +97,40 @@ class JITFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(args, *self._split_options(kwargs))
+        return self._finish(self._prepare(args, *self._split_options(kwargs), will_run=True))
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, not run. An eager function takes `T.const` sizes by keyword in place of tensors."""
-        return self._kernel(args, *self._split_options(kwargs))
+        return self._prepare(args, *self._split_options(kwargs), will_run=False).kernel
 
     def par_compile(
         self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
     ) -> list[JITKernel | None]:
         """A kernel for each dict or tuple of arguments. With `ignore_error`, a refused one gives None."""
 
-        def compile_one(config: Any) -> JITKernel | None:
-            try:
-                return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
-            except (CompileError, ValueError, AssertionError):
-                if ignore_error:
-                    return None
-                raise
+        refusals = (CompileError, ValueError, AssertionError) if ignore_error else ()
+        is_given_up = threading.Event()
 
+        def traced(config: Any) -> Callable[[], JITKernel] | None:
+            args, kwargs = ((), config) if isinstance(config, Mapping) else (config, {})
+            keywords, options = self._split_options(kwargs)
+            with suppress(*refusals):
+                trace = self._function.request(args, keywords, will_run=False).trace()
+                return partial(self._build, trace, self._target(), options)
+            return None
+
+        def built(build: Callable[[], JITKernel] | None) -> JITKernel | None:
+            with suppress(*refusals):
+                return None if build is None else within(None, build, is_given_up.is_set)
+            return None
+
+        # Tracing stays in this thread, as the function may read its state, such as torch's grad mode.
+        builds = [traced(config) for config in configs]
         with ThreadPoolExecutor(num_workers) as pool:
-            return list(pool.map(compile_one, configs))
+            try:
+                return list(pool.map(built, builds))
+            finally:
+                is_given_up.set()
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced program, not compiled."""
@@ -129,6 +146,10 @@ class JITFunction:
         other._keywords, other._by_call, other._by_program = {**self._keywords, **keywords}, {}, {}
         return other
 
+    def _reads(self) -> tuple[Any, ...]:
+        """All that decides what a call does, but for its arguments and the options from outside."""
+        return self._func, self._function.surrounding(), self._target().key, repr(self._keywords)
+
     def _target(self) -> Target:
         return resolve_target(self._keywords["target"])
 
@@ -137,36 +158,37 @@ class JITFunction:
         own = dict(kwargs)
         return own, None if self._keeps_options else own.pop("options", None)
 
-    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Given) -> Any:
-        request = self._function.request(args, kwargs, will_run=True)
-        compiled = self._compiled(request, options)
+    def _finish(self, prepared: Prepared) -> Any:
+        """What a call gives: a lazy function's kernel, or the results of an eager one."""
+        kernel, trace, request = prepared
         if not isinstance(self._function, EagerFunction):
-            return compiled.kernel
-        kernel, trace = compiled.kernel, compiled.trace
+            return kernel
         result = kernel(*request.inputs(trace, kernel.out_idx))
         if trace.returns:
             return trace.returns([result] if len(kernel.out_idx) == 1 else result)
         return result if kernel.out_idx else None
 
-    def _kernel(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Given) -> JITKernel:
-        return self._compiled(self._function.request(args, kwargs, will_run=False), options).kernel
-
-    def _compiled(self, request: Request, options: Given) -> _Compiled:
-        target = self._target()
-        setting = target, repr(options), outside_state()
+    def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Given, will_run: bool) -> Prepared:
+        request, target = self._function.request(args, kwargs, will_run), self._target()
         state = fingerprint(self._func, request.depends_on)
-        if compiled := self._by_call.get((state, setting)):
-            return compiled
+        key = state, target, repr(options), outside_state()
+        if known := self._by_call.get(key):
+            return Prepared(*known, request)
         trace = request.trace()
-        compiled = _Compiled(self._variants(trace, target).kernel(options), trace)
-        if (folder := self._keywords["debug_root_path"]) is not None:
-            _write_debug_files(Path(folder), compiled.kernel)
-        # Tracing may itself change what the function reads, by filling a table or counting its calls.
-        if (state := fingerprint(self._func, request.depends_on)) is not None:
+        # A function that changes what it reads, as by counting its calls, would not give this trace again.
+        is_repeatable = state is not None and state == fingerprint(self._func, request.depends_on)
+        kernel = self._build(trace, target, options)
+        if is_repeatable:
             if len(self._by_call) >= _MOST_REMEMBERED_CALLS:
                 self._by_call.clear()
-            self._by_call[state, setting] = compiled
-        return compiled
+            self._by_call[key] = kernel, trace
+        return Prepared(kernel, trace, request)
+
+    def _build(self, trace: Trace, target: Target, options: Given) -> JITKernel:
+        kernel = self._variants(trace, target).kernel(options)
+        if (folder := self._keywords["debug_root_path"]) is not None:
+            _write_debug_files(Path(folder), kernel)
+        return kernel
 
     def _variants(self, trace: Trace, target: Target) -> Variants:
         func, out_idx = trace.func, self._keywords["out_idx"]
@@ -175,6 +197,8 @@ class JITFunction:
                 raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
             out_idx = list(range(len(trace.inputs), len(callers_params(func))))
         key = _digest(func), repr(out_idx), target
+        if variants := self._by_program.get(key):
+            return variants
         keywords = {**self._keywords, "out_idx": out_idx, "target": target}
         del keywords["debug_root_path"]
         return self._by_program.setdefault(key, Variants(func, **keywords))

@@ -66,6 +66,13 @@ class Job:
         executable.kernel = self.verified
         return Compiled(executable, lambda: lowered, warnings)
 
+    def compiled(self, uses_cache: bool = True) -> Compiled:
+        if not (uses_cache and (compiled := self.from_cache())):
+            compiled = self.compile()
+            if uses_cache:
+                self.to_cache(compiled)
+        return compiled
+
     def restore(self, entry: Entry) -> Compiled:
         def read() -> Module:
             # `tvm.ir.load_json` would spend most of its time upgrading older releases' JSON.

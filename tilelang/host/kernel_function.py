@@ -52,8 +52,10 @@ class LazyFunction:
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> Request:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        surrounding = self._surroundings.values() if self._surroundings else None
-        return Request(lambda: self._trace(bound), (bound.arguments, surrounding))
+        return Request(lambda: self._trace(bound), (bound.arguments, self.surrounding()))
+
+    def surrounding(self) -> dict[str, Any]:
+        return self._surroundings.values() if self._surroundings else {}
 
     def _trace(self, bound: inspect.BoundArguments) -> Trace:
         with self._surroundings.remembered() if self._surroundings else nullcontext():
@@ -83,8 +85,11 @@ class EagerFunction:
         bound = self.signature.bind_partial(*args, **{k: v for k, v in kwargs.items() if k not in sizes})
         bound.apply_defaults()
         arguments = {name: self._traced_as(name, bound.arguments, will_run) for name in parameters}
-        depends_on = arguments, sizes, self._traceable.surroundings.values()
+        depends_on = arguments, sizes, self.surrounding()
         return Request(lambda: self._traceable.trace(arguments, sizes), depends_on, bound.arguments)
+
+    def surrounding(self) -> dict[str, Any]:
+        return self._traceable.surroundings.values()
 
     def _traced_as(self, name: str, given: Mapping[str, Any], will_run: bool) -> Any:
         """What the body sees in place of an argument."""
@@ -95,7 +100,7 @@ class EagerFunction:
             strides = None if value.strides is None else _static(value.strides)
             return Argument(name, _static(value.extents or ()), value.dtype, strides)
         if is_tensor(value):
-            return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype), _strides(value))
+            return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype), strides_of(value))
         is_left_out = value is None and name in given
         if is_left_out and (will_run or self.signature.parameters[name].default is None):
             return None
@@ -135,7 +140,7 @@ def _static(sizes: Sequence[Any]) -> tuple[int, ...] | None:
     return known if len(known) == len(sizes) else None
 
 
-def _strides(tensor: Any) -> tuple[int, ...] | None:
+def strides_of(tensor: Any) -> tuple[int, ...] | None:
     if isinstance(tensor, np.ndarray):
         return tuple(stride // tensor.itemsize for stride in tensor.strides)
     return tuple(tensor.stride()) if is_torch(tensor) and str(tensor.layout) == "torch.strided" else None

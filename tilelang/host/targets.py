@@ -43,6 +43,8 @@ def resolve_target(target: Any = None) -> Target:
         return target
     if target is None or (isinstance(target, str) and target == "auto"):
         return _default_target()
+    if isinstance(target, str) and target in cpu.BACKEND.names:
+        return _this_machine(target)
     if isinstance(target, str | os.PathLike) and (named := files.match_file(os.fspath(target))):
         path, device = named
         try:
@@ -52,6 +54,11 @@ def resolve_target(target: Any = None) -> Target:
     else:
         backend, description = _describe(_entries(target))
     return _target(backend, description)
+
+
+@cache  # describing the processor takes longer than a small kernel's call
+def _this_machine(name: str) -> Target:
+    return _target(*_describe({"kind": name}))
 
 
 def target_of(mod: Module) -> Target:

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import CompileError
 from ..host.jit import jit
 from ..host.kernel import JITKernel
+from ..host.options import outside_state
 from ..host.targets import resolve_target
 from ..host.tensors import is_torch
 from ..report import Report
@@ -42,7 +43,7 @@ class Plan:
         function = self.kernel, target, repr(options), execution_backend
         if function not in _jitted:
             _jitted[function] = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
-        machine, call = Machine.of(target), (function, *self.operands)
+        machine, call = Machine.of(target), (function, outside_state(), repr(self.settings), *self.operands)
         shares = [share for share in _MEMORY_SHARES if share <= _least_refused.get(call, 1)]
         blocks = {self.block(replace(machine, memory=int(machine.memory * share))): share for share in shares[::-1]}
         refusals = []

@@ -26,7 +26,10 @@ def _flag(prefix: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Option:
-    """A default of None leaves the choice to the compiler. `least` bounds an integer from below."""
+    """A default of None leaves the choice to the compiler. `least` bounds an integer from below.
+
+    An option `is_lossy` if a value other than its default can make results less accurate.
+    """
 
     name: str
     type: type
@@ -34,6 +37,7 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     least: int | None = None
+    is_lossy: bool = False
 
     def flag(self, prefix: str) -> str:
         return _flag(prefix, self.name)

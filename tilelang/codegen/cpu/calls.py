@@ -16,11 +16,12 @@ ADDRESS = "tl.cpu.address"  # of a buffer, whose elements then lie in row-major 
 WORKER_COUNT = "tl.cpu.worker_count"
 LOCK, UNLOCK = "tl.cpu.lock", "tl.cpu.unlock"  # no two threads are between these at one time
 PREFETCH = "tl.cpu.prefetch"  # (tensor, *indices): a hint, which may name an element outside the tensor
+INTERRUPTED = "tl.cpu.interrupted"  # reads the flag that another thread sets to end the call
 STOP = "tl.cpu.stop"  # ends this thread's share of a launch, or an outlined body
 
 for _name in (COMBINE, MULTIPLY_ADD, ADDRESS, WORKER_COUNT):
     nodes.register_op(_name, has_effects=False)
-for _name in (LOCK, UNLOCK, PREFETCH, STOP):
+for _name in (LOCK, UNLOCK, PREFETCH, INTERRUPTED, STOP):
     nodes.register_op(_name)
 
 

@@ -20,6 +20,7 @@ from .lowering.insert_checks import insert_checks
 from .lowering.legalize_arithmetic import legalize_arithmetic
 from .lowering.number_failures import number_failures
 from .lowering.outline_loops import outline_loops
+from .lowering.poll_for_interrupts import poll_for_interrupts
 from .lowering.spill_bindings import spill_bindings
 
 PIPELINE = (
@@ -39,6 +40,7 @@ PIPELINE = (
     vectorize_loops,
     insert_checks,
     guard_global_accesses,
+    poll_for_interrupts,
     outline_loops,
     number_failures,
     deal_blocks,

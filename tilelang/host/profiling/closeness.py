@@ -7,29 +7,58 @@ from typing import Any
 import numpy as np
 
 from ..binding import Binder
-from ..tensors import as_array, is_torch
+from ..tensors import as_array, is_host_tensor
 from .supply import copies
 
 
 def assert_close(
-    actual: Any, expected: Any, rtol: float, atol: float, ratio: float, equal_nan: bool = True, name: str = "the result"
+    actual: Any,
+    expected: Any,
+    rtol: float,
+    atol: float,
+    ratio: float,
+    equal_nan: bool = True,
+    name: str = "the result",
+    unchanged: np.ndarray | None = None,
+    furthest: float | None = None,
 ) -> int:
-    """The number of elements that differ, if that is at most `ratio` of them."""
+    """The number of elements that differ, if that is at most `ratio` of them.
+
+    No share excuses an element that is not finite on either side, one that the kernel left `unchanged`, or one that is
+    off by more than the share `furthest` of the largest value.
+    """
     got, wanted = as_array(actual), as_array(expected)
     if got.shape != wanted.shape:
         raise AssertionError(f"{name} has the shape {got.shape}, and the reference {wanted.shape}")
-    if rtol == atol == 0 and got.dtype.kind in "iu" and wanted.dtype.kind in "iu":
-        differs = got != wanted  # float64 cannot hold every int64
-    else:
-        differs = ~np.isclose(got.astype("float64"), wanted.astype("float64"), rtol, atol, equal_nan)
-    count = int(np.count_nonzero(differs))
+    kinds = {got.dtype.kind, wanted.dtype.kind}
+    ours, theirs = (each.astype("complex128" if "c" in kinds else "float64") for each in (got, wanted))
+    is_exact = rtol == atol == 0 and kinds <= {"i", "u"}  # float64 cannot hold every int64
+    differs = got != wanted if is_exact else ~np.isclose(ours, theirs, rtol, atol, equal_nan)
+    if not (count := int(np.count_nonzero(differs))):
+        return 0
+
+    def refuse(wrong: np.ndarray, why: str) -> None:
+        if wrong.any():
+            first = first_of(wrong)
+            raise AssertionError(
+                f"{name} differs from the reference in {np.count_nonzero(wrong)} of {got.size} elements{why}; "
+                f"the first, at {list(first)}, is {got[first]} and not {wanted[first]}"
+            )
+
+    if unchanged is not None:
+        refuse(differs & unchanged, " that the kernel never wrote")
+    refuse(differs & ~(np.isfinite(ours) & np.isfinite(theirs)), " where one of the two is NaN or infinite")
     if count > int(ratio * got.size):
-        first = tuple(map(int, np.argwhere(differs)[0])) if got.ndim else ()
-        raise AssertionError(
-            f"{name} differs from the reference in {count} of {got.size} elements, and {int(ratio * got.size)} may "
-            f"(rtol={rtol}, atol={atol}); the first, at {list(first)}, is {got[first]} and not {wanted[first]}"
-        )
+        refuse(differs, f", and {int(ratio * got.size)} may (rtol={rtol}, atol={atol})")
+    if furthest is not None:
+        most = max(furthest * np.abs(theirs[np.isfinite(theirs)]).max(), got.dtype.kind in "iu")
+        errors = np.abs(np.where(differs, ours, 0) - np.where(differs, theirs, 0))
+        refuse(errors > most, f" by more than {most:.3g}, which only an explicit max_mismatched_ratio excuses")
     return count
+
+
+def first_of(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +73,12 @@ class Run:
         own = copies(inputs)
         result = program(*own)
         return Run([] if result is None else list(result) if isinstance(result, list | tuple) else [result], own)
+
+    def written(self, binder: Binder) -> dict[str, Any]:
+        """Of a kernel's run: its outputs, and the inputs that it writes, by name."""
+        outputs = {binder.params[at].name: value for at, value in zip(binder.out_idx, self.returned, strict=True)}
+        given = zip(binder.inputs, self.inputs, strict=True)
+        return outputs | {param.name: value for param, value in given if param.name in binder.written}
 
 
 def paired_results(binder: Binder, inputs: Sequence[Any], ours: Run, theirs: Run) -> Iterator[tuple[str, Any, Any]]:
@@ -66,4 +101,4 @@ def paired_results(binder: Binder, inputs: Sequence[Any], ours: Run, theirs: Run
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    return a is b or ((isinstance(a, np.ndarray) or is_torch(a)) and as_array(a).tobytes() == as_array(b).tobytes())
+    return a is b or (is_host_tensor(a) and as_array(a).tobytes() == as_array(b).tobytes())

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..kernel import JITKernel
 from .closeness import Run, assert_close, paired_results
+from .flaws import Flaws
 from .supply import TensorSupplyType, copies, for_reference, make_inputs
 from .timing import do_bench, predict, say_if_predicted, summarise
 
@@ -28,11 +29,12 @@ class Profiler:
         rtol: float = 0.01,
         max_mismatched_ratio: float = 0.01,
     ) -> None:
-        """Feeds the kernel and the reference the same inputs. `max_mismatched_ratio` of the elements may be wrong."""
+        """Feeds the kernel and the reference the same inputs. `max_mismatched_ratio` of the elements may differ."""
         inputs = self._get_inputs() if input_tensors is None else input_tensors
         ours, theirs = Run.of(self.func, inputs), Run.of(reference_program, inputs)
+        unchanged = Flaws.of(self.func, inputs, ours).unchanged
         for name, actual, expected in paired_results(self.func._binder, inputs, ours, theirs):
-            assert_close(actual, expected, rtol, atol, max_mismatched_ratio, name=name)
+            assert_close(actual, expected, rtol, atol, max_mismatched_ratio, name=name, unchanged=unchanged.get(name))
 
     def assert_consistent(self, repeat: int = 10) -> None:
         """Runs the kernel again and again on the same inputs. Blocks that race give results that differ."""

@@ -11,7 +11,8 @@ import numpy as np
 from ...ir import nodes
 from ...ir.numbers import numpy_dtype
 from ..binding import Binder
-from ..tensors import as_array, is_torch, to_torch
+from ..targets import installed_backends
+from ..tensors import as_array, is_host_tensor, is_torch, to_torch
 
 
 class TensorSupplyType(Enum):
@@ -37,6 +38,16 @@ def make_inputs(binder: Binder, supply: TensorSupplyType, sizes: Mapping[str, fl
             values = _values(generator, supply, shape, param.dtype).astype(numpy_dtype(param.dtype))
             inputs.append(with_strides(values, [stride * values.itemsize for stride in strides]))
     return inputs
+
+
+def on_host(binder: Binder, inputs: Sequence[Any]) -> list[Any]:
+    """The inputs, with a made-up array in the place of each tensor that is on a device."""
+    generator, arrays = np.random.default_rng(0), list(inputs)
+    for at, (param, value) in enumerate(zip(binder.inputs, inputs, strict=False)):
+        if param.shape is not None and hasattr(value, "shape") and not is_host_tensor(value):
+            values = _values(generator, TensorSupplyType.Auto, tuple(value.shape), param.dtype)
+            arrays[at] = values.astype(numpy_dtype(param.dtype))
+    return arrays
 
 
 def _values(generator: np.random.Generator, supply: TensorSupplyType, shape: Sequence[int], dtype: str) -> np.ndarray:
@@ -73,8 +84,13 @@ def for_reference(inputs: Sequence[Any]) -> list[Any]:
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:
-    """Each host tensor copied, with its kind and its strides."""
-    return [_copy(value) if isinstance(value, np.ndarray) or is_torch(value) else value for value in inputs]
+    """Each tensor copied, with its kind and its strides."""
+    return [_copy(value) if is_host_tensor(value) else _copy_on_device(value) for value in inputs]
+
+
+def _copy_on_device(value: Any) -> Any:
+    backends = () if np.isscalar(value) else installed_backends()
+    return next((copy for backend in backends if (copy := backend.copy_tensor(value)) is not None), value)
 
 
 def _copy(tensor: Any) -> Any:

@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from typing import Any
 
+from ...errors import CompileError
 from ...target.options import nearest
-from ..fingerprint import fingerprint
-from ..jit import JITFunction
+from ..jit import JITFunction, Prepared
 from ..kernel import JITKernel
-from ..kernel_function import is_tensor
+from ..kernel_function import is_tensor, strides_of
 from ..options import outside_state
+from ..purity.fingerprint import fingerprint
 from .configs import Config, Configs, TunedCall
 from .results import AutotuneResult, Settings
 
@@ -31,6 +33,14 @@ def autotune(
     return decorate if func is None else decorate(func)
 
 
+@dataclass
+class _Choice:
+    """A sweep's winner, and the kernel that it gave for each value of the arguments in `do_not_specialize`."""
+
+    config: Config
+    kernels: dict[Hashable, JITKernel] = field(default_factory=dict)
+
+
 class TunedFunction:
     """What `tilelang.autotune` makes of a jit function. `results` has those of its sweeps so far."""
 
@@ -42,7 +52,7 @@ class TunedFunction:
         parameters = function._function.signature.parameters
         for name in self._ignored - parameters.keys():
             raise ValueError(f"do_not_specialize has no parameter {name!r}; {nearest(name, parameters, 'parameters')}")
-        self._chosen: dict[Hashable, Config] = {}
+        self._chosen: dict[Hashable, _Choice] = {}
         self._lock = threading.RLock()  # two sweeps at once would spoil each other's measurements
         self.results: list[AutotuneResult] = []
         update_wrapper(self, function, updated=())
@@ -51,11 +61,11 @@ class TunedFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._jit._call(*self._tuned(args, kwargs, will_run=True))
+        return self._jit._finish(self._tuned(args, kwargs, will_run=True))
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The fastest kernel, not run."""
-        return self._jit._kernel(*self._tuned(args, kwargs, will_run=False))
+        return self._tuned(args, kwargs, will_run=False).kernel
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
@@ -63,20 +73,35 @@ class TunedFunction:
     def get_tir(self, *args: Any, **kwargs: Any) -> Any:
         return self.compile(*args, **kwargs).prim_func
 
-    def _tuned(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> tuple[Any, ...]:
+    def _tuned(self, args: Sequence[Any], kwargs: Mapping[str, Any], will_run: bool) -> Prepared:
         call = TunedCall(self._jit, args, kwargs)
         run_time = self._jit._function.run_time
-        specialised = [
-            (name, _summary(value, name in run_time))
-            for name, value in sorted(call.given.items())
-            if name not in self._ignored
-        ]
+        given = [(name, _summary(value, name in run_time)) for name, value in sorted(call.given.items())]
+        specialised = [each for each in given if each[0] not in self._ignored]
+        ignored = tuple(each for each in given if each[0] in self._ignored)
         key = *specialised, repr(kwargs.get("options")), self._jit._target(), outside_state()
-        if key not in self._chosen:
-            with self._lock:
-                if key not in self._chosen:
-                    self._chosen[key] = self._choose(call, will_run)
-        return call.completed(self._chosen[key])
+
+        def current() -> Prepared | None:
+            """A winner was checked as one program. If the function now gives another, that proves nothing."""
+            if (choice := self._chosen.get(key)) is None:
+                return None
+            try:
+                prepared = self._jit._prepare(*call.completed(choice.config), will_run)
+            except (CompileError, AssertionError):
+                if ignored not in choice.kernels:
+                    raise
+                return None
+            return prepared if choice.kernels.setdefault(ignored, prepared.kernel) is prepared.kernel else None
+
+        if prepared := current():
+            return prepared
+        with self._lock:
+            if prepared := current():
+                return prepared
+            config = self._choose(call, will_run)
+            prepared = self._jit._prepare(*call.completed(config), will_run)
+            self._chosen[key] = _Choice(config, {ignored: self.results[-1].kernel if config else prepared.kernel})
+            return prepared
 
     def _choose(self, call: TunedCall, will_run: bool) -> Config:
         configs = call.listed(self._configs)
@@ -89,7 +114,7 @@ class TunedFunction:
 def _summary(value: Any, is_run_time: bool) -> Hashable:
     """What of an argument may change which configuration is the fastest."""
     if is_tensor(value):
-        return str(tuple(value.shape)), str(value.dtype)
+        return str(tuple(value.shape)), str(value.dtype), strides_of(value)
     if is_run_time and isinstance(value, float):
         return float
     return fingerprint(value) or repr(value)

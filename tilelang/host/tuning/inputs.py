@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..binding import Binder
-from ..profiling.closeness import Run, assert_close, paired_results
+from ..profiling.closeness import Run, assert_close, first_of, paired_results
+from ..profiling.flaws import Flaws
 from ..profiling.supply import for_reference, make_inputs
-from ..tensors import is_torch, to_torch
+from ..tensors import as_array, is_host_tensor, is_torch, to_torch
 from .results import Settings
 from .worker import pack
 
+_NEAR_MISSES = 0.01  # the share of the elements that may differ, unless the user gives one
+_NEAR = 0.05  # and by what share of the largest value
 _GIVEN: ContextVar[list[Any] | None] = ContextVar("autotune_inputs", default=None)
 
 
@@ -42,22 +45,37 @@ class Example:
     def packed(self) -> list[Any]:
         return pack(self.inputs)
 
-    def check(self, binder: Binder, run: Run) -> None:
+    def check(self, binder: Binder, run: Run, flaws: Flaws) -> None:
         assert self.expected is not None
         settings, pairs = self._settings, list(paired_results(binder, self.inputs, run, self.expected))
         if settings.manual_check_prog is None:
             for name, actual, expected in pairs:
-                assert_close(actual, expected, settings.rtol, settings.atol, settings.max_mismatched_ratio, name=name)
+                self._check_values(name, actual, expected, flaws.unchanged.get(name))
+                if name in flaws.unwritten and all(name != param.name for param in binder.inputs):
+                    raise AssertionError(f"{name}{list(first_of(flaws.unwritten[name]))} is never written")
             return
         ours = [to_torch(a) if is_torch(b) and isinstance(a, np.ndarray) else a for _, a, b in pairs]
-        if settings.manual_check_prog(ours, [expected for _, _, expected in pairs]) is False:
+        if _says_no(settings.manual_check_prog(ours, [expected for _, _, expected in pairs])):
             raise AssertionError("manual_check_prog returned False")
+
+    def _check_values(self, name: str, actual: Any, expected: Any, unchanged: np.ndarray | None) -> None:
+        rtol, atol, given = self._settings.rtol, self._settings.atol, self._settings.max_mismatched_ratio
+        ratio, furthest = (_NEAR_MISSES, _NEAR) if given is None else (given, None)
+        assert_close(actual, expected, rtol, atol, ratio, name=name, unchanged=unchanged, furthest=furthest)
+
+
+def _says_no(verdict: Any) -> bool:
+    """NumPy's and torch's comparisons give booleans of their own."""
+    array = as_array(verdict) if is_host_tensor(verdict) or isinstance(verdict, bool | np.bool_) else None
+    return array is not None and array.dtype == bool and not array.all()
 
 
 class Examples:
     """Configurations whose parameters are alike share an example."""
 
     def __init__(self, settings: Settings) -> None:
+        if settings.manual_check_prog is not None and settings.ref_prog is None and not settings.skip_check:
+            raise ValueError("manual_check_prog compares the results with those of ref_prog, and there is none")
         self._settings = settings
         self._made: dict[Hashable, Example] = {}
 

@@ -25,7 +25,7 @@ class Settings:
     supply_prog: Callable[..., Sequence[Any]] | None = None
     rtol: float = 0.01
     atol: float = 0.01
-    max_mismatched_ratio: float = 0.01
+    max_mismatched_ratio: float | None = None  # None excuses only a few near misses
     skip_check: bool = False
     manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None
     cache_input_tensors: bool = False  # like parameters always get the same inputs, as no run can change them

@@ -4,29 +4,36 @@ Tracing and checking run the user's Python, which may not travel, so they stay i
 predicts and simulates. Measuring waits until the executor has finished, and takes one kernel at a time.
 """
 
+import atexit
 import logging
+import tempfile
+import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, as_completed
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ...errors import CompileError
+from ...errors import CompileError, SimulationError
+from .. import switches
 from ..binding import Binder
+from ..deadline import within
 from ..job import Job
 from ..kernel import JITKernel
 from ..log import LOG
 from ..profiling.closeness import Run
-from ..profiling.supply import copies
+from ..profiling.flaws import Flaws
+from ..profiling.supply import copies, on_host
 from ..profiling.timing import Latency, summarise, time_call
-from .deadline import within
+from . import rivals
 from .inputs import Example, Examples
 from .results import AutotuneResult, Settings, Trial, reason
-from .worker import Answer, Order, unpack, work
+from .worker import Answer, Check, Order, unpack, work
 
 _MOST_REASONS = 10
 
@@ -41,11 +48,15 @@ class Candidate:
     compile: Callable[[], JITKernel]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Entrant:
     trial: Trial
     candidate: Candidate
     example: Example
+    flaws: Flaws | None = None
+
+    def fail(self, error: str) -> None:
+        self.trial.latency, self.trial.error = None, error
 
 
 def sweep(
@@ -62,24 +73,84 @@ def sweep(
             else:
                 advance(1)
         _evaluate(entrants, settings, advance)
-    finishers = [entrant for entrant in entrants if entrant.trial.latency is not None]
-    if not finishers:
+    for example in {entrant.example for entrant in entrants}:
+        runs = {each: each.flaws for each in _finishers(entrants) if each.example is example and each.flaws}
+        for entrant, error in rivals.outdone(runs).items():
+            entrant.fail(error)
+    if (winner := _winner(name, entrants, settings)) is None:
         raise CompileError(_failure(name, trials))
-    return _result(name, min(finishers, key=lambda entrant: entrant.trial.latency or 0), trials, settings)
+    return _result(name, winner, trials, settings)
+
+
+def _finishers(entrants: Sequence[_Entrant]) -> list[_Entrant]:
+    """The fastest first."""
+    finishers = [entrant for entrant in entrants if entrant.trial.latency is not None]
+    return sorted(finishers, key=lambda entrant: entrant.trial.latency or 0)
+
+
+def _check_of(example: Example, settings: Settings) -> Check:
+    if example.expected is not None:
+        return "reference"
+    return None if settings.skip_check or switches.compile_only() else "rivals"
+
+
+def _winner(name: str, entrants: Sequence[_Entrant], settings: Settings) -> _Entrant | None:
+    """The fastest; but with no reference program, not one whose options have cost it its accuracy."""
+    for entrant in _finishers(entrants):
+        if _check_of(entrant.example, settings) != "rivals":
+            return entrant
+        traded = rivals.traded_options(entrant.candidate.job, [each.candidate.job for each in entrants])
+        if traded and (loss := _difference(partial(_kernel, entrant), entrant, settings)):
+            entrant.fail(f"AssertionError: with this {' and '.join(traded)}, {loss}; a larger rtol allows that")
+            continue
+        # A configuration that leaves out part of the work is fast, so the slowest is the likeliest to be right.
+        slowest = [each for each in _finishers(entrants) if each.example is entrant.example][-1]
+        if slowest is not entrant and (gap := _difference(partial(_on_cpu, entrant), slowest, settings)):
+            LOG.warning(
+                f"{name} computes one thing with {entrant.trial.config} and another with {slowest.trial.config}: "
+                f"{gap}. Give the tuner a ref_prog, to tell it which you mean"
+            )
+        return entrant
+    return None
+
+
+def _kernel(entrant: _Entrant) -> JITKernel:
+    return entrant.candidate.compile()
+
+
+def _on_cpu(entrant: _Entrant) -> JITKernel:
+    job = entrant.candidate.job
+    return rivals.on_cpu(job.func, entrant.candidate.binder.out_idx)
+
+
+def _difference(kernel: Callable[[], JITKernel], meant: _Entrant, settings: Settings) -> str | None:
+    """How a kernel's results differ from those of an entrant's program on the CPU."""
+
+    def compare() -> str | None:
+        with suppress(CompileError, SimulationError):  # the CPU cannot run it, or not on these inputs
+            inputs = on_host(meant.candidate.binder, meant.example.inputs)
+            return rivals.disagreement(kernel(), _on_cpu(meant), inputs, settings.rtol)
+        return None
+
+    try:
+        return within(settings.timeout, compare)
+    except TimeoutError as error:
+        hint = "give a longer timeout, or skip_check=True"
+        raise CompileError(f"cannot check the fastest configuration, as {error}", hint=hint) from None
 
 
 def _evaluate(entrants: Sequence[_Entrant], settings: Settings, advance: Callable[[float], None]) -> None:
     to_measure = []
     with closing(_answers(entrants, settings)) as answers:
         for entrant, answer in answers:
-            entrant.trial.error = answer.error
+            entrant.trial.error, entrant.flaws = answer.error, answer.flaws
             if answer.entry is not None:
                 to_measure.append((entrant, answer.entry))
             elif answer.latency is not None:
                 with _recording_failure(entrant.trial):
-                    if answer.run is not None:
+                    if answer.run is not None and answer.flaws is not None:
                         run = Run(unpack(answer.run.returned), unpack(answer.run.inputs))
-                        entrant.example.check(entrant.candidate.binder, run)
+                        entrant.example.check(entrant.candidate.binder, run, answer.flaws)
                     entrant.trial.latency = answer.latency
             advance(1 if answer.entry is None else 0.5)
     best = None
@@ -87,13 +158,14 @@ def _evaluate(entrants: Sequence[_Entrant], settings: Settings, advance: Callabl
         with _recording_failure(entrant.trial):
             job = entrant.candidate.job
             kernel = JITKernel(job, entrant.candidate.binder, job.restore(entry))
-            latency = within(settings.timeout, partial(_measure, kernel, entrant.example, settings, best))
+            latency = within(settings.timeout, partial(_measure, kernel, entrant, settings, best))
             entrant.trial.latency, best = latency, min(latency, best or latency)
         advance(0.5)
 
 
 def _answers(entrants: Sequence[_Entrant], settings: Settings) -> Generator[tuple[_Entrant, Answer], None, None]:
-    orders = {entrant: _order(entrant, settings) for entrant in entrants}
+    stop_file = Path(tempfile.gettempdir(), f"tilelang-stop-{uuid.uuid4().hex}")
+    orders = {entrant: _order(entrant, settings, stop_file) for entrant in entrants}
     if settings.executor is None:
         yield from ((entrant, work(order)) for entrant, order in orders.items())
         return
@@ -110,19 +182,30 @@ def _answers(entrants: Sequence[_Entrant], settings: Settings) -> Generator[tupl
                 answer = Answer(error=reason(error))
             yield futures[future], answer
     finally:
-        for future in futures:
-            future.cancel()
+        if unfinished := [future for future in futures if not future.done()]:
+            for future in unfinished:
+                future.cancel()
+            stop_file.touch()  # an executor cannot cancel what has started, but this machine's workers see this
+            atexit.register(stop_file.unlink, missing_ok=True)
 
 
-def _order(entrant: _Entrant, settings: Settings) -> Order:
+def _order(entrant: _Entrant, settings: Settings, stop_file: Path) -> Order:
     candidate, example = entrant.candidate, entrant.example
     inputs = example.packed if candidate.job.is_simulated else None
-    return Order.of(candidate.job, candidate.binder, settings.timeout, inputs, example.expected is not None)
+    return Order.of(candidate.job, candidate.binder, settings.timeout, inputs, _check_of(example, settings), stop_file)
 
 
-def _measure(kernel: JITKernel, example: Example, settings: Settings, best: float | None) -> Latency:
-    if example.expected is not None:
-        example.check(kernel._binder, Run.of(kernel, example.inputs))
+def _measure(kernel: JITKernel, entrant: _Entrant, settings: Settings, best: float | None) -> Latency:
+    example = entrant.example
+    check = _check_of(example, settings)
+    if check == "rivals" and not kernel._executable.shares_memory:  # it is an accelerator's
+        inputs = on_host(kernel._binder, example.inputs)
+        entrant.flaws = rivals.flaws_on_cpu(kernel.prim_func, kernel.out_idx, inputs, uses_cache=True)
+    elif check is not None:
+        run = Run.of(kernel, example.inputs)
+        entrant.flaws = Flaws.of(kernel, example.inputs, run)
+        if check == "reference":
+            example.check(kernel._binder, run, entrant.flaws)
     return _time(kernel, example, settings, best * settings.early_stop_factor if best and settings.early_stop else None)
 
 

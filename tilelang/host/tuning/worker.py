@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import tvm
@@ -14,15 +15,19 @@ from ..binding import Binder
 from ..cache.entry import Entry
 from ..cache.store import is_cache_enabled
 from ..cache.version import compiler_version
+from ..deadline import within
 from ..job import Job
 from ..kernel import JITKernel
 from ..profiling.closeness import Run
+from ..profiling.flaws import Flaws
 from ..profiling.supply import with_strides
 from ..profiling.timing import Latency, predict
 from ..targets import Target, find_backend
 from ..tensors import as_array, is_torch
-from .deadline import within
 from .results import reason
+from .rivals import flaws_on_cpu
+
+Check = Literal["reference", "rivals"] | None  # what a configuration's results are held against
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,13 @@ def unpack(values: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Answer:
-    """An error; or a kernel for the caller to measure; or a prediction, with a simulated run if one was asked for."""
+    """An error; or a kernel for the caller to measure; or a prediction, with what a check needs."""
 
     error: str | None = None
     entry: Entry | None = None
     latency: Latency | None = None
     run: Run | None = None
+    flaws: Flaws | None = None
 
 
 @dataclass(frozen=True)
@@ -73,10 +79,13 @@ class Order:
     uses_cache: bool
     timeout: float | None
     inputs: list[Any] | None  # packed; given only if the target is simulated
-    wants_run: bool
+    check: Check
+    stop_file: Path  # appears if the sweep is given up
 
     @staticmethod
-    def of(job: Job, binder: Binder, timeout: float | None, inputs: list[Any] | None, wants_run: bool) -> "Order":
+    def of(
+        job: Job, binder: Binder, timeout: float | None, inputs: list[Any] | None, check: Check, stop_file: Path
+    ) -> "Order":
         target = job.target
         return Order(
             program=tvm.ir.save_json(job.func),
@@ -89,13 +98,14 @@ class Order:
             uses_cache=is_cache_enabled(),
             timeout=timeout,
             inputs=inputs,
-            wants_run=wants_run,
+            check=check,
+            stop_file=stop_file,
         )
 
 
 def work(order: Order) -> Answer:
     try:
-        return within(order.timeout, lambda: _answer(order))
+        return within(order.timeout, lambda: _answer(order), order.stop_file.exists)
     except Exception as error:
         return Answer(error=reason(error))
 
@@ -106,15 +116,14 @@ def _answer(order: Order) -> Answer:
         raise CompileError("the worker has another version of the compiler", hint="install the same one everywhere")
     target = Target(backend, order.description, order.target_key)
     job = Job(tvm.ir.load_json(order.program), target, order.options, None if order.inputs is None else "sim")
-    if not (order.uses_cache and (compiled := job.from_cache())):
-        compiled = job.compile()
-        if order.uses_cache:
-            job.to_cache(compiled)
+    compiled = job.compiled(order.uses_cache)
     if order.inputs is None:
         return Answer(entry=compiled.to_entry())
     kernel, inputs = JITKernel(job, Binder(job.func, order.out_idx), compiled), unpack(order.inputs)
     latency = predict(kernel, inputs)
-    if not order.wants_run:
+    if order.check is None:
         return Answer(latency=latency)
+    if order.check == "rivals":
+        return Answer(latency=latency, flaws=flaws_on_cpu(job.func, order.out_idx, inputs, order.uses_cache))
     run = Run.of(kernel, inputs)
-    return Answer(latency=latency, run=Run(pack(run.returned), pack(run.inputs)))
+    return Answer(latency=latency, run=Run(pack(run.returned), pack(run.inputs)), flaws=Flaws.of(kernel, inputs, run))

@@ -180,6 +180,10 @@ class _Macro:
         self._title = f"the macro `{func.__name__}`"
         update_wrapper(self, func)
 
+    def _reads(self) -> tuple[Any, ...]:
+        """All that decides what a call does, but for its arguments."""
+        return vars(self)["__wrapped__"], self._traceable.surroundings.values()
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else partial(self, instance)
 

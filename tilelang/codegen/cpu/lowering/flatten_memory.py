@@ -1,8 +1,9 @@
 """Makes every buffer a flat array with an address, and gives the function the signature that the runtime calls.
 
-Its parameters are the tensors' addresses, the scalars, the address and size of a scratch area, and the number of
-threads. Small buffers go on the stack. The others go in the scratch area, with a copy for each thread if they are a
-block's. Where that area is too small, the function does nothing, and returns minus the size that it needs.
+Its parameters are the tensors' addresses, the scalars, the address and size of a scratch area, the number of
+threads, and the address of the interrupt flag. Small buffers go on the stack. The others go in the scratch area, with a
+copy for each thread if they are a block's. Where that area is too small, the function does nothing, and returns minus
+the size that it needs.
 """
 
 import math
@@ -16,7 +17,7 @@ from ....ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
 from ....ir.signature import scalar_vars, tensor_params
 from ....target.description import index_dtype
-from ..calls import ADDRESS, PREFETCH, WORKER_COUNT, is_outlined
+from ..calls import ADDRESS, INTERRUPTED, PREFETCH, WORKER_COUNT, is_outlined
 from ..exprs import INDEX, as_index, cast, element_dtype, reinterpret, stored_dtype
 from ..machine import CACHE_LINE
 from .casts import held_dtype
@@ -35,7 +36,7 @@ def flatten_memory(func: PrimFunc, mod: Module) -> PrimFunc:
     dense = {*tensors, *(call.args[0] for call in calls if nodes.op_name(call) == ADDRESS)}
     buffers = dict.fromkeys([*tensors, *accesses.allocated(func.body)])
     arrays = {buffer: _Array(buffer, buffer in dense, index_dtype(mod)) for buffer in buffers}
-    scratch = _Scratch(arrays)
+    scratch, flag = _Scratch(arrays), nodes.var("flag.address", INDEX)
 
     def flat_load(load: Load) -> Expr:
         found, dtype = arrays[load.source].at(load.indices), element_dtype(load)
@@ -51,6 +52,8 @@ def flatten_memory(func: PrimFunc, mod: Module) -> PrimFunc:
             return nodes.call(ADDRESS, [arrays[call.args[0]].flat], INDEX)
         if nodes.op_name(call) == PREFETCH:
             return nodes.call(PREFETCH, [arrays[call.args[0]].at(call.args[1:])])
+        if nodes.op_name(call) == INTERRUPTED:
+            return nodes.call(INTERRUPTED, [flag], "int32")
         return scratch.workers if nodes.op_name(call) == WORKER_COUNT else call
 
     def own_copies(loop: Stmt) -> Stmt:
@@ -69,7 +72,7 @@ def flatten_memory(func: PrimFunc, mod: Module) -> PrimFunc:
         *(arrays[tensor].declared_at(address) for tensor, address in zip(tensors, addresses, strict=True)),
         *scratch.layout(),
     ]
-    params = [*addresses, *given, scratch.address, scratch.size, scratch.workers]
+    params = [*addresses, *given, scratch.address, scratch.size, scratch.workers, flag]
     written = set(accesses.written(func.body))
     parts = {"tensors": tensors, "written": [tensor for tensor in tensors if tensor in written], "scalars": scalars}
     signature = {part: [var.name for var in names] for part, names in parts.items()}

@@ -11,7 +11,7 @@ from tvm import ir, tirx
 from ....ir import accesses, nodes, scalar_ops
 from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
-from ..calls import ADDRESS, PREFETCH, is_outlined
+from ..calls import ADDRESS, INTERRUPTED, PREFETCH, is_outlined
 from ..exprs import children, stored_dtype, with_children
 
 _READ_DATA_INTO_L2 = 0, 2, 1  # the other arguments of llvm.prefetch
@@ -97,6 +97,13 @@ class _Spiller:
             case ir.Call() if nodes.op_name(expr) == PREFETCH:
                 place = tirx.address_of(self._expr(expr.args[0], out))
                 return tirx.call_llvm_intrin("void", "llvm.prefetch", place, *map(nodes.const, _READ_DATA_INTO_L2))
+            case ir.Call() if nodes.op_name(expr) == INTERRUPTED:
+                # A volatile copy, as LLVM would move a plain load out of the loop.
+                seen = self._variable("interrupted", "int32")
+                places = tirx.address_of(seen[0]), tirx.reinterpret("handle", expr.args[0])
+                size, is_volatile = nodes.const(4, "int64"), nodes.const(True, "bool")
+                out.append(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.memcpy", *places, size, is_volatile)))
+                return seen[0]
             case ir.Call() if nodes.op_name(expr) == scalar_ops.IF_THEN_ELSE:
                 dtype = nodes.dtype_of(expr)
                 condition, result = self._expr(expr.args[0], out), self._variable("chosen", dtype)

@@ -4,9 +4,10 @@ import json
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +24,15 @@ from ....transform.note_filled_tensors import filled_tensors
 from ..calls import STOP
 from ..lowering.flatten_memory import SIGNATURE
 from ..lowering.number_failures import FAILURES
+from ..lowering.poll_for_interrupts import DURATION
 from ..machine import CACHE_LINE, llvm_target
-from . import threads
+from . import interrupts, threads
 
 OBJECT, SOURCE, _MANIFEST = "kernel.o", "kernel.ll", "kernel.json"
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_BRIEF = 0.05  # seconds for which Ctrl-C may wait
+_MOST_BRIEF_CALLS = 4096
 _MOST_KEPT = 256 << 20  # bytes of scratch memory that a thread keeps between calls
 
 
@@ -44,6 +48,7 @@ class Manifest:
     failures: list[str]
     num_threads: int | None
     is_threaded: bool
+    duration: str
 
 
 def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
@@ -69,6 +74,7 @@ def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
         failures=nodes.plain(func.attrs[FAILURES]),
         num_threads=query(mod, "options", "num_threads"),
         is_threaded=any(map(accesses.is_parallel, nodes.find(func.body, tirx.For))),
+        duration=str(func.attrs[DURATION]),
     )
     text = json.dumps({"format_version": _FORMAT_VERSION, **asdict(manifest)})
     return {OBJECT: code, SOURCE: source.encode(), _MANIFEST: text.encode()}
@@ -123,11 +129,26 @@ class NativeCode:
         self._library = _linker().load_module(files[OBJECT], cxx="/")
         self._function: Callable[..., int] = self._library["main"]
         self._threads = self.manifest.num_threads or threads.count_from_environment()
+        self._brief_calls: set[tuple[int, ...]] = set()  # by their integer scalars
 
     def __call__(self, *values: int | float) -> None:
         """`values` are the tensors' addresses and then the scalars, in the manifest's order."""
+        if self.manifest.duration == "brief" or not interrupts.is_main_thread():
+            return self._run(values, interrupts.FLAG.get())
+        integers = tuple([value for value in values[len(self.manifest.tensors) :] if isinstance(value, int)])
+        if integers in self._brief_calls:
+            return self._run(values, interrupts.FLAG.get())
+        started = time.monotonic()
+        interrupts.run_interruptibly(partial(self._run, values))
+        if self.manifest.duration == "integers" and time.monotonic() - started < _BRIEF:
+            if len(self._brief_calls) == _MOST_BRIEF_CALLS:
+                self._brief_calls.clear()
+            self._brief_calls.add(integers)
+        return None
+
+    def _run(self, values: tuple[int | float, ...], flag: interrupts.Flag) -> None:
         workers = threads.prepare(self._threads) if self.manifest.is_threaded else 1
-        while (status := self._function(*values, _scratch.address, _scratch.size, workers)) < 0:
+        while (status := self._function(*values, _scratch.address, _scratch.size, workers, flag.address)) < 0:
             _scratch.resize(-status)
         if _scratch.size > _MOST_KEPT:
             _scratch.resize(0)

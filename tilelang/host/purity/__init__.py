@@ -1,0 +1,1 @@
+"""Whether a Python function would do again what it did before."""
