@@ -8,6 +8,7 @@ import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ..ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
 from ..ops.operands import TILE, Operand
 from ..ops.operation import Plan
 from ..ops.window_op import plan_convolution, plan_pool
-from .formulas import Call, Formula, held_dtype
+from .formulas import COMPARISONS, Call, Formula, held_dtype
 from .graph import (
     Concatenate,
     Convolution,
@@ -40,6 +41,7 @@ from .graph import (
     users_of,
 )
 from .moves import moved
+from .precision import magnified, magnifies
 
 
 @dataclass
@@ -68,17 +70,21 @@ class _Group:
 
     def formula(self) -> Formula:
         operands = [*([self.head] if self.head else []), *self.extras]
-        places, calls = {node: Ref(index) for index, node in enumerate(operands)}, []
+        places = {node: Ref(index) for index, node in enumerate(operands)}
+        calls: list[Call] = []
+        # Floats are rounded once at the end, unless what follows would show that torch rounds each step.
+        rounds = any(magnifies(each) or each.op.function in COMPARISONS for each in self.members)
+
+        def call(node: Node, function: str, arguments: tuple[Any, ...]) -> None:
+            places[node] = Ref(len(operands) + len(calls))
+            calls.append(Call(function, arguments, node.dtype, rounds))
+
         if self.head and self.head.inputs[2:]:
-            calls.append(Call("add", (Ref(0), Ref(1)), self.head.dtype))
-            places[self.head] = Ref(len(operands))
-        elif self.head and self.members and not is_float(self.head.dtype):  # the sums wrap before they are used
-            calls.append(Call("convert", (Ref(0),), self.head.dtype))
-            places[self.head] = Ref(len(operands))
+            call(self.head, "add", (Ref(0), Ref(1)))
+        elif self.head and self.members and (rounds or not is_float(self.head.dtype)):  # integer sums wrap
+            call(self.head, "convert", (Ref(0),))
         for member in reversed(self.members):
-            places[member] = Ref(len(operands) + len(calls))
-            arguments = resolved(member.op.arguments, [places[each] for each in member.inputs])
-            calls.append(Call(member.op.function, arguments, member.dtype))
+            call(member, member.op.function, resolved(member.op.arguments, [places[each] for each in member.inputs]))
         return Formula(tuple(calls))
 
 
@@ -106,6 +112,7 @@ def lower_floats(
     Nodes whose origins are named in `apart` are not fused. `is_tiled` says that tensors stay on a device.
     """
     groups, ends = _groups(outputs, apart)
+    exact = {node for node in magnified(outputs) if node.dtype == "float32"}  # the matrix unit keeps 16-bit operands
     lowered: dict[Node, Node] = {}
     refusals: dict[Node, str] = {}
     for node in in_order(outputs):
@@ -122,7 +129,7 @@ def lower_floats(
             inputs += _indices(node)
         operands = [Operand(each.shape, held_dtype(each.dtype), is_tiled, at) for at, each in enumerate(inputs)]
         try:
-            plan = _plan_group(group, node, operands) if group else _plan(node, operands, is_tiled)
+            plan = _plan_group(group, node, operands, group.head in exact) if group else _plan(node, operands, is_tiled)
         except ValueError as error:
             plan, refusals[parts[0]] = None, str(error)
         op = Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1) if plan else node.op
@@ -130,14 +137,14 @@ def lower_floats(
     return [lowered[each] for each in outputs], refusals
 
 
-def _plan_group(group: _Group, end: Node, operands: list[Operand]) -> Plan:
+def _plan_group(group: _Group, end: Node, operands: list[Operand], is_exact: bool) -> Plan:
     formula, dtype = group.formula(), held_dtype(end.dtype)
     match group.head and group.head.op:
         case Product(transpose_b):
             epilogue = formula if formula.calls else None
-            return plan_product(operands[0], operands[1], transpose_b, dtype, epilogue, operands[2:])
+            return plan_product(operands[0], operands[1], transpose_b, dtype, epilogue, operands[2:], is_exact)
         case Convolution(window):
-            return plan_convolution(operands[0], operands[1], window, end.shape, dtype, formula, operands[2:])
+            return plan_convolution(operands[0], operands[1], window, end.shape, dtype, formula, operands[2:], is_exact)
     return plan_pointwise(formula, operands, end.shape, dtype)
 
 

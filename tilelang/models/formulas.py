@@ -8,20 +8,26 @@ from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from ..ops.elements import ACTIVATIONS
+from ..ops.elements import ACTIVATIONS, maximum, minimum
 from ..ops.operands import working_dtype
 from .graph import Ref
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else T.max(x, min)
-    return x if max is None else T.min(x, max)
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if not is_float(str(a.dtype)):
         return {"floor": T.floordiv, "trunc": T.truncdiv}[str(rounding_mode)](a, b)
-    return a / b if rounding_mode is None else getattr(T, rounding_mode)(a / b)
+    if rounding_mode != "floor":
+        return a / b if rounding_mode is None else T.trunc(a / b)
+    # The rounded quotient may be a whole number that the true one falls short of, as for 1 // 0.1.
+    b = T.cast(b, a.dtype)
+    rest = T.fmod(a, b)
+    below = T.if_then_else(T.And(rest != 0, (rest < 0) != (b < 0)), 1, 0)
+    return T.if_then_else(b == 0, a / b, T.nearbyint((a - rest) / b) - below)
 
 
 def _power(x: Any, exponent: Any) -> Any:
@@ -68,12 +74,13 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
     "pow": _power,
+    "two_to_the": lambda n: T.if_then_else(T.And(n >= 0, n < 32), T.cast(1, n.dtype) << (n & 31), 0),
     "round": lambda x: T.nearbyint(x),
-    "maximum": lambda a, b: T.max(a, b),
-    "minimum": lambda a, b: T.min(a, b),
+    "maximum": maximum,
+    "minimum": minimum,
     "clamp": _clamp,
-    "clamp_min": lambda x, min: T.max(x, min),
-    "clamp_max": lambda x, max: T.min(x, max),
+    "clamp_min": lambda x, min: maximum(x, min),
+    "clamp_max": lambda x, max: minimum(x, max),
     "hardtanh": lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
     "relu6": lambda x: _clamp(x, 0, 6),
     "gelu": lambda x, approximate="none": ACTIVATIONS["gelu" if approximate == "none" else "gelu_tanh"](x),
@@ -88,9 +95,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "bitwise_xor": lambda a, b: a ^ b,
     "bitwise_not": lambda x: T.Not(x) if str(x.dtype) == "bool" else ~x,
 }
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These are given their operands as they are.
 _TESTS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: getattr(operator, name) for name in COMPARISONS},
     "logical_and": lambda a, b: T.And(_truth(a), _truth(b)),
     "logical_or": lambda a, b: T.Or(_truth(a), _truth(b)),
     "logical_not": lambda x: T.Not(_truth(x)),
@@ -110,6 +118,7 @@ class Call:
     function: str
     arguments: tuple[Any, ...]
     dtype: str
+    rounds: bool = False
 
     def __call__(self, values: list[Any]) -> Any:
         dtype = held_dtype(self.dtype)
@@ -120,8 +129,8 @@ class Call:
             is_operand = isinstance(each, Ref) or position == 0 or self.function == "where"
             arguments.append(T.cast(value, wide) if is_operand and not is_condition else value)
         result = FUNCTIONS[self.function](*arguments)
-        # Floats are rounded only where the model asks for it, and at the end of the chain.
-        return T.cast(T.cast(result, dtype) if self.function == "convert" or not is_float(dtype) else result, wide)
+        is_narrowed = self.rounds or self.function == "convert" or not is_float(dtype)
+        return T.cast(T.cast(result, dtype) if is_narrowed else result, wide)
 
 
 @dataclass(frozen=True)

@@ -42,26 +42,32 @@ def convolution(
     *,
     window: Window,
     epilogue: Callable[..., Any],
+    exact: bool,
     shape: Shape,
     dtype: str,
     block: tuple[int, int, int],
 ) -> Any:
     images, height, width, filters = shape
     bm, bn, bk = block
-    steps = (*window.size, -(-X.shape[-1] // bk))
+    steps = (*window.size, X.shape[-1] if exact else -(-X.shape[-1] // bk))
     Y = T.empty(shape, dtype)
     with T.Kernel(T.ceildiv(filters, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
-        pixels = T.alloc_shared((bm, bk), X.dtype)
-        weights = T.alloc_shared((bk, bn), X.dtype)
         total = T.alloc_fragment((bm, bn), working_dtype(str(X.dtype)))
         n, y = unravel(bz, (images, height))
         T.clear(total)
         for step in T.Pipelined(steps[0] * steps[1] * steps[2], num_stages=2):
             dy, dx, k = unravel(step, steps)
-            for i, c in T.Parallel(bm, bk):
-                pixels[i, c] = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k * bk + c)
-            T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
-            T.gemm(pixels, weights, total)
+            if exact:
+                for i, j in T.Parallel(bm, bn):
+                    pixel = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k)
+                    total[i, j] += widened(pixel) * widened(Filters[dy, dx, k, bx * bn + j])
+            else:
+                pixels = T.alloc_shared((bm, bk), X.dtype)
+                weights = T.alloc_shared((bk, bn), X.dtype)
+                for i, c in T.Parallel(bm, bk):
+                    pixels[i, c] = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k * bk + c)
+                T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
+                T.gemm(pixels, weights, total)
         for i, j in T.Parallel(bm, bn):
             index = (n, y, by * bm + i, bx * bn + j)
             Y[index] = epilogue(total[i, j], *elements_at((P, Q, R, S), *index))
@@ -76,12 +82,16 @@ def plan_convolution(
     dtype: str,
     epilogue: Callable[..., Any],
     extras: Sequence[Operand],
+    exact: bool = False,
 ) -> Plan:
-    """One product for each tap. `filters` is (height, width, channels in, channels out)."""
+    """One product for each tap. `filters` is (height, width, channels in, channels out).
+
+    An `exact` one is elementwise work, as for `plan_product`.
+    """
     images, height, width, count = shape
     result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
     block = partial(blocks.matmul, images * height, width, count, x.shape[-1], blocks.held_bytes(x.dtype), result_bytes)
-    settings = {"window": window, "epilogue": epilogue, "shape": shape, "dtype": dtype}
+    settings = {"window": window, "epilogue": epilogue, "exact": exact, "shape": shape, "dtype": dtype}
     return Plan(
         convolution, [x, filters, *(each if each.shape else each.reshape(1) for each in extras)], shape, block, settings
     )

@@ -1,33 +1,35 @@
 """A rule for each of torch's operators that has a mapping of its own. Others go through torch's decompositions.
 
-A rule is given the builder, the result's shape and dtype, and the operator's own arguments with nodes for tensors.
+A rule is given the builder, the result's shape and dtype, and by name the operator's arguments, with nodes for tensors.
 """
 
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
+from ..host.tensors import host_dtype
 from ..ir.nodes import is_float
 from ..ir.numbers import convert
-from ..models.builder import Builder, unexpanded
-from ..models.formulas import FUNCTIONS
+from ..models.builder import unexpanded
+from ..models.formulas import COMPARISONS, FUNCTIONS, held_dtype
 from ..models.graph import Convolution, Node, OnHost, Permute, Pool, Product, Refused, Reshape, constant
 from ..models.moves import checked_indices
 from ..ops.attention_op import PACKED, Heads, plan_attention
 from ..ops.gather_op import plan_embedding
 from ..ops.norm_op import plan_norm
-from ..ops.operands import Operand
+from ..ops.operands import Operand, working_dtype
 from ..ops.reduce_op import plan_reduction
 from ..ops.softmax_op import plan_softmax
 from ..ops.window_op import Window
+from .rules import Context, OtherForm, rule
 
-RULES: dict[str, Callable[..., Any]] = {}
 CONVERSIONS = ("to", "_to_copy", "type_as")
 REARRANGEMENTS = (
     "index", "index_select", "gather", "flip", "roll", "repeat", "tile", "pixel_shuffle", "pixel_unshuffle",
@@ -39,41 +41,20 @@ _NOT_IN_TRAINING = "it is in training mode; call model.eval()"
 Ints = Sequence[int]
 
 
-class Context(Builder):
-    is_only_reader = False  # of the operator's first tensor
-
-
-class OtherForm(Exception):
-    """The rule is not for this form of its operator."""
-
-
-def apply(name: str, b: Context, result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    try:
-        inspect.signature(RULES[name]).bind(b, result, *args, **kwargs)
-    except TypeError:
-        raise OtherForm from None
-    return RULES[name](b, result, *args, **kwargs)
-
-
-def rule(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
-
-
 # Views
 
 
-@rule("view _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
-@rule("alias clone contiguous detach lift_fresh_copy")
-def _reshape(b: Context, result: Operand, x: Node, *_: Any, **__: Any) -> Node:
+@rule("view _unsafe_view reshape view_as reshape_as", in_result="size shape other dtype")
+@rule("flatten unflatten squeeze unsqueeze", in_result="start_dim end_dim dim sizes")
+@rule("alias clone contiguous detach lift_fresh_copy", no_effect="memory_format")
+def _reshape(b: Context, result: Operand, x: Node) -> Node:
     return b.reshape(x, result.shape)
 
 
-@rule(" ".join(CONVERSIONS))
-def _convert(b: Context, result: Operand, x: Node, *_: Any, **__: Any) -> Node:
+@rule(
+    " ".join(CONVERSIONS), in_result="dtype other device layout", no_effect="non_blocking copy memory_format pin_memory"
+)
+def _convert(b: Context, result: Operand, x: Node) -> Node:
     return b.convert(x, result.dtype)
 
 
@@ -84,14 +65,14 @@ def _dropout(b: Context, result: Any, x: Node, p: float, train: bool | None) -> 
     return x
 
 
-RULES["permute"] = lambda b, result, x, dims: b.permute(x, dims)
-RULES["transpose"] = lambda b, result, x, dim0, dim1: b.swap(x, dim0, dim1)
-RULES["t"] = lambda b, result, x: b.swap(x, 0, -1)
-RULES["slice"] = lambda b, result, x, dim=0, start=None, end=None, step=1: b.slice(x, dim, slice(start, end, step))
+rule("permute")(lambda b, result, x, dims: b.permute(x, dims))
+rule("transpose")(lambda b, result, x, dim0, dim1: b.swap(x, dim0, dim1))
+rule("t")(lambda b, result, x: b.swap(x, 0, -1))
+rule("slice")(lambda b, result, x, dim=0, start=None, end=None, step=1: b.slice(x, dim, slice(start, end, step)))
 
 
-@rule("expand expand_as broadcast_to")
-def _expand(b: Context, result: Operand, x: Node, *_: Any, **__: Any) -> Node:
+@rule("expand expand_as broadcast_to", in_result="size other", no_effect="implicit")
+def _expand(b: Context, result: Operand, x: Node) -> Node:
     return b.expand(x, result.shape)
 
 
@@ -100,8 +81,8 @@ def _select(b: Context, result: Operand, x: Node, dim: int, index: int) -> Node:
     return b.reshape(b.slice(x, dim, slice(index, index + 1 or None)), result.shape)
 
 
-@rule("split split_with_sizes chunk")
-def _split(b: Context, result: Sequence[Operand], x: Node, _sizes: Any, dim: int = 0) -> list[Node]:
+@rule("split split_with_sizes chunk", in_result="split_size split_sizes chunks")
+def _split(b: Context, result: Sequence[Operand], x: Node, dim: int = 0) -> list[Node]:
     ends = itertools.accumulate((each.shape[dim] for each in result), initial=0)
     return [b.slice(x, dim, slice(*part)) for part in itertools.pairwise(ends)]
 
@@ -130,7 +111,49 @@ def _pointwise(function: str, b: Context, result: Operand, *args: Any, **kwargs:
     except TypeError:
         raise OtherForm from None
     bound.apply_defaults()
-    return b.pointwise(function, list(map(_as_number, bound.args)), result.shape, result.dtype)
+    arguments = list(map(_as_number, bound.args))
+    if function in COMPARISONS:
+        common = host_dtype(torch.empty(0, dtype=torch.result_type(*map(_like, bound.args))))
+        arguments = [_promoted(b, each, common) for each in arguments]
+    elif function == "pow" and not is_float(result.dtype):
+        return _integer_power(b, result, *arguments)
+    elif not is_float(result.dtype) and result.dtype != "bool":
+        arguments = [_number_as(each, result.dtype) if type(each) is int else each for each in arguments]
+    elif function == "pow":
+        arguments = [_promoted(b, each, result.dtype) for each in arguments]
+    elif function in ("add", "sub", "rsub"):  # torch keeps a number wide only to multiply or divide by it
+        arguments[:2] = [x if isinstance(x, Node) else _number_as(x, result.dtype) for x in arguments[:2]]
+    return b.pointwise(function, arguments, result.shape, result.dtype)
+
+
+def _integer_power(b: Context, result: Operand, x: Any, exponent: Any) -> Node:
+    """By products or a shift, since the language's `pow` goes through floats."""
+    if x == 2:
+        return b.pointwise("two_to_the", [exponent], result.shape, result.dtype)
+    if isinstance(exponent, Node) or exponent < 0:
+        raise Refused("a power of integers needs a constant exponent, or the base 2; convert them to floats")
+    if exponent == 0:
+        return b.expand(constant(np.ones((), result.dtype)), result.shape)
+    power = b.convert(x, result.dtype)
+    for bit in f"{exponent:b}"[1:]:
+        power = _pointwise("square", b, result, power)
+        power = _pointwise("mul", b, result, power, x) if bit == "1" else power
+    return power
+
+
+def _like(x: Any) -> Any:
+    """All that torch's type promotion reads of an operand."""
+    return torch.empty((0,) * len(x.shape), dtype=getattr(torch, x.dtype)) if isinstance(x, Node) else x
+
+
+def _promoted(b: Context, x: Any, dtype: str) -> Any:
+    if not isinstance(x, Node):
+        return _number_as(x, dtype)
+    return x if x.dtype == dtype else b.convert(x, held_dtype(dtype))
+
+
+def _number_as(number: Any, dtype: str) -> Any:
+    return convert(np.array(number), dtype).item()
 
 
 def _as_number(argument: Any) -> Any:
@@ -140,8 +163,9 @@ def _as_number(argument: Any) -> Any:
 
 
 _SYNONYMS = {"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor", "clip": "clamp"}
-RULES |= {name: partial(_pointwise, function) for name, function in ({n: n for n in FUNCTIONS} | _SYNONYMS).items()}
-RULES["masked_fill"] = lambda b, result, x, mask, value: _pointwise("where", b, result, mask, value, x)
+for _name, _function in ({each: each for each in FUNCTIONS} | _SYNONYMS).items():
+    rule(_name)(partial(_pointwise, _function))
+rule("masked_fill")(lambda b, result, x, mask, value: _pointwise("where", b, result, mask, value, x))
 
 
 # Products
@@ -164,11 +188,13 @@ def _linear(b: Context, result: Operand, x: Node, weight: Node, bias: Node | Non
 
 
 @rule("addmm baddbmm")
-def _addmm(b: Context, result: Operand, bias: Node, x: Node, other: Node, beta: float = 1, alpha: float = 1) -> Node:
+def _addmm(b: Context, result: Operand, x: Node, left: Node, other: Node, beta: float = 1, alpha: float = 1) -> Node:
+    """`beta * x + alpha * (left @ other)`."""
+    beta, alpha = _number_as(beta, working_dtype(x.dtype)), _number_as(alpha, working_dtype(x.dtype))
     if (beta, alpha) == (1, 1):
-        return _matmul(b, result, x, other, bias)
-    scaled = _pointwise("mul", b, result, _matmul(b, result, x, other), alpha)
-    return _pointwise("add", b, result, scaled, bias, beta) if beta else scaled
+        return _matmul(b, result, left, other, x)
+    scaled = _pointwise("mul", b, result, _matmul(b, result, left, other), alpha)
+    return _pointwise("add", b, result, scaled, x, beta) if beta else scaled
 
 
 # Images
@@ -228,10 +254,20 @@ def _ungrouped(weight: Node, groups: int) -> Node:
     return constant(dense.reshape(filters, groups * channels, *size))
 
 
-@rule("convolution")
-def _convolution(b: Context, result: Operand, x: Node, weight: Node, bias: Node | None, *settings: Any) -> Node:
-    stride, padding, dilation, is_transposed, _, groups = settings
-    if is_transposed or len(weight.shape) > 4:
+@rule("convolution", in_result="output_padding")
+def _convolution(
+    b: Context,
+    result: Operand,
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    groups: int,
+) -> Node:
+    if transposed or len(weight.shape) > 4:
         raise Refused("only forward convolutions of one or two axes have a kernel")
     return _convolve(b, result, x, weight, bias, stride, padding, dilation, groups)
 
@@ -250,7 +286,6 @@ def _max_pool(
     stride: Ints = (),
     padding: Ints = (0,),
     dilation: Ints = (1,),
-    ceil_mode: bool = False,
 ) -> Node:
     op = Pool(_window(spatial, kernel_size, stride, padding, dilation), None)
     return _on_images(b, result[0] if isinstance(result, list) else result, op, spatial, x)
@@ -274,7 +309,7 @@ def _average_pool(
     return _on_images(b, result, Pool(window, divisor_override or math.prod(window.size)), spatial, x)
 
 
-def _adaptive_average_pool(spatial: int, b: Context, result: Operand, x: Node, output_size: Ints) -> Node:
+def _adaptive_average_pool(spatial: int, b: Context, result: Operand, x: Node) -> Node:
     pairs = list(zip(x.shape[-spatial:], result.shape[-spatial:], strict=True))
     if any(size % parts for size, parts in pairs):
         raise Refused("its windows have different sizes")
@@ -282,36 +317,43 @@ def _adaptive_average_pool(spatial: int, b: Context, result: Operand, x: Node, o
 
 
 for _spatial in 1, 2:
-    rule(f"max_pool{_spatial}d max_pool{_spatial}d_with_indices")(partial(_max_pool, _spatial))
+    rule(f"max_pool{_spatial}d max_pool{_spatial}d_with_indices", in_result="ceil_mode")(partial(_max_pool, _spatial))
     rule(f"avg_pool{_spatial}d")(partial(_average_pool, _spatial))
-    rule(f"adaptive_avg_pool{_spatial}d _adaptive_avg_pool{_spatial}d")(partial(_adaptive_average_pool, _spatial))
+    rule(f"adaptive_avg_pool{_spatial}d _adaptive_avg_pool{_spatial}d", in_result="output_size")(
+        partial(_adaptive_average_pool, _spatial)
+    )
 
 
 # Norms, softmax and reductions
 
 
-@rule("batch_norm native_batch_norm")
-def _batch_norm(b: Context, result: Any, x: Node, *arguments: Any) -> Node:
-    *vectors, training, _, eps = arguments[:7]
+@rule("batch_norm native_batch_norm _native_batch_norm_legit_no_training", no_effect="momentum cudnn_enabled")
+def _batch_norm(
+    b: Context,
+    result: Any,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    running_mean: Node | None,
+    running_var: Node | None,
+    eps: float,
+    training: bool = False,
+) -> Node:
+    vectors = weight, bias, running_mean, running_var
     if training:
         raise Refused(_NOT_IN_TRAINING)
     if any(each and each.array is None for each in vectors):
         raise Refused("its weights and statistics must be constants")
-    weight, bias, mean, variance = (
-        each.array.astype(float) if each else default for each, default in zip(vectors, (1, 0, 0, 1), strict=True)
+    scale, shift, mean, variance = (
+        np.asarray(each.array if each else default, float) for each, default in zip(vectors, (1, 0, 0, 1), strict=True)
     )
-    gain = weight / np.sqrt(variance + eps)
-    offset = bias - mean * gain
+    gain = scale / np.sqrt(variance + eps)
+    offset = shift - mean * gain
     if b.is_only_reader and (folded := _folded(b, x, gain, offset)):
         return folded
     channels = [constant(each.astype(np.float32).reshape(-1, *[1] * (len(x.shape) - 2))) for each in (gain, offset)]
     scaled = b.pointwise("mul", [x, channels[0]], x.shape, x.dtype)
     return b.pointwise("add", [scaled, channels[1], 1], x.shape, x.dtype)
-
-
-@rule("_native_batch_norm_legit_no_training")
-def _batch_norm_in_eval(b: Context, result: Any, x: Node, *arguments: Any) -> Node:
-    return _batch_norm(b, result, x, *arguments[:4], False, *arguments[4:])
 
 
 def _folded(b: Context, x: Node, gain: np.ndarray, offset: np.ndarray) -> Node | None:
@@ -329,23 +371,25 @@ def _folded(b: Context, x: Node, gain: np.ndarray, offset: np.ndarray) -> Node |
     return b.permute(folded, _CHANNELS_FIRST) if is_image else folded
 
 
-@rule("layer_norm native_layer_norm")
+@rule("layer_norm native_layer_norm", no_effect="cudnn_enable")
 def _layer_norm(
-    b: Context, result: Any, x: Node, shape: Ints, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+    b: Context, result: Any, x: Node, normalized_shape: Ints, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Node:
-    return b.library(plan_norm, [x, tuple(shape), weight, bias, eps, True], x.shape, x.dtype)
+    return b.library(plan_norm, [x, tuple(normalized_shape), weight, bias, eps, True], x.shape, x.dtype)
 
 
 @rule("rms_norm")
-def _rms_norm(b: Context, result: Any, x: Node, shape: Ints, weight: Any = None, eps: float | None = None) -> Node:
-    return b.library(plan_norm, [x, tuple(shape), weight, None, eps, False], x.shape, x.dtype)
-
-
-@rule("group_norm")
-def _group_norm(
-    b: Context, result: Operand, x: Node, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+def _rms_norm(
+    b: Context, result: Any, x: Node, normalized_shape: Ints, weight: Any = None, eps: float | None = None
 ) -> Node:
-    rows = b.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    return b.library(plan_norm, [x, tuple(normalized_shape), weight, None, eps, False], x.shape, x.dtype)
+
+
+@rule("group_norm", no_effect="cudnn_enabled")
+def _group_norm(
+    b: Context, result: Operand, x: Node, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Node:
+    rows = b.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     y = b.reshape(_layer_norm(b, result, rows, rows.shape[-1:], eps=eps), x.shape)
     for function, vector in ("mul", weight), ("add", bias):
         if vector:
@@ -353,70 +397,70 @@ def _group_norm(
     return y
 
 
-def _softmax(is_log: bool, b: Context, result: Operand, x: Node, dim: int, *_: Any, **__: Any) -> Node:
+def _softmax(is_log: bool, b: Context, result: Operand, x: Node, dim: int) -> Node:
     return b.library(plan_softmax, [b.convert(x, result.dtype), dim, is_log], x.shape, result.dtype)
 
 
-rule("softmax _softmax")(partial(_softmax, False))
-rule("log_softmax _log_softmax")(partial(_softmax, True))
+rule("softmax _softmax", in_result="dtype half_to_float")(partial(_softmax, False))
+rule("log_softmax _log_softmax", in_result="dtype half_to_float")(partial(_softmax, True))
 
 
-def _reduce(
-    kind: str, b: Context, result: Operand, x: Node, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Node:
-    if not x.shape:
-        return b.convert(x, result.dtype)
+def _axes(x: Node, dim: Ints | int | None) -> list[int]:
     dims = [dim] if isinstance(dim, int) else dim or range(len(x.shape))
-    axes = sorted(each % len(x.shape) for each in dims)
-    if kind == "mean" and x.op == Permute(_CHANNELS_FIRST) and axes == [2, 3] and x.dtype == result.dtype:
-        return b.reshape(_average_pool(2, b, replace(result, shape=(*x.shape[:2], 1, 1)), x, x.shape[2:]), result.shape)
-    if is_float(result.dtype) or x.dtype == "bool":
+    return sorted(each % len(x.shape) for each in dims if x.shape)
+
+
+def _reduce(kind: str, b: Context, result: Operand, x: Node, dim: Ints | int | None = None) -> Node:
+    """torch converts each term to the result's dtype, and rounds or wraps only the total."""
+    axes = _axes(x, dim)
+    if not axes or result.dtype != "int64" or x.dtype == "bool" or is_float(x.dtype):  # the kernel widens integers
         x = b.convert(x, result.dtype)
+    if kind == "mean" and x.op == Permute(_CHANNELS_FIRST) and axes == [2, 3]:
+        return b.reshape(_average_pool(2, b, replace(result, shape=(*x.shape[:2], 1, 1)), x, x.shape[2:]), result.shape)
     # One kernel takes each run of neighbouring axes.
-    for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
-        part = tuple(axis for _, axis in run)
-        shape = [1 if axis in part else size for axis, size in enumerate(x.shape)]
-        x = b.library(plan_reduction, [kind, x, part, True], shape, result.dtype)
-    return b.reshape(x, result.shape)
+    runs = [tuple(axis for _, axis in run) for _, run in itertools.groupby(enumerate(axes), lambda at: at[1] - at[0])]
+    dtype = result.dtype
+    if kind == "sum" and not is_float(dtype):
+        dtype = "int32" if dtype == "bool" else working_dtype(dtype)
+    elif kind in ("sum", "mean") and runs[1:]:
+        x = b.convert(x, dtype := working_dtype(dtype))
+    for run in runs:
+        shape = [1 if axis in run else size for axis, size in enumerate(x.shape)]
+        x = b.library(plan_reduction, [kind, x, run, True], shape, dtype)
+    return b.reshape(b.convert(x, result.dtype), result.shape)
 
 
-RULES |= {name: partial(_reduce, name.removeprefix("a")) for name in ("sum", "mean", "amax", "amin")}
+for _name in "sum", "mean", "amax", "amin":
+    rule(_name, in_result="keepdim dtype")(partial(_reduce, _name.removeprefix("a")))
 
 
-def _extreme(kind: str, b: Context, result: Any, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
-    if isinstance(dim, Node):
-        return _pointwise(f"{kind}imum", b, result, x, dim)
+def _extreme(kind: str, b: Context, result: Any, x: Node, other: Node | None = None, dim: int | None = None) -> Node:
+    if other:
+        return _pointwise(f"{kind}imum", b, result, x, other)
     return _reduce(kind, b, result[0] if isinstance(result, list) else result, x, dim)
 
 
-RULES |= {kind: partial(_extreme, kind) for kind in ("max", "min")}
+for _name in "max", "min":
+    rule(_name, in_result="keepdim")(partial(_extreme, _name))
 
 
-@rule("var")
+@rule("var", in_result="keepdim")
 def _variance(
-    b: Context,
-    result: Operand,
-    x: Node,
-    dim: Any = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    correction: Any = None,
+    b: Context, result: Operand, x: Node, dim: Ints | None = None, unbiased: bool = True, correction: Any = None
 ) -> Node:
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    axes = [each % len(x.shape) for each in dim or range(len(x.shape))]
-    kept = Operand(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)
-    deviation = b.pointwise("sub", [x, _reduce("mean", b, kept, x, axes), 1], x.shape, x.dtype)
-    total = _reduce("sum", b, result, b.pointwise("square", [deviation], x.shape, x.dtype), axes)
+    axes, wide = _axes(x, dim), working_dtype(x.dtype)
+    kept = Operand(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), wide)
+    deviation = b.pointwise("sub", [x, _reduce("mean", b, kept, x, axes), 1], x.shape, wide)
+    total = _reduce("sum", b, replace(result, dtype=wide), b.pointwise("square", [deviation], x.shape, wide), axes)
     count = math.prod(x.shape[axis] for axis in axes) - (int(unbiased) if correction is None else correction)
     return _pointwise("div", b, result, total, float(max(count, 0)))
 
 
-@rule("linalg_vector_norm")
-def _vector_norm(b: Context, result: Operand, x: Node, ord: float = 2, dim: Any = None, *_: Any, **__: Any) -> Node:
+@rule("linalg_vector_norm", in_result="keepdim dtype")
+def _vector_norm(b: Context, result: Operand, x: Node, ord: float = 2, dim: Ints | None = None) -> Node:
     if ord not in (1, 2):
         raise Refused("only the norms of order 1 and 2 have kernels")
-    terms = b.pointwise("abs" if ord == 1 else "square", [x], x.shape, "float64" if x.dtype == "float64" else "float32")
+    terms = b.pointwise("abs" if ord == 1 else "square", [x], x.shape, working_dtype(result.dtype))
     total = _reduce("sum", b, replace(result, dtype=terms.dtype), terms, dim)
     return b.convert(total, result.dtype) if ord == 1 else _pointwise("sqrt", b, result, total)
 
@@ -424,7 +468,7 @@ def _vector_norm(b: Context, result: Operand, x: Node, ord: float = 2, dim: Any 
 # Attention and embeddings
 
 
-@rule("scaled_dot_product_attention")
+@rule("scaled_dot_product_attention", no_effect="enable_gqa")
 def _attention(
     b: Context,
     result: Operand,
@@ -435,7 +479,6 @@ def _attention(
     dropout_p: float = 0,
     is_causal: bool = False,
     scale: float | None = None,
-    enable_gqa: bool = False,
 ) -> Node:
     if dropout_p:
         raise Refused(_NOT_IN_TRAINING)
@@ -468,11 +511,8 @@ def _heads(b: Context, x: Node) -> tuple[Node, Heads]:
     return b.reshape(x.inputs[0], heads.shape), heads
 
 
-@rule("embedding")
-def _embedding(b: Context, result: Operand, weight: Node, indices: Node, *_: Any, **__: Any) -> Node:
-    if indices.is_on_host:
-        check = OnHost(
-            partial(checked_indices, weight.shape[0], b.origins[0].name), "check the indices of an embedding"
-        )
-        indices = b.add(check, [indices], indices.shape, indices.dtype)
-    return b.library(plan_embedding, [weight, indices], result.shape, result.dtype)
+@rule("embedding", no_effect="padding_idx scale_grad_by_freq sparse")
+def _embedding(b: Context, result: Operand, weight: Node, indices: Node) -> Node:
+    check = OnHost(partial(checked_indices, weight.shape[0], b.origins[0].name), "check the indices of an embedding")
+    checked = b.add(check, [indices], indices.shape, indices.dtype)
+    return b.library(plan_embedding, [weight, checked], result.shape, result.dtype)

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import CompileError
 from ..models.graph import Origin
+from .autocast import uses_autocast, with_explicit_conversions, without_autocast
 from .guards import Guards
 from .snapshots import snapshot_of
 from .watch import Watch
@@ -50,8 +51,9 @@ def _export(
             warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
             warnings.filterwarnings("ignore", "A model attribute .* requires gradient")  # it gets one
             program = torch.export.export(watch.module, *pytree.tree_unflatten(own, structure))
-            # This spells out the conversions of autocast too.
-            if torch.is_autocast_enabled("cpu") or any(map(_needs_functionalising, program.graph.nodes)):
+            if uses_autocast(program):
+                program = with_explicit_conversions(program)
+            elif any(map(_needs_functionalising, program.graph.nodes)):
                 program = program.run_decompositions({})
     except Exception as error:
         if torch.is_grad_enabled():  # a model for inference may do what autograd forbids
@@ -186,11 +188,6 @@ class Captured:
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
         return pytree.tree_unflatten(list(outputs), self._structure)
-
-
-def without_autocast() -> Any:
-    """For running a graph's operations, among which are its conversions."""
-    return torch.autocast("cpu", enabled=False)
 
 
 def _behind(constant: torch.Tensor, used: Mapping[int, torch.Tensor]) -> list[torch.Tensor]:

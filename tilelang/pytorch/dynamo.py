@@ -10,6 +10,7 @@ import torch
 from ..errors import CompileError
 from ..host.options import given_options
 from ..host.targets import resolve_target
+from .autocast import enter_autocast_blocks
 from .model import CompiledModel, settings_of
 
 
@@ -22,7 +23,10 @@ def backend(
     """Compiles at the first call, when every size is known, and where torch does not wrap or swallow a refusal."""
     # Otherwise torch would not notice a hook that is added later. It reads this when it makes the graph's guards.
     torch._dynamo.config.skip_nnmodule_hook_guards = False
-    graph, numbers = _with_numbers_as_inputs(graph)
+    own = copy.deepcopy(graph.graph)
+    numbers = _take_numbers_as_inputs(own)
+    enter_autocast_blocks(own)
+    graph = torch.fx.GraphModule(graph, own)
     placeholders = graph.graph.find_nodes(op="placeholder")
     weights = {
         position
@@ -44,16 +48,16 @@ def _is_weight(node: torch.fx.Node, value: Any) -> bool:
     return isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.Tensor) and bool(is_static))
 
 
-def _with_numbers_as_inputs(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, set[int]]:
+def _take_numbers_as_inputs(graph: torch.fx.Graph) -> set[int]:
     """torch passes a Python float that may change as a tensor. This takes the number instead, at these positions."""
-    graph, numbers = copy.deepcopy(module.graph), set()
+    numbers = set()
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
         if node.users and all((user.op, user.target) == ("call_method", "item") for user in node.users):
             numbers.add(position)
             for user in list(node.users):
                 user.replace_all_uses_with(node)
                 graph.erase_node(user)
-    return torch.fx.GraphModule(module, graph) if numbers else module, numbers
+    return numbers
 
 
 def _model(graph: torch.fx.GraphModule, weights: set[int], options: dict[str, Any], mode: str | None) -> CompiledModel:

@@ -15,8 +15,9 @@ from ..models.graph import Node
 from ..models.program import Layer
 from ..report import Report
 from ..specs.compiled import CompiledSpec
+from .autocast import without_autocast
 from .calibrate import Int8Ranges, calibrate, fitted, require_calibrated
-from .capture import Captured, flatten, signature_of, without_autocast
+from .capture import Captured, flatten, signature_of
 from .gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
 from .lowering import Lowered, Settings, lower
 

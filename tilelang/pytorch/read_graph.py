@@ -17,6 +17,7 @@ from ..models.graph import Input, InTorch, Node, OnHost, Origin, Rearrange, Refu
 from ..ops.operands import Operand
 from . import aten
 from .capture import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
+from .rules import RULES, Context, OtherForm
 
 _DEEPEST_DECOMPOSITION = 8
 
@@ -33,7 +34,7 @@ class GraphReader:
     """
 
     def __init__(self, captured: Captured, leaves: Sequence[Any], refusals: dict[Origin, str]) -> None:
-        self._context, self._refusals = aten.Context(), refusals
+        self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
         self._latest_random: list[Node] = []
@@ -86,7 +87,7 @@ class GraphReader:
             return None
         if node.target is operator.getitem:
             return args[0][args[1]]
-        if is_random(node) and name not in aten.RULES:
+        if is_random(node) and name not in RULES:
             raise Refused("it draws random numbers")
         if name in READ_ONLY_THE_SHAPE and isinstance(args[0], Node):
             args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
@@ -103,14 +104,15 @@ class GraphReader:
             return self._by_torch(node, call, partial(OnHost, work="pick elements by indices that are inputs"))
         if name in aten.REARRANGEMENTS:
             raise Refused("its indices are computed, and only an embedding may have such indices")
-        if name in aten.RULES:
+        if name in RULES:
             self._context.is_only_reader = all(len(each.users) == 1 for each in node.all_input_nodes[:1])
             args, kwargs = pytree.tree_map_only(torch.Tensor, self._node, (list(args), dict(kwargs)))
             try:
-                return _checked(aten.apply(name, self._context, result, args, kwargs), result, node)
-            except aten.OtherForm:
+                return _checked(RULES[name].apply(node.target, self._context, result, args, kwargs), result, node)
+            except OtherForm:
                 pass
-        return self._decomposed(node, values, depth)
+        made = self._decomposed(node, values, depth)
+        return _checked(made, result, node) if isinstance(made, Node) else made
 
     def _decomposed(self, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any], depth: int) -> Any:
         """Maps the simpler ops that torch gives for this one."""
@@ -198,6 +200,8 @@ def _described(value: Any) -> Any:
         return list(map(_described, value))
     if not isinstance(value, torch.Tensor):
         raise Refused("it makes a Python value out of a tensor's contents")
+    if value.device.type != "cpu" or value.layout != torch.strided:
+        raise Refused("its result is not a dense tensor on the CPU")
     if not all(isinstance(size, int) for size in value.shape):
         raise Refused("the shape of its result depends on a tensor's contents")
     if not is_number_format(host_dtype(value)):
