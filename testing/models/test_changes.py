@@ -219,3 +219,11 @@ def test_dynamic_shapes(target):
     model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Dropout(), nn.LeakyReLU()).eval()
     compiled = through_dynamo(model, random(3, 8), dynamic=True, target=target)
     assert_same(compiled(random(5, 8)), model(random(5, 8)), 0.002)
+
+
+def test_a_hook_for_all_modules():
+    model, x = nn.Linear(4, 4), random(3, 4)
+    compiled = directly(model, x)
+    with nn.modules.module.register_module_forward_hook(lambda _, inputs, y: 2 * y):
+        assert_same(compiled(x), 2 * model.forward(x), 1e-5)
+    assert_same(compiled(x), model(x), 1e-5)

@@ -91,6 +91,22 @@ def test_training_with_dropout_follows_torch(compile):
     assert_same(train(lambda *call: compile(*call, fallback=True)), train(lambda model, _: model), 1e-5)
 
 
+def test_random_numbers_from_a_generator_and_an_operator_with_several_results():
+    generator, x = torch.Generator(), random(3, 4).requires_grad_()
+    weights = [each.detach() for each in nn.LSTM(4, 4, 2).parameters()]
+
+    def model(x):
+        noisy, state = x * torch.rand(3, 4, generator=generator), [torch.zeros(2, 1, 4)] * 2
+        return torch.lstm(noisy[:, None], state, weights, True, 2, 0.5, True, False, False)
+
+    def seeded(function):
+        torch.manual_seed(0), generator.manual_seed(1)
+        results = function(x)
+        return results, gradients(sum(each.sum() for each in results), [x])
+
+    assert_same(seeded(directly(model, x, fallback=True)), seeded(model), 1e-5)
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

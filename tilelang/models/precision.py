@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..ir.nodes import is_float
-from .graph import InTorch, Move, Node, Pointwise, in_order
+from .graph import Convolution, InTorch, Node, Pointwise, Product, in_order
 
 # The error of an angle is a share of its size, but goes into its cosine whole.
 _PERIODIC = ("cos", "sin", "tan", "fmod", "frac", "polar", "remainder", "sinc")
@@ -37,6 +37,6 @@ def magnified(outputs: Sequence[Node]) -> set[Node]:
     for node in reversed(in_order(outputs)):
         if node in angles or not _functions(node).isdisjoint(_PERIODIC):
             angles.update(node.inputs)
-        elif magnifies(node) or (node in others and isinstance(node.op, Pointwise | Move)):
+        elif magnifies(node) or (node in others and not isinstance(node.op, Product | Convolution)):
             others.update(node.inputs)
     return angles | others

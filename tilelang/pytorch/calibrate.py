@@ -12,6 +12,7 @@ import torch
 from ..errors import CompileError
 from ..specs.spec import INT8
 from .capture import Captured
+from .random_state import RandomState
 
 # Without calibration data, a scale leaves this room above a call's values, and lasts while they fill this much.
 _HEADROOM, _LEAST_FILL = 1.1, 0.5
@@ -44,7 +45,7 @@ def _observe(captured: Captured, leaves: Sequence[Any], observe: Callable[[str, 
             observe(name, finite.float())
         return value
 
-    with torch.random.fork_rng(devices=[]):
+    with RandomState(captured.generators).replayed():
         captured.evaluate(leaves, after)
 
 

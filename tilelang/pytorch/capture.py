@@ -31,7 +31,12 @@ def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], 
 def signature_of(leaves: Sequence[Any], structure: Any) -> tuple[Any, ...]:
     """Equal for two calls that have the same graph, if the model has not changed."""
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    described = ((x.shape, x.dtype) if isinstance(x, torch.Tensor) else (type(x), repr(x)) for x in leaves)
+    described = (
+        (x.shape, x.dtype, x.layout == torch.strided and x.is_contiguous())
+        if isinstance(x, torch.Tensor)
+        else (type(x), repr(x))
+        for x in leaves
+    )
     return structure, autocast, torch.get_default_dtype(), *described
 
 
@@ -93,7 +98,7 @@ class Captured:
         self.hides_gradients = watch.steers_autograd
 
         state, positions = {**program.state_dict, **program.constants}, iter(range(len(leaves)))
-        # Each of the graph's arguments is a position among the leaves, or a tensor.
+        # Each of the graph's arguments is a position among the leaves, or a constant.
         self._sources: list[Any] = []
         for spec in program.graph_signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:
@@ -105,7 +110,7 @@ class Captured:
         self._weights = {
             at: snapshot_of(value)
             for at, (source, value) in enumerate(zip(self._sources, self.originals(leaves), strict=True))
-            if not isinstance(source, int) or source in weights
+            if isinstance(value, torch.Tensor) and (source is value or source in weights)
         }
         # The graph may hold a number that the model took out of any of these.
         self._used = list(watch.tensors.values())
@@ -141,8 +146,8 @@ class Captured:
         return [
             (self._weights[at].copy, None)
             if at in self._weights
-            else (leaves[source], source if isinstance(leaves[source], torch.Tensor) else None)
-            for at, source in enumerate(self._sources)
+            else (x, source if isinstance(x, torch.Tensor) else None)
+            for at, (source, x) in enumerate(zip(self._sources, self.originals(leaves), strict=True))
         ]
 
     @cached_property
@@ -159,8 +164,10 @@ class Captured:
         return [reached.get(each, frozenset()) for each in self.graph.output_node().args[0]]
 
     @cached_property
-    def may_be_random(self) -> bool:
-        return any(map(is_random, self.graph.nodes))
+    def generators(self) -> list[torch.Generator]:
+        """Those that the graph may draw random numbers from."""
+        own = [each for each in self._sources if isinstance(each, torch.Generator)]
+        return [torch.default_generator, *own] if any(map(is_random, self.graph.nodes)) else []
 
     def varying(self, leaves: Sequence[Any]) -> set[str]:
         """The names of the nodes that depend on the inputs."""
@@ -190,9 +197,9 @@ class Captured:
         return pytree.tree_unflatten(list(outputs), self._structure)
 
 
-def _behind(constant: torch.Tensor, used: Mapping[int, torch.Tensor]) -> list[torch.Tensor]:
+def _behind(constant: Any, used: Mapping[int, torch.Tensor]) -> list[Any]:
     """The tensors that a constant may stand for. Export takes the `.data` of a parameter that no module holds."""
-    if id(constant) in used or isinstance(constant, torch.nn.Parameter) or constant.layout != torch.strided:
+    if id(constant) in used or type(constant) is not torch.Tensor or constant.layout != torch.strided:
         return [constant]
     return [x for x in used.values() if isinstance(x, torch.nn.Parameter) and x.is_set_to(constant)] or [constant]
 

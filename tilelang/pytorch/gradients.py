@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from .capture import Captured
+from .random_state import RandomState
 
 
 def needs_gradients(captured: Captured, leaves: Sequence[Any]) -> bool:
@@ -35,7 +36,7 @@ def with_gradients_of(own: Any, results: Sequence[Any]) -> list[Any]:
 
 
 def with_backward(
-    captured: Captured, leaves: Sequence[Any], results: Sequence[Any], random_state: torch.Tensor | None
+    captured: Captured, leaves: Sequence[Any], results: Sequence[Any], random_state: RandomState
 ) -> list[Any]:
     """`results`, whose backward pass evaluates the graph in torch, at the values that its arguments have now."""
     originals = captured.originals(leaves)
@@ -59,13 +60,11 @@ class _Backward:
     places: Sequence[int]
     outputs: Sequence[int]
     sources: Sequence[torch.Tensor]
-    random_state: torch.Tensor | None
+    random_state: RandomState
 
     def __call__(self, values: list[Any], gradients: Sequence[torch.Tensor | None]) -> Sequence[torch.Tensor | None]:
         is_differentiated_again = torch.is_grad_enabled()
-        with torch.enable_grad(), torch.random.fork_rng(devices=[], enabled=self.random_state is not None):
-            if self.random_state is not None:
-                torch.set_rng_state(self.random_state)
+        with torch.enable_grad(), self.random_state.replayed():
             for at, source in zip(self.places, self.sources, strict=True):
                 if is_differentiated_again and source.requires_grad:
                     values[at] = _Revalued.apply(source, values[at].detach)

@@ -20,6 +20,7 @@ from .calibrate import Int8Ranges, calibrate, fitted, require_calibrated
 from .capture import Captured, flatten, signature_of
 from .gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
 from .lowering import Lowered, Settings, lower
+from .random_state import RandomState
 
 # torch.export changes global state while it traces.
 _COMPILING = threading.RLock()
@@ -60,11 +61,11 @@ class CompiledModel:
         leaves, structure = flatten(args, kwargs)
         variant = self._variant(leaves, structure)
         captured = variant.captured
-        random_state = torch.get_rng_state() if captured.may_be_random else None
+        random_state = RandomState(captured.generators)
         results = self._results(variant, leaves, structure, random_state)
         has_gradients = needs_gradients(captured, leaves)
         if _runs_in_torch_too(captured, has_gradients) or has_tangents(captured, leaves):
-            _rewind(random_state)
+            random_state.rewind()
             results = with_gradients_of(self._model(*args, **kwargs), results)
         elif has_gradients:
             results = with_backward(captured, leaves, results, random_state)
@@ -101,7 +102,7 @@ class CompiledModel:
     def _specs(self) -> list[CompiledSpec]:
         return [each for each in self._latest.lowered.program.kernels.values() if isinstance(each, CompiledSpec)]
 
-    def _results(self, variant: _Variant, leaves: list[Any], structure: Any, random_state: Any) -> list[Any]:
+    def _results(self, variant: _Variant, leaves: list[Any], structure: Any, random_state: RandomState) -> list[Any]:
         if variant.scales is None:
             return self._run(variant, leaves)
         if self._calibration:
@@ -114,7 +115,7 @@ class CompiledModel:
         with _COMPILING:
             variant = self._lowered(variant.captured, leaves, scales)
             self._keep(self._key(leaves, structure), variant, is_new=True)
-        _rewind(random_state)
+        random_state.rewind()
         return self._run(variant, leaves)
 
     def _run(self, variant: _Variant, leaves: Sequence[Any], observe: Any = None) -> list[Any]:
@@ -173,11 +174,6 @@ class CompiledModel:
 
 def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:
     return captured.has_side_effects or (has_gradients and captured.hides_gradients)
-
-
-def _rewind(random_state: torch.Tensor | None) -> None:
-    if random_state is not None:
-        torch.set_rng_state(random_state)
 
 
 def _input(tensor: torch.Tensor) -> Any:

@@ -1,6 +1,7 @@
 """Turns torch's graph into ours. What depends only on weights is computed here, once."""
 
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -147,37 +148,40 @@ class GraphReader:
         """Nodes that have torch's own op make each of its results."""
         leaves, structure = pytree.tree_flatten(call)
         inputs, result = [each for each in leaves if isinstance(each, Node)], _described(node.meta.get("val"))
-        target = node.target
-        # Which random number an element gets depends on its place in memory.
-        sources = pytree.tree_leaves((node.args, node.kwargs)) if is_random(node) else [None] * len(leaves)
-        orders = [
-            source and source.meta["val"].dim_order()
-            for source, x in zip(sources, leaves, strict=True)
-            if isinstance(x, Node)
-        ]
+        target, draws, drawn = node.target, is_random(node), threading.local()
+        if op_name(node).startswith("as_strided") and not _starts_its_storage(node.args[0].meta["val"]):
+            raise Refused("it reads the memory behind a view")
+        orders = [None] * len(inputs)
+        if draws:  # which random number an element gets depends on its place in memory
+            sources = zip(pytree.tree_leaves((node.args, node.kwargs)), leaves, strict=True)
+            orders = [source.meta["val"].dim_order() for source, x in sources if isinstance(x, Node)]
 
         def run(index: int | None, *arrays: np.ndarray) -> np.ndarray:
+            if draws and index:  # all its results come from one draw
+                return _array(drawn.results[index])
             tensors = map(_laid_out, arrays, orders)
             args, kwargs = pytree.tree_unflatten(
                 [next(tensors) if isinstance(x, Node) else x for x in leaves], structure
             )
             with torch.no_grad():
                 made = target(*args, **kwargs)
+            if draws:
+                drawn.results = made
             return _array(made if index is None else made[index])
 
         def made_by(index: int | None, own: Operand) -> Node:
             # Each random node waits for the one before, so that all draw the numbers that they would in torch.
-            earlier = self._latest_random if is_random(node) else []
+            earlier = self._latest_random if draws else []
             made = self._context.add(op(partial(run, index)), [*inputs, *earlier], own.shape, own.dtype)
-            if is_random(node):
+            if draws:
                 self._latest_random = [made]
             return made
 
-        if not isinstance(result, list):
-            return made_by(None, result)
-        if is_random(node):
-            return _checked(made_by(0, result[0]), result, node)
-        return [made_by(*each) for each in enumerate(result)]
+        return [made_by(*each) for each in enumerate(result)] if isinstance(result, list) else made_by(None, result)
+
+
+def _starts_its_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.storage_offset()
 
 
 def _laid_out(array: np.ndarray, order: Sequence[int] | None) -> torch.Tensor:

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
@@ -22,6 +23,18 @@ _STEERING_AUTOGRAD = {
     "requires_grad_",
     "retain_grad",
 }
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
+
+
+@contextmanager
+def _with_global_hooks(contents: Sequence[Mapping[int, Any]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for hooks, own in zip(_GLOBAL_HOOKS, contents, strict=True):
+            stack.enter_context(patch.dict(hooks, own, clear=True))
+        yield
 
 
 class Watch(TorchFunctionMode):
@@ -38,9 +51,10 @@ class Watch(TorchFunctionMode):
         self.tensors: dict[int, torch.Tensor] = {}
         self.reads_autograd = self.steers_autograd = self.has_side_effects = False
         self._was_in_inference_mode = False
+        hooks = list(map(dict, _GLOBAL_HOOKS))
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            with self._watching(Guards(None if is_from_dynamo else model)):
+            with _with_global_hooks(hooks), self._watching(Guards(None if is_from_dynamo else model)):
                 if not is_from_dynamo:
                     return model(*args, **kwargs)
                 with torch.fx.traceback.preserve_node_meta():  # the user's modules and lines
@@ -57,7 +71,8 @@ class Watch(TorchFunctionMode):
         """Export leaves copies in the place of the modules' lists and dicts, which their user may hold too."""
         saved = [(vars(each), dict(vars(each))) for each in self.module.modules()]
         try:
-            yield
+            with _with_global_hooks([{}] * len(_GLOBAL_HOOKS)):  # they are not for the modules that wrap the model
+                yield
         finally:
             for attributes, before in saved:
                 attributes.update(before)
