@@ -158,7 +158,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--busy", action="store_true", help="for a busy machine: time one thread by its CPU time")
     args = parser.parse_args()
-    counts, clock = ([1], time.thread_time) if args.busy else (args.threads, time.perf_counter)
+    counts, clock = ([1], time.process_time) if args.busy else (args.threads, time.perf_counter)
     os.environ["TILELANG_DISABLE_CACHE"] = "1"
     cases = [case for case in (*main_cases(), *(more_cases() if args.more else ())) if args.only in case.name]
     if not cases:

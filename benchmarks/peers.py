@@ -57,7 +57,7 @@ def torch(workloads):
         raise Unavailable(f"{error.name} is not installed") from None
     for each in workloads:
         case = cpu_speed.Case(each.name, partial(each.make, "float32", "float32"), each.shapes, each.in_torch)
-        row = cpu_speed.measure(case, 1, 5, time.thread_time)
+        row = cpu_speed.measure(case, 1, 5, time.process_time)
         sides = (row["ms"], "timed here"), (row["torch ms"], "timed here")
         yield pair(each.name, "cpu, 1 thread", "ms", *sides) | {"is right": row["verdict"] != "WRONG"}
 
