@@ -178,7 +178,8 @@ def _is_authors(owner: type, name: str, member: Any) -> bool:
     if name == "_abc_impl" or ("_fields" in vars(owner) and name in ("__new__", "_make", "_replace", "_asdict")):
         return False
     if issubclass(owner, Enum) and name.startswith("_") and name.endswith("_"):
-        return isinstance(member, FunctionType | classmethod) and not is_from_library(member)
+        is_method = isinstance(member, FunctionType | classmethod) and not is_from_library(member)
+        return is_method or name == "_member_map_"
     if not name.startswith("__") or name == "__init__":  # a generated one may call a default factory
         return True
     if isinstance(member, FunctionType) and "__dataclass_fields__" in vars(owner):
