@@ -144,11 +144,14 @@ class CppPrinter(Printer):
         else:
             self.line(f"{self.expr(stmt.value)};")
 
+    def loop_stop(self, loop: Stmt) -> str:
+        return self.expr(nodes.loop_end(loop), 4)
+
     def loop(self, loop: Stmt) -> None:
         outer = dict(self._names)
         name = self.name(loop.loop_var)
         step = f"++{name}" if loop.step is None else f"{name} += {self.expr(loop.step)}"
-        start, stop = self.expr(loop.min), self.expr(nodes.loop_end(loop), 4)
+        start, stop = self.expr(loop.min), self.loop_stop(loop)
         head = f"for ({self.type_of(loop.loop_var)} {name} = {start}; {name} < {stop}; {step})"
         one_line = f"{head} {self.expr(loop.body.value)};" if isinstance(loop.body, tirx.Evaluate) else None
         if one_line and len(one_line) <= _LONGEST_LOOP_LINE:

@@ -5,6 +5,7 @@ from .nodes import Buffer, PrimFunc, Var
 
 WORKSPACES = "tl.workspaces"  # function attribute: how many of the last parameters are `T.alloc_global` tensors
 PACKED = "tl.packed"  # function attribute: the names of the uint8 tensors whose bytes each hold two 4-bit elements
+UNROLLED = "tl.unrolled"  # function attribute: how many statements a loop over Python values made, with its span
 
 
 def kernel_name(func: PrimFunc) -> str:

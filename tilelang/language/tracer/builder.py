@@ -20,6 +20,7 @@ from ...ir.nodes import Expr, Span, Stmt, Var
 from .bounds import Bounds
 from .negative_indices import NegativeIndices
 
+_MANY_STATEMENTS = 32
 _MOST_NODES = 500  # in one expression
 _MOST_REPEATS = 8  # how often a long expression may use each of its parts, on average
 
@@ -75,11 +76,26 @@ class Builder:
         self._expired: dict[Var, Block] = {}
         self._expression_only: str | None = None
         self._counts: Counter[str] = Counter()
+        self._longest_unrolled = (0, span)
 
     def count(self, limit: limits.Limit, span: Span) -> None:
         """One more of what `limit` bounds."""
         self._counts[limit.name] += 1
         limit.check(self._counts[limit.name], span)
+
+    @property
+    def statements(self) -> int:
+        return self._counts[limits.STATEMENTS.name]
+
+    def note_unrolled(self, statements: int, span: Span) -> None:
+        self._longest_unrolled = max(self._longest_unrolled, (statements, span), key=lambda loop: loop[0])
+
+    def main_unrolled_loop(self) -> Expr | None:
+        """The one to blame if a target has no room for the code: it made many statements, and a third of them all."""
+        statements, span = self._longest_unrolled
+        return (
+            tirx.IntImm("int32", statements, span) if statements >= max(_MANY_STATEMENTS, self.statements / 3) else None
+        )
 
     @contextmanager
     def active(self) -> Iterator[None]:

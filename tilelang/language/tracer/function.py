@@ -147,6 +147,7 @@ class Traceable:
             launch.SAFE_VALUES: builder.safe_values,
             signature.WORKSPACES: len(interface.workspaces()),
             signature.PACKED: interface.packed_names(),
+            signature.UNROLLED: builder.main_unrolled_loop(),
         }
         func = func.with_attr({key: value for key, value in attributes.items() if value})
         return Trace(func, tuple(inputs), type(returned) if isinstance(returned, tuple | list) else None)

@@ -119,9 +119,12 @@ class Hooks(Namespace):
             yield [indices]
 
     def _unrolled(self, items: Iterator[Any], span: Span) -> Iterator[Any]:
-        for item in items:
+        before = self.builder.statements
+        for trip, item in enumerate(items):
             self.builder.count(limits.UNROLLING, span)
             yield item
+            if trip:
+                self.builder.note_unrolled(self.builder.statements - before, span)
 
     @contextmanager
     def while_loop(self, test: Callable[[], Any], has_else: bool) -> Iterator[Iterable[Any]]:
