@@ -87,6 +87,10 @@ class Executable(ABC):
         """Describes `value` if it is one of this device's own tensors."""
         return None
 
+    def reshaped(self, value: Any, shape: Sequence[int]) -> Any:
+        """One of this device's own tensors, in another shape."""
+        return value.reshape(list(shape))
+
 
 @dataclass(frozen=True)
 class Backend:

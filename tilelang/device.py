@@ -1,7 +1,7 @@
 """What a backend may add for whole models: memory that outlasts a kernel, and a view of its program images."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,10 @@ class Memory:
     """Holds tensors between kernels, and rearranges them. This one is the host's; a device's overrides every method."""
 
     is_on_device = False
+
+    def locate(self) -> Hashable:
+        """Names the device that uploads go to now. Tensors that went to another are of no more use."""
+        return None
 
     def upload(self, array: np.ndarray) -> Any:
         return array

@@ -79,12 +79,15 @@ class Program:
         self._in_torch, self._nodes = in_torch or {}, in_order(outputs)
         self._last_readers = {each: node for node in self._nodes for each in node.inputs}
         self._weights: dict[Node, Any] = {}  # each is laid out and uploaded once
+        self._weights_place: Any = None
         self._is_integer = any(node.op.spec for node in kernels)
 
     def __call__(
         self, arrays: Sequence[np.ndarray], observe: Callable[[np.ndarray], None] | None = None
     ) -> list[np.ndarray]:
         """`observe` is given the result of each kernel, and of each step on the host."""
+        if (place := self._memory.locate()) != self._weights_place:
+            self._weights, self._weights_place = {}, place
         on_host: dict[Node, np.ndarray] = {}
         on_device: dict[Node, Any] = {}
 

@@ -71,19 +71,18 @@ class CompiledOp:
         shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
         if self._expected is not None and shapes != self._expected:
             raise ValueError(f"this was compiled for tensors of the shapes {self._expected}, not {shapes}")
-        result = self.kernel(*(_reshaped(tensors[each.position], each.shape) for each in self._operands))
-        return _reshaped(result, self._shape)
+        result = self.kernel(*(self._reshaped(tensors[each.position], each.shape) for each in self._operands))
+        return self._reshaped(result, self._shape)
 
     def report(self) -> Report:
         return self.kernel.report()
 
-
-def _reshaped(tensor: Any, shape: Shape) -> Any:
-    if isinstance(tensor, np.ndarray):
-        return np.ascontiguousarray(tensor).reshape(shape)
-    if is_torch(tensor):
-        return tensor.contiguous().reshape(shape)
-    return tensor if tuple(tensor.shape) == shape else tensor.reshape(list(shape))
+    def _reshaped(self, tensor: Any, shape: Shape) -> Any:
+        if isinstance(tensor, np.ndarray):
+            return np.ascontiguousarray(tensor).reshape(shape)
+        if is_torch(tensor):
+            return tensor.contiguous().reshape(shape)
+        return tensor if tuple(tensor.shape) == shape else self.kernel._executable.reshaped(tensor, shape)
 
 
 class Operation:
