@@ -20,7 +20,7 @@ from tilelang_backends.tenstorrent.calls import chain, fpu, queues, registers, s
 from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.formats import FIDELITIES
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
+from tilelang_backends.tenstorrent.runtime.devices import default_device
 from tilelang_backends.tenstorrent.timing.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
 
 RUN = 2

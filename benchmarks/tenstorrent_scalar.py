@@ -13,7 +13,7 @@ from stopwatch import logged_cycles
 import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import numpy_dtype
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
+from tilelang_backends.tenstorrent.runtime.devices import default_device
 
 SIDE = 128
 KERNELS = {}

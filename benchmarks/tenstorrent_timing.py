@@ -21,7 +21,7 @@ from tenstorrent_ttnn import CASES, uniform
 import tilelang
 from tilelang import ops
 from tilelang.report import rich_table
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device
+from tilelang_backends.tenstorrent.runtime.devices import default_device
 
 BFLOAT16 = ml_dtypes.bfloat16
 MEDIAN_BOUND, WORST_BOUND = 0.10, 0.25

@@ -42,6 +42,7 @@ from .passes.movement.tidy_indices import tidy_indices
 from .passes.movement.write_constants import write_constants
 from .passes.programs.assign_buffers import assign_buffers
 from .passes.programs.check_resources import check_resources
+from .passes.programs.fit_code import fit_code
 from .passes.programs.place_inits import place_inits
 from .passes.programs.read_ahead import read_ahead
 from .passes.programs.specialize_cores import specialize_cores
@@ -65,9 +66,9 @@ from .passes.tiles.isolate_queues import isolate_queues
 from .passes.tiles.mask_padding import mask_padding
 from .passes.tiles.skip_unseen_edges import skip_unseen_edges
 from .refused_options import REFUSED
-from .runtime.copies import copy_tensor
+from .runtime.copying import copy_tensor
+from .runtime.devices import has_card
 from .runtime.memory import memory_for
-from .runtime.ttnn_device import has_card
 
 PIPELINE = (
     insert_checks,
@@ -132,6 +133,7 @@ PIPELINE = (
     verify_pipes,
     widen_indices,
     check_resources,
+    fit_code,
     specialize_cores,
 )
 

@@ -25,6 +25,8 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "dram_links": 8,  # how many cores can read at the full speed of their links before DRAM is the limit
         "dram_latency_tiles": 6,  # how many tiles a core could read while it waits for the first
         "l1": {"bytes": 1_393_000, "circular_buffers": 32},
+        # The five binaries of a launch share one area of L1. One data mover, the NCRISC, runs from a RAM of its own.
+        "code": {"bytes": 70_656, "ncrisc_bytes": 16_384},
         # With a 32-bit DST, the fourth pass of Wormhole's multiplier gives wrong results.
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi3"},
     },
@@ -35,6 +37,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "dram_links": 6,
         "dram_latency_tiles": 9,
         "l1": {"bytes": 1_461_000, "circular_buffers": 64},
+        "code": {"bytes": 70_656, "ncrisc_bytes": 70_656},  # all five run from L1
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi4"},
     },
 }

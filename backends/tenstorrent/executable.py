@@ -1,7 +1,6 @@
 """A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,22 +17,23 @@ from .export import export_files
 from .printer import print_kernel
 from .program import Program
 from .report import make_report
+from .runtime.copying import plain_copy
+from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
 from .runtime.launcher import Device, run_program
-from .runtime.resident import describe_tensor, run_resident
-from .runtime.ttnn_device import TtnnDevice, default_device, has_card, import_ttnn
+from .runtime.resident import run_resident
+from .runtime.tensors import describe_tensor, is_plain
+from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
 from .timing.launch_code import Tapes
 
 _MODULE = "module.json"
-# A launch's descriptors are kept and changed in place, and a device takes one program at a time.
-_TTNN_LOCK = threading.Lock()
 
 
 class TenstorrentExecutable(Executable):
     def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
         self._program = program = Program(mod)
         self._mod, self._execution_backend = mod, execution_backend
-        self._built: dict[Any, Any] = {}
+        self._built: dict[int, Any] = {}
         self._sources = sources or {
             form.file: print_kernel(form, launch, program.name)
             for launch in program.launches
@@ -65,14 +65,22 @@ class TenstorrentExecutable(Executable):
             raise ValueError('is a ttnn tensor, which execution_backend="sim" cannot take')
         return tensor
 
+    def reshaped(self, value: Any, shape: Sequence[int]) -> Any:
+        try:
+            is_ours = self.device_tensor(value) is not None
+        except ValueError as error:
+            raise ValueError(f"{self._program.name}: an operand {error}") from None
+        # ttnn's reshape takes padding beyond the last tiles for data.
+        return super().reshaped(plain_copy(value) if is_ours and not is_plain(value) else value, shape)
+
     def run(self, arguments: Arguments) -> None:
         program = self._describe(arguments)
         if _is_resident(arguments):
-            with _TTNN_LOCK:
+            with TTNN_LOCK:
                 run_resident(program, arguments, self._sources, self._built)
             return
         if self._execution_backend == "ttnn" or (self._execution_backend is None and has_card()):
-            with _TTNN_LOCK:
+            with TTNN_LOCK:
                 device = TtnnDevice(default_device(), self._sources, self._built)
                 device.check(program)
                 results = _results(program, device, arguments)

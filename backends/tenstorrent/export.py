@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .runtime import launcher, run_export, ttnn_device
+from .runtime import devices, launcher, run_export, ttnn_device
 
 _RUN_PY = '''\
 """Runs the program in this folder through ttnn: python run.py
 
 It reads inputs/NAME.npy and writes outputs/NAME.npy, with narrow floats as float32. Where there is an
-expected/NAME.npy, it exits with 1 unless the output is within 2% of it.
+expected/NAME.npy, it exits with 1 unless floats are within 2% of it and integers are equal.
+A failed assertion does too.
 """
 '''
 
@@ -42,7 +43,7 @@ def export_files(
 def _run_py() -> str:
     """The runtime's own modules as one file, so that an export launches exactly as we do."""
     imports, bodies = set(), []
-    for module in (launcher, ttnn_device, run_export):
+    for module in (devices, launcher, ttnn_device, run_export):
         source = inspect.getsource(module)
         statements = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {ast.unparse(node) for node in statements if not getattr(node, "level", 0)}

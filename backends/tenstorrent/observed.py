@@ -1,6 +1,5 @@
 """A compiled kernel that prints, or has assertions."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,8 +20,10 @@ from tilelang.transform.probes import without_prints
 
 from .chips import LATITUDE
 from .executable import TenstorrentExecutable
-from .passes.launches.flag_assertions import ASSERTIONS, FLAG_DTYPE, FLAGS, preconditions
+from .passes.launches.flag_assertions import ASSERTIONS, FLAG_DTYPE, preconditions
 from .passes.launches.stage_prints import PRINTS
+from .runtime.launcher import FLAGS
+from .runtime.ttnn_device import TtnnDevice
 from .simulator import printing
 
 
@@ -69,7 +70,7 @@ class _Observed(TenstorrentExecutable):
         if self._failures:
             flags = flagged.tensors[FLAGS]
             if isinstance(flags, DeviceTensor):
-                flags = flags.handle.cpu().to(sys.modules["ttnn"].ROW_MAJOR_LAYOUT).to_list()
+                flags = np.max(TtnnDevice(flags.handle.device(), {}, {}).download(flags.handle, FLAG_DTYPE), axis=0)
             for number in np.flatnonzero(np.asarray(flags, np.float32)):
                 raise SimulationError(self._failures[number])
 
@@ -88,8 +89,7 @@ class _Observed(TenstorrentExecutable):
         flags: object = np.zeros(shape, numpy_dtype(FLAG_DTYPE))
         for tensor in arguments.tensors.values():
             if isinstance(tensor, DeviceTensor) and tensor.handle is not None:
-                ttnn = sys.modules["ttnn"]
-                zeros = ttnn.Tensor(np.zeros(shape, np.float32), getattr(ttnn, FLAG_DTYPE)).to(ttnn.TILE_LAYOUT)
-                flags = DeviceTensor(ttnn.to_device(zeros, tensor.handle.device()), shape, (FLAG_DTYPE,))
+                zeros = TtnnDevice(tensor.handle.device(), {}, {}).allocate(shape, FLAG_DTYPE, is_zeroed=True)
+                flags = DeviceTensor(zeros, shape, (FLAG_DTYPE,))
                 break
         return replace(arguments, tensors={**arguments.tensors, FLAGS: flags})

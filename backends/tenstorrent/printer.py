@@ -1,9 +1,12 @@
 """Prints a reader, compute or writer function as a TT-Metal kernel."""
 
+from tvm import tirx
+
 from tilelang.codegen.cpp import CppPrinter, comment
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Expr, PrimFunc
+from tilelang.ir.nodes import Expr, PrimFunc, Stmt
 
+from .calls import shared
 from .calls.noc import ADDRESSES
 from .calls.row import helper_source
 from .calls.scalar import RUN_ROUTINE
@@ -20,6 +23,7 @@ _LIBRARY_NAMES = {
     "get_arg_val",
     "get_common_arg_val",
     "float_bits",
+    "forget_replays",
     "steering_word",
     *(row.function for row in CALLS.values()),
 }
@@ -65,6 +69,7 @@ class _KernelPrinter(CppPrinter):
         super().__init__(_LIBRARY_NAMES)
         self.kernel, self.launch = kernel, launch
         self.headers = {_BASE_HEADERS[kernel.kind]}
+        self.shared_calls = nodes.plain(kernel.func.attrs.get(shared.SHARED_CALLS))  # None where room is not short
 
     def identifier(self, wish: str) -> str:
         name = super().identifier(wish)
@@ -97,6 +102,25 @@ class _KernelPrinter(CppPrinter):
                 self.line(f"const {declared} {self.name(param)} = get_common_arg_val<{word}>({number});")
         self.body(rest)
 
+    def statement(self, stmt: Stmt) -> None:
+        row = device_call(stmt.body if isinstance(stmt, tirx.For) else stmt)
+        if row is not None and row.uses_sfpu:
+            self.cite(stmt.span)
+            self.definitions[helper_source("forget_replays")] = None
+            self.line("forget_replays();")
+        super().statement(stmt)
+
+    def loop(self, loop: Stmt) -> None:
+        if self.shared_calls is not None:
+            self.line("#pragma GCC unroll 0")
+        super().loop(loop)
+
+    def loop_stop(self, loop: Stmt) -> str:
+        if self.shared_calls is None or shared.is_doubled(loop) or not shared.may_be_doubled(loop):
+            return super().loop_stop(loop)
+        self.definitions[helper_source("hidden")] = None
+        return f"shared::hidden({super().loop_stop(loop)})"
+
     def call(self, call: Expr) -> str:
         row = device_call(call)
         if row is None:
@@ -111,4 +135,7 @@ class _KernelPrinter(CppPrinter):
             self.definitions[_network_arguments(self.kernel, self.launch)] = None
         self.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
         self.definitions.update(dict.fromkeys(filter(None, [row.definition])))
+        if shared.key(row) in (self.shared_calls or ()):
+            self.definitions[shared.shared_definition(row)] = None
+            return shared.shared_call(row, map(self.expr, call.args))
         return row.cpp.format(**{name: self.expr(value) for name, value in row.arguments(call).items()})

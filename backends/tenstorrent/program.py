@@ -17,11 +17,13 @@ from .calls.scalar import RUN_ROUTINE
 from .calls.table import device_call
 from .formats import STORAGE
 from .passes.kernels import is_tensor_handle
+from .passes.launches.flag_assertions import ASSERTIONS
 from .passes.launches.separate_launches import LAUNCH
 from .passes.movement.placement import BLOCKS, CORES, TEAM
 from .passes.movement.semaphores import SEMAPHORES
 from .passes.programs.assign_buffers import CIRCULAR_BUFFERS
 from .passes.programs.buffer_needs import l1_budget
+from .passes.programs.fit_code import CODE_BYTES, READER_ON_BRISC
 from .passes.programs.specialize_cores import FOR_CORES, SPECIAL
 from .passes.programs.split_kernels import KERNEL, declarations
 from .passes.tensix import Tensix
@@ -77,6 +79,13 @@ class Launch:
     semaphores: list[dict[str, Any]]
     has_global_semaphores: bool
     has_dynamic_noc: bool
+
+    @property
+    def code_bytes(self) -> dict[str, int]:
+        """The estimate, by thread. IR that was saved before there was one has none."""
+        return {
+            thread: size for k in self.kernels for thread, size in nodes.plain(k.func.attrs.get(CODE_BYTES, {})).items()
+        }
 
     def position(self, core: int) -> tuple[int, int]:
         return core_position(core, self.grid, self.team)
@@ -152,6 +161,7 @@ class Program:
                 "semaphores": launch.semaphores,
                 "global_semaphores": launch.has_global_semaphores,
                 "dynamic_noc": launch.has_dynamic_noc,
+                "reader_on_brisc": bool(launch.kernels[0].func.attrs.get(READER_ON_BRISC)),
                 "compute_config": launch.compute_config,
                 "kernels": {kernel.kind: _describe_kernel(kernel) for kernel in launch.kernels},
             }
@@ -165,6 +175,7 @@ class Program:
             "grid": self.grid,
             "tensors": tensors,
             "scalars": {variable.name: known.get(variable) for variable in scalar_vars(self.main)},
+            "assertions": nodes.plain(self.main.attrs.get(ASSERTIONS, [])),
             "launches": launches,
         }
 

@@ -30,7 +30,7 @@ def make_report(
     codes = assemble(program)
     tapes = rehearse() if any(code.depends_on_data for code in codes) else None
     timing, prediction = (Timing(codes, described, machines[program.arch], tapes) for machines in (SIMULATOR, SILICON))
-    totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers"), 0) | timing.traffic()
+    totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers", "code_bytes"), 0) | timing.traffic()
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
         calls[row.function] += count
@@ -42,6 +42,7 @@ def make_report(
             "cores": details["cores"],
             "l1_bytes": sum(buffer["pages"] * buffer["page_bytes"] for buffer in launch.circular_buffers),
             "circular_buffers": sum(len(buffer["indices"]) for buffer in launch.circular_buffers),
+            "code_bytes": sum(launch.code_bytes.values()),
         }
         totals |= {name: max(totals[name], value) for name, value in peak.items()}
         buffers += map(_buffer_row, launch.circular_buffers)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device, import_ttnn
+from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
 
 THREADS = ("reader", "unpack", "math", "pack", "writer")
 PAGE_WORDS, FINISHED, BUFFER_PAGES = 1024, 1 << 30, 16

@@ -37,3 +37,7 @@ def test_a_model_runs_with_its_activations_on_the_device(ttnn, arch, tmp_path, m
         assert_close(program(inputs)[0], expected, 0.005)  # five layers through tf32
     # The weights went up in the first call.
     assert crossings == ["to_device", "to_device", "cpu"]
+
+    reopened = ttnn.open_device(device_id=0)  # which closes the one that has the weights
+    assert_close(program(inputs)[0], expected, 0.005)
+    ttnn.close_device(reopened)

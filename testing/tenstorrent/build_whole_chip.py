@@ -3,7 +3,7 @@
 import sys
 
 import tilelang
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device, import_ttnn
+from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
 
 from .. import kernels
 from .cases import split_k

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tilelang_backends.tenstorrent.runtime.ttnn_device import default_device, has_card
+from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device, has_card
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +17,11 @@ def ttnn():
     return importlib.import_module("ttnn")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def device(ttnn):
     return default_device()
 
 
 @pytest.fixture(scope="session")
-def arch(device):
-    return device.arch().name.lower().removesuffix("_b0")
+def arch(ttnn):
+    return chip_of(default_device())

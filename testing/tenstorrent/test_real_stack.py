@@ -3,8 +3,6 @@
 import os
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +16,9 @@ from tilelang_backends.tenstorrent.runtime import run_export
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, assert_close, random_inputs
 from . import printing
+from .builds import assert_estimate_holds, without_running
 from .cases import CASES, accumulate_in_place
+from .resident import download, one_core, upload
 
 pytestmark = pytest.mark.real_stack
 
@@ -27,29 +27,14 @@ pytestmark = pytest.mark.real_stack
 def test_case_agrees_with_the_reference(name, arch):
     if "bfloat8_weights" in CASES[name].options and os.environ.get("TT_METAL_SIMULATOR"):
         pytest.skip("wolfpine cannot unpack bfloat8_b, so without a card such a kernel is only built and linked")
-    CASES[name].check(arch, "ttnn")
-
-
-def upload(ttnn, device, array, memory=None):
-    dtype = ttnn.bfloat16 if array.dtype.name == "bfloat16" else ttnn.float32
-    # The padding is junk, as it may be after any of ttnn's own operations.
-    tensor = ttnn.Tensor(array.astype("f").ravel().tolist(), list(array.shape), dtype, ttnn.TILE_LAYOUT, None, 1e30)
-    return ttnn.to_device(tensor, device, memory_config=memory or ttnn.DRAM_MEMORY_CONFIG)
-
-
-def download(ttnn, tensor, like):
-    return np.array(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT).to_list(), np.float32).astype(like.dtype)
-
-
-def one_core(arch):
-    return {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}
+    assert_estimate_holds(CASES[name].check(arch, "ttnn"))
 
 
 def test_ttnn_tensors_stay_on_the_device_and_the_program_is_reused(ttnn, device, arch, monkeypatch):
     func = kernels.gemm(40, 40, 40)
     kernel, reference = (tilelang.compile(func, [-1], target=t) for t in (one_core(arch), "reference"))
     a, b = random_inputs(reference)
-    left, right = upload(ttnn, device, a), upload(ttnn, device, b)
+    left, right = upload(device, a), upload(device, b)
     with monkeypatch.context() as patch:
         patch.setattr(ttnn.Tensor, "cpu", None)
         patch.setattr(ttnn, "to_device", None)
@@ -59,17 +44,17 @@ def test_ttnn_tensors_stay_on_the_device_and_the_program_is_reused(ttnn, device,
         again = kernel(product, right)
     assert device.num_program_cache_entries() == programs
     assert isinstance(again, ttnn.Tensor) and tuple(again.shape) == (40, 40)
-    assert_close(download(ttnn, again, a), reference(reference(a, b), b), SIXTEEN_BIT)
+    assert_close(download(again), reference(reference(a, b), b), SIXTEEN_BIT)
     assert kernel.report(left, right).host_work == []
 
 
 def test_a_ttnn_tensor_is_updated_in_place(ttnn, device, arch):
     kernel, reference = (tilelang.compile(accumulate_in_place(), target=t) for t in (one_core(arch), "reference"))
     x, y = random_inputs(reference)
-    on_device = upload(ttnn, device, y)
-    kernel(upload(ttnn, device, x), on_device)
+    on_device = upload(device, y)
+    kernel(upload(device, x), on_device)
     reference(x, y)
-    assert_close(download(ttnn, on_device, y), y, FLOAT32)
+    assert_close(download(on_device), y, FLOAT32)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
@@ -82,8 +67,8 @@ def test_ttnn_tensors_are_rearranged_on_the_device(ttnn, device, arch, dtype):
 
     kernel = tilelang.compile(double, [-1], target=one_core(arch))
     (x,) = random_inputs(kernel)
-    tensor = upload(ttnn, device, x)
-    np.testing.assert_array_equal(download(ttnn, kernel(tensor), x), x + x)
+    tensor = upload(device, x)
+    np.testing.assert_array_equal(download(kernel(tensor)), x + x)
     assert kernel.report(tensor).counts["rearranged_tensors"] == 2
 
 
@@ -91,33 +76,49 @@ def test_a_ttnn_tensor_is_padded_to_whole_chunks_on_the_device(ttnn, device, arc
     func = kernels.elementwise((40, 32), lambda a, b, *_: a + b, "bfloat16", (16, 32))
     kernel = tilelang.compile(func, [-1], target=one_core(arch))
     x, _ = random_inputs(kernel)
-    tensor = upload(ttnn, device, x)
-    np.testing.assert_array_equal(download(ttnn, kernel(tensor, tensor), x), x + x)
+    tensor = upload(device, x)
+    np.testing.assert_array_equal(download(kernel(tensor, tensor)), x + x)
 
 
 def test_wrong_ttnn_arguments_are_refused(ttnn, device, arch):
     kernel = tilelang.compile(kernels.softmax(32, 32), [-1], target=one_core(arch))
     (x,) = random_inputs(kernel)
     with pytest.raises(ValueError, match="parameter X must have dtype bfloat16"):
-        kernel(upload(ttnn, device, x.astype("f")))
+        kernel(upload(device, x.astype("f")))
     with pytest.raises(ValueError, match="parameter X is a ttnn tensor that is not on a device"):
-        kernel(upload(ttnn, device, x).cpu())
+        kernel(upload(device, x).cpu())
     other = "blackhole" if arch == "wormhole" else "wormhole"
     with pytest.raises(ValueError, match=f"compiled for {other}, but the device is a {arch}"):
         tilelang.compile(kernels.softmax(32, 32), [-1], "ttnn", other)(x)
 
 
-def test_an_export_runs_by_itself(ttnn, device, arch, tmp_path, monkeypatch, capsys):
+def test_an_export_runs_by_itself(ttnn, device, arch, tmp_path, capsys):
     kernel = tilelang.compile(kernels.softmax(32, 64), [-1], target=one_core(arch))
     (x,) = random_inputs(kernel)
     kernel.export(tmp_path, x)
-    # One process can open the device once, so run.py gets this one; test_export.py checks what it imports.
-    monkeypatch.setattr(ttnn, "GetDefaultDevice", lambda: device)
     with pytest.raises(SystemExit) as exit_info:
         runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")
     assert exit_info.value.code == 0 and "Y agrees" in capsys.readouterr().out
     expected = tilelang.compile(kernels.softmax(32, 64), [-1], target="reference")(x)
     assert_close(np.load(tmp_path / "outputs" / "Y.npy").astype(x.dtype), expected, SIXTEEN_BIT)
+
+
+def test_an_export_checks_its_inputs_its_integers_and_its_assertions(device, arch, tmp_path, capsys):
+    @T.prim_func
+    def checked(X: T.Tensor((32, 32), "int8"), Y: T.Tensor((32, 32), "int8")):
+        with T.Kernel(1):
+            assert X[0, 0] > 0, "the corner must be positive"
+            T.copy(X, Y)
+
+    x = np.full((32, 32), 100, "int8")
+    tilelang.compile(checked, [-1], target=one_core(arch)).export(tmp_path, x)
+    assert run_export.main(tmp_path) == 0
+    np.save(tmp_path / "inputs" / "X.npy", x + 1)
+    assert run_export.main(tmp_path) == 1 and "Y DIFFERS" in capsys.readouterr().out
+    for wrong, words in [(-x, "the corner must be positive"), (x + 0.5, "holds 100.5, which is no int8")]:
+        np.save(tmp_path / "inputs" / "X.npy", wrong)
+        with pytest.raises(SystemExit, match=words):
+            run_export.main(tmp_path)
 
 
 def test_an_export_of_format_1_still_runs(ttnn, device, arch, tmp_path):
@@ -135,9 +136,9 @@ def test_tensors_in_l1(ttnn, device, arch):
     kernel = tilelang.compile(func, [-1], target=target, options={"pipe_global_semaphores_only": True})
     a, b = random_inputs(kernel)
     shards = ttnn.create_sharded_memory_config(a.shape, ttnn.CoreGrid(x=1, y=2), ttnn.ShardStrategy.HEIGHT)
-    left = upload(ttnn, device, a, shards)
+    left = upload(device, a, shards)
     for weights in (b, -b):  # the second launch must not find the semaphores as the first left them
-        product = download(ttnn, kernel(left, upload(ttnn, device, weights, ttnn.L1_MEMORY_CONFIG)), a)
+        product = download(kernel(left, upload(device, weights, ttnn.L1_MEMORY_CONFIG)))
         assert_close(product, (a.astype("f") @ weights.astype("f")).astype(a.dtype), SIXTEEN_BIT)
 
 
@@ -150,9 +151,9 @@ def test_bfloat8_is_rounded_as_ttnn_rounds_it_and_must_be_asked_for(ttnn, device
     weights = ttnn.to_dtype(ttnn.Tensor(b.astype("f"), ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
     np.testing.assert_array_equal(np.array(weights.to_list(), "f"), round_to_bfloat8(b.astype("f")))
     with pytest.raises(ValueError, match="parameter B must be bfloat8_b, and is bfloat16"):
-        compressed(upload(ttnn, device, a), upload(ttnn, device, b))
+        compressed(upload(device, a), upload(device, b))
     with pytest.raises(ValueError, match="parameter B must be bfloat16, and is bfloat8_b"):
-        plain(upload(ttnn, device, a), ttnn.to_device(weights, device))
+        plain(upload(device, a), ttnn.to_device(weights, device))
 
 
 def test_tensors_that_leave_too_little_l1(ttnn, device, arch):
@@ -166,17 +167,8 @@ def test_tensors_that_leave_too_little_l1(ttnn, device, arch):
 
 
 def test_whole_chip_gemm_split_k_and_attention_build_and_link(arch):
-    """A cluster descriptor with no simulator gives a device that compiles kernels, and does not run them."""
-    descriptor = Path(os.environ.get("TT_METAL_SIMULATOR", ""), "cluster_descriptor.yaml")
-    if not descriptor.exists():
-        pytest.skip("there is no simulator with a cluster descriptor")
-    unset = ("TT_METAL_SIMULATOR", "TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE")
-    env = {name: value for name, value in os.environ.items() if name not in unset}
-    env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(descriptor)
-    command = [sys.executable, "-m", "testing.tenstorrent.build_whole_chip", arch]
-    done = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-4000:]
-    assert done.stdout.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 4, done.stdout[-2000:]
+    output = without_running("testing.tenstorrent.build_whole_chip", arch)
+    assert output.count(f"built for {64 if arch == 'wormhole' else 110} cores") == 4, output[-2000:]
 
 
 def test_a_64_bit_index(arch):
@@ -187,7 +179,7 @@ def test_a_64_bit_index(arch):
 def test_with_prints_off_their_code_builds_and_an_assertion_still_raises(ttnn, device, arch):
     kernel, x = printing.compile_for(printing.every_form("float32"), arch, "ttnn"), printing.small("float32")
     kernel._executable.kernel = None  # so that the code with prints runs, as an export's would
-    tensor = upload(ttnn, device, x)
-    np.testing.assert_array_equal(download(ttnn, kernel(tensor, 0.5, 1), x), x)
+    tensor = upload(device, x)
+    np.testing.assert_array_equal(download(kernel(tensor, 0.5, 1)), x)
     with pytest.raises(tilelang.SimulationError, match="assertion failed"):
         kernel(tensor, 0.5, 7)

@@ -132,6 +132,15 @@ def instructions(row: DeviceCall) -> int:
     return LANES[lanes][1] * (loads + work - stalls + 1) + LANES[lanes][1] // _width(lanes, steps)
 
 
+def code_bytes(row: DeviceCall) -> int:
+    """At most. The loop over a whole tile is unrolled four times, and the RISC-V makes each load's and store's word."""
+    lanes, steps = _parse(row.variant)
+    numbers = sum(name[0] not in "xt" for _, operands in steps for name in operands)
+    work = sum(STEPS[step].instructions for step, _ in steps) + 2 * numbers + 2 * (len(_names(steps, "x")) + 1)
+    copies = 4 * _width(lanes, steps) if lanes == "All" else 1
+    return 4 * (copies * (work + 1) + 8 * len(row.params) + 32)
+
+
 def _literal(name: str) -> str:
     if name[0] == "s":
         return f"scalar_{name[1:]}"

@@ -68,6 +68,10 @@ class DeviceCall:
         """Whether it can take float32 past SrcA and SrcB, from a circular buffer that is set up for that."""
         return self.actions.get("math") == "move_to_dst"
 
+    @property
+    def uses_sfpu(self) -> bool:
+        return self.actions.get("math") == "compute_in_dst" or self.units == ("sfpu",)
+
     def runs_in(self, kernel: str) -> bool:
         return any(thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel]))
 

@@ -1,6 +1,6 @@
 """Runs the launches of a program.json, keeping each tensor in the layout that the next launch needs.
 
-This file and `ttnn_device.py` are also the text of an export's run.py, so they import nothing of ours.
+This file, `devices.py` and `ttnn_device.py` are also the text of an export's run.py, so they import nothing of ours.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 3
+FLAGS = "failed assertions"  # a tensor with an element for each of a program's "assertions"
 
 
 def core_position(core: Any, grid: Sequence[int], team: Sequence[int]) -> tuple[Any, Any]:
@@ -34,7 +35,8 @@ def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
         program = {**program, "format_version": 2, "launches": launches}
     if program["format_version"] == 2:
         tensors = {name: {**tensor, "filled": False} for name, tensor in program["tensors"].items()}
-        program = {**program, "format_version": 3, "tensors": tensors}
+        launches = [{**launch, "reader_on_brisc": False} for launch in program["launches"]]
+        program = {**program, "format_version": 3, "tensors": tensors, "launches": launches, "assertions": []}
     return program
 
 
@@ -61,7 +63,8 @@ class Layout:
             0,
             0,
         )
-        chunks = {axis: chunk for axis, chunk in zip(view["axes"], view["chunks"], strict=True) if chunk}
+        self.axes = view["axes"]
+        self.chunks = chunks = {axis: chunk for axis, chunk in zip(view["axes"], view["chunks"], strict=True) if chunk}
         self.padded = [
             -(-size // chunks[axis]) * chunks[axis] if axis in chunks else size for axis, size in enumerate(shape)
         ]
@@ -72,11 +75,11 @@ class Layout:
             last[axis] = len(self.split) - 1
         lanes = [last[axis] for axis in view["axes"] if axis is not None]
         stack = [last[axis] for axis in last if axis not in view["axes"]] + [last[axis] - 1 for axis in chunks]
-        self.order = stack + lanes
+        self.order, self.depth = stack + lanes, len(stack)
         self.permuted = [self.split[place] for place in self.order]
         self.inverse = [self.order.index(place) for place in range(len(self.order))]
         matrix = [1 if axis is None else self.split[last[axis]] for axis in view["axes"]]
-        self.stacked = [math.prod(self.permuted[: len(stack)]), matrix[0], matrix[1] * (2 if self.wide else 1)]
+        self.stacked = [math.prod(self.permuted[: self.depth]), matrix[0], matrix[1] * (2 if self.wide else 1)]
 
     def arrange(self, array: np.ndarray) -> np.ndarray:
         if self.padded != self.shape:

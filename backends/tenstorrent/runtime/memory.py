@@ -13,7 +13,11 @@ from tilelang.device import Memory
 from tilelang.ir.numbers import convert
 
 from ..formats import STORAGE
-from .ttnn_device import default_device, has_card, import_ttnn
+from .copying import copy_into, own_axes
+from .devices import default_device, has_card, import_ttnn
+from .launcher import host_dtype
+from .tensors import own_dtype
+from .ttnn_device import TtnnDevice
 
 
 def memory_for(execution_backend: str | None) -> Memory:
@@ -21,30 +25,32 @@ def memory_for(execution_backend: str | None) -> Memory:
     return TtnnMemory() if execution_backend == "ttnn" or (execution_backend is None and has_card()) else Memory()
 
 
-def _host_dtype(storage: str) -> str:
-    return "float32" if storage == "bfloat16" else storage
-
-
 class TtnnMemory(Memory):
     is_on_device = True
 
+    def locate(self) -> int:
+        return int(default_device().id())
+
     def upload(self, array: np.ndarray) -> Any:
-        ttnn, storage = import_ttnn(), STORAGE[array.dtype.name]
-        device = default_device()
-        # Tiling on the host keeps ttnn from launching kernels of its own.
-        rows = ttnn.Tensor(np.atleast_1d(array).astype(_host_dtype(storage), order="C"), getattr(ttnn, storage))
-        return ttnn.to_device(rows.to(ttnn.TILE_LAYOUT), device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+        storage = STORAGE[array.dtype.name]
+        held = np.atleast_1d(array).astype(host_dtype(storage), order="C")
+        return TtnnDevice(default_device(), {}, {}).upload(held, storage)
 
     def download(self, tensor: Any, dtype: str) -> np.ndarray:
-        ttnn = import_ttnn()
-        rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, _host_dtype(STORAGE[dtype])))
-        return convert(np.array(rows.to_numpy()), dtype)
+        return convert(TtnnDevice(tensor.device(), {}, {}).download(tensor, STORAGE[dtype])[0], dtype)
 
     def reshape(self, tensor: Any, shape: Sequence[int]) -> Any:
         return import_ttnn().reshape(tensor, list(shape) or [1])
 
     def permute(self, tensor: Any, order: Sequence[int]) -> Any:
-        return import_ttnn().permute(tensor, list(order))
+        *_, rows, columns = -1, *range(len(order))
+        is_simple = order[-1] == columns or list(order) == [*range(rows), columns, rows]
+        if own_dtype(tensor) == "bfloat16" and is_simple:
+            return import_ttnn().permute(tensor, list(order))
+        shape, axes = [tensor.shape[axis] for axis in order], own_axes(tensor)
+        permuted = TtnnDevice(tensor.device(), {}, {}).allocate(shape, own_dtype(tensor))
+        copy_into(tensor, permuted, shape, [axes[axis] for axis in order], own_axes(permuted))
+        return permuted
 
     def slice(self, tensor: Any, axis: int, start: int, stop: int, step: int) -> Any:
         bounds = [(start, stop, step) if each == axis else (0, size, 1) for each, size in enumerate(tensor.shape)]

@@ -1,40 +1,36 @@
 """Runs on ttnn tensors, which never leave the device."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 from tilelang.backend import Arguments, DeviceTensor
 
-from ..formats import BFLOAT8, STORAGE
+from ..formats import BFLOAT8, WIDE
+from .copying import copy_into, own_axes, stacked_axes
 from .launcher import Layout, run_program
+from .tensors import is_plain, share_memory, storage_of
 from .ttnn_device import TtnnDevice
 
 
-def describe_tensor(value: Any) -> DeviceTensor | None:
-    ttnn = sys.modules.get("ttnn")
-    if ttnn is None or not isinstance(value, ttnn.Tensor):
-        return None
-    if not ttnn.is_tensor_storage_on_device(value) or not value.is_allocated():
-        raise ValueError("is a ttnn tensor that is not on a device; use ttnn.to_device")
-    if value.layout != ttnn.TILE_LAYOUT or tuple(value.tile.tile_shape) != (32, 32):
-        raise ValueError("must be a ttnn tensor in TILE_LAYOUT, with 32x32 tiles")
-    own = value.dtype.name.lower()
-    widened = (dtype for dtype, storage in STORAGE.items() if storage == own and dtype in ("float16", "bool"))
-    dtypes = ("bfloat16", "float16", "float32") if own == BFLOAT8 else (own, *widened)
-    return DeviceTensor(value, tuple(value.shape), dtypes)
+def _suits_ttnn(layout: Layout) -> bool:
+    keeps_columns = layout.axes[1] == len(layout.shape) - 1
+    return layout.storage == "bfloat16" and keeps_columns and 0 not in layout.shape
 
 
 class _ResidentDevice(TtnnDevice):
-    """A layout other than ttnn's own is made by ttnn's data-movement operations."""
+    """Makes each layout on the device: by ttnn's faster operations where those serve, or else by our own copy."""
 
     def create(self, layout: Layout, is_zeroed: bool) -> Any:
         return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
 
     def place(self, tensor: Any, layout: Layout) -> Any:
         ttnn = self.ttnn
-        if layout.is_native:
+        if is_plain(tensor) and layout.is_native:
             return tensor
+        if not (is_plain(tensor) and _suits_ttnn(layout)) or tensor.is_sharded():
+            placed = self.create(layout, is_zeroed=False)
+            copy_into(tensor, placed, layout.shape, own_axes(tensor), stacked_axes(layout))
+            return placed
         if layout.padded != layout.shape:
             tensor = self.padded(tensor, layout)
         return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
@@ -55,6 +51,10 @@ class _ResidentDevice(TtnnDevice):
         ttnn = self.ttnn
         if layout.is_native:
             return placed
+        if not _suits_ttnn(layout):
+            tensor = self.allocate(layout.shape, layout.storage)
+            copy_into(placed, tensor, layout.shape, stacked_axes(layout), own_axes(tensor))
+            return tensor
         tensor = ttnn.reshape(self.permute(ttnn.reshape(placed, layout.permuted), layout.inverse), layout.padded)
         return tensor if layout.padded == layout.shape else ttnn.slice(tensor, [0] * len(layout.shape), layout.shape)
 
@@ -62,31 +62,48 @@ class _ResidentDevice(TtnnDevice):
         return tensor if order == sorted(order) else self.ttnn.permute(tensor, order)
 
 
-def run_resident(
-    program: Mapping[str, Any], arguments: Arguments, sources: Mapping[str, str], built: dict[Any, Any]
-) -> None:
-    given = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
-    first, *others = given
-    for name in others:
-        if given[name].device().id() != given[first].device().id():
-            raise ValueError(f"{program['name']}: parameter {name} is on another device than {first}")
+def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    def refusal(name: str, problem: str) -> ValueError:
+        return ValueError(f"{program['name']}: parameter {name} {problem}")
+
+    first = next(iter(given))
     for name, tensor in given.items():
-        own, wanted = tensor.dtype.name.lower(), program["tensors"][name]["storage"]
-        if own != wanted and BFLOAT8 in (own, wanted):
+        if tensor.device().id() != given[first].device().id():
+            raise refusal(name, f"is on another device than {first}")
+        if (own := storage_of(tensor)) != (wanted := program["tensors"][name]["storage"]):
             hint = "name it in the option bfloat8_weights" if own == BFLOAT8 else "convert it with ttnn.typecast"
-            raise ValueError(f"{program['name']}: parameter {name} must be {wanted}, and is {own}; {hint}")
+            raise refusal(name, f"must be {wanted}, and is {own}; {hint}")
+    for name, tensor in program["tensors"].items():
+        if tensor["dtype"] in WIDE:
+            raise refusal(name, f"is {tensor['dtype']}, which no ttnn tensor holds; use 32 bits, or pass host arrays")
     views = [view for launch in program["launches"] for view in launch["views"].values()]
+    for view in (view for view in views if view["storage"] == BFLOAT8):
+        if not Layout(program["tensors"][view["tensor"]]["shape"], view).is_native:
+            hint = "tile its last two axes in blocks that are multiples of 32, or pass host arrays"
+            raise refusal(view["tensor"], f"is {BFLOAT8}, which cannot be rearranged without loss; {hint}")
     for name in dict.fromkeys(view["tensor"] for view in views if view["writes"] and view["tensor"] in given):
-        for other in given.keys() - {name}:
-            if given[other].buffer_unique_id() == given[name].buffer_unique_id():
-                raise ValueError(f"{program['name']}: parameter {name} is written, and shares memory with {other}")
-    device = _ResidentDevice(given[first].device(), sources, built)
+        for other in given:
+            if other != name and share_memory(given[name], given[other]):
+                raise refusal(name, f"is written, and shares memory with {other}")
+
+
+def run_resident(
+    program: Mapping[str, Any], arguments: Arguments, sources: Mapping[str, str], built: dict[int, Any]
+) -> None:
+    """On a mesh, each chip runs the program on its own part of each tensor."""
+    given = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
+    _check(program, given)
+    device = _ResidentDevice(next(iter(given.values())).device(), sources, built)
     device.check(program)
     results = run_program(program, device, given)
+    topologies = [tensor.tensor_topology() for tensor in given.values()]
+    split = [t for t in topologies if any(isinstance(each, device.ttnn.PlacementShard) for each in t.placements())]
     for name, tensor in arguments.tensors.items():
         if name in arguments.outputs:
             storage = program["tensors"][name]["storage"]
             handle = results[name] if name in results else device.allocate(tensor.shape, storage, is_zeroed=True)
+            if split:  # as in ttnn's own operations. Otherwise one chip's part would pass for the whole
+                handle.update_tensor_topology(split[0])
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
-        elif name in results and results[name].buffer_address() != tensor.handle.buffer_address():
-            device.ttnn.copy(results[name], tensor.handle)
+        elif name in results and not share_memory(results[name], tensor.handle):
+            copy_into(results[name], tensor.handle, tensor.shape, own_axes(results[name]), own_axes(tensor.handle))

@@ -2,12 +2,38 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .launcher import run_program, upgraded
-from .ttnn_device import TtnnDevice, default_device
+from .devices import default_device
+from .launcher import FLAGS, run_program, upgraded
+from .ttnn_device import TtnnDevice
+
+
+def read_input(path: Path, described: Mapping[str, Any]) -> np.ndarray:
+    array, dtype = np.load(path), described["dtype"]
+    if list(array.shape) != described["shape"]:
+        sys.exit(f"{path} must have the shape {described['shape']}, and has {list(array.shape)}")
+    if array.dtype.kind not in "biuf":
+        sys.exit(f"{path} must hold plain numbers, and has the dtype {array.dtype}; save narrow floats as float32")
+    if "float" in dtype:
+        return array.astype(dtype) if dtype == "float16" else array
+    with np.errstate(invalid="ignore"):
+        if (wrong := array[array.astype(dtype) != array]).size:
+            sys.exit(f"{path} holds {wrong[0]}, which is no {dtype}")
+    return array
+
+
+def difference(result: np.ndarray, expected: np.ndarray) -> float:
+    """The largest error over the largest value. It is infinite where only one of them is finite."""
+    finite = np.isfinite(expected)
+    if result.shape != expected.shape or (np.isfinite(result) != finite).any():
+        return np.inf
+    found, wanted = result[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.abs(found - wanted).max(initial=0) / max(np.abs(wanted).max(initial=0), 1e-30))
 
 
 def main(folder: Path) -> int:
@@ -21,9 +47,7 @@ def main(folder: Path) -> int:
     for name in dict.fromkeys(view["tensor"] for view in views):
         path, described = folder / "inputs" / f"{name}.npy", program["tensors"][name]
         if path.exists():
-            tensors[name] = np.load(path)
-            if list(tensors[name].shape) != described["shape"]:
-                sys.exit(f"{path} must have the shape {described['shape']}")
+            tensors[name] = read_input(path, described)
         elif not any(view["writes"] for view in views if view["tensor"] == name):
             print(f"there is no {path}, so {name} is random")
             tensors[name] = np.random.default_rng(len(tensors)).uniform(-1, 1, described["shape"])
@@ -31,15 +55,17 @@ def main(folder: Path) -> int:
     device.check(program)
     (folder / "outputs").mkdir(exist_ok=True)
     status = 0
-    for name, result in run_program(program, device, tensors).items():
+    results = run_program(program, device, tensors)
+    if program["assertions"]:
+        for number in np.flatnonzero(results.pop(FLAGS, [])):
+            sys.exit(program["assertions"][number])
+    for name, result in results.items():
         np.save(folder / "outputs" / f"{name}.npy", result)
         print(f"wrote outputs/{name}.npy")
         if (path := folder / "expected" / f"{name}.npy").exists():
-            expected = np.load(path).astype(np.float64)
-            finite = np.isfinite(expected)
-            scale = max(np.abs(expected[finite]).max(initial=0), 1e-30)
-            error = np.abs(result[finite] - expected[finite]).max(initial=0) / scale
-            agrees = bool(error <= 0.02)
+            expected = np.load(path)
+            error = difference(result, expected)
+            agrees = error <= 0.02 if "float" in program["tensors"][name]["dtype"] else np.array_equal(result, expected)
             print(f"{name} {'agrees with' if agrees else 'DIFFERS from'} the built-in simulator: error {error:.2g}")
             status |= not agrees
     return status

@@ -1,42 +1,35 @@
 """Launches through `ttnn.generic_op`, on a card or on the simulator that TT_METAL_SIMULATOR names."""
 
-import atexit
-import functools
-import importlib.util
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .devices import chip_of, import_ttnn, open_devices
 from .launcher import Device, Layout, core_position, host_dtype, scalar_word
 
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
 
 
-def has_card() -> bool:
-    return any(Path("/dev/tenstorrent").glob("[0-9]*")) and importlib.util.find_spec("ttnn") is not None
+class NoRoomError(RuntimeError):
+    """A core has less room than the kernel was compiled for."""
 
 
-def import_ttnn() -> Any:
-    try:
-        import ttnn
-    except ImportError as error:
-        hint = 'install ttnn, or use the built-in simulator with execution_backend="sim"'
-        raise RuntimeError(f"cannot import ttnn ({error}); {hint}") from None
-    return ttnn
-
-
-@functools.cache
-def default_device() -> Any:
-    """The device that the program has made ttnn's default, or else one that stays open until it exits."""
-    ttnn = import_ttnn()
-    if (device := ttnn.GetDefaultDevice()) is None:
-        device = ttnn.open_device(device_id=0)
-        atexit.register(ttnn.close_device, device)
-    return device
+def _lack_of_room(error: str, launch: Mapping[str, Any]) -> str | None:
+    size = sum(buffer["pages"] * buffer["page_bytes"] for buffer in launch["circular_buffers"])
+    needs, smaller = f"needs {size:,} bytes of L1 on each core", 'give the target a smaller "l1_bytes"'
+    if "clash with L1 buffers" in error:
+        return f"{needs}, and the tensors in L1 leave less; move some to DRAM, or {smaller}"
+    if "beyond max L1 size" in error:
+        return f"{needs}, and the device was opened with less; {smaller}"
+    if "too large for kernel config buffer" in error or "overflows region" in error:
+        return (
+            "has more code than this device has room for. Device prints, the watcher and a larger worker_l1_size each "
+            'leave less; do without them, or give the target a smaller "code"'
+        )
+    return None
 
 
 @dataclass
@@ -51,13 +44,17 @@ class Built:
 
 
 class TtnnDevice(Device):
-    """Takes and gives NumPy arrays. `built` keeps each launch's descriptors from one call to the next."""
+    """Takes and gives NumPy arrays. `built` keeps each device's descriptors from one call to the next."""
 
-    def __init__(self, device: Any, sources: Mapping[str, str], built: dict[Any, Any]) -> None:
-        self.ttnn, self.device, self.sources, self.built = import_ttnn(), device, sources, built
+    def __init__(self, device: Any, sources: Mapping[str, str], built: dict[int, Any]) -> None:
+        self.ttnn, self.device, self.sources = import_ttnn(), device, sources
+        if built and device.id() not in built:
+            for closed in built.keys() - {each.id() for each in open_devices()}:
+                del built[closed]
+        self.built: dict[Any, Built] = built.setdefault(device.id(), {})
 
     def check(self, program: Mapping[str, Any]) -> None:
-        arch = self.device.arch().name.lower().removesuffix("_b0")
+        arch = chip_of(self.device)
         if arch != program["arch"]:
             raise ValueError(f"{program['name']} was compiled for {program['arch']}, but the device is a {arch}")
         size = self.device.compute_with_storage_grid_size()
@@ -69,16 +66,17 @@ class TtnnDevice(Device):
 
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
         ttnn = self.ttnn
-        extents = [max(extent, 1) for extent in shape]  # ttnn gives an empty tensor no address
         if is_zeroed:
-            return self.upload(np.zeros(extents, host_dtype(storage)), storage)
+            return self.upload(np.zeros(shape, host_dtype(storage)), storage)
         return ttnn.allocate_tensor_on_device(
-            ttnn.Shape(extents), getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
+            ttnn.Shape(list(shape)), getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
         )
 
     def upload(self, array: np.ndarray, storage: str) -> Any:
         """Tiling on the host keeps ttnn from launching kernels of its own."""
         ttnn = self.ttnn
+        if array.size == 0:
+            return self.allocate(array.shape, storage)
         if storage == "bfloat8_b":
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
             matrices = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -size % 32) for size in array.shape[-2:]])
@@ -87,26 +85,33 @@ class TtnnDevice(Device):
             tiled = ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
         return ttnn.to_device(tiled, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
 
+    def download(self, tensor: Any, storage: str) -> list[np.ndarray]:
+        """What each chip of the device holds."""
+        ttnn, dtype = self.ttnn, host_dtype(storage)
+        if 0 in tensor.shape:
+            return [np.empty(tuple(tensor.shape), dtype)]
+        rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, dtype))
+        return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
+
     def create(self, layout: Layout, is_zeroed: bool) -> Any:
         return self.allocate(layout.stacked, layout.storage, is_zeroed)
 
     def place(self, tensor: Any, layout: Layout) -> Any:
-        if 0 in layout.stacked:
-            return self.allocate(layout.stacked, layout.storage)
         return self.upload(layout.arrange(tensor), layout.storage)
 
     def fetch(self, placed: Any, layout: Layout) -> Any:
-        if 0 in layout.stacked:
-            return np.empty(layout.shape, layout.host_dtype)
-        rows = self.ttnn.to_dtype(placed.cpu().to(self.ttnn.ROW_MAJOR_LAYOUT), getattr(self.ttnn, layout.host_dtype))
-        return layout.restore(np.array(rows.to_numpy()))
+        return layout.restore(self.download(placed, layout.storage)[0])
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         ttnn, launch = self.ttnn, program["launches"][number]
+        # ttnn gives an empty tensor no address.
+        placed = {
+            name: self.allocate([1, 1], t.dtype.name.lower()) if 0 in t.shape else t for name, t in placed.items()
+        }
         accessors = {name: list(ttnn.TensorAccessorArgs(t).get_compile_time_args()) for name, t in placed.items()}
         if any(len(accessors[name]) != _ACCESSOR_WORDS for name in placed if not placed[name].is_sharded()):
             raise RuntimeError(f"these kernels were generated for ttnn {program['tt_metal']}, and this one differs")
-        key = (number, launch["cores"], str(accessors), self.device.id())
+        key = (number, launch["cores"], str(accessors))
         if key not in self.built:
             self.built[key] = self.build(launch, program["grid"], accessors)
         elif self.built[key].global_semaphores:
@@ -126,13 +131,9 @@ class TtnnDevice(Device):
         try:
             ttnn.generic_op([tensors[0], *tensors], described)
         except RuntimeError as error:
-            if "clash with L1 buffers" not in str(error):
+            if (problem := _lack_of_room(str(error), launch)) is None:
                 raise
-            size = sum(buffer["pages"] * buffer["page_bytes"] for buffer in launch["circular_buffers"])
-            raise RuntimeError(
-                f"{program['name']} needs {size:,} bytes of L1 on each core, and the tensors in L1 leave less; move "
-                'some to DRAM, or give the target a smaller "l1_bytes"'
-            ) from error
+            raise NoRoomError(f"{program['name']} {problem}") from error
 
     def core_ranges(self, positions: Iterable[tuple[int, int]]) -> Any:
         """Cores as rectangles: runs along x, joined to an equal run above."""
@@ -152,11 +153,14 @@ class TtnnDevice(Device):
 
     def mover_config(self, kind: str, launch: Mapping[str, Any]) -> Any:
         ttnn = self.ttnn
-        if not launch["dynamic_noc"]:
+        if not launch["dynamic_noc"] and not launch["reader_on_brisc"]:
             return ttnn.ReaderConfigDescriptor() if kind == "reader" else ttnn.WriterConfigDescriptor()
-        processors, is_reader = ttnn.DataMovementProcessor, kind == "reader"
-        own = (processors.RISCV_1, ttnn.NOC.NOC_0) if is_reader else (processors.RISCV_0, ttnn.NOC.NOC_1)
-        return ttnn.DataMovementConfigDescriptor(*own, ttnn.NOC_MODE.DM_DYNAMIC_NOC)
+        processors, modes, is_reader = ttnn.DataMovementProcessor, ttnn.NOC_MODE, kind == "reader"
+        return ttnn.DataMovementConfigDescriptor(
+            processors.RISCV_0 if is_reader == launch["reader_on_brisc"] else processors.RISCV_1,
+            ttnn.NOC.NOC_0 if is_reader else ttnn.NOC.NOC_1,
+            modes.DM_DYNAMIC_NOC if launch["dynamic_noc"] else modes.DM_DEDICATED_NOC,
+        )
 
     def build(self, launch: Mapping[str, Any], grid: list[int], accessors: Mapping[str, list[int]]) -> Built:
         ttnn = self.ttnn

@@ -13,8 +13,9 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 from tilelang.ir.signature import scalar_vars
 from tilelang.transform.probes import places, replaced
 
+from ...runtime.launcher import FLAGS
+
 ASSERTIONS = "tt.assertions"  # function attribute
-FLAGS = "failed assertions"
 FLAG_DTYPE = "bfloat16"  # a wider tensor would change how exactly the kernel computes
 
 

@@ -1,0 +1,112 @@
+"""Copies a ttnn tensor on its device, with a data mover of our own that keeps every bit.
+
+ttnn's operations refuse some paddings and integer widths, and on wolfpine its `permute` is right only for bfloat16,
+where the last axis stays last or changes places with the one before.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+from .devices import import_ttnn
+from .launcher import Layout
+from .tensors import NARROW_INTEGERS, TILE, describe_tensor, own_dtype, storage_of, tile_counts
+from .ttnn_device import TtnnDevice
+
+_STACKED, _ROWS, _COLUMNS = range(3)
+
+
+class Axis(NamedTuple):
+    """Where a tensor has the elements along one axis, as cpp/copy_tiles.h reads it."""
+
+    role: int
+    chunk: int
+    chunk_stride: int
+    tile_stride: int = 0
+
+
+def own_axes(tensor: Any) -> list[Axis]:
+    """Those of a tensor with its last two axes tiled, and any padding."""
+    shape, counts = [1, 1, *tensor.shape], tile_counts([1, 1, *tensor.padded_shape])
+    axes = [Axis(_STACKED, 1, math.prod(counts[n + 1 :])) for n in range(len(counts) - 2)]
+    axes += [Axis(_ROWS, shape[-2], 0, counts[-1]), Axis(_COLUMNS, shape[-1], 0, 1)]
+    return axes[len(axes) - len(tensor.shape) :]
+
+
+def stacked_axes(layout: Layout) -> list[Axis]:
+    """Those of the stack of matrices that a layout makes."""
+    _, down, across = tile_counts(layout.stacked)
+    strides = {place: math.prod(layout.permuted[n + 1 : layout.depth]) for n, place in enumerate(layout.order)}
+    roles = {layout.axes[0]: (_ROWS, across), layout.axes[1]: (_COLUMNS, 1)}
+    axes, place = [], 0  # in `layout.split`
+    for axis in range(len(layout.shape)):
+        role, tile_stride = roles.get(axis, (_STACKED, 0))
+        chunk = 1 if role == _STACKED else layout.chunks.get(axis, layout.shape[axis])
+        axes.append(Axis(role, chunk, strides[place] * down * across, tile_stride))
+        place += 2 if axis in layout.chunks else 1
+    return axes
+
+
+def copy_into(
+    source: Any, target: Any, shape: Sequence[int], source_axes: Sequence[Axis], target_axes: Sequence[Axis]
+) -> None:
+    if 0 in shape:
+        return
+    axes = list(zip(shape, source_axes, target_axes, strict=True))
+    is_alike = all((a.role, a.chunk) == (b.role, b.chunk) for _, a, b in axes)
+    size = source.device().compute_with_storage_grid_size()
+    cores = min(math.prod(-(-extent // b.chunk) * -(-b.chunk // TILE) for extent, _, b in axes), size.x * size.y)
+    text = f"""#include <cstdint>
+using From = {_element_type(source)};
+using To = {_element_type(target)};
+constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {is_alike:d};
+{(resources.files(__package__) / "cpp" / "copy_tiles.h").read_text(encoding="utf-8")}"""
+    words = {str(n): word for n, word in enumerate(word for extent, a, b in axes for word in (extent, *a, *b))}
+    program = {
+        "name": "a tensor's copy",
+        "grid": [size.x, size.y],
+        "scalars": words,
+        "launches": [_launch(cores, words)],
+    }
+    TtnnDevice(source.device(), {"copy": text}, {}).launch(0, program, {"source": source, "target": target})
+
+
+def plain_copy(tensor: Any) -> Any:
+    copy = TtnnDevice(tensor.device(), {}, {}).allocate(tuple(tensor.shape), storage_of(tensor))
+    copy.update_tensor_topology(tensor.tensor_topology())
+    copy_into(tensor, copy, tensor.shape, own_axes(tensor), own_axes(copy))
+    return copy
+
+
+def copy_tensor(value: Any) -> Any:
+    """One that is stored as `value` is. None for any value that a kernel would not take as a ttnn tensor."""
+    try:
+        if describe_tensor(value) is None:
+            return None
+    except ValueError:
+        return None  # the call says what is wrong with it
+    copy = import_ttnn().allocate_tensor_on_device(value.spec, value.device())
+    copy.update_tensor_topology(value.tensor_topology())
+    copy_into(value, copy, value.shape, own_axes(value), own_axes(copy))
+    return copy
+
+
+def _element_type(tensor: Any) -> str:
+    """A float is moved as its bits. Block floats move only as whole tiles."""
+    own = own_dtype(tensor)
+    return f"{own}_t" if own in NARROW_INTEGERS else "uint16_t" if own == "bfloat16" else "int32_t"
+
+
+def _launch(cores: int, words: Mapping[str, int]) -> dict[str, Any]:
+    scalars = [{"name": name, "is_float": False} for name in words]
+    return {
+        "cores": cores,
+        "team": [1, 1],
+        "views": {"source": {"writes": False}, "target": {"writes": True}},
+        "kernels": {"reader": {"file": "copy", "forms": [], "views": ["source", "target"], "scalars": scalars}},
+        "circular_buffers": [{"pages": 2, "page_bytes": 4096, "storage": "int32", "indices": [{"index": 0}]}],
+        "semaphores": [],
+        "dynamic_noc": False,
+        "reader_on_brisc": False,
+    }

@@ -1,0 +1,88 @@
+"""Reads how a ttnn tensor is stored.
+
+Kernels take one form: 32x32 tiles, no more padding than fills them, and 32 bits for each integer.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tilelang.backend import DeviceTensor
+
+from ..formats import BFLOAT8, STORAGE
+from .devices import import_ttnn, is_open
+
+TILE = 32
+NARROW_INTEGERS = ("int8", "uint8", "uint16")
+
+
+def own_dtype(tensor: Any) -> str:
+    return str(tensor.dtype.name.lower())
+
+
+def storage_of(tensor: Any) -> str:
+    """The format in which a kernel gets its elements."""
+    return STORAGE.get(own_dtype(tensor), own_dtype(tensor))
+
+
+def describe_tensor(value: Any) -> DeviceTensor | None:
+    ttnn = sys.modules.get("ttnn")
+    if ttnn is None or not isinstance(value, ttnn.Tensor):
+        return None
+    if not ttnn.is_tensor_storage_on_device(value):
+        raise ValueError("is a ttnn tensor that is not on a device; use ttnn.to_device")
+    if not value.is_allocated():
+        raise ValueError("is a ttnn tensor that has been deallocated")
+    if not is_open(value.device()):
+        raise ValueError("is a ttnn tensor whose device has been closed")
+    if len(value.device_coords()) != value.device().get_num_devices():
+        raise ValueError("is a ttnn tensor that is on only some chips of its mesh; give it a submesh of its own")
+    if value.is_per_core_allocated():
+        raise ValueError("is a ttnn tensor with another address on each core; use ttnn.to_memory_config")
+    if value.layout != ttnn.TILE_LAYOUT:
+        raise ValueError("must be a ttnn tensor in TILE_LAYOUT, and is row-major; use ttnn.to_layout")
+    sides, is_transposed = (
+        tuple(value.tile.tile_shape),
+        value.tile.transpose_of_faces or value.tile.transpose_within_face,
+    )
+    if sides != (TILE, TILE) or is_transposed:
+        found = f"{sides[0]}x{sides[1]}{' transposed' * is_transposed}"
+        raise ValueError(f"must be a ttnn tensor with plain 32x32 tiles, and has {found} ones")
+    return DeviceTensor(value, tuple(value.shape), _dtypes(own_dtype(value)))
+
+
+def _dtypes(own: str) -> tuple[str, ...]:
+    if own == BFLOAT8:
+        return ("bfloat16", "float16", "float32")
+    if own not in STORAGE:
+        raise ValueError(f"is a ttnn tensor of {own}, which no kernel reads; convert it with ttnn.typecast")
+    return (own, *(dtype for dtype, storage in STORAGE.items() if storage == own != dtype))
+
+
+def tile_counts(shape: Sequence[int]) -> list[int]:
+    *leading, rows, columns = shape
+    return [*leading, -(-rows // TILE), -(-columns // TILE)]
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether a kernel can take it as it is."""
+    needed, held = (math.prod(tile_counts([1, 1, *shape])) for shape in (tensor.shape, tensor.padded_shape))
+    return needed == held and own_dtype(tensor) not in NARROW_INTEGERS
+
+
+def _addresses(tensor: Any) -> range:
+    """Those that it takes in each bank. Of a sharded tensor, only its first page's."""
+    ttnn, start, pages = import_ttnn(), tensor.buffer_address(), 1
+    if not tensor.is_sharded():
+        banks = ttnn.get_memory_view(tensor.device(), tensor.memory_config().buffer_type).num_banks
+        pages = -(-tensor.buffer_num_pages() // banks)
+    return range(start, start + pages * tensor.buffer_aligned_page_size())
+
+
+def share_memory(a: Any, b: Any) -> bool:
+    """A view, such as `ttnn.reshape` may give, is another buffer at the same addresses."""
+    if 0 in (*a.shape, *b.shape) or a.memory_config().buffer_type != b.memory_config().buffer_type:
+        return False
+    lower, upper = sorted((a, b), key=lambda tensor: tensor.buffer_address())
+    return upper.buffer_address() in _addresses(lower)

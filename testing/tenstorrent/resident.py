@@ -1,0 +1,38 @@
+"""What the tests of ttnn tensors share."""
+
+import numpy as np
+
+import tilelang.language as T
+from tilelang_backends.tenstorrent.runtime.devices import import_ttnn
+
+
+def one_core(arch):
+    return {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}
+
+
+def copying(shape, dtype):
+    @T.prim_func
+    def copy(X: T.Tensor(shape, dtype), Y: T.Tensor(shape, dtype)):
+        with T.Kernel(1):
+            T.copy(X, Y)
+
+    return copy
+
+
+def upload(device, array, memory=None, padding=1e30):
+    """In the array's own dtype. A float's padding is junk, as it may be after any of ttnn's own operations."""
+    ttnn = import_ttnn()
+    dtype = getattr(ttnn, array.dtype.name)
+    if "float" in array.dtype.name:
+        tensor = ttnn.Tensor(
+            array.astype("f").ravel().tolist(), list(array.shape), dtype, ttnn.TILE_LAYOUT, None, padding
+        )
+    else:
+        tensor = ttnn.Tensor(array, dtype).to(ttnn.TILE_LAYOUT)
+    return ttnn.to_device(tensor, device, memory_config=memory or ttnn.DRAM_MEMORY_CONFIG)
+
+
+def download(tensor):
+    name = tensor.dtype.name.lower()
+    values = tensor.cpu().to_list()
+    return np.array(values, "f" if "float" in name else name).astype(name).reshape(tuple(tensor.shape))

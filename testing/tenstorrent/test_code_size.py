@@ -1,0 +1,80 @@
+"""Code that would not fit a core is shrunk or refused. test_real_code_size.py builds and runs such kernels."""
+
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS
+from tilelang_backends.tenstorrent.calls.shared import SHARED_CALLS
+from tilelang_backends.tenstorrent.calls.table import CALLS
+from tilelang_backends.tenstorrent.code_size.table import size_of
+
+from .. import kernels
+from ..compare import SIXTEEN_BIT, assert_agrees
+from .long_kernels import gathers, ragged_loads, recurrence
+
+
+def room(**code):
+    return {"kind": "wormhole", "grid": [1, 1], "code": code}
+
+
+@pytest.mark.parametrize("arch", ["wormhole", "blackhole"])
+def test_every_call_has_a_size(arch):
+    rows = [row for row in CALLS.values() if row.actions and not row.variants]
+    sizes = {row.name: [size_of(row, t, arch, True) for t in row.actions if t in COMPUTE_THREADS] for row in rows}
+    assert all(size_of(row, "reader", arch, True) for row in rows if row.runs_in("reader"))
+    assert all(size.inline > 100 for size in sizes["exp_tile"] + sizes["pack_tile"])
+
+
+def test_ordinary_kernels_are_left_as_they_are():
+    attention = kernels.flash_attention(2, 16, 4096, 64, causal=True, dtype="bfloat16")
+    (launch,) = tilelang.compile(attention, target="wormhole")._executable._program.launches
+    assert not any(SHARED_CALLS in kernel.func.attrs for kernel in launch.kernels)
+
+
+def test_what_repeats_is_shared_until_it_fits():
+    whole = tilelang.compile(recurrence(12), target=room()).report().counts["code_bytes"]
+    inputs = [np.ones((32, 32), "bfloat16"), np.eye(32, dtype="bfloat16")]
+    kernel = assert_agrees(recurrence(12), SIXTEEN_BIT, inputs, target=room(bytes=whole * 3 // 4))
+    assert whole // 2 < kernel.report().counts["code_bytes"] < whole * 3 // 4
+    source = kernel.get_kernel_source()
+    assert source.count("shared::call_matmul_block(") == 12 and "shared::call_tile_regs_wait" not in source
+
+
+@pytest.mark.parametrize(
+    ("func", "code", "words"),
+    [
+        (lambda: recurrence(20), {"bytes": 12_000}, r"needs about [\d,]+ bytes of code \(reader .*, math [\d,]+"),
+        (lambda: ragged_loads(20), {"ncrisc_bytes": 1000}, "the reader and the writer need about .* must fit 1,000"),
+        (lambda: gathers(11), {"bytes": 20_000}, r"Most of it is from:\n    long_kernels.py:\d+: .*\[Rows"),
+    ],
+)
+def test_the_rest_is_refused_at_the_loop(func, code, words):
+    with pytest.raises(tilelang.CompileError, match=words) as error:
+        tilelang.compile(func(), target=room(**code))
+    assert " in list(range(" in str(error.value) and "loop with `T.serial`" in str(error.value)
+
+
+def test_a_loop_around_a_macro_is_blamed_and_a_serial_one_fits():
+    @T.macro
+    def step(x):
+        for i, j in T.Parallel(32, 32):
+            x[i, j] = T.sin(x[i, j]) + T.cos(x[j, i])
+
+    def repeated(steps):
+        @T.prim_func
+        def main(X: T.Tensor((32, 32))):
+            with T.Kernel(1):
+                x = T.alloc_fragment((32, 32), "float32")
+                T.copy(X, x)
+                for _ in steps():
+                    step(x)
+                T.copy(x, X)
+
+        return main
+
+    rolled = tilelang.compile(repeated(lambda: T.serial(64)), target=room(bytes=15_000))
+    assert rolled.report().counts["code_bytes"] < 15_000
+    with pytest.raises(tilelang.CompileError, match=r"\n    for _ in steps\(\):"):
+        tilelang.compile(repeated(lambda: [0] * 64), target=room(bytes=15_000))
