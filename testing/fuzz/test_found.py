@@ -1,5 +1,8 @@
 """The smallest case of each fault that the long run has found."""
 
+import numpy as np
+
+import tilelang
 import tilelang.language as T
 
 from ..compare import SIXTEEN_BIT, assert_agrees
@@ -51,3 +54,18 @@ def test_a_writer_that_stores_what_it_has_loaded():
             T.copy(x, Y[bx * 32, 0])
 
     assert_agrees(main, 0, target={"kind": "tenstorrent", "grid": [1, 1]})
+
+
+def test_threads_that_read_each_other_go_round_a_loop_in_step(where):
+    @T.prim_func
+    def main(X: T.Tensor((4,), "int32"), Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=4):
+            tx, ring = T.get_thread_binding(), T.alloc_shared(4, "int32")
+            T.copy(X, ring)
+            left = T.alloc_var("int32", init=(3 - tx) % 3)
+            while left > 0:
+                left -= 1
+                ring[tx] = ring[(tx + 3) % 4] + 1
+            T.copy(ring, Y)
+
+    assert tilelang.compile(main, -1, **where)(np.int32([10, 20, 30, 40])).tolist() == [10, 11, 21, 40]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from .. import test_faults
+from ..language import test_atomics, test_layouts, test_negative_indices
 from ..ops import test_exactness
 
 pytestmark = pytest.mark.real_stack
@@ -16,3 +18,22 @@ test_nan_of_either_sign_wins = test_exactness.test_nan_of_either_sign_wins
 test_keys_that_no_query_sees_may_be_nan = test_exactness.test_keys_that_no_query_sees_may_be_nan
 test_an_outer_product_is_exact = test_exactness.test_an_outer_product_is_exact
 test_an_exact_product_keeps_float32 = test_exactness.test_an_exact_product_keeps_float32
+test_a_tile_from_a_threads_buffer_counts_once = test_atomics.test_a_tile_from_a_threads_buffer_counts_once
+test_a_written_tensor_is_permuted = test_layouts.test_a_written_tensor_is_permuted_for_the_caller_alone
+
+
+def test_a_filter_with_a_halo(where):
+    test_negative_indices.test_a_filter_with_a_halo(where, 32, "blocks")
+
+
+def test_an_overrun_by_a_scalar(where):
+    test_faults.test_an_overrun_by_a_scalar(where, "copy")
+
+
+@pytest.mark.parametrize("access", ["tile", "scatter"])
+def test_an_overrun_by_data(where, access):
+    test_faults.test_an_overrun_by_data(where, access)
+
+
+def test_padding_is_not_divided_by(where):
+    test_faults.test_padding_is_not_divided_by(where, "branch", "floordiv")

@@ -39,7 +39,7 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
 
 
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
-    """An uninitialised tensor that the function's launches share, and that the caller never sees."""
+    """A tensor of zeros that the function's launches share, and that the caller never sees."""
     builder = current("`T.alloc_global`")
     if scope != nodes.GLOBAL:
         raise refusal(f"`T.alloc_global` does not support the scope {scope!r}", "leave `scope` out")

@@ -58,10 +58,22 @@ def _is_below(trip: Var, count: Expr) -> Expr:
     return trip < count
 
 
-def _cooperates(loop: Stmt) -> bool:
+def _cooperates(loop: Stmt, varying: set[Var]) -> bool:
     """Whether the threads work together in a loop, and so must go round it in step."""
     statements = nodes.find(loop, (tirx.For, tirx.Evaluate))
-    return threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(map(threads.is_block_statement, statements))
+    if threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(map(threads.is_block_statement, statements)):
+        return True
+    stored = {store.buffer for store in nodes.find(loop, tirx.BufferStore)}
+    return not all(_keeps_to_own_part(loop, buffer, varying) for buffer in stored)
+
+
+def _keeps_to_own_part(loop: Stmt, buffer: Buffer, varying: set[Var]) -> bool:
+    """Whether the buffer is a thread's own, or has an axis that each thread always indexes in one way of its own."""
+    touched = [each.indices for each in nodes.find(loop, (Load, tirx.BufferStore)) if nodes.buffer_of(each).same_as(buffer)]
+    return nodes.scope_of(buffer) in nodes.PER_THREAD or any(
+        nodes.mentions(first, varying) and all(nodes.equal(first, other) for other in others)
+        for first, *others in zip(*touched, strict=True)
+    )
 
 
 def _without_divergent_jumps(body: Stmt) -> Stmt:
@@ -69,7 +81,7 @@ def _without_divergent_jumps(body: Stmt) -> Stmt:
     varying = threads.varying_values(body)
 
     def lower(loop: Stmt) -> Stmt:
-        if accesses.is_parallel(loop) or not _cooperates(loop) or not nodes.find(loop, (tirx.Break, tirx.Continue)):
+        if accesses.is_parallel(loop) or not (nodes.find(loop, (tirx.Break, tirx.Continue)) and _cooperates(loop, varying)):
             return loop
         if not (isinstance(loop, tirx.While) or threads.diverges(loop, varying)):
             return loop
@@ -237,9 +249,9 @@ class _Lowering:
         elif (trips := self.most_trips(loop)) is not None:
             body = self.body(loop.body, (*mask, _is_below(loop.loop_var, self.on_grid(loop.extent))))
             self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
-        elif _cooperates(loop) and isinstance(loop, tirx.While):
+        elif _cooperates(loop, self.varying) and isinstance(loop, tirx.While):
             self.while_any(loop, mask)
-        elif _cooperates(loop):
+        elif _cooperates(loop, self.varying):
             own_trips = self.held("trips", self.on_grid(loop.extent), mask, 0)
             steps, most = self.greatest(own_trips.source)
             self.out += [*steps, tirx.Bind(trips := nodes.var("trips", nodes.dtype_of(most)), most, loop.span)]

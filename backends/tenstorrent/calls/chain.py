@@ -62,6 +62,7 @@ STEPS = {
     sfpu.SQUARE: Step("{0} * {0}", 2),
     sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1),
     sfpu.FUNCTIONS["abs"]: Step("sfpi::setsgn({0}, 0)", 1),
+    sfpu.FUNCTIONS["isnan"]: Step("lane_isnan({0})", 6, 2, "lane_isnan"),
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 4, 0, "lane_select")),
     sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
     sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 22, 2, "lane_float16"),
