@@ -31,7 +31,9 @@ def attend(q, k, v, seen=True):
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, TF32), (ml_dtypes.bfloat16, SIXTEEN_BIT)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(np.float32, 2 * TF32), (ml_dtypes.bfloat16, SIXTEEN_BIT)]
+)  # two products
 @pytest.mark.parametrize("hidden_by", ["lengths", "mask", "causality"])
 def test_keys_that_no_query_sees_may_be_nan(where, hidden_by, dtype, tolerance):
     q, k, v = (np.random.default_rng(n).normal(size=(1, 1, n, 32)).astype(dtype) for n in (20, 40, 40))

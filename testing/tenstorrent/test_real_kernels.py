@@ -3,6 +3,7 @@
 import pytest
 
 from .. import test_faults
+from ..compare import SIXTEEN_BIT, TF32
 from ..language import test_atomics, test_layouts, test_negative_indices
 from ..ops import test_exactness
 
@@ -15,7 +16,6 @@ def where(arch):
 
 
 test_nan_of_either_sign_wins = test_exactness.test_nan_of_either_sign_wins
-test_keys_that_no_query_sees_may_be_nan = test_exactness.test_keys_that_no_query_sees_may_be_nan
 test_an_outer_product_is_exact = test_exactness.test_an_outer_product_is_exact
 test_an_exact_product_keeps_float32 = test_exactness.test_an_exact_product_keeps_float32
 test_a_tile_from_a_threads_buffer_counts_once = test_atomics.test_a_tile_from_a_threads_buffer_counts_once
@@ -37,3 +37,8 @@ def test_an_overrun_by_data(where, access):
 
 def test_padding_is_not_divided_by(where):
     test_faults.test_padding_is_not_divided_by(where, "branch", "floordiv")
+
+
+@pytest.mark.parametrize("case", [("lengths", "float32", 2 * TF32), ("causality", "bfloat16", SIXTEEN_BIT)])
+def test_keys_that_no_query_sees_may_be_nan(where, case):
+    test_exactness.test_keys_that_no_query_sees_may_be_nan(where, *case)

@@ -254,3 +254,13 @@ def test_the_kernels_have_every_function_of_the_language(build, kind, tolerance)
         with np.errstate(all="ignore"):
             expected = op.meaning(*(operand.astype(np.float64) for operand in (x, y)[: op.arity])).astype(x.dtype)
         np.testing.assert_allclose(apply(name, x, y), expected, tolerance, np.finfo(x.dtype).tiny, err_msg=name)
+
+
+def test_a_grid_of_two_axes_round_nothing_but_scalar_code():
+    @T.prim_func
+    def main(Y: T.Tensor((2, 3), "int32")):
+        with T.Kernel(2, 3) as (bx, by):
+            while Y[bx, by] < bx + by:
+                Y[bx, by] += 1
+
+    assert tilelang.compile(main, -1, target="tenstorrent")().tolist() == [[0, 1, 2], [1, 2, 3]]

@@ -32,13 +32,14 @@ class _Isolator:
         return nodes.seq(map(self.statement, nodes.statements(body)))
 
     def statement(self, stmt: Stmt) -> Stmt:
+        if launch := Launch.match(stmt):
+            return launch.with_body(self.body(launch.body)).to_stmt()
         if (update := ops.AtomicUpdate.match(stmt)) and update.previous is not None:
             return _with_result_kept(update)
         if accesses.is_parallel(stmt):
             reason = self.why_not_in_step(stmt)
         else:
-            is_loop = isinstance(stmt, tirx.For | tirx.While) and not Launch.match(stmt)
-            reason = self.why_serial(stmt) if is_loop else None
+            reason = self.why_serial(stmt) if isinstance(stmt, tirx.For | tirx.While) else None
         if reason is not None:
             return _as_scalar_code(stmt, *reason)
         if accesses.is_parallel(stmt):

@@ -69,7 +69,9 @@ def _cooperates(loop: Stmt, varying: set[Var]) -> bool:
 
 def _keeps_to_own_part(loop: Stmt, buffer: Buffer, varying: set[Var]) -> bool:
     """Whether the buffer is a thread's own, or has an axis that each thread always indexes in one way of its own."""
-    touched = [each.indices for each in nodes.find(loop, (Load, tirx.BufferStore)) if nodes.buffer_of(each).same_as(buffer)]
+    touched = [
+        each.indices for each in nodes.find(loop, (Load, tirx.BufferStore)) if nodes.buffer_of(each).same_as(buffer)
+    ]
     return nodes.scope_of(buffer) in nodes.PER_THREAD or any(
         nodes.mentions(first, varying) and all(nodes.equal(first, other) for other in others)
         for first, *others in zip(*touched, strict=True)
@@ -81,7 +83,9 @@ def _without_divergent_jumps(body: Stmt) -> Stmt:
     varying = threads.varying_values(body)
 
     def lower(loop: Stmt) -> Stmt:
-        if accesses.is_parallel(loop) or not (nodes.find(loop, (tirx.Break, tirx.Continue)) and _cooperates(loop, varying)):
+        if accesses.is_parallel(loop) or not (
+            nodes.find(loop, (tirx.Break, tirx.Continue)) and _cooperates(loop, varying)
+        ):
             return loop
         if not (isinstance(loop, tirx.While) or threads.diverges(loop, varying)):
             return loop
