@@ -5,16 +5,17 @@
 
 It needs a simulator that appends each launch's cycles to the file that TT_LAUNCH_LOG names, as a line of JSON.
 TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE names the last core: 0,0 for one and 1,1 for four. Both sides get the same
-bfloat16 tensors in DRAM. TTNN has its default program configurations, and both multiply matrices at HiFi2 into a
-32-bit DST.
+bfloat16 tensors in DRAM. Our kernels have default options, and TTNN is set to the same fidelity and to exact functions.
+Two more cases give both sides a cheaper setting. The exit status is 1 if ours is slower or less accurate in any case.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,8 @@ import tilelang.language as T
 from tilelang import ops
 from tilelang.report import rich_table
 
-ROWS, LEAST_BOUND = (256, 128), 0.01
-HIFI2, APPROXIMATE = {"math_fidelity": "HiFi2"}, {"math_approx_mode": True}
+ROWS, PRODUCT = (256, 128), [(256, 256), (256, 128)]
+ONE_ROUNDING = 2**-9  # of bfloat16: two errors that differ by less count as equal
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,19 @@ def rms_norm(x: np.ndarray) -> np.ndarray:
 
 
 def gelu(x: np.ndarray) -> np.ndarray:
-    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + np.vectorize(math.erf)(x * math.sqrt(0.5)))
 
 
-def hifi2(ttnn: Any) -> Any:
-    return ttnn.WormholeComputeKernelConfig(
-        math_fidelity=ttnn.MathFidelity.HiFi2, math_approx_mode=False, fp32_dest_acc_en=True, packer_l1_acc=False
+def like_ours(ttnn: Any, fidelity: str | None = None) -> dict[str, Any]:
+    """TTNN's keywords for exact functions, a 32-bit DST and, unless one is given, our default fidelity."""
+    fidelity = fidelity or ("HiFi3" if "wormhole" in ttnn.get_arch_name() else "HiFi4")
+    config = ttnn.WormholeComputeKernelConfig(
+        math_fidelity=getattr(ttnn.MathFidelity, fidelity),
+        math_approx_mode=False,
+        fp32_dest_acc_en=True,
+        packer_l1_acc=False,
     )
+    return {"compute_kernel_config": config}
 
 
 def exp_fma(a: Any, b: Any, c: Any) -> Any:
@@ -68,7 +75,7 @@ CASES = {
     "exp_fma": Case(
         [ROWS] * 3,
         lambda a, b, c: np.exp(a) + b * c,
-        lambda ttnn, a, b, c: ttnn.add(ttnn.exp(a), ttnn.multiply(b, c)),
+        lambda ttnn, a, b, c: ttnn.addcmul(ttnn.exp(a), b, c),
         lambda *tensors, **how: ops.elementwise.compile(exp_fma, *tensors, **how),
     ),
     "row_sum": Case(
@@ -78,7 +85,10 @@ CASES = {
         lambda a, **how: ops.sum.compile(a, -1, True, **how),
     ),
     "softmax": Case(
-        [ROWS], softmax, lambda ttnn, a: ttnn.softmax(a, dim=-1, numeric_stable=True), ops.softmax.compile, APPROXIMATE
+        [ROWS],
+        softmax,
+        lambda ttnn, a: ttnn.softmax(a, dim=-1, numeric_stable=True, **like_ours(ttnn)),
+        ops.softmax.compile,
     ),
     "rms_norm": Case(
         [ROWS],
@@ -92,19 +102,25 @@ CASES = {
         lambda ttnn, a: ttnn.layer_norm(a, epsilon=1e-5),
         ops.layer_norm.compile,
     ),
-    "matmul": Case(
-        [(256, 256), (256, 128)],
-        np.matmul,
-        lambda ttnn, a, b: ttnn.matmul(a, b, compute_kernel_config=hifi2(ttnn)),
-        ops.matmul.compile,
-        HIFI2,
-    ),
+    "matmul": Case(PRODUCT, np.matmul, lambda ttnn, a, b: ttnn.matmul(a, b, **like_ours(ttnn)), ops.matmul.compile),
     "linear_gelu": Case(
-        [(256, 256), (256, 128), (1, 128)],
+        [*PRODUCT, (1, 128)],
         lambda a, b, bias: gelu(a @ b + bias),
-        lambda ttnn, a, b, bias: ttnn.linear(a, b, bias=bias, activation="gelu", compute_kernel_config=hifi2(ttnn)),
-        lambda *tensors, **how: ops.linear.compile(*tensors, "gelu_tanh", transposed=True, **how),
-        HIFI2 | APPROXIMATE,
+        lambda ttnn, a, b, bias: ttnn.linear(a, b, bias=bias, activation="gelu", **like_ours(ttnn)),
+        lambda *tensors, **how: ops.linear.compile(*tensors, "gelu", transposed=True, **how),
+    ),
+}
+# Both sides give up some accuracy. These are in no mean.
+CHEAPER = {
+    "softmax, approximate": replace(
+        CASES["softmax"],
+        theirs=lambda ttnn, a: ttnn.softmax(a, dim=-1, numeric_stable=True),
+        options={"math_approx_mode": True},
+    ),
+    "matmul, HiFi2": replace(
+        CASES["matmul"],
+        theirs=lambda ttnn, a, b: ttnn.matmul(a, b, **like_ours(ttnn, "HiFi2")),
+        options={"math_fidelity": "HiFi2"},
     ),
 }
 
@@ -144,12 +160,11 @@ class Stack:
         self.ttnn.close_device(self.device)
 
 
-def measure(stack: Stack, name: str, approximates: bool) -> dict[str, Any]:
-    case = CASES[name]
+def measure(stack: Stack, name: str) -> dict[str, Any]:
+    case = (CASES | CHEAPER)[name]
     arrays = [uniform(shape, seed) for seed, shape in enumerate(case.shapes)]
     tensors, exact = [stack.upload(array) for array in arrays], case.exact(*arrays)
-    options = {key: value for key, value in case.options.items() if approximates or key not in APPROXIMATE}
-    compiled = case.ours(*tensors, target=stack.target, options=options)
+    compiled = case.ours(*tensors, target=stack.target, options=case.options)
     ours, our_error = stack.run(compiled, tensors, exact)
     theirs, their_error = stack.run(case.theirs, [stack.ttnn, *tensors], exact)
     x, y = stack.target["grid"]
@@ -165,7 +180,7 @@ def measure(stack: Stack, name: str, approximates: bool) -> dict[str, Any]:
 
 
 def summarise(rows: list[dict[str, Any]]) -> bool:
-    """Prints the figures, and says whether every case is as fast as TTNN's, and as accurate or within 1%."""
+    """Prints the figures, and says whether every case is as fast and as accurate as TTNN's."""
     shown = [
         {key: f"{value:.2%}" if "error" in key else value for key, value in row.items()}
         | {"speed-up": f"{row['TTNN'] / row['ours']:.2f}"}
@@ -173,28 +188,39 @@ def summarise(rows: list[dict[str, Any]]) -> bool:
     ]
     console = Console(width=120)
     console.print(rich_table("Simulated cycles, and our model's", shown))
-    console.print(f"Geometric mean speed-up: {statistics.geometric_mean(r['TTNN'] / r['ours'] for r in rows):.2f}")
-    misses = [abs(row["modelled"] / row["ours"] - 1) for row in rows]
-    console.print(f"The model is off by {statistics.median(misses):.1%} at the median and {max(misses):.1%} at worst")
-    return all(r["ours"] <= r["TTNN"] and r["our error"] <= max(r["TTNN's error"], LEAST_BOUND) for r in rows)
+    defaults = [row for row in rows if row["case"] in CASES]
+    for machine in dict.fromkeys(row["machine"] for row in defaults):
+        mean = statistics.geometric_mean(row["TTNN"] / row["ours"] for row in defaults if row["machine"] == machine)
+        misses = [abs(row["modelled"] / row["ours"] - 1) for row in defaults if row["machine"] == machine]
+        console.print(
+            f"{machine}, default options: the geometric mean speed-up is {mean:.2f}. "
+            f"The model is off by {statistics.median(misses):.1%} at the median and {max(misses):.1%} at worst"
+        )
+    return all(r["ours"] <= r["TTNN"] and r["our error"] <= r["TTNN's error"] + ONE_ROUNDING for r in rows)
+
+
+def save(path: Path, row: dict[str, Any]) -> None:
+    """Each case takes minutes, so the file keeps the others."""
+    rows = {each["case"]: each for each in (json.loads(path.read_text()) if path.exists() else [])}
+    path.write_text(json.dumps(list((rows | {row["case"]: row}).values()), indent=2) + "\n")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--case", action="append", choices=CASES)
-    parser.add_argument("--exact", action="store_true", help="leave math_approx_mode off")
+    parser.add_argument("--case", action="append", choices=CASES | CHEAPER)
     parser.add_argument("--save", type=Path)
     parser.add_argument("--summary", type=Path, nargs="+", help="print saved figures, and run nothing")
     args = parser.parse_args()
     if args.summary:
         return int(not summarise([row for path in args.summary for row in json.loads(path.read_text())]))
-    stack = Stack()
+    stack, rows = Stack(), []
     try:
-        rows = [measure(stack, name, not args.exact) for name in args.case or CASES]
+        for name in args.case or CASES | CHEAPER:
+            rows.append(measure(stack, name))
+            if args.save:
+                save(args.save, rows[-1])
     finally:
         stack.close()
-    if args.save:
-        args.save.write_text(json.dumps(rows, indent=2))
     return int(not summarise(rows))
 
 
