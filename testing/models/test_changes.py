@@ -1,5 +1,6 @@
 """A compiled model follows every change to its weights and to its Python state."""
 
+import copy
 import dataclasses
 import os
 import random as python_random
@@ -227,3 +228,9 @@ def test_a_hook_for_all_modules():
     with nn.modules.module.register_module_forward_hook(lambda _, inputs, y: 2 * y):
         assert_same(compiled(x), 2 * model.forward(x), 1e-5)
     assert_same(compiled(x), model(x), 1e-5)
+
+
+def test_a_deep_copy_follows_its_own_model():
+    model, x = nn.Linear(4, 4), random(3, 4)
+    other, compiled = copy.deepcopy((model, directly(model, x)))
+    assert_follows(compiled, other, x, other.weight.data.zero_)

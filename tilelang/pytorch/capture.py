@@ -61,7 +61,8 @@ def _export(
             elif any(map(_needs_functionalising, program.graph.nodes)):
                 program = program.run_decompositions({})
     except Exception as error:
-        if torch.is_grad_enabled():  # a model for inference may do what autograd forbids
+        # A model for inference may do what autograd forbids.
+        if torch.is_grad_enabled() and not watch.reads_autograd:
             with torch.no_grad():
                 return _export(model, leaves, structure, is_from_dynamo)
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -1,5 +1,6 @@
 """A compiled model, as its user holds it."""
 
+import copy
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +86,12 @@ class CompiledModel:
         return (
             f"<CompiledModel {self._settings.name} for {self._settings.target.backend.kind}, {len(self.layers)} layers>"
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledModel":
+        """The copy follows a copy of the model, which it captures when it is called."""
+        copied = memo[id(self)] = copy.copy(self)
+        copied._model, copied._variants = copy.deepcopy(self._model, memo), {}
+        return copied
 
     def _work_of_torch(self) -> list[str]:
         captured, work = self._latest.captured, []

@@ -1,6 +1,6 @@
 """Times what a warm call of a compiled model spends on proving that the model has not changed.
 
-usage: python benchmarks/warm_call.py
+usage: python benchmarks/model_checks.py
 
 Each figure is the least of many calls, in milliseconds. The whole call is on the CPU target.
 """
