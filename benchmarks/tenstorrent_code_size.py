@@ -62,7 +62,7 @@ def probes(row, is_brief):
         name = f"{'direct' if is_direct else 'inline'}_{n}_{row.name}"
         functions.append(f"__attribute__((used, noipa, flatten)) auto {name}({params}) {{ return {call}; }}")
     if shared.can_share(row):
-        functions.append(shared.shared_definition(row).replace("noclone", "noclone, no_icf"))  # equal ones would merge
+        functions.append(shared.shared_definition(row).replace("noclone", "noipa"))  # equal ones would merge
         functions.append(
             f"__attribute__((used)) void use_{row.name}({params}) {{ {shared.shared_call(row, row.params)}; }}"
         )

@@ -41,7 +41,7 @@ _SETTINGS = [(o.name, not o.default) for o in OPTIONS if o.type is bool and o.na
 _SETTINGS += [("accumulation_strategy", "dst"), ("accumulation_strategy", "l1-pack"), ("dst_capacity", 3)]
 # The refusals that the docs promise: a core's limits, and options that ask for one.
 _EXPECTED = re.compile(
-    r"bytes of L1|circular buffers, and a core has|compiler_dfbs|strict_f32_acc|tiles of DST at once"
+    r"bytes of L1|bytes of code|circular buffers, and a core has|compiler_dfbs|strict_f32_acc|tiles of DST at once"
 )
 
 

@@ -1,12 +1,14 @@
 """Code that would not fit a core is shrunk or refused. test_real_code_size.py builds and runs such kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.language as T
 from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS
-from tilelang_backends.tenstorrent.calls.shared import SHARED_CALLS
+from tilelang_backends.tenstorrent.calls.shared import SHARED_CALLS, can_share
 from tilelang_backends.tenstorrent.calls.table import CALLS
 from tilelang_backends.tenstorrent.code_size.table import size_of
 
@@ -22,9 +24,11 @@ def room(**code):
 @pytest.mark.parametrize("arch", ["wormhole", "blackhole"])
 def test_every_call_has_a_size(arch):
     rows = [row for row in CALLS.values() if row.actions and not row.variants]
-    sizes = {row.name: [size_of(row, t, arch, True) for t in row.actions if t in COMPUTE_THREADS] for row in rows}
-    assert all(size_of(row, "reader", arch, True) for row in rows if row.runs_in("reader"))
-    assert all(size.inline > 100 for size in sizes["exp_tile"] + sizes["pack_tile"])
+    for row, is_32_bit in itertools.product(rows, (False, True)):
+        for thread in [*COMPUTE_THREADS * row.runs_in("compute"), *["reader"] * row.runs_in("reader")]:
+            size = size_of(row, thread, arch, is_32_bit)
+            assert size.shared >= size.inline * 0.8 or not can_share(row), (row.name, thread)
+    assert size_of(CALLS["exp_tile"], "math", arch, True).inline > 100
 
 
 def test_ordinary_kernels_are_left_as_they_are():
