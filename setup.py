@@ -9,7 +9,7 @@ setup(
     packages=core + backends,
     package_dir={"tilelang": "tilelang", "tilelang_backends": "backends"},
     package_data={
-        "tilelang": ["py.typed", "pictures/page.css", "pictures/page.js", "workloads/*.json"],
+        "tilelang": ["py.typed", "report/pictures/page.css", "report/pictures/page.js", "workloads/*.json"],
         "tilelang_backends": ["py.typed"],
         "": ["cpp/*.h", "measured/*.csv"],
     },

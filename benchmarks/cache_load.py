@@ -18,8 +18,8 @@ from rich.console import Console
 
 import tilelang
 from tilelang.cli.demo_kernels import gemm_relu
-from tilelang.host.targets import find_backend
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
+from tilelang.targets.resolve import find_backend
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from testing.kernels import flash_attention

@@ -23,8 +23,8 @@ from tenstorrent_ttnn import softmax
 
 import tilelang
 from tilelang.cli import demo_kernels
-from tilelang.pictures.roofline import ceiling
-from tilelang.report import rich_table
+from tilelang.report.pictures.roofline import ceiling
+from tilelang.report.report import rich_table
 
 FORMAT_VERSION = 1
 # Each target's operands, its accumulator, and the error that it is allowed, as a share of the largest value.

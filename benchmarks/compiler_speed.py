@@ -14,7 +14,7 @@ from rich.console import Console
 
 import tilelang
 from tilelang.cli.demo_kernels import gemm_relu
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 REPEATS = 7
 

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from rich.console import Console
 
 import tilelang
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from testing import kernels

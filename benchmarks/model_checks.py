@@ -13,7 +13,7 @@ from torch import nn
 
 import tilelang.pytorch
 from tilelang.pytorch.capture import flatten
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 
 def encoder():

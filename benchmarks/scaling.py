@@ -18,7 +18,7 @@ from rich.console import Console
 import tilelang
 import tilelang.language as T
 from tilelang.cli.demo_kernels import gemm_relu
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 FACTOR, MOST_GROWTH = 10, 15
 NUMBERS = {

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import dataflow, fpu, noc, queues, registers
-from tilelang_backends.tenstorrent.calls.row import DATA_MOVERS, KERNELS
-from tilelang_backends.tenstorrent.program import Kernel
+from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, noc, queues, registers
+from tilelang_backends.tenstorrent.ir.calls.row import DATA_MOVERS, KERNELS
+from tilelang_backends.tenstorrent.ir.program import Kernel
 
 GRID, TILE, PAGE = 8, 32, 2048
 SUBBLOCK = (4, 2)

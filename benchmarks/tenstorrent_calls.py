@@ -16,12 +16,12 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, run
 
-from tilelang_backends.tenstorrent.calls import chain, fpu, queues, registers, sfpu
-from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
-from tilelang_backends.tenstorrent.calls.table import CALLS
-from tilelang_backends.tenstorrent.formats import FIDELITIES
+from tilelang_backends.tenstorrent.ir.calls import chain, fpu, queues, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
+from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
+from tilelang_backends.tenstorrent.ir.formats import FIDELITIES
 from tilelang_backends.tenstorrent.runtime.devices import default_device
-from tilelang_backends.tenstorrent.timing.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
 
 RUN = 2
 ROWS_PER_KERNEL = 16  # a kernel's code must fit the core
@@ -235,7 +235,7 @@ def trials(wanted):
 
 
 def write_table(arch, table):
-    path = resources.files("tilelang_backends.tenstorrent.timing") / "measured" / f"{arch}.csv"
+    path = resources.files("tilelang_backends.tenstorrent.ir") / "measured" / f"{arch}.csv"
     with open(path, "w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["call", *Case._fields, *Cost._fields])

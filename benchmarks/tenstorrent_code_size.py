@@ -14,10 +14,10 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from tilelang_backends.tenstorrent.calls import chain, printing, scalar, shared
-from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS, helper_source
-from tilelang_backends.tenstorrent.calls.table import CALLS
-from tilelang_backends.tenstorrent.code_size.table import REST, Size
+from tilelang_backends.tenstorrent.ir.calls import chain, printing, scalar, shared
+from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
+from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.ir.code_size.table import REST, Size
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device, import_ttnn
 from tilelang_backends.tenstorrent.runtime.ttnn_device import NoRoomError
 
@@ -122,7 +122,7 @@ def sharded(storage):
 
 def main():
     arch = chip_of(default_device())
-    skipped = {*printing.ROW_NAMES, chain.CHAIN.name, scalar.RUN_ROUTINE.name}
+    skipped = {*printing.ROW_NAMES, chain.CHAIN.name, scalar.RUN_SUBROUTINE.name}
     rows = [row for row in CALLS.values() if row.name not in skipped]
     moving = [row for row in rows if row.runs_in("writer")]
     table = {}
@@ -144,7 +144,7 @@ def main():
         note(sizes("writer", moving, setting), "mover")
         note(sizes("writer", [row for row in moving if "tensor" in row.params], setting, sharded), "mover")
     columns = [f"{form}_{thread}" for form in Size._fields for thread in ("mover", *COMPUTE_THREADS)]
-    path = resources.files("tilelang_backends.tenstorrent.code_size") / "measured" / f"{arch}.csv"
+    path = resources.files("tilelang_backends.tenstorrent.ir.code_size") / "measured" / f"{arch}.csv"
     with open(path, "w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["call", "case", *columns])

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from testing.tenstorrent.cases import CASES

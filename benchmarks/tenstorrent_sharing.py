@@ -13,7 +13,7 @@ from tenstorrent_multicast import OPTIONS, gemm
 
 import tilelang
 from tilelang import ops
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 SIZE, BLOCKS = 4096, [(128, 128, 32), (256, 256, 64)]
 LENGTHS, HEADS, KEY_HEADS, DEPTH = (128, 1000, 4096, 131072), 32, 8, 128

@@ -18,8 +18,8 @@ from silicon_programs import GRID, streaming, ttnn_like_gemm
 from tenstorrent_multicast import gemm
 
 import tilelang
-from tilelang.report import rich_table
-from tilelang_backends.tenstorrent.formats import FIDELITIES
+from tilelang.report.report import rich_table
+from tilelang_backends.tenstorrent.ir.formats import FIDELITIES
 from tilelang_backends.tenstorrent.timing.machine import SILICON, SIMULATOR
 from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 

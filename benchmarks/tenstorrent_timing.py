@@ -20,7 +20,7 @@ from tenstorrent_ttnn import CASES, uniform
 
 import tilelang
 from tilelang import ops
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 from tilelang_backends.tenstorrent.runtime.devices import default_device
 
 BFLOAT16 = ml_dtypes.bfloat16

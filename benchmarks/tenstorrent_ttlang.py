@@ -11,7 +11,7 @@ from rich.console import Console
 
 import tilelang
 import tilelang.language as T
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 BF16, SHAPE, SIDE, BLOCKS = "bfloat16", (256, 128), 128, 2
 COLUMNS = ("configuration calls", "DST sections", "tiles packed")

@@ -24,7 +24,7 @@ from rich.console import Console
 
 import tilelang.language as T
 from tilelang import ops
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 ROWS, PRODUCT = (256, 128), [(256, 256), (256, 128)]
 ONE_ROUNDING = 2**-9  # of bfloat16: two errors that differ by less count as equal

@@ -17,7 +17,7 @@ from rich.console import Console
 
 import tilelang
 import tilelang.language as T
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 # Layers as (M, K, N, ReLU), the published mapping's cycles on RTL, and our goals: standard and packed.
 MODELS = {

@@ -15,7 +15,7 @@ from rich.console import Console
 
 import tilelang
 import tilelang.language as T
-from tilelang.report import rich_table
+from tilelang.report.report import rich_table
 
 ROUNDS, SECONDS_A_ROUND = 20, 0.02
 STEP = 16

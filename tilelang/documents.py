@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from .errors import CompileError
 from .files import write_whole
-from .target.files import VERSION_KEY, parse_json
-from .target.options import nearest
+from .targets.files import VERSION_KEY, parse_json
+from .targets.options import nearest
 
 
 @dataclass(frozen=True)

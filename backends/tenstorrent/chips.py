@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilelang.errors import CompileError
-from tilelang.target import data_layout
-from tilelang.target.entries import dotted, exceeds, find, leaves, override, refusal
-from tilelang.target.options import nearest
-from tilelang.target.scopes import Latitude
+from tilelang.targets import data_layout
+from tilelang.targets.entries import dotted, exceeds, find, leaves, override, refusal
+from tilelang.targets.options import nearest
+from tilelang.targets.scopes import Latitude
 
-from .formats import FIDELITIES
+from .ir.formats import FIDELITIES
 
 _CHIPS: dict[str, dict[str, Any]] = {
     "wormhole": {

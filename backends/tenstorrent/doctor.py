@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilelang.backend import Finding
+from tilelang.targets.backend import Finding
 
-from .program import TT_METAL_VERSION
+from .ir.program import TT_METAL_VERSION
 
 _CARDS = Path("/dev/tenstorrent")
 _SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")

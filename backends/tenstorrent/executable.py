@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
-from tilelang.backend import Arguments, DeviceTensor, Executable
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
 from tilelang.report import Report
+from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 
-from .export import export_files
-from .printer import print_kernel
-from .program import Program
-from .report import make_report
+from .emit.export import export_files
+from .emit.kernels import print_kernel
+from .ir.program import Program
+from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
 from .runtime.launcher import Device, run_program

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import tvm
 
-from tilelang.backend import Arguments, DeviceTensor, Executable
 from tilelang.errors import SimulationError
 from tilelang.ir import nodes
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.report import Report
-from tilelang.target.scopes import resolve_scopes
+from tilelang.targets.backend import Arguments, DeviceTensor, Executable
+from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.probes import without_prints
 
 from .chips import LATITUDE

@@ -1,8 +1,8 @@
 """The options of the Tenstorrent backend, under the names that TT-Lang and TT-Metal give them."""
 
-from tilelang.target.options import Option
+from tilelang.targets.options import Option
 
-from .formats import FIDELITIES
+from .ir.formats import FIDELITIES
 
 FLAG_PREFIX = "ttl"
 

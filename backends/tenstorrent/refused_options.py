@@ -1,6 +1,6 @@
 """TT-Lang's flags and decorator parameters that have no meaning for a TileLang kernel, each with the reason."""
 
-from tilelang.target.options import Refused
+from tilelang.targets.options import Refused
 
 _NO_QUEUE_OPERATIONS = "A TileLang kernel has no hand-written queue operations: the compiler places every one."
 _NO_GROUPS = "A TileLang kernel declares no allocation groups: buffers share storage only where liveness allows."

@@ -1,6 +1,6 @@
 """The entry point through which the core finds this backend."""
 
-from tilelang.backend import Backend
+from tilelang.targets.backend import Backend
 
 from .commands import add_commands
 from .pipeline import PIPELINE

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from tilelang.errors import CompileError
 from tilelang.ir.nodes import Module, plain
-from tilelang.target.description import query
-from tilelang.target.entries import override
-from tilelang.target.options import Option, nearest
+from tilelang.targets.description import query
+from tilelang.targets.entries import override
+from tilelang.targets.options import Option, nearest
 
 from .machine import Build
 

@@ -9,7 +9,7 @@ import tilelang.language as T
 from tilelang.codegen.cpu.machine import describe
 from tilelang.codegen.cpu.pipeline import PIPELINE
 from tilelang.ir import accesses, nodes
-from tilelang.target.description import attach
+from tilelang.targets.description import attach
 
 from .. import kernels as common
 from . import kernels

@@ -3,8 +3,8 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang.backend import Arguments
 from tilelang.codegen.cpu.backend import BACKEND
+from tilelang.targets.backend import Arguments
 
 from .support import whole_numbers
 

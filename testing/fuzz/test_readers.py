@@ -23,11 +23,11 @@ from tilelang.cli.demo_kernels import gemm_relu
 from tilelang.host import saved_ir
 from tilelang.host.cache.entry import Entry, decode, encode
 from tilelang.host.options import effective_options
-from tilelang.host.targets import find_backend, resolve_target
 from tilelang.ir.nodes import plain
 from tilelang.specs.validate import load_spec
-from tilelang.target.description import OPTIONS, attach, own_entries
-from tilelang.target.entries import leaves
+from tilelang.targets.description import OPTIONS, attach, own_entries
+from tilelang.targets.entries import leaves
+from tilelang.targets.resolve import find_backend, resolve_target
 from tilelang_backends.tinytpu import machine
 
 fuzz = settings(

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tilelang.backend import Backend, DeviceTensor, Executable
-from tilelang.host import targets
 from tilelang.ir.interpreter import interpret
 from tilelang.report import Report
-from tilelang.target.description import query
-from tilelang.target.options import Option
+from tilelang.targets import resolve as targets
+from tilelang.targets.backend import Backend, DeviceTensor, Executable
+from tilelang.targets.description import query
+from tilelang.targets.options import Option
 
 
 class ToyExecutable(Executable):

@@ -12,7 +12,7 @@ import rich
 import tilelang
 import tilelang.language as T
 from tilelang.autotuner import AutoTuner, set_autotune_inputs
-from tilelang.host.profiling import timing
+from tilelang.profiler import timing
 
 from .kernels import int8_matmul, matmul
 

@@ -7,7 +7,7 @@ import tvm
 
 import tilelang
 from tilelang import CompileError, PassConfigKey
-from tilelang.host.targets import resolve_target
+from tilelang.targets.resolve import resolve_target
 
 from .kernels import scale
 

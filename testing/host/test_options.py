@@ -10,7 +10,7 @@ import tilelang
 from tilelang import CompileError
 from tilelang.cli.main import main
 from tilelang.host.options import VARIABLE, effective_options
-from tilelang.host.targets import resolve_target
+from tilelang.targets.resolve import resolve_target
 
 from .kernels import scale
 

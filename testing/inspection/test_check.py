@@ -9,8 +9,8 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.cli.main import main
-from tilelang.host import targets
 from tilelang.ir import nodes, ops
+from tilelang.targets import resolve as targets
 from tilelang_backends.tenstorrent import doctor
 
 from .. import kernels

@@ -10,7 +10,7 @@ from itertools import pairwise
 import pytest
 
 import tilelang
-from tilelang.profile import Allocation, Event, Flow, Line, LineCost, Listing, Memory, Profile, Roofline
+from tilelang.report.profile import Allocation, Event, Flow, Line, LineCost, Listing, Memory, Profile, Roofline
 
 from .. import kernels
 

@@ -11,7 +11,7 @@ import tilelang
 import tilelang.language as T
 from tilelang import CompileError, targets
 from tilelang.cli.main import main
-from tilelang.host.targets import resolve_target
+from tilelang.targets.resolve import resolve_target
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees

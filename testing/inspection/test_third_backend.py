@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 from tilelang.cli.main import main
-from tilelang.host import targets
+from tilelang.targets import resolve as targets
 
 from .. import kernels
 from ..compare import FLOAT32, assert_agrees

@@ -8,12 +8,12 @@ import tvm
 
 import tilelang
 import tilelang.language as T
-from tilelang.host.targets import resolve_target
 from tilelang.ir import nodes
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.verify_kernel import verify_kernel_ir
-from tilelang.target.description import attach
-from tilelang.target.options import resolve_options
+from tilelang.targets.description import attach
+from tilelang.targets.options import resolve_options
+from tilelang.targets.resolve import resolve_target
 from tilelang.transform.pipeline import TO_TILE_IR
 
 jit = tilelang.jit(target="reference")

@@ -6,13 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 
 import tilelang
-from tilelang.device import Memory
-from tilelang.host.targets import resolve_target
 from tilelang.models.float_layers import lower_floats
 from tilelang.models.program import Program, compile_kernels
 from tilelang.pytorch import UnsupportedModel, compile
 from tilelang.pytorch.capture import Captured, flatten
 from tilelang.pytorch.read_graph import GraphReader
+from tilelang.targets.device import Memory
+from tilelang.targets.resolve import resolve_target
 
 from .support import TENSIX, assert_same, integers, random, with_integer_weights
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tilelang.host.targets import resolve_target
 from tilelang.models.float_layers import lower_floats
 from tilelang.models.program import Program, compile_kernels
+from tilelang.targets.resolve import resolve_target
 
 from ..compare import assert_close
 from ..tenstorrent.conftest import arch, device, ttnn  # noqa: F401

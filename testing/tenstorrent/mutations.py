@@ -10,11 +10,11 @@ from tvm import tirx
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import dataflow, noc, queues, registers, table
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
+from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, registers, table
+from tilelang_backends.tenstorrent.ir.verify.pipes import verify_pipes
 from tilelang_backends.tenstorrent.passes.programs.split_kernels import KERNEL
 from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
-from tilelang_backends.tenstorrent.passes.programs.verify_pipes import verify_pipes
 from tilelang_backends.tenstorrent.simulator.core import Thread
 from tilelang_backends.tenstorrent.simulator.device import SEED
 

@@ -8,6 +8,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.passes.programs.buffers.colouring import (
     CircularBuffer,
     Cost,
@@ -16,7 +17,6 @@ from tilelang_backends.tenstorrent.passes.programs.buffers.colouring import (
     total,
 )
 from tilelang_backends.tenstorrent.passes.programs.buffers.lives import Life
-from tilelang_backends.tenstorrent.program import Program
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, random_inputs

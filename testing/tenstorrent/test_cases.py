@@ -1,9 +1,9 @@
 import pytest
 
 import tilelang
-from tilelang_backends.tenstorrent.calls import printing
-from tilelang_backends.tenstorrent.calls.table import CALLS
-from tilelang_backends.tenstorrent.program import Program
+from tilelang_backends.tenstorrent.ir.calls import printing
+from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.timing.model import assemble, count_calls
 
 from .cases import CASES

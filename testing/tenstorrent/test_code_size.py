@@ -7,10 +7,10 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.calls.row import COMPUTE_THREADS
-from tilelang_backends.tenstorrent.calls.shared import SHARED_CALLS, can_share
-from tilelang_backends.tenstorrent.calls.table import CALLS
-from tilelang_backends.tenstorrent.code_size.table import size_of
+from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS
+from tilelang_backends.tenstorrent.ir.calls.shared import SHARED_CALLS, can_share
+from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.ir.code_size.table import size_of
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, assert_agrees

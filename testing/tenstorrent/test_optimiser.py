@@ -8,9 +8,9 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.calls import sfpu
-from tilelang_backends.tenstorrent.passes.compute.vectors.arithmetic import number
-from tilelang_backends.tenstorrent.passes.compute.vectors.graph import Node, Slack, graph
+from tilelang_backends.tenstorrent.ir.calls import sfpu
+from tilelang_backends.tenstorrent.passes.vectors.arithmetic import number
+from tilelang_backends.tenstorrent.passes.vectors.graph import Node, Tolerance, graph
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
@@ -280,7 +280,9 @@ def test_a_running_bfloat16_sum_does_not_drift():
     assert ours <= its
 
 
-def test_equal_calls_are_merged_with_the_least_slack():
-    rough, exact = (Node(sfpu.FILL, (), (number(2),), F32, slack) for slack in (Slack.LAST_BIT, Slack.NONE))
+def test_equal_calls_are_merged_with_the_least_tolerance():
+    rough, exact = (
+        Node(sfpu.FILL, (), (number(2),), F32, tolerance) for tolerance in (Tolerance.LAST_BIT, Tolerance.NONE)
+    )
     a, b = graph(rough.call(sfpu.ON_TILES["add"], [rough, exact]).expr()).operands
-    assert a is b and a.slack == Slack.NONE
+    assert a is b and a.tolerance == Tolerance.NONE

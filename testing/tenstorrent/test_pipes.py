@@ -117,7 +117,7 @@ def batched_gemm(batch, rows, columns, depth=64):
     return products
 
 
-def test_small_products_each_get_a_team():
+def test_small_products_each_get_a_subgrid():
     counts = checked(batched_gemm(4, 64, 64), cores(4, 4))
     assert counts["cores"] == 16 and counts["dram_read_bytes"] == 4 * 2 * 4 * TILE
 

@@ -8,8 +8,8 @@ from tvm import tirx
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import dataflow, fpu, queues, registers, sfpu, table
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
+from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, queues, registers, sfpu, table
 from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
 from tilelang_backends.tenstorrent.simulator.memory import Fault, Queue, Storage
 

@@ -6,10 +6,10 @@ from tvm import tirx
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import dataflow, noc, queues, table
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
+from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, table
+from tilelang_backends.tenstorrent.ir.verify.pipes import verify_pipes
 from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from tilelang_backends.tenstorrent.passes.programs.verify_pipes import verify_pipes
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from .. import kernels

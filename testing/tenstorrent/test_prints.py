@@ -8,8 +8,8 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls.printing import ROW_NAMES
-from tilelang_backends.tenstorrent.calls.table import device_call
+from tilelang_backends.tenstorrent.ir.calls.printing import ROW_NAMES
+from tilelang_backends.tenstorrent.ir.calls.table import device_call
 
 from ..compare import random_inputs
 from . import printing

@@ -10,7 +10,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.formats import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.formats import round_to_bfloat8
 from tilelang_backends.tenstorrent.runtime import run_export
 
 from .. import kernels

@@ -8,7 +8,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.formats import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.formats import round_to_bfloat8
 from tilelang_backends.tenstorrent.runtime.launcher import FORMAT_VERSION, upgraded
 
 from .. import kernels
@@ -46,7 +46,7 @@ def test_what_cannot_be_bfloat8(func, name, words):
         tilelang.compile(func(), target="tenstorrent", options={"bfloat8_weights": name})
 
 
-def test_each_launch_has_its_own_teams():
+def test_each_launch_has_its_own_subgrids():
     def product(A, B, C):
         with T.Kernel(C.shape[1] // 32, C.shape[0] // 32) as (bx, by):
             a, b, c = (T.alloc_fragment((32, 32), "float32") for _ in range(3))

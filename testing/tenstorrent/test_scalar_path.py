@@ -12,9 +12,9 @@ import tilelang.language as T
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import SCALAR_OPS
 from tilelang_backends.tenstorrent.backend import BACKEND
-from tilelang_backends.tenstorrent.calls.row import helper_source
-from tilelang_backends.tenstorrent.formats import SMALL_FLOATS
-from tilelang_backends.tenstorrent.scalar.printer import float_format
+from tilelang_backends.tenstorrent.emit.subroutines import float_format
+from tilelang_backends.tenstorrent.ir.calls.row import helper_source
+from tilelang_backends.tenstorrent.ir.formats import SMALL_FLOATS
 
 from .. import kernels
 from ..compare import FLOAT32, assert_agrees
@@ -196,10 +196,10 @@ def test_scalar_code_prints_and_asserts(monkeypatch, capsys):
         kernel(np.arange(4, dtype="int32") * 50)
 
 
-def test_routines_are_part_of_the_printed_and_the_saved_module():
+def test_subroutines_are_part_of_the_printed_and_the_saved_module():
     func, inputs = scalar_kernels.embedding()
     kernel = tilelang.compile(func, [-1], target="tenstorrent")
-    assert "def launch_0_routine_0(" in kernel._lowered.script()
+    assert "def launch_0_subroutine_0(" in kernel._lowered.script()
     restored = BACKEND.restore(kernel._executable.save(), "sim")
     arguments = kernel._rehearsal(tuple(inputs))
     restored.run(arguments)

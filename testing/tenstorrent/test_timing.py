@@ -11,11 +11,11 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.errors import SimulationError
-from tilelang_backends.tenstorrent.calls import fpu, sfpu
-from tilelang_backends.tenstorrent.calls.table import CALLS
-from tilelang_backends.tenstorrent.program import Program
+from tilelang_backends.tenstorrent.ir.calls import fpu, sfpu
+from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.ir.costs import DIRECT, Setting, cost, cycles
+from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.timing import model
-from tilelang_backends.tenstorrent.timing.costs import DIRECT, Setting, cost, cycles
 from tilelang_backends.tenstorrent.timing.effects import Call
 from tilelang_backends.tenstorrent.timing.engine import Engine
 from tilelang_backends.tenstorrent.timing.machine import SIMULATOR

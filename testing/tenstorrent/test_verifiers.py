@@ -8,9 +8,9 @@ from tvm import tirx
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang_backends.tenstorrent.calls import dataflow, fpu, registers, sfpu
-from tilelang_backends.tenstorrent.calls.queues import POP, PUSH, RESERVE, WAIT
-from tilelang_backends.tenstorrent.calls.row import KERNELS
+from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls.queues import POP, PUSH, RESERVE, WAIT
+from tilelang_backends.tenstorrent.ir.calls.row import KERNELS
 from tilelang_backends.tenstorrent.passes.launches.separate_launches import LAUNCH
 from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
 from tilelang_backends.tenstorrent.passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL

@@ -10,7 +10,7 @@ import tvm
 
 import tilelang
 from tilelang.ir import nodes
-from tilelang.target.description import attach
+from tilelang.targets.description import attach
 from tilelang_backends.tinytpu import time_image
 from tilelang_backends.tinytpu.backend import BACKEND
 from tilelang_backends.tinytpu.machine import Build, IllegalProgram, parse_hex, run_image

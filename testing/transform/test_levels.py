@@ -6,12 +6,12 @@ import tvm
 from tvm import tirx
 
 import tilelang
-from tilelang.host.targets import resolve_target
 from tilelang.ir import nodes, scheduled, tile
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.verify_tile import verify_tile_ir
-from tilelang.target.description import attach, query
-from tilelang.target.options import resolve_options
+from tilelang.targets.description import attach, query
+from tilelang.targets.options import resolve_options
+from tilelang.targets.resolve import resolve_target
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from .. import kernels

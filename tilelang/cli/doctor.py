@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
-from ..backend import Finding
 from ..errors import CompileError
-from ..host.targets import installed_backends, resolve_target
+from ..targets.backend import Finding
+from ..targets.resolve import installed_backends, resolve_target
 
 _MARKS = {"ok": "ok", "missing": "missing", "wrong": "WRONG"}
 

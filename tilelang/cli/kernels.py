@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from ..errors import CompileError
 from ..host.jit import JITFunction
 from ..host.kernel import JITKernel
-from ..host.targets import resolve_target, target_of
 from ..ir import nodes
 from ..ir.nodes import PrimFunc
-from ..target.options import nearest
+from ..targets.options import nearest
+from ..targets.resolve import resolve_target, target_of
 
 _NAME = re.compile(r"(?P<file>.+?\.py)(?::(?P<call>.*))?", re.DOTALL)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..errors import CompileError, SimulationError
-from ..host.targets import installed_backends
+from ..targets.resolve import installed_backends
 from . import demo, doctor, opt, options, targets, try_kernel, workloads
 
 

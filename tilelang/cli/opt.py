@@ -9,18 +9,18 @@ from typing import Any
 
 import tvm
 
-from ..backend import Backend
 from ..errors import CompileError
 from ..files import write_source
 from ..host import saved_ir, switches
 from ..host.options import effective_options, given_options
 from ..host.passes import Pass, pass_name, pipeline_of, run_passes
-from ..host.targets import find_backend, installed_backends, resolve_target, target_of
 from ..ir import nodes
 from ..ir.nodes import Module
 from ..ir.verify_kernel import verify_kernel_ir
-from ..target.description import OPTIONS, attach, own_entries, query
-from ..target.options import nearest
+from ..targets.backend import Backend
+from ..targets.description import OPTIONS, attach, own_entries, query
+from ..targets.options import nearest
+from ..targets.resolve import find_backend, installed_backends, resolve_target, target_of
 from . import kernels
 
 _WHOLE = "pipeline"

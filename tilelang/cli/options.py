@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..backend import Backend
 from ..files import write_sealed
 from ..host.options import VARIABLE, default_of, flags_of, listing
-from ..host.targets import installed_backends, resolve_target
+from ..targets.backend import Backend
+from ..targets.resolve import installed_backends, resolve_target
 
 _SEAL = b"\n<!-- SHA-256 of the above: "
 _INTRODUCTION = f"""\

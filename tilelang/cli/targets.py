@@ -9,11 +9,11 @@ from rich.console import Console
 
 from .. import targets
 from ..errors import CompileError
-from ..host.targets import installed_backends
-from ..report import rich_table
-from ..target import data_layout, files
-from ..target.description import DEVICE, DEVICES
-from ..target.entries import dotted, leaves
+from ..report.report import rich_table
+from ..targets import data_layout, files
+from ..targets.description import DEVICE, DEVICES
+from ..targets.entries import dotted, leaves
+from ..targets.resolve import installed_backends
 
 
 def add_command(commands: Any) -> None:

@@ -13,7 +13,7 @@ from ..host.compile import compile
 from ..host.kernel import JITKernel
 from ..ir import nodes
 from ..ir.numbers import convert, integer_range
-from ..target.options import nearest
+from ..targets.options import nearest
 from . import kernels
 
 

@@ -17,9 +17,9 @@ from rich.text import Text
 
 from ..errors import CompileError
 from ..files import write_file
-from ..host.targets import resolve_target
-from ..report import as_text, rich_table
-from ..target.options import nearest
+from ..report.report import as_text, rich_table
+from ..targets.options import nearest
+from ..targets.resolve import resolve_target
 from ..workloads import SUITE, Spec, Workload, claims, compile_spec, load_spec, scope, suite, sweep, verify
 from ..workloads.burst import burst_screen
 from ..workloads.progress import progress_bar

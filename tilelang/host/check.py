@@ -13,7 +13,6 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from ..backend import Arguments, DeviceTensor, Executable
 from ..errors import CompileError, MismatchError, SimulationError, located
 from ..ir import accesses, nodes, ops, threads
 from ..ir.interpreter import interpret
@@ -22,13 +21,14 @@ from ..ir.numbers import numpy_dtype
 from ..ir.ops.printing import number_text
 from ..ir.signature import callers_params, kernel_name, tensor_params
 from ..ir.verify_kernel import verify_kernel_ir
-from ..target.data_layout import size_of
-from ..target.description import ATTRIBUTE, query
+from ..targets.backend import Arguments, DeviceTensor, Executable
+from ..targets.data_layout import size_of
+from ..targets.description import ATTRIBUTE, query
+from ..targets.resolve import find_backend
 from ..transform.probes import Place, Probe, most_trips, places, replaced, without_prints
 from . import switches
 from .passes import pipeline_of, run_passes
-from .profiling.closeness import first_of
-from .targets import find_backend
+from .tensors import first_of
 
 _SIXTEEN_BIT, _TF32, _FLOAT32 = 2e-2, 2e-3, 1e-5
 _LARGEST_PROBE = 1 << 25  # elements

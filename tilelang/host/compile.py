@@ -12,14 +12,14 @@ import tvm
 from ..errors import CompileError
 from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
-from ..target.options import Given
+from ..targets.options import Given
+from ..targets.resolve import resolve_target
 from .binding import Binder, Param
 from .hints import check_hints, dump_folder, dumping_passes, hinted_options, resolve_execution_backend
 from .job import Job
 from .kernel import JITKernel
 from .log import LOG
 from .options import effective_options, given_options, refuse_keywords
-from .targets import resolve_target
 
 
 def compile(

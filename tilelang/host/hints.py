@@ -8,11 +8,11 @@ from typing import Any
 
 import tvm
 
-from ..backend import Backend
 from ..errors import CompileError
 from ..files import write_files
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
+from ..targets.backend import Backend
 from . import saved_ir
 from .job import Job
 

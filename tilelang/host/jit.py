@@ -18,14 +18,14 @@ from ..files import write_source
 from ..ir.nodes import PrimFunc
 from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
-from ..target.options import Given
+from ..targets.options import Given
+from ..targets.resolve import Target, resolve_target
 from .compile import Variants
 from .deadline import within
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
 from .options import outside_state, refuse_keywords
 from .purity.fingerprint import fingerprint
-from .targets import Target, resolve_target
 
 _MOST_REMEMBERED_CALLS = 1024  # each new dynamic shape is a new call, though not a new kernel
 

@@ -13,16 +13,16 @@ import tvm
 from tvm_ffi.serialization import from_json_graph_str
 
 from .. import limits, pass_warnings
-from ..backend import Executable
 from ..ir.nodes import Module, PrimFunc
 from ..ir.verify_kernel import verify_kernel_ir
-from ..target.description import attach
+from ..targets.backend import Executable
+from ..targets.description import attach
+from ..targets.resolve import Target
 from . import switches
 from .cache import store
 from .cache.entry import Entry, decode, encode
 from .cache.version import compiler_version, is_unedited
 from .passes import lower, pass_name, run_passes
-from .targets import Target
 
 
 @dataclass(frozen=True, eq=False)

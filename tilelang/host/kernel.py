@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..backend import Arguments
 from ..files import write_source
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
-from ..profile import Listing
 from ..report import Report
-from ..target.options import Given
+from ..report.profile import Listing
+from ..targets.backend import Arguments
+from ..targets.options import Given
 from . import switches
 from .autograd import record_call
 from .binding import Binder, Param
@@ -23,12 +23,11 @@ from .check import Agreement, check
 from .export import write_archive, write_export
 from .job import Compiled, Job
 from .listing import source_lines
-from .profiling.supply import TensorSupplyType
 from .repeats import Repeats
 from .running import Runner
 
 if TYPE_CHECKING:
-    from .profiling.profiler import Profiler
+    from ..profiler import Profiler, TensorSupplyType
 
 # Whoever is timing a piece of code is told here of each kernel that it calls, and with which inputs.
 WATCHER: ContextVar[Callable[["JITKernel", Sequence[Any]], None] | None] = ContextVar("watcher", default=None)
@@ -119,10 +118,10 @@ class JITKernel:
             warnings.warn(f"{kernel_file} is a ZIP archive of the exported files, not a shared library", stacklevel=2)
         write_archive(Path(kernel_file), self._executable.export(self._rehearsal(inputs)))
 
-    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> "Profiler":
-        from .profiling.profiler import Profiler  # which imports this module
+    def get_profiler(self, tensor_supply_type: "TensorSupplyType | None" = None) -> "Profiler":
+        from ..profiler import Profiler  # which imports this module
 
-        return Profiler(self, tensor_supply_type)
+        return Profiler(self) if tensor_supply_type is None else Profiler(self, tensor_supply_type)
 
     def report(self, *inputs: Any) -> Report:
         """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""

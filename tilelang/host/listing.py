@@ -4,7 +4,7 @@ from tvm import tirx
 
 from ..ir import nodes
 from ..ir.nodes import PrimFunc
-from ..profile import Line
+from ..report.profile import Line
 
 
 def source_lines(func: PrimFunc) -> list[Line]:

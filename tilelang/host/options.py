@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..backend import Backend
 from ..errors import CompileError
-from ..target.options import Given, Option, OptionReader, split_flags
-from .targets import installed_backends
+from ..targets.backend import Backend
+from ..targets.options import Given, Option, OptionReader, split_flags
+from ..targets.resolve import installed_backends
 
 VARIABLE = "TILELANG_COMPILER_OPTIONS"
 

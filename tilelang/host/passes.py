@@ -8,11 +8,11 @@ from typing import TypeAlias
 import tvm
 
 from .. import limits
-from ..backend import Backend
 from ..errors import CompileError
 from ..ir import nodes
 from ..ir.nodes import Module
-from ..target import scopes
+from ..targets import scopes
+from ..targets.backend import Backend
 from ..transform.check_counts import check_counts
 from . import saved_ir, switches
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..backend import Arguments, Backend, Executable
 from ..errors import CompileError
 from ..ir.interpreter import interpret
 from ..ir.nodes import PrimFunc
 from ..ir.signature import kernel_name
 from ..report import Report
-from ..target.scopes import Latitude
+from ..targets.backend import Arguments, Backend, Executable
+from ..targets.scopes import Latitude
 
 
 class _Interpreted(Executable):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Executable
+from ..targets.backend import Executable
 from .binding import Call
 from .tensors import to_torch
 

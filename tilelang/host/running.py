@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ..backend import Arguments, Executable
 from ..errors import CompileError
 from ..ir import nodes
 from ..ir.interpreter import interpret
 from ..ir.nodes import PrimFunc
 from ..ir.signature import scalar_vars, size_vars, tensor_params
-from ..target import data_layout
-from ..target.description import seen_from
-from ..target.scopes import index_problem
+from ..targets import data_layout
+from ..targets.backend import Arguments, Executable
+from ..targets.description import seen_from
+from ..targets.scopes import index_problem
 from ..transform.check_counts import check_counts
 from ..transform.insert_checks import host_checks
 from . import switches

@@ -16,16 +16,16 @@ from typing import NamedTuple
 import tvm
 from tvm import tirx
 
-from ..backend import Backend
 from ..errors import CompileError
 from ..files import write_sealed
 from ..ir import nodes
 from ..ir.nodes import Module
-from ..target.description import OPTIONS, attach, own_entries, query
-from ..target.entries import overlay
-from ..target.files import parse_json
+from ..targets.backend import Backend
+from ..targets.description import OPTIONS, attach, own_entries, query
+from ..targets.entries import overlay
+from ..targets.files import parse_json
+from ..targets.resolve import find_backend
 from . import switches
-from .targets import find_backend
 
 _FORMAT_VERSION = 1
 _HEADER = "# tilelang IR "

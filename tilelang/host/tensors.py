@@ -66,3 +66,7 @@ def overlaps_itself(array: np.ndarray) -> bool:
             return array.size > 0
         reach += stride * (extent - 1)
     return False
+
+
+def first_of(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Memory
 from ..ops.operands import Shape
 from ..ops.operation import Plan
+from ..targets.device import Memory
 from .graph import (
     Concatenate,
     Convolution,

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Memory
 from ..ir.nodes import is_float
 from ..ops.elementwise_op import MOST_TENSORS, plan_pointwise
 from ..ops.gather_op import plan_concatenation, plan_slice, plan_take
@@ -20,6 +19,7 @@ from ..ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
 from ..ops.operands import TILE, Operand
 from ..ops.operation import Plan
 from ..ops.window_op import plan_convolution, plan_pool
+from ..targets.device import Memory
 from .formulas import COMPARISONS, Call, Formula, held_dtype
 from .graph import (
     Concatenate,

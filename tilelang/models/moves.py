@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Memory
 from ..ops.operands import Shape
+from ..targets.device import Memory
 from .graph import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice
 
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Memory
 from ..errors import CompileError
 from ..host.kernel import JITKernel
-from ..host.targets import Target
 from ..ir.numbers import convert
 from ..ops.operation import CompiledOp, Plan
 from ..report import Report
 from ..specs.compiled import CompiledSpec
 from ..specs.spec import Spec
+from ..targets.device import Memory
+from ..targets.resolve import Target
 from .formulas import held_dtype
 from .graph import Constant, Input, InTorch, Kernel, Move, Node, OnHost, in_order
 from .moves import moved

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from itertools import product
 
-from ..host.targets import Target
 from ..math import cdiv
+from ..targets.resolve import Target
 from .operands import TILE
 
 _TILE_ELEMENTS = TILE * TILE

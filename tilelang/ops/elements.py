@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from ..target.options import nearest
+from ..targets.options import nearest
 from .operands import working_dtype
 
 

@@ -9,7 +9,7 @@ import torch
 
 from ..errors import CompileError
 from ..host.options import given_options
-from ..host.targets import resolve_target
+from ..targets.resolve import resolve_target
 from .autocast import enter_autocast_blocks
 from .model import CompiledModel, settings_of
 

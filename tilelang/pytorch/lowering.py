@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..device import Memory
 from ..errors import CompileError
-from ..host.targets import Target
 from ..models.float_layers import lower_floats
 from ..models.graph import Kernel, Node, Origin
 from ..models.integer_layers import IntegerLowering
 from ..models.integer_sums import Overflow
 from ..models.program import Compiled, Program, compile_kernels
 from ..models.wide_integers import int64_limit
+from ..targets.device import Memory
+from ..targets.resolve import Target
 from .capture import Captured
 from .read_graph import GraphReader
 

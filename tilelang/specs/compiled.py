@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Area, Image, Linked, Testbench, Unlinkable
 from ..documents import Field
 from ..errors import CompileError
 from ..host.export import write_export
 from ..host.options import given_options
-from ..host.targets import Target, resolve_target
 from ..report import Report
+from ..targets.device import Area, Image, Linked, Testbench, Unlinkable
+from ..targets.resolve import Target, resolve_target
 from .kernel import Arrangement
 from .operands import DISTRIBUTIONS, draw_operands
 from .spec import INT8, Spec

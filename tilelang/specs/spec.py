@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Area
+from ..targets.device import Area
 from .digits import digit_range
 
 FORMAT_VERSION = 2

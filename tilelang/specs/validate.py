@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 from ..documents import Field
-from ..target.files import VERSION_KEY
+from ..targets.files import VERSION_KEY
 from .digits import MOST_DIGITS, digits_for
 from .spec import FORMAT_VERSION, INT32, Constant, Spec, Tensor
 

@@ -21,7 +21,7 @@ from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from ..ir.threads import WARP_SIZE
-from ..target.description import own_entries
+from ..targets.description import own_entries
 from .thread_grid import ThreadGrid
 
 Mask = tuple[Expr, ...]  # the conditions under which a thread reaches a statement

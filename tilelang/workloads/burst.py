@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import CompileError
 from ..host.options import given_options
-from ..host.targets import resolve_target
+from ..targets.resolve import resolve_target
 from .workload import Workload
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from ..documents import Field, write_text
 from ..errors import CompileError
 from ..host.options import given_options
-from ..host.targets import Target, resolve_target
+from ..targets.resolve import Target, resolve_target
 from .verify import verify
 from .workload import SUITE, Workload, suite
 

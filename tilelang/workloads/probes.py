@@ -11,10 +11,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..host.targets import Target
 from ..pytorch import UnsupportedModel
 from ..pytorch.model import as_call
 from ..specs.compiled import compile_spec
+from ..targets.resolve import Target
 from .models import seeded
 from .trials import compare, default_tolerance, is_exact, reference_of, thinned
 from .verify import verify

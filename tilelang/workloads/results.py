@@ -12,7 +12,7 @@ from rich.console import Group
 from rich.text import Text
 
 from ..files import has_keys, write_file, write_files
-from ..report import as_text, rich_table
+from ..report.report import as_text, rich_table
 
 _FORMAT_VERSION = 1
 _PANELS_ACROSS = 3

@@ -9,8 +9,8 @@ from typing import Any
 from ..documents import Field, write_text
 from ..errors import CompileError
 from ..host.options import effective_options
-from ..host.targets import Target, resolve_target
-from ..target.entries import dotted, leaves
+from ..targets.entries import dotted, leaves
+from ..targets.resolve import Target, resolve_target
 from .verify import CLIPPED_PYTORCH
 from .workload import require_torch
 

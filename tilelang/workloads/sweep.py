@@ -13,13 +13,13 @@ from typing import Any
 from ..errors import CompileError
 from ..host.cache.version import compiler_version
 from ..host.options import effective_options, given_options
-from ..host.targets import Target, resolve_target
 from ..models.program import reason_of
 from ..ops.operation import Plan
 from ..specs.kernel import Arrangement
 from ..specs.spec import Spec
-from ..target import files
-from ..target.entries import leaves, overlay
+from ..targets import files
+from ..targets.entries import leaves, overlay
+from ..targets.resolve import Target, resolve_target
 from .progress import progress_bar
 from .results import Sweep
 from .workload import Workload, as_workload

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from ..report import as_text, rich_table
+from ..report.report import as_text, rich_table
 from ..specs.compiled import Check
 from .workload import Workload, as_workload, require_torch
 

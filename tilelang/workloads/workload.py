@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..errors import CompileError
-from ..host.targets import resolve_target
-from ..target.options import nearest
+from ..targets.options import nearest
+from ..targets.resolve import resolve_target
 
 if TYPE_CHECKING:
     from ..pytorch import CompiledModel

@@ -15,9 +15,9 @@ FORMAT_VERSION = 3
 FLAGS = "failed assertions"  # a tensor with an element for each of a program's "assertions"
 
 
-def core_position(core: Any, grid: Sequence[int], team: Sequence[int]) -> tuple[Any, Any]:
-    """The logical x and y of a core. Cores are numbered team by team, and both run along x first."""
-    (width, height), across = team, grid[0] // team[0]
+def core_position(core: Any, grid: Sequence[int], subgrid: Sequence[int]) -> tuple[Any, Any]:
+    """The logical x and y of a core. Cores are numbered subgrid by subgrid, and both run along x first."""
+    (width, height), across = subgrid, grid[0] // subgrid[0]
     number, member = core // (width * height), core % (width * height)
     return number % across * width + member % width, number // across * height + member // width
 

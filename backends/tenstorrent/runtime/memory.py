@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tilelang.device import Memory
 from tilelang.ir.numbers import convert
+from tilelang.targets.device import Memory
 
-from ..formats import STORAGE
+from ..ir.formats import STORAGE
 from .copying import copy_into, own_axes
 from .devices import default_device, has_card, import_ttnn
 from .launcher import host_dtype

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilelang.backend import Arguments, DeviceTensor
+from tilelang.targets.backend import Arguments, DeviceTensor
 
-from ..formats import BFLOAT8, WIDE
+from ..ir.formats import BFLOAT8, WIDE
 from .copying import copy_into, own_axes, stacked_axes
 from .launcher import Layout, run_program
 from .tensors import is_plain, share_memory, storage_of

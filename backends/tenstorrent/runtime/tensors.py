@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tilelang.backend import DeviceTensor
+from tilelang.targets.backend import DeviceTensor
 
-from ..formats import BFLOAT8, STORAGE
+from ..ir.formats import BFLOAT8, STORAGE
 from .devices import import_ttnn, is_open
 
 TILE = 32

@@ -3,7 +3,7 @@
 A multicast and a semaphore's new value arrive at once, which is the worst for a receiver that has no room yet.
 """
 
-from ..calls.row import DeviceCall
+from ..ir.calls.row import DeviceCall
 from .core import Core, Wait
 from .data_mover import DataMover, Transfer
 from .memory import Fault, Queue

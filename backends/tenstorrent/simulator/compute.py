@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import formats
-from ..calls import fpu
-from ..calls.row import DeviceCall
+from ..ir import formats
+from ..ir.calls import fpu
+from ..ir.calls.row import DeviceCall
 from .core import ComputeThread, Core, Wait
 from .memory import Fault, Queue
 

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from tilelang.ir.nodes import Span
 
-from ..calls.row import DeviceCall
-from ..passes.tensix import Tensix
-from ..program import Launch
+from ..ir.calls.row import DeviceCall
+from ..ir.program import Launch
+from ..ir.tensix import Tensix
 from .memory import Fault, Queue, Storage
 from .printing import Printing
 
@@ -45,7 +45,7 @@ class Core:
             address += queue.capacity * storage.page_bytes
         self.operands: deque[Any] = deque()  # unpacked, and not yet taken by the math thread
         self.sections: deque[Any] = deque()  # halves of DST that are committed, and not yet released
-        self.routines = {number: each for kernel in launch.kernels for number, each in kernel.routines.items()}
+        self.subroutines = {number: each for kernel in launch.kernels for number, each in kernel.subroutines.items()}
         self.mailboxes: dict[str, deque[int]] = {"math": deque(), "pack": deque()}  # words from the unpack thread
         self.events = 0  # counts whatever may let a waiting thread go on
 
@@ -63,7 +63,7 @@ class Thread(Printing):
     def __init__(self, core: Core, name: str) -> None:
         self.core, self.name, self.queues = core, name, core.queues
         self.word = 0
-        self.tape: list[int] = []  # each word that it has used, and the cycles of each open-ended routine
+        self.tape: list[int] = []  # each word that it has used, and the cycles of each open-ended subroutine
 
     def cb_reserve_back(self, _call: DeviceCall, cb: int, count: int) -> Wait:
         queue = self.queues[cb]

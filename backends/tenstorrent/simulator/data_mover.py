@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calls.row import DeviceCall
+from ..ir.calls.row import DeviceCall
 from .core import Core, Thread
 from .memory import Fault, Queue, TiledTensor
-from .routines import run_routine
+from .subroutines import run_subroutine
 
 
 class Transfer(NamedTuple):
@@ -127,17 +127,17 @@ class DataMover(Thread):
         page = page.view(np.int32) if isinstance(value, int) else page
         page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
 
-    def run_routine(self, _call: DeviceCall, number: int, cb: int, given: tuple[Any, ...]) -> None:
-        routine, arguments = self.core.routines[number], list(given)
-        for place in routine.block_places:
+    def run_subroutine(self, _call: DeviceCall, number: int, cb: int, given: tuple[Any, ...]) -> None:
+        subroutine, arguments = self.core.subroutines[number], list(given)
+        for place in subroutine.block_places:
             arguments[place] = self._locate(arguments[place])
-        with redirect_stdout(printed := StringIO()) if routine.prints else nullcontext():
-            word, cycles = run_routine(routine, self.queues[cb], arguments)
-        if routine.prints:
+        with redirect_stdout(printed := StringIO()) if subroutine.prints else nullcontext():
+            word, cycles = run_subroutine(subroutine, self.queues[cb], arguments)
+        if subroutine.prints:
             self._write(printed.getvalue())
         self.word = self.word if word is None else word
-        if routine.is_open_ended:
-            self.tape.append(routine.cycles + cycles)
+        if subroutine.is_open_ended:
+            self.tape.append(subroutine.cycles + cycles)
 
     def send_word(self, _call: DeviceCall, cb: int) -> None:
         self.queues[cb].writable(0).reshape(-1)[:2].view(np.int64)[0] = self.word

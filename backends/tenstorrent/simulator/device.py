@@ -11,9 +11,9 @@ import numpy as np
 
 from tilelang import limits
 
-from ..calls.row import COMPUTE_THREADS
-from ..formats import BFLOAT8, round_to_bfloat8
-from ..program import Kernel, Program
+from ..ir.calls.row import COMPUTE_THREADS
+from ..ir.formats import BFLOAT8, round_to_bfloat8
+from ..ir.program import Kernel, Program
 from ..runtime.launcher import Device, Layout
 from ..timing.launch_code import Tapes
 from .between_cores import NetworkedMover

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..calls.row import DeviceCall
+from ..ir.calls.row import DeviceCall
 from .memory import Fault
 
 if TYPE_CHECKING:

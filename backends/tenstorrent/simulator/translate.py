@@ -12,8 +12,8 @@ from tilelang.codegen.printer import OPERATORS, Printer
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt
 
-from ..calls.row import DeviceCall
-from ..calls.table import CALLS, device_call
+from ..ir.calls.row import DeviceCall
+from ..ir.calls.table import CALLS, device_call
 
 
 def _divide(a: int, b: int) -> int:

@@ -14,8 +14,8 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Span, Stmt, Var
 from tilelang.ir.scalar_ops import as_choice
 
-from ..calls.row import DeviceCall
-from ..calls.table import device_call
+from ..ir.calls.row import DeviceCall
+from ..ir.calls.table import device_call
 from . import instructions as op
 from .machine import Machine
 

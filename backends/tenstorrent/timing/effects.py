@@ -11,12 +11,12 @@ from tvm import tirx
 
 from tilelang.ir.nodes import Expr
 
-from ..calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
-from ..formats import BFLOAT8, page_bytes
-from ..program import Launch, Program
+from ..ir.calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
+from ..ir.costs import DIRECT, Cost, Setting
+from ..ir.formats import BFLOAT8, page_bytes
+from ..ir.program import Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
-from .costs import DIRECT, Cost, Setting
 from .machine import SIMULATOR
 
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
@@ -171,11 +171,11 @@ class Call:
 
     # The scalar path
 
-    def run_routine(self) -> None:
+    def run_subroutine(self) -> None:
         kernel = next(kernel for kernel in self.launch.kernels if kernel.kind == self.thread)
-        routine, assembler = kernel.routines[int(self.arguments["routine"])], self.assembler
-        cycles = assembler.steer(assembler.from_tape()) if routine.is_open_ended else routine.cycles
-        self.emit(op.ISSUE, assembler.calculate(op.MULTIPLY, cycles, op.TICKS), name=routine.reason)
+        subroutine, assembler = kernel.subroutines[int(self.arguments["subroutine"])], self.assembler
+        cycles = assembler.steer(assembler.from_tape()) if subroutine.is_open_ended else subroutine.cycles
+        self.emit(op.ISSUE, assembler.calculate(op.MULTIPLY, cycles, op.TICKS), name=subroutine.reason)
 
     def current_word(self) -> Register:
         return self.assembler.from_tape()

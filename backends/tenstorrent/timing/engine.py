@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .costs import THREADS
+from ..ir.costs import THREADS
 from .instructions import (
     ADD,
     ADD_TO_SEMAPHORES,

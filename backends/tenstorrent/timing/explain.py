@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilelang.profile import Event, Line, LineCost, Roofline
+from tilelang.report.profile import Event, Line, LineCost, Roofline
 
-from ..formats import FIDELITIES
-from ..program import Program
-from .costs import THREADS
+from ..ir.costs import THREADS
+from ..ir.formats import FIDELITIES
+from ..ir.program import Program
 from .engine import LANES
 from .instructions import TICKS
 from .model import PlayedLaunch, Timing

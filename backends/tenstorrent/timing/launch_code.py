@@ -8,12 +8,12 @@ import numpy as np
 
 from tilelang.ir.nodes import Expr
 
-from ..calls.row import COMPUTE_THREADS, DeviceCall
-from ..calls.scalar import ACQUIRE_LOCK, RELEASE_LOCK
-from ..program import Kernel, Launch, Program
+from ..ir.calls.row import COMPUTE_THREADS, DeviceCall
+from ..ir.calls.scalar import ACQUIRE_LOCK, RELEASE_LOCK
+from ..ir.costs import THREADS
+from ..ir.program import Kernel, Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Register, Site
-from .costs import THREADS
 from .effects import Call, queue_capacities
 from .engine import Image
 from .machine import Machine

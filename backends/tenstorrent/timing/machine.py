@@ -11,9 +11,9 @@ tables of wolfpine 2.2. [calls] benchmarks/tenstorrent_calls.py. [gemm] benchmar
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..calls.row import DeviceCall
-from ..formats import FIDELITIES
-from .costs import Cost, Setting, cost
+from ..ir.calls.row import DeviceCall
+from ..ir.costs import Cost, Setting, cost
+from ..ir.formats import FIDELITIES
 
 Place = tuple[int, int]
 

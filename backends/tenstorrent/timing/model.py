@@ -9,11 +9,11 @@ import numpy as np
 
 from tilelang.errors import SimulationError, located
 
-from ..calls.row import DeviceCall
-from ..program import Program
+from ..ir.calls.row import DeviceCall
+from ..ir.costs import THREADS
+from ..ir.program import Program
 from . import instructions as op
 from .assembler import Site
-from .costs import THREADS
 from .engine import ASTRAY, EVENT_FIELDS, LANES, STOPPED, Engine, Image
 from .launch_code import LaunchCode, Tapes
 from .machine import SIMULATOR, Machine

@@ -9,13 +9,13 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from tilelang.backend import Arguments, Executable
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import scalar_vars, tensor_params
 from tilelang.report import Report
+from tilelang.targets.backend import Arguments, Executable
 from tilelang.transform.insert_checks import with_device_checks
 
 from ..pipeline import TO_PROGRAMS

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tilelang.profile import Allocation, Event, Flow, Line, LineCost, Memory, Profile, Roofline
+from tilelang.report.profile import Allocation, Event, Flow, Line, LineCost, Memory, Profile, Roofline
 
 from ..machine import Build, Program
 from ..machine.instructions import Executed

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tilelang.device import Area, Bursts, Image, Linked, Testbench
+from tilelang.targets.device import Area, Bursts, Image, Linked, Testbench
 
 from ..runtime.executable import TinyTpuExecutable
 from .link import LinkedKernel, area_of

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm import tirx
 
-from tilelang.device import Area, Linked, Unlinkable
 from tilelang.ir import nodes
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.signature import tensor_params
+from tilelang.targets.device import Area, Linked, Unlinkable
 
 from ..layers.layer import host_work
 from ..machine import (

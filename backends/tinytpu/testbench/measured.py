@@ -6,7 +6,7 @@ is their baseline GEMM of the shape beside it, named here by the first 128 bits 
 
 import hashlib
 
-from tilelang.device import Image
+from tilelang.targets.device import Image
 
 from ..machine import Build, Program
 

@@ -3,7 +3,7 @@
 import math
 import os
 
-from ...host.targets import resolve_target
+from ...targets.resolve import resolve_target
 
 __all__ = ["get_num_sms"]
 

@@ -1,7 +1,7 @@
 """What the cpu target gives the core."""
 
-from ...backend import Backend
-from ...target.options import Option
+from ...targets.backend import Backend
+from ...targets.options import Option
 from .machine import KIND, describe
 from .pipeline import PIPELINE
 from .runtime.executable import CpuExecutable

@@ -10,8 +10,8 @@ import tvm
 from ...errors import CompileError
 from ...ir.nodes import Module
 from ...ir.numbers import numpy_dtype
-from ...target import data_layout
-from ...target.description import query
+from ...targets import data_layout
+from ...targets.description import query
 
 KIND = "cpu"
 CACHE_LINE = 64  # bytes

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from ... import _started
-from ...backend import Backend
+from ...targets.backend import Backend
 
 _CORE = __name__.partition(".")[0]
 _PINNED = ("tvm", "tvm_ffi")

@@ -14,16 +14,16 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.liveness import Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
-from ...calls import fpu, sfpu
-from ...formats import STORAGE
-from ..tensix import Tensix, option
+from ...ir.calls import fpu, sfpu
+from ...ir.formats import STORAGE
+from ...ir.tensix import Tensix, option
+from ..vectors.arithmetic import is_number
+from ..vectors.expr import vector
+from ..vectors.graph import Node, graph_of, with_graph
+from ..vectors.slots import Allocator, needs_clean_slot
 from .choose_units import added_term
-from .held import reading_from_dst, with_held
+from .dst_operands import reading_from_dst, with_held
 from .keep_in_dst import can_move_past
-from .vectors.arithmetic import is_number
-from .vectors.expr import vector
-from .vectors.graph import Node, graph_of, with_graph
-from .vectors.slots import Allocator, needs_clean_slot
 
 _ADD = sfpu.ON_TILES["add"]
 _WITHOUT_DST = (tile.Load, tile.ScalarCode, tile.Print)  # the ops that may run while a section is open

@@ -1,7 +1,7 @@
-"""Moves each call of each map to the cheapest unit that its slack allows, and fits the map to DST.
+"""Moves each call of each map to the cheapest unit that its tolerance allows, and fits the map to DST.
 
 Sums and products go to the FPU, functions get rougher fits, and what stays on the SFPU is joined into chains.
-A part that leaves too few slots for the rest becomes a map of its own. Needs maps that are marked with their slack.
+A part that leaves too few slots for the rest becomes a map of its own. Needs maps that are marked with their tolerance.
 """
 
 import math
@@ -11,14 +11,14 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...calls import fpu, sfpu
-from ..room import Room
-from ..tensix import Tensix, has_only_bfloat16, option
-from .vectors.arithmetic import number
-from .vectors.chains import join_chains, lanes_of
-from .vectors.fpu_forms import FpuForms, suits_fpu
-from .vectors.graph import Node, Slack, graph_of, set_apart, with_graph
-from .vectors.slots import Allocator
+from ...ir.calls import fpu, sfpu
+from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ..common.room import Room
+from ..vectors.arithmetic import number
+from ..vectors.chains import join_chains, lanes_of
+from ..vectors.fpu_forms import FpuForms, suits_fpu
+from ..vectors.graph import Node, Tolerance, graph_of, set_apart, with_graph
+from ..vectors.slots import Allocator
 
 
 def added_term(op: tile.Map, root: Node) -> Node | None:
@@ -78,7 +78,7 @@ class _Chooser:
             return approximation
         if node.row is sfpu.ROUND_TO["bfloat16"] and node.operands[0].row in sfpu.TO_BFLOAT16.values():
             return node.operands[0]
-        is_spare = node.slack == Slack.LAST_BIT and self.is_bfloat16 and self.tensix.dst_is_32_bit
+        is_spare = node.tolerance == Tolerance.LAST_BIT and self.is_bfloat16 and self.tensix.dst_is_32_bit
         return (
             node.call(sfpu.TO_BFLOAT16[node.row], node.operands) if is_spare and node.row in sfpu.TO_BFLOAT16 else node
         )

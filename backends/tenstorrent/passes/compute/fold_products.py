@@ -11,9 +11,9 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ..tensix import Tensix
-from .vectors.graph import Node, graph_of, with_graph
-from .vectors.slots import needs_clean_slot
+from ...ir.tensix import Tensix
+from ..vectors.graph import Node, graph_of, with_graph
+from ..vectors.slots import needs_clean_slot
 
 _MOST_TERMS = 8  # in one slot; each is a call in the code
 

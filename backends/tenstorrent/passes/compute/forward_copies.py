@@ -11,9 +11,9 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...calls import fpu
-from ...formats import STORAGE
-from .vectors.graph import graph_of
+from ...ir.calls import fpu
+from ...ir.formats import STORAGE
+from ..vectors.graph import graph_of
 
 
 @nodes.function_pass

@@ -4,8 +4,8 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
-from ..tensix import option
-from .held import held_values
+from ...ir.tensix import option
+from .dst_operands import held_values
 
 _AUTHORS = "tt.authors_values"  # function attribute: their names
 

@@ -11,10 +11,10 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
-from ..tensix import Tensix
-from .held import held_values, is_unrounded, reading_from_dst, with_held
-from .vectors.graph import Node, graph_of, with_graph
-from .vectors.slots import Allocator
+from ...ir.tensix import Tensix
+from ..vectors.graph import Node, graph_of, with_graph
+from ..vectors.slots import Allocator
+from .dst_operands import held_values, is_unrounded, reading_from_dst, with_held
 
 
 @nodes.function_pass

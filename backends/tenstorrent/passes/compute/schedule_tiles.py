@@ -17,18 +17,18 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Stmt
 from tilelang.ir.scheduled import ACCUMULATOR
 from tilelang.transform.schedule import ADDEND, RESULT, Axis, Step, largest_subblocks, schedule_of
 
-from ...calls import fpu, sfpu
-from ...formats import STORAGE, kind_of
-from ..estimates import Estimator
+from ...ir.calls import fpu, sfpu
+from ...ir.formats import STORAGE, kind_of
+from ...ir.tensix import Tensix, option
+from ..common.estimates import Estimator
 from ..launches.separate_launches import is_exact
-from ..tensix import Tensix, option
+from ..vectors.arithmetic import as_vector, integer, number
+from ..vectors.expr import across_lanes, so_far, vector
+from ..vectors.graph import Node, graph_of
+from ..vectors.slots import Allocator
 from .choose_units import added_term
-from .held import held_values, packed_states
+from .dst_operands import held_values, packed_states
 from .steps import CLOSE, DRAIN, EVALUATE, OPEN
-from .vectors.arithmetic import as_vector, integer, number
-from .vectors.expr import across_lanes, so_far, vector
-from .vectors.graph import Node, graph_of
-from .vectors.slots import Allocator
 
 ROW, COLUMN, DEPTH = "i", "j", "k"
 

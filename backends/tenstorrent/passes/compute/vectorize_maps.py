@@ -9,10 +9,10 @@ from dataclasses import replace
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
-from ..tensix import Tensix
+from ...ir.tensix import Tensix
 from ..tiles.choose_tensor_layouts import VIEWS
-from .vectors.expr import LANE_NUMBERS, constant
-from .vectors.translate import Translator
+from ..vectors.expr import LANE_NUMBERS, constant
+from ..vectors.translate import Translator
 
 
 @nodes.function_pass

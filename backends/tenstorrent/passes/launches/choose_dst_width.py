@@ -13,8 +13,8 @@ from tilelang.ir.nodes import Expr, Module
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import scalar_op
 
-from ..compute.vectors.arithmetic import NEED_32_BITS
-from ..tensix import DST_IS_32_BIT, has_only_bfloat16, option
+from ...ir.tensix import DST_IS_32_BIT, has_only_bfloat16, option
+from ..vectors.arithmetic import NEED_32_BITS
 
 
 @nodes.module_pass

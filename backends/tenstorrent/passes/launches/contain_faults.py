@@ -14,7 +14,7 @@ from tilelang.ir import evaluate, indices, nodes, ops, tile
 from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Analyzer, Expr, Module, PrimFunc, Stmt
 
-from ...scalar.cutting import clamped
+from ..common.cutting import clamped
 
 
 @nodes.function_pass

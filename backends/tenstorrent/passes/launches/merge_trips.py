@@ -14,14 +14,14 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import NUM_STAGES, launches
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
-from tilelang.target.description import query
+from tilelang.targets.description import query
 from tilelang.transform.fuse_maps import with_maps_fused
 from tilelang.transform.remove_dead_ops import without_dead_ops
 
-from ...formats import STORAGE
-from ..estimates import Estimator, GemmLoop
-from ..room import Room
-from ..tensix import Tensix, option
+from ...ir.formats import STORAGE
+from ...ir.tensix import Tensix, option
+from ..common.estimates import Estimator, GemmLoop
+from ..common.room import Room
 
 _BLOCKS_OF_A_DYNAMIC_GRID = 4  # for each core
 _TOO_CLOSE = 0.01

@@ -12,10 +12,10 @@ from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import tensor_params
 from tilelang.pass_warnings import warn
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...formats import FIDELITIES, STORAGE, WIDE, kind_of
-from ..tensix import Tensix
+from ...ir.formats import FIDELITIES, STORAGE, WIDE, kind_of
+from ...ir.tensix import Tensix
 
 LAUNCH = "tt.launch"  # function attribute: the launch's number
 EXACT = "tt.exact_float32"  # function attribute: no float32 but a gemm's operands may pass through tf32

@@ -1,9 +1,9 @@
 """Turns tile atomics into a combine between cores, in a fixed order. Needs tile IR, and leaves it without any.
 
-Blocks that can meet in a tensor differ only in their *colliding* digits. Those are cut into `PARTS`, which run at the
-same time on as many cores, each going through its share in a loop. A tree then brings the parts' results together in
-L1, and the first part alone reads, combines and writes the tensor. A result on its way is a store to a *mailbox*, and
-a load from it, whose first index is the distance between the two parts.
+Blocks that can meet in a tensor differ only in their *colliding* block axes. Those are cut into `PARTS`, which run at
+the same time on as many cores, each going through its share in a loop. A tree then brings the parts' results together
+in L1, and the first part alone reads, combines and writes the tensor. A result on its way is a store to a *mailbox*,
+and a load from it, whose first index is the distance between the two parts.
 
 Where the parts would not all update the same tiles at the same step, there is one part, and so no tree.
 """
@@ -21,11 +21,11 @@ from tilelang.ir.indices import analyzer_for
 from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from tilelang.ir.ops.reduce import partial_dtype
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ..movement.sharing.collisions import separating_digits
-from ..movement.sharing.digits import Digit, Digits, count, estimate
-from ..movement.sharing.sites import Site, find_sites
+from ..common.block_axes import BlockAxes, BlockAxis, count, estimate
+from ..common.collisions import separating_block_axes
+from ..common.sites import Site, find_sites
 
 # Function attributes.
 PARTS = "tt.parts"  # if there are several, the launch's first axis counts them
@@ -66,32 +66,34 @@ def _best_parts(colliding: int, separate: int, cores: int, must_divide: bool) ->
     return min(allowed, key=cost, default=1)
 
 
-def _digits_of(number: Expr, digits: Sequence[Digit]) -> dict[Var, Expr]:
+def _block_axes_of(number: Expr, block_axes: Sequence[BlockAxis]) -> dict[Var, Expr]:
     """Even the last is a remainder, which shows later passes its range."""
     values = {}
-    for digit in digits:
-        extent = tirx.max(digit.extent, 1)
-        values[digit.var], number = number % extent, number // extent
+    for block_axis in block_axes:
+        extent = tirx.max(block_axis.extent, 1)
+        values[block_axis.var], number = number % extent, number // extent
     return values
 
 
 class _Splitter:
     def __init__(self, func: PrimFunc, launch: Launch, cores: int) -> None:
         analyzer = analyzer_for(func)
-        self.original, self.digits = launch, Digits(launch, analyzer)
+        self.original, self.block_axes = launch, BlockAxes(launch, analyzer)
         self.names, self.mailboxes, self.part = {param.name for param in func.params}, list[str](), nodes.var("part")
         by_tensor: dict[Buffer, list[Site]] = defaultdict(list)
         for site in find_sites(func, launch.block_vars, launch.body, analyzer):
             by_tensor[site.op.window.source].append(site)
         updated = [sites for sites in by_tensor.values() if any(_is_atomic(site.op) for site in sites)]
-        self.digits.cut_for([start for sites in updated for site in sites if site.traceable for start in site.starts])
+        self.block_axes.cut_for(
+            [start for sites in updated for site in sites if site.traceable for start in site.starts]
+        )
         # Scalar code may touch any element.
         scalar_code = [op.to_stmt() for op in tile.ops_in(launch.body) if isinstance(op, tile.ScalarCode)]
         is_opaque = nodes.mentions(scalar_code, [sites[0].op.window.source for sites in updated])
-        separating = frozenset.intersection(*(separating_digits(sites, self.digits) for sites in updated))
+        separating = frozenset.intersection(*(separating_block_axes(sites, self.block_axes) for sites in updated))
         self.separating = frozenset() if is_opaque else separating
-        self.separate = [digit for digit in self.digits.all if digit in self.separating]
-        self.colliding = [digit for digit in self.digits.all if digit not in self.separating]
+        self.separate = [block_axis for block_axis in self.block_axes.all if block_axis in self.separating]
+        self.colliding = [block_axis for block_axis in self.block_axes.all if block_axis not in self.separating]
         self.count, self.parts = analyzer.simplify(count(self.colliding)), 1
         ways = {site: _ALONE if is_opaque else self._way(site, sites) for sites in updated for site in sites}
         in_step = _IN_STEP in ways.values()
@@ -103,11 +105,11 @@ class _Splitter:
 
     def _way(self, site: Site, of_tensor: Sequence[Site]) -> str:
         is_only_updated = all(_is_atomic(other.op) for other in of_tensor)
-        if not (is_only_updated and site.traceable and self.digits.of(site.starts) <= self.separating):
+        if not (is_only_updated and site.traceable and self.block_axes.of(site.starts) <= self.separating):
             return _ALONE
         if not nodes.mentions(list(site.starts), [loop.var for loop in site.loops]):
             return _RUNNING
-        return _IN_STEP if self.digits.of(site.steering) <= self.separating else _ALONE
+        return _IN_STEP if self.block_axes.of(site.steering) <= self.separating else _ALONE
 
     def launch(self) -> Launch:
         states = {site.stmt: self._state(site.op) for site in self.running}
@@ -118,14 +120,14 @@ class _Splitter:
             identity = ops.REDUCTIONS[store.combine].identity_expr(nodes.dtype_of(state))
             before += _started(state, tile.Map.of(tile.like(state), lambda *_, x=identity: x, store.span))
             window = nodes.region(
-                store.window.source, map(self.digits.spell, site.starts), nodes.extents_of(store.window)
+                store.window.source, map(self.block_axes.spell, site.starts), nodes.extents_of(store.window)
             )
             after += self._combined(replace(store, window=window), state)
-        axes = [Digit(self.part, nodes.const(self.parts))] * (self.parts > 1) + self.separate
+        axes = [BlockAxis(self.part, nodes.const(self.parts))] * (self.parts > 1) + self.separate
         values: dict[Var, Expr] = {}
         if len(axes) > 3 or not axes:  # a launch has one to three
-            rest = Digit(nodes.var("rest"), count(axes[2:]))
-            axes, values = [*axes[:2], rest], _digits_of(rest.var, axes[2:])
+            rest = BlockAxis(nodes.var("rest"), count(axes[2:]))
+            axes, values = [*axes[:2], rest], _block_axes_of(rest.var, axes[2:])
         body = nodes.substitute(nodes.seq([*before, body, *after]), values)
         return replace(
             self.original, block_vars=tuple(a.var for a in axes), grid=tuple(a.extent for a in axes), body=body
@@ -133,16 +135,16 @@ class _Splitter:
 
     def _in_turns(self, body: Stmt) -> Stmt:
         """The loop over this part's share of the colliding blocks."""
-        body, span = nodes.substitute(body, self.digits.values), self.original.span
+        body, span = nodes.substitute(body, self.block_axes.values), self.original.span
         if self.parts == 1:
-            for digit in self.colliding:
-                body = nodes.loop(digit.var, digit.extent, body, span=span)
+            for block_axis in self.colliding:
+                body = nodes.loop(block_axis.var, block_axis.extent, body, span=span)
             return body
         turn = nodes.var("turn")
         number = turn * self.parts + self.part if self.has_turns else self.part
         is_whole = len(self.colliding) == 1 and (nodes.as_int(self.count) or 1) % self.parts == 0
         body = nodes.substitute(
-            body, {self.colliding[0].var: number} if is_whole else _digits_of(number, self.colliding)
+            body, {self.colliding[0].var: number} if is_whole else _block_axes_of(number, self.colliding)
         )
         if (nodes.as_int(self.count) or 1) % self.parts:
             body = tirx.IfThenElse(number < self.count, body, None, span)

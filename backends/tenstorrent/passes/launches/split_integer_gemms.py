@@ -12,7 +12,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.numbers import integer_range
 
-from ...scalar.loops import as_scalar_code, with_ops_rewritten
+from ..common.element_loops import as_scalar_code, with_ops_rewritten
 
 _A_BITS, _B_BITS = 7, 4
 _DEEPEST = 2**24 >> (_A_BITS + _B_BITS)  # the most products whose sum float32 holds exactly

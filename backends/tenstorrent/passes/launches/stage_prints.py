@@ -16,8 +16,8 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
-from ...calls.printing import MOVER
-from ..tensix import Tensix
+from ...ir.calls.printing import MOVER
+from ...ir.tensix import Tensix
 
 PRINTS = "tt.prints"  # function attribute: there are some
 

@@ -1,4 +1,4 @@
-"""Deals a launch's blocks out to teams of cores, in waves, and gives each load its route.
+"""Deals a launch's blocks out to subgrids of cores, in waves, and gives each load its route.
 
 Needs the compute kernel's calls, and loads and stores that are still tile ops. `sharing/` makes the choices.
 """
@@ -14,23 +14,23 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import NUM_STAGES, Launch, launches
 from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...calls import queues, table
-from ...formats import FIDELITIES, STORAGE, page_bytes
-from ..kernels import kernel_of
+from ...ir.calls import queues, table
+from ...ir.formats import FIDELITIES, STORAGE, page_bytes
+from ...ir.tensix import Tensix
+from ...ir.values import tile_count
+from ..common.block_axes import BlockAxes, count
+from ..common.buffer_needs import Need, l1_budget, with_needs
+from ..common.sections import kernel_of
+from ..common.sites import Site, find_sites, likely_trips
 from ..launches.split_atomics import PARTS
 from ..programs.assign_buffers import assign_buffers
-from ..programs.buffer_needs import Need, l1_budget, with_needs
 from ..programs.read_ahead import wished_depth
-from ..tensix import Tensix
-from ..tiled_values import tile_count
 from ..tiles.choose_tensor_layouts import VIEWS
-from .placement import BLOCKS, CORE, CORES, SHARED, TEAM
+from .placement import BLOCKS, CORE, CORES, SHARED, SUBGRID
 from .select_transfers import select_transfers
-from .sharing.digits import Digits, count
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
-from .sharing.sites import Site, find_sites, likely_trips
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
 
@@ -67,8 +67,10 @@ class _Dealer:
         self.func, self.launch, self.mod, self.analyzer = func, launch, mod, indices.analyzer_for(func)
         self.views, self.tensix = nodes.plain(func.attrs[VIEWS]), Tensix.of(mod)
         self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
-        self.digits, self.parts = Digits(launch, self.analyzer), int(func.attrs.get(PARTS, 1))
-        self.digits.cut_for([start for site in self.sites if site.traceable for start in site.starts], self.parts > 1)
+        self.block_axes, self.parts = BlockAxes(launch, self.analyzer), int(func.attrs.get(PARTS, 1))
+        self.block_axes.cut_for(
+            [start for site in self.sites if site.traceable for start in site.starts], self.parts > 1
+        )
         self.storage = {site.op.result: self.views[site.op.window.source.name]["storage"] for site in self.sites}
         self.depths = dict(_asked_depths(launch.body, 0))
         calls = [(table.device_call(stmt), stmt.value) for stmt in nodes.find(launch.body, tirx.Evaluate)]
@@ -89,7 +91,7 @@ class _Dealer:
             site,
             self.size(value),
             depth=self.depths[value] or 1,
-            depends_on=self.digits.of(exprs) if site.traceable else frozenset(self.digits.all),
+            depends_on=self.block_axes.of(exprs) if site.traceable else frozenset(self.block_axes.all),
             loop_vars=frozenset(nodes.find(exprs, nodes.Var)),
             may_stay=site.traceable and value not in self.popped_in_parts,
             precedes_stores=value in self.early,
@@ -108,20 +110,20 @@ class _Dealer:
         work = _tile_operations(self.launch.body, self.analyzer, product) * page_bytes("bfloat16", self.tensix.tile)
         limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
-        steering = self.digits.of(expr for site in self.sites if site.traceable for expr in site.steering)
-        first = self.digits.all[: self.parts > 1]
-        order = [*first, *sorted(self.digits.all[len(first) :], key=lambda digit: digit in steering)]
+        steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
+        first = self.block_axes.all[: self.parts > 1]
+        order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
         return Planner(operands, work, other_traffic, limits).best(order, self.parts)
 
     def deal(self, pipes: int, room: int) -> PrimFunc:
         plan = self.plan(pipes, room)
-        waves = Waves(self.launch, self.digits, plan, nodes.plain(query(self.mod, "grid")))
+        waves = Waves(self.launch, self.block_axes, plan, nodes.plain(query(self.mod, "grid")))
         attributes = {
             CORE: waves.placement.core,
             SHARED: [_described(choice) for choice in plan.choices if choice.pipe or choice.stay.loops],
-            TEAM: list(plan.teams.shape),
+            SUBGRID: list(plan.subgrids.shape),
             CORES: self.analyzer.simplify(waves.cores()),
-            BLOCKS: self.analyzer.simplify(count(self.digits.all)),
+            BLOCKS: self.analyzer.simplify(count(self.block_axes.all)),
         }
         body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
         return with_needs(nodes.with_body(self.func, body).with_attr(attributes), self.needs(plan))
@@ -133,7 +135,7 @@ class _Dealer:
         for choice in plan.choices:
             value = choice.operand.value
             need = Need(pinned=bool(choice.pipe or choice.stay.loops), storage=self.storage[value])
-            is_repeated = choice.operand.site.loops or not all(spread.is_one_wave for spread in plan.teams.spreads)
+            is_repeated = choice.operand.site.loops or not all(spread.is_one_wave for spread in plan.subgrids.spreads)
             if choice.stay.loops:
                 need = replace(need, blocks=choice.stay.blocks)
             elif is_repeated and not self.depths[value]:

@@ -8,15 +8,15 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Analyzer, Expr, Module, PrimFunc, Stmt, Var
 from tilelang.ir.signature import tensor_params
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
 from ...runtime.launcher import core_position
 
 # Function attributes.
-CORE = "tt.core"  # the variable that numbers the cores: team by team, and along x first within one
+CORE = "tt.core"  # the variable that numbers the cores: subgrid by subgrid, and along x first within one
 CORES = "tt.cores"  # how many cores the host starts
 BLOCKS = "tt.blocks"
-TEAM = "tt.team"  # the width and the height of a team
+SUBGRID = "tt.team"  # the width and the height of a subgrid
 SHARED = "tt.shared"  # for the report: the loads that are multicast, or that stay in L1
 
 
@@ -24,16 +24,16 @@ SHARED = "tt.shared"  # for the report: the loads that are multicast, or that st
 class Placement:
     core: Var
     grid: list[int]
-    team: list[int]
+    subgrid: list[int]
 
     @staticmethod
     def of(func: PrimFunc, mod: Module) -> "Placement":
-        return Placement(func.attrs[CORE], nodes.plain(query(mod, "grid")), nodes.plain(func.attrs[TEAM]))
+        return Placement(func.attrs[CORE], nodes.plain(query(mod, "grid")), nodes.plain(func.attrs[SUBGRID]))
 
-    def position(self, teams_further: Expr | int = 0) -> tuple[Expr, Expr]:
-        """The logical x and y of this core, or of the one in its place in another team."""
-        core = self.core + teams_further * (self.team[0] * self.team[1])
-        x, y = map(self.simplified, core_position(core, self.grid, self.team))
+    def position(self, subgrids_further: Expr | int = 0) -> tuple[Expr, Expr]:
+        """The logical x and y of this core, or of the one in its place in another subgrid."""
+        core = self.core + subgrids_further * (self.subgrid[0] * self.subgrid[1])
+        x, y = map(self.simplified, core_position(core, self.grid, self.subgrid))
         return x, y
 
     def simplified(self, expr: Expr) -> Expr:

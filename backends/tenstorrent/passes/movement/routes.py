@@ -12,9 +12,9 @@ _ROUTE = "tt.route"
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """`kernel` makes the load. If it goes `along` a team's "row" or "column", the first core there reads it for all.
+    """`kernel` makes the load. If it goes `along` a subgrid's "row" or "column", the first core there reads it for all.
 
-    The buffer holds `least_depth` blocks or more. Unless `is_fresh`, it has these tiles already, from an earlier lap.
+    The buffer holds `least_depth` blocks or more. Unless `is_fresh`, it has these tiles already, from an earlier trip.
     A core that `sits_out` a wave is sent the tiles like the others, and has no use for them.
     """
 

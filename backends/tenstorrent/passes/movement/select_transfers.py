@@ -14,15 +14,15 @@ from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...calls import dataflow, noc, queues
-from ...calls.row import DATA_MOVERS, DeviceCall
-from ..kernels import in_kernel, is_tensor_handle
+from ...ir.calls import dataflow, noc, queues
+from ...ir.calls.row import DATA_MOVERS, DeviceCall
+from ...ir.tensix import Tensix
+from ...ir.values import tile_count
+from ..common.buffer_needs import Need, with_needs
+from ..common.sections import in_kernel, is_tensor_handle
 from ..launches.split_atomics import MAILBOXES
-from ..programs.buffer_needs import Need, with_needs
-from ..tensix import Tensix
-from ..tiled_values import tile_count
 from ..tiles.choose_tensor_layouts import VIEWS
 from .placement import CORE, Placement, analyzer_with_bindings
 from .routes import Route

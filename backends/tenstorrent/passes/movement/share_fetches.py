@@ -8,17 +8,17 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
 
-from ...calls import queues, scalar, table
-from ...calls.row import KERNELS
-from ...scalar.routine import ROUTINES
-from ..kernels import in_kernel, kernel_of
+from ...ir.calls import queues, scalar, table
+from ...ir.calls.row import KERNELS
+from ...ir.scalar.subroutine import SUBROUTINES
+from ...ir.tensix import Tensix
+from ..common.sections import in_kernel, kernel_of
 from ..programs.split_kernels import kernel_body
-from ..tensix import Tensix
 
 
 @nodes.function_pass
 def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
-    if ROUTINES not in func.attrs:
+    if SUBROUTINES not in func.attrs:
         return func
     side = Tensix.of(mod).tile
     used = {kernel: set(nodes.find(kernel_body(func.body, kernel), Var)) for kernel in KERNELS}

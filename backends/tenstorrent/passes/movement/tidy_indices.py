@@ -8,7 +8,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Analyzer, Expr, Module, PrimFunc, Stmt
 
-from ...calls import table
+from ...ir.calls import table
 from .placement import CORE, analyzer_with_bindings
 
 

@@ -6,9 +6,9 @@ Needs the calls that read these tiles, and buffers that have no places yet.
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
-from ...calls import dataflow, queues
-from ..compute.vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
-from ..kernels import in_kernel
+from ...ir.calls import dataflow, queues
+from ..common.sections import in_kernel
+from ..vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
 
 _WRITERS = {
     LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,

@@ -17,13 +17,13 @@ from tvm import tirx
 from tilelang.errors import CompileError, source_line
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...calls import table
+from ...ir.calls import table
+from ...ir.tensix import option
+from ..common.buffer_needs import l1_budget
 from ..movement.placement import BLOCKS
 from ..movement.semaphores import SEMAPHORES
-from ..tensix import option
-from .buffer_needs import l1_budget
 from .buffers.colouring import CircularBuffer, Cost, Inconclusive, exact_fit, first_fit, total
 from .buffers.lives import QUEUE_CALLS, Life, find_lives
 

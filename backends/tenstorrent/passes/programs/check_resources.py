@@ -3,9 +3,9 @@
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ..kernels import is_tensor_handle
+from ..common.sections import is_tensor_handle
 from ..movement.semaphores import SEMAPHORES
 from .split_kernels import KERNEL
 

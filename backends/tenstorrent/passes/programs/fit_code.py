@@ -17,14 +17,14 @@ from tilelang.errors import CompileError, source_line
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Span
 from tilelang.ir.signature import UNROLLED
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...calls.row import COMPUTE_THREADS, DATA_MOVERS
-from ...calls.shared import SHARED_CALLS
-from ...code_size.estimate import Binary
-from ...scalar.routine import Routine
+from ...ir.calls.row import COMPUTE_THREADS, DATA_MOVERS
+from ...ir.calls.shared import SHARED_CALLS
+from ...ir.code_size.estimate import Binary
+from ...ir.scalar.subroutine import Subroutine
+from ...ir.tensix import Tensix
 from ..launches.separate_launches import LAUNCH
-from ..tensix import Tensix
 from .split_kernels import KERNEL
 
 CODE_BYTES = "tt.code_bytes"  # function attribute: the estimate for each of a kernel's threads
@@ -52,7 +52,7 @@ class _Launch:
         self.kernels, self.mod, setting = kernels, mod, (str(query(mod, "arch")), Tensix.of(mod).dst_is_32_bit)
         self.binaries = {
             kind: [
-                Binary(func, Routine.all_of(func, mod), thread, *setting)
+                Binary(func, Subroutine.all_of(func, mod), thread, *setting)
                 for thread in (COMPUTE_THREADS if kind == "compute" else [kind])
             ]
             for kind, func in kernels.items()

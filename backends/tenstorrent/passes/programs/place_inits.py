@@ -14,8 +14,8 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ...calls import fpu, registers, table
-from ...calls.row import UNITS
+from ...ir.calls import fpu, registers, table
+from ...ir.calls.row import UNITS
 from .assign_buffers import CIRCULAR_BUFFERS
 from .split_kernels import KERNEL, declarations
 

@@ -11,9 +11,9 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ...calls import dataflow, queues, table
+from ...ir.calls import dataflow, queues, table
 from ..movement.transfers.counters import Counter
 from .assign_buffers import CIRCULAR_BUFFERS
 from .split_kernels import KERNEL, declarations

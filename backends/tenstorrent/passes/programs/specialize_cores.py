@@ -16,7 +16,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
 from ..movement.placement import CORE, CORES
 from .split_kernels import KERNEL, pruned

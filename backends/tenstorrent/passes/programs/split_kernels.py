@@ -15,9 +15,9 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt, Var
 from tilelang.ir.signature import scalar_vars
 
-from ...calls import table
-from ...calls.row import KERNELS
-from ..kernels import is_tensor_handle, kernel_of
+from ...ir.calls import table
+from ...ir.calls.row import KERNELS
+from ..common.sections import is_tensor_handle, kernel_of
 from ..launches.separate_launches import LAUNCH
 from ..movement.placement import CORE
 

@@ -12,7 +12,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ...calls import dataflow, queues, table
+from ...ir.calls import dataflow, queues, table
 from ..movement.transfers.counters import Counter
 from .assign_buffers import CIRCULAR_BUFFERS
 from .split_kernels import KERNEL, declarations

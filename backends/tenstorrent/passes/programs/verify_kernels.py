@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc
 
-from ...verify import barriers, dst, pages, settings
-from ...verify.queues import verify_queues
-from ...verify.state import State, follow
-from ...verify.steps import Step, calls_in, queues_of, read_kernel
+from ...ir.tensix import Tensix
+from ...ir.verify import barriers, dst, pages, settings
+from ...ir.verify.queues import verify_queues
+from ...ir.verify.state import State, follow
+from ...ir.verify.steps import Step, calls_in, queues_of, read_kernel
 from ..launches.separate_launches import LAUNCH
-from ..tensix import Tensix
 from .split_kernels import KERNEL
 
 

@@ -8,9 +8,9 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
-from tilelang.target.description import index_dtype
+from tilelang.targets.description import index_dtype
 
-from ...calls import table
+from ...ir.calls import table
 from .split_kernels import KERNEL
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)

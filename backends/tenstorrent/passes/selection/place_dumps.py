@@ -18,12 +18,12 @@ from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.transform.probes import Place, places, replaced
 
-from ...calls import printing, queues, registers, table
-from ...calls.row import DeviceCall
-from ...formats import STORAGE, kind_of
-from ..kernels import in_kernel, kernel_of
+from ...ir.calls import printing, queues, registers, table
+from ...ir.calls.row import DeviceCall
+from ...ir.formats import STORAGE, kind_of
+from ...ir.tensix import Tensix
+from ..common.sections import in_kernel, kernel_of
 from ..launches.stage_prints import PRINTS
-from ..tensix import Tensix
 from .select_prints import say
 
 

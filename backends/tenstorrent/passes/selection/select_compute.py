@@ -9,17 +9,17 @@ from tvm import tirx
 from tilelang.ir import nodes, ops, scheduled, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
-from ...calls import fpu, queues, registers, table
-from ...calls.row import DeviceCall
-from ...formats import STORAGE
+from ...ir.calls import fpu, queues, registers, table
+from ...ir.calls.row import DeviceCall
+from ...ir.formats import STORAGE
+from ...ir.tensix import Tensix, option
+from ...ir.values import tile_count, tile_counts, tile_number
+from ..common.sections import in_kernel
 from ..compute.steps import CLOSE, DRAIN, EVALUATE, OPEN
-from ..compute.vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
-from ..compute.vectors.fpu_forms import suits_fpu
-from ..compute.vectors.graph import Node, Slack, graph
-from ..compute.vectors.slots import Allocator
-from ..kernels import in_kernel
-from ..tensix import Tensix, option
-from ..tiled_values import tile_count, tile_counts, tile_number
+from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
+from ..vectors.fpu_forms import suits_fpu
+from ..vectors.graph import Node, Tolerance, graph
+from ..vectors.slots import Allocator
 
 _QUEUE_STEPS = {OPEN: queues.RESERVE, CLOSE: queues.PUSH}
 
@@ -150,7 +150,7 @@ class _Group:
         return self.call(row, source.source, scaler, self.result, tile_number(source), tile_number(slot))
 
     def bears_tf32(self, read: Node) -> bool:
-        return read.slack >= Slack.TF32 and read.storage == "float32" and suits_fpu(self.mod)
+        return read.tolerance >= Tolerance.TF32 and read.storage == "float32" and suits_fpu(self.mod)
 
     def evaluate(self, result: Region, expr: Expr, span: Span | None) -> list[Stmt]:
         calls = []

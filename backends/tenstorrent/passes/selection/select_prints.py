@@ -16,12 +16,12 @@ from tilelang.ir import indices, nodes, scheduled, tile
 from tilelang.ir.interpreter import assertion_message
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
-from ...calls import printing, queues, table
-from ...calls.printing import MOVER
-from ..kernels import in_kernel, kernel_of
+from ...ir.calls import printing, queues, table
+from ...ir.calls.printing import MOVER
+from ...ir.tensix import Tensix
+from ...ir.values import row_major, tile_count
+from ..common.sections import in_kernel, kernel_of
 from ..launches.stage_prints import PRINTS, is_sink
-from ..tensix import Tensix
-from ..tiled_values import row_major, tile_count
 from ..tiles.choose_tensor_layouts import VIEWS
 
 

@@ -1,4 +1,4 @@
-"""Turns scalar code, fetches, and the loads and stores of scratch into routines and the calls that run them.
+"""Turns scalar code, fetches, and the loads and stores of scratch into subroutines and the calls that run them.
 
 Needs the result of `wait_and_pop`. The writer runs them all, which keeps them in order with its stores, except that the
 reader fetches from the tensors that the launch only reads. `share_fetches` then tells the other kernels.
@@ -16,19 +16,19 @@ from tilelang.ir.launch import launches, safe_value
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from tilelang.ir.numbers import numpy_dtype
 
-from ...calls import dataflow, queues, scalar, table
-from ...calls.row import DeviceCall
-from ...formats import page_bytes
-from ...scalar.loops import element_loops
-from ...scalar.memories import BLOCK, TENSOR, WORD, Memory
-from ...scalar.placing import Alias, aliases
-from ...scalar.routine import ROUTINES, STAGING_BYTES, Routine, make_routine
-from ..kernels import in_kernel, kernel_of
+from ...ir.calls import dataflow, queues, scalar, table
+from ...ir.calls.row import DeviceCall
+from ...ir.formats import page_bytes
+from ...ir.scalar.memories import BLOCK, TENSOR, WORD, Memory
+from ...ir.scalar.subroutine import STAGING_BYTES, SUBROUTINES, Subroutine, make_subroutine
+from ...ir.tensix import Tensix
+from ...ir.values import tile_count
+from ..common.buffer_needs import Need, with_needs
+from ..common.element_loops import element_loops
+from ..common.sections import in_kernel, kernel_of
 from ..launches.split_atomics import MAILBOXES
-from ..programs.buffer_needs import Need, with_needs
-from ..tensix import Tensix
-from ..tiled_values import tile_count
 from ..tiles.choose_tensor_layouts import VIEWS
+from .place_scratch import Alias, aliases
 
 _ALIGNMENT = 64
 
@@ -42,10 +42,14 @@ def select_scalar_code(mod: Module) -> Module:
         (launch,) = launches(func)
         selector = _Selector(func, launch.body)
         body = selector.with_workspaces(selector.body(launch.body), Tensix.of(mod).tile)
-        routines = {f"{name}_routine_{number}": each.func for number, each in enumerate(selector.routines)}
+        subroutines = {f"{name}_subroutine_{number}": each.func for number, each in enumerate(selector.subroutines)}
         func = with_needs(func, dict.fromkeys(selector.queued, Need(through_scratch=True)))
-        functions[name] = nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(ROUTINES, list(routines))
-        functions |= {symbol: routine.with_attr("global_symbol", symbol) for symbol, routine in routines.items()}
+        functions[name] = nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(
+            SUBROUTINES, list(subroutines)
+        )
+        functions |= {
+            symbol: subroutine.with_attr("global_symbol", symbol) for symbol, subroutine in subroutines.items()
+        }
     return tvm.IRModule(functions, attrs=mod.attrs)
 
 
@@ -68,7 +72,7 @@ class _Selector:
         self.aliases = list(aliases(body))
         self.memories = {each: Memory.on_chip(each) for each in filter(tile.is_scratch, accesses.allocated(body))}
         self.places: dict[Buffer, Expr] = {}  # what a call gives for each memory
-        self.queued: list[Buffer] = []  # the values whose blocks routines read or write
+        self.queued: list[Buffer] = []  # the values whose blocks subroutines read or write
         for alias in self.aliases:
             self.memories[alias.scratch] = self.block(alias.scratch, alias.value, alias.is_result)
         tensors = {param.name: param for param in func.params}
@@ -80,7 +84,7 @@ class _Selector:
                 self.memories[view] = Memory.in_dram(view, described, safe_value(func, tensors[described["tensor"]]))
                 self.places[self.memories[view].stack] = nodes.var(view.name, "handle")
         self.workspaces = {kernel: nodes.var("workspace") for kernel in ("reader", "writer")}
-        self.routines: list[Routine] = []
+        self.subroutines: list[Subroutine] = []
         self.kernels: list[str] = []
 
     def block(self, scratch: Buffer, value: Buffer, is_result: bool) -> Memory:
@@ -155,24 +159,28 @@ class _Selector:
         outer = [v for v in dict.fromkeys(nodes.find(code.body, Var)) if nodes.is_buffer(v) and v not in own]
         values = {v: nodes.var(v.name, nodes.dtype_of(v)) for v in outer if accesses.is_variable(v)}
         body = nodes.rewrite(code.body, nodes.Load, lambda load: values.get(load.source, load))
-        routine = make_routine(tile.ScalarCode(body, code.reason, "", code.span), self.memories, self.analyzer)
-        for param in routine.arguments:
+        subroutine = make_subroutine(tile.ScalarCode(body, code.reason, "", code.span), self.memories, self.analyzer)
+        for param in subroutine.arguments:
             if not nodes.is_buffer(param) and nodes.dtype_of(param) == "float64":
                 message = f"{param.name} is float64, and Tenstorrent's run-time arguments have 32 bits"
                 raise CompileError(message, code.span, "make it float32, or pass it in a tensor")
         given = self.places | {value: nodes.load(variable, [0]) for variable, value in values.items()}
-        arguments = nodes.argument_list(given.get(param, param) for param in routine.arguments)
-        self.routines.append(routine)
+        arguments = nodes.argument_list(given.get(param, param) for param in subroutine.arguments)
+        self.subroutines.append(subroutine)
         self.kernels.append(kernel)
-        return [scalar.RUN_ROUTINE.stmt(len(self.routines) - 1, self.workspaces[kernel], arguments, span=code.span)]
+        return [
+            scalar.RUN_SUBROUTINE.stmt(len(self.subroutines) - 1, self.workspaces[kernel], arguments, span=code.span)
+        ]
 
     def with_workspaces(self, body: Stmt, side: int) -> Stmt:
-        """A workspace has the staging areas that its routines share, and then all the scratch."""
+        """A workspace has the staging areas that its subroutines share, and then all the scratch."""
         placed: dict[Var, Expr | int] = {}
         for kernel, placeholder in self.workspaces.items():
-            routines = [routine for routine, own in zip(self.routines, self.kernels, strict=True) if own == kernel]
-            size = STAGING_BYTES * max((len(routine.tensors) for routine in routines), default=0)
-            for memory in dict.fromkeys(memory for routine in routines for memory in routine.memories):
+            subroutines = [
+                subroutine for subroutine, own in zip(self.subroutines, self.kernels, strict=True) if own == kernel
+            ]
+            size = STAGING_BYTES * max((len(subroutine.tensors) for subroutine in subroutines), default=0)
+            for memory in dict.fromkeys(memory for subroutine in subroutines for memory in subroutine.memories):
                 if nodes.scope_of(memory) not in (TENSOR, BLOCK, WORD):
                     placed[memory] = size
                     size += math.prod(nodes.static_shape(memory)) * numpy_dtype(nodes.dtype_of(memory)).itemsize

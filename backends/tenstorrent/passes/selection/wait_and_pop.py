@@ -13,11 +13,11 @@ from tilelang.ir import nodes, scheduled, tile
 from tilelang.ir.liveness import Effects, Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
-from ...calls import queues
-from ...calls.row import DeviceCall
+from ...ir.calls import queues
+from ...ir.calls.row import DeviceCall
+from ...ir.values import tile_count
+from ..common.sections import in_kernel
 from ..compute.steps import CLOSE, DRAIN
-from ..kernels import in_kernel
-from ..tiled_values import tile_count
 
 
 def _without_results(group: Stmt) -> list[Any]:

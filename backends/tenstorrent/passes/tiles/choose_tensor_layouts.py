@@ -4,7 +4,7 @@ A ttnn tensor has its last two axes tiled, and that layout is used wherever it s
 are tiled, or an axis is cut into *chunks* the size of a block, each padded to whole tiles. A tensor that is
 only read may have several such *views*. Each window is left naming its view, and `VIEWS` describes them.
 
-Needs the result of `divert_transfers`.
+Needs the result of `scalarize_transfers`.
 """
 
 from collections import defaultdict
@@ -18,9 +18,9 @@ from tilelang.ir import accesses, indices, nodes, tile
 from tilelang.ir.launch import safe_value
 from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
 
-from ...formats import STORAGE, WIDE
-from ...scalar.loops import as_scalar_code, with_ops_rewritten
-from ..tensix import Tensix
+from ...ir.formats import STORAGE, WIDE
+from ...ir.tensix import Tensix
+from ..common.element_loops import as_scalar_code, with_ops_rewritten
 
 VIEWS = "tt.views"  # function attribute: view name -> its tensor, layout, storage and use
 
@@ -36,7 +36,7 @@ class _Layout:
 
 
 @nodes.function_pass
-def divert_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
+def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
     """Turns the loads and stores that no layout makes whole tiles into scalar code. Needs tile axes last."""
     chooser, transfers = _Chooser(indices.analyzer_for(func), Tensix.of(mod).tile), _transfers(func)
     written = accesses.written(func.body)

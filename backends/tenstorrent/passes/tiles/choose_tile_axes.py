@@ -13,9 +13,9 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
 
-from ...scalar.cutting import map_in_scalar_code
-from ...scalar.loops import with_ops_rewritten
-from ..tensix import Tensix
+from ...ir.tensix import Tensix
+from ..common.cutting import map_in_scalar_code
+from ..common.element_loops import with_ops_rewritten
 from .axis_roles import Roles, assign_roles, long_axes, paired_axes, same_axes, transfer_roles
 
 

@@ -8,10 +8,10 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 from tilelang.ir.signature import tensor_params
-from tilelang.target.description import query
-from tilelang.target.options import nearest
+from tilelang.targets.description import query
+from tilelang.targets.options import nearest
 
-from ...formats import BFLOAT8
+from ...ir.formats import BFLOAT8
 from .choose_tensor_layouts import VIEWS
 
 

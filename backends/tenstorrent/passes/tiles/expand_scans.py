@@ -11,11 +11,11 @@ from tilelang.ir import nodes, ops, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from tilelang.ir.scalar_ops import if_then_else
 
-from ...calls import sfpu
-from ...calls.row import DeviceCall
-from ...formats import kind_of
-from ..compute.vectors.expr import across_lanes
-from ..tensix import Tensix
+from ...ir.calls import sfpu
+from ...ir.calls.row import DeviceCall
+from ...ir.formats import kind_of
+from ...ir.tensix import Tensix
+from ..vectors.expr import across_lanes
 
 
 @nodes.function_pass

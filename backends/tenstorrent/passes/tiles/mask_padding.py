@@ -15,7 +15,7 @@ from tilelang.ir.launch import safe_value
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.scalar_ops import if_then_else
 
-from ..tensix import Tensix
+from ...ir.tensix import Tensix
 
 
 @nodes.function_pass

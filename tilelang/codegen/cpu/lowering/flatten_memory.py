@@ -16,7 +16,7 @@ from ....ir import accesses, nodes
 from ....ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
 from ....ir.signature import scalar_vars, tensor_params
-from ....target.description import index_dtype
+from ....targets.description import index_dtype
 from ..calls import ADDRESS, INTERRUPTED, PREFETCH, WORKER_COUNT, is_outlined
 from ..exprs import INDEX, as_index, cast, element_dtype, reinterpret, stored_dtype
 from ..machine import CACHE_LINE

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import tvm
 
-from ....backend import Arguments, Executable
 from ....ir import nodes
 from ....ir.launch import safe_value
 from ....ir.nodes import Module
 from ....ir.signature import tensor_params
 from ....report import Report
+from ....targets.backend import Arguments, Executable
 from ..machine import KIND
 from ..pipeline import IN_ORDER, PIPELINE
 from .native import SOURCE, NativeCode, build

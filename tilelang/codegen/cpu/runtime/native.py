@@ -19,7 +19,7 @@ from ....errors import SimulationError
 from ....ir import accesses, nodes
 from ....ir.nodes import Module, Stmt
 from ....ir.signature import kernel_name
-from ....target.description import query
+from ....targets.description import query
 from ....transform.note_filled_tensors import filled_tensors
 from ..calls import STOP
 from ..lowering.flatten_memory import SIGNATURE

@@ -1,4 +1,4 @@
-"""Chooses the teams, and for each load who reads it, who is sent it and how long it stays.
+"""Chooses the subgrids, and for each load who reads it, who is sent it and how long it stays.
 
 Arrangements are weighed in bytes over one core's link to the NoC, and an operation on a tile counts as moving one.
 """
@@ -10,9 +10,9 @@ from functools import cached_property
 
 from tilelang.ir.nodes import Buffer, Var
 
-from .digits import Digit
-from .sites import Loop, Site
-from .teams import COLUMN, ROW, Spread, Teams, arrangements
+from ...common.block_axes import BlockAxis
+from ...common.sites import Loop, Site
+from .subgrids import COLUMN, ROW, Spread, Subgrids, arrangements
 
 _FEW_CORES = 16
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
@@ -37,7 +37,7 @@ class Operand:
     site: Site
     size: int
     depth: int
-    depends_on: frozenset[Digit]
+    depends_on: frozenset[BlockAxis]
     loop_vars: frozenset[Var]
     may_stay: bool
     precedes_stores: bool
@@ -85,7 +85,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Plan:
-    teams: Teams
+    subgrids: Subgrids
     choices: list[Choice]
     block_cost: float
     dram_traffic: float
@@ -100,19 +100,19 @@ class Planner:
     other_traffic: int
     limits: Limits
 
-    def best(self, digits: Sequence[Digit], parts: int) -> Plan:
-        """If there are several `parts`, the first digit counts them, and is always dealt."""
-        free = frozenset(digits[1:] if parts > 1 else digits)
+    def best(self, block_axes: Sequence[BlockAxis], parts: int) -> Plan:
+        """If there are several `parts`, the first block axis counts them, and is always dealt."""
+        free = frozenset(block_axes[1:] if parts > 1 else block_axes)
         sharers = [free - operand.depends_on for operand in self.operands]
-        plans = map(self._plan, arrangements(digits, sharers, self.limits.grid, self.limits.pipes > 0, parts))
+        plans = map(self._plan, arrangements(block_axes, sharers, self.limits.grid, self.limits.pipes > 0, parts))
         # Costs are rounded, so that of equals the first and plainest wins.
-        best = min(plans, key=lambda p: round(p.teams.waves * p.block_cost + p.dram_traffic / self.limits.links))
+        best = min(plans, key=lambda p: round(p.subgrids.waves * p.block_cost + p.dram_traffic / self.limits.links))
         return self._with_writer(best)
 
-    def _plan(self, teams: Teams) -> Plan:
+    def _plan(self, subgrids: Subgrids) -> Plan:
         choices, room, pipes = [], self.limits.room, self.limits.pipes
         for operand in self._largest_first:
-            stay = _stay(operand, teams) if operand.may_stay else Stay()
+            stay = _stay(operand, subgrids) if operand.may_stay else Stay()
             if (extra := max(stay.blocks - operand.depth, 0) * operand.size) <= room:
                 room -= extra
             else:
@@ -121,16 +121,16 @@ class Planner:
         traffic = sum(choice.traffic for choice in choices) + self.other_traffic
         for place, choice in enumerate(choices):
             operand = choice.operand
-            lines = [s for s in (teams.across, teams.down) if s.cores > 1 and not _varies(operand, s)]
+            lines = [s for s in (subgrids.across, subgrids.down) if s.cores > 1 and not _varies(operand, s)]
             if (
                 pipes
                 and lines
                 and (operand.site.loops or operand.is_factor or choice.traffic * _LEAST_SHARE >= traffic)
             ):
                 choices[place], pipes = replace(choice, pipe=max(lines, key=lambda line: line.cores)), pipes - 1
-        blocks = math.prod(spread.group.size for spread in teams.spreads)
+        blocks = math.prod(spread.group.size for spread in subgrids.spreads)
         read = sum(choice.traffic * _share_read(choice.pipe) for choice in choices)
-        return Plan(teams, choices, max(self.work, traffic), blocks * read)
+        return Plan(subgrids, choices, max(self.work, traffic), blocks * read)
 
     @cached_property
     def _largest_first(self) -> list[Operand]:
@@ -138,13 +138,13 @@ class Planner:
 
     def _with_writer(self, plan: Plan) -> Plan:
         """The writer has a NoC of its own, and so takes a share of the loads where that does not hold up the stores."""
-        looping = [spread for spread in plan.teams.spreads if not spread.is_one_wave]
-        cores = math.prod(spread.step for spread in plan.teams.spreads)
+        looping = [spread for spread in plan.subgrids.spreads if not spread.is_one_wave]
+        cores = math.prod(spread.step for spread in plan.subgrids.spreads)
         # Between stores it helps only a reader that would fall behind. A sender moves each tile twice, and on the
-        # reader's NoC the senders of a team's rows all read through one column of links.
+        # reader's NoC the senders of a subgrid's rows all read through one column of links.
         alone = sum(choice.traffic * (2 if choice.pipe else 1) for choice in plan.choices)
         in_a_column = sum(choice.traffic for choice in plan.choices if choice.along == ROW) * min(
-            cores // plan.teams.across.cores, self.limits.grid[1]
+            cores // plan.subgrids.across.cores, self.limits.grid[1]
         )
         is_long = self.other_traffic * _STORES_IN_A_BLOCK <= plan.block_cost
         is_needed = max(alone, in_a_column) > self.work
@@ -177,21 +177,21 @@ def _share_read(pipe: Spread | None) -> float:
 def _varies(operand: Operand, loop: Spread | Loop) -> bool:
     if isinstance(loop, Loop):
         return loop.var in operand.loop_vars
-    return not operand.depends_on.isdisjoint(loop.group.digits)
+    return not operand.depends_on.isdisjoint(loop.group.block_axes)
 
 
-def _outwards(operand: Operand, teams: Teams) -> Iterator[Spread | Loop]:
+def _outwards(operand: Operand, subgrids: Subgrids) -> Iterator[Spread | Loop]:
     """The loops round a load, from the innermost, as far as the first branch."""
     site = operand.site
     yield from reversed(site.loops[len(site.loops) - site.unconditional :])
     if not site.has_branch:
-        yield from (spread for spread in reversed(teams.spreads) if not spread.is_one_wave)
+        yield from (spread for spread in reversed(subgrids.spreads) if not spread.is_one_wave)
 
 
-def _stay(operand: Operand, teams: Teams) -> Stay:
+def _stay(operand: Operand, subgrids: Subgrids) -> Stay:
     """Over the innermost loops that repeat a load, given that each of their trips loads the same number of blocks."""
     blocks, repeating = 1, []
-    for loop in _outwards(operand, teams):
+    for loop in _outwards(operand, subgrids):
         if not _varies(operand, loop):
             repeating.append(loop)
         elif repeating:

@@ -9,65 +9,69 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import NUM_STAGES, Launch
 from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
 
-from ....calls import queues, table
-from ...kernels import in_kernel, kernel_of
-from ...tiled_values import tile_count
+from ....ir.calls import queues, table
+from ....ir.values import tile_count
+from ...common.block_axes import BlockAxes, count, unravel
+from ...common.sections import in_kernel, kernel_of
+from ...common.sites import Loop
 from ..placement import Placement
 from ..routes import Route
-from .digits import Digits, count, unravel
 from .plan import Choice, Plan
-from .sites import Loop
-from .teams import ROW, Spread
+from .subgrids import ROW, Spread
 
 
 class Waves:
-    def __init__(self, launch: Launch, digits: Digits, plan: Plan, grid: list[int]) -> None:
-        self.launch, self.digits, self.teams, self.span = launch, digits, plan.teams, launch.span
+    def __init__(self, launch: Launch, block_axes: BlockAxes, plan: Plan, grid: list[int]) -> None:
+        self.launch, self.block_axes, self.subgrids, self.span = launch, block_axes, plan.subgrids, launch.span
         self.choices = {choice.operand.value: choice for choice in plan.choices}
-        self.placement = Placement(nodes.var("core"), grid, list(plan.teams.shape))
+        self.placement = Placement(nodes.var("core"), grid, list(plan.subgrids.shape))
         self.consumers = {
             call.value.args[0]: kernel
             for section in nodes.find(launch.body, tirx.AttrStmt)
             for call in nodes.find(section.body, tirx.Evaluate)
             if (kernel := kernel_of(section)) and table.device_call(call) is queues.WAIT
         }
-        # For each group, its first value in this team's part of a wave.
-        self.firsts = {s: nodes.var(f"first_{s.along}" if s.along else "block") for s in plan.teams.spreads}
+        # For each group, its first value in this subgrid's part of a wave.
+        self.firsts = {s: nodes.var(f"first_{s.along}" if s.along else "block") for s in plan.subgrids.spreads}
 
     def cores(self) -> Expr:
         """How many cores have a block. They have the lowest numbers."""
-        *inner, last = [spread for spread in self.teams.spreads if spread.teams > 1] or [self.teams.dealt]
-        teams = tirx.min(tirx.ceildiv(count(last.group.digits), last.cores), last.teams)
+        *inner, last = [spread for spread in self.subgrids.spreads if spread.subgrids > 1] or [self.subgrids.dealt]
+        subgrids = tirx.min(tirx.ceildiv(count(last.group.block_axes), last.cores), last.subgrids)
         for spread in inner:
-            teams *= spread.teams
-        return teams * (self.teams.across.cores * self.teams.down.cores)
+            subgrids *= spread.subgrids
+        return subgrids * (self.subgrids.across.cores * self.subgrids.down.cores)
 
     def body(self) -> Stmt:
-        block_indices = [tirx.Bind(variable, value, self.span) for variable, value in self.digits.values.items()]
+        block_indices = [tirx.Bind(variable, value, self.span) for variable, value in self.block_axes.values.items()]
         body = nodes.seq([*block_indices, self._routed(self.launch.body, 0)])
         # What has one wave is the same for all of a core's blocks, and so goes outside.
-        innermost_first = self.teams.spreads[::-1]
+        innermost_first = self.subgrids.spreads[::-1]
         for spread in sorted(innermost_first, key=lambda spread: spread.is_one_wave):
-            body = self._with_hoisted(self._waves(spread, body), spread) if spread.group.digits else body
+            body = self._with_hoisted(self._waves(spread, body), spread) if spread.group.block_axes else body
         return body
 
     def _start(self, spread: Spread) -> Expr:
-        """A group's first value in this team."""
-        team = self.placement.core // (self.teams.across.cores * self.teams.down.cores)
-        spreads = self.teams.spreads
+        """A group's first value in this subgrid."""
+        subgrid = self.placement.core // (self.subgrids.across.cores * self.subgrids.down.cores)
+        spreads = self.subgrids.spreads
         for faster in spreads[: spreads.index(spread)]:
-            team //= faster.teams
-        is_slowest = all(slower.teams == 1 for slower in spreads[spreads.index(spread) + 1 :])
-        number = team if is_slowest and spread.teams > 1 else team % spread.teams
+            subgrid //= faster.subgrids
+        is_slowest = all(slower.subgrids == 1 for slower in spreads[spreads.index(spread) + 1 :])
+        number = subgrid if is_slowest and spread.subgrids > 1 else subgrid % spread.subgrids
         return self.placement.simplified(number * spread.cores)
 
     def _waves(self, spread: Spread, body: Stmt) -> Stmt:
-        size, start, core = self.digits.analyzer.simplify(count(spread.group.digits)), self._start(spread), self.core
+        size, start, core = (
+            self.block_axes.analyzer.simplify(count(spread.group.block_axes)),
+            self._start(spread),
+            self.core,
+        )
         first = start if spread.is_one_wave else self.firsts[spread]
-        within = (core if spread.along == ROW else core // self.teams.across.cores) % spread.cores
+        within = (core if spread.along == ROW else core // self.subgrids.across.cores) % spread.cores
         number = first + self.placement.simplified(within) if spread.cores > 1 else first
-        body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.digits)), body])
-        may_sit_out = not indices.is_multiple(self.digits.analyzer, size, spread.cores)
+        body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.block_axes)), body])
+        may_sit_out = not indices.is_multiple(self.block_axes.analyzer, size, spread.cores)
         if may_sit_out:
             body = tirx.IfThenElse(number < size, body, self._sitting_out(body, spread), self.span)
         if spread.is_one_wave:
@@ -96,7 +100,7 @@ class Waves:
         if not stay.loops:
             return route
         if choice.is_hoisted:
-            starts = map(self.digits.spell, choice.operand.site.starts)
+            starts = map(self.block_axes.spell, choice.operand.site.starts)
             window = nodes.region(load.window.source, starts, nodes.extents_of(load.window))
             return replace(route, load=replace(load, window=window), least_depth=1)
         firsts = [

@@ -11,16 +11,16 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Expr, Stmt
 
-from ....calls import dataflow, noc, queues
-from ....formats import STORAGE, page_bytes
-from ...tiled_values import tile_count
+from ....ir.calls import dataflow, noc, queues
+from ....ir.formats import STORAGE, page_bytes
+from ....ir.values import tile_count
 from ..placement import Placement
 from ..semaphores import Semaphores
 from .counters import Counter
 
 
 class Mailboxes:
-    """`loads` are where partial results arrive. The first index of a window says how far off the other team is."""
+    """`loads` are where partial results arrive. The first index of a window says how far off the other subgrid is."""
 
     SEMAPHORES = 2
 

@@ -1,4 +1,4 @@
-"""A pipe: the first core of a team's row or column reads a block, and multicasts it to the others.
+"""A pipe: the first core of a subgrid's row or column reads a block, and multicasts it to the others.
 
 It has two semaphores, and both only count up. A receiver adds one to the sender's `ready` when it has room for a
 block. The sender multicasts the block once all have, and after it `valid`, the number of blocks so far. No receiver
@@ -11,15 +11,15 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
-from tilelang.target.description import query
+from tilelang.targets.description import query
 
-from ....calls import dataflow, noc
+from ....ir.calls import dataflow, noc
+from ....ir.values import tile_count
 from ...launches.split_atomics import MAILBOXES
-from ...tiled_values import tile_count
 from ..placement import Placement
 from ..routes import Route
 from ..semaphores import Semaphores
-from ..sharing.teams import ROW
+from ..sharing.subgrids import ROW
 from .counters import Counter
 from .mailboxes import Mailboxes
 from .tiles import Tiles
@@ -48,10 +48,10 @@ def pipes_that_fit(func: PrimFunc, mod: Module) -> int:
 
 
 class Line:
-    """A core's row or column in its team. `place` is 0 on the first core."""
+    """A core's row or column in its subgrid. `place` is 0 on the first core."""
 
     def __init__(self, along: str, placement: Placement) -> None:
-        width, height = placement.team
+        width, height = placement.subgrid
         self.length = width if along == ROW else height
         self.place, self.x, self.y = (nodes.var(f"{along}_{name}") for name in ("place", "x", "y"))
         place = placement.simplified((placement.core if along == ROW else placement.core // width) % self.length)

@@ -9,9 +9,9 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 from tilelang.ir.numbers import convert
 
-from ....calls import dataflow
-from ....formats import page_bytes
-from ...tiled_values import row_major, tile_counts
+from ....ir.calls import dataflow
+from ....ir.formats import page_bytes
+from ....ir.values import row_major, tile_counts
 
 
 class Tiles:

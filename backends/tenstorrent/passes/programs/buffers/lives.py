@@ -13,18 +13,18 @@ from tilelang.ir import nodes
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
-from ....calls import printing, table
-from ....calls.queues import POP, PUSH, RESERVE, WAIT
-from ....calls.row import DeviceCall
-from ....calls.scalar import WORKSPACE
-from ....formats import BFLOAT8, STORAGE, page_bytes
+from ....ir.calls import printing, table
+from ....ir.calls.queues import POP, PUSH, RESERVE, WAIT
+from ....ir.calls.row import DeviceCall
+from ....ir.calls.scalar import WORKSPACE
+from ....ir.formats import BFLOAT8, STORAGE, page_bytes
+from ....ir.tensix import Tensix, option
+from ....ir.values import tile_count
+from ...common.buffer_needs import Need, needs_of
+from ...common.sections import kernel_of
 from ...compute.intermediates import authors_names
-from ...compute.vectors.expr import CONSTANT
-from ...kernels import kernel_of
 from ...launches.stage_prints import PRINTS
-from ...tensix import Tensix, option
-from ...tiled_values import tile_count
-from ..buffer_needs import Need, needs_of
+from ...vectors.expr import CONSTANT
 
 QUEUE_CALLS = (RESERVE, PUSH, WAIT, POP)
 

@@ -1,0 +1,1 @@
+"""Prints a program as TT-Metal's C++, and as the files of an export."""

@@ -1,0 +1,117 @@
+"""The cycles that each device call takes on each thread. Passes ask `cycles`.
+
+The tables in measured/ are written by benchmarks/tenstorrent_calls.py, from runs on the wolfpine simulator.
+"""
+
+import csv
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from .calls import chain, printing
+from .calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
+from .formats import BFLOAT8
+
+THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
+
+# A call that the benchmark does not time names one that costs about the same.
+PRICED_LIKE: dict[str, str] = {
+    # A report is of the kernel without its prints, and a kernel that stops has no time.
+    **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
+    "copy_tile_through_fpu": "copy_tile",
+    "fill_outside_8": "fill_outside_16",
+    # The scalar path adds what its subroutines and its lock take.
+    **dict.fromkeys(("run_subroutine", "current_word", "send_word", "receive_word"), "cb_push_back"),
+    **dict.fromkeys(("acquire_lock", "release_lock"), "noc_async_write_page"),
+}
+
+DIRECT = "direct"  # in place of a format: float32 that is unpacked straight to DST
+
+
+class Setting(NamedTuple):
+    """What the costs depend on throughout a kernel."""
+
+    arch: str
+    dst_is_32_bit: bool
+    fidelity: str
+
+
+class Case(NamedTuple):
+    """What a call was timed with. A field is empty where it makes no difference."""
+
+    dst_bits: str = ""
+    format: str = ""
+    fidelity: str = ""
+    shape: str = ""
+
+
+class Cost(NamedTuple):
+    """Cycles from one call to the next in a run of them, on each thread.
+
+    Where the unpacker feeds the FPU, `math` is the pace of the two together, and `unpack` is the time of the
+    RISC-V alone. `lead` is how much longer the first call of a run takes. `lag` is how far the math thread's
+    RISC-V can be ahead of its unit. `each` is added for every tile or element of a call that takes a count,
+    and for every instruction of a chain.
+    """
+
+    mover: float = 0
+    unpack: float = 0
+    math: float = 0
+    pack: float = 0
+    lead: float = 0
+    lag: float = 0
+    each: float = 0
+
+    def on(self, thread: str) -> float:
+        return self.mover if thread in DATA_MOVERS else float(getattr(self, thread))
+
+
+@cache
+def measured(arch: str) -> Mapping[str, Mapping[Case, Cost]]:
+    text = (resources.files(__package__) / "measured" / f"{arch}.csv").read_text(encoding="utf-8")
+    table: dict[str, dict[Case, Cost]] = {}
+    for line in csv.DictReader(text.splitlines()):
+        case = Case(*(line[name] for name in Case._fields))
+        table.setdefault(line["call"], {})[case] = Cost(*(float(line[name] or 0) for name in Cost._fields))
+    return table
+
+
+@cache
+def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape: tuple[int, int] = (1, 1)) -> Cost:
+    """`formats` are those of the tiles that the call unpacks or packs, and `shape` is a matmul's rows and columns."""
+    if len(set(formats)) > 1:
+        return Cost(*map(max, zip(*(cost(row, setting, (name,), shape) for name in formats), strict=True)))
+    table = measured(setting.arch)
+    cases = table.get(row.name) or table.get(PRICED_LIKE.get(row.name, ""))
+    if not cases:
+        raise LookupError(f"{row.name} has no cost: time it with benchmarks/tenstorrent_calls.py, or see PRICED_LIKE")
+    mover = max(found.mover for found in cases.values())
+    (name,) = {"bfloat16" if name == BFLOAT8 else name for name in formats} or {"bfloat16"}
+    wishes = {
+        "dst_bits": ["32" if setting.dst_is_32_bit else "16"],
+        "format": [name, "float32"],  # the integers are as wide as float32
+        "fidelity": [setting.fidelity],
+    }
+    for field, values in wishes.items():
+        matches = ({case: cases[case] for case in cases if getattr(case, field) == value} for value in values)
+        cases = next(filter(None, matches), cases)
+    found = _scaled(cases, shape)._replace(mover=mover)
+    return found._replace(math=found.math + found.each * chain.instructions(row), each=0) if row.variant else found
+
+
+def _scaled(cases: Mapping[Case, Cost], shape: tuple[int, int]) -> Cost:
+    """A shape that was not timed takes as long for each product as the largest one that fits in it."""
+    short, long = sorted(shape)
+    timed = {tuple(map(int, (case.shape or "1x1").split("x"))): found for case, found in cases.items()}
+    rows, columns = max((s for s in timed if s[0] <= short and s[1] <= long), key=lambda s: (s[0] * s[1], s[0]))
+    found = timed[rows, columns]
+    return found._replace(math=found.math * short * long / (rows * columns))
+
+
+def cycles(
+    row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape: tuple[int, int] = (1, 1), count: int = 1
+) -> dict[str, float]:
+    """By thread. The threads overlap, so a loop takes about as long as the one with the largest sum."""
+    found = cost(row, setting, formats, shape)
+    return {thread: found.on(thread) + found.each * (count - 1) if found.on(thread) else 0 for thread in THREADS}

@@ -1,0 +1,52 @@
+"""The facts and options that these passes ask the module for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilelang.errors import CompileError
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Buffer, Module
+from tilelang.ir.signature import tensor_params
+from tilelang.targets.description import query
+
+DST_IS_32_BIT = "tt.dst_is_32_bit"  # module attribute: the compiler's choice, where the option leaves it one
+
+
+def has_only_bfloat16(mod: Module) -> bool:
+    return set(map(nodes.dtype_of, tensor_params(mod["main"]))) == {"bfloat16"}
+
+
+def option(mod: Module, name: str) -> Any:
+    return query(mod, "options", name)
+
+
+@dataclass(frozen=True)
+class Tensix:
+    tile: int  # the side of a tile
+    dst_is_32_bit: bool
+    dst_sections: int  # two halves, or one whole
+    dst_tiles: int  # in a section
+    safe_fidelity: str
+    fidelity: str
+
+    @staticmethod
+    def of(mod: Module) -> "Tensix":
+        asked = option(mod, "fp32_dest_acc_en")
+        is_32_bit = bool(mod.attrs.get(DST_IS_32_BIT, True) if asked is None else asked)
+        width = "dst_32_bit" if is_32_bit else "dst_16_bit"
+        safe = str(query(mod, "safe_fidelity", width))
+        fidelity = str(option(mod, "math_fidelity") or safe)
+        sections = 1 if option(mod, "dst_full_sync_en") else 2
+        tiles = 2 * int(query(mod, "dst_tiles", width)) // sections
+        if (capacity := int(option(mod, "dst_capacity"))) > tiles:
+            hint = "dst_full_sync_en=True and fp32_dest_acc_en=False each double that"
+            raise CompileError(f"dst_capacity is {capacity}, and a section of DST has {tiles} tiles", hint=hint)
+        return Tensix(query(mod, "tile"), is_32_bit, sections, capacity or tiles, safe, fidelity)
+
+    def tiles(self, extent: int) -> int:
+        return -(-extent // self.tile)
+
+    def tile_counts(self, value: Buffer) -> list[int]:
+        """Along each axis of a value that has its tile axes last."""
+        *batch, rows, columns = nodes.static_shape(value)
+        return [*batch, self.tiles(rows), self.tiles(columns)]

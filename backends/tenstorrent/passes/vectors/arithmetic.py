@@ -1,0 +1,119 @@
+"""Picks the device calls for one operation.
+
+A float operand is a vector expression or a float32 scalar, and a condition is 0.0 or 1.0. An integer operand is
+a vector expression of 32 bits, to which narrower integers are extended.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Expr
+from tilelang.ir.numbers import convert, integer_range
+
+from ...ir.calls import sfpu
+from ...ir.formats import kind_of
+from .expr import is_vector, vector
+
+_SWAPPED = {"sub": "rsub", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "div": "rdiv"}
+_JUST_UNDER_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+def number(value: float) -> Expr:
+    return nodes.const(value, "float32")
+
+
+def is_number(operand: Expr, value: float) -> bool:
+    return isinstance(operand, tirx.FloatImm) and operand.value == value
+
+
+def as_vector(operand: Expr) -> Expr:
+    return operand if is_vector(operand) else vector(sfpu.FILL, operand)
+
+
+def binary(operator: str, a: Expr, b: Expr) -> Expr:
+    if operator == "div" and is_number(a, 1):
+        return vector(sfpu.RECIPROCAL, as_vector(b))
+    if is_vector(b) and not is_vector(a) and _SWAPPED.get(operator, operator) in sfpu.ON_SCALAR:
+        operator, a, b = _SWAPPED.get(operator, operator), b, a
+    a = as_vector(a)
+    if operator == "max" and is_number(b, 0):
+        return vector(sfpu.RELU, a)
+    if operator == "mul" and nodes.equal(a, b):
+        return vector(sfpu.SQUARE, a)
+    if not is_vector(b) and operator in sfpu.ON_SCALAR:
+        return vector(sfpu.ON_SCALAR[operator], a, b)
+    return vector(sfpu.ON_TILES[operator], a, as_vector(b))
+
+
+def divide(a: Expr, b: Expr) -> Expr:
+    """Multiplying is far cheaper, but only the reciprocal of a power of two is exact."""
+    is_normal = isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100
+    if is_normal and abs(math.frexp(b.value)[0]) == 0.5:
+        return binary("mul", a, number(1 / b.value))
+    return binary("div", a, b)
+
+
+def function(name: str, *operands: Expr) -> Expr:
+    if name == "pow" and is_number(operands[1], 2):
+        return vector(sfpu.SQUARE, as_vector(operands[0]))
+    if name in _EXPANSIONS:
+        return _EXPANSIONS[name](*operands)
+    return vector(sfpu.FUNCTIONS[name], *map(as_vector, operands))
+
+
+def _with_sign_of(magnitude: Expr, sign: Expr) -> Expr:
+    sign_bit = vector(sfpu.MASK_BITS, as_vector(sign), -(2**31))
+    return vector(sfpu.COMBINE["bitor", "int32"], sign_bit, function("abs", magnitude))
+
+
+def _hypot(x: Expr, y: Expr) -> Expr:
+    """Scaled by the longer side, as the squares themselves may overflow."""
+    x, y = function("abs", x), function("abs", y)
+    longer = binary("max", x, y)
+    ratio = binary("div", binary("min", x, y), binary("max", longer, number(2**-126)))
+    return binary("mul", longer, function("sqrt", binary("add", binary("mul", ratio, ratio), number(1))))
+
+
+# The functions that have no call of their own.
+_EXPANSIONS: dict[str, Callable[..., Expr]] = {
+    "exp10": lambda x: function("exp2", binary("mul", x, number(math.log2(10)))),
+    "log2": lambda x: binary("mul", function("log", x), number(1 / math.log(2))),
+    "log10": lambda x: binary("mul", function("log", x), number(1 / math.log(10))),
+    "hypot": _hypot,
+    "copysign": _with_sign_of,
+    "round_away": lambda x: function("trunc", binary("add", x, _with_sign_of(number(_JUST_UNDER_HALF), x))),
+}
+NEED_32_BITS = ("copysign", "round_away")  # they work on a float's bits
+FUNCTIONS = frozenset({*sfpu.FUNCTIONS, *_EXPANSIONS})
+
+
+def rounded(operand: Expr, dtype: str, is_implied: bool) -> Expr:
+    """A float32 rounded to the precision of a 16-bit float."""
+    if isinstance(operand, tirx.FloatImm):
+        return number(convert(operand.value, dtype).item())
+    return vector(sfpu.ROUND_TO[dtype], as_vector(operand), is_implied=int(is_implied))
+
+
+def integer(value: Expr | int) -> Expr:
+    """A tile of one integer."""
+    is_constant = isinstance(value, int | tirx.IntImm)
+    return vector(sfpu.FILL_INTEGER, convert(int(value), "int32").item() if is_constant else value)
+
+
+def integer_binary(operator: str, a: Expr, b: Expr, dtype: str) -> Expr:
+    return vector(sfpu.ON_INTEGERS[operator, kind_of(dtype)], a, b)
+
+
+def wrapped(operand: Expr, dtype: str) -> Expr:
+    """32 bits cut to the width of `dtype`, and extended again."""
+    least, greatest = integer_range(dtype)
+    spare = 32 - (greatest - least).bit_length()
+    if spare <= 0:
+        return operand
+    if least == 0:
+        return vector(sfpu.MASK_BITS, operand, greatest)
+    return integer_binary("shr", integer_binary("shl", operand, integer(spare), dtype), integer(spare), dtype)

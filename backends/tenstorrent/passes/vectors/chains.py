@@ -1,0 +1,126 @@
+"""Joins the SFPU operations of a graph into chains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Buffer, Expr
+
+from ...ir.calls import chain, sfpu
+from ...ir.calls.row import DeviceCall
+from .graph import Node, Tolerance
+
+_MOST_STEPS = 24  # bounds the size of the code
+_MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
+
+_PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
+_SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
+_SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
+_EXPONENTIALS = {sfpu.FUNCTIONS["exp"], sfpu.FUNCTIONS["exp2"]}
+_EXPONENTIALS |= {fits[row] for fits in (sfpu.TO_BFLOAT16, sfpu.APPROXIMATE) for row in _EXPONENTIALS if row in fits}
+
+
+def lanes_of(value: Buffer) -> str:
+    """Which of `chain.LANES` hold a value's elements."""
+    rows, columns = nodes.static_shape(value)[-2:]
+    return "FirstRow" if rows == 1 else "FirstColumn" if columns == 1 else "All"
+
+
+def can_chain(node: Node, lanes: str) -> bool:
+    if node.row not in chain.STEPS or node.dtype != "float32":
+        return False
+    return chain.STEPS[node.row].suits_whole_tiles or (lanes != "All" and node.tolerance > Tolerance.NONE)
+
+
+def _unfused_sums(root: Node) -> set[Node]:
+    """The sums that must take a product as it is once rounded, which a fused multiply-add does not.
+
+    In `exp(x * scale - top * scale)` the last bit of a mask such as -1e30 would be left over, and overflow.
+    """
+    order = root.walk()
+    exponents = {part for node in order if node.row in _EXPONENTIALS for part in node.walk()}
+    exponents |= {node for node in order if node.tolerance == Tolerance.RELATIVE}
+    exact = {node for node in order if node.row in _SUMS and node.tolerance == Tolerance.NONE}
+    return exact | {node for node in exponents if node.row in _SUMS_OF_TILES}
+
+
+@dataclass
+class _Chain:
+    steps: list[tuple[DeviceCall, list[str]]]
+    inputs: list[Node]
+    scalars: list[Expr]
+
+    @staticmethod
+    def of(members: list[Node], unfused: set[Node]) -> "_Chain":
+        made, names = _Chain([], [], []), dict[Node, str]()
+        rounded = {term for node in unfused.intersection(members) for term in node.operands if term.row in _PRODUCTS}
+        for node in members:
+            assert node.row is not None
+            for operand in node.operands:
+                if operand not in names:
+                    names[operand] = f"x{len(made.inputs)}"
+                    made.inputs.append(operand)
+            given = [*(names[operand] for operand in node.operands), *map(made.scalar, node.arguments)]
+            if node.row is sfpu.FILL and node is not members[-1]:
+                names[node] = given[0]
+                continue
+            made.steps.append((node.row, given))
+            if node in rounded:  # the SFPU's compiler fuses it with this sum instead
+                made.steps.append((sfpu.ON_SCALAR["add"], [f"t{len(made.steps) - 1}", "0.0"]))
+            names[node] = f"t{len(made.steps) - 1}"
+        return made
+
+    def scalar(self, value: Expr) -> str:
+        if isinstance(value, tirx.FloatImm):
+            return str(np.float32(value.value))
+        self.scalars.append(value)
+        return f"s{len(self.scalars) - 1}"
+
+    def fits(self, most_inputs: int) -> bool:
+        is_small = len(self.steps) <= _MOST_STEPS and len(self.inputs) <= most_inputs
+        return is_small and chain.registers_needed(self.steps) <= chain.REGISTERS
+
+
+def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
+    """From the result back, each chain takes every operation that only it reads, while the registers last."""
+    users, unfused = root.users(), _unfused_sums(root)
+    place = {node: number for number, node in enumerate(_depth_first(root))}
+    members: dict[Node, list[Node]] = {}
+    joined: set[Node] = set()
+    for last in reversed(users):
+        if last in joined or not can_chain(last, lanes):
+            continue
+        taken = {last}
+        for node in reversed(users):
+            if node in taken or not can_chain(node, lanes) or taken.isdisjoint(users[node]):
+                continue
+            # A number is made wherever it is needed.
+            if node.row is sfpu.FILL or taken.issuperset(users[node]):
+                fills = {operand for operand in node.operands if operand.row is sfpu.FILL}
+                trial = sorted({*taken, node, *fills}, key=place.__getitem__)
+                if _Chain.of(trial, unfused).fits(min(_MOST_INPUTS, dst_tiles)):
+                    taken = set(trial)
+        if len(taken) > 1 or (lanes != "All" and last.row is not sfpu.FILL):
+            members[last] = sorted(taken, key=place.__getitem__)
+            joined |= taken
+
+    new: dict[Node, Node] = {}
+
+    def join(node: Node, original: Node) -> Node:
+        if original in members:
+            made = _Chain.of(members[original], unfused)
+            node = node.call(chain.chain_of(lanes, made.steps), map(new.__getitem__, made.inputs), made.scalars)
+        new[original] = node
+        return node
+
+    return root.rewritten(join)
+
+
+def _depth_first(root: Node) -> list[Node]:
+    """The deeper operand first, which keeps the fewest results waiting."""
+    depth: dict[Node, int] = {}
+    for node in root.walk():
+        depth[node] = 1 + max((depth[operand] for operand in node.operands), default=0)
+    return root.walk(lambda operand: -depth[operand])

@@ -1,0 +1,154 @@
+"""Gives sums and products to the FPU, which is five times as fast as the SFPU but keeps only tf32's bits.
+
+It takes two tiles from circular buffers, of which the second may be spread; or one of them and a slot; and it can
+add a product to a slot. Both operands are read in the format of the first, so a bfloat16 may come first only if
+the second has no more bits.
+"""
+
+from collections.abc import Callable
+
+from tvm import tirx
+
+from tilelang.ir import nodes, scheduled, tile
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
+from tilelang.ir.numbers import convert
+
+from ...ir.calls import fpu, sfpu
+from ...ir.formats import FIDELITIES, STORAGE
+from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ..common.room import Room
+from .arithmetic import number
+from .chains import can_chain, lanes_of
+from .expr import SCALER, constant
+from .graph import SPREADS, Node, Tolerance, graph_of, set_apart
+from .slots import needs_clean_slot
+
+_OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
+_CHOICES = {
+    *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
+    *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"], sfpu.WHERE, sfpu.SELECT),
+}
+
+
+def suits_fpu(mod: Module) -> bool:
+    """The FPU errs in float16's last bits, which only a 16-bit DST has given up already."""
+    return bool(option(mod, "fpu_binary_ops")) and (has_only_bfloat16(mod) or not Tensix.of(mod).dst_is_32_bit)
+
+
+def plus_tile(node: Node, held: Node, term: Expr, tensix: Tensix) -> Node | None:
+    """Adds a bfloat16 tile to a slot as its product with one, which leaves the slot all its bits."""
+    one = scheduled.tile_at(constant(SCALER, tensix.tile), [0, 0])
+    return None if tensix.fidelity == "LoFi" else node.call(fpu.ON_TILES["mul", fpu.SPREAD_SCALAR], [held], [term, one])
+
+
+def short_values(func: PrimFunc) -> set[Buffer]:
+    """The values that hold only bfloat16 numbers, whatever their dtype: a float32 maximum of such terms, say."""
+    ops = [(op, graph_of(op)) for op in tile.ops_in(func.body) if op.result is not None]
+    short = {op.result for op, _ in ops}
+
+    def keeps_short(op: tile.TileOp, root: Node | None) -> bool:
+        if STORAGE[nodes.dtype_of(op.result)] == "bfloat16":
+            return True
+        if root is None:
+            return isinstance(op, tile.Reduce) and op.kind in ("max", "min") and op.source in short
+        return all(short.issuperset(n.sources) if n.is_read else _only_chooses(n) for n in root.walk())
+
+    while longer := {op.result for op, root in ops if op.result in short and not keeps_short(op, root)}:
+        short -= longer
+    return short
+
+
+def _only_chooses(node: Node) -> bool:
+    return node.row in _CHOICES and all(
+        isinstance(x, tirx.FloatImm) and convert(x.value, "bfloat16").item() == x.value for x in node.arguments
+    )
+
+
+class FpuForms:
+    def __init__(self, func: PrimFunc, tensix: Tensix, room: Room) -> None:
+        self.tensix, self.room, self.short = tensix, room, short_values(func)
+        # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
+        self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
+
+    def rewritten(self, op: tile.Map, root: Node, finish: Callable[[tile.Map, Node], None]) -> Node:
+        """`finish` takes each map that must run first, with its graph."""
+        users, lanes = root.users(), lanes_of(op.result)
+
+        def apart(node: Node, shape: tuple[int, ...], suffix: str) -> Node | None:
+            result = tile.new_value(f"{op.result.name}_{suffix}", shape, "float32")
+            if lanes != "All" or not self.room.take(result, op):
+                return None
+            made, read = set_apart(op, node, result)
+            finish(made, graph_of(made) or node)
+            return read
+
+        def change(node: Node, original: Node) -> Node:
+            if node.row not in _OPERATORS or node.tolerance == Tolerance.NONE or node.dtype != "float32":
+                return node
+            operator, (a, b) = _OPERATORS[node.row], (node.operands * 2)[:2]
+            is_own = {new: len(users[old]) == 1 for new, old in zip(node.operands, original.operands, strict=True)}
+            form = self.on_two_tiles(node, operator, a, b) or self.onto_slot(node, operator, a, b, is_own)
+            if form or not self.is_allowed(node, operator, a, b):
+                return form or node
+            # Beside a chain, one more step of it costs less than another trip through L1.
+            if any(can_chain(x, lanes) and x.row not in _OPERATORS for x in (*node.operands, *users[original])):
+                return node
+            for first, spread in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
+                if spread.row in SPREADS and first.row is fpu.COPY:
+                    return self.on_spread_copy(op, node, operator, first, spread, apart) or node
+                is_private = all(len(users.get(x, ())) <= 1 for x in first.walk() if x.operands)
+                if spread.row in SPREADS and not first.is_read and is_own[first] and is_private:
+                    read = apart(first, nodes.static_shape(op.result), "part")
+                    return (read and self.on_two_tiles(node, operator, read, spread)) or node
+            return node
+
+        return root.rewritten(change)
+
+    def is_short(self, node: Node) -> bool:
+        return not self.tensix.dst_is_32_bit or (node.is_read and node.sources[0] in self.short)
+
+    def is_allowed(self, node: Node, operator: str, a: Node, b: Node) -> bool:
+        if operator == "mul":
+            return self.multiplies and (node.tolerance >= Tolerance.RELATIVE or not self.tensix.dst_is_32_bit)
+        is_exact = self.is_short(a) and self.is_short(b)
+        return node.tolerance >= (Tolerance.RELATIVE if is_exact else Tolerance.TF32) or not self.tensix.dst_is_32_bit
+
+    def on_two_tiles(self, node: Node, operator: str, a: Node, b: Node) -> Node | None:
+        for first, second in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
+            row = fpu.ON_TILES.get((operator, second.row)) if first.row is fpu.COPY and second.row else None
+            if row and self.is_allowed(node, operator, a, b) and (first.storage != "bfloat16" or self.is_short(second)):
+                return node.call(row, (), [*first.tiles, *second.tiles])
+        return None
+
+    def onto_slot(self, node: Node, operator: str, a: Node, b: Node, is_own: dict[Node, bool]) -> Node | None:
+        """One operand is computed into DST, and the FPU brings the other to it."""
+        for held, other, spelled in ((a, b, operator), (b, a, "rsub" if operator == "sub" else operator)):
+            if operator == "add" and other.row and needs_clean_slot(other) and is_own[other]:
+                return node.call(other.row, [held], other.arguments)
+            if other.row is not fpu.COPY or held.row in SPREADS or held is other:
+                continue
+            if self.is_allowed(node, operator, a, b) and (other.storage != "bfloat16" or self.is_short(held)):
+                return node.call(fpu.ON_DST[spelled], [held], other.tiles)
+            if operator == "add" and other.storage == "bfloat16":
+                return plus_tile(node, held, other.tiles[0], self.tensix)
+        return None
+
+    def on_spread_copy(
+        self,
+        op: tile.Map,
+        node: Node,
+        operator: str,
+        first: Node,
+        spread: Node,
+        apart: Callable[[Node, tuple[int, ...], str], Node | None],
+    ) -> Node | None:
+        """A float32 statistic is spread over one tile beforehand, so that it can come first and keep its bits."""
+        *batch, rows, columns = nodes.static_shape(op.result)
+        side = self.tensix.tile
+        shape = (rows if spread.row is fpu.SPREAD_COLUMN else side, columns if spread.row is fpu.SPREAD_ROW else side)
+        if shape[0] > rows or shape[1] > columns or shape == (rows, columns):
+            return None
+        if operator == "sub":
+            operator, spread = "add", node.call(sfpu.ON_SCALAR["mul"], [spread], [number(-1)])
+        read = apart(spread, (*batch, *shape), "spread")
+        return read and node.call(fpu.ON_TILES[operator, fpu.COPY], (), [*read.tiles, *first.tiles])

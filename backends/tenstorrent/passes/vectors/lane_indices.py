@@ -1,0 +1,116 @@
+"""Computes integer work on a map's own indices, for every element of a tile.
+
+It is done in floats, where the range of the indices shows that to be exact. What is the same for a whole tile
+stays a scalar, for the RISC-V core to work out. A method gives None where neither will do, and the SFPU's
+slower integer calls are then used.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
+from tilelang.transform.check_overflow import STEPS, overflows
+
+from ...ir.calls import fpu
+from ...ir.tensix import Tensix
+from .arithmetic import binary, function, is_number, number
+from .expr import constant_vector
+
+_OPERATORS = {tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Max: "max", tirx.Min: "min"}
+_SCALAR_DTYPES = ("bool", "int32", "int64")
+# An offset that is made from a dynamic size has a bound a little over 2**31. A product that wraps has far more.
+_LARGEST_OFFSET = 2**33
+
+
+@dataclass(frozen=True, eq=False)
+class LaneIndices:
+    """`axes` are the map's row and column."""
+
+    axes: Sequence[Var]
+    lane_numbers: Buffer
+    analyzer: Analyzer
+    tensix: Tensix
+
+    def is_index_work(self, expr: Expr) -> bool:
+        """Whether `expr` reads no data, and is plain arithmetic that does not count on wrapping."""
+        numbers = [expr, *nodes.find(expr, (Var, tirx.FloatImm, tirx.Cast))]
+        if any(nodes.is_buffer(n) or nodes.dtype_of(n) not in _SCALAR_DTYPES for n in numbers):
+            return False
+        return not any(nodes.dtype_of(step) == "int32" and self.may_wrap(step) for step in nodes.find(expr, STEPS))
+
+    def may_wrap(self, step: Expr) -> bool:
+        if not overflows(self.analyzer, step):
+            return False
+        is_static = all(indices.upper_bound(self.analyzer, variable) is not None for variable in nodes.find(step, Var))
+        return is_static or (isinstance(step, tirx.Mul | tirx.LShift) and self.magnitude(step) >= _LARGEST_OFFSET)
+
+    def varies(self, expr: Expr) -> bool:
+        return nodes.mentions(expr, self.axes)
+
+    def scalar(self, index: Expr) -> Expr:
+        index = self.analyzer.simplify(index)
+        return number(index.value) if isinstance(index, tirx.IntImm) else tirx.Cast("float32", index)
+
+    def linear(self, expr: Expr) -> tuple[Expr, Expr] | None:
+        """An index as a vector of multiples of lane numbers, plus an integer that is one for the whole tile."""
+        form, side = indices.linear_form(expr, self.axes), self.tensix.tile
+        if form is None or not any(form[0]) or not self.is_exact(sum(map(abs, form[0])) * (side - 1)):
+            return None
+        terms = []
+        for coefficient, call in zip(form[0], (fpu.SPREAD_COLUMN, fpu.SPREAD_ROW), strict=True):
+            lanes = constant_vector(call, self.lane_numbers)
+            if coefficient:
+                terms.append(lanes if coefficient == 1 else binary("mul", lanes, number(coefficient)))
+        corner = nodes.substitute(expr, {axis: axis // side * side for axis in self.axes})
+        return reduce(lambda a, b: binary("add", a, b), terms), corner
+
+    def compare(self, operator: str, a: Expr, b: Expr) -> Expr | None:
+        # Comparing lane numbers with a scalar stays exact however large the indices are.
+        if parts := self.linear(self.analyzer.simplify(a - b)):
+            return binary(operator, parts[0], self.scalar(0 - parts[1]))
+        return self.combined(operator, a, b)
+
+    def combined(self, operator: str, a: Expr, b: Expr) -> Expr | None:
+        left, right = self.exactly(a), self.exactly(b)
+        return None if left is None or right is None else binary(operator, left, right)
+
+    def exactly(self, expr: Expr) -> Expr | None:
+        """`expr` as a float operand."""
+        if not self.is_exact(self.magnitude(expr)):
+            return None
+        if not self.varies(expr):
+            return self.scalar(expr)
+        if parts := self.linear(expr):
+            corner = self.scalar(parts[1])
+            return parts[0] if is_number(corner, 0) else binary("add", parts[0], corner)
+        if isinstance(expr, tirx.Cast):
+            return self.exactly(expr.value) if nodes.dtype_of(expr) != "bool" else None
+        if type(expr) in _OPERATORS:
+            return self.combined(_OPERATORS[type(expr)], expr.a, expr.b)
+        return self.division(expr) if isinstance(expr, tirx.FloorDiv | tirx.FloorMod) else None
+
+    def division(self, expr: Expr) -> Expr | None:
+        divisor, dividend = nodes.as_int(expr.b) or 0, self.exactly(expr.a)
+        if divisor <= 0 or dividend is None:
+            return None
+        shifted = dividend
+        if divisor.bit_count() > 1:
+            if not self.is_exact(8 * self.magnitude(expr.a)):
+                return None
+            # Half a unit keeps a multiple of the divisor clear of the rounding in its reciprocal.
+            shifted = binary("add", dividend, number(0.5))
+        quotient = function("floor", binary("mul", shifted, number(1 / divisor)))
+        if isinstance(expr, tirx.FloorDiv):
+            return quotient
+        return binary("sub", dividend, binary("mul", quotient, number(divisor)))
+
+    def magnitude(self, expr: Expr) -> int:
+        bounds = self.analyzer.const_int_bound(expr)
+        return int(max(abs(bounds.min_value), abs(bounds.max_value)))
+
+    def is_exact(self, magnitude: int) -> bool:
+        return magnitude <= (2**24 if self.tensix.dst_is_32_bit else 2**8)

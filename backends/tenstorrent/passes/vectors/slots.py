@@ -1,0 +1,99 @@
+"""Gives each node of a graph a slot of DST, by a linear scan.
+
+A call takes the slot of an operand that it is the last to read. The numbers here count subblocks: the compute
+kernel makes each call for all of a subblock's tiles, which lie side by side. The result ends in slot 0.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import count
+
+from tilelang.ir.nodes import Module
+
+from ...ir.calls import sfpu
+from ...ir.tensix import Tensix, option
+from .graph import Node
+
+
+@dataclass(frozen=True)
+class Placed:
+    node: Node
+    inputs: tuple[int, ...]
+    output: int
+
+
+def works_in_place(node: Node) -> bool:
+    return bool(node.operands) and node.row is not None and "dst_out" not in node.row.params
+
+
+def needs_clean_slot(node: Node) -> bool:
+    """The FPU adds a product to its slot, which reads as zero only until the section first writes it."""
+    return node.row is not None and node.row.accumulates and not node.operands
+
+
+class Allocator:
+    def __init__(self, mod: Module) -> None:
+        self.separates_output = bool(option(mod, "separate_output_region"))
+        # Either of these gives back, bit for bit, a slot that it is given twice.
+        self.copy = sfpu.COMBINE[("bitor", "int32") if Tensix.of(mod).dst_is_32_bit else ("max", "float")]
+
+    def slots(self, root: Node) -> int:
+        return 1 + max((placed.output for placed in self.place(root)), default=0)
+
+    def place(self, root: Node) -> list[Placed]:
+        order = self._with_copies(_order(root))
+        held = [node for node in order if node.row is None]
+        slot_of, taken, written = dict.fromkeys(held, 0), {0} if held else set(), {0} if held else set()
+        source = order[-1]  # of the slot that the result is in
+        while works_in_place(source):
+            source = source.operands[0]
+        uses = Counter(operand for node in order for operand in set(node.operands))
+        placed = []
+        for node in (node for node in order if node.row):
+            uses.subtract(set(node.operands))
+            taken -= {slot_of[operand] for operand in node.operands if not uses[operand]}
+            if works_in_place(node):
+                slot = slot_of[node.operands[0]]
+            else:
+                barred = written if needs_clean_slot(node) else taken
+                slot = next(n for n in count(int(self.separates_output and node is not source)) if n not in barred)
+            slot_of[node] = slot
+            taken, written = taken | {slot}, written | {slot}
+            placed.append(Placed(node, tuple(slot_of[operand] for operand in node.operands), slot))
+        return self._ending_in_first_slot(placed, bool(held))
+
+    def _with_copies(self, order: list[Node]) -> list[Node]:
+        """A call that works in place gets its own copy of an operand that is still to be read."""
+        uses = Counter(operand for node in order for operand in set(node.operands))
+        new: dict[Node, Node] = {}
+        result = []
+        for node in order:
+            uses.subtract(set(node.operands))
+            operands = [new[operand] for operand in node.operands]
+            if works_in_place(node) and uses[node.operands[0]]:
+                first = operands[0]
+                operands[0] = replace(first) if first.is_read else first.call(self.copy, [first, first])
+                result.append(operands[0])
+            new[node] = replace(node, operands=tuple(operands))
+            result.append(new[node])
+        return result
+
+    def _ending_in_first_slot(self, placed: list[Placed], starts_there: bool) -> list[Placed]:
+        if not placed or (last := placed[-1]).output == 0:
+            return placed
+        if not starts_there:
+            swapped = {0: last.output, last.output: 0}
+            return [
+                Placed(p.node, tuple(swapped.get(n, n) for n in p.inputs), swapped.get(p.output, p.output))
+                for p in placed
+            ]
+        return [*placed, Placed(last.node.call(self.copy, [last.node] * 2), (last.output,) * 2, 0)]
+
+
+def _order(root: Node) -> list[Node]:
+    """Operands first, and of those the one that needs the most slots (Sethi and Ullman, 1970)."""
+    need: dict[Node, float] = {}
+    for node in root.walk():
+        needs = sorted((need[operand] for operand in set(node.operands)), reverse=True)
+        need[node] = max((held + n for held, n in enumerate(needs)), default=1.5 if needs_clean_slot(node) else 1)
+    return root.walk(lambda operand: -need[operand])

@@ -1,1 +1,0 @@
-"""Checking and timing a compiled kernel."""
