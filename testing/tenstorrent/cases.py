@@ -425,6 +425,7 @@ CASES = {
             lambda a, _b: (a * 1.1).astype("bfloat16").astype("float32"),
             lambda a, _b: (a * 1.1).astype("float16").astype("float32"),
             lambda a, b: T.isnan(a + T.if_then_else(b > 0, float("nan"), 0.0)).astype("float32"),
+            lambda a, _b: T.isnan(T.sqrt(a)).astype("float32"),
         ),
         FLOAT32,
         inputs=coarse_inputs,

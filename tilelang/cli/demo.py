@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ..host.compile import compile
 from ..ir.numbers import numpy_dtype
-from ..report import Report, rich_table
+from ..report.report import Report, rich_table
 from . import demo_kernels
 
 _BFLOAT16_TOLERANCE = 0.02  # of the largest value

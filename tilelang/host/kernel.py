@@ -54,7 +54,7 @@ class JITKernel:
         self._executable = compiled.executable
         self._with_options = with_options
         self._repeats = Repeats(compiled.executable)
-        self._runner = Runner(job, compiled.executable)
+        self._runner = Runner(job)
 
     @cached_property
     def _lowered(self) -> Module:
@@ -84,7 +84,7 @@ class JITKernel:
         call = self._binder.bind(inputs, self._executable)
         if watcher := WATCHER.get():
             watcher(self, inputs)
-        self._runner.run(call.arguments)
+        self._runner.run(self._executable, call.arguments)
         if watcher:
             self._executable.wait(call.arguments)
         self._repeats.note(inputs, call)

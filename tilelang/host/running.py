@@ -24,14 +24,17 @@ _MOST_REMEMBERED = 1024
 
 
 class Runner:
-    def __init__(self, job: Job, executable: Executable) -> None:
-        self._job, self._executable = job, executable
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._passed: set[Hashable] = set()  # the scalars and sizes of calls that were found to be sound
         self._magnitudes: set[Hashable] = set()
 
-    def run(self, arguments: Arguments) -> None:
+    def run(self, executable: Executable, arguments: Arguments) -> None:
         if (scalars := tuple(arguments.scalars.values())) not in self._passed:
             self._check(arguments)
+            # What runs in the caller's memory checks each access as it makes it.
+            if not executable.shares_memory and self._host_checks is not None:
+                interpret(self._host_checks, arguments.tensors, arguments.scalars)
             if len(self._passed) == _MOST_REMEMBERED:
                 self._passed.clear()
             self._passed.add(scalars)
@@ -39,7 +42,7 @@ class Runner:
             message = "TILELANG_COMPILE_ONLY is set, so no kernel runs, and outputs hold no result"
             warnings.warn(message, stacklevel=1)
         else:
-            self._executable.run(arguments)
+            executable.run(arguments)
 
     def _check(self, arguments: Arguments) -> None:
         func = self._job.func
@@ -49,8 +52,6 @@ class Runner:
             if problem := index_problem(shape, f"int{index}", self._job.target.backend.latitude):
                 raise ValueError(f"parameter {tensor.name} {problem}")
         self._check_counts(arguments.scalars)
-        if self._host_checks is not None:
-            interpret(self._host_checks, arguments.tensors, arguments.scalars)
 
     def _check_counts(self, scalars: Mapping[str, Any]) -> None:
         """One analysis does for all numbers of the same magnitudes, unless some of those would overflow."""
@@ -66,8 +67,7 @@ class Runner:
 
     @cached_property
     def _host_checks(self) -> PrimFunc | None:
-        """What runs in the caller's memory checks each access as it makes it."""
-        return None if self._executable.shares_memory else host_checks(self._job.func)
+        return host_checks(self._job.func)
 
 
 def _same_magnitude(number: int) -> tuple[int, int]:

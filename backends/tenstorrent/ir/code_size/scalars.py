@@ -43,6 +43,29 @@ class ScalarCode:
         self.once: dict[Hashable, int] = {}
 
     def expr(self, expr: Expr) -> int:
+        return self._new_code(expr, {}, set())[0]
+
+    def _new_code(self, expr: Expr, numbers: dict[object, int], computed: set[int]) -> tuple[int, int]:
+        """The bytes that `expr` adds, and its value number. GCC computes equal parts once, except across a branch."""
+        operands, sizes = evaluate.operands(expr), []
+        key: list[object] = [type(expr), nodes.op_name(expr)]
+        if isinstance(expr, nodes.Load) or not operands:
+            leaf = expr.value if isinstance(expr, tirx.IntImm) else expr
+            return self._leaf(expr), numbers.setdefault((type(expr), leaf), len(numbers))
+        for place, operand in enumerate(operands):
+            is_conditional = place > 0 and evaluate.choice(expr)
+            size, number = self._new_code(operand, numbers, set(computed) if is_conditional else computed)
+            sizes.append(size)
+            key.append(number)
+        if nodes.op_name(expr) == nodes.ARGUMENT_LIST:
+            return sum(sizes), numbers.setdefault(expr, len(numbers))
+        number = numbers.setdefault((*key, nodes.dtype_of(expr)), len(numbers))
+        if number in computed:
+            return 0, number
+        computed.add(number)
+        return sum(sizes) + self._operation(expr, operands), number
+
+    def _leaf(self, expr: Expr) -> int:
         if isinstance(expr, nodes.Load):
             if not is_memory(expr.source):
                 return INSTRUCTION
@@ -50,10 +73,7 @@ class ScalarCode:
             return self._element(expr.source, expr.indices)
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             return 0 if isinstance(expr, tirx.IntImm) and -2048 <= expr.value < 2048 else 2 * INSTRUCTION
-        operands = evaluate.operands(expr)
-        if not operands or nodes.op_name(expr) == nodes.ARGUMENT_LIST:
-            return sum(map(self.expr, operands))
-        return sum(map(self.expr, operands)) + self._operation(expr, operands)
+        return 0
 
     def _operation(self, expr: Expr, operands: list[Expr]) -> int:
         kind, source, result = type(expr), nodes.dtype_of(operands[-1]), nodes.dtype_of(expr)
