@@ -69,3 +69,17 @@ def test_threads_that_read_each_other_go_round_a_loop_in_step(where):
             T.copy(ring, Y)
 
     assert tilelang.compile(main, -1, **where)(np.int32([10, 20, 30, 40])).tolist() == [10, 11, 21, 40]
+
+
+def test_a_serial_loop_whose_index_wraps(where):
+    @T.prim_func
+    def main(X: T.Tensor((2, 48), "int32"), row: T.int32, Sums: T.Tensor((64,), "int32")):
+        with T.Kernel(1):
+            for warp in T.serial(2):
+                for lane in T.serial(32):
+                    if warp * 32 + lane < 48:
+                        at = warp * 32 + lane + row - 1
+                        Sums[lane % 4] += T.if_then_else(at >= 0 and at < 48, X[row, at], 0) - row
+
+    sums = tilelang.compile(main, -1, **where)(np.arange(96, dtype="int32").reshape(2, 48), 1)
+    assert sums.tolist() == [828, 840, 852, 864, *[0] * 60]

@@ -15,6 +15,8 @@ from ...targets.description import query
 
 KIND = "cpu"
 CACHE_LINE = 64  # bytes
+# LLVM 22's loop vectoriser assumes that an index such as `i % 4` does not wrap, and then fails to test that.
+_NO_WRAP_PREDICATES = "-vectorize-scev-check-threshold:uint=0"
 
 
 @cache
@@ -46,7 +48,7 @@ def describe(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
 def llvm_target(mod: Module) -> tvm.target.Target:
     names = {name: str(query(mod, name)) for name in ("mcpu", "mtriple")}
     features = [feature for feature in str(query(mod, "mattr")).split(",") if feature]
-    target = tvm.target.Target({"kind": "llvm", **names, "mattr": features})
+    target = tvm.target.Target({"kind": "llvm", **names, "mattr": features, "cl-opt": [_NO_WRAP_PREDICATES]})
     return target.with_host(target)
 
 

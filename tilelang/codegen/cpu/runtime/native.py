@@ -34,6 +34,7 @@ _FORMAT_VERSION = 2
 _BRIEF = 0.05  # seconds for which Ctrl-C may wait
 _MOST_BRIEF_CALLS = 4096
 _MOST_KEPT = 256 << 20  # bytes of scratch memory that a thread keeps between calls
+_LLVM_LOCK = threading.Lock()  # a target's options are LLVM's global state while it builds
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,12 @@ def build(mod: Module, tensors_overlap: bool = False) -> dict[str, bytes]:
     lower = tvm.transform.Sequential(
         [passes.BindTarget(target), passes.MakePackedAPI(), _stop_by_returning, passes.LowerTVMBuiltin()]
     )
-    library = tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({"main": entry})), target)
-    source = _without_addresses(str(library.inspect_source("ll")))
-    with tempfile.TemporaryDirectory() as folder:
-        library.write_to_file(str(path := Path(folder, OBJECT)))
-        code = path.read_bytes()
+    with _LLVM_LOCK:
+        library = tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({"main": entry})), target)
+        source = _without_addresses(str(library.inspect_source("ll")))
+        with tempfile.TemporaryDirectory() as folder:
+            library.write_to_file(str(path := Path(folder, OBJECT)))
+            code = path.read_bytes()
     manifest = Manifest(
         kernel_name(func),
         **nodes.plain(func.attrs[SIGNATURE]),
