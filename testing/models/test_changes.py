@@ -2,8 +2,12 @@
 
 import copy
 import dataclasses
+import gc
+import itertools
+import logging
 import os
 import random as python_random
+import time
 
 import numpy as np
 import pytest
@@ -234,3 +238,69 @@ def test_a_deep_copy_follows_its_own_model():
     model, x = nn.Linear(4, 4), random(3, 4)
     other, compiled = copy.deepcopy((model, directly(model, x)))
     assert_follows(compiled, other, x, other.weight.data.zero_)
+
+
+INTERRUPTIONS = []
+
+
+def note_interruption(*_):
+    global GAIN
+    GAIN += 0
+    INTERRUPTIONS.append(time.perf_counter())
+
+
+class Noting(logging.Handler):
+    def emit(self, record):
+        note_interruption()
+
+
+def test_collectors_and_log_handlers_are_not_the_model(monkeypatch):
+    logger, thresholds = logging.Logger("model"), gc.get_threshold()
+    logger.addHandler(Noting())
+    layer = nn.Linear(4, 4).requires_grad_(False)
+
+    def model(x):
+        logger.warning("called")
+        return layer(x)
+
+    gc.callbacks.append(note_interruption)
+    gc.set_threshold(10, 10**6, 10**6)
+    try:
+        compiled = directly(model, random(3, 4))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(note_interruption)
+    assert gc.isenabled() and not any("the model" in step for step in compiled.report().host_work)
+
+
+@pytest.mark.parametrize(
+    "seeded",
+    [
+        lambda: python_random.seed(0) or python_random,
+        lambda: np.random.seed(0) or np.random,
+        lambda: python_random.Random(0),
+        lambda: np.random.RandomState(0),
+        lambda: np.random.default_rng(0),
+    ],
+)
+def test_a_model_that_keeps_its_random_numbers_draws_each_once(seeded):
+    source, drawn = seeded(), []
+
+    def model(x):
+        drawn.append(float(source.random()))
+        return x * drawn[-1]
+
+    x = torch.ones(1)
+    compiled = directly(model, x)
+    source = seeded()
+    found = [compiled(x).item() for _ in range(3)]
+    source = seeded()
+    assert drawn == [source.random() for _ in range(3)] == pytest.approx(found)
+
+
+def test_an_iterator_is_never_read_twice_for_one_call():
+    steps, seen, x = itertools.count(), [], torch.ones(1)
+    compiled = directly(lambda x: x * next(steps), x)
+    assert [compiled(x).item() for _ in range(3)] == [1, 2, 3]
+    with pytest.raises(tilelang.CompileError, match="takes items from a count"):
+        directly(lambda x: seen.append(1) or x * next(steps), x)(x)

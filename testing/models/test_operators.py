@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import tilelang.pytorch
 
-from .support import assert_same, random
+from .support import FLOAT_TARGETS, assert_same, directly, random
 
 
 def with_statistics(norm):
@@ -117,3 +117,11 @@ def test_operators(name):
     model, x = make(), random(*shape)
     model = model.eval() if isinstance(model, nn.Module) else model
     assert_same(tilelang.pytorch.compile(model, x, target="reference")(x), model(x), 1e-5)
+
+
+@pytest.mark.parametrize("target", FLOAT_TARGETS)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_a_max_pool_of_integers(target, dtype):
+    x = (torch.arange(2 * 5 * 5).reshape(1, 2, 5, 5) * 7 % 50 - 100).to(dtype)
+    pool = nn.MaxPool2d(3, 2, padding=1)
+    assert_same(directly(pool, x, target=target)(x), pool(x), 0)

@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.nodes import is_float
 from ..ir.numbers import integer_range
 from ..ops.reduce_op import plan_reduction
-from .graph import Library, Move, Node, Pointwise, in_order, resolved
+from .graph import Library, Move, Node, Pointwise, Pool, in_order, resolved
 
 _MOST = 2**31 - 1
 _PICKING = ("convert", "where", "abs", "neg", "relu", "maximum", "minimum", "clamp", "clamp_min", "clamp_max")
@@ -36,7 +36,7 @@ def _given(node: Node, limit: int) -> float:
 
 def _reach(node: Node, inputs: list[float]) -> float:
     match node.op:
-        case Move():
+        case Move() | Pool(divisor=None):
             return max(inputs)
         case Library(plan, (kind, *_)) if plan is plan_reduction:
             return inputs[0] * (

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from .. import language as T
+from ..ir.nodes import is_float
+from ..ir.numbers import integer_range
 from . import blocks
 from .elements import elements_at, maximum, unravel, widened
 from .operands import Operand, Shape, working_dtype
@@ -97,10 +99,14 @@ def plan_convolution(
     )
 
 
+def _least(dtype: str) -> Any:
+    return -T.infinity(working_dtype(dtype)) if is_float(dtype) else integer_range(dtype)[0]
+
+
 def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, block: tuple[int, int]) -> Any:
     images, height, width, channels = shape
     (bm, bn), wide = block, working_dtype(str(X.dtype))
-    neutral = 0 if divisor else -T.infinity(wide)
+    neutral = 0 if divisor else _least(str(X.dtype))
     Y = T.empty(shape, X.dtype)
     with T.Kernel(T.ceildiv(channels, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
         result = T.alloc_fragment((bm, bn), wide)

@@ -63,6 +63,7 @@ def _export(
     except Exception as error:
         # A model for inference may do what autograd forbids.
         if torch.is_grad_enabled() and not watch.reads_autograd:
+            watch.random_state.rewind()
             with torch.no_grad():
                 return _export(model, leaves, structure, is_from_dynamo)
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
@@ -97,6 +98,7 @@ class Captured:
         self._autograd = _autograd_state(leaves) if watch.reads_autograd else None
         self.unseen, self.has_side_effects = self._guards.unseen(), watch.has_side_effects
         self.hides_gradients = watch.steers_autograd
+        self._random_state = watch.random_state
 
         state, positions = {**program.state_dict, **program.constants}, iter(range(len(leaves)))
         # Each of the graph's arguments is a position among the leaves, or a constant.
@@ -123,6 +125,17 @@ class Captured:
 
     def is_current(self, leaves: Sequence[Any]) -> bool:
         return (self._autograd is None or self._autograd == _autograd_state(leaves)) and self.is_unchanged()
+
+    def undo_reads(self) -> None:
+        """Lets the model's next run read what the capture read, as the two serve one call."""
+        if not self.unseen:  # the capture may be from an earlier call, and read nothing that a run uses up
+            return
+        if stream := self._guards.consumed():
+            raise CompileError(
+                f"the model takes items from a {stream}, and would take them twice, as it must run in torch too",
+                hint="take the items outside the model, and pass them as arguments",
+            )
+        self._random_state.rewind()
 
     def equals(self, other: "Captured") -> bool:
         """Whether two captures of one kind of call compute the same."""

@@ -9,6 +9,7 @@ import gc
 import inspect
 import operator
 import os
+import random
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -24,6 +25,7 @@ import numpy as np
 import torch
 
 from .contents import ABSENT, contents_of, refill
+from .random_state import PYTHON_GENERATORS, RandomState
 from .reads import Line, is_layer, is_library
 
 _SEPARATOR = [object()]
@@ -54,12 +56,18 @@ _INERT_MODULES = (
     "torch.utils._pytree",
 )  # fmt: skip
 _USED_WITHOUT_A_NAME = {"__bool__", "__call__", "__float__", "__getitem__", "__index__", "__iter__", "__next__"}
+# The methods of iterators, files and queues that take an item away.
+_TAKING = {"__next__", "get", "get_nowait", "read", "readline", "readlines", "recv"}
 
 
 class Guards:
-    """The contents of tensors are for the caller to watch."""
+    """The contents of tensors are for the caller to watch.
+
+    `random_state` has each of Python's and NumPy's generators as it was before the model could reach it.
+    """
 
     def __init__(self, model: Any, lines: Iterable[Line] = ()) -> None:
+        self.random_state = RandomState([random, np.random])
         self._names: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._namespaces: list[Any] = []
@@ -82,12 +90,18 @@ class Guards:
         """Guards what this line can read."""
         found = [self._variable(line.scope, name) for name in line.variables]
         found += [getattr(builtins, name, None) for name in line.variables if name not in line.scope]
-        self._reach([*found, *map(sys.modules.get, line.imports), *self._named(line.names)])
+        names = line.names | {"__next__"} if "next" in line.variables else line.names
+        self._reach([*found, *map(sys.modules.get, line.imports), *self._named(names)])
 
     def unseen(self) -> str | None:
         """Names something that the model uses, and whose changes cannot be seen: a file, a clock, a generator."""
         uses = {name for name in self._names if not name.startswith("__")} | _USED_WITHOUT_A_NAME
         return min([*self._impure, *(kind.__name__ for kind in self._opaque if uses & set(dir(kind)))], default=None)
+
+    def consumed(self) -> str | None:
+        """Names an iterator, an open file or a queue that the model may take items from."""
+        streams = (kind for kind in self._opaque if hasattr(kind, "__next__") or hasattr(kind, "get_nowait"))
+        return min((kind.__name__ for kind in streams if self._names & _TAKING & set(dir(kind))), default=None)
 
     def hold(self) -> bool:
         """Whether all that can be seen is as it was."""
@@ -166,6 +180,8 @@ class Guards:
             return []
         if issubclass(kind, _INERT_CLASSES) or _is_within(kind.__module__, _INERT_MODULES):
             return []
+        if issubclass(kind, PYTHON_GENERATORS) and not issubclass(kind, random.SystemRandom):
+            self.random_state.add(value)
         if issubclass(kind, ReferenceType):
             return [value()]
         if issubclass(kind, ContextVar | local):

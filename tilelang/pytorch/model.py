@@ -67,6 +67,7 @@ class CompiledModel:
         has_gradients = needs_gradients(captured, leaves)
         if _runs_in_torch_too(captured, has_gradients) or has_tangents(captured, leaves):
             random_state.rewind()
+            captured.undo_reads()
             results = with_gradients_of(self._model(*args, **kwargs), results)
         elif has_gradients:
             results = with_backward(captured, leaves, results, random_state)

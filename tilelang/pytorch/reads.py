@@ -1,6 +1,7 @@
 """Finds the names that a model's code uses, line by line as it runs."""
 
 import dis
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from typing import Any
 # What torch's tracing itself runs. The model's own use of these is judged by what it reaches, in guards.py.
 _LIBRARIES = sys.stdlib_module_names | {"mpmath", "numpy", "optree", "sympy", "torch", "typing_extensions"}
 AUTOGRAD_FUNCTIONS = "torch.autograd.function"
+# What these call is the application's: an imported module's body, a log handler, a hook that shows warnings.
+_SERVICES = ("importlib", "logging", "warnings")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ def watching_lines(before: Callable[[Line], None]) -> Iterator[None]:
         if not is_watched and (is_library(module) or module.startswith(__package__)):
             return None
         if (key := (frame.f_code, id(frame.f_globals))) not in waiting:
-            waiting[key] = {} if _is_importing(frame) else _lines(frame.f_code, frame.f_globals)
+            if _is_called_by_a_service(frame):
+                return None
+            waiting[key] = _lines(frame.f_code, frame.f_globals)
         return on_line if waiting[key] else None
 
     def on_line(frame: FrameType, event: str, _argument: Any) -> Any:
@@ -54,18 +59,22 @@ def watching_lines(before: Callable[[Line], None]) -> Iterator[None]:
             before(line)
         return on_line
 
-    previous = sys.gettrace()
+    previous, was_collecting = sys.gettrace(), gc.isenabled()
+    # A collection runs finalisers and callbacks from all over the process, which would pass for the model's code.
+    gc.disable()
     sys.settrace(on_call)
     try:
         yield
     finally:
         sys.settrace(previous)
+        if was_collecting:
+            gc.enable()
 
 
-def _is_importing(frame: FrameType | None) -> bool:
-    """Whether an import is under way inside the model's call."""
+def _is_called_by_a_service(frame: FrameType | None) -> bool:
+    """Whether one of `_SERVICES` lies between the start of the model's call and this frame."""
     while frame and frame.f_globals.get("__package__") != __package__:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _SERVICES:
             return True
         frame = frame.f_back
     return False

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from .guards import Guards
+from .random_state import RandomState
 from .reads import AUTOGRAD_FUNCTIONS, Line, is_layer, watching_lines
 
 _READING_AUTOGRAD = {"grad_fn", "is_grad_enabled", "is_inference_mode_enabled", "requires_grad"}
@@ -42,7 +43,7 @@ class Watch(TorchFunctionMode):
 
     `tensors` are the real ones that it used. It `reads_autograd` if it asks what needs gradients, and `steers_autograd`
     if it turns that on or off, or has a backward function or hook. It `has_side_effects` if it changes Python state;
-    those changes have been undone.
+    those changes have been undone. `random_state` has Python's and NumPy's generators as they were before it ran.
     """
 
     def __init__(self, model: Callable[..., Any], is_from_dynamo: bool) -> None:
@@ -50,6 +51,7 @@ class Watch(TorchFunctionMode):
         self.lines: list[Line] = []
         self.tensors: dict[int, torch.Tensor] = {}
         self.reads_autograd = self.steers_autograd = self.has_side_effects = False
+        self.random_state = RandomState(())
         self._was_in_inference_mode = False
         hooks = list(map(dict, _GLOBAL_HOOKS))
 
@@ -86,6 +88,7 @@ class Watch(TorchFunctionMode):
             self.lines.append(line)
             guards.add(line)
 
+        self.random_state = guards.random_state
         self._was_in_inference_mode = torch.is_inference_mode_enabled()
         try:
             with self, watching_lines(before):
