@@ -6,17 +6,20 @@ import tvm
 
 from . import _started, autotuner, language, layout, ops, profiler, targets, testing  # noqa: F401
 from .autotuner import autotune
+from .codegen.cpu.backend import BACKEND as _CPU
 from .errors import CompileError, MismatchError, SimulationError
 from .host.cache.store import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from .host.compile import compile, lower
 from .host.hints import PassConfigKey
 from .host.jit import jit
 from .host.kernel import JITKernel
-from .host.log import set_log_level
 from .host.options import answer_help as _answer_help
+from .host.reference import BACKEND as _REFERENCE
+from .log import set_log_level
 from .math import cdiv, next_power_of_2
 from .profiler import Profiler, TensorSupplyType
 from .report import Report
+from .targets.resolve import register_built_in as _register_built_in
 
 __version__ = _metadata.version("tilelang-dataflow")
 
@@ -51,5 +54,6 @@ __all__ = [
     "tvm",
 ]
 
+_register_built_in(_REFERENCE, _CPU)
 # A program's own parser would refuse `--ttl-help` before anything is compiled.
 _answer_help()

@@ -24,8 +24,7 @@ class Field:
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "Field":
         try:
-            data = Path(path).read_bytes()
-            return Field(parse_json(data.decode(json.detect_encoding(data))), str(path))
+            return Field(parse_json(Path(path).read_bytes()), str(path))
         except OSError as error:
             cause = f"cannot be read: {error.strerror}"
         except UnicodeDecodeError as error:

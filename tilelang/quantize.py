@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import language as T
-from .language.tracer.builder import refusal
+from .language.statements.builder import refusal
 
 _Converter = Callable[[int, Any, Any, Any], Any]
 

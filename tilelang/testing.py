@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .host.tensors import as_array
 from .profiler.closeness import assert_close
+from .tensors import as_array
 
 __all__ = [
     "main",

@@ -2,21 +2,19 @@
 
 import tvm
 
-from tilelang.ir import nodes
-from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.signature import scalar_vars
 from tilelang.transform import refusals
 from tilelang.transform.pipeline import TO_TILE_IR
 
 from .formulas.axes import merge_axes
 from .formulas.formula import verify_formulas
+from .formulas.observers import drop_observers
 from .formulas.recover import recover_formulas
 from .formulas.screen import screen_operations
 from .layers.layer import verify_layers
 from .layers.plan import plan_layers
 from .programs.lower import select_instructions, verify_programs
 from .programs.schedule import schedule_launches, verify_schedules
-from .runtime.printing import without_observers
 
 TO_PROGRAMS = (
     *TO_TILE_IR,
@@ -38,12 +36,6 @@ def _if_static(step: tvm.transform.Pass) -> tvm.transform.Pass:
     return tvm.transform.module_pass(
         lambda mod, _context: mod if scalar_vars(mod["main"]) else step(mod), opt_level=0, name=step.info.name
     )
-
-
-@nodes.function_pass
-def drop_observers(func: PrimFunc, _mod: Module) -> PrimFunc:
-    """Takes out the prints and assertions, which are the host's work."""
-    return without_observers(func)
 
 
 PIPELINE = (drop_observers, screen_operations, *map(_if_static, TO_PROGRAMS))

@@ -34,7 +34,7 @@ def plant(monkeypatch):
 
         twin = {"kind": "faulty", "names": {"faulty": {}}, "describe": lambda _: {}, "pipeline": [spoil]}
         faulty = dataclasses.replace(targets.find_backend("reference"), **twin)
-        monkeypatch.setattr(targets, "_BUILT_IN", (*targets._BUILT_IN, faulty))
+        monkeypatch.setattr(targets, "_built_in_backends", [*targets._built_in_backends, faulty])
 
     return install
 

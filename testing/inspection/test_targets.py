@@ -73,6 +73,8 @@ def test_a_wider_tinytpu_is_faster(tmp_path):
         HARVESTED.replace("\n", "\r\n").encode(),
         HARVESTED.encode("utf-8-sig"),
         HARVESTED.encode("utf-16"),
+        f"\ufeff{HARVESTED}".encode("utf-16-be"),
+        HARVESTED.replace("\n", "\r").encode(),
         HARVESTED.upper().encode(),
         HARVESTED.title().encode(),
         f"format_version = 1\n{HARVESTED}".encode(),

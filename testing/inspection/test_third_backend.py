@@ -13,14 +13,8 @@ from ..compare import FLOAT32, assert_agrees
 _PACKAGE = '''
 from pathlib import Path
 
-from tilelang.backend import Backend, Executable
-from tilelang.errors import CompileError
-from tilelang.ir import nodes, tile
-from tilelang.ir.interpreter import interpret
-from tilelang.report import Report
-from tilelang.target.description import query
-from tilelang.target.entries import override
-from tilelang.transform.pipeline import TO_TILE_IR
+from tilelang.backend import TO_TILE_IR, Backend, CompileError, Executable, Report
+from tilelang.backend import interpret, nodes, override, query, tile
 
 
 @nodes.function_pass

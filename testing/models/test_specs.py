@@ -178,7 +178,7 @@ def test_a_malformed_spec_names_the_file_the_field_and_the_cause(tmp_path, text,
     assert str(caught.value).startswith(f"{path}: ")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_line_ends_and_byte_order_marks_change_nothing(tmp_path, encoding):
     (path := tmp_path / "layer.json").write_bytes(json.dumps(spec(), indent=1).replace("\n", "\r\n").encode(encoding))
     assert load_spec(path) == load_spec(spec())

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..host.binding import Binder
-from ..host.tensors import as_array, first_of, is_host_tensor, is_torch, to_torch
 from ..profiler.closeness import Run, assert_close, paired_results
 from ..profiler.flaws import Flaws
 from ..profiler.supply import for_reference, make_inputs
+from ..tensors import as_array, first_of, is_host_tensor, is_torch, to_torch
 from .results import Settings
 from .worker import pack
 

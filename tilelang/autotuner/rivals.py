@@ -10,11 +10,11 @@ from ..host.binding import Binder
 from ..host.check import Difference, default_tolerance
 from ..host.job import Job
 from ..host.kernel import JITKernel
-from ..host.tensors import as_array, first_of
 from ..ir.nodes import PrimFunc
 from ..profiler.closeness import Run
 from ..profiler.flaws import Flaws
 from ..targets.resolve import resolve_target
+from ..tensors import as_array, first_of
 from .results import reason
 
 _Key = TypeVar("_Key")

@@ -25,7 +25,7 @@ from ..host.binding import Binder
 from ..host.deadline import within
 from ..host.job import Job
 from ..host.kernel import JITKernel
-from ..host.log import LOG
+from ..log import LOG
 from ..profiler.closeness import Run
 from ..profiler.flaws import Flaws
 from ..profiler.supply import copies, on_host

@@ -16,7 +16,6 @@ from ..host.cache.version import compiler_version
 from ..host.deadline import within
 from ..host.job import Job
 from ..host.kernel import JITKernel
-from ..host.tensors import as_array, is_torch
 from ..ir.nodes import plain
 from ..ir.numbers import numpy_dtype
 from ..profiler.closeness import Run
@@ -24,6 +23,7 @@ from ..profiler.flaws import Flaws
 from ..profiler.supply import with_strides
 from ..profiler.timing import Latency, predict
 from ..targets.resolve import Target, find_backend
+from ..tensors import as_array, is_torch
 from .results import reason
 from .rivals import flaws_on_cpu
 

@@ -16,8 +16,8 @@ from ..ir.nodes import Expr, PrimFunc, Var
 from ..ir.numbers import convert, integer_range, numpy_dtype
 from ..ir.signature import PACKED, callers_params, kernel_name, scalar_vars
 from ..targets.backend import Arguments, DeviceTensor, Executable
+from ..tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
 from .sizes import Size, find_sources
-from .tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
 
 
 @dataclass(frozen=True, eq=False)

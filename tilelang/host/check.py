@@ -25,10 +25,10 @@ from ..targets.backend import Arguments, DeviceTensor, Executable
 from ..targets.data_layout import size_of
 from ..targets.description import ATTRIBUTE, query
 from ..targets.resolve import find_backend
+from ..tensors import first_of
 from ..transform.probes import Place, Probe, most_trips, places, replaced, without_prints
 from . import switches
 from .passes import pipeline_of, run_passes
-from .tensors import first_of
 
 _SIXTEEN_BIT, _TF32, _FLOAT32 = 2e-2, 2e-3, 1e-5
 _LARGEST_PROBE = 1 << 25  # elements

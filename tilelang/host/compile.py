@@ -12,13 +12,13 @@ import tvm
 from ..errors import CompileError
 from ..ir.nodes import Module, PrimFunc
 from ..ir.signature import kernel_name
+from ..log import LOG
 from ..targets.options import Given
 from ..targets.resolve import resolve_target
 from .binding import Binder, Param
 from .hints import check_hints, dump_folder, dumping_passes, hinted_options, resolve_execution_backend
 from .job import Job
 from .kernel import JITKernel
-from .log import LOG
 from .options import effective_options, given_options, refuse_keywords
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future, wait
 from typing import Any, TypeVar
 
 from ..codegen.cpu.runtime import interrupts
-from .log import LOG
+from ..log import LOG
 
 _Result = TypeVar("_Result")
 _POLL = 0.1  # seconds

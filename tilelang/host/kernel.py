@@ -2,20 +2,24 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..files import write_source
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
+from ..profiler import Profiler, TensorSupplyType
+from ..profiler.timing import WATCHER
 from ..report import Report
 from ..report.profile import Listing
-from ..targets.backend import Arguments
+from ..targets.backend import Arguments, Executable
+from ..targets.description import seen_from
+from ..targets.kernel import CompiledKernel
 from ..targets.options import Given
+from ..targets.scopes import launch_numbered
 from . import switches
 from .autograd import record_call
 from .binding import Binder, Param
@@ -26,14 +30,8 @@ from .listing import source_lines
 from .repeats import Repeats
 from .running import Runner
 
-if TYPE_CHECKING:
-    from ..profiler import Profiler, TensorSupplyType
 
-# Whoever is timing a piece of code is told here of each kernel that it calls, and with which inputs.
-WATCHER: ContextVar[Callable[["JITKernel", Sequence[Any]], None] | None] = ContextVar("watcher", default=None)
-
-
-class JITKernel:
+class JITKernel(CompiledKernel):
     """What `tilelang.compile` returns. Call it with every parameter that is not in `out_idx`, in order."""
 
     # Set on the kernel that wins an autotuning sweep.
@@ -48,6 +46,8 @@ class JITKernel:
         self.prim_func = job.func
         self.execution_backend = job.execution_backend
         self.options = dict(job.options)
+        self.target = job.target
+        self.signature = binder
         self._job = job
         self._binder = binder
         self._read_lowered = compiled.lowered
@@ -59,6 +59,14 @@ class JITKernel:
     @cached_property
     def _lowered(self) -> Module:
         return self._read_lowered()
+
+    @property
+    def executable(self) -> Executable:
+        return self._executable
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._job.is_simulated
 
     @property
     def params(self) -> list[Param]:
@@ -118,10 +126,15 @@ class JITKernel:
             warnings.warn(f"{kernel_file} is a ZIP archive of the exported files, not a shared library", stacklevel=2)
         write_archive(Path(kernel_file), self._executable.export(self._rehearsal(inputs)))
 
-    def get_profiler(self, tensor_supply_type: "TensorSupplyType | None" = None) -> "Profiler":
-        from ..profiler import Profiler  # which imports this module
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        return Profiler(self, tensor_supply_type)
 
-        return Profiler(self) if tensor_supply_type is None else Profiler(self, tensor_supply_type)
+    def target_description(self, launch: int | None = None) -> Mapping[str, Any]:
+        inner = [] if launch is None else [launch_numbered(self.prim_func, launch)]
+        return seen_from(self._lowered, *inner)
+
+    def copied_arguments(self, inputs: Sequence[Any]) -> Arguments:
+        return self._binder.bind(inputs, self._executable, on_copies=True).arguments
 
     def report(self, *inputs: Any) -> Report:
         """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""
@@ -134,7 +147,7 @@ class JITKernel:
         Where they differ by more than `tolerance`, a share of the largest value, this raises a `MismatchError` that
         names the first operation whose result differs.
         """
-        arguments = self._binder.bind(inputs, self._executable, on_copies=True).arguments
+        arguments = self.copied_arguments(inputs)
         return check(self.prim_func, self._lowered, self._executable, self.execution_backend, arguments, tolerance)
 
     def export(self, folder: str | os.PathLike[str], *inputs: Any) -> None:
@@ -147,6 +160,6 @@ class JITKernel:
     def _rehearsal(self, inputs: tuple[Any, ...]) -> Arguments | None:
         """Arguments that an executable may run on without changing the caller's arrays."""
         if inputs:
-            return self._binder.bind(inputs, self._executable, on_copies=True).arguments
+            return self.copied_arguments(inputs)
         self._binder.require_static_shapes()
         return None

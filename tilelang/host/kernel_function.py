@@ -18,7 +18,7 @@ from ..language.tensors import TensorType
 from ..language.tracer.function import TENSOR_SPELLINGS, Trace, Traceable
 from ..language.tracer.interface import Argument
 from ..language.tracer.source import Surroundings, find_definition
-from .tensors import is_torch
+from ..tensors import is_torch
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..targets.backend import Executable
+from ..tensors import to_torch
 from .binding import Call
-from .tensors import to_torch
 
 _MOST_LAYOUTS = 256
 

@@ -8,7 +8,7 @@ from ..ir import nodes
 from . import arithmetic, encodings
 from .buffers import Buffer, Reference, extents_from
 from .dtypes import dtype_name
-from .tracer.builder import current, refusal
+from .statements.builder import current, refusal
 from .view_op import seen_as, stored_as
 
 _SCOPES = {

@@ -13,7 +13,7 @@ from ..ir import nodes, numbers
 from ..ir.nodes import Expr, dtype_of, is_float
 from ..ir.scalar_ops import SCALAR_OPS
 from .dtypes import FLOAT4, NIBBLES, bits, dtype_name, holds, limits, promote
-from .tracer.builder import refusal
+from .statements.builder import refusal
 
 Operand: TypeAlias = "Expr | int | float"  # a Python number has no dtype until it meets an expression
 

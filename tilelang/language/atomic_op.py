@@ -12,9 +12,9 @@ from .buffers import Buffer, Element, Slice, as_slice, offset_of
 from .copy_op import paired_slices
 from .loops import each_index
 from .scalar import Scalar
+from .statements.builder import Kind, current, refusal
+from .statements.tile_atomics import is_own_turn
 from .thread_op import thread_index
-from .tracer.builder import Kind, current, refusal
-from .tracer.tile_atomics import is_own_turn
 
 _MEMORY_ORDERS = (None, "relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 

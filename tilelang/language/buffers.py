@@ -12,7 +12,7 @@ from ..ir.nodes import Expr, Region
 from . import arithmetic
 from .dtypes import NIBBLES
 from .scalar import DType, Scalar, size_of
-from .tracer.builder import current, out_of_scope, refusal
+from .statements.builder import current, out_of_scope, refusal
 
 
 class _Shaped(ABC):

@@ -8,8 +8,8 @@ from tvm import tirx
 
 from ..ir import nodes
 from . import arithmetic
-from .tracer import returns
-from .tracer.builder import Kind, current, refusal
+from .statements import returns
+from .statements.builder import Kind, current, refusal
 
 
 @contextmanager

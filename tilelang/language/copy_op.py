@@ -5,10 +5,10 @@ from typing import Any
 
 from ..ir import nodes, ops
 from ..ir.nodes import Expr
+from . import tile_op
 from .arithmetic import binary
 from .buffers import Buffer, Element, Slice, as_slice
-from .tracer import tile_op
-from .tracer.builder import Builder, current, refusal, warn
+from .statements.builder import Builder, current, refusal, warn
 
 _PRIVACY = {nodes.GLOBAL: 0, nodes.SHARED: 1, nodes.FRAGMENT: 2, nodes.LOCAL: 2, nodes.VARIABLE: 2}
 

@@ -10,13 +10,12 @@ from tvm import tirx
 from ..ir import nodes, ops
 from ..ir.nodes import Expr
 from ..ir.ops.printing import PRINT_THREADS, Form
-from . import arithmetic
+from . import arithmetic, tile_op
 from .buffers import Buffer, Slice, as_slice
 from .loops import each_index
 from .scalar import is_run_time
+from .statements.builder import Kind, current, refusal
 from .thread_op import get_block_bindings, get_thread_bindings
-from .tracer import tile_op
-from .tracer.builder import Kind, current, refusal
 
 
 @dataclass(frozen=True, eq=False)

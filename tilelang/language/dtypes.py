@@ -7,7 +7,7 @@ import ml_dtypes
 
 from ..ir.nodes import is_float
 from ..ir.numbers import integer_range, numpy_dtype
-from .tracer.builder import refusal
+from .statements.builder import refusal
 
 _INTEGERS = [f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64)]
 _BYTE_FLOATS = [f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")]

@@ -3,10 +3,9 @@
 from typing import Any
 
 from ..ir import ops
-from . import arithmetic
+from . import arithmetic, tile_op
 from .buffers import Element, as_slice
 from .reducer import Reducer
-from .tracer import tile_op
 
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:

@@ -5,12 +5,11 @@ from typing import Any
 from tvm import tirx
 
 from ..ir import nodes
-from . import arithmetic, math_op
+from . import arithmetic, math_op, tile_op
 from .buffers import Element, as_slice
 from .loops import each_index
 from .scalar import Scalar
-from .tracer import tile_op
-from .tracer.builder import current, refusal
+from .statements.builder import current, refusal
 
 _PARALLEL = tirx.ForKind.PARALLEL
 

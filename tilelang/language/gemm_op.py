@@ -4,12 +4,11 @@ from enum import IntEnum
 from typing import Any
 
 from ..ir import nodes, ops
-from . import arithmetic
+from . import arithmetic, tile_op
 from .buffers import Buffer, Element, as_slice
 from .dtypes import FLOAT4
 from .scalar import Scalar
-from .tracer import tile_op
-from .tracer.builder import refusal
+from .statements.builder import refusal
 
 
 class GemmWarpPolicy(IntEnum):

@@ -7,7 +7,7 @@ from typing import Any
 from ..ir import nodes
 from . import arithmetic
 from .buffers import Buffer
-from .tracer.builder import current, refusal
+from .statements.builder import current, refusal
 
 
 def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:

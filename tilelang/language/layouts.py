@@ -20,7 +20,7 @@ from .arithmetic import binary
 from .buffers import Buffer, Element, element_count, extents_from, offset_of
 from .loops import Kernel, each_index, guarded, index_to_coordinates
 from .scalar import Scalar, size_of
-from .tracer.builder import Builder, current, refusal
+from .statements.builder import Builder, current, refusal
 
 _BLOCK = 32  # rows and columns that one block permutes
 _USUAL_SIZE = 64  # stands for a dynamic size while a layout is searched for collisions

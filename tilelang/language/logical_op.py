@@ -13,7 +13,7 @@ from .allocate import alloc_var
 from .buffers import as_slice
 from .loops import each_index
 from .scalar import Scalar
-from .tracer.builder import current
+from .statements.builder import current
 
 _MOST_TERMS = 64  # up to here the result is a plain expression, which may stand anywhere
 

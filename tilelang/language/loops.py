@@ -17,9 +17,9 @@ from . import arithmetic
 from .arithmetic import binary
 from .buffers import element_count, extents_from
 from .scalar import Scalar
-from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
-from .tracer.returns import without_returns
-from .tracer.tile_atomics import with_turns
+from .statements.builder import Builder, Kind, OpenLaunch, current, refusal
+from .statements.returns import without_returns
+from .statements.tile_atomics import with_turns
 
 # What the user's `for` or `as` binds: one name, a tuple of them, or something else.
 Names: TypeAlias = str | tuple[str, ...] | None

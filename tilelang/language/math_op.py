@@ -14,7 +14,7 @@ from . import arithmetic
 from .arithmetic import binary, expression
 from .dtypes import NIBBLES, bits, dtype_name, limits
 from .scalar import DType, Scalar
-from .tracer.builder import refusal
+from .statements.builder import refusal
 
 
 def _result(value: Expr, *operands: Any) -> Any:

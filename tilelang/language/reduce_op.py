@@ -10,13 +10,12 @@ from typing import Any, Literal
 
 from ..errors import located
 from ..ir import nodes, ops, threads
-from . import arithmetic
+from . import arithmetic, tile_op
 from .buffers import Element
 from .reducer import as_reducer
 from .scalar import Scalar
+from .statements.builder import here, refusal
 from .thread_op import warp_call
-from .tracer import tile_op
-from .tracer.builder import here, refusal
 
 ReduceKind = Literal["sum", "abssum", "max", "absmax", "min", "bitand", "bitor", "bitxor"]
 

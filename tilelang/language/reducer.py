@@ -13,12 +13,11 @@ from tvm import tirx
 from ..errors import CompileError, located
 from ..ir import nodes, ops
 from ..ir.nodes import Expr, Span, Stmt
-from . import arithmetic
+from . import arithmetic, tile_op
 from .allocate import on_chip_extents
 from .buffers import Buffer, as_slice
 from .scalar import DType
-from .tracer import tile_op
-from .tracer.builder import Block, Kind, current, refusal
+from .statements.builder import Block, Kind, current, refusal
 
 _V1_UPDATES = {"sum": "{0} += value", "max": "{0} = T.max({0}, value)", "min": "{0} = T.min({0}, value)"}
 _V2_HINT = "use `T.reducer_init`, `T.reducer_update` and `T.finalize_reducer(reducer, dst)`, then read `dst`"

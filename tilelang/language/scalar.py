@@ -10,7 +10,7 @@ from ..ir import nodes
 from ..ir.nodes import Expr
 from . import arithmetic
 from .dtypes import NIBBLES, dtype_name
-from .tracer.builder import manageable, refusal
+from .statements.builder import manageable, refusal
 
 
 class DType(tvm.DataType):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..ir import ops
-from .tracer import tile_op
+from . import tile_op
 
 
 def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:

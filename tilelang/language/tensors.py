@@ -9,7 +9,7 @@ from ..ir.nodes import Expr, Var
 from .buffers import Buffer, extents_from
 from .dtypes import dtype_name
 from .scalar import Scalar
-from .tracer.builder import current, refusal
+from .statements.builder import current, refusal
 from .view_op import view
 
 

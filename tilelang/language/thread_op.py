@@ -14,7 +14,7 @@ from . import arithmetic
 from .loops import Names, guarded
 from .math_op import if_then_else
 from .scalar import Scalar, size_of
-from .tracer.builder import Builder, Kind, OpenLaunch, current, refusal
+from .statements.builder import Builder, Kind, OpenLaunch, current, refusal
 
 _AXES = range(3)
 ALL_LANES = 0xFFFFFFFF

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from ..errors import CompileError
-from .tracer.builder import here, refusal
+from .statements.builder import here, refusal
 
 # Each key is a list of names or patterns, and its value says what to write instead.
 _PORTABLE = {

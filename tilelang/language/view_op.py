@@ -18,7 +18,7 @@ from .arithmetic import binary
 from .buffers import Buffer, Element, element_count, extents_from, offset_of
 from .dtypes import NIBBLES, bits, dtype_name
 from .scalar import Scalar, is_run_time
-from .tracer.builder import current, refusal
+from .statements.builder import current, refusal
 
 
 class View(Buffer):

@@ -13,8 +13,8 @@ from .loops import each_index
 from .math_op import Not
 from .reduce_op import warp_reduce_bitor
 from .scalar import DType, Scalar
+from .statements.builder import current
 from .thread_op import ALL_LANES, get_lane_idx, shfl_sync
-from .tracer.builder import current
 
 
 def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:

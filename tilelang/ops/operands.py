@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..host.tensors import host_dtype, is_torch
 from ..ir.nodes import is_float
 from ..ir.numbers import is_number_format, numpy_dtype
+from ..tensors import host_dtype, is_torch
 
 Shape = tuple[int, ...]
 TILE = 32

@@ -12,9 +12,9 @@ from ..errors import CompileError
 from ..host.jit import jit
 from ..host.kernel import JITKernel
 from ..host.options import outside_state
-from ..host.tensors import is_torch
 from ..report import Report
 from ..targets.resolve import resolve_target
+from ..tensors import is_torch
 from .blocks import Machine
 from .operands import Operand, Shape, is_tensor
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..host.binding import Binder
-from ..host.tensors import as_array, first_of, is_host_tensor
+from ..targets.kernel import Signature
+from ..tensors import as_array, first_of, is_host_tensor
 from .supply import copies
 
 
@@ -70,17 +70,19 @@ class Run:
         result = program(*own)
         return Run([] if result is None else list(result) if isinstance(result, list | tuple) else [result], own)
 
-    def written(self, binder: Binder) -> dict[str, Any]:
+    def written(self, signature: Signature) -> dict[str, Any]:
         """Of a kernel's run: its outputs, and the inputs that it writes, by name."""
-        outputs = {binder.params[at].name: value for at, value in zip(binder.out_idx, self.returned, strict=True)}
-        given = zip(binder.inputs, self.inputs, strict=True)
-        return outputs | {param.name: value for param, value in given if param.name in binder.written}
+        outputs = {signature.params[at].name: value for at, value in zip(signature.out_idx, self.returned, strict=True)}
+        given = zip(signature.inputs, self.inputs, strict=True)
+        return outputs | {param.name: value for param, value in given if param.name in signature.written}
 
 
-def paired_results(binder: Binder, inputs: Sequence[Any], ours: Run, theirs: Run) -> Iterator[tuple[str, Any, Any]]:
+def paired_results(
+    signature: Signature, inputs: Sequence[Any], ours: Run, theirs: Run
+) -> Iterator[tuple[str, Any, Any]]:
     """The name, the kernel's value and the reference's, of each result. There is at least one."""
-    written = {at: param.name for at, param in enumerate(binder.inputs) if param.name in binder.written}
-    names, results = [binder.params[at].name for at in binder.out_idx], ours.returned
+    written = {at: param.name for at, param in enumerate(signature.inputs) if param.name in signature.written}
+    names, results = [signature.params[at].name for at in signature.out_idx], ours.returned
     if not names and theirs.returned:  # the reference returns what the kernel writes in place
         names, results, written = list(written.values()), [ours.inputs[at] for at in written], {}
     if len(results) != len(theirs.returned):

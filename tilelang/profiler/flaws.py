@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from ..host.kernel import JITKernel
-from ..host.tensors import as_array, is_host_tensor
 from ..ir import nodes
 from ..ir.nodes import Stmt, Var
 from ..ir.ops import OPS, Use
+from ..targets.kernel import CompiledKernel
+from ..tensors import as_array, is_host_tensor
 from .closeness import Run
 
 
@@ -27,8 +27,8 @@ class Flaws:
     failure: str | None = None  # why there was no run
 
     @staticmethod
-    def of(kernel: JITKernel, inputs: Sequence[Any], run: Run) -> "Flaws":
-        results = run.written(kernel._binder)
+    def of(kernel: CompiledKernel, inputs: Sequence[Any], run: Run) -> "Flaws":
+        results = run.written(kernel.signature)
         if not all(map(is_host_tensor, results.values())):
             return Flaws()
         arrays = {name: as_array(result) for name, result in results.items()}
@@ -41,13 +41,13 @@ class Flaws:
 
 
 def _left_alone(
-    kernel: JITKernel, inputs: Sequence[Any], results: Mapping[str, np.ndarray]
+    kernel: CompiledKernel, inputs: Sequence[Any], results: Mapping[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The unchanged elements, and the unwritten. A second run, from other contents, tells a zero that was stored."""
-    arguments = kernel._binder.bind(inputs, kernel._executable, on_copies=True).arguments
+    arguments = kernel.copied_arguments(inputs)
     tensors = arguments.tensors
     results = {name: result.view(tensors[name].dtype) for name, result in results.items()}
-    suspects = results.keys() - kernel._executable.fills
+    suspects = results.keys() - kernel.executable.fills
     unchanged = _nonempty({name: _same(results[name], tensors[name]) for name in suspects})
     # Other contents could derail a kernel that reads them, as an input or as a count. A float result is neither.
     stored = _only_stored(kernel.prim_func.body)
@@ -56,7 +56,7 @@ def _left_alone(
     if not marks:
         return unchanged, {}
     tensors |= {name: mark.copy() for name, mark in marks.items()}
-    kernel._executable.run(replace(arguments, outputs=arguments.outputs - marks.keys()))
+    kernel.executable.run(replace(arguments, outputs=arguments.outputs - marks.keys()))
     unwritten = {}
     for name, mark in marks.items():
         unchanged[name] = mask = unchanged[name] & _same(tensors[name], mark)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..host.kernel import JITKernel
+from ..targets.kernel import CompiledKernel
 from .closeness import Run, assert_close, paired_results
 from .flaws import Flaws
 from .supply import TensorSupplyType, copies, for_reference, make_inputs
@@ -13,7 +13,7 @@ from .timing import do_bench, predict, say_if_predicted, summarise
 class Profiler:
     """Checks and times a kernel, on inputs that are given or made up. Given inputs are never changed."""
 
-    def __init__(self, kernel: JITKernel, supply_type: TensorSupplyType = TensorSupplyType.Auto) -> None:
+    def __init__(self, kernel: CompiledKernel, supply_type: TensorSupplyType = TensorSupplyType.Auto) -> None:
         if not isinstance(supply_type, TensorSupplyType):
             raise TypeError(f"the supply type must be a tilelang.TensorSupplyType, not {supply_type!r}")
         self.func, self.supply_type = kernel, supply_type
@@ -33,15 +33,15 @@ class Profiler:
         inputs = self._get_inputs() if input_tensors is None else input_tensors
         ours, theirs = Run.of(self.func, inputs), Run.of(reference_program, inputs)
         unchanged = Flaws.of(self.func, inputs, ours).unchanged
-        for name, actual, expected in paired_results(self.func._binder, inputs, ours, theirs):
+        for name, actual, expected in paired_results(self.func.signature, inputs, ours, theirs):
             assert_close(actual, expected, rtol, atol, max_mismatched_ratio, name=name, unchanged=unchanged.get(name))
 
     def assert_consistent(self, repeat: int = 10) -> None:
         """Runs the kernel again and again on the same inputs. Blocks that race give results that differ."""
-        inputs = make_inputs(self.func._binder, self.supply_type)
+        inputs = make_inputs(self.func.signature, self.supply_type)
         first = Run.of(self.func, inputs)
         for number in range(repeat):
-            for name, actual, expected in paired_results(self.func._binder, inputs, Run.of(self.func, inputs), first):
+            for name, actual, expected in paired_results(self.func.signature, inputs, Run.of(self.func, inputs), first):
                 # Atomic sums may differ in their last digits.
                 assert_close(actual, expected, 1e-5, 1e-8, 0, name=f"{name}, in repeat {number + 1},")
 
@@ -67,11 +67,11 @@ class Profiler:
         timed = self.func if func is None else func
         if input_tensors is not None:
             inputs = copies(input_tensors)
-        elif isinstance(timed, JITKernel):
-            inputs = make_inputs(self.func._binder, self.supply_type, dynamic_symbolic_constraints)
+        elif isinstance(timed, CompiledKernel):
+            inputs = make_inputs(self.func.signature, self.supply_type, dynamic_symbolic_constraints)
         else:
             inputs = self._get_inputs(dynamic_symbolic_constraints=dynamic_symbolic_constraints)
-        if isinstance(timed, JITKernel) and timed._job.is_simulated:  # nothing needs the results, so nothing runs
+        if isinstance(timed, CompiledKernel) and timed.is_simulated:  # nothing needs the results, so nothing runs
             latency = predict(timed, inputs)
             say_if_predicted(latency)
             return summarise([latency], return_mode, quantiles)
@@ -80,4 +80,4 @@ class Profiler:
 
     def _get_inputs(self, *, dynamic_symbolic_constraints: Mapping[str, float] | None = None) -> list[Any]:
         """Existing programs call this, in spite of its name."""
-        return for_reference(make_inputs(self.func._binder, self.supply_type, dynamic_symbolic_constraints))
+        return for_reference(make_inputs(self.func.signature, self.supply_type, dynamic_symbolic_constraints))

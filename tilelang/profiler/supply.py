@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..host.binding import Binder
-from ..host.tensors import as_array, is_host_tensor, is_torch, to_torch
 from ..ir import nodes
 from ..ir.numbers import numpy_dtype
+from ..targets.kernel import Signature
 from ..targets.resolve import installed_backends
+from ..tensors import as_array, is_host_tensor, is_torch, to_torch
 
 
 class TensorSupplyType(Enum):
@@ -27,11 +27,11 @@ class TensorSupplyType(Enum):
     Auto = 7
 
 
-def make_inputs(binder: Binder, supply: TensorSupplyType, sizes: Mapping[str, float] | None = None) -> list[Any]:
+def make_inputs(signature: Signature, supply: TensorSupplyType, sizes: Mapping[str, float] | None = None) -> list[Any]:
     """NumPy arrays, the same at each call. `sizes` gives the dynamic sizes and the scalar parameters."""
     generator = np.random.default_rng(0)
     inputs: list[Any] = []
-    for param, shape, strides in binder.input_layouts(sizes or {}):
+    for param, shape, strides in signature.input_layouts(sizes or {}):
         if param.shape is None:
             inputs.append((sizes or {})[param.name])
         else:
@@ -40,10 +40,10 @@ def make_inputs(binder: Binder, supply: TensorSupplyType, sizes: Mapping[str, fl
     return inputs
 
 
-def on_host(binder: Binder, inputs: Sequence[Any]) -> list[Any]:
+def on_host(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
     """The inputs, with a made-up array in the place of each tensor that is on a device."""
     generator, arrays = np.random.default_rng(0), list(inputs)
-    for at, (param, value) in enumerate(zip(binder.inputs, inputs, strict=False)):
+    for at, (param, value) in enumerate(zip(signature.inputs, inputs, strict=False)):
         if param.shape is not None and hasattr(value, "shape") and not is_host_tensor(value):
             values = _values(generator, TensorSupplyType.Auto, tuple(value.shape), param.dtype)
             arrays[at] = values.astype(numpy_dtype(param.dtype))

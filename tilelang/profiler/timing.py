@@ -4,12 +4,16 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
 
-from ..host.kernel import WATCHER, JITKernel
-from ..host.log import LOG
+from ..log import LOG
+from ..targets.kernel import CompiledKernel
+
+# Whoever is timing a piece of code is told here of each kernel that it calls, and with which inputs.
+WATCHER: ContextVar[Callable[[CompiledKernel, Sequence[Any]], None] | None] = ContextVar("watcher", default=None)
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "min": min,
@@ -31,8 +35,8 @@ class Latency(float):
         return latency
 
 
-def predict(kernel: JITKernel, inputs: Sequence[Any]) -> Latency:
-    target = kernel._job.target
+def predict(kernel: CompiledKernel, inputs: Sequence[Any]) -> Latency:
+    target = kernel.target
     cycles, clock = kernel.report(*inputs).cycles, target.description.get("clock_mhz")
     if cycles is None or clock is None:
         lack = "timing model" if cycles is None else "clock_mhz in its description"
@@ -51,8 +55,8 @@ def time_call(
     """Samples of a call's time; or one prediction, of the device's part alone, if it runs kernels on a simulator."""
     predictions: list[Latency] = []
 
-    def watch(kernel: JITKernel, inputs: Sequence[Any]) -> None:
-        if kernel._job.is_simulated:
+    def watch(kernel: CompiledKernel, inputs: Sequence[Any]) -> None:
+        if kernel.is_simulated:
             predictions.append(predict(kernel, inputs))
 
     token = WATCHER.set(watch)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..host.tensors import host_dtype
 from ..ir.nodes import is_float
 from ..ir.numbers import convert
 from ..models.builder import unexpanded
@@ -28,6 +27,7 @@ from ..ops.operands import Operand, working_dtype
 from ..ops.reduce_op import plan_reduction
 from ..ops.softmax_op import plan_softmax
 from ..ops.window_op import Window
+from ..tensors import host_dtype
 from .rules import Context, OtherForm, rule
 
 CONVERSIONS = ("to", "_to_copy", "type_as")

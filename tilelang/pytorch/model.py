@@ -10,12 +10,12 @@ import torch
 
 from ..host.hints import resolve_execution_backend
 from ..host.options import given_options
-from ..host.tensors import as_array, to_torch
 from ..models.graph import Node
 from ..models.program import Layer
 from ..report import Report
 from ..specs.compiled import CompiledSpec
 from ..targets.resolve import resolve_target
+from ..tensors import as_array, to_torch
 from .autocast import without_autocast
 from .calibrate import Int8Ranges, calibrate, fitted, require_calibrated
 from .capture import Captured, flatten, signature_of

@@ -12,10 +12,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from ..errors import CompileError
-from ..host.tensors import as_array, host_dtype, to_torch
 from ..ir.numbers import is_number_format
 from ..models.graph import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, constant
 from ..ops.operands import Operand
+from ..tensors import as_array, host_dtype, to_torch
 from . import aten
 from .capture import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
 from .rules import RULES, Context, OtherForm

@@ -1,6 +1,5 @@
 """Reads a target file: TOML or JSON, as any editor saves it."""
 
-import codecs
 import json
 import os
 import re
@@ -9,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from ..errors import CompileError
 from .description import USER
@@ -54,7 +55,7 @@ def read_file(path: Path) -> dict[str, Any]:
     return dict(entries)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes) -> Any:
     """Unlike `json.loads`, this does not let the last of two equal keys win."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -70,9 +71,8 @@ def parse_json(text: str) -> Any:
 
 def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")  # a byte-order mark wins
+        return re.sub(r"\r\n?", "\n", text)
     except OSError as error:
         raise CompileError(f"cannot read this target file: {error.strerror}") from None
     except UnicodeDecodeError as error:

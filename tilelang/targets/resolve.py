@@ -24,11 +24,7 @@ from .scopes import check_layout, common_entries
 _ENTRY_POINT_GROUP = "tilelang.backends"
 _DEFAULT_VARIABLE = "TILELANG_DEFAULT_TARGET"
 _CPU = "cpu"
-# Backends stand on this package, so even the core's own are named and not imported.
-_BUILT_IN = (
-    metadata.EntryPoint("reference", "tilelang.host.reference:BACKEND", _ENTRY_POINT_GROUP),
-    metadata.EntryPoint(_CPU, "tilelang.codegen.cpu.backend:BACKEND", _ENTRY_POINT_GROUP),
-)
+_built_in_backends: list[Backend] = []
 
 
 @dataclass(frozen=True)
@@ -167,9 +163,9 @@ def _entries(target: Any) -> Entries:
     return target
 
 
-@cache
-def _built_in_backends() -> list[Backend]:
-    return [entry.load() for entry in _BUILT_IN]
+def register_built_in(*backends: Backend) -> None:
+    """For the core's own backends, which stand on this package and need no entry point."""
+    _built_in_backends.extend(backends)
 
 
 @cache
@@ -179,7 +175,7 @@ def _entry_points() -> list[metadata.EntryPoint]:
 
 def installed_backends(preferred: str | None = None) -> Iterator[Backend]:
     """Every backend, each imported only when it is reached. A broken one spoils no other."""
-    yield from _built_in_backends()
+    yield from _built_in_backends
     for entry in sorted(_entry_points(), key=lambda entry: entry.name != preferred):
         try:
             backend = entry.load()

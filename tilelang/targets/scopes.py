@@ -122,3 +122,10 @@ def index_problem(shape: Sequence[int], dtype: str, latitude: Latitude) -> str |
     if needed < 2 ** (bits - 1):
         return None
     return f"is too large for the target's {bits}-bit index: it needs {needed:,} positions, of {2 ** (bits - 1) - 1:,}"
+
+
+def launch_numbered(func: PrimFunc, number: int) -> Launch:
+    every = launches(func)
+    if type(number) is not int or not -len(every) <= number < len(every):
+        raise CompileError(f"there is no launch {number!r}: this kernel has {len(every)}, counted from 0", func.span)
+    return every[number]

@@ -18,10 +18,11 @@ from tilelang.report import Report
 from tilelang.targets.backend import Arguments, Executable
 from tilelang.transform.insert_checks import with_device_checks
 
+from ..formulas.observers import is_observer
 from ..pipeline import TO_PROGRAMS
 from .export import export
 from .kernel import Kernel
-from .printing import Observers, Run, is_observer
+from .printing import Observers, Run
 from .report import report
 
 

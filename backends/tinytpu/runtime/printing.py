@@ -17,20 +17,12 @@ from tilelang.ir.nodes import Buffer, PrimFunc, Stmt
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.transform.probes import Place, Probe, most_trips, places, replaced
 
+from ..formulas.observers import is_observer, without_observers
 from ..layers.layer import Layer
 from ..machine.instructions import Executed
 from ..machine.interpreter import Watcher
 
 Run = Callable[[Mapping[str, np.ndarray]], None]
-
-
-def is_observer(stmt: Stmt) -> bool:
-    return isinstance(stmt, tirx.AssertStmt) or ops.Print.match(stmt) is not None
-
-
-def without_observers(func: PrimFunc) -> PrimFunc:
-    changes = {place.path: nodes.seq([]) for place in places(func) if is_observer(place.stmt)}
-    return replaced(func, changes, []) if changes else func
 
 
 class Observers:

@@ -19,9 +19,9 @@ from ...ir.nodes import PrimFunc
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
 from ..layouts import with_layouts
+from ..statements.builder import Builder, current, refusal
 from ..stock_calls import without_stock_calls
 from ..tensors import Ref
-from .builder import Builder, current, refusal
 from .hooks import Hooks
 from .interface import Argument, Interface, SizesFound, is_run_time_annotation
 from .names import hold, stable_indices

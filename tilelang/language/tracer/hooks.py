@@ -16,8 +16,8 @@ from ...ir.nodes import Expr, Span
 from .. import arithmetic, debug_op, math_op
 from ..loops import Kernel, Loop, Names, Persistent, serial
 from ..scalar import Scalar, is_run_time
+from ..statements.builder import Block, Builder, Kind, refusal
 from ..thread_op import ThreadBinding
-from .builder import Block, Builder, Kind, refusal
 from .names import Namespace, hold
 
 _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {

@@ -10,9 +10,9 @@ from ...ir.nodes import Expr, Span, Var
 from ..buffers import Buffer
 from ..dtypes import NIBBLES
 from ..scalar import DType, Scalar
+from ..statements.builder import here, reads_memory, refusal
 from ..tensors import Tensor, TensorType, named_scalar
 from ..view_op import seen_as, stored_as
-from .builder import here, reads_memory, refusal
 
 
 @dataclass(frozen=True)

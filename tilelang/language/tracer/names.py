@@ -9,7 +9,7 @@ from typing import Any
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
 from ..scalar import DType, Scalar, is_run_time
-from .builder import Block, Builder, Kind, out_of_scope, reads_memory, refusal, warn
+from ..statements.builder import Block, Builder, Kind, out_of_scope, reads_memory, refusal, warn
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from ....ir.ops.reduce import accumulator_dtype, magnitude, partial_dtype
 from ..analysis.ranges import Ranges
 from ..calls import address, combine
 from ..exprs import INDEX, as_index, assign, choose
-from ..runtime.printing import print_call
+from ..printing import print_call
 
 
 @nodes.function_pass

@@ -16,7 +16,7 @@ from ....ir.ops import GEMM, AtomicUpdate
 from ..analysis.dependence import Footprint, are_separated_by
 from ..analysis.ranges import Ranges
 from ..calls import LOCK, UNLOCK, marked_as_threaded
-from ..runtime.printing import has_prints
+from ..printing import has_prints
 
 _LEAST_WORK = 1 << 15  # stores that a launch must make before waking other threads can pay
 

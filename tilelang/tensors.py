@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.numbers import numpy_dtype
+from .ir.numbers import numpy_dtype
 
 # The dtypes that every torch trades with NumPy. The bits of the others travel as integers.
 _BUILT_IN = frozenset(("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"))

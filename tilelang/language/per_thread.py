@@ -5,15 +5,15 @@ from typing import Any
 
 from tvm import tirx
 
-from ...ir import nodes, ops
-from ...ir.nodes import Expr
-from ...ir.ops.reduce import magnitude, partial_dtype
-from ...ir.scalar_ops import SCALAR_OPS, if_then_else
-from .. import arithmetic
-from ..allocate import allocate
-from ..buffers import Buffer, Slice, as_slice
-from ..loops import each_index
-from .builder import current
+from ..ir import nodes, ops
+from ..ir.nodes import Expr
+from ..ir.ops.reduce import magnitude, partial_dtype
+from ..ir.scalar_ops import SCALAR_OPS, if_then_else
+from . import arithmetic
+from .allocate import allocate
+from .buffers import Buffer, Slice, as_slice
+from .loops import each_index
+from .statements.builder import current
 
 _SERIAL = tirx.ForKind.SERIAL
 

@@ -10,10 +10,10 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from ....ir import nodes
-from ....ir.nodes import Expr, Stmt
-from ....ir.numbers import numpy_dtype
-from ....ir.ops import Print
+from ...ir import nodes
+from ...ir.nodes import Expr, Stmt
+from ...ir.numbers import numpy_dtype
+from ...ir.ops import Print
 
 _CALLBACK = "tl.cpu.print"
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from tvm import tirx
 
-from ...errors import located
-from ...ir import nodes
-from ...ir.ops import COPY, Op, Use
-from ..allocate import allocate, on_chip_extents
-from ..buffers import Buffer, Slice, as_slice
-from ..loops import each_index
-from ..view_op import View
+from ..errors import located
+from ..ir import nodes
+from ..ir.ops import COPY, Op, Use
 from . import per_thread
-from .builder import current, here, refusal
+from .allocate import allocate, on_chip_extents
+from .buffers import Buffer, Slice, as_slice
+from .loops import each_index
+from .statements.builder import current, here, refusal
+from .view_op import View
 
 
 def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any) -> None:
