@@ -12,7 +12,7 @@ from rich.console import Console
 from torch import nn
 
 import tilelang.pytorch
-from tilelang.pytorch.capture import flatten
+from tilelang.pytorch.capture.calls import flatten
 from tilelang.report.report import rich_table
 
 

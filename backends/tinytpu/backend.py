@@ -6,7 +6,7 @@ from .commands import add_commands
 from .pipeline import PIPELINE
 from .runtime.executable import TinyTpuExecutable
 from .target import KIND, OPTIONS, describe
-from .testbench.bench import TinyTpuTestbench
+from .testbench.bench import Testbench
 
 BACKEND = Backend(
     kind=KIND,
@@ -19,5 +19,5 @@ BACKEND = Backend(
     execution_backends=("sim",),
     add_commands=add_commands,
     has_floats=False,
-    testbench=TinyTpuTestbench,
+    evaluation=Testbench(),
 )

@@ -24,10 +24,10 @@ from tilelang.host import saved_ir
 from tilelang.host.cache.entry import Entry, decode, encode
 from tilelang.host.options import effective_options
 from tilelang.ir.nodes import plain
-from tilelang.specs.validate import load_spec
 from tilelang.targets.description import OPTIONS, attach, own_entries
 from tilelang.targets.entries import leaves
 from tilelang.targets.resolve import find_backend, resolve_target
+from tilelang.workloads.specs.validate import load_spec
 from tilelang_backends.tinytpu import machine
 
 fuzz = settings(

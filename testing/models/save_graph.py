@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tilelang.pytorch.capture import Captured, flatten
-from tilelang.pytorch.read_graph import GraphReader
+from tilelang.pytorch.capture.calls import flatten
+from tilelang.pytorch.capture.captured import Captured
+from tilelang.pytorch.capture.read_graph import GraphReader
 
 
 class Classifier(nn.Module):

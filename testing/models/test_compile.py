@@ -6,11 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 
 import tilelang
-from tilelang.models.float_layers import lower_floats
-from tilelang.models.program import Program, compile_kernels
 from tilelang.pytorch import UnsupportedModel, compile
-from tilelang.pytorch.capture import Captured, flatten
-from tilelang.pytorch.read_graph import GraphReader
+from tilelang.pytorch.capture.calls import flatten
+from tilelang.pytorch.capture.captured import Captured
+from tilelang.pytorch.capture.read_graph import GraphReader
+from tilelang.pytorch.planner.float_layers import lower_floats
+from tilelang.pytorch.planner.kernels import compile_kernels
+from tilelang.pytorch.runtime.program import Program
 from tilelang.targets.device import Memory
 from tilelang.targets.resolve import resolve_target
 

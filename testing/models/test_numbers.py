@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from tilelang.pytorch import UnsupportedModel
-from tilelang.pytorch.rules import RULES, Rule
+from tilelang.pytorch.capture.aten import RULES
+from tilelang.pytorch.capture.aten.rules import Rule
 
 from .support import FLOAT_TARGETS, TENSIX, assert_same, both_ways, directly, random, through_dynamo
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tilelang.models.float_layers import lower_floats
-from tilelang.models.program import Program, compile_kernels
+from tilelang.pytorch.planner.float_layers import lower_floats
+from tilelang.pytorch.planner.kernels import compile_kernels
+from tilelang.pytorch.runtime.program import Program
 from tilelang.targets.resolve import resolve_target
 
 from ..compare import assert_close

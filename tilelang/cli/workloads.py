@@ -17,13 +17,15 @@ from rich.text import Text
 
 from ..errors import CompileError
 from ..files import write_file
+from ..pytorch import UnsupportedModel
 from ..report.report import as_text, rich_table
 from ..targets.options import nearest
 from ..targets.resolve import resolve_target
 from ..workloads import SUITE, Spec, Workload, claims, compile_spec, load_spec, scope, suite, sweep, verify
 from ..workloads.burst import burst_screen
 from ..workloads.progress import progress_bar
-from ..workloads.verify import summary
+from ..workloads.specs.spec import spec_of
+from ..workloads.verification import summary
 from ..workloads.workload import require_torch
 from .kernels import _read_call, _run_file, names_a_kernel
 
@@ -80,7 +82,9 @@ def add_command(commands: Any) -> None:
         "-o", "--output", type=Path, help="a folder for the CSV, the JSON and the plot, and to resume from"
     )
     command.add_argument("-j", "--jobs", type=_count, default=1, help="processes to compile in")
-    tool(_burst).add_argument("--words", type=_count, help="the widened DMA_WORDS; by default the most that helps")
+    tool(_burst).add_argument(
+        "--words", type=_count, help="the words that a widened burst moves in a cycle; by default the most that helps"
+    )
 
 
 def _count(text: str) -> int:
@@ -147,8 +151,6 @@ def _workload(name: str, args: argparse.Namespace) -> Workload:
 def _each(args: argparse.Namespace, run: Callable[[Workload], Any]) -> int:
     """Runs every model, though some be refused. That fails the command only if the user named the model."""
     require_torch()
-    from ..pytorch import UnsupportedModel
-
     status = 0
     for workload in [_workload(name, args) for name in args.models or SUITE]:
         try:
@@ -186,11 +188,12 @@ def _specs(args: argparse.Namespace) -> int:
     """Write a workload spec for each integer layer."""
 
     def run(workload: Workload) -> None:
-        specs = workload._prepare(args.target, args.options, None, compiles=False)._latest.lowered.program.specs
+        specs = workload._prepare(args.target, args.options, None, compiles=False)._latest.program.specs
         if not specs:
             raise CompileError(f"{workload.name} has no int8 layers on this target", hint="use tinytpu, or --quantize")
         for spec in specs:
-            write_file(path := args.output / f"{spec.name}.json", spec.to_json().encode())
+            path = args.output / f"{spec.name}.json"
+            write_file(path, spec_of(spec, resolve_target(args.target)).to_json().encode())
             print(path)
 
     return _each(args, run)
@@ -243,9 +246,8 @@ def _claims(args: argparse.Namespace) -> int:
     verdicts = []
     for verdict in claims.check_claims(args.file, args.models, args.target):
         verdicts.append(verdict)
-        claim, shown = verdict.claim, verdict.earned if args.emit and verdict.earned else verdict.claim
-        machine = " ".join(f"{key}={claim['target'].get(key, '?')}" for key in ("T", "MAXDIM", "QD", "DMA_WORDS"))
-        subject = " ".join([claim["model"], machine, *(f"{key}={value}" for key, value in claim["options"].items())])
+        subject = claims.subject_of(verdict.claim)
+        shown = verdict.earned if args.emit and verdict.earned else verdict.claim
         result = (
             ", ".join(map(str, shown.get("refused_ops") or ()))
             or f"{shown.get('cycles')} cycles ({shown.get('origin')})"

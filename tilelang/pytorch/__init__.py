@@ -1,12 +1,22 @@
-"""Compiles PyTorch models: directly with `compile`, or through `torch.compile(model, backend="tilelang")`."""
+"""Compiles PyTorch models: directly with `compile`, or through `torch.compile(model, backend="tilelang")`.
 
-from importlib.util import find_spec as _find_spec
+A model passes through `capture`, `graph`, `planner` and `runtime`, in that order. Only the first needs torch.
+"""
 
-if _find_spec("torch") is None:
-    raise ModuleNotFoundError("compiling a model needs PyTorch: install tilelang's extra named torch", name="torch")
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from ..models.program import Layer
-from .lowering import Refusal, UnsupportedModel
-from .model import CompiledModel, compile
+from .planner.lowering import Refusal, UnsupportedModel
+from .runtime.report import Layer
+
+if TYPE_CHECKING:
+    from .model import CompiledModel, compile
 
 __all__ = ["CompiledModel", "Layer", "Refusal", "UnsupportedModel", "compile"]
+
+
+def __getattr__(name: str) -> Any:
+    """The names that need torch are imported at their first use."""
+    if name in ("CompiledModel", "compile"):
+        return getattr(import_module(".model", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

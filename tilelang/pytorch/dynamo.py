@@ -1,38 +1,24 @@
 """The backend that `torch.compile` finds through the entry-point group `torch_dynamo_backends`."""
 
-import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-
 from ..errors import CompileError
 from ..host.options import given_options
 from ..targets.resolve import resolve_target
-from .autocast import enter_autocast_blocks
+from .capture.dynamo_graph import prepared
 from .model import CompiledModel, settings_of
 
 
 def backend(
-    graph: torch.fx.GraphModule,
+    graph: Any,
     example_inputs: Sequence[Any],
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles at the first call, when every size is known, and where torch does not wrap or swallow a refusal."""
-    # Otherwise torch would not notice a hook that is added later. It reads this when it makes the graph's guards.
-    torch._dynamo.config.skip_nnmodule_hook_guards = False
-    own = copy.deepcopy(graph.graph)
-    numbers = _take_numbers_as_inputs(own)
-    enter_autocast_blocks(own)
-    graph = torch.fx.GraphModule(graph, own)
-    placeholders = graph.graph.find_nodes(op="placeholder")
-    weights = {
-        position
-        for position, (node, value) in enumerate(zip(placeholders, example_inputs, strict=True))
-        if position not in numbers and _is_weight(node, value)
-    }
+    graph, numbers, weights = prepared(graph, example_inputs)
     models: list[CompiledModel] = []
 
     def run(*inputs: Any) -> Any:
@@ -43,24 +29,7 @@ def backend(
     return run
 
 
-def _is_weight(node: torch.fx.Node, value: Any) -> bool:
-    is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-    return isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.Tensor) and bool(is_static))
-
-
-def _take_numbers_as_inputs(graph: torch.fx.Graph) -> set[int]:
-    """torch passes a Python float that may change as a tensor. This takes the number instead, at these positions."""
-    numbers = set()
-    for position, node in enumerate(graph.find_nodes(op="placeholder")):
-        if node.users and all((user.op, user.target) == ("call_method", "item") for user in node.users):
-            numbers.add(position)
-            for user in list(node.users):
-                user.replace_all_uses_with(node)
-                graph.erase_node(user)
-    return numbers
-
-
-def _model(graph: torch.fx.GraphModule, weights: set[int], options: dict[str, Any], mode: str | None) -> CompiledModel:
+def _model(graph: Any, weights: set[int], options: dict[str, Any], mode: str | None) -> CompiledModel:
     if mode is not None:
         raise CompileError(f"the tilelang backend has no mode {mode!r}", hint='give options={"target": ...}')
     if "calibration" in options:

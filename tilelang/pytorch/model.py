@@ -4,24 +4,26 @@ import copy
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-
-import torch
 
 from ..host.hints import resolve_execution_backend
 from ..host.options import given_options
-from ..models.graph import Node
-from ..models.program import Layer
+from ..ops.integer.compiled import CompiledLayer
 from ..report import Report
-from ..specs.compiled import CompiledSpec
 from ..targets.resolve import resolve_target
-from ..tensors import as_array, to_torch
-from .autocast import without_autocast
-from .calibrate import Int8Ranges, calibrate, fitted, require_calibrated
-from .capture import Captured, flatten, signature_of
-from .gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
-from .lowering import Lowered, Settings, lower
-from .random_state import RandomState
+from ..tensors import as_array, is_torch, to_torch
+from .capture.autocast import without_autocast
+from .capture.calibrate import Int8Ranges, calibrate, fitted, require_calibrated
+from .capture.calls import as_call, copied_calls, flatten, signature_of
+from .capture.captured import Captured
+from .capture.gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
+from .capture.random_state import RandomState
+from .capture.read_graph import GraphReader
+from .graph.nodes import Node
+from .planner.lowering import Lowered, Settings, lower
+from .runtime.program import Program
+from .runtime.report import Layer, layers_of, report_of
 
 # torch.export changes global state while it traces.
 _COMPILING = threading.RLock()
@@ -34,6 +36,7 @@ class _Variant:
 
     captured: Captured
     lowered: Lowered
+    program: Program
     scales: Mapping[str, float] | None
 
 
@@ -76,11 +79,11 @@ class CompiledModel:
     @property
     def layers(self) -> list[Layer]:
         """The steps of the latest call, or before any, of the example."""
-        return self._latest.lowered.program.layers
+        return layers_of(self._latest.program)
 
     def report(self) -> Report:
         """A row for each of `layers`, and all that the host does."""
-        report = self._latest.lowered.program.report(self._settings.name, self._settings.target)
+        report = report_of(self._latest.program, self._settings.name, self._settings.target)
         return replace(report, host_work=[*report.host_work, *self._work_of_torch()])
 
     def __repr__(self) -> str:
@@ -107,8 +110,8 @@ class CompiledModel:
             work.append("calibrate again in torch if a call's numbers do not suit the scales")
         return work
 
-    def _specs(self) -> list[CompiledSpec]:
-        return [each for each in self._latest.lowered.program.kernels.values() if isinstance(each, CompiledSpec)]
+    def _integer_layers(self) -> list[CompiledLayer]:
+        return [each for each in self._latest.program.kernels.values() if isinstance(each, CompiledLayer)]
 
     def _results(self, variant: _Variant, leaves: list[Any], structure: Any, random_state: RandomState) -> list[Any]:
         if variant.scales is None:
@@ -127,11 +130,9 @@ class CompiledModel:
         return self._run(variant, leaves)
 
     def _run(self, variant: _Variant, leaves: Sequence[Any], observe: Any = None) -> list[Any]:
-        arrays = [
-            _input(x) if isinstance(x, torch.Tensor) and n not in self._weights else x for n, x in enumerate(leaves)
-        ]
+        arrays = [_input(x) if is_torch(x) and n not in self._weights else x for n, x in enumerate(leaves)]
         with without_autocast():
-            tensors = map(to_torch, variant.lowered.program(arrays, observe))
+            tensors = map(to_torch, variant.program(arrays, observe))
         return [next(tensors) if isinstance(x, Node) else x for x in variant.lowered.results]
 
     def _key(self, leaves: Sequence[Any], structure: Any) -> Any:
@@ -169,7 +170,9 @@ class CompiledModel:
         self, captured: Captured, leaves: list[Any], scales: Mapping[str, float] | None, compiles: bool = True
     ) -> _Variant:
         with without_autocast():
-            return _Variant(captured, lower(captured, leaves, self._settings, scales, compiles), scales)
+            lowered = lower(partial(GraphReader, captured, leaves), self._settings, scales, compiles)
+        program = Program(lowered.outputs, lowered.kernels, lowered.memory, lowered.int64_limit, lowered.in_torch)
+        return _Variant(captured, lowered, program, scales)
 
     def _keep(self, key: Any, variant: _Variant, is_new: bool) -> None:
         self._variants.pop(key, None)
@@ -184,7 +187,7 @@ def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:
     return captured.has_side_effects or (has_gradients and captured.hides_gradients)
 
 
-def _input(tensor: torch.Tensor) -> Any:
+def _input(tensor: Any) -> Any:
     try:
         return as_array(tensor)
     except ValueError as error:
@@ -210,13 +213,6 @@ def settings_of(
     return Settings(name, resolved, given, execution_backend, fallback, quantize, saturate)
 
 
-def as_call(sample: Any) -> tuple[list[Any], Any]:
-    """A tensor is the only argument, a tuple or list holds the arguments, and a dict holds the keywords."""
-    if isinstance(sample, Mapping):
-        return flatten((), sample)
-    return flatten(sample if isinstance(sample, tuple | list) else (sample,), {})
-
-
 def prepare(
     model: Callable[..., Any],
     inputs: Any,
@@ -228,17 +224,14 @@ def prepare(
         raise TypeError(f"the model must be a torch.nn.Module or a function, not {type(model).__name__}")
     if calibration is not None and not settings.quantize:
         raise ValueError("calibration is for quantisation; pass quantize=True too")
-    is_one = isinstance(calibration, torch.Tensor | Mapping)
-    samples = [as_call(each) for each in (() if calibration is None else [calibration] if is_one else calibration)]
+    samples = [] if calibration is None else copied_calls(calibration)
     if calibration is not None and not samples:
         raise ValueError("calibration holds no inputs")
     example = as_call(inputs)
-    if not all(any(isinstance(leaf, torch.Tensor) for leaf in leaves) for leaves, _ in (example, *samples)):
-        raise TypeError("the inputs must be a torch tensor, or a tuple or dict that holds one")
-    kept = [
-        ([x.detach().clone() if isinstance(x, torch.Tensor) else x for x in leaves], own) for leaves, own in samples
-    ]
-    compiled = CompiledModel(model, settings, kept)
+    for leaves, _ in (example, *samples):
+        if not any(map(is_torch, leaves)):
+            raise TypeError("the inputs must be a torch tensor, or a tuple or dict that holds one")
+    compiled = CompiledModel(model, settings, samples)
     compiled._variant(*example, compiles)
     return compiled
 

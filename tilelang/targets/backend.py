@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 import tvm
 
 from ..report import Report
-from .device import Memory, Testbench
+from .device import Memory
+from .evaluation import Evaluation
 from .options import Option, Refused
 from .scopes import Latitude
 
@@ -122,7 +123,7 @@ class Backend:
     restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None
     diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`
     copy_tensor: Callable[[Any], Any] = lambda _value: None  # copies a value that is one of the device's own tensors
-    # For whole models: whether float layers run, where tensors stay between kernels, and the program images.
+    # For whole models: whether float layers run, where tensors stay between kernels, and what the workload tools ask.
     has_floats: bool = True
     memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()
-    testbench: type[Testbench] | None = None
+    evaluation: Evaluation | None = None

@@ -3,12 +3,13 @@
 Specs need no torch. It is imported when a model is first used.
 """
 
-from ..specs.compiled import Check, CompiledSpec, compile_spec
-from ..specs.spec import Spec
-from ..specs.validate import load_spec
 from .results import Sweep
+from .specs.compiled import Check, CompiledSpec, compile_spec
+from .specs.spec import Spec
+from .specs.validate import load_spec
 from .sweep import sweep
-from .verify import Verification, verify
+from .verification import Verification
+from .verify import verify
 from .workload import SUITE, Workload, suite
 
 __all__ = [

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..documents import Field, write_text
 from ..errors import CompileError
 from ..host.options import given_options
-from ..targets.resolve import Target, resolve_target
+from ..pytorch import UnsupportedModel
+from ..targets.resolve import Target, find_backend, resolve_target
+from .documents import Field, write_text
 from .verify import verify
 from .workload import SUITE, Workload, suite
 
@@ -33,18 +34,28 @@ class Verdict:
     failure: str | None
 
 
-def earned_by(workload: Workload, target: Target, options: Any) -> dict[str, Any]:
-    from ..pytorch import UnsupportedModel
+def subject_of(claim: dict[str, Any]) -> str:
+    """The model, the machine and the options, in one line."""
+    machine = claim["target"]
+    try:
+        evaluation = find_backend(str(machine.get("kind"))).evaluation
+    except CompileError:
+        evaluation = None
+    parameters = {key: machine.get(key, "?") for key in evaluation.main_parameters} if evaluation else machine
+    return " ".join([claim["model"], *(f"{key}={value}" for key, value in (parameters | claim["options"]).items())])
 
+
+def earned_by(workload: Workload, target: Target, options: Any) -> dict[str, Any]:
     try:
         compiled = workload.compile(target, options)
     except UnsupportedModel as error:
         return {"tier": "refused", "refused_ops": sorted({each.op for each in error.refusals})}
-    images = [image for each in compiled._specs() for image in each._images()]
+    evaluation = target.backend.evaluation
+    assert evaluation is not None, "`_machine` refuses such a target"
+    measured = [evaluation.measured_cycles(each.kernel.executable) for each in compiled._integer_layers()]
     is_correct = verify(workload, target, options).passed
-    if is_correct and all(image.measured for image in images):
-        cycles = sum(image.launches * (image.measured or 0) for image in images)
-        return {"tier": "confirmed", "cycles": cycles, "origin": "measured"}
+    if is_correct and all(measured):
+        return {"tier": "confirmed", "cycles": sum(filter(None, measured)), "origin": "measured"}
     return {"tier": "correct" if is_correct else "legal", "cycles": compiled.report().cycles, "origin": "model"}
 
 
@@ -83,22 +94,22 @@ def _machine(claim: Field, running: Target | None) -> Target:
     stated = claim["target"].value
     target = resolve_target(stated)
     given_options(target.backend, claim["options"].value)
-    if target.backend.testbench is None:
+    if target.backend.evaluation is None:
         raise CompileError(f"the programs of {target.backend.kind} cannot be compared with measured ones")
-    configuration = target.backend.testbench.configuration(target.description)
+    configuration = target.backend.evaluation.parameters(target.description)
     # A default may have been another when the figure was taken, so an absent key matches nothing.
     if absent := [key for key in configuration if key not in stated]:
         raise CompileError(f"it does not give {', '.join(absent)}")
     if running and running.backend is not target.backend:
         raise CompileError(f"it is about {target.backend.kind}, and the gate is running {running.backend.kind}")
-    other = target.backend.testbench.configuration(running.description) if running else configuration
+    other = target.backend.evaluation.parameters(running.description) if running else configuration
     if differing := [key for key in configuration if configuration[key] != other[key]]:
         raise CompileError(", ".join(f"its {key} is {configuration[key]} and not {other[key]}" for key in differing))
     return target
 
 
 def _failure(claim: dict[str, Any], earned: dict[str, Any]) -> str | None:
-    if claim["tier"] == "refused" != earned["tier"]:
+    if claim["tier"] == "refused" and earned["tier"] != "refused":
         return "the probe maps, and is meant not to"
     if claim["tier"] == "confirmed" and earned["tier"] == "correct":
         return "is only correct: not every program is one that was measured on RTL at this configuration"

@@ -12,15 +12,16 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..pytorch import UnsupportedModel
-from ..pytorch.model import as_call
-from ..specs.compiled import compile_spec
+from ..pytorch.capture.calls import as_call
 from ..targets.resolve import Target
 from .models import seeded
+from .specs.compiled import compile_spec
 from .trials import compare, default_tolerance, is_exact, reference_of, thinned
 from .verify import verify
 from .workload import SUITE, Workload, suite
 
 Cells = dict[str, Callable[[], str]]
+_USUAL_EXTENTS = 32, 128  # for a machine that gives none of its own
 _ROWS, _IMAGES = (4, 8), (1, 4, 6, 6)
 
 
@@ -109,10 +110,9 @@ class Probes:
         return {name: partial(self._outcome, Workload("probe", *seeded(*probe))) for name, probe in _OPS.items()}
 
     def shapes(self) -> Cells:
-        """Each of M, K and N goes across the machine's word or tile, and across its region, with the others at 8."""
-        testbench = self._target.backend.testbench
-        build = testbench.configuration(self._target.description) if testbench else {"T": 32, "MAXDIM": 128}
-        word, side = build["T"], build["MAXDIM"]
+        """Each of M, K and N goes across both of the machine's extents, with the others at 8."""
+        evaluation = self._target.backend.evaluation
+        word, side = evaluation.extents(self._target.description) if evaluation else _USUAL_EXTENTS
         sizes = sorted({1, word - 1, word, word + 1, side, side + 1})
         return {f"{axis}={size}": partial(self._shape, **{axis.lower(): size}) for axis in "MKN" for size in sizes}
 
@@ -121,7 +121,7 @@ class Probes:
         if (outcome := self._outcome(workload)).startswith("refused"):
             return outcome
         launches = workload.compile(self._target, self._options).report().counts["launches"]
-        return f"{outcome}, in {launches} launch{'es' * (launches > 1)}"
+        return f"{outcome}, in {launches} {'launches' if launches > 1 else 'launch'}"
 
     def entries(self) -> Cells:
         return {name: partial(self._entry, name) for name in SUITE}
@@ -172,13 +172,13 @@ class Probes:
         return _soundness(torch.equal(layer(x).double(), x.double() @ layer.weight.double().T))
 
     def _stray_store(self) -> str:
-        if self._target.backend.testbench is None:
+        if self._target.backend.evaluation is None:
             return "not checked: the target has no fixed regions"
         (layer,) = _int8_linear(*_ROWS, 3).compile(self._target).layers
         assert layer.spec is not None
         compiled = compile_spec(layer.spec, self._target)
         # The program fills the output's last word, which this spec no longer allows.
-        compiled.spec = replace(layer.spec, write_window="exact")
+        compiled.spec = replace(compiled.spec, write_window="exact")
         return _soundness(all(each.stray for each in compiled.check()))
 
     def _no_rounding(self) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..documents import Field, write_text
 from ..errors import CompileError
 from ..host.options import effective_options
 from ..targets.entries import dotted, leaves
 from ..targets.resolve import Target, resolve_target
-from .verify import CLIPPED_PYTORCH
+from .documents import Field, write_text
+from .verification import CLIPPED_PYTORCH
 from .workload import require_torch
 
 SCOPE_MAP = Path(__file__).with_name("scope_map.json")
@@ -25,8 +25,8 @@ def configuration_of(target: Target, options: Any) -> dict[str, Any]:
     backend = target.backend
     defaults = {option.name: option.default for option in backend.options}
     changed = {name: value for name, value in effective_options(backend, options).items() if value != defaults[name]}
-    if backend.testbench:
-        machine = {"kind": backend.kind, **backend.testbench.configuration(target.description)}
+    if backend.evaluation:
+        machine = {"kind": backend.kind, **backend.evaluation.parameters(target.description)}
     else:
         machine = min(({"kind": name, **_differences(target, resolve_target(name))} for name in backend.names), key=len)
     return {"target": json.loads(json.dumps(machine)), "options": changed}

@@ -13,10 +13,11 @@ from typing import Any
 from ..errors import CompileError
 from ..host.cache.version import compiler_version
 from ..host.options import effective_options, given_options
-from ..models.program import reason_of
+from ..ops.integer.kernel import Arrangement
+from ..ops.integer.layer import IntegerLayer
 from ..ops.operation import Plan
-from ..specs.kernel import Arrangement
-from ..specs.spec import Spec
+from ..pytorch import UnsupportedModel
+from ..pytorch.planner.kernels import reason_of
 from ..targets import files
 from ..targets.entries import leaves, overlay
 from ..targets.resolve import Target, resolve_target
@@ -51,13 +52,13 @@ def time_layers(layers: Layers, entries: Mapping[str, Any], options: Mapping[str
         if report.cycles is None:
             return {"refusal": f"{target.backend.kind} has no timing model"}
         found.append({"layer": name, "cycles": report.cycles, "launches": report.counts.get("launches", 1)})
-        images = target.backend.testbench(kernel._executable).images() if target.backend.testbench else []
-        measured += [each.measured and each.measured * each.launches for each in images]
+        if evaluation := target.backend.evaluation:
+            measured.append(evaluation.measured_cycles(kernel.executable))
     return {"layers": found, "measured": sum(filter(None, measured)) if measured and all(measured) else None}
 
 
 def sweep(
-    workloads: Iterable[str | Workload | Spec],
+    workloads: Iterable[str | Workload | IntegerLayer],
     grid: Mapping[str, Sequence[Any]],
     *,
     target: Any = "tinytpu",
@@ -73,8 +74,8 @@ def sweep(
     """
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
-    given = [workloads] if isinstance(workloads, str | Workload | Spec) else workloads
-    subjects = [each if isinstance(each, Spec) else as_workload(each) for each in given]
+    given = [workloads] if isinstance(workloads, str | Workload | IntegerLayer) else workloads
+    subjects = [each if isinstance(each, IntegerLayer) else as_workload(each) for each in given]
     names = [each.name for each in subjects]
     if not names or len(set(names)) < len(names):
         raise CompileError(f"a sweep needs workloads with different names, but has {names}")
@@ -149,14 +150,12 @@ def _machines(
             yield _Machine(values, entries, own, error)
 
 
-def _layers_of(subject: Workload | Spec, target: Target) -> Layers | str:
+def _layers_of(subject: Workload | IntegerLayer, target: Target) -> Layers | str:
     """Which kernels a model needs does not depend on the machine's parameters. A string says why it has none."""
-    if isinstance(subject, Spec):
+    if isinstance(subject, IntegerLayer):
         return [(subject.name, Arrangement(subject).plan())]
-    from ..pytorch import UnsupportedModel
-
     try:
-        return subject._prepare(target, None, None, compiles=False)._latest.lowered.program.plans
+        return subject._prepare(target, None, None, compiles=False)._latest.program.plans
     except UnsupportedModel as error:
         return "cannot map " + ", ".join(f"{each.node} ({each.op})" for each in error.refusals)
 

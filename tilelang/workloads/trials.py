@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from ..ops.integer.layer import INT8, INT32
 from ..pytorch import CompiledModel
-from ..pytorch.model import as_call, prepare
-from ..specs.spec import INT8, INT32
-from .verify import CLIPPED_PYTORCH, Trial
+from ..pytorch.capture.calls import as_call
+from ..pytorch.model import prepare
+from .verification import CLIPPED_PYTORCH, Trial
 from .workload import Workload
 
 # The largest error of a whole model, as a share of its largest output.

@@ -51,8 +51,9 @@ class Workload:
 
 
 def require_torch() -> None:
+    """Comes before each import of a module that needs torch, which is optional and slow to import."""
     try:
-        import_module("tilelang.pytorch")
+        import_module("tilelang.pytorch.capture")
     except ModuleNotFoundError as error:
         raise CompileError(str(error)) from None
 

@@ -1,53 +1,86 @@
-"""A compiled kernel, as the workload tools see it."""
+"""TinyTPU's answers to the workload tools."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
-from tilelang.targets.device import Area, Bursts, Image, Linked, Testbench
+from tilelang.targets.evaluation import Evaluation, InPlace
 
+from ..machine import Program
 from ..runtime.executable import TinyTpuExecutable
-from .link import LinkedKernel, area_of
-from .measured import image_of
+from .area import area_of
+from .in_place import KernelInPlace
+from .link import Unlinkable
+from .measured import cycles_on_rtl
 
 _BEAT_BYTES = 64  # the most that the DRAM port moves in a cycle
 
 
-class TinyTpuTestbench(Testbench):
-    in_place_options: ClassVar[dict[str, Any]] = {"layout": "standard"}
-    published_options: ClassVar[dict[str, Any]] = {"mapping": "baseline"}
+class Testbench(Evaluation):
+    in_place_options = MappingProxyType({"layout": "standard"})
+    published_options = MappingProxyType({"mapping": "baseline"})
+    main_parameters = "T", "MAXDIM", "QD", "DMA_WORDS"
+    own_names = r"regions A and B|region [ABC]\b"
 
-    def __init__(self, executable: TinyTpuExecutable) -> None:
-        self._kernel = executable.kernel_for(None)
-        self._build = self._kernel.settings.build
-        self._programs = [(self._kernel.binaries[name], count) for name, count in self._kernel.launch_counts().items()]
-        self.lanes, self.side = self._build.T, self._build.MAXDIM
-
-    @staticmethod
-    def configuration(description: Mapping[str, Any]) -> dict[str, Any]:
+    def parameters(self, description: Mapping[str, Any]) -> dict[str, Any]:
         return dict(description["build"])
 
-    def images(self) -> list[Image]:
-        return [image_of(binary.program, count, binary.cycles) for binary, count in self._programs]
+    def extents(self, description: Mapping[str, Any]) -> tuple[int, int]:
+        return description["build"]["T"], description["build"]["MAXDIM"]
 
-    def stray_bytes(self, tensors: Mapping[str, np.ndarray]) -> int:
-        stray = 0
-        for regions, (_, launch) in zip(self._kernel.run(tensors), self._kernel.launches(), strict=True):
+    def measured_cycles(self, executable: TinyTpuExecutable) -> int | None:
+        total = 0
+        for program, launches in _programs(executable):
+            if (cycles := cycles_on_rtl(program)) is None:
+                return None
+            total += launches * cycles
+        return total
+
+    def stray_bytes(self, executable: TinyTpuExecutable, tensors: Mapping[str, np.ndarray]) -> int:
+        kernel, stray = executable.kernel_for(None), 0
+        for regions, (_, launch) in zip(kernel.run(tensors), kernel.launches(), strict=True):
             changed = regions.c_before != regions.c_after
-            stray += int(changed.sum() - area_of(launch.binary.layout.result, self.lanes).of({"C": changed}).sum())
+            result = area_of(launch.binary.layout.result, kernel.settings.build.T)
+            stray += int(changed.sum() - result.of({"C": changed}).sum())
         return stray
 
-    def bursts(self, words: int | None) -> list[Bursts]:
-        build, found = self._build, []
-        widths = build.DMA_WORDS, words or min(build.WPR, max(1, _BEAT_BYTES // build.T))
-        for binary, count in self._programs:
-            rows = {"A": binary.program.header["a_span"], "B": binary.program.header["b_span"]}
-            # Both regions are copied at once, so only the longer burst counts.
-            found.append(Bursts(count, rows, *(-(-max(rows.values()) * build.WPR // width) for width in widths)))
-        return found
+    def screen(self, executable: TinyTpuExecutable, cycles: int | None, width: int | None) -> dict[str, Any]:
+        """A launch starts with a burst that copies rows of A and B on chip, `DMA_WORDS` words in a cycle.
 
-    def link(
-        self, tensors: Mapping[str, Area], others: Sequence[Area], constants: Mapping[Area, np.ndarray], is_zeroed: bool
-    ) -> Linked:
-        return LinkedKernel(self._kernel, tensors, others, constants, is_zeroed)
+        The saving is an upper bound, as the rest of a launch's start-up hides part of its burst.
+        """
+        build, programs = executable.kernel_for(None).settings.build, _programs(executable)
+
+        def burst_cycles(words: int) -> int:
+            total = 0
+            for program, launches in programs:
+                rows = max(program.header["a_span"], program.header["b_span"])  # both regions are copied at once
+                total += launches * -(-rows * build.WPR // words)
+            return total
+
+        widest = min(build.WPR, max(1, _BEAT_BYTES // build.T))
+        now, widened = burst_cycles(build.DMA_WORDS), burst_cycles(width or widest)
+        return {
+            "rows of A": max(program.header["a_span"] for program, _ in programs),
+            "rows of B": max(program.header["b_span"] for program, _ in programs),
+            "cycles": cycles,
+            "burst": now,
+            "widened": widened,
+            "saves at most": now - widened,
+        }
+
+    def in_place(
+        self, executable: TinyTpuExecutable, spec: Any, params: Mapping[str, tuple[Any, Sequence[str]]]
+    ) -> InPlace | str:
+        try:
+            return KernelInPlace(executable.kernel_for(None), spec, params)
+        except Unlinkable as reason:
+            return str(reason)
+
+
+def _programs(executable: TinyTpuExecutable) -> list[tuple[Program, int]]:
+    """Each different program, and how often a call launches it."""
+    kernel = executable.kernel_for(None)
+    return [(kernel.binaries[name].program, count) for name, count in kernel.launch_counts().items()]

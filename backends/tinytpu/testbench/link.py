@@ -4,7 +4,6 @@ An operand that is a tensor as it is stored is read in place. Any other, such as
 is *staged*: before each launch the host writes it into bytes that the spec does not declare.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -17,7 +16,6 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.signature import tensor_params
-from tilelang.targets.device import Area, Linked, Unlinkable
 
 from ..layers.layer import host_work
 from ..machine import (
@@ -31,15 +29,14 @@ from ..machine import (
     run_image,
     time_program,
 )
-from ..mapper.layout import Placement
 from ..runtime.export import describe_launch, export_manifest
 from ..runtime.kernel import Kernel
 from ..runtime.launches import Launch, Regions
-from .measured import image_of
+from .area import Area, area_of
 
 
-def area_of(placement: Placement, lanes: int) -> Area:
-    return Area(placement.region, placement.row, placement.block * lanes, placement.rows, placement.blocks * lanes)
+class Unlinkable(Exception):
+    """The programs cannot work on tensors where they lie, so the host must move those."""
 
 
 class _Launch(NamedTuple):
@@ -49,7 +46,9 @@ class _Launch(NamedTuple):
     staged: dict[Area, Area]  # from where the kernel's own host steps put an operand
 
 
-class LinkedKernel(Linked):
+class LinkedKernel:
+    """`tensors` has the parameters that lie as row-major matrices. `is_zeroed` is about undeclared bytes."""
+
     def __init__(
         self,
         kernel: Kernel,
@@ -75,12 +74,12 @@ class LinkedKernel(Linked):
         zeros = {each.name: np.zeros(nodes.static_shape(each), numpy_dtype(nodes.dtype_of(each))) for each in params}
         pairs = zip(kernel.launches(), kernel.run(zeros), strict=True)
         self._launches = [self._link(launch, regions) for (_, launch), regions in pairs]
-        counts = Counter((each.program, each.cycles) for each in self._launches)
-        self.images = [image_of(program, count, cycles) for (program, cycles), count in counts.items()]
+        self.cycles = sum(each.cycles for each in self._launches)
         self.host_work = list(self._work)
         self.listing = "\n".join(map(_listing, self._launches))
 
     def run(self, regions: Mapping[str, np.ndarray], tensors: Mapping[str, np.ndarray]) -> dict[Path, bytes]:
+        """Updates the regions, and returns the files of an export. `tensors` is for what the host must prepare."""
         files: dict[Path, bytes] = {}
         entries: list[dict[str, Any]] = []
         for number, (launch, prepared) in enumerate(zip(self._launches, self._kernel.run(tensors), strict=True)):
@@ -133,8 +132,10 @@ class LinkedKernel(Linked):
             return None, False
         if operand.by_column and not is_weights and depth > 1:
             return None, False
-        row = launch.batch * height * (batches > 1) + launch.rows.start * operand.by_row
-        place = _shifted(area, tensor, row, launch.columns.start * operand.by_column)
+        row = launch.batch * height if batches > 1 else 0
+        if operand.by_row:
+            row += launch.rows.start
+        place = _shifted(area, tensor, row, launch.columns.start if operand.by_column else 0)
         # Rows of weights past a ragged K meet whatever lies beside the activations, so they must be zero.
         below = place._replace(row=place.row + height, rows=place.rows - height)
         is_ragged = is_weights and below.rows > 0

@@ -6,8 +6,6 @@ is their baseline GEMM of the shape beside it, named here by the first 128 bits 
 
 import hashlib
 
-from tilelang.targets.device import Image
-
 from ..machine import Build, Program
 
 # For each T and MAXDIM, and each image: its cycles at each DMA_WORDS.
@@ -54,6 +52,5 @@ def digest_of(words: list[int]) -> str:
     return hashlib.sha256(b"".join(word.to_bytes(8, "little") for word in words)).hexdigest()[:32]
 
 
-def image_of(program: Program, launches: int, cycles: int) -> Image:
-    digest = digest_of(program.words)
-    return Image(digest, launches, cycles, MEASURED.get((digest, program.build)))
+def cycles_on_rtl(program: Program) -> int | None:
+    return MEASURED.get((digest_of(program.words), program.build))

@@ -17,8 +17,9 @@ _PURE_MODULES = (
     "_operator", "abc", "bisect", "_bisect", "cmath", "collections", "_collections", "_collections_abc", "copy",
     "dataclasses", "enum", "fractions", "functools", "_functools", "itertools", "math", "ml_dtypes", "numbers",
     "operator", "typing",
-    "tilelang.errors", "tilelang.ir", "tilelang.language", "tilelang.layout", "tilelang.math", "tilelang.models",
-    "tilelang.ops", "tilelang.quantize", "tilelang.specs", "tvm.ir.expr", "tvm.tirx.expr", "tvm.tirx.op",
+    "tilelang.errors", "tilelang.ir", "tilelang.language", "tilelang.layout", "tilelang.math",
+    "tilelang.ops", "tilelang.pytorch.graph", "tilelang.pytorch.planner", "tilelang.quantize",
+    "tvm.ir.expr", "tvm.tirx.expr", "tvm.tirx.op",
 )  # fmt: skip
 _PURE_BUILTINS = (
     "abs", "all", "any", "bin", "bool", "bytes", "callable", "chr", "classmethod", "complex", "dict", "divmod",

@@ -1,1 +1,0 @@
-"""From the graph of a whole model to kernels, and running those in order. Nothing here needs torch."""

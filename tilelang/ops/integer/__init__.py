@@ -1,0 +1,1 @@
+"""An integer layer: what it computes, its kernel, and that kernel compiled."""

@@ -1,0 +1,226 @@
+"""Turns torch's graph into ours. What depends only on weights is computed here, once."""
+
+import operator
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from ...errors import CompileError
+from ...ir.numbers import is_number_format
+from ...ops.operands import Operand
+from ...tensors import as_array, host_dtype, to_torch
+from ..graph.nodes import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, constant
+from . import aten
+from .aten import RULES
+from .aten.rules import Context, OtherForm
+from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
+
+_DEEPEST_DECOMPOSITION = 8
+
+
+@cache
+def _decompositions() -> Any:
+    return torch.export.default_decompositions()
+
+
+class GraphReader:
+    """`refusals` gains each node that has no mapping. Those, and the ones already in it, become `InTorch` nodes.
+
+    `outputs` holds a `Node` for each tensor that the model returns, and any other result as it is.
+    """
+
+    def __init__(self, captured: Captured, leaves: Sequence[Any], refusals: dict[Origin, str]) -> None:
+        self._context, self._refusals = Context(), refusals
+        self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
+        self.order: list[Origin] = []
+        self._latest_random: list[Node] = []
+        values: dict[torch.fx.Node, Any] = {}
+        arguments = iter(captured.arguments(leaves))
+        for node in captured.graph.nodes:
+            origin = origin_of(node)
+            self.order.append(origin)
+            self._context.origins = (origin,)
+            if node.op == "placeholder":
+                value, position = next(arguments)
+                values[node] = value if position is None else self._input(node, value, position)
+            elif node.op == "get_attr":
+                values[node] = operator.attrgetter(node.target)(captured.graph.owning_module)
+            elif node.op == "output":
+                results = torch.fx.map_arg(node.args[0], values.__getitem__)
+                self.outputs = [self._node(each) if isinstance(each, torch.Tensor) else each for each in results]
+            else:
+                values[node] = self._mapped_or_in_torch(node, origin, values)
+
+    def _input(self, node: torch.fx.Node, value: torch.Tensor, position: int) -> Node:
+        if not is_number_format(host_dtype(value)):
+            raise CompileError(f"the input {node.name} has dtype {host_dtype(value)}, which no kernel can take")
+        return self._context.add(Input(position), (), value.shape, host_dtype(value))
+
+    def _node(self, tensor: torch.Tensor) -> Node:
+        if id(tensor) not in self._constants:
+            self._constants[id(tensor)] = tensor, constant(_array(tensor))
+        return self._constants[id(tensor)][1]
+
+    def _mapped_or_in_torch(self, node: torch.fx.Node, origin: Origin, values: Mapping[torch.fx.Node, Any]) -> Any:
+        if origin not in self._refusals:
+            try:
+                return self._call(node, values, 0)
+            except Refused as reason:
+                self._refusals[origin] = str(reason)
+        self._context.origins = (origin,)
+        try:
+            return self._by_torch(node, torch.fx.map_arg((node.args, node.kwargs), values.__getitem__), InTorch)
+        except Refused as reason:
+            where = f" at {origin.source}" if origin.source else ""
+            raise CompileError(
+                f"{origin.name} ({origin.op}{where}) cannot be compiled, or run in torch: {reason}"
+            ) from None
+
+    def _call(self, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any], depth: int) -> Any:
+        args, kwargs = call = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        name, inputs = op_name(node), [each for each in pytree.tree_leaves(call) if isinstance(each, Node)]
+        if name.startswith("_assert_tensor_metadata"):
+            return None
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if is_random(node) and name not in RULES:
+            raise Refused("it draws random numbers")
+        if name in READ_ONLY_THE_SHAPE and isinstance(args[0], Node):
+            args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
+        if not inputs and not is_random(node):
+            with torch.no_grad():
+                return node.target(*args, **kwargs)
+        result = _described(node.meta.get("val"))
+        is_on_host = all(each.is_on_host for each in inputs)
+        if name in aten.CONVERSIONS and is_on_host and result.dtype != inputs[0].dtype:
+            return self._by_torch(node, call, partial(OnHost, work="convert an input's dtype"))
+        if name in aten.REARRANGEMENTS and len(inputs) == 1 and inputs[0] is args[0]:
+            return self._by_torch(node, call, Rearrange)
+        if name in aten.REARRANGEMENTS and is_on_host:
+            return self._by_torch(node, call, partial(OnHost, work="pick elements by indices that are inputs"))
+        if name in aten.REARRANGEMENTS:
+            raise Refused("its indices are computed, and only an embedding may have such indices")
+        if name in RULES:
+            self._context.is_only_reader = all(len(each.users) == 1 for each in node.all_input_nodes[:1])
+            args, kwargs = pytree.tree_map_only(torch.Tensor, self._node, (list(args), dict(kwargs)))
+            try:
+                return _checked(RULES[name].apply(node.target, self._context, result, args, kwargs), result, node)
+            except OtherForm:
+                pass
+        made = self._decomposed(node, values, depth)
+        return _checked(made, result, node) if isinstance(made, Node) else made
+
+    def _decomposed(self, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any], depth: int) -> Any:
+        """Maps the simpler ops that torch gives for this one."""
+        refusal = Refused(f"there is no kernel for {node.target}")
+        if depth > _DEEPEST_DECOMPOSITION or not isinstance(node.target, torch._ops.OpOverload):
+            raise refusal
+        sources = node.all_input_nodes
+
+        def simpler(*tensors: Any) -> Any:
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, tensors, strict=True)).get)
+            if node.target in _decompositions():
+                return _decompositions()[node.target](*args, **kwargs)
+            return node.target(*args, **kwargs)  # one that torch itself writes with others comes apart when traced
+
+        try:
+            with torch.no_grad():
+                graph = make_fx(simpler, tracing_mode="fake")(*(each.meta["val"] for each in sources)).graph
+        except Exception:  # a decomposition may decline, or need the values
+            raise refusal from None
+        graph.eliminate_dead_code()
+        inner = dict(zip(graph.find_nodes(op="placeholder"), (values[each] for each in sources), strict=True))
+        for each in graph.nodes:
+            if each.op == "get_attr":
+                inner[each] = operator.attrgetter(each.target)(graph.owning_module)
+            elif each.op == "call_function":
+                if each.target is node.target:
+                    raise refusal
+                inner[each] = self._call(each, inner, depth + 1)
+        return torch.fx.map_arg(graph.output_node().args[0], inner.__getitem__)
+
+    def _by_torch(self, node: torch.fx.Node, call: Any, op: Callable[[Any], Any]) -> Any:
+        """Nodes that have torch's own op make each of its results."""
+        leaves, structure = pytree.tree_flatten(call)
+        inputs, result = [each for each in leaves if isinstance(each, Node)], _described(node.meta.get("val"))
+        target, draws, drawn = node.target, is_random(node), threading.local()
+        if op_name(node).startswith("as_strided") and not _starts_its_storage(node.args[0].meta["val"]):
+            raise Refused("it reads the memory behind a view")
+        orders = [None] * len(inputs)
+        if draws:  # which random number an element gets depends on its place in memory
+            sources = zip(pytree.tree_leaves((node.args, node.kwargs)), leaves, strict=True)
+            orders = [source.meta["val"].dim_order() for source, x in sources if isinstance(x, Node)]
+
+        def run(index: int | None, *arrays: np.ndarray) -> np.ndarray:
+            if draws and index:  # all its results come from one draw
+                return _array(drawn.results[index])
+            tensors = map(_laid_out, arrays, orders)
+            args, kwargs = pytree.tree_unflatten(
+                [next(tensors) if isinstance(x, Node) else x for x in leaves], structure
+            )
+            with torch.no_grad():
+                made = target(*args, **kwargs)
+            if draws:
+                drawn.results = made
+            return _array(made if index is None else made[index])
+
+        def made_by(index: int | None, own: Operand) -> Node:
+            # Each random node waits for the one before, so that all draw the numbers that they would in torch.
+            earlier = self._latest_random if draws else []
+            made = self._context.add(op(partial(run, index)), [*inputs, *earlier], own.shape, own.dtype)
+            if draws:
+                self._latest_random = [made]
+            return made
+
+        return [made_by(*each) for each in enumerate(result)] if isinstance(result, list) else made_by(None, result)
+
+
+def _starts_its_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.storage_offset()
+
+
+def _laid_out(array: np.ndarray, order: Sequence[int] | None) -> torch.Tensor:
+    """A copy whose axes lie in memory in this order, the outermost first."""
+    order = order or range(array.ndim)
+    return to_torch(np.array(array.transpose(order), order="C").transpose(np.argsort(order)))
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    if not is_number_format(host_dtype(tensor)):
+        raise Refused(f"it has a tensor of {host_dtype(tensor)}")
+    try:
+        return as_array(tensor)
+    except ValueError as error:
+        raise CompileError(f"a tensor of the model {error}") from None
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return list(map(_described, value))
+    if not isinstance(value, torch.Tensor):
+        raise Refused("it makes a Python value out of a tensor's contents")
+    if value.device.type != "cpu" or value.layout != torch.strided:
+        raise Refused("its result is not a dense tensor on the CPU")
+    if not all(isinstance(size, int) for size in value.shape):
+        raise Refused("the shape of its result depends on a tensor's contents")
+    if not is_number_format(host_dtype(value)):
+        raise Refused(f"it makes a tensor of {host_dtype(value)}")
+    return Operand(tuple(value.shape), host_dtype(value))
+
+
+def _checked(made: Any, result: Any, node: torch.fx.Node) -> Any:
+    """A rule leaves out the results that only training needs."""
+    if not isinstance(result, list):
+        if (made.shape, made.dtype) != (result.shape, result.dtype):
+            raise Refused(f"there is no kernel for {node.target} with these arguments")
+        return made
+    made = made if isinstance(made, list) else [made]
+    if any(user.args[1] >= len(made) for user in node.users if user.target is operator.getitem):
+        raise Refused("only its first result has a kernel")
+    return [_checked(each, own, node) for each, own in zip(made, result, strict=False)]

@@ -1,0 +1,1 @@
+"""A model's graph: its nodes, their builder, and what moves and elementwise nodes mean."""

@@ -1,0 +1,37 @@
+"""What each op that only moves elements does, in the host's memory or in a device's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ops.operands import Shape
+from ...targets.device import Memory
+from .nodes import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice
+
+
+def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any:
+    """On a device, `Expand` and `Rearrange` are kernels, and never come here."""
+    match op:
+        case Reshape():
+            return memory.reshape(tensors[0], shape)
+        case Permute(order):
+            return memory.permute(tensors[0], order)
+        case Slice(axis, start, stop, step):
+            return memory.slice(tensors[0], axis, start, stop, step)
+        case Concatenate(axis):
+            return memory.concatenate(tensors, axis)
+        case Expand():
+            return np.broadcast_to(tensors[0], shape)
+    assert isinstance(op, Rearrange)
+    (x,) = tensors
+    if x.dtype.kind == "i" and x.itemsize < 8:  # torch cannot upsample these, and float64 holds them
+        return op.function(x.astype(np.float64)).astype(x.dtype)
+    return op.function(x)
+
+
+def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
+    """A kernel reads zeros outside its table, where torch raises an error."""
+    if (wrong := indices[(indices < 0) | (indices >= rows)]).size:
+        raise IndexError(f"{name} has {rows} rows, and is given the index {wrong[0]}")
+    return indices

@@ -1,0 +1,206 @@
+"""The graph of a model. A front end builds it, and lowering replaces its arithmetic with `Kernel` nodes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...ops.integer.compiled import CompiledLayer
+from ...ops.integer.layer import IntegerLayer
+from ...ops.operands import Shape
+from ...ops.operation import CompiledOp, Plan
+from ...ops.window_op import Window
+
+Compiled = CompiledOp | CompiledLayer  # what a `Kernel` node runs
+
+
+class Refused(Exception):
+    """A node cannot be mapped. Its argument is the reason."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node of the user's own graph."""
+
+    name: str
+    op: str
+    module: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Among an op's arguments, one of its node's inputs."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Input:
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    array: np.ndarray
+
+
+class Move:
+    """Only moves elements. It happens on the host if that holds its inputs, and else on the device."""
+
+
+@dataclass(frozen=True)
+class Reshape(Move):
+    pass
+
+
+@dataclass(frozen=True)
+class Permute(Move):
+    order: Shape
+
+
+@dataclass(frozen=True)
+class Slice(Move):
+    axis: int
+    start: int
+    stop: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Expand(Move):
+    pass
+
+
+@dataclass(frozen=True)
+class Concatenate(Move):
+    axis: int
+
+
+@dataclass(frozen=True)
+class Rearrange(Move):
+    """Any other choice of one input's elements, made by a function of an array."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class OnHost:
+    """Moves or converts bytes. `work` is its line in a report."""
+
+    function: Callable[..., np.ndarray]
+    work: str
+
+
+@dataclass(frozen=True)
+class InTorch:
+    function: Callable[..., np.ndarray]
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """`function` is a key of `formulas.FUNCTIONS`."""
+
+    function: str
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Of the first two inputs. A third is a bias."""
+
+    transpose_b: bool
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Of images and filters with their channels last. A third input is a bias."""
+
+    window: Window
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Each window's sum over `divisor`, or without one its maximum."""
+
+    window: Window
+    divisor: int | None
+
+
+@dataclass(frozen=True)
+class Library:
+    """A kernel into which nothing is fused. `plan` is given an `Operand` for each `Ref` among `arguments`."""
+
+    plan: Callable[..., Plan]
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An integer layer has a `spec`, and takes that spec's operands. `is_fused` if it could be several kernels."""
+
+    plan: Plan
+    spec: IntegerLayer | None = None
+    is_fused: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """`origins` are the user's nodes that it stands for. It computes the last of them, or a part of that."""
+
+    op: Any
+    inputs: tuple["Node", ...]
+    shape: Shape
+    dtype: str
+    origins: tuple[Origin, ...]
+    is_on_host: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_moved_there = isinstance(self.op, Move) and all(each.is_on_host for each in self.inputs)
+        object.__setattr__(
+            self, "is_on_host", is_moved_there or isinstance(self.op, Input | Constant | OnHost | InTorch)
+        )
+
+    @property
+    def array(self) -> np.ndarray | None:
+        return self.op.array if isinstance(self.op, Constant) else None
+
+
+def constant(array: Any, origins: tuple[Origin, ...] = ()) -> Node:
+    array = np.asarray(array)
+    return Node(Constant(array), (), array.shape, array.dtype.name, origins)
+
+
+def in_order(outputs: Iterable[Node]) -> list[Node]:
+    """The nodes that `outputs` need, each after its inputs."""
+    found: dict[Node, None] = {}
+    for output in outputs:
+        stack = [output]
+        while stack:
+            if waiting := [each for each in stack[-1].inputs if each not in found]:
+                stack += reversed(waiting)
+            else:
+                found[stack.pop()] = None
+    return list(found)
+
+
+def users_of(outputs: Sequence[Node]) -> dict[Node, set[Node | None]]:
+    """None stands for the caller, who uses the outputs."""
+    users: dict[Node, set[Node | None]] = defaultdict(set, {output: {None} for output in outputs})
+    for node in in_order(outputs):
+        for each in node.inputs:
+            users[each].add(node)
+    return users
+
+
+def origins_of(nodes: Iterable[Node]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+
+
+def resolved(arguments: Any, values: Sequence[Any]) -> Any:
+    """`arguments` with a value in the place of each `Ref`."""
+    if isinstance(arguments, tuple):
+        return tuple(resolved(each, values) for each in arguments)
+    return values[arguments.index] if isinstance(arguments, Ref) else arguments

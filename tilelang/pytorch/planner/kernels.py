@@ -1,0 +1,31 @@
+"""Compiles the kernels of a planned graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...errors import CompileError
+from ...ops.integer.compiled import CompiledLayer
+from ...targets.resolve import Target
+from ..graph.nodes import Compiled, Kernel, Node, in_order
+
+
+def compile_kernels(
+    outputs: Sequence[Node], target: Target, options: Any, execution_backend: str | None
+) -> tuple[dict[Node, Compiled], dict[Node, str]]:
+    """The kernels, and the reason for each that the target refuses."""
+    kernels: dict[Node, Compiled] = {}
+    refusals = {}
+    for node in (each for each in in_order(outputs) if isinstance(each.op, Kernel)):
+        try:
+            if node.op.spec:
+                kernels[node] = CompiledLayer(node.op.spec, target, options, execution_backend)
+            else:
+                kernels[node] = node.op.plan.compile(target, options, execution_backend)
+        except CompileError as error:
+            refusals[node] = reason_of(error)
+    return kernels, refusals
+
+
+def reason_of(error: CompileError) -> str:
+    """The rest of its text points into a kernel of the library, which the user did not write."""
+    return str(error).partition("\n")[0]

@@ -1,0 +1,125 @@
+"""From a model's graph to compiled kernels, or else to every reason why there is none."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ...errors import CompileError
+from ...targets.device import Memory
+from ...targets.resolve import Target
+from ..graph.nodes import Compiled, Kernel, Node, Origin
+from .float_layers import lower_floats
+from .integer_layers import IntegerLowering
+from .integer_sums import Overflow
+from .kernels import compile_kernels
+from .wide_integers import int64_limit
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A node of the model's graph that cannot be mapped. `source` is a file and a line, if torch recorded one."""
+
+    node: str
+    op: str
+    reason: str
+    module: str
+    source: str
+
+    def __str__(self) -> str:
+        module = f" in {self.module}" if self.module else ""
+        source = f"\n    at {self.source}" if self.source else ""
+        return f"{self.node} ({self.op}{module}): {self.reason}{source}"
+
+
+class UnsupportedModel(CompileError):
+    def __init__(self, model: str, target: str, refusals: Sequence[Refusal]) -> None:
+        self.refusals, self._arguments = tuple(refusals), (model, target, refusals)
+        count = "1 node" if len(refusals) == 1 else f"{len(refusals)} nodes"
+        lines = [f"{count} of {model} cannot be mapped to {target}:", *(f"  {each}" for each in refusals)]
+        super().__init__("\n".join(lines), hint="pass fallback=True to run such nodes in torch")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnsupportedModel, self._arguments
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    target: Target
+    options: Any
+    execution_backend: str | None
+    fallback: bool
+    quantize: bool
+    saturate: bool
+
+    @property
+    def is_integer(self) -> bool:
+        return self.quantize or self.saturate or not self.target.backend.has_floats
+
+
+class Graph(Protocol):
+    """`outputs` has a node for each tensor that the model returns. `order` has the user's own nodes."""
+
+    outputs: list[Any]
+    order: list[Origin]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`results` is what the model returns, with one of `outputs` in the place of each tensor."""
+
+    results: Sequence[Any]
+    outputs: Sequence[Node]
+    kernels: Mapping[Node, Compiled]
+    memory: Memory
+    int64_limit: int
+    in_torch: Mapping[str, str]
+
+
+def lower(
+    read: Callable[[dict[Origin, str]], Graph],
+    settings: Settings,
+    scales: Mapping[str, float] | None,
+    compiles: bool = True,
+) -> Lowered:
+    """`read` gives the graph, with the refused nodes left to torch, and adds those that it refuses itself.
+
+    Each round puts what the last one refused into torch, and so finds out about the nodes after it.
+    """
+    backend = settings.target.backend
+    memory = Memory() if settings.is_integer else backend.memory(settings.execution_backend)
+    refusals: dict[Origin, str] = {}
+    apart: set[str] = set()
+    overflow: Overflow = "saturate" if settings.saturate else "widen"
+    while True:
+        graph = read(refusals)
+        tensors = [each for each in graph.outputs if isinstance(each, Node)]
+        limit, overflowing = int64_limit(tensors)
+        if settings.is_integer:
+            lowering = IntegerLowering(tensors, settings.name, scales, overflow)
+            outputs, refused = lowering.outputs, lowering.refusals
+        else:
+            outputs, refused = lower_floats(tensors, memory.is_on_device, apart)
+            refused |= dict.fromkeys(
+                overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
+            )
+        kernels: dict[Node, Compiled] = {}
+        if compiles and not refused:
+            kernels, refused = compile_kernels(outputs, settings.target, settings.options, settings.execution_backend)
+        if not refused:
+            break
+        if overflow == "widen" and any(isinstance(x.op, Kernel) and x.op.spec and x.op.spec.is_wide for x in refused):
+            overflow = "raise"  # int8 layers still serve every call that stays within int8
+            continue
+        for node, reason in refused.items():
+            if getattr(node.op, "is_fused", False):
+                apart.update(each.name for each in node.origins)
+            else:
+                refusals.update(dict.fromkeys(node.origins, reason))
+    if refusals and not settings.fallback:
+        found = [Refusal(x.name, x.op, refusals[x], x.module, x.source) for x in graph.order if x in refusals]
+        raise UnsupportedModel(settings.name, backend.kind, found)
+    made = iter(outputs)
+    results = [next(made) if isinstance(each, Node) else each for each in graph.outputs]
+    in_torch = {origin.name: reason for origin, reason in refusals.items()}
+    return Lowered(results, outputs, kernels, memory, limit, in_torch)

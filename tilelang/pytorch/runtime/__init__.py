@@ -1,0 +1,1 @@
+"""Runs a planned graph, and reports what it costs."""

@@ -1,1 +1,0 @@
-"""Workload specs: one integer layer as JSON, its validator, its meaning, and its kernel."""
