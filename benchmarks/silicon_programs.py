@@ -16,7 +16,10 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, noc, queues, registers
 from tilelang_backends.tenstorrent.ir.calls.row import DATA_MOVERS, KERNELS
+from tilelang_backends.tenstorrent.ir.formats import Format
 from tilelang_backends.tenstorrent.ir.program import Kernel
+from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Queue
+from tilelang_backends.tenstorrent.ir.tensors import Layout, TensorType
 
 GRID, TILE, PAGE = 8, 32, 2048
 SUBBLOCK = (4, 2)
@@ -53,7 +56,7 @@ class Builder:
         return self._nested(lambda body: tirx.IfThenElse(condition, body, None))
 
     def kernel(self):
-        return Kernel(self.kind, tirx.PrimFunc([self.core, self.tensor], nodes.seq(self.body)), "")
+        return Kernel("launch", self.kind, func=tirx.PrimFunc([self.core, self.tensor], nodes.seq(self.body)))
 
 
 def data_mover(kind, m, k, n):
@@ -132,16 +135,12 @@ def compute(m, k, n):
 
 def stand_in(kernels, pages, places, fidelity="HiFi4"):
     """All that the model reads of a compiled program, and the description of its call."""
-    buffers = [
-        {"name": name, "pages": count, "storage": "bfloat16", "indices": [{"index": index, "unpack_to_dst": False}]}
-        for index, (name, count) in enumerate(pages.items())
-    ]
+    buffers = [CircularBuffer(name, 0, Format.BFLOAT16, count, PAGE) for name, count in pages.items()]
     launch = SimpleNamespace(
         kernels=kernels,
-        views={"tensor": {"storage": "bfloat16"}},
-        circular_buffers=buffers,
-        circular_buffer=buffers.__getitem__,
-        position=lambda core: (places[core] % GRID, places[core] // GRID),
+        tensors={"tensor": TensorType("tensor", "bfloat16", Format.BFLOAT16, Layout.native(2))},
+        queues=[Queue(index, nodes.var(buffer.name), buffer) for index, buffer in enumerate(buffers)],
+        cores=SimpleNamespace(position=lambda core: (places[core] % GRID, places[core] // GRID)),
     )
     tensix = SimpleNamespace(tile=TILE, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
     program = SimpleNamespace(arch="wormhole", grid=[GRID, GRID], tensix=tensix, launches=[launch])

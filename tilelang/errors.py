@@ -1,6 +1,7 @@
 """The errors that users see. Each shows the line of the kernel that caused it."""
 
 import linecache
+from pathlib import Path
 from typing import Any
 
 import tvm_ffi
@@ -53,3 +54,9 @@ class MismatchError(AssertionError):
 tvm_ffi.register_error("CompileError", CompileError)
 # Otherwise Ctrl-C comes out of a pass as a RuntimeError, which a loop over kernels would catch and go on from.
 tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
+
+
+def file_and_line(span: Any) -> str:
+    """As in "kernels.py:12"."""
+    path, line, _ = source_line(span) if span else ("", 0, "")
+    return f"{Path(path).name}:{line}"

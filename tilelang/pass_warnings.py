@@ -11,6 +11,8 @@ _RECORD: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 def warn(message: str) -> None:
     if (record := _RECORD.get()) is not None:
+        if message in record:  # the passes have started again
+            return
         record.append(message)
     warnings.warn(message, stacklevel=2)
 

@@ -13,9 +13,10 @@ from tilelang.ir.numbers import convert
 from tilelang.report import Report
 from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 
+from .emit.description import describe
 from .emit.export import export_files
 from .emit.kernels import print_kernel
-from .ir.program import Program
+from .ir.program import Program, Tapes
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
@@ -24,7 +25,6 @@ from .runtime.resident import run_resident
 from .runtime.tensors import describe_tensor, is_plain
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
-from .timing.launch_code import Tapes
 
 _MODULE = "module.json"
 
@@ -35,7 +35,7 @@ class TenstorrentExecutable(Executable):
         self._mod, self._execution_backend = mod, execution_backend
         self._built: dict[int, Any] = {}
         self._sources = sources or {
-            form.file: print_kernel(form, launch, program.name)
+            form.file: print_kernel(form, launch, program)
             for launch in program.launches
             for kernel in launch.kernels
             for form in kernel.forms or [kernel]
@@ -116,7 +116,7 @@ class TenstorrentExecutable(Executable):
         return _results(program, device, arguments)
 
     def _describe(self, arguments: Arguments | None) -> dict[str, Any]:
-        return self._program.describe({} if arguments is None else arguments.scalars)
+        return describe(self._program, {} if arguments is None else arguments.scalars)
 
 
 def _is_resident(arguments: Arguments | None) -> bool:

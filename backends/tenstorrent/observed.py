@@ -17,19 +17,19 @@ from tilelang.report import Report
 from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.probes import without_prints
+from tilelang.transform.run import run_in_order
 
 from .chips import LATITUDE
 from .executable import TenstorrentExecutable
-from .passes.launches.flag_assertions import ASSERTIONS, FLAG_DTYPE, preconditions
-from .passes.launches.stage_prints import PRINTS
-from .runtime.launcher import FLAGS
+from .ir.types import FLAG_DTYPE, FLAGS, ProgramType
+from .passes.launches.flag_assertions import preconditions
 from .runtime.ttnn_device import TtnnDevice
 from .simulator import printing
 
 
 def load(pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> Executable:
-    attributes = mod["main"].attrs
-    if PRINTS in attributes or ASSERTIONS in attributes:
+    program = ProgramType.of(mod["main"])
+    if program.has_prints or program.assertions or program.has_preconditions:
         return _Observed(pipeline, mod, execution_backend)
     return TenstorrentExecutable(mod, execution_backend)
 
@@ -39,8 +39,8 @@ class _Observed(TenstorrentExecutable):
 
     def __init__(self, pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> None:
         super().__init__(mod, execution_backend)
-        self._pipeline, self._prints = pipeline, PRINTS in mod["main"].attrs
-        self._failures = nodes.plain(mod["main"].attrs.get(ASSERTIONS, []))
+        self._pipeline, self._prints = pipeline, self._program.type.has_prints
+        self._failures = self._program.type.assertions
 
     def save(self) -> None:
         """`restore` would give a plain executable, so the cache calls `load` again."""
@@ -50,7 +50,7 @@ class _Observed(TenstorrentExecutable):
         if not self._prints or self.kernel is None:
             return None
         mod = tvm.IRModule({"main": without_prints(self.kernel["main"])}, attrs=self.kernel.attrs)
-        mod = tvm.transform.Sequential(list(self._pipeline))(resolve_scopes(mod, LATITUDE))
+        mod = run_in_order(self._pipeline, resolve_scopes(mod, LATITUDE))
         return load(self._pipeline, mod, self._execution_backend)
 
     @cached_property

@@ -92,8 +92,8 @@ def test_damaged_or_newer_ir_gets_a_message(opt, tmp_path):
     saved.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert opt(saved, "-p", "") == listing
     changes = {
-        text.replace('"format_version": 1', '"format_version": 2'): "has format version 2, and this release reads 1",
-        text.replace('"format_version": 1', '"format_version": "one"'): "damaged",
+        text.replace('"format_version": 2', '"format_version": 3'): "has format version 3, and this release reads 2",
+        text.replace('"format_version": 2', '"format_version": "two"'): "damaged",
         text.replace("128", "256"): "was edited",
         text[:-200] + text[-199:]: "damaged",
         text[: len(text) // 2]: "damaged",

@@ -4,6 +4,7 @@ import json
 import sys
 
 import tilelang
+from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.passes.programs import fit_code
 
 from . import long_kernels
@@ -19,13 +20,13 @@ def shrink_fully(launch):
 
 
 def main(arch, *names):
-    fit_code._Launch.shrink = shrink_fully
+    fit_code._Fitter.shrink = shrink_fully
     for name in names:
         if name in LONG:
             kernel = tilelang.compile(getattr(long_kernels, name)(LONG[name]), target={"kind": arch, "grid": [1, 1]})
         else:
             kernel = tilelang.compile(CASES[name].build(), target=CASES[name].target(arch), options=CASES[name].options)
-        program = kernel._executable._program.describe({})
+        program = describe(kernel._executable._program, {})
         for number in range(len(program["launches"])):
             build(program, kernel._executable._sources, number)
         for sizes in estimated_and_built(kernel):

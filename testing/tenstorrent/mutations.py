@@ -12,11 +12,10 @@ import tilelang
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, registers, table
-from tilelang_backends.tenstorrent.ir.verify.pipes import verify_pipes
-from tilelang_backends.tenstorrent.passes.programs.split_kernels import KERNEL
-from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
-from tilelang_backends.tenstorrent.simulator.core import Thread
+from tilelang_backends.tenstorrent.ir.types import KernelType
+from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels, verify_pipes
 from tilelang_backends.tenstorrent.simulator.device import SEED
+from tilelang_backends.tenstorrent.simulator.thread import Thread
 
 from .cases import CASES
 
@@ -117,7 +116,7 @@ class Specimen:
         return [
             Mutant(kind, name, stmt, new)
             for name, func in functions
-            if KERNEL in func.attrs
+            if KernelType.find(func)
             for stmt in dict.fromkeys(nodes.find(func.body, tirx.Evaluate))
             if table.device_call(stmt)
             for kind, new in _changes(stmt)

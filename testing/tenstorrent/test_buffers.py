@@ -8,14 +8,9 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tenstorrent.ir.l1 import Usage
 from tilelang_backends.tenstorrent.ir.program import Program
-from tilelang_backends.tenstorrent.passes.programs.buffers.colouring import (
-    CircularBuffer,
-    Cost,
-    exact_fit,
-    first_fit,
-    total,
-)
+from tilelang_backends.tenstorrent.passes.programs.buffers.colouring import Colour, exact_fit, first_fit, total
 from tilelang_backends.tenstorrent.passes.programs.buffers.lives import Life
 
 from .. import kernels
@@ -42,7 +37,7 @@ def buffers(kernel):
 
 
 def l1_bytes(kernel):
-    return sum(buffer["pages"] * buffer["page_bytes"] for buffer in buffers(kernel))
+    return sum(buffer.bytes for buffer in buffers(kernel))
 
 
 def assert_only_the_code_differs(one, other):
@@ -99,7 +94,7 @@ def test_without_reuse_each_of_the_authors_buffers_keeps_to_itself():
     def most_together(**options):
         authors = {"x", "early", "late", "first", "peak", "second"}
         kernel = compiled(small_between_large(), compiler_dfbs=False, **options)
-        return max(len(authors & set(buffer["name"].split(", "))) for buffer in buffers(kernel))
+        return max(len(authors & set(buffer.name.split(", "))) for buffer in buffers(kernel))
 
     assert most_together(reuse_user_dfbs=False) == 1 < most_together()
 
@@ -157,7 +152,7 @@ def every_assignment(lives, chosen=()):
     if not lives:
         yield chosen
         return
-    yield from every_assignment(lives[1:], (*chosen, CircularBuffer.of(lives[0])))
+    yield from every_assignment(lives[1:], (*chosen, Colour.of(lives[0])))
     for n, buffer in enumerate(chosen):
         if buffer.can_take(lives[0]):
             yield from every_assignment(lives[1:], (*chosen[:n], buffer.taking(lives[0]), *chosen[n + 1 :]))
@@ -172,8 +167,8 @@ def test_the_exact_search_agrees_with_trying_everything():
         beaten += least < total(first_fit(lives, may_slow=True))
         for room in (
             least,
-            Cost(least.bytes - 1, 99),
-            Cost(least.bytes, least.indices - 1),
+            Usage(least.bytes - 1, 99),
+            Usage(least.bytes, least.queues - 1),
             chance.choice(sorted(costs)),
         ):
             found = exact_fit(lives, room, 10**6)

@@ -8,7 +8,7 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS
-from tilelang_backends.tenstorrent.ir.calls.shared import SHARED_CALLS, can_share
+from tilelang_backends.tenstorrent.ir.calls.shared import can_share
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.code_size.table import size_of
 
@@ -34,7 +34,7 @@ def test_every_call_has_a_size(arch):
 def test_ordinary_kernels_are_left_as_they_are():
     attention = kernels.flash_attention(2, 16, 4096, 64, causal=True, dtype="bfloat16")
     (launch,) = tilelang.compile(attention, target="wormhole")._executable._program.launches
-    assert not any(SHARED_CALLS in kernel.func.attrs for kernel in launch.kernels)
+    assert all(kernel.shared_calls is None for kernel in launch.kernels)
 
 
 def test_what_repeats_is_shared_until_it_fits():

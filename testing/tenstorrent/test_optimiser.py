@@ -9,8 +9,9 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang_backends.tenstorrent.ir.calls import sfpu
+from tilelang_backends.tenstorrent.ir.values import Tolerance
 from tilelang_backends.tenstorrent.passes.vectors.arithmetic import number
-from tilelang_backends.tenstorrent.passes.vectors.graph import Node, Tolerance, graph
+from tilelang_backends.tenstorrent.passes.vectors.graph import Node, graph
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs

@@ -10,8 +10,9 @@ import tilelang
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, queues, registers, sfpu, table
-from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
-from tilelang_backends.tenstorrent.simulator.memory import Fault, Queue, Storage
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Fault, Queue, QueueState
+from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
 
 from .. import kernels
 from ..compare import random_inputs
@@ -189,14 +190,14 @@ def test_a_matmul_needs_the_reversed_startup():
 
 
 def test_a_push_that_breaks_the_wrap_rule():
-    queue = Queue(Storage({"name": "x", "storage": "bfloat16", "page_bytes": 2048, "pages": 12}, 0, 32), 0, False, None)
+    queue = QueueState(Queue(0, nodes.var("x"), CircularBuffer("x", 0, Format.BFLOAT16, 12, 2048)))
     for count in (5, 7, 7):
-        assert queue.reserve(count)
+        assert not queue.reserve(count)
         queue.push(count)
-        assert queue.wait(count)
+        assert not queue.wait(count)
         queue.pop(count)
-    assert queue.reserve(7)
-    with pytest.raises(Fault, match="7 tiles from page 7 would wrap around the 12 of x"):
+    assert not queue.reserve(7)
+    with pytest.raises(Fault, match="7 tiles from page 7 wraps round the 12 of x"):
         queue.push(7)
 
 

@@ -1,5 +1,7 @@
 """Breaks the code between cores on purpose, to show that the verifier and the simulator object."""
 
+from dataclasses import replace
+
 import pytest
 import tvm
 from tvm import tirx
@@ -8,8 +10,8 @@ import tilelang
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, table
-from tilelang_backends.tenstorrent.ir.verify.pipes import verify_pipes
-from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
+from tilelang_backends.tenstorrent.ir.types import LaunchType
+from tilelang_backends.tenstorrent.passes.programs.verify import verify_pipes
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from .. import kernels
@@ -45,10 +47,12 @@ def planted(kernel, row, change, semaphore=""):
 
 def with_pages(kernel, name, pages):
     def resize(func):
-        buffers = [
-            b | {"pages": pages} if b["name"] == name else b for b in nodes.plain(func.attrs.get(CIRCULAR_BUFFERS, []))
+        if (launch := LaunchType.find(func)) is None:
+            return func
+        queues = [
+            replace(q, buffer=replace(q.buffer, pages=pages)) if q.buffer.name == name else q for q in launch.queues
         ]
-        return func.with_attr(CIRCULAR_BUFFERS, buffers)
+        return LaunchType.update(func, queues=queues)
 
     return changed(kernel, resize)
 
@@ -68,7 +72,7 @@ def test_a_receiver_that_never_offers_room_is_a_deadlock():
 
 def test_a_sender_that_does_not_wait_for_room():
     kernel = planted(gemm(), noc.SEMAPHORE_WAIT, removed, "ready")
-    assert "on core (1, 0), which has not said that it has room" in refusal(kernel)
+    assert "writes to B_shared on core (0, 1), which has not said that it has room" in refusal(kernel)
 
 
 def test_a_receiver_that_does_not_wait_for_the_tiles():
@@ -94,7 +98,7 @@ def test_a_deadlock_that_only_the_capacity_shows():
         )
 
     verify_pipes(with_depth(3)._lowered)
-    assert "waits for room for 2 tiles in A_shared, which holds 0 of 1" in refusal(with_depth(1))
+    assert "waits for room for 2 tiles in A_shared (circular buffer 0), which holds 0 of 1" in refusal(with_depth(1))
 
 
 def test_reading_further_ahead_than_a_buffer_holds():

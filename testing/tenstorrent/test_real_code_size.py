@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilelang
+from tilelang_backends.tenstorrent.emit.description import describe
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, assert_agrees
@@ -43,7 +44,7 @@ def test_data_movers_that_change_places(arch):
     assert sizes["writer"] < sizes["reader"]
     target["code"] = {"ncrisc_bytes": sizes["writer"]}
     kernel = assert_agrees(func, SIXTEEN_BIT, target=target, execution_backend="ttnn")
-    assert kernel._executable._program.describe({})["launches"][0]["reader_on_brisc"]
+    assert describe(kernel._executable._program, {})["launches"][0]["reader_on_brisc"]
 
 
 def test_the_estimate_of_shrunk_kernels(arch):

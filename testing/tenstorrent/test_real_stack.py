@@ -10,7 +10,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.ir.formats import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.numerics import round_to_bfloat8
 from tilelang_backends.tenstorrent.runtime import run_export
 
 from .. import kernels
@@ -121,10 +121,10 @@ def test_an_export_checks_its_inputs_its_integers_and_its_assertions(device, arc
             run_export.main(tmp_path)
 
 
-def test_an_export_of_format_1_still_runs(ttnn, device, arch, tmp_path):
+def test_an_export_of_format_2_still_runs(ttnn, device, arch, tmp_path):
     if arch != "wormhole":
         pytest.skip("it was exported for a Wormhole")
-    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "format_2", tmp_path, dirs_exist_ok=True)
     (tmp_path / "inputs").mkdir()
     np.save(tmp_path / "inputs" / "X.npy", x := np.arange(64 * 32, dtype="f").reshape(64, 32))
     assert run_export.main(tmp_path) == 0

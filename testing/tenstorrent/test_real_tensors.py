@@ -8,7 +8,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.ir.formats import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.numerics import round_to_bfloat8
 from tilelang_backends.tenstorrent.runtime.launcher import FORMAT_VERSION, upgraded
 
 from .. import kernels
@@ -81,14 +81,13 @@ def test_causal_attention_gives_each_core_long_and_short_blocks():
     assert four < 0.3 * one
 
 
-def test_a_program_of_format_1_is_upgraded():
-    old = json.loads((Path(__file__).parent / "format_1" / "program.json").read_text())
+def test_a_program_of_format_2_is_upgraded():
+    old = json.loads((Path(__file__).parent / "format_2" / "program.json").read_text())
     new = upgraded(old)
-    assert (old["format_version"], new["format_version"]) == (1, FORMAT_VERSION)
-    (before,), (after,) = old["launches"], new["launches"]
-    assert all(after[key] == value for key, value in before.items() if key != "kernels")
-    assert after["team"] == [1, 1] and after["kernels"]["reader"] == before["kernels"]["reader"] | {"forms": []}
-    with pytest.raises(ValueError, match=f"formats 1 to {FORMAT_VERSION}, not 99"):
+    assert (old["format_version"], new["format_version"]) == (2, FORMAT_VERSION)
+    assert new["launches"] == [old["launches"][0] | {"reader_on_brisc": False}]
+    assert new["tensors"]["Y"] == old["tensors"]["Y"] | {"filled": False} and not new["assertions"]
+    with pytest.raises(ValueError, match=f"formats 2 to {FORMAT_VERSION}, not 99"):
         upgraded(old | {"format_version": 99})
 
 

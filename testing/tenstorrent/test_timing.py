@@ -11,6 +11,7 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang.errors import SimulationError
+from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.calls import fpu, sfpu
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, Setting, cost, cycles
@@ -34,7 +35,7 @@ def compiled(func, grid=(1, 1), arch="wormhole", **options):
 def timed(kernel, **figures):
     program = Program(kernel._lowered)
     machine = dataclasses.replace(SIMULATOR[program.arch], **figures)
-    return model.Timing(model.assemble(program), program.describe({}), machine)
+    return model.Timing(model.assemble(program), describe(program, {}), machine)
 
 
 def addition(shape, block=(64, 128)):

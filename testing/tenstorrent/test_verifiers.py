@@ -11,25 +11,20 @@ from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, registers, sfpu
 from tilelang_backends.tenstorrent.ir.calls.queues import POP, PUSH, RESERVE, WAIT
 from tilelang_backends.tenstorrent.ir.calls.row import KERNELS
-from tilelang_backends.tenstorrent.passes.launches.separate_launches import LAUNCH
-from tilelang_backends.tenstorrent.passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from tilelang_backends.tenstorrent.passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL
-from tilelang_backends.tenstorrent.passes.programs.verify_kernels import verify_kernels
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Queue
+from tilelang_backends.tenstorrent.ir.types import Cores, KernelType, LaunchType
+from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
 
 from .. import kernels
 
 A, B, WIDE, OUT = range(4)
-N = nodes.var("n")
-BUFFERS = [
-    {
-        "name": name,
-        "storage": storage,
-        "pages": 12,
-        "page_bytes": 2048,
-        "indices": [{"index": n, "unpack_to_dst": False}],
-    }
-    for n, (name, storage) in enumerate({"a": "bfloat16", "b": "bfloat16", "wide": "float32", "out": "float32"}.items())
-]
+CORE, N = nodes.var("core"), nodes.var("n")
+FORMATS = {"a": Format.BFLOAT16, "b": Format.BFLOAT16, "wide": Format.FLOAT32, "out": Format.FLOAT32}
+QUEUES = tuple(
+    Queue(n, nodes.var(name), CircularBuffer(name, n * 12 * 2048, format, 12, 2048))
+    for n, (name, format) in enumerate(FORMATS.items())
+)
 
 
 @cache
@@ -39,8 +34,15 @@ def target_facts():
 
 def objection(**bodies):
     """What the verifiers say, or an empty text."""
-    attrs = {LAUNCH: 0, CIRCULAR_BUFFERS: BUFFERS}
-    functions = {k: tirx.PrimFunc([N], nodes.seq(bodies.get(k, []))).with_attr(attrs | {KERNEL: k}) for k in KERNELS}
+    launch = LaunchType(0, cores=Cores(CORE, nodes.const(1), nodes.const(1), (1, 1)), queues=QUEUES)
+    functions = {
+        name: tirx.PrimFunc([N], nodes.seq([])).with_attr("global_symbol", name) for name in ("main", "launch")
+    }
+    functions["launch"] = launch.attached_to(functions["launch"])
+    for kind in KERNELS:
+        own = {CORE: nodes.var("core"), N: nodes.var("n")}  # kernels that are written apart share no variable
+        body = nodes.substitute(nodes.seq(bodies.get(kind, [])), own)
+        functions[kind] = KernelType("launch", kind).attached_to(tirx.PrimFunc(list(own.values()), body))
     try:
         verify_kernels(tvm.IRModule(functions, attrs=target_facts()))
     except tilelang.CompileError as error:
@@ -49,7 +51,7 @@ def objection(**bodies):
 
 
 def loop(*body, trips=N):
-    return nodes.loop(nodes.var("k"), trips, nodes.seq(body), annotations={IN_EVERY_KERNEL: True})
+    return nodes.loop(nodes.var("k"), trips, nodes.seq(body))
 
 
 def when(condition, *body):
@@ -103,6 +105,31 @@ def test_an_order_that_the_capacity_cannot_bear():
 def test_pushes_and_pops_balance_however_long_the_loop():
     assert not objection(reader=[loop(*fill(A), trips=10**9)], writer=[loop(*drain(A), trips=10**9)])
     assert "cb_pop_front is missing" in objection(reader=[loop(*fill(A), trips=10**9)], writer=drain(A))
+
+
+def test_the_two_ends_need_not_have_the_same_loops():
+    def with_trips(pushes, pops):
+        return objection(reader=[loop(*fill(A), trips=pushes)], writer=[loop(*drain(A, 4), trips=pops)])
+
+    assert not with_trips(24, 6) and not with_trips(4 * 10**8, 10**8)
+    assert not with_trips(N * 4, N)
+    assert "the writer waits for 4 tiles in a" in with_trips(23, 6)
+    assert "25 tiles are pushed to a (circular buffer 0), and 24 popped" in with_trips(25, 6)
+    assert "cb_push_back is missing" in with_trips(4 * 10**8 - 1, 10**8)
+
+
+def test_loops_of_one_unknown_length_are_compared():
+    assert not objection(reader=[loop(*fill(A), *fill(A))], writer=[loop(*drain(A, 2))])
+    assert "deadlocks" in objection(reader=[loop(*fill(A))], writer=[loop(*drain(A, 2))])
+
+
+def test_a_deadlock_that_only_the_later_trips_show():
+    def b_first(trips):
+        reader = [loop(*fill(A), trips=trips), *fill(B)]
+        return objection(reader=reader, writer=[*drain(B), loop(*drain(A), trips=trips)])
+
+    assert not b_first(12)
+    assert "the reader waits for room for 1 tiles in a" in b_first(13)
 
 
 def test_an_init_that_a_later_trip_has_lost():

@@ -13,9 +13,9 @@ from ..errors import CompileError
 from ..files import write_source
 from ..host import saved_ir, switches
 from ..host.options import effective_options, given_options
-from ..host.passes import Pass, pass_name, pipeline_of, run_passes
+from ..host.passes import pass_name, pipeline_of, run_passes
 from ..ir import nodes
-from ..ir.nodes import Module
+from ..ir.nodes import Module, Pass
 from ..ir.verify_kernel import verify_kernel_ir
 from ..targets.backend import Backend
 from ..targets.description import OPTIONS, attach, own_entries, query
@@ -60,9 +60,13 @@ def _run(args: argparse.Namespace) -> int:
         if options:
             flags = [f"--{backend.flag_prefix}-{word.replace('_', '-')}" for word in options.split()]
             mod = _with_options(mod, backend, " ".join(flags), done)
-        for step in _remaining(pipeline, done, args.until) if name == _WHOLE else [_find(pipeline, name)]:
-            mod = _apply(step, mod, pipeline, done)
-            done.append(pass_name(step))
+        if name == _WHOLE:
+            steps = _remaining(pipeline, done, args.until)
+            mod = run_passes(steps, mod)
+        else:
+            steps = [_find(pipeline, name)]
+            mod = _apply(steps[0], mod, pipeline, done)
+        done += map(pass_name, steps)
     if path := switches.final_ir():
         saved_ir.save(path, mod, done)
     if args.emit == "code":

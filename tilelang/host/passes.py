@@ -3,20 +3,16 @@
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import TypeAlias
-
-import tvm
 
 from .. import limits
 from ..errors import CompileError
 from ..ir import nodes
-from ..ir.nodes import Module
+from ..ir.nodes import Module, Pass
 from ..targets import scopes
 from ..targets.backend import Backend
 from ..transform.check_counts import check_counts
+from ..transform.run import run_in_order
 from . import saved_ir, switches
-
-Pass: TypeAlias = tvm.transform.Pass
 
 
 def pipeline_of(backend: Backend) -> list[Pass]:
@@ -51,12 +47,15 @@ def lower(backend: Backend, mod: Module) -> Module:
 
 def run_passes(passes: Sequence[Pass], mod: Module, quietly: bool = False) -> Module:
     is_verbose = switches.verbose_passes() and not quietly
-    for step in passes:
-        before, mod = mod, _run_pass(step, mod)
+
+    def run(step: Pass, before: Module) -> Module:
+        after = _run_pass(step, before)
         if is_verbose:
-            text = "# (unchanged)" if mod.same_as(before) else saved_ir.listing(mod)
+            text = "# (unchanged)" if after.same_as(before) else saved_ir.listing(after)
             print(f"# ==== IR after {pass_name(step)} ====\n{text}\n", file=sys.stderr)
-    return mod
+        return after
+
+    return run_in_order(passes, mod, run)
 
 
 def _run_pass(step: Pass, mod: Module) -> Module:

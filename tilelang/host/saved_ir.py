@@ -27,7 +27,7 @@ from ..targets.files import parse_json
 from ..targets.resolve import find_backend
 from . import switches
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _HEADER = "# tilelang IR "
 _DATA = "# module "
 
@@ -92,7 +92,10 @@ def _parse(text: str) -> SavedIR:
     try:
         backend = find_backend(header["target"])  # which registers its ops
         mod = tvm.ir.load_json(zlib.decompress(base64.b64decode(lines[-1].removeprefix(_DATA).split()[0])).decode())
-        return SavedIR(_completed(mod, backend), tuple(map(str, header["passes_run"])))
+        mod, passes_run = _completed(mod, backend), list(map(str, header["passes_run"]))
+        if header["format_version"] == 1:
+            mod, passes_run = backend.upgrade_ir(mod, passes_run)
+        return SavedIR(mod, tuple(passes_run))
     except (KeyError, RuntimeError, TypeError, ValueError, zlib.error) as error:
         raise CompileError(f"cannot read this saved IR: {error}") from None
 

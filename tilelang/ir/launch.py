@@ -61,3 +61,8 @@ def launches(func: PrimFunc) -> list[Launch]:
 def safe_value(func: PrimFunc, tensor: nodes.Buffer) -> Expr:
     """What a read outside `tensor` gives."""
     return func.attrs.get(SAFE_VALUES, {}).get(tensor.name, nodes.const(0, nodes.dtype_of(tensor)))
+
+
+def stages_in(stmt: Stmt) -> int:
+    """The `num_stages` of a pipelined loop, and 0 for any other statement."""
+    return int(stmt.annotations.get(NUM_STAGES, 0)) if isinstance(stmt, tirx.For) else 0

@@ -19,6 +19,7 @@ Span: TypeAlias = ir.Span
 Stmt: TypeAlias = tirx.Stmt
 PrimFunc: TypeAlias = tirx.PrimFunc
 Module: TypeAlias = tvm.IRModule
+Pass: TypeAlias = tvm.transform.Pass
 
 # A node never changes, so what a pass has read off it still holds for the next. Reading it again crosses into C++.
 remembered = lru_cache(maxsize=4096)
@@ -34,6 +35,8 @@ PER_THREAD = (LOCAL, VARIABLE)
 
 TARGET = "tl.target"  # on a module, a function or a launch: entries of the target's description
 FINISHED = "tl.finished"  # on a function that is in its last form, and that function passes leave alone
+# On the module that a pass returns: an earlier pass chose badly, so all start again with these module attributes.
+RETRY = "tl.retry"
 PASS_SUMMARIES: dict[str, str] = {}  # by the name of the pass
 
 
@@ -140,7 +143,18 @@ def is_float(dtype: str) -> bool:
 
 
 def scope_of(source: Buffer) -> str:
-    return str(source.ty.storage_scope) or GLOBAL
+    return str(source.ty.storage_scope).partition("<")[0] or GLOBAL
+
+
+def qualifiers_of(source: Buffer) -> str:
+    """What a backend has added to a buffer's type. It is written after the scope, as in `shared<format=bfloat16>`."""
+    return str(source.ty.storage_scope).partition("<")[2].removesuffix(">")
+
+
+def qualified(source: Buffer, qualifiers: str, shape: Sequence[Expr | int] | None = None) -> Buffer:
+    """A new buffer that is like `source`, but has these qualifiers and perhaps another shape."""
+    scope = f"{scope_of(source)}<{qualifiers}>" if qualifiers else scope_of(source)
+    return buffer(source.name, source.shape if shape is None else shape, dtype_of(source), scope)
 
 
 def as_int(value: Expr | int) -> int | None:
@@ -301,20 +315,27 @@ def with_body(func: PrimFunc, body: Stmt) -> PrimFunc:
     return func.with_body(body, func.span)
 
 
-def module_pass(run: Callable[[Module], Module]) -> tvm.transform.Pass:
+def functions_of(mod: Module) -> dict[str, PrimFunc]:
+    return {str(name.name_hint): func for name, func in mod.functions.items()}
+
+
+def as_seen_by(func: PrimFunc, mod: Module) -> Module:
+    """The module with the function's own description of the target, if it has one."""
+    return mod.with_attr(TARGET, func.attrs[TARGET]) if TARGET in func.attrs else mod
+
+
+def module_pass(run: Callable[[Module], Module]) -> Pass:
     """Makes a TVM pass of a function on modules. The pass has the function's name in CamelCase."""
     name = run.__name__.title().replace("_", "")
     PASS_SUMMARIES[name] = (run.__doc__ or sys.modules[run.__module__].__doc__ or "").strip().partition("\n")[0]
     return tvm.transform.module_pass(lambda mod, _context: run(mod), opt_level=0, name=name)
 
 
-def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> tvm.transform.Pass:
+def function_pass(run: Callable[[PrimFunc, Module], PrimFunc]) -> Pass:
     """Makes a TVM pass that rewrites each function. The module is there to be queried for target facts."""
 
     def scoped(func: PrimFunc, mod: Module) -> PrimFunc:
-        if FINISHED in func.attrs:
-            return func
-        return run(func, mod.with_attr(TARGET, func.attrs[TARGET]) if TARGET in func.attrs else mod)
+        return func if FINISHED in func.attrs else run(func, as_seen_by(func, mod))
 
     @wraps(run)
     def each(mod: Module) -> Module:

@@ -121,6 +121,8 @@ class Backend:
     latitude: Latitude = Latitude()  # noqa: RUF009
     refused_options: Sequence[Refused] = ()
     restore: Callable[[Mapping[str, bytes], str | None], Executable] | None = None
+    # Takes a module that was saved in format 1 of saved IR, and the passes that it had been through, to today's.
+    upgrade_ir: Callable[[tvm.IRModule, list[str]], tuple[tvm.IRModule, list[str]]] = lambda mod, done: (mod, done)
     diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`
     copy_tensor: Callable[[Any], Any] = lambda _value: None  # copies a value that is one of the device's own tensors
     # For whole models: whether float layers run, where tensors stay between kernels, and what the workload tools ask.

@@ -15,14 +15,13 @@ from tilelang.ir.nodes import Buffer, Expr, Region, Stmt
 from tilelang.ir.numbers import convert, numpy_dtype
 from tilelang.ir.scalar_ops import REINTERPRET, as_choice, scalar_op
 
-from ..ir.calls.printing import MOVER
+from ..ir.calls.printing import MOVER, say, stop
 from ..ir.calls.row import helper_source
 from ..ir.calls.table import device_call
 from ..ir.scalar.costs import SPEND
 from ..ir.scalar.memories import BLOCK, TENSOR, WORD, is_memory
 from ..ir.scalar.rectangles import SETTLE
 from ..ir.scalar.subroutine import STAGING_BYTES, Subroutine
-from ..passes.selection.select_prints import say, stop
 
 # Kernels are built with -ffast-math, and signed integers must wrap.
 _OPTIONS_ON = '#pragma GCC push_options\n#pragma GCC optimize("wrapv", "no-unsafe-math-optimizations")\n'

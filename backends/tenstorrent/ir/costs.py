@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .calls import chain, printing
 from .calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
-from .formats import BFLOAT8
+from .formats import Format
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 
@@ -87,7 +87,7 @@ def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape
     if not cases:
         raise LookupError(f"{row.name} has no cost: time it with benchmarks/tenstorrent_calls.py, or see PRICED_LIKE")
     mover = max(found.mover for found in cases.values())
-    (name,) = {"bfloat16" if name == BFLOAT8 else name for name in formats} or {"bfloat16"}
+    (name,) = {"bfloat16" if name == Format.BFLOAT8 else name for name in formats} or {"bfloat16"}
     wishes = {
         "dst_bits": ["32" if setting.dst_is_32_bit else "16"],
         "format": [name, "float32"],  # the integers are as wide as float32

@@ -1,117 +1,64 @@
-"""The number formats of a Tensix core, as operations on float32 arrays. An integer keeps its bits in one."""
+"""The formats in which L1 and DRAM hold tiles."""
 
-import numpy as np
+from .attributes import Keyword
 
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
+SHARING_AN_EXPONENT = 16  # neighbours in a row of a block float. A tile starts with a byte for each such group
 
-# The format of L1 and DRAM that holds each dtype. ttnn has no float16, and a bool is 0.0 or 1.0.
-STORAGE = {
-    "bfloat16": "bfloat16",
-    "float16": "float32",
-    "float32": "float32",
-    "bool": "bfloat16",
-    "uint32": "uint32",
-}
-STORAGE |= dict.fromkeys(("int8", "uint8", "int16", "uint16", "int32"), "int32")
 # bfloat16 holds every value of these, and scalar code rounds to them.
 SMALL_FLOATS = tuple(f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"))
-STORAGE |= dict.fromkeys(SMALL_FLOATS, "bfloat16")
 # No tile holds these. Only scalar code touches them, and in DRAM each element is two of int32.
 WIDE = ("int64", "uint64", "float64")
 
-BFLOAT8 = "bfloat8_b"  # for weights only, and only where an option asks
-SHARING_AN_EXPONENT = 16  # neighbours in a row of bfloat8_b. A tile has a byte for each such group, then one an element
 
-_LEAST_NORMAL = np.float32(2.0**-126)
+class Format(Keyword):
+    """Each has ttnn's name."""
+
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    INT32 = "int32"
+    UINT32 = "uint32"
+    BFLOAT8 = "bfloat8_b"  # for weights only, and only where an option asks
+
+    @staticmethod
+    def holding(dtype: str) -> "Format":
+        """The format that a tensor or a value starts in: the narrowest that holds all of its dtype's values."""
+        return Format.INT32 if dtype in WIDE else _HOLDING[dtype]
+
+    @property
+    def is_float(self) -> bool:
+        return self not in (Format.INT32, Format.UINT32)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its numbers have no more bits than bfloat16's, so that nothing is lost on their way to the FPU."""
+        return self in (Format.BFLOAT16, Format.BFLOAT8)
+
+    @property
+    def kind(self) -> str:
+        """How DST holds it: as a "float", an "int32" or a "uint32"."""
+        return "float" if self.is_float else self.value
+
+    def page_bytes(self, side: int) -> int:
+        """Of one tile."""
+        if self is Format.BFLOAT8:
+            return side * side // SHARING_AN_EXPONENT + side * side
+        return (2 if self is Format.BFLOAT16 else 4) * side * side
+
+
+# ttnn has no float16, and a bool is 0.0 or 1.0.
+_HOLDING = {
+    "bfloat16": Format.BFLOAT16,
+    "float16": Format.FLOAT32,
+    "float32": Format.FLOAT32,
+    "bool": Format.BFLOAT16,
+    "uint32": Format.UINT32,
+    **dict.fromkeys(("int8", "uint8", "int16", "uint16", "int32"), Format.INT32),
+    **dict.fromkeys(SMALL_FLOATS, Format.BFLOAT16),
+}
+TILE_DTYPES = tuple(_HOLDING)  # those that tiles can hold
 
 
 def kind_of(dtype: str) -> str:
-    """How DST holds a dtype: as a "float", an "int32" or a "uint32"."""
-    return "float" if "float" in STORAGE[dtype] else STORAGE[dtype]
-
-
-def page_bytes(storage: str, tile: int) -> int:
-    if storage == BFLOAT8:
-        return tile * tile // SHARING_AN_EXPONENT + tile * tile
-    return (2 if storage == "bfloat16" else 4) * tile * tile
-
-
-def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:
-    mask = np.uint32(0xFFFFFFFF << (23 - mantissa_bits) & 0xFFFFFFFF)
-    return (values.view(np.uint32) & mask).view(np.float32)
-
-
-def through_source_register(values: np.ndarray) -> np.ndarray:
-    """SrcA and SrcB are 19 bits wide (tf32), and hold no subnormals."""
-    return truncate(np.where(np.abs(values) < _LEAST_NORMAL, np.float32(0), values), 10)
-
-
-def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
-    """As the packer rounds: ties go away from zero, -0 becomes 0 and NaN becomes an infinity."""
-    numbers = np.where(np.isnan(values), np.float32(np.inf), values)
-    return truncate((numbers.view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7) + np.float32(0)
-
-
-def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
-    """As ttnn's host does: to 7 bits from the top of each group's largest number, with ties to even."""
-    *leading, columns = matrices.shape
-    padded = np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]).astype(np.float64)
-    groups = padded.reshape(*leading, padded.shape[-1] // SHARING_AN_EXPONENT, SHARING_AN_EXPONENT)
-    unit = np.ldexp(1.0, np.frexp(np.abs(_widened(groups)).max(-1, keepdims=True))[1] - 7)
-    with np.errstate(over="ignore"):
-        rounded = (np.clip(np.rint(_widened(groups) / unit), -127, 127) * unit).astype(np.float32)
-    return rounded.reshape(padded.shape)[..., :columns]
-
-
-def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of factors whose products add up to what the 5-bit by 7-bit multiplier gives at a fidelity."""
-    if fidelity == "LoFi":
-        return [(truncate(src_a, 4), truncate(src_b, 6))]
-    if fidelity == "HiFi2":
-        return [(truncate(src_a, 9), truncate(src_b, 6))]
-    if fidelity == "HiFi4":
-        return [(truncate(src_a, 9), src_b)]
-    high = truncate(src_b, 6)
-    # An infinity has no low part, and must not meet another's zero low part either.
-    low = np.where(np.isfinite(src_b), src_b - high, np.float32(0))
-    return [
-        (truncate(src_a, 9), high),
-        (np.where(np.isfinite(src_a), truncate(src_a, 4), np.float32(0)), low),
-    ]
-
-
-def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: str) -> tuple[np.ndarray, np.ndarray]:
-    """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
-    if format_of_a in ("bfloat16", BFLOAT8):
-        return truncate(src_a, 7), truncate(src_b, 7)
-    return through_source_register(src_a), through_source_register(src_b)
-
-
-def _widened(values: np.ndarray) -> np.ndarray:
-    """The FPU has no infinity and no NaN, and reads their patterns as numbers just beyond float32's range."""
-    return np.where(np.isfinite(values), values.astype(np.float64), np.copysign(2.0**128, values, dtype=np.float64))
-
-
-def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
-    """The smaller term is rounded to the last of the larger one's 11 bits."""
-    a, b = _widened(src_a), _widened(src_b)
-    unit = np.ldexp(1.0, np.frexp(np.maximum(np.abs(a), np.abs(b)))[1] - 11)
-    return ((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit).astype("f")
-
-
-def fpu_product(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> np.ndarray:
-    terms = [_widened(a) * _widened(b) for a, b in multiplier_passes(src_a, src_b, fidelity)]
-    return np.sum(terms, axis=0).astype(np.float32)
-
-
-def approximate_exp(values: np.ndarray) -> np.ndarray:
-    """Schraudolph's (1999): a straight line between each two powers of two, lowered to halve its worst error."""
-    power = np.maximum(values, np.float32(-88.5)) * np.float32(np.log2(np.e)) - np.float32(0.0437)
-    whole = np.floor(power)
-    return np.where(whole < -126, np.float32(0), np.exp2(whole) * (1 + power - whole))
-
-
-def approximate_tanh(values: np.ndarray) -> np.ndarray:
-    """Straight lines between the points that TT-Metal's table has."""
-    corners = (0, 0.5, 1, 1.5, 2, 3), (0, 0.481, 0.769, 0.9126, 0.9609, 1)
-    return np.copysign(np.interp(np.abs(values), *corners), values)
+    """How DST holds a dtype, whatever format it came in."""
+    return _HOLDING[dtype].kind

@@ -1,194 +1,144 @@
-"""A compiled module, read as launches of three kernels; and the plain description of them that a runtime takes."""
+"""A module of device programs, read through its types. Whatever prints, verifies, runs or times one starts here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.evaluate import evaluate
-from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
-from tilelang.ir.signature import kernel_name, scalar_vars, tensor_params
+from tilelang.ir.nodes import Module, PrimFunc, Span, Stmt
+from tilelang.ir.signature import kernel_name
 from tilelang.targets.description import query
-from tilelang.transform.note_filled_tensors import filled_tensors
 
-from ..passes.common.buffer_needs import l1_budget
-from ..passes.common.sections import is_tensor_handle
-from ..passes.launches.flag_assertions import ASSERTIONS
-from ..passes.launches.separate_launches import LAUNCH
-from ..passes.movement.placement import BLOCKS, CORES, SUBGRID
-from ..passes.movement.semaphores import SEMAPHORES
-from ..passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from ..passes.programs.fit_code import CODE_BYTES, READER_ON_BRISC
-from ..passes.programs.specialize_cores import FOR_CORES, SPECIAL
-from ..passes.programs.split_kernels import KERNEL, declarations
-from ..passes.tiles.choose_tensor_layouts import VIEWS
-from ..runtime.launcher import FORMAT_VERSION, core_position
-from .calls.row import KERNELS
+from . import l1
+from .calls.row import COMPUTE_THREADS, KERNELS
 from .calls.scalar import RUN_SUBROUTINE
 from .calls.table import device_call
-from .formats import STORAGE
+from .queues import CircularBuffer, Queue
 from .scalar.subroutine import Subroutine
-from .tensix import Tensix
+from .tensix import Tensix, option
+from .tensors import is_handle
+from .types import Cores, KernelType, LaunchType, ProgramType
 
 TT_METAL_VERSION = "0.81.1"
 
+# What only a run can tell of a call: each word that a thread fetched, and the cycles of each open-ended subroutine.
+LaunchTapes: TypeAlias = dict[tuple[int, str], list[int]]  # by core and thread
+Tapes: TypeAlias = dict[int, LaunchTapes]
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    """Its one argument of its own is the core's number. The common ones are `views`' addresses, then `scalars`.
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kernel(KernelType):
+    """Its one argument of its own is the core's number. The common ones are `tensors`' addresses, then `scalars`.
 
     In a launch with semaphores, a data mover is then given the addresses of any global ones, and the NoC's coordinates
     of each column and each row. A kernel with `forms` runs as those, each on its own cores.
     """
 
-    kind: str
     func: PrimFunc
-    file: str
-    forms: "dict[Kernel, list[int]]" = field(default_factory=dict)
-    launch_subroutines: Sequence[Subroutine] = ()
+    file: str = ""
+    forms: Sequence["Kernel"] = ()
+    subroutines: Mapping[int, Subroutine] = field(default_factory=dict)  # those that it runs, by number
 
     @property
-    def views(self) -> list[str]:
-        return [param.name for param in self.func.params if is_tensor_handle(param)]
+    def threads(self) -> Sequence[str]:
+        return COMPUTE_THREADS if self.kind == "compute" else [self.kind]
+
+    @property
+    def tensors(self) -> list[str]:
+        return [param.name for param in self.func.params if is_handle(param)]
 
     @property
     def scalars(self) -> list[nodes.Var]:
-        return list(self.func.params)[1 + len(self.views) :]
-
-    @cached_property
-    def subroutines(self) -> dict[int, Subroutine]:
-        """Those that it runs, by number."""
-        calls = (call for call in nodes.find(self.func.body, nodes.Call) if device_call(call) is RUN_SUBROUTINE)
-        return {int(call.args[0]): self.launch_subroutines[int(call.args[0])] for call in calls}
-
-    def parts(self) -> tuple[list[Stmt], Stmt]:
-        return declarations(self.func)
+        return list(self.func.params)[1 + len(self.tensors) :]
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
-    kernels: list[Kernel]
-    blocks: Expr
-    views: dict[str, dict[str, Any]]
-    circular_buffers: list[dict[str, Any]]
-    compute_config: dict[str, Any]
-    cores: Expr
-    grid: list[int]
-    subgrid: list[int]
-    semaphores: list[dict[str, Any]]
-    has_global_semaphores: bool
-    has_dynamic_noc: bool
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Launch(LaunchType):
+    cores: Cores
+    kernels: Sequence[Kernel]  # in the order of `KERNELS`
+    has_global_semaphores: bool = False
+    has_dynamic_noc: bool = False
 
     @property
     def code_bytes(self) -> dict[str, int]:
-        """The estimate, by thread. IR that was saved before there was one has none."""
-        return {
-            thread: size for k in self.kernels for thread, size in nodes.plain(k.func.attrs.get(CODE_BYTES, {})).items()
-        }
+        """The estimate, by thread."""
+        return {thread: size for kernel in self.kernels for thread, size in kernel.code_bytes.items()}
 
-    def position(self, core: int) -> tuple[int, int]:
-        return core_position(core, self.grid, self.subgrid)
+    @cached_property
+    def circular_buffers(self) -> dict[CircularBuffer, list[Queue]]:
+        buffers: dict[CircularBuffer, list[Queue]] = {}
+        for queue in self.queues:
+            buffers.setdefault(queue.buffer, []).append(queue)
+        return buffers
+
+    @cached_property
+    def spans(self) -> dict[int, Span | None]:
+        """The user's line for each queue that a kernel names, by index."""
+        bindings = (binding for kernel in self.kernels for binding in declarations(kernel.func, self)[0])
+        return {int(binding.value): binding.span for binding in bindings}
 
     def kernels_on(self, core: int) -> list[Kernel]:
-        return [next((form for form, cores in k.forms.items() if core in cores), k) for k in self.kernels]
-
-    def circular_buffer(self, index: int) -> dict[str, Any]:
-        return next(b for b in self.circular_buffers if any(view["index"] == index for view in b["indices"]))
+        return [next((form for form in kernel.forms if core in form.only_for), kernel) for kernel in self.kernels]
 
 
 class Program:
     def __init__(self, mod: Module) -> None:
         self.main, self.tensix = mod["main"], Tensix.of(mod)
-        self.name, self.filled = kernel_name(self.main), filled_tensors(self.main)
+        self.name, self.type = kernel_name(self.main), ProgramType.of(self.main)
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
-        self.l1_bytes, self.clock_mhz = l1_budget(mod), float(query(mod, "clock_mhz"))
-        functions = {
-            (int(f.attrs[LAUNCH]), str(f.attrs[KERNEL])): f for f in mod.functions.values() if KERNEL in f.attrs
-        }
-        count = len(functions) // len(KERNELS)
-        config = {"fp32_dest_acc_en": self.tensix.dst_is_32_bit, "math_fidelity": self.tensix.fidelity}
-        config |= {"dst_full_sync_en": self.tensix.dst_sections == 1}
-        self.launches = []
-        for number in range(count):
-            folder = f"launch_{number:03}/" if count > 1 else ""
-            kernels = [_kernel(kind, functions[number, kind], folder, mod) for kind in KERNELS]
-            attrs = kernels[0].func.attrs
-            views, buffers = nodes.plain(attrs[VIEWS]), nodes.plain(attrs[CIRCULAR_BUFFERS])
-            launch = Launch(
-                kernels,
-                attrs[BLOCKS],
-                dict(sorted(views.items())),
-                buffers,
-                config,
-                cores=attrs[CORES],
-                grid=self.grid,
-                subgrid=nodes.plain(attrs[SUBGRID]),
-                semaphores=nodes.plain(attrs[SEMAPHORES]),
-                has_global_semaphores=bool(query(mod, "options", "pipe_global_semaphores_only")),
-                has_dynamic_noc=bool(query(mod, "options", "dynamic_noc")),
-            )
-            self.launches.append(launch)
-
-    def describe(self, scalars: Mapping[str, float]) -> dict[str, Any]:
-        """The contents of program.json, for one call. A scalar that is not given is null."""
-        known = {variable: scalars[variable.name] for variable in scalar_vars(self.main) if variable.name in scalars}
-
-        def value(expr: Expr) -> int:
-            if missing := [v.name for v in nodes.find(expr, nodes.Var) if v not in known]:
-                raise ValueError(f"{self.name} needs its inputs here, because its grid depends on {missing[0]}")
-            return int(evaluate(expr, known))
-
-        stored = {view["tensor"]: view["storage"] for launch in self.launches for view in launch.views.values()}
-        tensors = {
-            tensor.name: {
-                "shape": [value(extent) for extent in tensor.shape],
-                "dtype": nodes.dtype_of(tensor),
-                "storage": stored.get(tensor.name, STORAGE.get(nodes.dtype_of(tensor))),
-                "filled": tensor.name in self.filled,
-            }
-            for tensor in tensor_params(self.main)
-        }
-        launches = [
-            {
-                "cores": value(launch.cores) if value(launch.blocks) else 0,
-                "team": launch.subgrid,
-                "blocks": value(launch.blocks),
-                "views": {
-                    name: {k: v for k, v in view.items() if k != "safe_value"} for name, view in launch.views.items()
-                },
-                "circular_buffers": launch.circular_buffers,
-                "semaphores": launch.semaphores,
-                "global_semaphores": launch.has_global_semaphores,
-                "dynamic_noc": launch.has_dynamic_noc,
-                "reader_on_brisc": bool(launch.kernels[0].func.attrs.get(READER_ON_BRISC)),
-                "compute_config": launch.compute_config,
-                "kernels": {kernel.kind: _describe_kernel(kernel) for kernel in launch.kernels},
-            }
-            for launch in self.launches
-        ]
-        return {
-            "format_version": FORMAT_VERSION,
-            "name": self.name,
-            "tt_metal": TT_METAL_VERSION,
-            "arch": self.arch,
-            "grid": self.grid,
-            "tensors": tensors,
-            "scalars": {variable.name: known.get(variable) for variable in scalar_vars(self.main)},
-            "assertions": nodes.plain(self.main.attrs.get(ASSERTIONS, [])),
-            "launches": launches,
-        }
+        self.l1_bytes, self.clock_mhz = l1.capacity(mod).bytes, float(query(mod, "clock_mhz"))
+        declared = [func for func in mod.functions.values() if LaunchType.find(func)]
+        declared.sort(key=lambda func: LaunchType.of(func).number)
+        self.launches = [_launch(func, mod, len(declared) > 1) for func in declared]
 
 
-def _kernel(kind: str, func: PrimFunc, folder: str, mod: Module) -> Kernel:
-    special = [f for f in mod.functions.values() if f.attrs.get(SPECIAL) == func.attrs["global_symbol"]]
-    special.sort(key=lambda form: form.attrs[FOR_CORES][0])
-    make = partial(Kernel, kind, launch_subroutines=Subroutine.all_of(func, mod))
-    forms = {make(f, f"{folder}{kind}_{n}.cpp"): nodes.plain(f.attrs[FOR_CORES]) for n, f in enumerate(special)}
-    return make(func, f"{folder}{kind}.cpp", forms)
+def launch_of(kernel: PrimFunc, mod: Module) -> LaunchType:
+    return LaunchType.of(mod[KernelType.of(kernel).launch])
 
 
-def _describe_kernel(kernel: Kernel) -> dict[str, Any]:
-    scalars = [{"name": v.name, "is_float": nodes.is_float(nodes.dtype_of(v))} for v in kernel.scalars]
-    forms = [{"file": form.file, "cores": cores} for form, cores in kernel.forms.items()]
-    return {"file": kernel.file, "forms": forms, "views": kernel.views, "scalars": scalars}
+def kind_of_kernel(func: PrimFunc) -> str | None:
+    """Which of the three kernels a function is, if it is one."""
+    return kernel.kind if (kernel := KernelType.find(func)) else None
+
+
+def declarations(kernel: PrimFunc, launch: LaunchType) -> tuple[list[Stmt], Stmt]:
+    """The statements that bind a kernel's queues to their indices, and the rest of its body."""
+    variables, bindings, rest = {queue.variable for queue in launch.queues}, [], []
+    for stmt in nodes.statements(kernel.body):
+        if isinstance(stmt, tirx.Bind) and stmt.var in variables:
+            bindings.append(stmt)
+        else:
+            rest.append(stmt)
+    return bindings, nodes.seq(rest)
+
+
+def _fields(declared: LaunchType | KernelType) -> dict[str, Any]:
+    return {each.name: getattr(declared, each.name) for each in fields(declared)}
+
+
+def _launch(func: PrimFunc, mod: Module, has_own_folder: bool) -> Launch:
+    declared, name = LaunchType.of(func), str(func.attrs["global_symbol"])
+    folder, subroutines = f"launch_{declared.number:03}/" if has_own_folder else "", Subroutine.all_of(declared, mod)
+    own = [other for other in mod.functions.values() if (kernel := KernelType.find(other)) and kernel.launch == name]
+    own.sort(key=lambda other: KernelType.of(other).only_for)
+
+    def read(code: PrimFunc, file: str, forms: Sequence[Kernel] = ()) -> Kernel:
+        calls = nodes.find(code.body, nodes.Call) if subroutines else []
+        numbers = [int(call.args[0]) for call in calls if device_call(call) is RUN_SUBROUTINE]
+        called = {number: subroutines[number] for number in numbers}
+        return Kernel(**_fields(KernelType.of(code)), func=code, file=folder + file, forms=forms, subroutines=called)
+
+    kernels = []
+    for kind in KERNELS:
+        general, *special = (other for other in own if kind_of_kernel(other) == kind)
+        forms = [read(form, f"{kind}_{number}.cpp") for number, form in enumerate(special)]
+        kernels.append(read(general, f"{kind}.cpp", forms))
+    return Launch(
+        **_fields(declared),
+        kernels=kernels,
+        has_global_semaphores=bool(option(mod, "pipe_global_semaphores_only")),
+        has_dynamic_noc=bool(option(mod, "dynamic_noc")),
+    )

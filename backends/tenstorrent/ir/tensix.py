@@ -1,4 +1,4 @@
-"""The facts and options that these passes ask the module for."""
+"""The facts of a Tensix core, as a module's target and options have set it up."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from tilelang.ir.nodes import Buffer, Module
 from tilelang.ir.signature import tensor_params
 from tilelang.targets.description import query
 
-DST_IS_32_BIT = "tt.dst_is_32_bit"  # module attribute: the compiler's choice, where the option leaves it one
+from .types import ProgramType
 
 
 def has_only_bfloat16(mod: Module) -> bool:
@@ -32,7 +32,7 @@ class Tensix:
     @staticmethod
     def of(mod: Module) -> "Tensix":
         asked = option(mod, "fp32_dest_acc_en")
-        is_32_bit = bool(mod.attrs.get(DST_IS_32_BIT, True) if asked is None else asked)
+        is_32_bit = ProgramType.of(mod["main"]).dst_is_32_bit if asked is None else bool(asked)
         width = "dst_32_bit" if is_32_bit else "dst_16_bit"
         safe = str(query(mod, "safe_fidelity", width))
         fidelity = str(option(mod, "math_fidelity") or safe)

@@ -1,10 +1,81 @@
-"""Where the tiles of a value lie in its circular buffer: in row-major order, one to a page."""
+"""The type of a value: a block of tiles on a core. Its tiles lie in row-major order, one to a page."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cache
+from typing import Any
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Buffer, Expr, Region
+from tilelang.ir.nodes import Buffer, Expr, PrimFunc, Region
+
+from .attributes import Keyword, as_qualifiers, from_qualifiers
+from .formats import Format
+
+
+class Tolerance(IntEnum):
+    """How far a number may be from the one that the kernel defines, given all that is then done with it."""
+
+    NONE = 0  # a comparison or a rounding may turn on its last bit
+    FLOAT32 = 1  # by its last few bits
+    RELATIVE = 2  # by tf32's share of itself
+    TF32 = 3  # by tf32's share of its operands
+    LAST_BIT = 4  # by the last bit that the kernel's 16-bit tensors would give it
+
+
+class Home(Keyword):
+    """Where a value is between the op that writes it and those that read it."""
+
+    QUEUE = "queue"
+    # It stays in DST for its one reader. A state does so from its allocation, through a loop, to that reader.
+    DST = "dst"
+    # A state that the packer adds to in L1, and that joins its queue when the loop has ended.
+    PACKER = "packer"
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """What the passes have decided about a value, beyond its shape and dtype. Its buffer's type carries this."""
+
+    format: Format
+    tolerance: Tolerance = Tolerance.NONE
+    home: Home = Home.QUEUE
+    # It shares its circular buffer with no other value: other cores write there, or what was popped is used again.
+    is_pinned: bool = False
+    kept_blocks: int = 0  # unless this is 0, its buffer holds exactly so many, and they outlast their pops
+    wished_blocks: int = 0  # a depth that helps, and that may be cut where L1 is short
+    is_for_scalar_code: bool = False  # the compiler's own, so that `num_stages` is only a wish
+
+
+def type_of(value: Buffer) -> ValueType:
+    return _parsed(nodes.qualifiers_of(value), nodes.dtype_of(value))
+
+
+@cache
+def _parsed(qualifiers: str, dtype: str) -> ValueType:
+    parsed: ValueType = from_qualifiers(qualifiers, ValueType(Format.holding(dtype)))
+    return parsed
+
+
+def format_of(value: Buffer | Region | nodes.Load) -> Format:
+    """Of a value, or of the one that a tile or an element is in."""
+    return type_of(value if nodes.is_buffer(value) else value.source).format
+
+
+def retyped(value: Buffer, **changes: Any) -> Buffer:
+    """`value` itself if its type has these fields already, and otherwise a new buffer to stand for it."""
+    qualifiers = as_qualifiers(replace(type_of(value), **changes), _parsed("", nodes.dtype_of(value)))
+    return value if qualifiers == nodes.qualifiers_of(value) else nodes.qualified(value, qualifiers)
+
+
+def with_types(func: PrimFunc, changes: Mapping[Buffer, Mapping[str, Any]]) -> PrimFunc:
+    """`func`, with some fields changed in the types of some values."""
+    new = {value: other for value, own in changes.items() if not (other := retyped(value, **own)).same_as(value)}
+    return nodes.with_body(func, nodes.substitute(func.body, new)) if new else func
+
+
+# These take values of scheduled IR, whose shape is (batch axes..., tile rows, tile columns, rows, columns).
 
 
 def tile_counts(value: Buffer) -> tuple[int, ...]:

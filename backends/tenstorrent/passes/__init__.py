@@ -1,1 +1,1 @@
-"""From tile IR to the three kernels. `backend.py` lists these passes in order."""
+"""From tile IR to the three kernels. `pipeline.py` lists these passes in order."""

@@ -3,25 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilelang.ir import nodes
-
 from ..ir.program import Program
-from ..passes.launches.split_atomics import PARTS
-from ..passes.movement.placement import SHARED
 
 
 def sharing_tables(program: Program, described: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     cores, operands = [], []
     for number, (launch, details) in enumerate(zip(program.launches, described["launches"], strict=True)):
-        attrs = launch.kernels[0].func.attrs
-        parts = attrs.get(PARTS)
-        atomics = (
-            "none" if parts is None else f"{parts} cores for each result" if parts > 1 else "one core for each result"
-        )
-        subgrid = "{}x{}".format(*launch.subgrid)
+        atomics = {0: "none", 1: "one core for each result"}.get(launch.parts, f"{launch.parts} cores for each result")
+        subgrid = "{}x{}".format(*launch.cores.subgrid)
         cores.append({"launch": number, "cores": details["cores"], "team": subgrid, "tile atomics": atomics})
-        for row in nodes.plain(attrs[SHARED]):
-            multicast = f"along {row['along']}s of {row['cores']}" if row["along"] else "no"
-            stays = f"{row['tiles_kept']} tiles" if row["tiles_kept"] else "no"
-            operands.append({"launch": number, "buffer": row["name"], "multicast": multicast, "stays in L1": stays})
+        for load in launch.shared_loads:
+            multicast = f"along {load.pipe.along}s of {load.pipe.cores}" if load.pipe else "no"
+            stays = f"{load.kept_tiles} tiles" if load.kept_tiles else "no"
+            operands.append({"launch": number, "buffer": load.value, "multicast": multicast, "stays in L1": stays})
     return {"Cores": cores, "Shared operands": operands}

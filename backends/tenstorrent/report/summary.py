@@ -8,10 +8,11 @@ from typing import Any
 from tilelang.report import Report
 from tilelang.report.profile import Profile
 
-from ..ir.program import Program
-from ..runtime.launcher import Layout
+from ..ir import l1
+from ..ir.program import Program, Tapes
+from ..ir.queues import CircularBuffer, Queue
+from ..runtime.launcher import Arrangement
 from ..timing import explain
-from ..timing.launch_code import Tapes
 from ..timing.machine import SILICON, SIMULATOR
 from ..timing.model import Timing, assemble
 from . import buffer_map
@@ -40,14 +41,14 @@ def make_report(
         totals["blocks"] += details["blocks"]
         peak = {
             "cores": details["cores"],
-            "l1_bytes": sum(buffer["pages"] * buffer["page_bytes"] for buffer in launch.circular_buffers),
-            "circular_buffers": sum(len(buffer["indices"]) for buffer in launch.circular_buffers),
+            "l1_bytes": l1.usage(launch).bytes,
+            "circular_buffers": l1.usage(launch).queues,
             "code_bytes": sum(launch.code_bytes.values()),
         }
         totals |= {name: max(totals[name], value) for name, value in peak.items()}
-        buffers += map(_buffer_row, launch.circular_buffers)
-        for view in launch.views.values():
-            layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
+        buffers += (_buffer_row(*pair) for pair in launch.circular_buffers.items())
+        for view in details["views"].values():
+            layout = Arrangement(described["tensors"][view["tensor"]]["shape"], view)
             is_first = all(name != view["tensor"] for name, _ in layouts)
             placement = layouts.setdefault((view["tensor"], layout.key), _Placement(view, layout, is_first))
             placement.is_written |= view["writes"]
@@ -95,21 +96,21 @@ def _profile(program: Program, timing: Timing) -> Profile:
     )
 
 
-def _buffer_row(buffer: Mapping[str, Any]) -> dict[str, Any]:
+def _buffer_row(buffer: CircularBuffer, queues: list[Queue]) -> dict[str, Any]:
     return {
-        "buffer": buffer["name"],
-        "index": ", ".join(str(view["index"]) for view in buffer["indices"]),
-        "format": buffer["storage"],
-        "tiles": buffer["pages"],
-        "bytes": buffer["pages"] * buffer["page_bytes"],
-        "source": buffer["source"],
+        "buffer": buffer.name,
+        "index": ", ".join(str(queue.index) for queue in queues),
+        "format": buffer.format.value,
+        "tiles": buffer.pages,
+        "bytes": buffer.bytes,
+        "source": buffer.source,
     }
 
 
 class _Placement:
     """One tensor in one layout, over all the launches that use it so. `view` is that of the earliest."""
 
-    def __init__(self, view: Mapping[str, Any], layout: Layout, is_first: bool) -> None:
+    def __init__(self, view: Mapping[str, Any], layout: Arrangement, is_first: bool) -> None:
         self.view, self.layout, self.is_first, self.is_written = view, layout, is_first, False
 
     def row(self, is_resident: bool) -> dict[str, Any]:

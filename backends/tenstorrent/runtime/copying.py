@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from .devices import import_ttnn
-from .launcher import Layout
+from .launcher import Arrangement
 from .tensors import NARROW_INTEGERS, TILE, describe_tensor, own_dtype, storage_of, tile_counts
 from .ttnn_device import TtnnDevice
 
@@ -34,7 +34,7 @@ def own_axes(tensor: Any) -> list[Axis]:
     return axes[len(axes) - len(tensor.shape) :]
 
 
-def stacked_axes(layout: Layout) -> list[Axis]:
+def stacked_axes(layout: Arrangement) -> list[Axis]:
     """Those of the stack of matrices that a layout makes."""
     _, down, across = tile_counts(layout.stacked)
     strides = {place: math.prod(layout.permuted[n + 1 : layout.depth]) for n, place in enumerate(layout.order)}

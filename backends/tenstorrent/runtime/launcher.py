@@ -6,37 +6,22 @@ This file, `devices.py` and `ttnn_device.py` are also the text of an export's ru
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 FORMAT_VERSION = 3
-FLAGS = "failed assertions"  # a tensor with an element for each of a program's "assertions"
-
-
-def core_position(core: Any, grid: Sequence[int], subgrid: Sequence[int]) -> tuple[Any, Any]:
-    """The logical x and y of a core. Cores are numbered subgrid by subgrid, and both run along x first."""
-    (width, height), across = subgrid, grid[0] // subgrid[0]
-    number, member = core // (width * height), core % (width * height)
-    return number % across * width + member % width, number // across * height + member // width
 
 
 def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A program of any format so far, in the newest."""
-    if program["format_version"] not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(f"this reads programs of formats 1 to {FORMAT_VERSION}, not {program['format_version']}")
-    if program["format_version"] == 1:
-        added = {"team": [1, 1], "semaphores": [], "global_semaphores": False, "dynamic_noc": False}
-        launches = [
-            {**launch, **added, "kernels": {kind: {**each, "forms": []} for kind, each in launch["kernels"].items()}}
-            for launch in program["launches"]
-        ]
-        program = {**program, "format_version": 2, "launches": launches}
+    """A program of any released format, in the newest."""
+    if program["format_version"] not in range(2, FORMAT_VERSION + 1):
+        raise ValueError(f"this reads programs of formats 2 to {FORMAT_VERSION}, not {program['format_version']}")
     if program["format_version"] == 2:
         tensors = {name: {**tensor, "filled": False} for name, tensor in program["tensors"].items()}
         launches = [{**launch, "reader_on_brisc": False} for launch in program["launches"]]
-        program = {**program, "format_version": 3, "tensors": tensors, "launches": launches, "assertions": []}
+        program = {**program, "format_version": 3, "tensors": tensors, "launches": launches, "assertions": None}
     return program
 
 
@@ -45,7 +30,7 @@ def host_dtype(storage: str) -> str:
     return "float32" if "float" in storage else storage
 
 
-class Layout:
+class Arrangement:
     """How a tensor becomes a stack of matrices, which are then tiled.
 
     Two of its axes, or fewer, become the matrices' rows and columns. Such an axis may first be padded and cut
@@ -97,15 +82,15 @@ class Device(ABC):
     """Something that holds tiled tensors and runs launches on them."""
 
     @abstractmethod
-    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+    def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
         """A new tensor on the device, which holds zeros or else anything."""
 
     @abstractmethod
-    def place(self, tensor: Any, layout: Layout) -> Any:
+    def place(self, tensor: Any, layout: Arrangement) -> Any:
         """Puts a tensor on the device in a layout."""
 
     @abstractmethod
-    def fetch(self, placed: Any, layout: Layout) -> Any:
+    def fetch(self, placed: Any, layout: Arrangement) -> Any:
         """The tensor that `place` would have made `placed` from."""
 
     @abstractmethod
@@ -130,12 +115,12 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
         for scalar in kernel["scalars"]:
             scalar_word(scalar, program)
     copies: dict[str, dict[tuple[Any, ...], Any]] = {name: {} for name in program["tensors"]}
-    written: dict[str, Layout] = {}  # the layout of each written tensor's newest copy
+    written: dict[str, Arrangement] = {}  # the layout of each written tensor's newest copy
 
     def contents(name: str) -> Any:
         return device.fetch(copies[name][written[name].key], written[name]) if name in written else tensors.get(name)
 
-    def placed_anew(name: str, layout: Layout) -> Any:
+    def placed_anew(name: str, layout: Arrangement) -> Any:
         if (tensor := contents(name)) is None:
             return device.create(layout, is_zeroed=not program["tensors"][name]["filled"])
         return device.place(tensor, layout)
@@ -146,7 +131,7 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
         placed = {}
         for view_name, view in launch["views"].items():
             name = view["tensor"]
-            layout = Layout(program["tensors"][name]["shape"], view)
+            layout = Arrangement(program["tensors"][name]["shape"], view)
             if layout.key not in copies[name]:
                 copies[name][layout.key] = placed_anew(name, layout)
             placed[view_name] = copies[name][layout.key]

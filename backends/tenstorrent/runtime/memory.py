@@ -12,7 +12,7 @@ import numpy as np
 from tilelang.ir.numbers import convert
 from tilelang.targets.device import Memory
 
-from ..ir.formats import STORAGE
+from ..ir.formats import Format
 from .copying import copy_into, own_axes
 from .devices import default_device, has_card, import_ttnn
 from .launcher import host_dtype
@@ -32,12 +32,12 @@ class TtnnMemory(Memory):
         return int(default_device().id())
 
     def upload(self, array: np.ndarray) -> Any:
-        storage = STORAGE[array.dtype.name]
-        held = np.atleast_1d(array).astype(host_dtype(storage), order="C")
-        return TtnnDevice(default_device(), {}, {}).upload(held, storage)
+        storage = Format.holding(array.dtype.name)
+        stored = np.atleast_1d(array).astype(host_dtype(storage), order="C")
+        return TtnnDevice(default_device(), {}, {}).upload(stored, storage)
 
     def download(self, tensor: Any, dtype: str) -> np.ndarray:
-        return convert(TtnnDevice(tensor.device(), {}, {}).download(tensor, STORAGE[dtype])[0], dtype)
+        return convert(TtnnDevice(tensor.device(), {}, {}).download(tensor, Format.holding(dtype))[0], dtype)
 
     def reshape(self, tensor: Any, shape: Sequence[int]) -> Any:
         return import_ttnn().reshape(tensor, list(shape) or [1])

@@ -5,14 +5,14 @@ from typing import Any
 
 from tilelang.targets.backend import Arguments, DeviceTensor
 
-from ..ir.formats import BFLOAT8, WIDE
+from ..ir.formats import WIDE, Format
 from .copying import copy_into, own_axes, stacked_axes
-from .launcher import Layout, run_program
+from .launcher import Arrangement, run_program
 from .tensors import is_plain, share_memory, storage_of
 from .ttnn_device import TtnnDevice
 
 
-def _suits_ttnn(layout: Layout) -> bool:
+def _suits_ttnn(layout: Arrangement) -> bool:
     keeps_columns = layout.axes[1] == len(layout.shape) - 1
     return layout.storage == "bfloat16" and keeps_columns and 0 not in layout.shape
 
@@ -20,10 +20,10 @@ def _suits_ttnn(layout: Layout) -> bool:
 class _ResidentDevice(TtnnDevice):
     """Makes each layout on the device: by ttnn's faster operations where those serve, or else by our own copy."""
 
-    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+    def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
         return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
 
-    def place(self, tensor: Any, layout: Layout) -> Any:
+    def place(self, tensor: Any, layout: Arrangement) -> Any:
         ttnn = self.ttnn
         if is_plain(tensor) and layout.is_native:
             return tensor
@@ -35,7 +35,7 @@ class _ResidentDevice(TtnnDevice):
             tensor = self.padded(tensor, layout)
         return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
 
-    def padded(self, tensor: Any, layout: Layout) -> Any:
+    def padded(self, tensor: Any, layout: Arrangement) -> Any:
         """With anything in the padding, as the reader masks it. Parts are joined only at the edges of tiles."""
         ttnn, rank = self.ttnn, len(layout.shape)
         tensor = ttnn.reshape(tensor, tensor.padded_shape, tensor.padded_shape)
@@ -47,7 +47,7 @@ class _ResidentDevice(TtnnDevice):
                 tensor = ttnn.concat([tensor, self.allocate(shape, layout.storage)], axis)
         return ttnn.slice(tensor, [0] * len(wanted), wanted)
 
-    def fetch(self, placed: Any, layout: Layout) -> Any:
+    def fetch(self, placed: Any, layout: Arrangement) -> Any:
         ttnn = self.ttnn
         if layout.is_native:
             return placed
@@ -71,16 +71,16 @@ def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         if tensor.device().id() != given[first].device().id():
             raise refusal(name, f"is on another device than {first}")
         if (own := storage_of(tensor)) != (wanted := program["tensors"][name]["storage"]):
-            hint = "name it in the option bfloat8_weights" if own == BFLOAT8 else "convert it with ttnn.typecast"
+            hint = "name it in the option bfloat8_weights" if own == Format.BFLOAT8 else "convert it with ttnn.typecast"
             raise refusal(name, f"must be {wanted}, and is {own}; {hint}")
     for name, tensor in program["tensors"].items():
         if tensor["dtype"] in WIDE:
             raise refusal(name, f"is {tensor['dtype']}, which no ttnn tensor holds; use 32 bits, or pass host arrays")
     views = [view for launch in program["launches"] for view in launch["views"].values()]
-    for view in (view for view in views if view["storage"] == BFLOAT8):
-        if not Layout(program["tensors"][view["tensor"]]["shape"], view).is_native:
+    for view in (view for view in views if view["storage"] == Format.BFLOAT8):
+        if not Arrangement(program["tensors"][view["tensor"]]["shape"], view).is_native:
             hint = "tile its last two axes in blocks that are multiples of 32, or pass host arrays"
-            raise refusal(view["tensor"], f"is {BFLOAT8}, which cannot be rearranged without loss; {hint}")
+            raise refusal(view["tensor"], f"is {Format.BFLOAT8}, which cannot be rearranged without loss; {hint}")
     for name in dict.fromkeys(view["tensor"] for view in views if view["writes"] and view["tensor"] in given):
         for other in given:
             if other != name and share_memory(given[name], given[other]):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .devices import default_device
-from .launcher import FLAGS, run_program, upgraded
+from .launcher import run_program, upgraded
 from .ttnn_device import TtnnDevice
 
 
@@ -56,9 +56,9 @@ def main(folder: Path) -> int:
     (folder / "outputs").mkdir(exist_ok=True)
     status = 0
     results = run_program(program, device, tensors)
-    if program["assertions"]:
-        for number in np.flatnonzero(results.pop(FLAGS, [])):
-            sys.exit(program["assertions"][number])
+    if assertions := program["assertions"]:
+        for number in np.flatnonzero(results.pop(assertions["tensor"], [])):
+            sys.exit(assertions["messages"][number])
     for name, result in results.items():
         np.save(folder / "outputs" / f"{name}.npy", result)
         print(f"wrote outputs/{name}.npy")

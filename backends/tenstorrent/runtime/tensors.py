@@ -10,7 +10,7 @@ from typing import Any
 
 from tilelang.targets.backend import DeviceTensor
 
-from ..ir.formats import BFLOAT8, STORAGE
+from ..ir.formats import TILE_DTYPES, Format
 from .devices import import_ttnn, is_open
 
 TILE = 32
@@ -23,7 +23,8 @@ def own_dtype(tensor: Any) -> str:
 
 def storage_of(tensor: Any) -> str:
     """The format in which a kernel gets its elements."""
-    return STORAGE.get(own_dtype(tensor), own_dtype(tensor))
+    own = own_dtype(tensor)
+    return Format.holding(own) if own in TILE_DTYPES else own
 
 
 def describe_tensor(value: Any) -> DeviceTensor | None:
@@ -53,11 +54,11 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
 
 
 def _dtypes(own: str) -> tuple[str, ...]:
-    if own == BFLOAT8:
+    if own == Format.BFLOAT8:
         return ("bfloat16", "float16", "float32")
-    if own not in STORAGE:
+    if own not in TILE_DTYPES:
         raise ValueError(f"is a ttnn tensor of {own}, which no kernel reads; convert it with ttnn.typecast")
-    return (own, *(dtype for dtype, storage in STORAGE.items() if storage == own != dtype))
+    return (own, *(dtype for dtype in TILE_DTYPES if Format.holding(dtype) == own != dtype))
 
 
 def tile_counts(shape: Sequence[int]) -> list[int]:
@@ -67,8 +68,8 @@ def tile_counts(shape: Sequence[int]) -> list[int]:
 
 def is_plain(tensor: Any) -> bool:
     """Whether a kernel can take it as it is."""
-    needed, held = (math.prod(tile_counts([1, 1, *shape])) for shape in (tensor.shape, tensor.padded_shape))
-    return needed == held and own_dtype(tensor) not in NARROW_INTEGERS
+    needed, taken = (math.prod(tile_counts([1, 1, *shape])) for shape in (tensor.shape, tensor.padded_shape))
+    return needed == taken and own_dtype(tensor) not in NARROW_INTEGERS
 
 
 def _addresses(tensor: Any) -> range:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.numbering import core_position
 from .devices import chip_of, import_ttnn, open_devices
-from .launcher import Device, Layout, core_position, host_dtype, scalar_word
+from .launcher import Arrangement, Device, host_dtype, scalar_word
 
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
@@ -93,13 +94,13 @@ class TtnnDevice(Device):
         rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, dtype))
         return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
 
-    def create(self, layout: Layout, is_zeroed: bool) -> Any:
+    def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
         return self.allocate(layout.stacked, layout.storage, is_zeroed)
 
-    def place(self, tensor: Any, layout: Layout) -> Any:
+    def place(self, tensor: Any, layout: Arrangement) -> Any:
         return self.upload(layout.arrange(tensor), layout.storage)
 
-    def fetch(self, placed: Any, layout: Layout) -> Any:
+    def fetch(self, placed: Any, layout: Arrangement) -> Any:
         return layout.restore(self.download(placed, layout.storage)[0])
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:

@@ -4,9 +4,10 @@ A multicast and a semaphore's new value arrive at once, which is the worst for a
 """
 
 from ..ir.calls.row import DeviceCall
-from .core import Core, Wait
+from ..ir.queues import Fault, Wait
+from .core import Core
 from .data_mover import DataMover, Transfer
-from .memory import Fault, Queue
+from .memory import TileQueue
 
 
 class NetworkedMover(DataMover):
@@ -23,9 +24,9 @@ class NetworkedMover(DataMover):
         self.owes["noc_async_write_barrier"] = "a multicast"
         return cores
 
-    def _run_of_pages(self, core: Core, address: int, size: int) -> tuple[Queue, int, int]:
+    def _run_of_pages(self, core: Core, address: int, size: int) -> tuple[TileQueue, int, int]:
         queue, first = self._locate(address)
-        count, rest = divmod(size, queue.storage.page_bytes)
+        count, rest = divmod(size, queue.page_bytes)
         if rest or first + count > queue.capacity:
             raise Fault(f"{size} bytes from page {first} are not whole pages of {queue.label}")
         return core.pages[address][0], first, count
@@ -36,7 +37,7 @@ class NetworkedMover(DataMover):
         self._require_done(self.reads, queue, first, count, "multicasts", "noc_async_read_barrier")
         for core in self._rectangle(*corners):
             far, start, _ = self._run_of_pages(core, target, size)
-            if any((page - far.front) % far.capacity < far.held for page in range(start, start + count)):
+            if any((page - far.front) % far.capacity < far.size for page in range(start, start + count)):
                 raise Fault(f"multicasts over tiles that {core.label} has not popped from {far.label}")
             far.storage.pages[start : start + count] = queue.storage.pages[first : first + count]
         self.multicasts += [Transfer(queue, page, queue.storage.pages[page]) for page in range(first, first + count)]

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import formats
+from ..ir import numerics
 from ..ir.calls import fpu
 from ..ir.calls.row import DeviceCall
-from .core import ComputeThread, Core, Wait
-from .memory import Fault, Queue
+from ..ir.formats import Format
+from ..ir.queues import Fault, Wait
+from .core import Core
+from .memory import TileQueue
+from .thread import ComputeThread
 
 _SOURCE_BANKS = 2
 
@@ -22,20 +25,20 @@ def _operands() -> str:
 
 
 class Unpacker(ComputeThread):
-    def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
+    def configure(self, src_a: TileQueue, src_b: TileQueue, output: TileQueue) -> None:
         self.sources = (src_a, src_b)
-        self.started_with: tuple[Queue, Queue] | None = self.sources  # until something is unpacked
+        self.started_with: tuple[TileQueue, TileQueue] | None = self.sources  # until something is unpacked
 
     def reconfig_data_format(self, call: DeviceCall, cb_a: int, cb_b: int) -> None:
         self.require_startup(call)
         self.sources = (self.queues[cb_a], self.queues[cb_b])
 
-    def _is_ready(self, call: DeviceCall, **queues: Queue) -> bool:
+    def _is_ready(self, call: DeviceCall, **queues: TileQueue) -> bool:
         self.require_startup(call)
         assert call.formats is not None
         for register, name, source in zip("AB", call.formats, self.sources, strict=True):
             queue = queues[name]
-            if queue.format != source.format:
+            if (queue.format, queue.unpacks_to_dst) != (source.format, source.unpacks_to_dst):
                 raise Fault(
                     f"{call.function} reads {queue.label} through Src{register}, which is set up for the format "
                     f"of {source.label}: reconfig_data_format is missing, or the operands' order is wrong"
@@ -53,17 +56,17 @@ class Unpacker(ComputeThread):
         queue = self.queues[cb]
         if not self._is_ready(call, cb=queue):
             return _free_source_registers
-        if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.storage.format == "bfloat16":
+        if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.format is Format.BFLOAT16:
             raise Fault(f"{call.function} cannot spread a bfloat16 row of {queue.label} into a 32-bit DST")
         page = queue.readable(tile)[0]
-        self._send(page.copy() if queue.unpacks_to_dst else formats.through_source_register(page))
+        self._send(page.copy() if queue.unpacks_to_dst else numerics.through_source_register(page))
         return None
 
     def unpack_pair(self, call: DeviceCall, cb_a: int, cb_b: int, tile_a: int, tile_b: int, _dst: int) -> Wait:
         a, b = self.queues[cb_a], self.queues[cb_b]
         if not self._is_ready(call, cb_a=a, cb_b=b):
             return _free_source_registers
-        self._send(formats.as_factors(a.readable(tile_a)[0], b.readable(tile_b)[0], a.storage.format))
+        self._send(numerics.as_factors(a.readable(tile_a)[0], b.readable(tile_b)[0], a.format))
         return None
 
     def unpack_with_scaler(self, call: DeviceCall, cb: int, cb_scaler: int, _cb_out: int, tile: int, _dst: int) -> Wait:
@@ -71,7 +74,7 @@ class Unpacker(ComputeThread):
         if not self._is_ready(call, cb=queue, cb_scaler=scaler):
             return _free_source_registers
         page, factor = queue.readable(tile)[0], scaler.readable(0)[0, :1, :1]
-        self._send(formats.as_factors(page, factor, self.sources[0].storage.format))
+        self._send(numerics.as_factors(page, factor, self.sources[0].format))
         return None
 
     def unpack_factors(
@@ -92,7 +95,7 @@ class Unpacker(ComputeThread):
             return _free_source_registers
         if a is not b and self.sources is self.started_with and self.sources == (a, b):
             raise Fault(f"a matmul of {a.label} and {b.label} comes first, so the start-up needs SrcOrder::Reverse")
-        self._send(formats.as_factors(b.readable(tile_b, columns), a.readable(tile_a, rows, depth), b.storage.format))
+        self._send(numerics.as_factors(b.readable(tile_b, columns), a.readable(tile_a, rows, depth), b.format))
         return None
 
 
@@ -184,12 +187,12 @@ class Math(ComputeThread):
         return self.core.operands.popleft()
 
     def _from_fpu(self, tiles: np.ndarray) -> np.ndarray:
-        return tiles if self.core.tensix.dst_is_32_bit else formats.round_to_bfloat16(tiles)
+        return tiles if self.core.tensix.dst_is_32_bit else numerics.round_to_bfloat16(tiles)
 
     def _as_tile(self, values: Any) -> np.ndarray:
         tile = np.asarray(values, np.float32)
         tile = tile if tile.shape == self.shape else np.broadcast_to(tile, self.shape).copy()
-        return tile if self.core.tensix.dst_is_32_bit else formats.truncate(tile, 7)
+        return tile if self.core.tensix.dst_is_32_bit else numerics.truncate(tile, 7)
 
     def move_to_dst(self, call: Any, *args: int) -> Wait:
         if not self.core.operands:
@@ -213,7 +216,7 @@ class Math(ComputeThread):
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, (cb, tile, dst))
-        operands = formats.as_factors(section.read(dst, subject), self._take(), self.queues[cb].storage.format)
+        operands = numerics.as_factors(section.read(dst, subject), self._take(), self.queues[cb].format)
         section.write(dst, self._from_fpu(call.meaning(*operands, self.core.tensix.fidelity)), subject)
         return None
 
@@ -225,7 +228,7 @@ class Math(ComputeThread):
         section.check(dst, subject)
         section.check(dst + rows * columns - 1, subject)
         b, a = self._take()
-        passes = formats.multiplier_passes(b, a, self.core.tensix.fidelity)
+        passes = numerics.multiplier_passes(b, a, self.core.tensix.fidelity)
         products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
         for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
             old = section.so_far(slot, subject)
@@ -269,7 +272,7 @@ class Packer(ComputeThread):
         self.adds = self.clamps = False
         self.next_tile: dict[int, int] = {}  # where `pack_block` goes on, in each circular buffer
 
-    def configure(self, src_a: Queue, src_b: Queue, output: Queue) -> None:
+    def configure(self, src_a: TileQueue, src_b: TileQueue, output: TileQueue) -> None:
         self.output = output
 
     def pack_reconfig_l1_acc(self, _call: DeviceCall, is_on: int) -> None:
@@ -317,7 +320,7 @@ class Packer(ComputeThread):
         queue = self.queues[cb]
         if self.section is None:
             raise Fault(f"packs into {queue.label} without holding DST: tile_regs_wait is missing")
-        if queue.storage.format != self.output.storage.format:
+        if queue.format != self.output.format:
             raise Fault(
                 f"packs into {queue.label} in the format of {self.output.label}: pack_reconfig_data_format is missing"
             )
@@ -326,4 +329,4 @@ class Packer(ComputeThread):
         queue.storage.packed.add(queue.back + tile)
         values = np.maximum(values, np.float32(0)) if self.clamps else values
         values = page + values if self.adds else values
-        page[...] = formats.round_to_bfloat16(values) if queue.storage.format == "bfloat16" else values
+        page[...] = numerics.round_to_bfloat16(values) if queue.format is Format.BFLOAT16 else values

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.calls.row import DeviceCall
-from .core import Core, Thread
-from .memory import Fault, Queue, TiledTensor
+from ..ir.queues import Fault
+from .core import Core
+from .memory import TiledTensor, TileQueue
 from .subroutines import run_subroutine
+from .thread import Thread
 
 
 class Transfer(NamedTuple):
     """Between a page of one of this core's queues and `far`, a tensor's part of a tile or another core's page."""
 
-    queue: Queue
+    queue: TileQueue
     page: int
     far: np.ndarray
     noc: int | None = None  # unless it is the thread's own
@@ -35,18 +37,18 @@ class DataMover(Thread):
 
     def get_write_ptr(self, cb: int) -> int:
         queue = self.queues[cb]
-        return int(queue.storage.address + queue.back * queue.storage.page_bytes)
+        return queue.address(queue.back)
 
     def get_read_ptr(self, cb: int) -> int:
         queue = self.queues[cb]
-        return int(queue.storage.address + queue.front * queue.storage.page_bytes)
+        return queue.address(queue.front)
 
-    def _locate(self, address: int, tensor: TiledTensor | None = None) -> tuple[Queue, int]:
+    def _locate(self, address: int, tensor: TiledTensor | None = None) -> tuple[TileQueue, int]:
         if address not in self.core.pages:
             raise Fault(f"the L1 address {address} is not the start of a page of a circular buffer")
         queue, page = self.core.pages[address]
-        if tensor is not None and tensor.storage != queue.storage.format:
-            raise Fault(f"{queue.label} holds {queue.storage.format}, and the tensor {tensor.storage}")
+        if tensor is not None and tensor.storage != queue.format:
+            raise Fault(f"{queue.label} holds {queue.format}, and the tensor {tensor.storage}")
         return queue, page
 
     def _reserved_page(self, address: int) -> np.ndarray:
@@ -55,7 +57,7 @@ class DataMover(Thread):
         return queue.writable(page - queue.back)
 
     def _require_done(
-        self, transfers: list[Transfer], queue: Queue, first: int, count: int, action: str, barrier: str
+        self, transfers: list[Transfer], queue: TileQueue, first: int, count: int, action: str, barrier: str
     ) -> None:
         for pending in transfers:
             if pending.queue.storage is queue.storage and first <= pending.page < first + count:

@@ -11,16 +11,16 @@ import numpy as np
 
 from tilelang import limits
 
-from ..ir.calls.row import COMPUTE_THREADS
-from ..ir.formats import BFLOAT8, round_to_bfloat8
-from ..ir.program import Kernel, Program
-from ..runtime.launcher import Device, Layout
-from ..timing.launch_code import Tapes
+from ..ir.formats import Format
+from ..ir.numerics import round_to_bfloat8
+from ..ir.program import Kernel, Program, Tapes
+from ..runtime.launcher import Arrangement, Device
 from .between_cores import NetworkedMover
 from .compute import Math, Packer, Unpacker
-from .core import Core, Thread
+from .core import Core
 from .memory import TiledTensor
 from .scheduler import Run, run_in_turn, run_shuffled
+from .thread import Thread
 from .translate import ThreadProgram
 
 SEED = "TILELANG_SCHEDULE_SEED"  # environment variable: shuffles the order in which threads run
@@ -36,24 +36,23 @@ class SimulatedDevice(Device):
         self.tapes: Tapes = defaultdict(dict)  # of the last run, as `Thread.tape` has them
         self._code: dict[tuple[Kernel, bool], list[ThreadProgram]] = {}
 
-    def create(self, layout: Layout, is_zeroed: bool) -> TiledTensor:
+    def create(self, layout: Arrangement, is_zeroed: bool) -> TiledTensor:
         matrices = np.full(layout.stacked, 0 if is_zeroed else np.nan, np.float32)
         return TiledTensor(matrices, layout.storage, self._program.tensix.tile)
 
-    def place(self, tensor: Any, layout: Layout) -> TiledTensor:
+    def place(self, tensor: Any, layout: Arrangement) -> TiledTensor:
         matrices = layout.arrange(tensor)
-        matrices = round_to_bfloat8(matrices) if layout.storage == BFLOAT8 else matrices
+        matrices = round_to_bfloat8(matrices) if layout.storage == Format.BFLOAT8 else matrices
         return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
 
-    def fetch(self, placed: TiledTensor, layout: Layout) -> np.ndarray:
+    def fetch(self, placed: TiledTensor, layout: Arrangement) -> np.ndarray:
         return layout.restore(placed.matrices.view(layout.host_dtype))
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         launch, chance = self._program.launches[number], _chance()
-        spans = {int(stmt.value): stmt.span for kernel in launch.kernels for stmt in kernel.parts()[0]}
         common = {
             kernel.kind: [
-                *(placed[view] for view in kernel.views),
+                *(placed[view] for view in kernel.tensors),
                 *(program["scalars"][s.name] for s in kernel.scalars),
             ]
             for kernel in launch.kernels
@@ -64,7 +63,7 @@ class SimulatedDevice(Device):
             chip: dict[tuple[int, int], Core] = {}
             runs: dict[Core, list[Run]] = {}
             for index in together:
-                core = Core(launch, self._program.tensix, spans, launch.position(index), chip)
+                core = Core(launch, self._program.tensix, launch.cores.position(index), chip)
                 chip[core.position], runs[core] = core, []
                 for kernel in launch.kernels_on(index):
                     for code in self._threads(kernel, chance is not None):
@@ -78,8 +77,9 @@ class SimulatedDevice(Device):
 
     def _threads(self, kernel: Kernel, is_interrupted: bool) -> list[ThreadProgram]:
         if (kernel, is_interrupted) not in self._code:
-            threads = COMPUTE_THREADS if kernel.kind == "compute" else [kernel.kind]
-            self._code[kernel, is_interrupted] = [ThreadProgram(kernel.func, name, is_interrupted) for name in threads]
+            self._code[kernel, is_interrupted] = [
+                ThreadProgram(kernel.func, name, is_interrupted) for name in kernel.threads
+            ]
         return self._code[kernel, is_interrupted]
 
 
@@ -87,8 +87,8 @@ def check_limits(program: Program, described: Mapping[str, Any]) -> None:
     """Refuses a call before anything is allocated for it. Each layout of a tensor is a copy in 32-bit words."""
     copies = {}
     for launch, details in zip(program.launches, described["launches"], strict=True):
-        for view in launch.views.values():
-            layout = Layout(described["tensors"][view["tensor"]]["shape"], view)
+        for view in details["views"].values():
+            layout = Arrangement(described["tensors"][view["tensor"]]["shape"], view)
             copies[view["tensor"], layout.key] = 4 * math.prod(layout.stacked)
         span = launch.kernels[0].func.span
         limits.SIMULATED_BYTES.check(sum(copies.values()), span)

@@ -4,15 +4,13 @@ import os
 import re
 import sys
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..ir.calls.row import DeviceCall
-from .memory import Fault
-
-if TYPE_CHECKING:
-    from .core import Core, Wait
+from ..ir.queues import Fault, Wait
+from .core import Core
 
 VARIABLE = "TT_METAL_DPRINT_CORES"
 
@@ -48,7 +46,7 @@ def _text(value: Any) -> str:
 class Printing:
     """The part of a thread that prints. A line comes out when it is complete."""
 
-    core: "Core"
+    core: Core
     name: str
     _line = ""
 
@@ -71,7 +69,7 @@ class Printing:
 
     def print_cb_details(self, _call: DeviceCall, cb: int) -> None:
         queue = self.core.queues[cb]
-        start, page = queue.storage.address // _L1_WORD, queue.storage.page_bytes // _L1_WORD
+        start, page = queue.address(0) // _L1_WORD, queue.page_bytes // _L1_WORD
         is_packer = self.name == "pack"
         details = {
             "size": queue.capacity * page,
@@ -101,10 +99,10 @@ class Printing:
     def show_slot(self, _call: DeviceCall, cb: int, number: int) -> None:
         queue = self.core.queues[cb]
         tile = queue.readable(number)[0].copy()
-        self.core.operands.append(tile if "float" in queue.storage.format else tile.view(queue.storage.format))
+        self.core.operands.append(tile if queue.format.is_float else tile.view(queue.format.value))
         self.core.events += 1
 
-    def print_slot(self, _call: DeviceCall, _cb: int, _number: int) -> "Wait":
+    def print_slot(self, _call: DeviceCall, _cb: int, _number: int) -> Wait:
         if not self.core.operands:
             return lambda: "the unpack thread to show it a tile to print"
         self.core.events += 1

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from tilelang.errors import SimulationError, located
 from tilelang.ir.nodes import Span
 
-from .core import Core, Thread
-from .memory import Fault
+from ..ir.queues import CONSUMER, Fault
+from .core import Core
+from .thread import Thread
 from .translate import ThreadProgram, interrupted
 
 _CORES_EXPLAINED = 4
@@ -82,11 +83,13 @@ def _conclude(left: Mapping[Core, Sequence[Run]]) -> None:
         lines = []
         for core in stuck[:_CORES_EXPLAINED]:
             lines += [f"{core.label} is deadlocked:", *(run.explain() for run in left[core])]
-        others = len(stuck) - _CORES_EXPLAINED
-        raise SimulationError("\n".join(lines + [f"and so are {others} more cores"] * (others > 0)))
+        if len(stuck) > _CORES_EXPLAINED:
+            lines.append(f"and so are {len(stuck) - _CORES_EXPLAINED} more cores")
+        raise SimulationError("\n".join(lines))
     for core in left:
         for queue in core.queues.values():
-            if queue.held:
-                consumer = queue.ends.get("consumer", "consuming")
-                fault = f"ends with {queue.held} tiles in {queue.label}: cb_pop_front is missing"
-                raise SimulationError(located(f"{core.label}, {consumer} thread: {fault}", queue.span))
+            try:
+                queue.require_empty()
+            except Fault as fault:
+                consumer = queue.ends.get(CONSUMER, "consuming")
+                raise SimulationError(located(f"{core.label}, {consumer} thread: {fault}", queue.span)) from None

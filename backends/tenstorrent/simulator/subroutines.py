@@ -18,23 +18,24 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang.targets.backend import Arguments
 from tilelang.targets.description import attach
 
+from ..ir.queues import Fault
 from ..ir.scalar.costs import SPEND
 from ..ir.scalar.memories import BLOCK, SCRATCH, TENSOR, WORD, is_memory
 from ..ir.scalar.rectangles import SETTLE
 from ..ir.scalar.subroutine import Subroutine
-from .memory import Fault, Queue
+from .memory import TileQueue
 
 _COMPILED: "WeakKeyDictionary[Subroutine, _Compiled]" = WeakKeyDictionary()
 
 
-def run_subroutine(subroutine: Subroutine, workspace: Queue, arguments: Sequence[Any]) -> tuple[int | None, int]:
+def run_subroutine(subroutine: Subroutine, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[int | None, int]:
     """Takes a block as its queue and first page. Gives the word of a fetch, and the cycles of the open-ended loops."""
     if subroutine not in _COMPILED:
         _COMPILED[subroutine] = _Compiled(subroutine)
     return _COMPILED[subroutine].run(workspace, arguments)
 
 
-def _held_as(memory: Buffer) -> str:
+def _array_dtype(memory: Buffer) -> str:
     """The simulator's tiles hold bfloat16 as float32."""
     is_widened = nodes.dtype_of(memory) == "bfloat16" and nodes.scope_of(memory) != SCRATCH
     return "float32" if is_widened else nodes.dtype_of(memory)
@@ -49,7 +50,7 @@ class _Compiled:
         for param in subroutine.arguments:
             scope = nodes.scope_of(param) if is_memory(param) else None
             shape = nodes.static_shape(param) if scope in (BLOCK, SCRATCH) else ()
-            dtype = numpy_dtype(_held_as(param) if scope else nodes.dtype_of(param))
+            dtype = numpy_dtype(_array_dtype(param) if scope else nodes.dtype_of(param))
             self.params.append((names[param], scope, shape, dtype, param in written))
         options = {option.name: option.default for option in CPU.options}
         mod = attach(tvm.IRModule({"main": _for_the_cpu(subroutine, names)}), CPU.describe({}), options)
@@ -57,7 +58,7 @@ class _Compiled:
             mod = step(mod)
         self.executable = CPU.load(mod, None)
 
-    def run(self, workspace: Queue, arguments: Sequence[Any]) -> tuple[int | None, int]:
+    def run(self, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[int | None, int]:
         arrays: dict[str, np.ndarray] = {name: np.zeros((1, 1, 1), np.int64) for name in ("spent", self.word) if name}
         scalars, results = {}, []
         for (name, scope, shape, dtype, is_written), given in zip(self.params, arguments, strict=True):
@@ -78,7 +79,7 @@ class _Compiled:
         return (arrays[self.word].item() if self.word else None), arrays["spent"].item()
 
 
-def _tiles(queue: Queue, page: int, shape: tuple[int, ...], is_written: bool) -> np.ndarray:
+def _tiles(queue: TileQueue, page: int, shape: tuple[int, ...], is_written: bool) -> np.ndarray:
     """A block's pages, with the axes (matrix, tile row, row, tile column, column)."""
     side = queue.storage.pages.shape[-1]
     count = math.prod(shape) // side**2
@@ -96,7 +97,7 @@ def _for_the_cpu(subroutine: Subroutine, names: dict[nodes.Var, str]) -> PrimFun
     """The subroutine as a kernel of one block. An index outside a memory, which a chip would not notice, stops it."""
     scalars = {p: nodes.var(name, nodes.dtype_of(p)) for p, name in names.items() if not is_memory(p)}
     arrays = {
-        memory: nodes.buffer(names[memory], nodes.substitute(list(memory.shape), scalars), _held_as(memory))
+        memory: nodes.buffer(names[memory], nodes.substitute(list(memory.shape), scalars), _array_dtype(memory))
         for memory in subroutine.memories
     }
     spent = nodes.buffer("spent", [1, 1, 1], "int64")

@@ -13,7 +13,7 @@ from tilelang.ir.nodes import Expr
 
 from ..ir.calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 from ..ir.costs import DIRECT, Cost, Setting
-from ..ir.formats import BFLOAT8, page_bytes
+from ..ir.formats import Format
 from ..ir.program import Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
@@ -27,8 +27,7 @@ _PACKS_AHEAD = 8  # that fit the 64 instructions that a thread can queue
 
 
 def queue_capacities(program: Program, launch: Launch) -> list[int]:
-    pages = {view["index"]: buffer["pages"] for buffer in launch.circular_buffers for view in buffer["indices"]}
-    return [program.tensix.dst_sections, 2, *(pages.get(index, 1) for index in range(max(pages, default=-1) + 1))]
+    return [program.tensix.dst_sections, 2, *(queue.buffer.pages for queue in launch.queues)]
 
 
 def _producer(queue: int) -> int:
@@ -66,9 +65,8 @@ class Call:
         for name in names:
             index = self.assembler.constant(self.arguments[name])
             assert index is not None
-            buffer = self.launch.circular_buffer(index)
-            is_direct = any(view["index"] == index and view["unpack_to_dst"] for view in buffer["indices"])
-            formats.append(DIRECT if is_direct and self.row.unpacks_to_dst else buffer["storage"])
+            queue = self.launch.queues[index]
+            formats.append(DIRECT if queue.unpacks_to_dst and self.row.unpacks_to_dst else queue.buffer.format.value)
         return tuple(formats)
 
     def assemble(self) -> Register | None:
@@ -116,7 +114,7 @@ class Call:
                 self.emit(op.PASS, 0, _consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
 
     def pack_tile(self) -> None:
-        width = "bfloat16" if self.formats[0] in ("bfloat16", BFLOAT8) else "float32"
+        width = "bfloat16" if self.formats[0] in (Format.BFLOAT16, Format.BFLOAT8) else "float32"
         issue, pace = self.own_time(), self.assembler.price(lambda machine: machine.packer_pace[width])
         if "count" in self.arguments:
             count = self.arguments["count"]
@@ -142,7 +140,7 @@ class Call:
     def _on_buffer(self, opcode: int, end: Callable[[int], int], wanted: str = "") -> None:
         index = self.assembler.constant(self.arguments["cb"])
         assert index is not None
-        name = wanted and f"{wanted} in {self.launch.circular_buffer(index)['name']}"
+        name = wanted and f"{wanted} in {self.launch.queues[index].buffer.name}"
         self.emit(opcode, self.own_time(), end(FIRST_BUFFER + index), self.arguments["count"], 0, name=name)
 
     def cb_reserve_back(self) -> None:
@@ -189,7 +187,7 @@ class Call:
         return [self.arguments[name] for name in names.split()]
 
     def _page(self, opcode: int, group: Operand) -> None:
-        size = page_bytes(self.launch.views[self.arguments["tensor"].name]["storage"], self.program.tensix.tile)
+        size = self.launch.tensors[self.arguments["tensor"].name].format.page_bytes(self.program.tensix.tile)
         self.emit(opcode, self.own_time(), size, self.noc, group, self.arguments["page"])
 
     def _barrier(self, group: Operand, name: str) -> None:

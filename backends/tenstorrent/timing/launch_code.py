@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,12 @@ from tilelang.ir.nodes import Expr
 from ..ir.calls.row import COMPUTE_THREADS, DeviceCall
 from ..ir.calls.scalar import ACQUIRE_LOCK, RELEASE_LOCK
 from ..ir.costs import THREADS
-from ..ir.program import Kernel, Launch, Program
+from ..ir.program import Kernel, Launch, LaunchTapes, Program
 from . import instructions as op
 from .assembler import Assembler, Register, Site
 from .effects import Call, queue_capacities
 from .engine import Image
 from .machine import Machine
-
-# What only a run can tell, by core and thread: see `Thread.tape` of the simulator.
-LaunchTapes: TypeAlias = dict[tuple[int, str], list[int]]
-Tapes: TypeAlias = dict[int, LaunchTapes]
 
 
 class LaunchCode:
@@ -56,10 +52,10 @@ class LaunchCode:
 
     def places(self, cores: int) -> list[int]:
         """Where each core is, counting along the rows of the grid."""
-        return [y * self.program.grid[0] + x for x, y in map(self.launch.position, range(cores))]
+        return [y * self.program.grid[0] + x for x, y in map(self.launch.cores.position, range(cores))]
 
     def starts(self, machine: Machine) -> list[int]:
-        setup = machine.buffer_setup * sum(len(buffer["indices"]) for buffer in self.launch.circular_buffers)
+        setup = machine.buffer_setup * len(self.launch.queues)
         return [start + setup * (thread != "math") for start, thread in zip(machine.starts, THREADS, strict=True)]
 
     def image(

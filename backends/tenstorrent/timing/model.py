@@ -11,11 +11,11 @@ from tilelang.errors import SimulationError, located
 
 from ..ir.calls.row import DeviceCall
 from ..ir.costs import THREADS
-from ..ir.program import Program
+from ..ir.program import Program, Tapes
 from . import instructions as op
 from .assembler import Site
 from .engine import ASTRAY, EVENT_FIELDS, LANES, STOPPED, Engine, Image
-from .launch_code import LaunchCode, Tapes
+from .launch_code import LaunchCode
 from .machine import SIMULATOR, Machine
 from .native import has_compiled, run_natively
 

@@ -6,6 +6,7 @@ from .machine import KIND, describe
 from .pipeline import PIPELINE
 from .runtime.executable import CpuExecutable
 from .runtime.native import build
+from .upgrade_ir import upgrade_ir
 
 _NUM_THREADS = Option(
     "num_threads",
@@ -24,4 +25,5 @@ BACKEND: Backend = Backend(
     restore=lambda files, _execution_backend: CpuExecutable(files),
     options=(_NUM_THREADS,),
     flag_prefix="cpu",
+    upgrade_ir=upgrade_ir,
 )

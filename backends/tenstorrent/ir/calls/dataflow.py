@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..formats import BFLOAT8, STORAGE
+from ..formats import Format
 from .row import DATA_MOVERS, DeviceCall
 from .table import add_control, add_row
 
@@ -31,23 +31,23 @@ READ_PAGE_ON = add_row(
 READ_BARRIER_ON = add_row("noc_async_read_barrier_on", "noc", None, READ_BARRIER.actions, READ_BARRIER.function)
 
 
-def _by_storage(name: str, params: str) -> dict[str, DeviceCall]:
+def _by_format(name: str, params: str) -> dict[Format, DeviceCall]:
     """A helper that works on elements in L1 has a row for each width."""
     actions, helpers = dict.fromkeys(DATA_MOVERS, name), ("tile_element", name)
     narrow, wide = (
         add_row(f"{name}_{n}", params, None, actions, f"{name}<uint{n}_t>", helpers=helpers) for n in (16, 32)
     )
-    return {storage: narrow if storage == "bfloat16" else wide for storage in STORAGE.values()}
+    return {Format.BFLOAT16: narrow, Format.FLOAT32: wide, Format.INT32: wide, Format.UINT32: wide}
 
 
-WRITE_SCALER = _by_storage("write_scaler", "address")
-FILL_OUTSIDE = _by_storage("fill_outside", "address kept_rows kept_columns rows columns value")
+WRITE_SCALER = _by_format("write_scaler", "address")
+FILL_OUTSIDE = _by_format("fill_outside", "address kept_rows kept_columns rows columns value")
 # Only with zeros, which are 0 whatever their exponent. The elements come after a tile's 64 exponents.
-FILL_OUTSIDE[BFLOAT8] = add_row(
+FILL_OUTSIDE[Format.BFLOAT8] = add_row(
     "fill_outside_8",
-    " ".join(FILL_OUTSIDE["float32"].params),
+    " ".join(FILL_OUTSIDE[Format.FLOAT32].params),
     None,
-    FILL_OUTSIDE["float32"].actions,
+    FILL_OUTSIDE[Format.FLOAT32].actions,
     "fill_outside<uint8_t>({address} + 64, {kept_rows}, {kept_columns}, {rows}, {columns}, {value})",
-    helpers=FILL_OUTSIDE["float32"].helpers,
+    helpers=FILL_OUTSIDE[Format.FLOAT32].helpers,
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import formats
+from .. import numerics
 from .row import DeviceCall
 from .table import add_init, add_row
 
@@ -54,9 +54,9 @@ SPREAD_ROW = _broadcast("ROW", lambda x: x[:1, :])
 SPREAD_SCALAR = _broadcast("SCALAR", lambda x: x[:1, :1])
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b, _fidelity: formats.fpu_sum(a, b),
-    "sub": lambda a, b, _fidelity: formats.fpu_sum(a, -b),
-    "mul": formats.fpu_product,
+    "add": lambda a, b, _fidelity: numerics.fpu_sum(a, b),
+    "sub": lambda a, b, _fidelity: numerics.fpu_sum(a, -b),
+    "mul": numerics.fpu_product,
 }
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from tvm import ir
+from tvm import ir, tirx
 
+from tilelang.errors import file_and_line
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Expr
+from tilelang.ir.interpreter import assertion_message
+from tilelang.ir.nodes import Expr, Stmt
 
 from .row import COMPUTE_THREADS, DATA_MOVERS
 from .table import add_row
@@ -75,3 +77,14 @@ STOP = add_row(
 )
 
 ROW_NAMES = [STOP.name, *(row.name for rows in (PRINT, PRINT_QUEUE, ELEMENT, PRINT_SLOT) for row in rows.values())]
+
+
+def say(thread: str | None, span: nodes.Span | None, *items: str | Expr) -> Stmt:
+    return PRINT[thread or "math"].stmt(message(items), span=span)
+
+
+def stop(assertion: Stmt) -> Stmt:
+    text = f"{assertion_message(assertion)}\n  at {file_and_line(assertion.span)}\n"
+    call = STOP.stmt(message([text]), span=assertion.span)
+    is_certain = nodes.as_int(assertion.condition) == 0
+    return call if is_certain else tirx.IfThenElse(tirx.Not(assertion.condition), call, None, assertion.span)

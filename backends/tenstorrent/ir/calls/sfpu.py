@@ -10,7 +10,7 @@ from tilelang.ir.numbers import convert
 from tilelang.ir.ops import REDUCTIONS
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from .. import formats
+from .. import numerics
 from .row import DeviceCall
 from .table import CALLS, add_init, add_row
 
@@ -102,7 +102,7 @@ def _fit(function: str, grade: str, meaning: Callable[..., Any], init_template: 
 
 
 def _to_bfloat16(function: str) -> Callable[..., Any]:
-    return lambda x: formats.round_to_bfloat16(np.asarray(SCALAR_OPS[function].meaning(x), np.float32))
+    return lambda x: numerics.round_to_bfloat16(np.asarray(SCALAR_OPS[function].meaning(x), np.float32))
 
 
 # The fits that a 16-bit DST gets, for results that need no more than bfloat16 in a 32-bit one. They round to that.
@@ -117,8 +117,8 @@ TO_BFLOAT16 = {
 }
 # The piecewise linear fits of `math_approx_mode`.
 APPROXIMATE = {
-    FUNCTIONS["exp"]: _fit("exp", "approximate", formats.approximate_exp, "true", "true"),
-    FUNCTIONS["tanh"]: _fit("tanh", "approximate", formats.approximate_tanh, "true", "true"),
+    FUNCTIONS["exp"]: _fit("exp", "approximate", numerics.approximate_exp, "true", "true"),
+    FUNCTIONS["tanh"]: _fit("tanh", "approximate", numerics.approximate_tanh, "true", "true"),
 }
 
 # By operator: on two tiles, and on a tile and a scalar. "rsub" subtracts the tile from the scalar.

@@ -9,8 +9,6 @@ from tilelang.ir.nodes import Stmt
 
 from .row import DeviceCall
 
-SHARED_CALLS = "tt.shared_calls"  # function attribute: the `key` of each call that a kernel makes this way
-
 _ANY_TYPE = ("tensor", "value")
 
 

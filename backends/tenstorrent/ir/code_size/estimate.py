@@ -7,16 +7,14 @@ from functools import cached_property, partial
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt
+from tilelang.ir.nodes import Expr, Span, Stmt
 
-from ...passes.common.sections import is_tensor_handle
-from ...passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from ...passes.programs.split_kernels import declarations
 from ..calls import shared
 from ..calls.row import DeviceCall
 from ..calls.scalar import RUN_SUBROUTINE
 from ..calls.table import device_call
-from ..scalar.subroutine import Subroutine
+from ..program import Kernel, Launch
+from ..tensors import is_handle
 from .scalars import INSTRUCTION, ScalarCode
 from .table import REST, Size, size_by_name, size_of
 
@@ -35,28 +33,16 @@ def _trip(loop: Stmt, number: int) -> Stmt:
 class Binary:
     """One thread's share of a kernel. `lines` has the first span and the bytes of each line, once all is shrunk."""
 
-    def __init__(
-        self, func: PrimFunc, subroutines: Sequence[Subroutine], thread: str, arch: str, dst_is_32_bit: bool
-    ) -> None:
-        self.thread, self._setting, self._subroutines = (
-            thread,
-            (thread, arch, dst_is_32_bit),
-            dict(enumerate(subroutines)),
-        )
-        self._scalars = ScalarCode()
-        self._buffers = {stmt.var: int(stmt.value) for stmt in declarations(func)[0]}
-        self._direct = {
-            view["index"]
-            for buffer in nodes.plain(func.attrs[CIRCULAR_BUFFERS])
-            for view in buffer["indices"]
-            if view["unpack_to_dst"] or "int" in buffer["storage"]
-        }
+    def __init__(self, kernel: Kernel, launch: Launch, thread: str, arch: str, dst_is_32_bit: bool) -> None:
+        self.thread, self._setting, self._subroutines = thread, (thread, arch, dst_is_32_bit), dict(kernel.subroutines)
+        self._scalars, func = ScalarCode(), kernel.func
+        self._direct = {q.variable for q in launch.queues if q.unpacks_to_dst or not q.buffer.format.is_float}
         self._inline: Counter[str] = Counter()  # the bytes of all the uses of each call, by its key
         self._called: Counter[str] = Counter()  # the same, where it is a function
         self._functions: dict[str, dict[Hashable, int]] = defaultdict(dict)
         self.lines: dict[tuple[str, int], tuple[Span, int]] = {}
         rolled, unrolled = self._body(func.body)
-        arguments = sum(_TENSOR if is_tensor_handle(p) else 2 * INSTRUCTION for p in func.params)
+        arguments = sum(_TENSOR if is_handle(p) else 2 * INSTRUCTION for p in func.params)
         once = size_by_name(REST, *self._setting).inline + arguments + sum(self._scalars.once.values())
         self._rolled, self._unrolled = once + rolled, once + unrolled
 
@@ -115,7 +101,7 @@ class Binary:
             size = Size(INSTRUCTION * (1 + len(args)) + (self._scalars.subroutine(subroutine) if subroutine else 0))
         elif not size.inline:
             return 0
-        elif any(self._buffers.get(arg) in self._direct for arg in args if isinstance(arg, nodes.Var)):
+        elif any(arg in self._direct for arg in args if isinstance(arg, nodes.Var)):
             size = size._replace(inline=max(size.inline, size.direct))
         key, own, arguments = shared.key(row), size.inline, list(map(self._scalars.expr, args))
         if row.actions.get(self.thread) == "compute_in_dst" and not row.variant and key not in self._inline:

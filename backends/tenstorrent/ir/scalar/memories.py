@@ -1,9 +1,8 @@
 """What scalar code reads and writes. Each memory is a stack of matrices, indexed by (matrix, row, column)."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import tirx
 
@@ -11,7 +10,8 @@ from tilelang.ir import evaluate, indices, nodes
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Region
 from tilelang.ir.scalar_ops import as_choice, if_then_else
 
-from ..formats import STORAGE
+from ..formats import WIDE, Format
+from ..tensors import Layout
 from ..values import row_major
 
 # Storage scopes.
@@ -26,12 +26,14 @@ def is_memory(variable: nodes.Var) -> bool:
 
 
 def storage_of(buffer: Buffer) -> str:
-    return STORAGE.get(nodes.dtype_of(buffer), nodes.dtype_of(buffer))
+    """The dtype in which scalar code finds a buffer's elements. Nothing that it touches is compressed."""
+    dtype = nodes.dtype_of(buffer)
+    return dtype if dtype in WIDE else Format.holding(dtype).value
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Where the elements of `buffer`, a tensor or scratch, lie in `stack`. The rest is as in `launcher.Layout`."""
+    """Where the elements of `buffer`, a tensor or scratch, lie in `stack`. The rest is as in a `Layout`."""
 
     buffer: Buffer
     stack: Buffer
@@ -51,14 +53,14 @@ class Memory:
         return Memory(buffer, nodes.buffer(buffer.name, shape, storage_of(buffer), scope), axes)
 
     @staticmethod
-    def in_dram(buffer: Buffer, view: Mapping[str, Any], safe_value: Expr) -> "Memory":
+    def in_dram(buffer: Buffer, layout: Layout, safe_value: Expr) -> "Memory":
         sizes = [nodes.cast(size, "int32") for size in buffer.shape]
-        stacked = [size for axis, size in enumerate(sizes) if axis not in view["axes"]]
-        lanes = list(zip(view["axes"], view["chunks"], strict=True))
-        stacked += [tirx.ceildiv(sizes[axis], chunk) for axis, chunk in lanes if chunk]
+        stacked = [size for axis, size in enumerate(sizes) if axis not in layout.axes]
+        lanes = list(zip(layout.axes, layout.chunks, strict=True))
+        stacked += [tirx.ceildiv(sizes[axis], chunk) for axis, chunk in lanes if axis is not None and chunk]
         shape = [math.prod(stacked), *(1 if axis is None else chunk or sizes[axis] for axis, chunk in lanes)]
         stack = nodes.buffer(buffer.name, shape, storage_of(buffer), TENSOR)
-        return Memory(buffer, stack, view["axes"], view["chunks"], safe_value)
+        return Memory(buffer, stack, layout.axes, layout.chunks, safe_value)
 
     def place(self, index: Sequence[Expr]) -> list[Expr]:
         index = [nodes.cast(position, "int32") for position in index]

@@ -15,11 +15,10 @@ from tvm import tirx
 from tilelang.ir import accesses, evaluate, indices, nodes, ops, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 
+from ..types import LaunchType
 from . import costs
 from .memories import BLOCK, TENSOR, WORD, Memory, is_memory
 from .rectangles import SETTLE, as_transfers
-
-SUBROUTINES = "tt.subroutines"  # function attribute: the names in the module of a launch's subroutines, by number
 
 # A subroutine's workspace starts with this much for each of its tensors, which cpp/scalar_memories.h lays out.
 STAGING_BYTES = 12288
@@ -30,8 +29,8 @@ class Subroutine:
     func: PrimFunc
 
     @staticmethod
-    def all_of(launch: PrimFunc, mod: Module) -> list["Subroutine"]:
-        return [Subroutine(mod[str(name)]) for name in launch.attrs.get(SUBROUTINES, ())]
+    def all_of(launch: LaunchType, mod: Module) -> list["Subroutine"]:
+        return [Subroutine(mod[name]) for name in launch.subroutines]
 
     @property
     def memories(self) -> list[Buffer]:

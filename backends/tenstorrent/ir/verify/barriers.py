@@ -8,9 +8,10 @@ import numpy as np
 
 from ..calls import dataflow, noc, queues
 from ..calls.row import DeviceCall
+from ..queues import CONSUMER, PRODUCER, Queue
 from .pages import touched
 from .state import UNKNOWN, Rule, State
-from .steps import CONSUMER, PRODUCER, Address, Call, Queue
+from .steps import Address, Call
 
 # A transfer in flight is a fact. Its key is the call that waits for it, what it uses, and a read's NoC.
 _READ, _FLUSH, _WRITE = dataflow.READ_BARRIER, dataflow.WRITES_FLUSHED, dataflow.WRITE_BARRIER

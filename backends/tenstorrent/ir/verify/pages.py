@@ -6,19 +6,20 @@ from functools import partial
 from typing import Any
 
 from ..calls import noc, queues, registers
+from ..queues import CONSUMER, PRODUCER, Queue
 from .state import Rule, State
-from .steps import CONSUMER, PRODUCER, Address, Call, Queue, extremes
+from .steps import Address, Call, extremes
 
 TAKES = {queues.RESERVE: PRODUCER, queues.WAIT: CONSUMER}
 GIVES = {queues.PUSH: PRODUCER, queues.POP: CONSUMER}
 
-_HELD = {PRODUCER: "reserved: cb_reserve_back", CONSUMER: "waited for: cb_wait_front"}
+_TAKEN = {PRODUCER: "reserved: cb_reserve_back", CONSUMER: "waited for: cb_wait_front"}
 
 
 def rules(call: Call) -> Iterator[Rule]:
     if call.row in TAKES:
-        if call.count is not None and not 0 < call.count <= call.queue.pages:
-            call.refuse(f"asks for {call.count} tiles of {call.queue}, which has room for {call.queue.pages}")
+        if call.count is not None and not 0 < call.count <= call.queue.buffer.pages:
+            call.refuse(f"asks for {call.count} tiles of {call.queue}, which has room for {call.queue.buffer.pages}")
         yield partial(_take, (call.queue, TAKES[call.row]), call.count or math.inf)
     elif call.row in GIVES:
         yield partial(_give, call, GIVES[call.row])
@@ -40,14 +41,14 @@ def touched(call: Call) -> Iterator[tuple[Queue, str, int, int]]:
         for name in dict.fromkeys(row.formats):
             yield args[name], CONSUMER, *_span(args.get(name.replace("cb", "tile"), 0), lengths.get(name, 1))
     elif isinstance(address := args.get("address"), Address):
-        size = address.queue.page_bytes
+        size = address.queue.buffer.page_bytes
         first, last = _span(address.offset, args.get("bytes", 1))
         if first % size:
             call.refuse(f"is given an address {first} bytes into {address.queue}, whose tiles have {size}")
         yield address.queue, address.end, first // size, last // size
     if row is noc.WRITE_TO_CORE and isinstance(target := args["target"], Address):
         last = _span(target.offset, args["bytes"])[1]
-        if last >= target.queue.pages * target.queue.page_bytes:
+        if last >= target.queue.buffer.pages * target.queue.buffer.page_bytes:
             call.refuse(f"writes past the end of {target.queue} on another core")
 
 
@@ -62,12 +63,12 @@ def _take(key: tuple[Queue, str], count: float, state: State) -> None:
 
 
 def _give(call: Call, end: str, state: State) -> None:
-    held = state.most((call.queue, end))
-    if (call.count or 0) > held:
-        call.refuse(f"gives up {call.count} tiles of {call.queue} with {held} {_HELD[end]} is missing")
-    state.bound((call.queue, end), held - (call.count or 0))
+    taken = state.most((call.queue, end))
+    if (call.count or 0) > taken:
+        call.refuse(f"gives up {call.count} tiles of {call.queue} with {taken} {_TAKEN[end]} is missing")
+    state.bound((call.queue, end), taken - (call.count or 0))
 
 
 def _touch(call: Call, queue: Queue, end: str, page: int, state: State) -> None:
-    if page >= (held := state.most((queue, end))):
-        call.refuse(f"uses tile {page} of {queue} with {held} {_HELD[end]} is missing")
+    if page >= (taken := state.most((queue, end))):
+        call.refuse(f"uses tile {page} of {queue} with {taken} {_TAKEN[end]} is missing")

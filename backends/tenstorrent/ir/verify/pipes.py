@@ -5,14 +5,12 @@ threads deadlock does not depend on their order: one run decides it, with the bu
 to another's buffer only where an increment that it has waited for, or the empty buffer at the start, shows room.
 
 So that the time does not grow with the problem, it plays the first and the last subgrid, and the first and the last
-trips of long loops.
-
-Needs the three kernels, with their calls in their final order.
+trips of long loops. A fault that this shows counts only if the whole loops show it too.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tvm import tirx
@@ -20,69 +18,72 @@ from tvm import tirx
 from tilelang.errors import CompileError, located
 from tilelang.ir import nodes
 from tilelang.ir.evaluate import evaluate
-from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
-from tilelang.ir.signature import scalar_vars
+from tilelang.ir.nodes import Expr, Stmt, Var
 
-from ...passes.launches.separate_launches import LAUNCH
-from ...passes.launches.split_atomics import PARTS
-from ...passes.movement.placement import CORES, Placement
-from ...passes.movement.semaphores import SEMAPHORES
-from ...passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from ...passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL, pruned
-from ...runtime.launcher import core_position
-from ...simulator.translate import PythonPrinter
 from ..calls import dataflow, noc, queues, table
 from ..calls.row import DeviceCall
+from ..program import Launch
+from ..pruning import pruned
+from ..python import PythonPrinter
+from ..queues import Fault, QueueState, Wait
 
-_QUEUES = (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
 _SIGNALS = (noc.SEMAPHORE_WAIT, noc.SEMAPHORE_SET, noc.SEMAPHORE_INCREMENT, noc.SEMAPHORE_COPY, noc.SEMAPHORE_MULTICAST)
-_PLAYED = {*_QUEUES, *_SIGNALS, noc.MULTICAST, noc.WRITE_TO_CORE}
+_PLAYED = {*queues.QUEUE_CALLS, *_SIGNALS, noc.MULTICAST, noc.WRITE_TO_CORE}
 _KNOWN_VALUES = {dataflow.WRITE_POINTER, dataflow.READ_POINTER, noc.SEMAPHORE_VALUE}
+
 _SAMPLE_SIZE = 5000  # for every run-time scalar: several waves of most block sizes, and the last one uneven
 _MOST_TRIPS, _MOST_WAVES, _MOST_CALLS = 8, 3, 400_000
 _BUFFER_SPACING = 2**24  # between the addresses that stand for two buffers
 
 Position = tuple[int, int]
-Wait = Callable[[], str] | None
 
 
-@nodes.module_pass
-def verify_pipes(mod: Module) -> Module:
-    launches: dict[int, list[PrimFunc]] = defaultdict(list)
-    kernels = [func for func in mod.functions.values() if KERNEL in func.attrs]
-    for func in sorted(kernels, key=lambda func: str(func.attrs[KERNEL])):  # a module has no stable order
-        launches[int(func.attrs[LAUNCH])].append(func)
-    for kernels in launches.values():
-        rows = {row for func in kernels for row in table.rows_in(func.body)}
-        if not rows.isdisjoint({*_SIGNALS, dataflow.READ_BARRIER_OF}):
-            _verify(kernels, mod)
-    return mod
-
-
-def _verify(kernels: Sequence[PrimFunc], mod: Module) -> None:
-    bodies = [pruned(nodes.rewrite(func.body, tirx.Evaluate, _if_played)) for func in kernels]
+def verify(launch: Launch) -> None:
+    rows = {row for kernel in launch.kernels for row in table.rows_in(kernel.func.body)}
+    if rows.isdisjoint({*_SIGNALS, dataflow.READ_BARRIER_OF}):
+        return
+    bodies = [pruned(nodes.rewrite(kernel.func.body, tirx.Evaluate, _if_played)) for kernel in launch.kernels]
     values = {row for call in nodes.find(bodies, nodes.Call) if (row := table.device_call(call))} - _PLAYED
     if not _KNOWN_VALUES.issuperset(values) or nodes.find(bodies, tirx.While):
         return  # what the kernels do depends on data
-    attrs, placement = kernels[0].attrs, Placement.of(kernels[0], mod)
-    scalars = {v: 1.0 if nodes.is_float(nodes.dtype_of(v)) else _SAMPLE_SIZE for v in scalar_vars(mod["main"])}
-    count, together = (
-        int(evaluate(attrs[CORES], scalars)),
-        placement.subgrid[0] * placement.subgrid[1] * attrs.get(PARTS, 1),
-    )
-    numbers = sorted({*range(min(together, count)), *range(max(count - together, 0), count)})
-    chip = _Chip(nodes.plain(attrs[CIRCULAR_BUFFERS]), nodes.plain(attrs[SEMAPHORES]))
-    threads = []
-    for func, body in zip(kernels, bodies, strict=True):
-        printer = _Printer()
-        start = printer.compile(nodes.with_body(func, body), "yield from ()")
-        for number in numbers:
-            thread = _Thread(chip, core_position(number, placement.grid, placement.subgrid), str(func.attrs[KERNEL]))
-            threads.append((thread, start(thread, number, *map(scalars.get, list(func.params)[1:])), printer.spans))
     try:
+        _play(launch, bodies, _loops_to_shorten(bodies))
+    except CompileError:
+        _play(launch, bodies, set())
+
+
+def _loops_to_shorten(bodies: Sequence[Stmt]) -> set[Stmt]:
+    """All but those whose constant length no other kernel has. Such a loop goes through the parts of one block."""
+    loops = [nodes.find(body, tirx.For) for body in bodies]
+    lengths = [{nodes.as_int(loop.extent) for loop in own} for own in loops]
+    return {
+        loop
+        for own in loops
+        for loop in own
+        if (length := nodes.as_int(loop.extent)) is None or sum(length in other for other in lengths) > 1
+    }
+
+
+def _play(launch: Launch, bodies: Sequence[Stmt], shortened: set[Stmt]) -> None:
+    def sample(scalar: Var) -> float:
+        return 1.0 if nodes.is_float(nodes.dtype_of(scalar)) else _SAMPLE_SIZE
+
+    cores, chip, threads = launch.cores, _Chip(launch), []
+    count = int(evaluate(cores.count, {scalar: sample(scalar) for scalar in nodes.find(cores.count, Var)}))
+    # Where nothing says that subgrids keep to themselves, all the cores play.
+    is_local = launch.shared_loads or launch.parts or not launch.semaphores
+    together = cores.subgrid_size * max(launch.parts, 1) if is_local else count
+    numbers = sorted({*range(min(together, count)), *range(max(count - together, 0), count)})
+    for kernel, body in zip(launch.kernels, bodies, strict=True):
+        printer = _Printer(shortened)
+        start = printer.compile(nodes.with_body(kernel.func, body), "yield from ()")
+        arguments = [*(None for _ in kernel.tensors), *map(sample, kernel.scalars)]
+        for number in numbers:
+            thread = _Thread(chip, cores.position(number), kernel.kind)
+            threads.append((thread, start(thread, number, *arguments), printer.spans))
+    # The author's own arithmetic may not take the sample sizes.
+    with suppress(ZeroDivisionError, _TooLong):
         chip.play(threads)
-    except ZeroDivisionError:
-        return  # the author's own arithmetic does not take the sample sizes
 
 
 def _if_played(stmt: Stmt) -> Stmt:
@@ -90,52 +91,48 @@ def _if_played(stmt: Stmt) -> Stmt:
 
 
 class _Printer(PythonPrinter):
+    def __init__(self, shortened: set[Stmt]) -> None:
+        super().__init__()
+        self.shortened = shortened
+
     def device_call(self, row: DeviceCall, args: list[Expr]) -> None:
         self.line(f"while wait := host.{row.name}({', '.join(map(self.expr, args))}): yield wait")
 
     def loop_range(self, loop: Stmt) -> str:
         trips = super().loop_range(loop)
-        if IN_EVERY_KERNEL not in loop.annotations:
+        if loop not in self.shortened:
             return trips
         return f"host.ends({trips}, {_MOST_TRIPS if loop.step is None else _MOST_WAVES})"
 
 
-class _Fault(Exception):
+class _TooLong(Exception):
     pass
 
 
-@dataclass
-class _Queue:
-    """It counts pages from the start of the launch."""
-
-    name: str
-    capacity: int
-    page_bytes: int
-    pushed: int = 0
-    popped: int = 0
-    reserved_to: int = 0
-
-
 class _Chip:
-    def __init__(self, buffers: Sequence[Mapping[str, Any]], semaphores: Sequence[Mapping[str, Any]]) -> None:
-        by_index = {view["index"]: (b["name"], b["pages"], b["page_bytes"]) for b in buffers for view in b["indices"]}
-        self.queues: dict[Position, dict[int, _Queue]] = defaultdict(
-            lambda: {index: _Queue(*described) for index, described in by_index.items()}
+    def __init__(self, launch: Launch) -> None:
+        self.queues: dict[Position, dict[int, QueueState]] = defaultdict(
+            lambda: {queue.index: QueueState(queue) for queue in launch.queues}
         )
-        self.names = [semaphore["name"] for semaphore in semaphores]
+        self.names = [semaphore.name for semaphore in launch.semaphores]
         self.words: dict[tuple[Position, int], int] = defaultdict(int)
         # For each increment of a semaphore: who made it, and how far that core's buffers were reserved then.
         self.offers: dict[tuple[Position, int], deque[tuple[Position, dict[int, int]]]] = defaultdict(deque)
         self.calls = 0  # that changed something
 
+    def count_call(self) -> None:
+        self.calls += 1
+        if self.calls > _MOST_CALLS:
+            raise _TooLong
+
     def play(self, threads: list[tuple["_Thread", Any, list[Any]]]) -> None:
-        while threads and self.calls < _MOST_CALLS:
+        while threads:
             calls, waiting = self.calls, []
             for thread, steps, spans in threads:
                 try:
                     if wait := next(steps, None):
                         waiting.append(((thread, steps, spans), wait))
-                except _Fault as fault:
+                except Fault as fault:
                     span = spans[fault.__traceback__.tb_next.tb_lineno - 1]  # type: ignore[union-attr]
                     raise CompileError(f"malformed device program: {thread.label} {fault}", span) from None
             if waiting and calls == self.calls:
@@ -167,29 +164,24 @@ class _Thread:
         return trips if len(trips) <= most else [*trips[: most // 2 + 1], trips[-1]]
 
     def get_write_ptr(self, cb: int) -> int:
-        return cb * _BUFFER_SPACING + self.queues[cb].pushed % self.queues[cb].capacity * self.queues[cb].page_bytes
+        return cb * _BUFFER_SPACING + self.queues[cb].back * self.queues[cb].page_bytes
 
     def get_read_ptr(self, cb: int) -> int:
-        return cb * _BUFFER_SPACING + self.queues[cb].popped % self.queues[cb].capacity * self.queues[cb].page_bytes
+        return cb * _BUFFER_SPACING + self.queues[cb].front * self.queues[cb].page_bytes
 
     def cb_reserve_back(self, cb: int, count: int) -> Wait:
-        queue = self.queues[cb]
-        if (held := queue.pushed - queue.popped) + count > queue.capacity:
-            return lambda: f"room for {count} tiles in {queue.name}, which holds {held} of {queue.capacity}"
-        queue.reserved_to = queue.pushed + count
-        return None
+        return self.queues[cb].reserve(count)
 
     def cb_push_back(self, cb: int, count: int) -> None:
-        self.queues[cb].pushed += count
-        self.chip.calls += 1
+        self.queues[cb].push(count)
+        self.chip.count_call()
 
     def cb_wait_front(self, cb: int, count: int) -> Wait:
-        queue = self.queues[cb]
-        return None if queue.pushed - queue.popped >= count else lambda: f"{count} tiles in {queue.name}"
+        return self.queues[cb].wait(count)
 
     def cb_pop_front(self, cb: int, count: int) -> None:
-        self.queues[cb].popped += count
-        self.chip.calls += 1
+        self.queues[cb].pop(count)
+        self.chip.count_call()
 
     def noc_semaphore_wait_min(self, semaphore: int, value: int) -> Wait:
         word = self.position, semaphore
@@ -205,12 +197,13 @@ class _Thread:
 
     def noc_semaphore_set(self, semaphore: int, value: int) -> None:
         self.chip.words[self.position, semaphore] = value
-        self.chip.calls += 1
+        self.chip.count_call()
 
     def noc_semaphore_inc(self, semaphore: int, x: int, y: int) -> None:
         self.chip.words[(x, y), semaphore] += 1
-        self.chip.offers[(x, y), semaphore].append((self.position, {n: q.reserved_to for n, q in self.queues.items()}))
-        self.chip.calls += 1
+        reserved = {index: queue.pushed + queue.reserved for index, queue in self.queues.items()}
+        self.chip.offers[(x, y), semaphore].append((self.position, reserved))
+        self.chip.count_call()
 
     def noc_semaphore_set_remote(self, semaphore: int, x: int, y: int) -> None:
         self.noc_semaphore_set_multicast(semaphore, x, y, x, y)
@@ -218,7 +211,7 @@ class _Thread:
     def noc_semaphore_set_multicast(self, semaphore: int, *corners: int) -> None:
         for position in self._rectangle(*corners):
             self.chip.words[position, semaphore] = self.noc_semaphore_value(semaphore)
-        self.chip.calls += 1
+        self.chip.count_call()
 
     def noc_async_write(self, _address: int, target: int, size: int, x: int, y: int) -> None:
         far = self.chip.queues[x, y][target // _BUFFER_SPACING]
@@ -233,7 +226,7 @@ class _Thread:
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Position]:
         positions = [(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
         if not positions or self.position in positions or not all(p in self.chip.queues for p in positions):
-            raise _Fault(f"sends to ({x}, {y}) to ({last_x}, {last_y}), which must be other cores of its team")
+            raise Fault(f"sends to ({x}, {y}) to ({last_x}, {last_y}), which must be other cores of its team")
         return positions
 
     def _arrive(self, position: Position, target: int, size: int, place: int) -> None:
@@ -241,6 +234,8 @@ class _Thread:
         cb, offset = divmod(target, _BUFFER_SPACING)
         far = self.chip.queues[position][cb]
         if far.pushed > place or offset // far.page_bytes != place % far.capacity:
-            raise _Fault(f"writes to {far.name} on core {position}, which is at another place in that buffer")
+            raise Fault(
+                f"writes to {far.queue.buffer.name} on core {position}, which is at another place in that buffer"
+            )
         if place + size // far.page_bytes > max(self.room[position].get(cb, 0), far.capacity):
-            raise _Fault(f"writes to {far.name} on core {position}, which has not said that it has room")
+            raise Fault(f"writes to {far.queue.buffer.name} on core {position}, which has not said that it has room")

@@ -1,30 +1,43 @@
-"""What the kernels of a launch do to a queue together: who is at its ends, the wrap rule, and order and capacity."""
+"""What the kernels of a launch do to a queue together: who is at its ends, the wrap rule, and order and capacity.
+
+Nothing here assumes that the kernels have the same loops. Totals are counted by arithmetic. The order is played with
+each loop cut to a few trips, and a fault that this shows counts only if the true trips show it too.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
-from tilelang.errors import located
-from tilelang.ir.nodes import Expr
+from tilelang.errors import CompileError, located
 
 from ..calls import queues
+from ..queues import CONSUMER, PRODUCER, Fault, Queue, QueueState, Wait
 from .pages import GIVES, TAKES
-from .steps import CONSUMER, PRODUCER, Branch, Call, Loop, Queue, Step, calls_in, refuse
+from .steps import Branch, Call, Loop, Step, calls_in, refuse
 
+_Kernels = Mapping[str, Sequence[Step]]
 _ENDS = TAKES | GIVES
-_TRIPS = 2  # of a loop that the kernels share: the first trip, and one that follows another
+_SAMPLE_TRIPS = 2  # of a loop of unknown length: the first, and one that follows another
 _WRAPS = 4  # how often the wrap rule follows a queue round its buffer
 _MOST_CALLS = 20_000
 
 
-def verify_queues(kernels: Mapping[str, Sequence[Step]]) -> None:
+def verify_queues(kernels: _Kernels) -> None:
     kernels = {kernel: _only_queue_calls(steps) for kernel, steps in kernels.items()}
-    ends = _ends(kernels)
-    _verify_wraps(kernels)
-    decided = _decided(kernels, ends)
-    has_branches = any(conditions for steps in kernels.values() for _, conditions in _conditions(steps, ()))
-    for arm in (0, 1)[: 1 + has_branches]:
-        _play({kernel: list(islice(_trace(steps, decided, arm), _MOST_CALLS)) for kernel, steps in kernels.items()})
+    ends, sites = _ends(kernels), {kernel: list(_sites(steps)) for kernel, steps in kernels.items()}
+    for steps in kernels.values():
+        _verify_wraps(steps)
+    decided = _decided(sites, ends)
+    has_branches = any(site.conditions for own in sites.values() for site in own)
+    # Enough to fill the deepest queue, and then to find it full.
+    few_trips = max((_depth(site.call) for own in sites.values() for site in own), default=1) + 1
+    for arm in (0, 1) if has_branches else (0,):
+        try:
+            _play(kernels, decided, arm, few_trips)
+        except CompileError:
+            _play(kernels, decided, arm, _MOST_CALLS)
+        _verify_totals(kernels, decided, arm)
 
 
 def _only_queue_calls(steps: Sequence[Step]) -> list[Step]:
@@ -33,7 +46,7 @@ def _only_queue_calls(steps: Sequence[Step]) -> list[Step]:
         if isinstance(step, Call):
             kept += [step] if step.row in _ENDS else []
         elif isinstance(step, Loop):
-            kept += [Loop(body, step.trips, step.is_shared)] if (body := _only_queue_calls(step.body)) else []
+            kept += [Loop(body, step.trips, step.count)] if (body := _only_queue_calls(step.body)) else []
         elif any(arms := (_only_queue_calls(step.arms[0]), _only_queue_calls(step.arms[1]))):
             kept.append(Branch(step.condition, arms))
     return kept
@@ -53,24 +66,29 @@ def _ends(kernels: Mapping[str, Sequence[Step]]) -> dict[tuple[Queue, str], str]
     return ends
 
 
-def _verify_wraps(kernels: Mapping[str, Sequence[Step]]) -> None:
-    for steps in kernels.values():
-        moves: dict[tuple[Queue, str], list[Call]] = defaultdict(list)
-        for call in (call for call in calls_in(steps) if call.row in GIVES):
-            moves[call.queue, GIVES[call.row]].append(call)
-        for (queue, _), calls in moves.items():
-            if {call.count for call in calls} == {calls[0].count} and queue.pages % (calls[0].count or 1) == 0:
-                continue  # equal steps that divide the buffer never cross its end
-            page = 0
-            for move in islice(_in_order(steps, calls), _WRAPS * queue.pages):
-                if move is None or move.count is None:
-                    break
-                if page + move.count > queue.pages:
-                    move.refuse(f"of {move.count} tiles from page {page} wraps round the {queue.pages} of {queue}")
-                page = (page + move.count) % queue.pages
+def _depth(call: Call) -> int:
+    return call.queue.buffer.pages // (call.count or 1) if call.row is queues.PUSH else 1
 
 
-def _in_order(steps: Sequence[Step], calls: Collection[Call]) -> Iterator[Call | None]:
+def _verify_wraps(steps: Sequence[Step]) -> None:
+    moves: dict[tuple[Queue, str], list[Call]] = defaultdict(list)
+    for call in (call for call in calls_in(steps) if call.row in GIVES):
+        moves[call.queue, GIVES[call.row]].append(call)
+    for (queue, _), calls in moves.items():
+        state, page = QueueState(queue), 0
+        if {call.count for call in calls} == {calls[0].count} and state.capacity % (calls[0].count or 1) == 0:
+            continue  # equal steps that divide the buffer never cross its end
+        for move in islice(_in_order(steps, calls), _WRAPS * state.capacity):
+            if move is None or move.count is None:
+                break
+            try:
+                state.require_unbroken(page, move.count)
+            except Fault as fault:
+                move.refuse(f"breaks the wrap rule: {fault}")
+            page = (page + move.count) % state.capacity
+
+
+def _in_order(steps: Sequence[Step], calls: Sequence[Call]) -> Iterator[Call | None]:
     """`calls` as they are made, and None where a branch decides. A loop of unknown length goes on for ever."""
     for step in (step for step in steps if any(call in calls for call in calls_in([step]))):
         if isinstance(step, Loop):
@@ -80,68 +98,107 @@ def _in_order(steps: Sequence[Step], calls: Collection[Call]) -> Iterator[Call |
             yield step if isinstance(step, Call) else None
 
 
-def _conditions(steps: Sequence[Step], around: tuple[Expr | None, ...]) -> Iterator[tuple[Call, set[Expr | None]]]:
-    """Each call with the conditions round it. None stands for a loop of the kernel's own, of unknown length."""
+class _Site(NamedTuple):
+    """A call, with the conditions round it and the counts of the loops of unknown length round it."""
+
+    call: Call
+    conditions: frozenset[Hashable]
+    counts: frozenset[Hashable]
+
+
+def _sites(steps: Sequence[Step]) -> Iterator[_Site]:
     for step in steps:
         if isinstance(step, Call):
-            yield step, set(around)
+            yield _Site(step, frozenset(), frozenset())
         elif isinstance(step, Branch):
-            yield from _conditions([*step.arms[0], *step.arms[1]], (*around, step.condition))
+            for site in _sites([*step.arms[0], *step.arms[1]]):
+                yield site._replace(conditions=site.conditions | {step.condition})
         else:
-            yield from _conditions(step.body, around if step.is_shared or step.trips else (*around, None))
+            for site in _sites(step.body):
+                yield site._replace(counts=site.counts | {step.count}) if step.trips is None else site
 
 
-def _decided(kernels: Mapping[str, Sequence[Step]], ends: Mapping[tuple[Queue, str], str]) -> set[Queue]:
-    """The queues with constant counts, whose two ends take the same branches. Leaving others out adds no wait."""
-    sites = {kernel: list(_conditions(steps, ())) for kernel, steps in kernels.items()}
-    tested = {kernel: set().union(*(around for _, around in own)) - {None} for kernel, own in sites.items()}
+def _decided(sites: Mapping[str, Sequence[_Site]], ends: Mapping[tuple[Queue, str], str]) -> set[Queue]:
+    """The queues with constant counts whose two ends depend on the same unknowns. Leaving others out adds no wait."""
+    unknowns = {
+        kernel: frozenset().union(*(site.conditions | site.counts for site in own)) for kernel, own in sites.items()
+    }
     decided = {queue for queue, _ in ends}
-    for call, around in (site for own in sites.values() for site in own):
-        if call.count is None or not all(around <= tested[ends[call.queue, end]] for end in (PRODUCER, CONSUMER)):
+    for call, conditions, counts in (site for own in sites.values() for site in own):
+        is_shared = all(conditions | counts <= unknowns[ends[call.queue, end]] for end in (PRODUCER, CONSUMER))
+        if call.count is None or not is_shared:
             decided.discard(call.queue)
     return decided
 
 
-def _trace(steps: Sequence[Step], decided: set[Queue], arm: int) -> Iterator[Call]:
+def _repeats(steps: Sequence[Step], arm: int) -> Iterator[tuple[Call, int]]:
+    """How often each call is made, if each branch takes this arm and each loop of unknown length makes two trips."""
+    for step in steps:
+        if isinstance(step, Call):
+            yield step, 1
+        elif isinstance(step, Branch):
+            yield from _repeats(step.arms[arm], arm)
+        else:
+            trips = _SAMPLE_TRIPS if step.trips is None else step.trips
+            yield from ((call, count * trips) for call, count in _repeats(step.body, arm))
+
+
+def _verify_totals(kernels: _Kernels, decided: set[Queue], arm: int) -> None:
+    pushed: Counter[Queue] = Counter()
+    popped: Counter[Queue] = Counter()
+    moves = [pair for steps in kernels.values() for pair in _repeats(steps, arm) if pair[0].row in GIVES]
+    for call, repeats in moves:
+        (pushed if call.row is queues.PUSH else popped)[call.queue] += (call.count or 0) * repeats
+    for call, _ in reversed(moves):
+        if (queue := call.queue) in decided and pushed[queue] != popped[queue]:
+            missing = queues.POP if pushed[queue] > popped[queue] else queues.PUSH
+            totals = f"{pushed[queue]} tiles are pushed to {queue}, and {popped[queue]} popped"
+            refuse(f"{totals}: {missing.function} is missing", call.span)
+
+
+def _trace(steps: Sequence[Step], decided: set[Queue], arm: int, most_trips: int) -> Iterator[Call]:
     for step in steps:
         if isinstance(step, Branch):
-            yield from _trace(step.arms[arm], decided, arm)
+            yield from _trace(step.arms[arm], decided, arm, most_trips)
         elif isinstance(step, Loop):
-            trips = _TRIPS if step.trips is None else min(step.trips, _TRIPS) if step.is_shared else step.trips
-            body = list(islice(_trace(step.body, decided, arm), _MOST_CALLS))
-            for _ in range(trips):
+            body = list(islice(_trace(step.body, decided, arm, most_trips), _MOST_CALLS))
+            for _ in range(_SAMPLE_TRIPS if step.trips is None else min(step.trips, most_trips)):
                 yield from body
         elif step.queue in decided:
             yield step
 
 
-def _play(traces: Mapping[str, list[Call]]) -> None:
+def _play(kernels: _Kernels, decided: set[Queue], arm: int, most_trips: int) -> None:
     """With one thread at each end of a queue, a wait that can end stays so. So one order of turns decides."""
-    if any(len(trace) == _MOST_CALLS for trace in traces.values()):
-        return
-    held: Counter[Queue] = Counter()
-    places, last_moves, has_moved = dict.fromkeys(traces, 0), {}, True
-    while has_moved:
-        has_moved = False
+    traces = {
+        name: list(islice(_trace(steps, decided, arm, most_trips), _MOST_CALLS)) for name, steps in kernels.items()
+    }
+    states, places = {queue: QueueState(queue) for queue in decided}, dict.fromkeys(traces, 0)
+    waits: dict[str, Wait] = {}
+    made = None
+    while made != sum(places.values()):
+        made = sum(places.values())
         for kernel, trace in traces.items():
-            while places[kernel] < len(trace) and not _must_wait(call := trace[places[kernel]], held):
-                if call.row in GIVES:
-                    held[call.queue] += (call.count or 0) * (1 if call.row is queues.PUSH else -1)
-                    last_moves[call.queue] = call
-                places[kernel], has_moved = places[kernel] + 1, True
-    stuck = {kernel: trace[places[kernel]] for kernel, trace in traces.items() if places[kernel] < len(trace)}
-    if stuck:
-        waits = (located(f"the {kernel} waits for {_wanted(call, held)}", call.span) for kernel, call in stuck.items())
-        refuse("\n".join(["it deadlocks:", *waits]), None)
-    for queue in (queue for queue, count in held.items() if count):
-        refuse(f"it ends with {held[queue]} tiles in {queue}: cb_pop_front is missing", last_moves[queue].span)
+            waits[kernel] = None
+            while places[kernel] < len(trace) and not waits[kernel]:
+                waits[kernel] = _make(trace[places[kernel]], states)
+                places[kernel] += 0 if waits[kernel] else 1
+    if _MOST_CALLS not in places.values() and any(waits.values()):
+        lines = [
+            located(f"the {kernel} waits for {wait()}", traces[kernel][places[kernel]].span)
+            for kernel, wait in waits.items()
+            if wait
+        ]
+        refuse("\n".join(["it deadlocks:", *lines]), None)
 
 
-def _must_wait(call: Call, held: Counter[Queue]) -> bool:
-    there = call.queue.pages - held[call.queue] if call.row is queues.RESERVE else held[call.queue]
-    return call.row in TAKES and there < (call.count or 0)
-
-
-def _wanted(call: Call, held: Counter[Queue]) -> str:
-    room = "room for " * (call.row is queues.RESERVE)
-    return f"{room}{call.count} tiles in {call.queue}, which holds {held[call.queue]} of {call.queue.pages}"
+def _make(call: Call, states: Mapping[Queue, QueueState]) -> Wait:
+    """Only the counts move here. `pages.py` and the wrap rule have seen to the rest."""
+    state, count = states[call.queue], call.count or 0
+    if call.row in TAKES:
+        return state.reserve(count) if call.row is queues.RESERVE else state.wait(count)
+    if call.row is queues.PUSH:
+        state.pushed += count
+    else:
+        state.popped += count
+    return None

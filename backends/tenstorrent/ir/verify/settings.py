@@ -6,8 +6,10 @@ from typing import Any
 
 from ..calls import fpu, queues, registers
 from ..calls.row import UNITS, DeviceCall
+from ..formats import Format
+from ..queues import PRODUCER, Queue
 from .state import UNKNOWN, Rule, State
-from .steps import PRODUCER, Call, Queue
+from .steps import Call
 
 _STARTED, _SOURCES, _PACKER, _OWED = "started", "source formats", "pack format", "owed uninit"
 _FORWARDS = "operands of a start-up without SrcOrder::Reverse"  # until the first call that unpacks
@@ -22,7 +24,7 @@ def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
     elif row is registers.SET_SOURCE_FORMATS:
         yield partial(_set, call, {_SOURCES: _formats(args["cb_a"], args["cb_b"]), _FORWARDS: None})
     elif row is registers.SET_PACK_FORMAT:
-        yield partial(_set, call, {_PACKER: call.queue.storage})
+        yield partial(_set, call, {_PACKER: call.queue.buffer.format})
     elif row in _SWITCHES:
         is_on = args["is_on"]
         value = (_ON if is_on else None) if isinstance(is_on, int) else _ENDS_ON if call.on_last_trip else UNKNOWN
@@ -51,7 +53,7 @@ def finish(state: State, last: Call) -> None:
 
 
 def _formats(*operands: Queue) -> tuple[str, ...]:
-    return tuple(queue.storage + " straight to DST" * queue.unpacks_to_dst for queue in operands)
+    return tuple(f"{q.buffer.format} straight to DST" if q.unpacks_to_dst else q.buffer.format for q in operands)
 
 
 def _init_of(row: DeviceCall, args: dict[str, Any]) -> Any:
@@ -63,11 +65,11 @@ def _check_operands(call: Call, src_a: Queue, src_b: Queue, dst_is_32_bit: bool)
     for queue in (src_a, src_b):
         if queue.unpacks_to_dst and not call.row.unpacks_to_dst:
             call.refuse(f"reads {queue}, which unpacks to DST and cannot feed the FPU")
-    if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.storage == "bfloat16":
+    if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.buffer.format is Format.BFLOAT16:
         call.refuse(f"cannot spread a bfloat16 row of {src_a} into a 32-bit DST")
     # Between two values, that loss is a choice of precision. A scaler is the compiler's own, so it never is.
     is_scaler = src_a is call.args.get("cb_scaler")
-    if dst_is_32_bit and is_scaler and (src_a.storage, src_b.storage) == ("bfloat16", "float32"):
+    if dst_is_32_bit and is_scaler and (src_a.buffer.format, src_b.buffer.format) == (Format.BFLOAT16, Format.FLOAT32):
         call.refuse(f"would cut {src_b} to bfloat16, as the FPU reads both operands in the format of SrcA, {src_a}")
 
 
@@ -84,7 +86,7 @@ def _start(call: Call, state: State) -> None:
     state.set(_STARTED, True)
     state.set(_SOURCES, _formats(*operands)[:: -1 if is_reversed else 1])
     state.set(_FORWARDS, None if is_reversed else operands)
-    state.set(_PACKER, call.args["cb_out"].storage)
+    state.set(_PACKER, call.args["cb_out"].buffer.format)
 
 
 def _set(call: Call, facts: dict[Any, Any], state: State) -> None:
@@ -121,7 +123,7 @@ def _unpack(call: Call, formats: tuple[str, ...], state: State) -> None:
 def _pack(call: Call, state: State) -> None:
     _require_startup(call, state)
     queue = call.queue
-    if state.differs(_PACKER, queue.storage):
+    if state.differs(_PACKER, queue.buffer.format):
         call.refuse(f"packs {state.known(_PACKER)} into {queue}: pack_reconfig_data_format is missing")
     if state.known(registers.SET_PACK_ADDS) is _ON and not state.most((queue.buffer, _PACKER)):
         call.refuse(f"adds to tiles of {queue} that hold nothing yet: pack_reconfig_l1_acc is left on")

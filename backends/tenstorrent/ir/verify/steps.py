@@ -1,7 +1,7 @@
 """A kernel as the verifiers see it: calls, loops and branches, with the arguments that are known before it runs."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -10,15 +10,13 @@ import numpy as np
 from tvm import ir, tirx
 
 from tilelang.errors import CompileError
-from tilelang.ir import nodes
-from tilelang.ir.nodes import Expr, PrimFunc, Span, Stmt, Var
+from tilelang.ir import evaluate, nodes
+from tilelang.ir.nodes import Expr, Span, Stmt, Var
 
-from ...passes.programs.assign_buffers import CIRCULAR_BUFFERS
-from ...passes.programs.split_kernels import IN_EVERY_KERNEL, KERNEL
-from ..calls import dataflow, table
+from ..calls import dataflow, queues, table
 from ..calls.row import DeviceCall
-
-PRODUCER, CONSUMER = "producer", "consumer"
+from ..program import Kernel, Launch
+from ..queues import CONSUMER, PRODUCER, Queue
 
 _MOST_VALUES = 4096  # of the loop variables round one call, together
 _POINTERS = {dataflow.WRITE_POINTER: PRODUCER, dataflow.READ_POINTER: CONSUMER}
@@ -42,21 +40,6 @@ _DIVISIONS: dict[type, Callable[[Any, Any], Any]] = {
 def refuse(fault: str, span: Span | None) -> NoReturn:
     hint = "this is a fault of the compiler, and not of the kernel"
     raise CompileError(f"malformed device program: {fault}", span, hint)
-
-
-@dataclass(frozen=True, eq=False)
-class Queue:
-    """One index of a circular buffer. Two indices of one buffer have the same `buffer`."""
-
-    label: str
-    buffer: int
-    pages: int
-    page_bytes: int
-    storage: str
-    unpacks_to_dst: bool
-
-    def __str__(self) -> str:
-        return self.label
 
 
 class Address(NamedTuple):
@@ -91,16 +74,18 @@ class Call:
 
 @dataclass(eq=False)
 class Loop:
-    """One that `is_shared` was the author's or deals out blocks. The others run over the tiles of one block."""
+    """`trips` is None unless it is a constant. Loops with equal `count`s make equal trips, in whatever kernel."""
 
     body: list["Step"]
     trips: int | None
-    is_shared: bool
+    count: Hashable
 
 
 @dataclass(eq=False)
 class Branch:
-    condition: Expr
+    """Branches with equal `condition`s go the same way, in whatever kernel."""
+
+    condition: Hashable
     arms: tuple[list["Step"], list["Step"]]
 
 
@@ -119,30 +104,31 @@ def extremes(value: Any) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else (int(value.min()), int(value.max()))
 
 
-def queues_of(func: PrimFunc) -> dict[int, Queue]:
-    return {
-        view["index"]: Queue(
-            f"{buffer['name']} (circular buffer {view['index']})",
-            number,
-            buffer["pages"],
-            buffer["page_bytes"],
-            buffer["storage"],
-            bool(view["unpack_to_dst"]),
-        )
-        for number, buffer in enumerate(nodes.plain(func.attrs[CIRCULAR_BUFFERS]))
-        for view in buffer["indices"]
-    }
-
-
-def read_kernel(func: PrimFunc, queues: Mapping[int, Queue]) -> list[Step]:
+def read_kernel(kernel: Kernel, launch: Launch) -> list[Step]:
     """Refuses a call that this kernel cannot make, or that does not match its row."""
-    return _Reader(str(func.attrs[KERNEL]), queues).body(func.body, {}, 1)
+    return _Reader(kernel, launch).body(kernel.func.body, {}, 1)
 
 
 class _Reader:
-    def __init__(self, kernel: str, queues: Mapping[int, Queue]) -> None:
-        self.kernel, self.queues = kernel, queues
+    def __init__(self, kernel: Kernel, launch: Launch) -> None:
+        self.kernel, self.queues = kernel.kind, {queue.index: queue for queue in launch.queues}
         self.last_trips: dict[Var, int] = {}
+        core, *others = kernel.func.params
+        # What each variable stands for, in terms that all three kernels share.
+        self.meanings: dict[Var, Hashable] = {core: "core", **{param: ("argument", param.name) for param in others}}
+        self.depth = 0  # of loops
+
+    def meaning(self, expr: Expr | None) -> Hashable:
+        """Equal for two expressions that are sure to be. Memory and calls are known only by who they are."""
+        if isinstance(expr, ir.Var):
+            return self.meanings.get(expr, _Identity(expr))
+        if expr is None or isinstance(expr, tirx.IntImm | tirx.FloatImm):
+            return None if expr is None else expr.value
+        if isinstance(expr, nodes.Load):
+            return _Identity(expr.source)
+        if table.device_call(expr):
+            return _Identity(expr)
+        return str(type(expr)), nodes.op_name(expr), nodes.dtype_of(expr), *map(self.meaning, evaluate.operands(expr))
 
     def body(self, body: Stmt | None, known: dict[Var, Any], size: int) -> list[Step]:
         """`size` is the number of values that the loop variables in `known` take together."""
@@ -152,27 +138,31 @@ class _Reader:
                 steps.append(self.call(stmt, known))
             elif isinstance(stmt, tirx.Bind):
                 known[stmt.var] = self.value(stmt.value, known)
+                if not nodes.find(stmt.value, (nodes.Load, nodes.Call)):
+                    self.meanings[stmt.var] = self.meaning(stmt.value)
             elif isinstance(stmt, tirx.For):
                 steps.append(self.loop(stmt, known, size))
             elif isinstance(stmt, tirx.While):
-                steps.append(Loop(self.body(stmt.body, known, size), None, True))
+                steps.append(Loop(self.body(stmt.body, known, size), None, ("while", self.meaning(stmt.condition))))
             elif isinstance(stmt, tirx.IfThenElse):
                 steps += self.branch(stmt, known, size)
         return steps
 
     def loop(self, stmt: Stmt, known: dict[Var, Any], size: int) -> Loop:
+        count = tuple(map(self.meaning, (stmt.min, stmt.extent, stmt.step)))
+        self.meanings[stmt.loop_var], self.depth = ("trip", self.depth, count), self.depth + 1
         start, extent = nodes.as_int(stmt.min), nodes.as_int(stmt.extent)
-        step, is_shared = 1 if stmt.step is None else nodes.as_int(stmt.step), IN_EVERY_KERNEL in stmt.annotations
-        if start is None or extent is None or not step:
-            return Loop(self.body(stmt.body, known, size), None, is_shared)
-        trips = range(start, start + extent, step)
+        step = 1 if stmt.step is None else nodes.as_int(stmt.step)
+        trips = None if start is None or extent is None or not step else range(start, start + extent, step)
         if trips:
             self.last_trips[stmt.loop_var] = trips[-1]
-        if not is_shared and 0 < size * len(trips) <= _MOST_VALUES:
+        if trips and size * len(trips) <= _MOST_VALUES and _counts_tiles(stmt):
             # Each variable has an axis of its own, in front of those of the loops outside.
             axes = max((value.ndim for value in known.values() if isinstance(value, np.ndarray)), default=0)
             known, size = {**known, stmt.loop_var: np.reshape(trips, (-1, *[1] * axes))}, size * len(trips)
-        return Loop(self.body(stmt.body, known, size) if trips else [], len(trips), is_shared)
+        body = self.body(stmt.body, known, size) if trips is None or trips else []
+        self.depth -= 1
+        return Loop(body, None, count) if trips is None else Loop(body, len(trips), len(trips))
 
     def branch(self, stmt: Stmt, known: dict[Var, Any], size: int) -> list[Step]:
         # The condition may keep a loop variable from some of its values.
@@ -180,7 +170,7 @@ class _Reader:
         taken, other = (self.body(arm, inside, size) for arm in (stmt.then_case, stmt.else_case))
         if size > 1 and not other and all(isinstance(step, Call) and "tensor" in step.args for step in taken):
             return taken  # it skips the tiles of a block that lie outside their tensor, and some lie inside
-        return [Branch(stmt.condition, (taken, other))]
+        return [Branch(self.meaning(stmt.condition), (taken, other))]
 
     def call(self, stmt: Stmt, known: dict[Var, Any]) -> Call:
         row, given = table.device_call(stmt), stmt.value.args
@@ -216,6 +206,28 @@ class _Reader:
             queue = self.queues.get(self.value(expr.args[0], known))
             return queue and Address(queue, _POINTERS[row], 0)
         return None
+
+
+class _Identity:
+    """Compares a node by who it is. TVM's `==` would build an expression."""
+
+    def __init__(self, node: Any) -> None:
+        self.node = node
+
+    def __hash__(self) -> int:
+        return hash(self.node)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and bool(self.node.same_as(other.node))
+
+
+def _counts_tiles(loop: Stmt) -> bool:
+    """Whether a loop goes through the tiles or slots of a block, and not through whole blocks."""
+    calls = [(row, stmt.value) for stmt in nodes.find(loop.body, tirx.Evaluate) if (row := table.device_call(stmt))]
+    if not any(row in queues.QUEUE_CALLS for row, _ in calls):
+        return True
+    arguments = (pair for row, call in calls for pair in zip(row.params, call.args, strict=False))
+    return nodes.mentions([value for name, value in arguments if name.startswith(("tile", "dst"))], [loop.loop_var])
 
 
 def _combined(kind: type, a: Any, b: Any) -> Any:

@@ -9,18 +9,18 @@ from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.scalar_ops import scalar_op
 
-from ...ir.formats import STORAGE
+from ...ir.formats import TILE_DTYPES
 from .element_loops import as_scalar_code
 
 
 def map_in_scalar_code(
-    op: tile.Map, analyzer: Analyzer, reason: str, held: Mapping[Buffer, Buffer] | None = None
+    op: tile.Map, analyzer: Analyzer, reason: str, in_scratch: Mapping[Buffer, Buffer] | None = None
 ) -> list[tile.TileOp]:
     """The whole map. It may have lost a mask, so a read that strays outside its value takes any element."""
     for axis, extent in zip(op.axes, op.result.shape, strict=True):
         indices.bind(analyzer, axis, extent)
     expr = nodes.rewrite(op.expr, nodes.Load, lambda load: clamped(analyzer, load))
-    return as_scalar_code(replace(op, expr=expr), reason, held)
+    return as_scalar_code(replace(op, expr=expr), reason, in_scratch)
 
 
 def clamped(analyzer: Analyzer, element: nodes.Load) -> nodes.Load:
@@ -41,11 +41,11 @@ class Cutter:
     analyzer: Analyzer
     is_refused: Callable[[tile.Map], bool]
     reason: Callable[[Expr], str]
-    held: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    in_scratch: Mapping[Buffer, Buffer] = field(default_factory=dict)
     setup: list[tile.TileOp] = field(default_factory=list)
 
     def ops(self) -> list[tile.TileOp]:
-        if self.op.result in self.held:
+        if self.op.result in self.in_scratch:
             self.in_scalar_code(self.op, self.op.expr)
             return self.setup
         if not self.is_refused(self.op):
@@ -71,7 +71,7 @@ class Cutter:
         return None
 
     def cut(self, expr: Expr) -> Expr:
-        if nodes.dtype_of(expr) not in STORAGE or not self.refuses(expr):
+        if nodes.dtype_of(expr) not in TILE_DTYPES or not self.refuses(expr):
             return expr
         if (rest := self.with_operands_cut(expr)) is not None:
             return rest
@@ -89,7 +89,7 @@ class Cutter:
 
     def in_scalar_code(self, op: tile.Map, culprit: Expr) -> None:
         def with_floats_in_tiles(expr: Expr) -> Expr:
-            if nodes.dtype_of(expr) in STORAGE and _has_float_work(expr):
+            if nodes.dtype_of(expr) in TILE_DTYPES and _has_float_work(expr):
                 part, element = self.own_map(expr, op)
                 if tile.tile_loads(expr) and not self.is_refused(part):
                     self.setup.append(part)
@@ -98,7 +98,7 @@ class Cutter:
             return evaluate.with_operands(expr, list(map(with_floats_in_tiles, operands))) if operands else expr
 
         lean = replace(op, expr=with_floats_in_tiles(op.expr))
-        self.setup += map_in_scalar_code(lean, self.analyzer, self.reason(culprit), self.held)
+        self.setup += map_in_scalar_code(lean, self.analyzer, self.reason(culprit), self.in_scratch)
 
 
 def _has_float_work(expr: Expr) -> bool:

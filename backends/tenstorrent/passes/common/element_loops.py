@@ -23,13 +23,19 @@ def with_ops_rewritten(func: PrimFunc, expand: Callable[[tile.TileOp], Iterable[
     return nodes.with_body(func, nodes.seq(map(rewritten, launches(func))))
 
 
-def as_scalar_code(op: tile.TileOp, reason: str, held: Mapping[Buffer, Buffer] | None = None) -> list[tile.TileOp]:
-    """Ops that do the work of `op` in scalar code. `held` has the scratch of the values that are never in tiles."""
-    held = held or {}
+def as_scalar_code(
+    op: tile.TileOp, reason: str, in_scratch: Mapping[Buffer, Buffer] | None = None
+) -> list[tile.TileOp]:
+    """Ops that do the work of `op` in scalar code. `in_scratch` has the scratch of values never in tiles."""
+    in_scratch = in_scratch or {}
     values = dict.fromkeys([*op.operands, *([] if op.result is None else [op.result])])
-    scratch = {value: held[value] if value in held else scratch_like(value) for value in values}
-    before = [to_scratch(value, scratch[value], op.span) for value in dict.fromkeys(op.operands) if value not in held]
-    after = [] if op.result is None or op.result in held else [from_scratch(scratch[op.result], op.result, op.span)]
+    scratch = {value: in_scratch[value] if value in in_scratch else scratch_like(value) for value in values}
+    before = [
+        to_scratch(value, scratch[value], op.span) for value in dict.fromkeys(op.operands) if value not in in_scratch
+    ]
+    after = (
+        [] if op.result is None or op.result in in_scratch else [from_scratch(scratch[op.result], op.result, op.span)]
+    )
     return [*before, tile.ScalarCode(nodes.substitute(element_loops(op), scratch), reason, "", op.span), *after]
 
 

@@ -1,82 +1,81 @@
-"""Whether a core has room, in L1 and among its circular buffers, for one more value of the compiler's own."""
+"""How much of L1 the passes may spend on speed alone.
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Hashable
-from itertools import accumulate
+A pass counts only the values that exist when it runs, so the launch may turn out not to fit. `assign_buffers` then has
+all the passes run again, and that launch gets the next smaller allowance. So speed never costs a kernel its fit.
+"""
 
-from tvm import tirx
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.launch import NUM_STAGES
+from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
-from tilelang.targets.description import query
 
-from ...ir.formats import STORAGE, page_bytes
+from ...ir import l1
 from ...ir.tensix import Tensix, option
-from ..launches.split_integer_gemms import values_added
-from .buffer_needs import l1_budget
+from ...ir.types import LaunchType
+from ...ir.values import format_of
 
-_UNCOUNTED = 0.1  # the share of L1 that is left for what later passes must add
-_UNCOUNTED_BUFFERS = 3  # for constants, and for values that need two indices
+_ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed to fit, by its number
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The `share` of the free L1 that one pass may spend, and whether loads may stay in L1 or go through pipes."""
+
+    share: float
+    keeps_loads: bool = False
+    has_pipes: bool = True
+
+
+_ALLOWANCES = (
+    Allowance(1, keeps_loads=True),
+    Allowance(1),
+    Allowance(1 / 2),
+    Allowance(1 / 4),
+    Allowance(0),
+    Allowance(0, has_pipes=False),
+)
+
+
+def next_attempt(func: PrimFunc, mod: Module) -> dict[str, Any] | None:
+    """The module attributes under which a launch gets a smaller allowance, if there is one."""
+    attempts, launch = nodes.plain(mod.attrs.get(_ATTEMPTS, {})), str(LaunchType.of(func).number)
+    attempts[launch] = attempts.get(launch, 0) + 1
+    return {_ATTEMPTS: attempts} if attempts[launch] < len(_ALLOWANCES) else None
 
 
 class Room:
-    """The L1 that is left if no buffer is shared. Optimisations ask here, so as not to cost a kernel its fit."""
+    """`spare` is the bytes that a pass may still spend, if no value of the launch shared a buffer."""
 
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allows_intermediates = Tensix.of(mod), bool(option(mod, "compiler_dfbs"))
-        stages = (int(loop.annotations.get(NUM_STAGES, 0)) for loop in nodes.find(func.body, tirx.For))
-        self.depth = max([2, *stages])
-        depths: dict[Buffer, int] = {}
-        for op in tile.ops_in(func.body):
-            if isinstance(op, tile.Load | tile.Store):
-                depths[op.source if isinstance(op, tile.Store) else op.result] = self.depth
-            elif op.result is not None:
-                depths[op.result] = 2 if tile.is_state(op.result) else 1
-            depths |= dict.fromkeys(self.added_later(op), 1)
-        self.spare = l1_budget(mod) * (1 - _UNCOUNTED) - sum(n * self.size(v) for v, n in depths.items())
-        self.spare_buffers = query(mod, "l1", "circular_buffers") - _UNCOUNTED_BUFFERS - self.buffers(func.body)
-        self.taken = Counter[Buffer]()  # for each op's result; what one op adds is dead before the next
-
-    def added_later(self, op: tile.TileOp) -> list[Buffer]:
-        """The large values that the passes before vectorisation will add for an op, if they have yet to run."""
-        if isinstance(op, tile.Gemm):
-            digits = [] if nodes.is_float(nodes.dtype_of(op.a)) else values_added(op)
-            return digits + ([tile.like(op.a, nodes.dtype_of(op.a))] if op.transpose_a else [])
-        if isinstance(op, tile.Reduce) and nodes.static_shape(op.source)[op.dim] % self.tensix.tile:
-            return [tile.like(op.source, nodes.dtype_of(op.source))]
-        return []
-
-    def buffers(self, body: Stmt) -> int:
-        """About how many circular buffers there must be: for each kind of value, the most that are live at once."""
-        ops = list(tile.ops_in(body))
-        first: dict[Buffer, int] = {}
-        last: dict[Buffer, int] = {}
-        for place, op in enumerate(ops):
-            for value in (x for x in (*op.operands, op.result) if x is not None):
-                first.setdefault(value, place)
-                last[value] = place
-        movers = {op.result: "reader" for op in ops if isinstance(op, tile.Load)}
-        movers |= {op.source: "writer" for op in ops if isinstance(op, tile.Store)}
-        changes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * (len(ops) + 1))
-        for value, start in first.items():
-            kind = STORAGE.get(nodes.dtype_of(value)), value in movers and (movers[value], self.size(value))
-            changes[kind][start] += 1
-            changes[kind][last[value] + 1] -= 1
-        return sum(max(accumulate(steps)) for steps in changes.values())
+        self.allowance = _ALLOWANCES[mod.attrs.get(_ATTEMPTS, {}).get(str(LaunchType.of(func).number), 0)]
+        values = (each for each in nodes.find(func.body, nodes.Var) if nodes.is_buffer(each) and tile.is_tile(each))
+        self.depths = {value: l1.DOUBLE_BUFFERED if tile.is_state(value) else 1 for value in values}
+        self.depths |= {value: max(stages, l1.DOUBLE_BUFFERED) for value, stages in moved_values(func.body)}
+        taken = sum(depth * self.size(value) for value, depth in self.depths.items())
+        self.spare = int(l1.spare_bytes(l1.capacity(mod).bytes, taken) * self.allowance.share)
 
     def size(self, value: Buffer) -> int:
-        *batch, rows, columns = (1, 1, *nodes.static_shape(value))
-        tiles = math.prod(batch) * self.tensix.tiles(rows) * self.tensix.tiles(columns)
-        return tiles * page_bytes(STORAGE.get(nodes.dtype_of(value), "float32"), self.tensix.tile)
+        """Of one block."""
+        return l1.block_bytes(nodes.static_shape(value), format_of(value), self.tensix.tile)
 
-    def take(self, value: Buffer, op: tile.Map) -> bool:
-        """Whether a value that only saves `op` time may be added. If so, it is counted."""
+    def take(self, value: Buffer) -> bool:
+        """Whether a temporary that only saves time may be added. If so, it is counted."""
         if not self.allows_intermediates or self.size(value) > self.spare:
             return False
-        if self.taken[op.result] >= self.spare_buffers:
-            return False
-        self.taken[op.result] += 1
         self.spare -= self.size(value)
         return True
+
+
+def moved_values(body: Stmt, stages: int = 0) -> Iterator[tuple[Buffer, int]]:
+    """Each value that is loaded or stored, with the `num_stages` round it, or 0."""
+    for stmt in nodes.statements(body):
+        op = tile.parse(stmt)
+        if isinstance(op, tile.Load | tile.Store):
+            yield (op.result if isinstance(op, tile.Load) else op.source), stages
+        elif op is None:
+            for inner in nodes.bodies(stmt):
+                yield from moved_values(inner, stages_in(stmt) or stages)

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from tvm import ir, tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Span, Stmt, Var
+from tilelang.ir.nodes import Span, Stmt
+
+from ...ir.calls import table
+from ...ir.pruning import pruned
 
 _KERNEL = "tt.kernel"
 
@@ -18,5 +21,18 @@ def kernel_of(stmt: Stmt) -> str | None:
     return str(stmt.node.value) if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _KERNEL else None
 
 
-def is_tensor_handle(variable: Var) -> bool:
-    return isinstance(variable.ty, ir.PointerType)
+def kernel_body(launch: Stmt, kernel: str) -> Stmt:
+    """One kernel's calls, with the control flow round them and the scalars that these use."""
+    body = _part(launch, kernel)
+    return pruned(body) if any(table.rows_in(body)) else nodes.seq([])
+
+
+def _part(body: Stmt, kernel: str) -> Stmt:
+    parts = []
+    for stmt in nodes.statements(body):
+        owner = kernel_of(stmt)
+        if owner is None:
+            parts.append(nodes.with_bodies(stmt, [_part(inner, kernel) for inner in nodes.bodies(stmt)]))
+        elif owner == kernel:
+            parts.append(stmt.body)
+    return nodes.seq(parts)

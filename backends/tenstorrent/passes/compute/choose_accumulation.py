@@ -1,6 +1,6 @@
 """Keeps a sum that a loop only adds to out of its queue until the loop has ended.
 
-If it fits DST and the loop computes nothing else, it is held there. Otherwise the packer adds each trip's share to
+If it fits DST and the loop computes nothing else, it stays there. Otherwise the packer adds each trip's share to
 it in L1. Any other state is reloaded on each trip. Needs maps that fit DST, and leaves a new state for each sum.
 """
 
@@ -15,26 +15,29 @@ from tilelang.ir.liveness import Live, Liveness, tile_effects
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.calls import fpu, sfpu
-from ...ir.formats import STORAGE
+from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
+from ...ir.values import Home, format_of, with_types
+from ..common.kinds import launch_pass
 from ..vectors.arithmetic import is_number
 from ..vectors.expr import vector
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import Allocator, needs_clean_slot
 from .choose_units import added_term
-from .dst_operands import reading_from_dst, with_held
+from .dst_operands import reading_from_dst
 from .keep_in_dst import can_move_past
 
 _ADD = sfpu.ON_TILES["add"]
 _WITHOUT_DST = (tile.Load, tile.ScalarCode, tile.Print)  # the ops that may run while a section is open
 
 
-@nodes.function_pass
+@launch_pass
 def choose_accumulation(func: PrimFunc, mod: Module) -> PrimFunc:
     if any(isinstance(op, tile.Print) and op.form == "dst" for op in tile.ops_in(func.body)):
         return func  # a dump shows DST at the end of a section, which must then hold the whole sum
     chooser = _Chooser(func, mod)
-    return with_held(nodes.with_body(func, chooser.body(func.body, frozenset())), chooser.held, chooser.packed)
+    func = nodes.with_body(func, chooser.body(func.body, frozenset()))
+    return with_types(func, {total: {"home": home} for total, home in chooser.homes.items()})
 
 
 def _copy(source: Buffer, result: Buffer, span: nodes.Span | None) -> tile.Map:
@@ -67,8 +70,7 @@ class _Chooser:
         self.tensix, self.allocator, self.analyzer = Tensix.of(mod), Allocator(mod), indices.analyzer_for(func)
         self.strategy, self.is_strict = str(option(mod, "accumulation_strategy")), option(mod, "strict_f32_acc")
         self.capacity = self.tensix.dst_tiles if option(mod, "maximize_dst") else 1
-        self.held: list[Buffer] = []
-        self.packed: list[Buffer] = []
+        self.homes: dict[Buffer, Home] = {}  # of the new states
 
     def body(self, body: Stmt, live: Live) -> Stmt:
         done: list[Stmt] = []
@@ -77,7 +79,7 @@ class _Chooser:
             stmt, *rest = rest
             if tile.parse(stmt) is None and nodes.bodies(stmt):
                 for state in () if isinstance(stmt, tirx.IfThenElse) else _sums(stmt):
-                    if state not in {*self.held, *self.packed}:
+                    if state not in self.homes:
                         done, stmt, rest = self.accumulated(state, done, stmt, rest, state in live)
                 liveness = Liveness(tile_effects)
                 after = liveness.before(nodes.seq(rest), live)
@@ -108,10 +110,10 @@ class _Chooser:
             after = [nodes.substitute(stmt, {copy.result: total}) for stmt in kept]
         earlier, start = self.start(state, total, before, loop, in_dst is not None)
         if in_dst is not None:
-            self.held.append(total)
+            self.homes[total] = Home.DST
             later = self.finished_in_dst(state, total, after) if is_dead else None
         else:
-            self.packed.append(total)
+            self.homes[total] = Home.PACKER
             later = [nodes.substitute(stmt, {state: total}) for stmt in after] if is_dead else None
         if later is None:
             drain = _copy(total, state, loop.span)
@@ -124,8 +126,8 @@ class _Chooser:
         readers = [tile.parse(stmt) for stmt in after if nodes.mentions(stmt, [state])]
         if len(readers) != 1 or not isinstance(op := readers[0], tile.Map) or (root := graph_of(op)) is None:
             return None
-        added_in = STORAGE[nodes.dtype_of(state)] if self.tensix.dst_is_32_bit else "bfloat16"
-        is_copy = root.row is fpu.COPY and op.copies(root.tiles[0]) and STORAGE[nodes.dtype_of(op.result)] == added_in
+        added_in = format_of(state) if self.tensix.dst_is_32_bit else Format.BFLOAT16
+        is_copy = root.row is fpu.COPY and op.copies(root.tiles[0]) and format_of(op.result) is added_in
         stores = (other for other in map(tile.parse, after) if isinstance(other, tile.Store))
         is_of_gemms = all(isinstance(each, tile.Gemm) for each in tile.ops_in(loop) if state.same_as(each.result))
         return op if is_copy and is_of_gemms and any(store.source.same_as(op.result) for store in stores) else None
@@ -143,21 +145,24 @@ class _Chooser:
 
         def expand(op: tile.TileOp) -> list[tile.TileOp]:
             if isinstance(op, tile.Map) and total.same_as(op.result) and (root := graph_of(op)):
-                held, term = Node(None, (), (tile.Map.copy(total, None).at(op.axes),), "float32"), added_term(op, root)
+                so_far, term = (
+                    Node(None, (), (tile.Map.copy(total, None).at(op.axes),), "float32"),
+                    added_term(op, root),
+                )
                 assert term is not None and term.row is not None
                 is_product = needs_clean_slot(term)
-                root = root.call(term.row, [held], term.arguments) if is_product else root.call(_ADD, [held, term])
+                root = root.call(term.row, [so_far], term.arguments) if is_product else root.call(_ADD, [so_far, term])
                 if self.fits(root, total) and not any(map(needs_clean_slot, root.walk())):
                     return [with_graph(op, root)]
             if not isinstance(op, _WITHOUT_DST) and not (isinstance(op, tile.Gemm) and total.same_as(op.result)):
                 failures.append(op)
             return [op]
 
-        held_loop = tile.rewrite_ops(loop, expand)
-        return None if failures else held_loop
+        changed = tile.rewrite_ops(loop, expand)
+        return None if failures else changed
 
     def start(
-        self, state: Buffer, total: Buffer, before: list[Stmt], loop: Stmt, is_held: bool
+        self, state: Buffer, total: Buffer, before: list[Stmt], loop: Stmt, is_in_dst: bool
     ) -> tuple[list[Stmt], list[Stmt]]:
         """What stays before the sum's allocation, and what gives it its first contents. Zeros need nothing."""
         uses = [place for place, stmt in enumerate(before) if nodes.mentions(stmt, [state])]
@@ -166,21 +171,21 @@ class _Chooser:
         if isinstance(op, tile.Map) and root and state.same_as(op.result):
             earlier = [*before[: uses[-1]], *before[uses[-1] + 1 :]]
             is_zero = root.row is sfpu.FILL and is_number(root.arguments[0], 0)
-            if is_zero and self.adds_at_once(loop, state, is_held):
+            if is_zero and self.adds_at_once(loop, state, is_in_dst):
                 return earlier, []
             is_alone = not any(node.row is None for node in root.walk())
-            if is_alone and can_move_past(op, before[uses[-1] + 1 :]) and (not is_held or self.fits(root, total)):
+            if is_alone and can_move_past(op, before[uses[-1] + 1 :]) and (not is_in_dst or self.fits(root, total)):
                 return earlier, [with_graph(replace(op, result=total), root).to_stmt()]
         return before, [_copy(state, total, loop.span).to_stmt()]
 
-    def adds_at_once(self, loop: Stmt, state: Buffer, is_held: bool) -> bool:
+    def adds_at_once(self, loop: Stmt, state: Buffer, is_in_dst: bool) -> bool:
         """Whether the first trip is sure to come and to add to `state`, in a way that needs no zeros there."""
         if not isinstance(loop, tirx.For) or not self.analyzer.can_prove(loop.extent > 0):
             return False
         first = next(stmt for stmt in nodes.statements(loop.body) if nodes.mentions(stmt, [state]))
         if op := tile.parse(first):
-            return not is_held or isinstance(op, tile.Gemm)
-        return self.adds_at_once(first, state, is_held)
+            return not is_in_dst or isinstance(op, tile.Gemm)
+        return self.adds_at_once(first, state, is_in_dst)
 
     def finished_in_dst(self, state: Buffer, total: Buffer, after: list[Stmt]) -> list[Stmt] | None:
         """The statements after the loop, if the sum's only reader comes next and can take it from DST."""

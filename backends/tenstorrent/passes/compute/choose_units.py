@@ -13,11 +13,13 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu
 from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ...ir.values import Tolerance
+from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..vectors.arithmetic import number
 from ..vectors.chains import join_chains, lanes_of
 from ..vectors.fpu_forms import FpuForms, suits_fpu
-from ..vectors.graph import Node, Tolerance, graph_of, set_apart, with_graph
+from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.slots import Allocator
 
 
@@ -32,7 +34,7 @@ def added_term(op: tile.Map, root: Node) -> Node | None:
     return None
 
 
-@nodes.function_pass
+@launch_pass
 def choose_units(func: PrimFunc, mod: Module) -> PrimFunc:
     return nodes.with_body(func, tile.rewrite_ops(func.body, _Chooser(func, mod).expand))
 
@@ -85,7 +87,7 @@ class _Chooser:
 
     def with_wide_row(self, op: tile.Map, node: Node) -> Node:
         """Spreading a 16-bit row puts it in the wrong place of a 32-bit DST, so it is copied to float32 first."""
-        if node.row is not fpu.SPREAD_ROW or not self.tensix.dst_is_32_bit or node.storage != "bfloat16":
+        if node.row is not fpu.SPREAD_ROW or not self.tensix.dst_is_32_bit or not node.format.is_narrow:
             return node
         (read,) = node.tiles
         wide = tile.like(read.source, "float32", f"{read.source.name}_wide")

@@ -12,13 +12,14 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.tensix import Tensix
+from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import needs_clean_slot
 
 _MOST_TERMS = 8  # in one slot; each is a call in the code
 
 
-@nodes.function_pass
+@launch_pass
 def fold_products(func: PrimFunc, mod: Module) -> PrimFunc:
     ops, side = list(tile.ops_in(func.body)), Tensix.of(mod).tile
     readers = Counter(operand for op in ops for operand in op.operands)

@@ -12,11 +12,13 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu
-from ...ir.formats import STORAGE
+from ...ir.formats import Format
+from ...ir.values import format_of
+from ..common.kinds import launch_pass
 from ..vectors.graph import graph_of
 
 
-@nodes.function_pass
+@launch_pass
 def forward_copies(func: PrimFunc, _mod: Module) -> PrimFunc:
     readers: dict[Buffer, list[tile.TileOp]] = defaultdict(list)
     for op in tile.ops_in(func.body):
@@ -50,11 +52,11 @@ def _copied(op: tile.TileOp) -> Buffer | None:
     if root is None or not isinstance(op, tile.Map) or root.row is not fpu.COPY or not op.copies(root.tiles[0]):
         return None
     (source,) = root.sources
-    is_whole = STORAGE[nodes.dtype_of(op.result)] in (root.storage, "float32") and root.dtype == "float32"
+    is_whole = format_of(op.result) in (root.format, Format.FLOAT32) and root.dtype == "float32"
     return source if is_whole and not tile.is_state(source) and not tile.is_state(op.result) else None
 
 
 def _can_read(reader: tile.TileOp, source: Buffer, copy: Buffer) -> bool:
     if isinstance(reader, tile.Gemm):  # both factors are read in one format
-        return STORAGE[nodes.dtype_of(source)] == STORAGE[nodes.dtype_of(copy)]
+        return format_of(source) is format_of(copy)
     return isinstance(reader, tile.Reduce) or graph_of(reader) is not None

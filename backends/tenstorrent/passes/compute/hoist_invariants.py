@@ -14,10 +14,12 @@ from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.calls import chain, fpu, sfpu
 from ...ir.calls.row import DeviceCall
+from ...ir.values import Tolerance
 from ..common.estimates import Estimator
+from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..vectors.arithmetic import number
-from ..vectors.graph import SPREADS, Node, Tolerance, graph_of, set_apart, with_graph
+from ..vectors.graph import SPREADS, Node, graph_of, set_apart, with_graph
 
 _ROW, _COLUMN = _BOTH = (0, 1)
 _VARIES: dict[DeviceCall | None, set[int]] = {
@@ -28,7 +30,7 @@ _VARIES: dict[DeviceCall | None, set[int]] = {
 _MIXES_LANES = {sfpu.TRANSPOSE_IN_DST, *sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values()}
 
 
-@nodes.function_pass
+@launch_pass
 def hoist_invariants(func: PrimFunc, mod: Module) -> PrimFunc:
     room, latency = Room(func, mod), Estimator(mod).op_latency()
 
@@ -86,7 +88,7 @@ class _Hoister:
                 return node
             kept = [extent if axis in self.varies(original) else 1 for axis, extent in enumerate(self.shape[-2:])]
             result = tile.new_value(f"{self.op.result.name}_invariant", (*self.shape[:-2], *kept), "float32")
-            if not (self.pays(original) and self.room.take(result, self.op)):
+            if not (self.pays(original) and self.room.take(result)):
                 return node
             read = next(read for read, axes in _VARIES.items() if read and axes == self.varies(original))
             narrow = original.rewritten(

@@ -1,4 +1,4 @@
-"""Marks each call of each map with how inexact it may be, and drops the roundings that nothing depends on.
+"""Marks each value and each call with how inexact it may be, and drops the roundings that nothing depends on.
 
 Tolerance flows back from the stores. A product passes it on; a sum may cancel, and an exponential magnifies, so they
 ask more of their operands; a comparison leaves none. What a loop carries round keeps float32, as its errors would
@@ -15,8 +15,10 @@ from tilelang.ir.signature import tensor_params
 
 from ...ir.calls import sfpu
 from ...ir.calls.row import DeviceCall
-from ..launches.separate_launches import is_exact
-from ..vectors.graph import Node, Tolerance, graph_of, with_graph
+from ...ir.types import LaunchType
+from ...ir.values import Tolerance, with_types
+from ..common.kinds import launch_pass
+from ..vectors.graph import Node, graph_of, with_graph
 
 
 def _rows(operators: str = "", functions: str = "") -> set[DeviceCall | None]:
@@ -55,11 +57,11 @@ def _passed_on(row: DeviceCall | None, place: int, tolerance: Tolerance) -> Tole
     return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
 
 
-@nodes.function_pass
+@launch_pass
 def infer_tolerance(func: PrimFunc, _mod: Module) -> PrimFunc:
     ops = list(tile.ops_in(func.body))
     graphs = [graph_of(op) for op in ops]
-    flow = _Flow(ops, Tolerance.FLOAT32 if is_exact(func) else Tolerance.LAST_BIT)
+    flow = _Flow(ops, LaunchType.of(func).tolerance)
     while True:
         before = dict(flow.of_values)
         marks = [flow.through(op, root) for op, root in zip(reversed(ops), reversed(graphs), strict=True)]
@@ -82,7 +84,10 @@ def infer_tolerance(func: PrimFunc, _mod: Module) -> PrimFunc:
 
         yield with_graph(op, root.rewritten(mark)) if root and isinstance(op, tile.Map) else op
 
-    return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
+    marked = nodes.with_body(func, tile.rewrite_ops(func.body, expand))
+    return with_types(
+        marked, {op.result: {"tolerance": flow.of_values[op.result]} for op in ops if op.result is not None}
+    )
 
 
 class _Flow:

@@ -1,38 +1,33 @@
 """Tells the values that the compiler adds from the author's, and refuses them if it is asked to."""
 
 from tilelang.errors import CompileError
-from tilelang.ir import nodes, tile
+from tilelang.ir import tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.tensix import option
-from .dst_operands import held_values
+from ...ir.types import LaunchType
+from ...ir.values import Home, type_of
+from ..common.kinds import launch_pass
 
-_AUTHORS = "tt.authors_values"  # function attribute: their names
 
-
-@nodes.function_pass
+@launch_pass
 def note_authors_values(func: PrimFunc, mod: Module) -> PrimFunc:
     """Needs tile IR as the shared passes leave it. The backend gives its own values other names."""
     if option(mod, "compiler_dfbs") and option(mod, "reuse_user_dfbs"):
         return func
     names = {op.result.name for op in tile.ops_in(func.body) if op.result is not None}
-    return func.with_attr(_AUTHORS, sorted(names))
+    return LaunchType.update(func, authors_values=sorted(names))
 
 
-def authors_names(func: PrimFunc) -> set[str]:
-    """They are noted only under the options that ask for them."""
-    return set(nodes.plain(func.attrs[_AUTHORS]))
-
-
-@nodes.function_pass
+@launch_pass
 def check_intermediates(func: PrimFunc, mod: Module) -> PrimFunc:
     """Without `compiler_dfbs`, refuses a value of the compiler's that passes from one computation to another."""
     if option(mod, "compiler_dfbs"):
         return func
     ops = list(tile.ops_in(func.body))
-    allowed = held_values(func) | {op.source for op in ops if isinstance(op, tile.Store)}
+    stored, authors = {op.source for op in ops if isinstance(op, tile.Store)}, LaunchType.of(func).authors_values
     for op in (op for op in ops if isinstance(op, tile.Map | tile.Reduce | tile.Gemm)):
-        if op.result not in allowed and op.result.name not in authors_names(func):
+        if type_of(op.result).home is not Home.DST and op.result not in stored and op.result.name not in authors:
             message = f"this needs an intermediate buffer, {op.result.name}, and compiler_dfbs is off"
             raise CompileError(message, op.span, "leave it on, or write the step's result to a buffer of your own")
     return func

@@ -1,6 +1,6 @@
 """Lets the one reader of a gemm or a reduction work on it in DST, and a gemm start from a map's result there.
 
-The two ops are brought together, and the value between them is marked as held. Needs maps that fit DST.
+The two ops are brought together, and the value between them gets DST as its home. Needs maps that fit DST.
 """
 
 import math
@@ -12,15 +12,18 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.tensix import Tensix
+from ...ir.values import Home, type_of, with_types
+from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import Allocator
-from .dst_operands import held_values, is_unrounded, reading_from_dst, with_held
+from .dst_operands import is_unrounded, reading_from_dst
 
 
-@nodes.function_pass
+@launch_pass
 def keep_in_dst(func: PrimFunc, mod: Module) -> PrimFunc:
     keeper = _Keeper(func, mod)
-    return with_held(nodes.with_body(func, keeper.body(func.body)), keeper.held)
+    func = nodes.with_body(func, keeper.body(func.body))
+    return with_types(func, {value: {"home": Home.DST} for value in keeper.kept})
 
 
 def can_move_past(op: tile.TileOp, others: list[Stmt]) -> bool:
@@ -35,9 +38,11 @@ def can_move_past(op: tile.TileOp, others: list[Stmt]) -> bool:
 
 class _Keeper:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
-        self.tensix, self.allocator, self.accumulators = Tensix.of(mod), Allocator(mod), held_values(func)
+        self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
+        results = (op.result for op in tile.ops_in(func.body) if op.result is not None)
+        self.accumulators = {result for result in results if type_of(result).home is Home.DST}
         self.readers = Counter(operand for op in tile.ops_in(func.body) for operand in set(op.operands))
-        self.held: list[Buffer] = []
+        self.kept: list[Buffer] = []
 
     def body(self, body: Stmt) -> Stmt:
         done: list[list[Stmt]] = []  # runs of statements that must stay together
@@ -54,7 +59,7 @@ class _Keeper:
                     joined := self.joined(producer, op)
                 ):
                     op, run = joined, done.pop(later - 1)
-                    self.held.append(producer.result)
+                    self.kept.append(producer.result)
                     break
             done.append([*run, *tile.emit(op)])
             ends_section = isinstance(op, tile.Map) and (run or not self.accumulators.isdisjoint(op.operands))

@@ -1,6 +1,6 @@
 """Schedules each op into subblocks of tiles that fit DST, with the shared driver.
 
-Needs maps that fit DST, and no carries. Ops that a held value joins get one schedule: a map starts a gemm's
+Needs maps that fit DST, and no carries. Ops that a value in DST joins get one schedule: a map starts a gemm's
 subblocks, or ends those of a gemm or a reduction. Leaves scheduled IR, in which a value has the shape
 (batch axes..., tile rows, tile columns, rows, columns). A group that does not finish a value has DST as its result.
 """
@@ -18,16 +18,16 @@ from tilelang.ir.scheduled import ACCUMULATOR
 from tilelang.transform.schedule import ADDEND, RESULT, Axis, Step, largest_subblocks, schedule_of
 
 from ...ir.calls import fpu, sfpu
-from ...ir.formats import STORAGE, kind_of
+from ...ir.formats import kind_of
 from ...ir.tensix import Tensix, option
+from ...ir.types import LaunchType
+from ...ir.values import Home, Tolerance, format_of, type_of
 from ..common.estimates import Estimator
-from ..launches.separate_launches import is_exact
 from ..vectors.arithmetic import as_vector, integer, number
 from ..vectors.expr import across_lanes, so_far, vector
 from ..vectors.graph import Node, graph_of
 from ..vectors.slots import Allocator
 from .choose_units import added_term
-from .dst_operands import held_values, packed_states
 from .steps import CLOSE, DRAIN, EVALUATE, OPEN
 
 ROW, COLUMN, DEPTH = "i", "j", "k"
@@ -36,7 +36,7 @@ ROW, COLUMN, DEPTH = "i", "j", "k"
 @nodes.function_pass
 def schedule_tiles(func: PrimFunc, mod: Module) -> PrimFunc:
     tensix = Tensix.of(mod)
-    body = _Scheduler(func, mod).body(func.body)
+    body = _Scheduler(func, mod).body(func.body) if LaunchType.find(func) else func.body
     return nodes.with_body(func, body).with_attr(scheduled.CAPACITY, tensix.dst_tiles * tensix.tile**2)
 
 
@@ -56,16 +56,18 @@ class _Work:
 
 class _Scheduler:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
-        self.tensix, self.exact, self.analyzer = Tensix.of(mod), is_exact(func), indices.analyzer_for(func)
+        self.tensix, self.analyzer, self.launch = Tensix.of(mod), indices.analyzer_for(func), LaunchType.of(func)
         self.allocator, self.estimator, self.maximizes_dst = Allocator(mod), Estimator(mod), option(mod, "maximize_dst")
         made = [op for op in tile.ops_in(func.body) if op.result is not None and nodes.dtype_of(op.result) == "float16"]
         # A float16 sum keeps float32's bits, and so does any copy of it.
         sums = [op for op in made if isinstance(op, tile.Gemm) or (isinstance(op, tile.Reduce) and op.kind == "sum")]
         self.rounded = set() if sums else {op.result for op in made}  # the values that are true float16
         self.buffers: dict[Buffer, Buffer] = {}
-        self.held, self.packed = held_values(func), packed_states(func)
-        self.waiting: dict[Buffer, tile.TileOp] = {}  # the ops of held values, for their readers to schedule
-        self.open_sections: dict[Buffer, Buffer] = {}  # the accumulator of each held state
+        homes = {op.result: type_of(op.result).home for op in tile.ops_in(func.body) if op.result is not None}
+        self.in_dst = {value for value, home in homes.items() if home is Home.DST}
+        self.packed = {value for value, home in homes.items() if home is Home.PACKER}
+        self.waiting: dict[Buffer, tile.TileOp] = {}  # the ops of values in DST, for their readers to schedule
+        self.open_sections: dict[Buffer, Buffer] = {}  # the accumulator of each state in DST
         self.loops: list[Stmt] = []
         self.unwritten: dict[Buffer, int] = {}  # for a packed state that holds nothing yet, the loops outside it
 
@@ -75,7 +77,7 @@ class _Scheduler:
     def tiled(self, value: Buffer) -> Buffer:
         if value not in self.buffers:
             shape = (*self.tile_counts(value), self.tensix.tile, self.tensix.tile)
-            self.buffers[value] = nodes.buffer(value.name, shape, nodes.dtype_of(value), nodes.scope_of(value))
+            self.buffers[value] = nodes.qualified(value, nodes.qualifiers_of(value), shape)
         return self.buffers[value]
 
     def tile_of(self, value: Buffer, position: Mapping[str, Expr], names: Sequence[str] = ()) -> Region:
@@ -110,7 +112,7 @@ class _Scheduler:
         return nodes.with_bodies(stmt, inner)
 
     def allocation(self, value: Buffer, span: nodes.Span | None) -> Stmt:
-        if value in self.held and tile.is_state(value):
+        if value in self.in_dst and tile.is_state(value):
             self.open_sections[value] = self.accumulator(self.tile_counts(value), value)
             return tirx.AllocBuffer(self.open_sections[value], span=span)
         allocation = tirx.AllocBuffer(self.tiled(value), span=span)
@@ -120,7 +122,7 @@ class _Scheduler:
         return nodes.seq([allocation, nodes.call_stmt(OPEN, [self.tiled(value)], span)])
 
     def computation(self, op: tile.Map | tile.Gemm | tile.Reduce) -> Stmt:
-        if op.result in self.held and not tile.is_state(op.result):
+        if op.result in self.in_dst and not tile.is_state(op.result):
             self.waiting[op.result] = op
             return nodes.seq([])
         if not isinstance(op, tile.Map):
@@ -135,7 +137,7 @@ class _Scheduler:
         assert root is not None
         if op.result in self.packed and (term := added_term(op, root)):
             return _Work(op, term, adds=True)
-        is_packed_once = op.result not in self.held | self.packed
+        is_packed_once = op.result not in self.in_dst | self.packed
         return _Work(op, root.operands[0], True) if root.row is sfpu.RELU and is_packed_once else _Work(op, root)
 
     def has_contents(self, state: Buffer, adds: bool) -> Expr:
@@ -159,10 +161,10 @@ class _Scheduler:
         section = next((self.open_sections[x] for x in (result, *op.operands) if x in self.open_sections), None)
         dst = self.accumulator(subblock, op.result) if section is None else section
         side, names = self.tensix.tile, _axis_names(result)
-        held = [*[1] * (len(names) - 2), *nodes.static_shape(dst)[:2]]
+        capacities = [*[1] * (len(names) - 2), *nodes.static_shape(dst)[:2]]
         axes = [
             Axis(name, count, side if name in (ROW, COLUMN) else 1, most)
-            for name, count, most in zip(names, self.tile_counts(result), held, strict=True)
+            for name, count, most in zip(names, self.tile_counts(result), capacities, strict=True)
         ]
         if depth is not None:
             axes.append(Axis(DEPTH, depth, side, is_reduction=True))
@@ -171,7 +173,7 @@ class _Scheduler:
         def emit(step: Step) -> Stmt:
             slot = scheduled.tile_at(dst, [step.tiles[ACCUMULATOR][name] for name in (ROW, COLUMN)])
             parts = compute(step, slot)
-            if step.kind == "drain" and result not in self.held:
+            if step.kind == "drain" and result not in self.in_dst:
                 parts += [self.evaluate(last, step.tiles[RESULT], slot)] if last and last.op is not op else []
                 drained = [slot, self.tile_of(result, step.tiles[RESULT]), adds]
                 parts.append(nodes.call_stmt(DRAIN, drained, op.span, relu=bool(last and last.has_relu)))
@@ -180,16 +182,14 @@ class _Scheduler:
         body = schedule_of(axes, inputs).lower(dst, emit, op.span)
         if section is not None:
             body = nodes.seq(stmt for stmt in nodes.statements(body) if not isinstance(stmt, tirx.AllocBuffer))
-        return scheduled.group(dst if result in self.held | self.packed else self.tiled(result), body, op.span)
+        return scheduled.group(dst if result in self.in_dst | self.packed else self.tiled(result), body, op.span)
 
     def subblock(self, rows: int, columns: int, capacity: int, factor: Buffer | None = None) -> tuple[int, int]:
         """The widest, whose tiles are packed in order; but for a gemm of `factor`, the quickest."""
         shapes = largest_subblocks(rows, columns, capacity if self.maximizes_dst else 1)
         if factor is None:
             return shapes[0]
-        return min(
-            shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, STORAGE[nodes.dtype_of(factor)], shape=shape)
-        )
+        return min(shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, format_of(factor), shape=shape))
 
     def slots(self, *works: _Work | None) -> int:
         return max((self.allocator.slots(work.root) for work in works if work), default=1)
@@ -257,7 +257,8 @@ class _Scheduler:
         names[op.dim] = DEPTH
         # The FPU's operands pass through tf32. A maximum must not be cut by that, or it equals none of its terms.
         fits_tf32 = source_dtype == "bfloat16" or op.source in self.rounded or not self.tensix.dst_is_32_bit
-        suits_fpu = not self.exact and (fits_tf32 or op.kind == "sum")
+        bears_tf32 = op.kind == "sum" and type_of(op.result).tolerance >= Tolerance.RELATIVE
+        suits_fpu = bears_tf32 or (fits_tf32 and self.launch.tolerance > Tolerance.FLOAT32)
         on_fpu = (op.kind, lane_axis) in fpu.REDUCE and nodes.is_float(source_dtype) and suits_fpu
 
         def on_the_fpu(step: Step, slot: Region) -> list[Stmt]:

@@ -10,17 +10,18 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.tensix import Tensix
-from ..tiles.choose_tensor_layouts import VIEWS
+from ...ir.types import LaunchType
+from ..common.kinds import launch_pass
 from ..vectors.expr import LANE_NUMBERS, constant
 from ..vectors.translate import Translator
 
 
-@nodes.function_pass
+@launch_pass
 def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     tensix, analyzer = Tensix.of(mod), indices.analyzer_for(func)
     lane_numbers = constant(LANE_NUMBERS, tensix.tile)
-    views = [view for launch in mod.functions.values() for view in launch.attrs[VIEWS].values()]
-    loaded = {str(view["tensor"]) for view in views if view["reads"]}
+    launches = filter(None, map(LaunchType.find, mod.functions.values()))
+    loaded = {view.tensor for launch in launches for view in launch.tensors.values() if view.is_read}
     stores = (op for op in tile.ops_in(func.body) if isinstance(op, tile.Store))
     downloaded = {
         op.source for op in stores if op.window.source.name not in loaded and not tile.is_scratch(op.window.source)

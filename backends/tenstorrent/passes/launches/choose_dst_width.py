@@ -9,26 +9,26 @@ import tvm
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.nodes import Expr, Module
+from tilelang.ir.nodes import Expr, Module, PrimFunc
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import scalar_op
 
-from ...ir.tensix import DST_IS_32_BIT, has_only_bfloat16, option
+from ...ir.tensix import has_only_bfloat16, option
+from ...ir.types import ProgramType
 from ..vectors.arithmetic import NEED_32_BITS
 
 
-@nodes.module_pass
-def choose_dst_width(mod: Module) -> Module:
-    main = mod["main"]
+@nodes.function_pass
+def choose_dst_width(main: PrimFunc, mod: Module) -> PrimFunc:
     ops = list(tile.ops_in(main.body))
     wishes = [option(mod, "matmul_full_fp32") for op in ops if isinstance(op, tile.Gemm)]
     wishes += [option(mod, "reduce_full_fp32") for op in ops if isinstance(op, tile.Reduce) and op.kind == "sum"]
     if any(wishes) or option(mod, "strict_f32_acc") or not has_only_bfloat16(mod):
-        return mod.with_attr(DST_IS_32_BIT, True)
+        return main
     # The FPU's rounding into a 16-bit DST leans one way, which would pile up in a loop.
     may_add = bool(option(mod, "fpu_binary_ops")) and not any(isinstance(op, tile.Carry) for op in ops)
     suits = all(_works_in_floats(op) and (wishes or _loses_nothing(op, may_add)) for op in ops)
-    return mod.with_attr(DST_IS_32_BIT, not suits)
+    return ProgramType.update(main, dst_is_32_bit=not suits)
 
 
 def _works_in_floats(op: tile.TileOp) -> bool:

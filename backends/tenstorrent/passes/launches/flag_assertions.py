@@ -1,6 +1,6 @@
 """Makes a failed assertion leave a mark in a tensor, since a core has no other way to tell the host.
 
-Needs kernel IR. The tensor becomes a parameter, and `ASSERTIONS` has the error's text for each of its elements.
+Needs kernel IR. The tensor becomes a parameter, and the program's type has the error's text for each of its elements.
 An assertion outside the launches is the host's to check, and is dropped.
 """
 
@@ -13,10 +13,7 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 from tilelang.ir.signature import scalar_vars
 from tilelang.transform.probes import places, replaced
 
-from ...runtime.launcher import FLAGS
-
-ASSERTIONS = "tt.assertions"  # function attribute
-FLAG_DTYPE = "bfloat16"  # a wider tensor would change how exactly the kernel computes
+from ...ir.types import FLAG_DTYPE, FLAGS, ProgramType
 
 
 def preconditions(func: PrimFunc) -> list[Stmt]:
@@ -29,7 +26,7 @@ def preconditions(func: PrimFunc) -> list[Stmt]:
 def flag_assertions(func: PrimFunc, _mod: Module) -> PrimFunc:
     if dropped := set(preconditions(func)):
         kept = (stmt for stmt in nodes.statements(func.body) if stmt not in dropped)
-        func = nodes.with_body(func, nodes.seq(kept)).with_attr(ASSERTIONS, [])
+        func = ProgramType.update(nodes.with_body(func, nodes.seq(kept)), has_preconditions=True)
     found = [place for place in places(func) if isinstance(place.stmt, tirx.AssertStmt) and place.around]
     if not found:
         return func
@@ -41,4 +38,4 @@ def flag_assertions(func: PrimFunc, _mod: Module) -> PrimFunc:
         failure = nodes.seq([mark, nodes.assertion(nodes.const(False, "bool"), text, stmt.span)])
         changes[place.path] = tirx.IfThenElse(tirx.Not(stmt.condition), failure, None, stmt.span)
     texts = [located(assertion_message(place.stmt), place.stmt.span) for place in found]
-    return replaced(func, changes, [flags]).with_attr(ASSERTIONS, texts)
+    return ProgramType.update(replaced(func, changes, [flags]), assertions=texts)

@@ -18,9 +18,10 @@ from tilelang.targets.description import query
 from tilelang.transform.fuse_maps import with_maps_fused
 from tilelang.transform.remove_dead_ops import without_dead_ops
 
-from ...ir.formats import STORAGE
 from ...ir.tensix import Tensix, option
+from ...ir.values import format_of
 from ..common.estimates import Estimator, GemmLoop
+from ..common.kinds import launch_pass
 from ..common.room import Room
 
 _BLOCKS_OF_A_DYNAMIC_GRID = 4  # for each core
@@ -28,9 +29,9 @@ _TOO_CLOSE = 0.01
 _MOST_TRIPS = 1024  # that become one; far more than L1 holds
 
 
-@nodes.function_pass
+@launch_pass
 def merge_trips(func: PrimFunc, mod: Module) -> PrimFunc:
-    if not option(mod, "merge_trips") or not launches(func):
+    if not option(mod, "merge_trips"):
         return func
     merger = _Merger(func, mod)
     func = nodes.with_body(func, merger.body(func.body))
@@ -138,14 +139,14 @@ class _Merger:
     def best_count(self, gemm: tile.Gemm, loads: list[tile.Load], trips: int) -> int:
         """How many trips to make into one. Their factors are whole tiles along K, unless they are all of it."""
         side, moved = self.tensix.tile, self.room.size(gemm.a) + self.room.size(gemm.b)
-        bytes_a_tile_deep, storage = moved // self.tensix.tiles(gemm.depth), STORAGE[nodes.dtype_of(gemm.a)]
+        bytes_a_tile_deep, storage = moved // self.tensix.tiles(gemm.depth), format_of(gemm.a)
 
         fresh = sum(self.room.size(load.result) for load in loads if nodes.mentions(load.window, self.block_vars))
 
-        held = moved * self.room.depth + sum(map(self.room.size, self.room.added_later(gemm)))
+        taken = sum(self.room.size(factor) * self.room.depths[factor] for factor in (gemm.a, gemm.b))
 
         def growth(count: int) -> int:
-            return held * self.tensix.tiles(count * gemm.depth) // self.tensix.tiles(gemm.depth) - held
+            return taken * self.tensix.tiles(count * gemm.depth) // self.tensix.tiles(gemm.depth) - taken
 
         def cycles(count: int) -> float:
             depth, tiles = self.tensix.tiles(count * gemm.depth), math.prod(self.tensix.tile_counts(gemm.result))

@@ -14,35 +14,36 @@ from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.transform.scalar_code import scratch_like
 
 from ...ir.formats import WIDE
+from ...ir.tensors import Placement, placement_of
 from ..common.cutting import Cutter
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
-from .stage_prints import is_sink
+from ..common.kinds import launch_pass
 
 
-@nodes.function_pass
+@launch_pass
 def scalarize_ops(func: PrimFunc, _mod: Module) -> PrimFunc:
     results = (op.result for op in tile.ops_in(func.body) if op.result is not None)
-    held = {value: scratch_like(value) for value in results if nodes.dtype_of(value) in WIDE}
+    in_scratch = {value: scratch_like(value) for value in results if nodes.dtype_of(value) in WIDE}
     locked = {update.target.source for update in ops.AtomicUpdate.all_in(func.body)}
-    if not held and not locked:
+    if not in_scratch and not locked:
         return func
     analyzer = indices.analyzer_for(func)
 
     def is_refused(op: tile.Map) -> bool:
-        return not held.keys().isdisjoint(op.operands)
+        return not in_scratch.keys().isdisjoint(op.operands)
 
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
-        if wide := [value for value in (op.result, *op.operands) if value is not None and value in held]:
-            if isinstance(op, tile.Store) and is_sink(op.window.source.name):
+        if wide := [value for value in (op.result, *op.operands) if value is not None and value in in_scratch]:
+            if isinstance(op, tile.Store) and placement_of(op.window.source) is Placement.PRINTER:
                 message = f"Tenstorrent cannot print data of dtype {nodes.dtype_of(wide[0])}"
                 raise CompileError(message, op.span, "convert it to 32 bits first")
             reason = f"{wide[0].name} is {nodes.dtype_of(wide[0])}"
             if isinstance(op, tile.Map):
-                return Cutter(op, analyzer, is_refused, lambda _part: reason, held).ops()
-            return as_scalar_code(op, reason, held)
+                return Cutter(op, analyzer, is_refused, lambda _part: reason, in_scratch).ops()
+            return as_scalar_code(op, reason, in_scratch)
         if isinstance(op, tile.Store) and op.combine and op.window.source in locked:
             return as_scalar_code(op, f"other atomic updates of {op.window.source.name} are scalar")
         return [op]
 
-    body = nodes.rewrite(func.body, tirx.AllocBuffer, lambda stmt: nodes.seq([]) if stmt.buffer in held else stmt)
+    body = nodes.rewrite(func.body, tirx.AllocBuffer, lambda stmt: nodes.seq([]) if stmt.buffer in in_scratch else stmt)
     return with_ops_rewritten(nodes.with_body(func, body), expand)

@@ -1,11 +1,12 @@
 """Turns tile atomics into a combine between cores, in a fixed order. Needs tile IR, and leaves it without any.
 
-Blocks that can meet in a tensor differ only in their *colliding* block axes. Those are cut into `PARTS`, which run at
+Blocks that can meet in a tensor differ only in their *colliding* block axes. Those are cut into *parts*, which run at
 the same time on as many cores, each going through its share in a loop. A tree then brings the parts' results together
 in L1, and the first part alone reads, combines and writes the tensor. A result on its way is a store to a *mailbox*,
 and a load from it, whose first index is the distance between the two parts.
 
 Where the parts would not all update the same tiles at the same step, there is one part, and so no tree.
+If there are several, the launch's first axis counts them.
 """
 
 import math
@@ -23,13 +24,12 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from tilelang.ir.ops.reduce import partial_dtype
 from tilelang.targets.description import query
 
+from ...ir.tensors import Placement, new_tensor
+from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxes, BlockAxis, count, estimate
 from ..common.collisions import separating_block_axes
+from ..common.kinds import launch_pass
 from ..common.sites import Site, find_sites
-
-# Function attributes.
-PARTS = "tt.parts"  # if there are several, the launch's first axis counts them
-MAILBOXES = "tt.mailboxes"  # the names of the tensors that are only a way from core to core
 
 # How an update can be shared among parts.
 _RUNNING = "running"  # it is always of the same tiles, so each part keeps a running result and combines it once
@@ -40,14 +40,14 @@ _LEVELS_TO_A_BLOCK = 4  # a level of the tree is taken to cost this much less th
 _FEW_BLOCKS = 4  # what a run-time number of separate results is taken to be, so that few do not leave cores idle
 
 
-@nodes.function_pass
+@launch_pass
 def split_atomics(func: PrimFunc, mod: Module) -> PrimFunc:
     if not any(map(_is_atomic, tile.ops_in(func.body))):
         return func
     (launch,) = launches(func)
     splitter = _Splitter(func, launch, math.prod(query(mod, "grid")))
     body = nodes.seq(splitter.launch().to_stmt() if Launch.match(s) else s for s in nodes.statements(func.body))
-    return nodes.with_body(func, body).with_attr({PARTS: splitter.parts, MAILBOXES: splitter.mailboxes})
+    return LaunchType.update(nodes.with_body(func, body), parts=splitter.parts)
 
 
 def _is_atomic(op: tile.TileOp | None) -> TypeGuard[tile.Store]:
@@ -66,7 +66,7 @@ def _best_parts(colliding: int, separate: int, cores: int, must_divide: bool) ->
     return min(allowed, key=cost, default=1)
 
 
-def _block_axes_of(number: Expr, block_axes: Sequence[BlockAxis]) -> dict[Var, Expr]:
+def _indices_of(number: Expr, block_axes: Sequence[BlockAxis]) -> dict[Var, Expr]:
     """Even the last is a remainder, which shows later passes its range."""
     values = {}
     for block_axis in block_axes:
@@ -79,7 +79,7 @@ class _Splitter:
     def __init__(self, func: PrimFunc, launch: Launch, cores: int) -> None:
         analyzer = analyzer_for(func)
         self.original, self.block_axes = launch, BlockAxes(launch, analyzer)
-        self.names, self.mailboxes, self.part = {param.name for param in func.params}, list[str](), nodes.var("part")
+        self.names, self.part = {param.name for param in func.params}, nodes.var("part")
         by_tensor: dict[Buffer, list[Site]] = defaultdict(list)
         for site in find_sites(func, launch.block_vars, launch.body, analyzer):
             by_tensor[site.op.window.source].append(site)
@@ -123,11 +123,11 @@ class _Splitter:
                 store.window.source, map(self.block_axes.spell, site.starts), nodes.extents_of(store.window)
             )
             after += self._combined(replace(store, window=window), state)
-        axes = [BlockAxis(self.part, nodes.const(self.parts))] * (self.parts > 1) + self.separate
+        axes = [BlockAxis(self.part, nodes.const(self.parts)), *self.separate] if self.parts > 1 else self.separate
         values: dict[Var, Expr] = {}
         if len(axes) > 3 or not axes:  # a launch has one to three
             rest = BlockAxis(nodes.var("rest"), count(axes[2:]))
-            axes, values = [*axes[:2], rest], _block_axes_of(rest.var, axes[2:])
+            axes, values = [*axes[:2], rest], _indices_of(rest.var, axes[2:])
         body = nodes.substitute(nodes.seq([*before, body, *after]), values)
         return replace(
             self.original, block_vars=tuple(a.var for a in axes), grid=tuple(a.extent for a in axes), body=body
@@ -144,7 +144,7 @@ class _Splitter:
         number = turn * self.parts + self.part if self.has_turns else self.part
         is_whole = len(self.colliding) == 1 and (nodes.as_int(self.count) or 1) % self.parts == 0
         body = nodes.substitute(
-            body, {self.colliding[0].var: number} if is_whole else _block_axes_of(number, self.colliding)
+            body, {self.colliding[0].var: number} if is_whole else _indices_of(number, self.colliding)
         )
         if (nodes.as_int(self.count) or 1) % self.parts:
             body = tirx.IfThenElse(number < self.count, body, None, span)
@@ -178,8 +178,7 @@ class _Splitter:
         while name in self.names:
             name += "_again"
         self.names.add(name)
-        self.mailboxes.append(name)
-        mailbox = nodes.buffer(name, (self.parts, *shape), nodes.dtype_of(total))
+        mailbox = new_tensor(name, (self.parts, *shape), nodes.dtype_of(total), Placement.MAILBOX)
 
         def at(distance: Expr) -> nodes.Region:
             return nodes.region(mailbox, [distance % self.parts, *[0] * len(shape)], [1, *shape])

@@ -13,12 +13,13 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.numbers import integer_range
 
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
+from ..common.kinds import launch_pass
 
 _A_BITS, _B_BITS = 7, 4
 _DEEPEST = 2**24 >> (_A_BITS + _B_BITS)  # the most products whose sum float32 holds exactly
 
 
-@nodes.function_pass
+@launch_pass
 def split_integer_gemms(func: PrimFunc, _mod: Module) -> PrimFunc:
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
         if not isinstance(op, tile.Gemm) or nodes.is_float(nodes.dtype_of(op.a)):
@@ -28,12 +29,6 @@ def split_integer_gemms(func: PrimFunc, _mod: Module) -> PrimFunc:
         return list(_on_digits(op))
 
     return with_ops_rewritten(func, expand)
-
-
-def values_added(op: tile.Gemm) -> list[Buffer]:
-    """What an integer gemm will need beside its operands: its digits, a partial product and a partial sum."""
-    digits = [*_digits(op.a, _A_BITS, op.span).values(), *_digits(op.b, _B_BITS, op.span).values()]
-    return [*(digit.result for digit in digits), tile.like(op.result, "float32"), tile.like(op.result, "int32")]
 
 
 def _digits(value: Buffer, bits: int, span: Span | None) -> dict[int, tile.Map]:

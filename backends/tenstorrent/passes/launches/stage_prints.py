@@ -18,19 +18,15 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
 from ...ir.calls.printing import MOVER
 from ...ir.tensix import Tensix
-
-PRINTS = "tt.prints"  # function attribute: there are some
-
-
-def is_sink(name: str) -> bool:
-    return name.startswith("sink ")  # no parameter's name has a space
+from ...ir.tensors import Placement, new_tensor
+from ...ir.types import ProgramType
 
 
 @nodes.function_pass
 def stage_prints(func: PrimFunc, mod: Module) -> PrimFunc:
     if not any(map(tile.Print.match, nodes.find(func.body, tirx.Evaluate))):
         return func
-    return nodes.with_body(func, _Stager(func, Tensix.of(mod)).body(func.body)).with_attr(PRINTS, True)
+    return ProgramType.update(nodes.with_body(func, _Stager(func, Tensix.of(mod)).body(func.body)), has_prints=True)
 
 
 def _is_data(item: str | Expr) -> bool:
@@ -80,7 +76,7 @@ class _Stager:
                 items.append(item)
                 continue
             # The line so far goes out, with this number at its end.
-            dtype = self.held_as(nodes.dtype_of(item))
+            dtype = self.printed_dtype(nodes.dtype_of(item))
             if isinstance(item, nodes.Load) and tile.is_tile(item.source) and nodes.dtype_of(item) == dtype:
                 value = item.source
             else:
@@ -95,15 +91,17 @@ class _Stager:
             yield from self.pages(op, op.region.source)
         else:
             source = op.region.source
-            copy = tile.like(source, self.held_as(nodes.dtype_of(source)), f"{op.name}_printed")
+            copy = tile.like(source, self.printed_dtype(nodes.dtype_of(source)), f"{op.name}_printed")
             yield from tile.emit(tile.Map.of(copy, lambda *index: nodes.load(source, index), op.span))
             yield from self.sunk(copy, replace(op, label=nodes.dtype_of(source)))
 
-    def held_as(self, dtype: str) -> str:
+    def printed_dtype(self, dtype: str) -> str:
         return "bfloat16" if nodes.is_float(dtype) and not self.tensix.dst_is_32_bit else dtype
 
     def sunk(self, value: Buffer, op: tile.Print) -> Iterator[Stmt]:
-        sink = nodes.whole(nodes.buffer(f"sink {next(self.numbers)}", value.shape, nodes.dtype_of(value)))
+        sink = nodes.whole(
+            new_tensor(f"sink {next(self.numbers)}", value.shape, nodes.dtype_of(value), Placement.PRINTER)
+        )
         yield tile.Store(value, sink, (), op.span).to_stmt()
         yield replace(op, region=sink).to_stmt()
 

@@ -11,8 +11,10 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
+from ..common.kinds import launch_pass
 
-@nodes.function_pass
+
+@launch_pass
 def widen_reductions(func: PrimFunc, _mod: Module) -> PrimFunc:
     return nodes.with_body(func, tile.rewrite_ops(func.body, _expand))
 

@@ -4,92 +4,60 @@ Needs the compute kernel's calls, and loads and stores that are still tile ops. 
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
-import tvm
 from tvm import tirx
 
-from tilelang.errors import CompileError
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.launch import NUM_STAGES, Launch, launches
+from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
 from tilelang.targets.description import query
 
+from ...ir import l1
 from ...ir.calls import queues, table
-from ...ir.formats import FIDELITIES, STORAGE, page_bytes
+from ...ir.formats import FIDELITIES, Format
 from ...ir.tensix import Tensix
-from ...ir.values import tile_count
-from ..common.block_axes import BlockAxes, count
-from ..common.buffer_needs import Need, l1_budget, with_needs
+from ...ir.types import LaunchType, Pipe, SharedLoad
+from ...ir.values import tile_count, with_types
+from ..common.block_axes import BlockAxes
+from ..common.kinds import launch_pass
+from ..common.prefetch import wished_depth
+from ..common.room import Room, moved_values
 from ..common.sections import kernel_of
 from ..common.sites import Site, find_sites, likely_trips
-from ..launches.split_atomics import PARTS
-from ..programs.assign_buffers import assign_buffers
-from ..programs.read_ahead import wished_depth
-from ..tiles.choose_tensor_layouts import VIEWS
-from .placement import BLOCKS, CORE, CORES, SHARED, SUBGRID
-from .select_transfers import select_transfers
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
 
-_LEFT_FOR_TENSORS = 16  # operands that need not stay leave this part of L1 free, as ttnn tensors may live there
 
-
-@nodes.function_pass
+@launch_pass
 def deal_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
-    if not launches(func):
-        return func
     (launch,) = launches(func)
-    dealer, pipes = _Dealer(func, launch, mod), pipes_that_fit(func, mod)
-    sizes = [dealer.size(value) * max(dealer.depths.get(value, 0), 2) for value in dealer.values]
-    budget, is_tight = l1_budget(mod), 2 * len(sizes) > query(mod, "l1", "circular_buffers")
-    room = budget - budget // _LEFT_FOR_TENSORS - sum(sizes)
-    # Pipes and operands that stay cannot share buffers, and must not be why a kernel is refused.
-    for limits in ((pipes, room), (pipes, -1)):
-        dealt = dealer.deal(*limits)
-        if (sum(sizes) <= budget and not is_tight) or _fits(dealt, mod):
-            return dealt
-    return dealer.deal(0, -1)
-
-
-def _fits(func: PrimFunc, mod: Module) -> bool:
-    try:
-        assign_buffers(select_transfers(tvm.IRModule({"launch": func}, attrs=mod.attrs)))
-    except CompileError:
-        return False
-    return True
+    return _Dealer(func, launch, mod).deal()
 
 
 class _Dealer:
     def __init__(self, func: PrimFunc, launch: Launch, mod: Module) -> None:
         self.func, self.launch, self.mod, self.analyzer = func, launch, mod, indices.analyzer_for(func)
-        self.views, self.tensix = nodes.plain(func.attrs[VIEWS]), Tensix.of(mod)
+        self.views, self.tensix, self.room = LaunchType.of(func).tensors, Tensix.of(mod), Room(func, mod)
         self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
-        self.block_axes, self.parts = BlockAxes(launch, self.analyzer), int(func.attrs.get(PARTS, 1))
+        self.block_axes, self.parts = BlockAxes(launch, self.analyzer), LaunchType.of(func).parts or 1
         self.block_axes.cut_for(
             [start for site in self.sites if site.traceable for start in site.starts], self.parts > 1
         )
-        self.storage = {site.op.result: self.views[site.op.window.source.name]["storage"] for site in self.sites}
-        self.depths = dict(_asked_depths(launch.body, 0))
+        self.depths = dict(moved_values(launch.body))
         calls = [(table.device_call(stmt), stmt.value) for stmt in nodes.find(launch.body, tirx.Evaluate)]
-        self.values = list(dict.fromkeys(call.args[0] for row, call in calls if row in (queues.WAIT, queues.RESERVE)))
         self.early = set(_before_the_writer_has_work(launch.body))
         products = [call for row, call in calls if row and row.actions.get("math") == "multiply"]
         self.factors = {value for call in products for value in list(call.args)[:2]}
         pops = [call.args for row, call in calls if row is queues.POP]
         self.popped_in_parts = {value for value, pages in pops if nodes.as_int(pages) != tile_count(value)}
 
-    def size(self, value: Buffer) -> int:
-        storage = self.storage.get(value) or STORAGE[nodes.dtype_of(value)]
-        return tile_count(value) * page_bytes(storage, self.tensix.tile)
-
     def operand(self, site: Site) -> Operand:
         value, exprs = site.op.result, [*site.starts, *site.steering]
         return Operand(
             site,
-            self.size(value),
+            self.room.size(value),
             depth=self.depths[value] or 1,
             depends_on=self.block_axes.of(exprs) if site.traceable else frozenset(self.block_axes.all),
             loop_vars=frozenset(nodes.find(exprs, nodes.Var)),
@@ -102,61 +70,48 @@ class _Dealer:
         operands, other_traffic = [], 0
         for site in self.sites:
             value = site.op.result if isinstance(site.op, tile.Load) else site.op.source
-            if self.views[site.op.window.source.name]["writes"]:
-                other_traffic += self.size(value) * site.visits
+            if self.views[site.op.window.source.name].is_written:
+                other_traffic += self.room.size(value) * site.visits
             else:
                 operands.append(self.operand(site))
         product = (FIDELITIES.index(self.tensix.fidelity) + 1) / len(FIDELITIES)
-        work = _tile_operations(self.launch.body, self.analyzer, product) * page_bytes("bfloat16", self.tensix.tile)
+        work = _tile_operations(self.launch.body, self.analyzer, product) * Format.BFLOAT16.page_bytes(self.tensix.tile)
         limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
         steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
-        first = self.block_axes.all[: self.parts > 1]
+        first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
         return Planner(operands, work, other_traffic, limits).best(order, self.parts)
 
-    def deal(self, pipes: int, room: int) -> PrimFunc:
-        plan = self.plan(pipes, room)
+    def deal(self) -> PrimFunc:
+        allowance = self.room.allowance
+        pipes = pipes_that_fit(self.func, self.mod) if allowance.has_pipes else 0
+        plan = self.plan(pipes, self.room.spare if allowance.keeps_loads else -1)
         waves = Waves(self.launch, self.block_axes, plan, nodes.plain(query(self.mod, "grid")))
-        attributes = {
-            CORE: waves.placement.core,
-            SHARED: [_described(choice) for choice in plan.choices if choice.pipe or choice.stay.loops],
-            SUBGRID: list(plan.subgrids.shape),
-            CORES: self.analyzer.simplify(waves.cores()),
-            BLOCKS: self.analyzer.simplify(count(self.block_axes.all)),
-        }
         body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
-        return with_needs(nodes.with_body(self.func, body).with_attr(attributes), self.needs(plan))
+        func = with_types(nodes.with_body(self.func, body), self.buffering(plan))
+        shared = [_shared_load(choice) for choice in plan.choices if choice.pipe or choice.stay.loops]
+        return LaunchType.update(func, cores=waves.cores, shared_loads=shared)
 
-    def needs(self, plan: Plan) -> Mapping[Buffer, Need]:
+    def buffering(self, plan: Plan) -> dict[Buffer, dict[str, int]]:
+        """What each loaded value now needs of its circular buffer."""
         streamed = [choice.operand for choice in plan.choices if choice.kernel == "reader" and not choice.stay.loops]
         tiles = sum(tile_count(operand.value) for operand in streamed)
-        needs = {}
+        has_waves = not all(spread.is_one_wave for spread in plan.subgrids.spreads)
+        needs: dict[Buffer, dict[str, int]] = {}
         for choice in plan.choices:
             value = choice.operand.value
-            need = Need(pinned=bool(choice.pipe or choice.stay.loops), storage=self.storage[value])
-            is_repeated = choice.operand.site.loops or not all(spread.is_one_wave for spread in plan.subgrids.spreads)
+            needs[value] = {"is_pinned": bool(choice.pipe or choice.stay.loops)}
             if choice.stay.loops:
-                need = replace(need, blocks=choice.stay.blocks)
-            elif is_repeated and not self.depths[value]:
-                need = replace(need, wished_blocks=2 if choice.pipe else wished_depth(tiles, self.mod))
-            needs[value] = need
+                needs[value]["kept_blocks"] = choice.stay.blocks
+            elif (choice.operand.site.loops or has_waves) and not self.depths[value]:
+                needs[value]["wished_blocks"] = l1.DOUBLE_BUFFERED if choice.pipe else wished_depth(tiles, self.mod)
         return needs
 
 
-def _described(choice: Choice) -> dict[str, object]:
-    value, cores = choice.operand.value, choice.pipe.cores if choice.pipe else 1
-    tiles = choice.stay.blocks * tile_count(value)
-    return {"name": value.name, "along": choice.along, "cores": cores, "tiles_kept": tiles}
-
-
-def _asked_depths(body: Stmt, stages: int) -> Iterator[tuple[Buffer, int]]:
-    """Each loaded value with the `num_stages` round it, or 0."""
-    for stmt in nodes.statements(body):
-        if isinstance(op := tile.parse(stmt), tile.Load):
-            yield op.result, stages
-        for inner in nodes.bodies(stmt):
-            yield from _asked_depths(inner, int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) or stages)
+def _shared_load(choice: Choice) -> SharedLoad:
+    value, pipe = choice.operand.value, Pipe(choice.along, choice.pipe.cores) if choice.pipe else None
+    return SharedLoad(value.name, pipe, choice.stay.blocks * tile_count(value))
 
 
 def _before_the_writer_has_work(body: Stmt) -> Iterator[Buffer]:

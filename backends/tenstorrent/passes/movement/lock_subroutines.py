@@ -12,19 +12,19 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
 from ...ir.calls import scalar, table
 from ...ir.scalar.subroutine import Subroutine
-from .placement import CORE, CORES
+from ...ir.types import LaunchType
+from ..common.kinds import launch_pass
 from .semaphores import Semaphores
 
 
-@nodes.function_pass
+@launch_pass
 def lock_subroutines(func: PrimFunc, mod: Module) -> PrimFunc:
-    atomic = {
-        number: subroutine for number, subroutine in enumerate(Subroutine.all_of(func, mod)) if subroutine.is_atomic
-    }
-    if not atomic or nodes.as_int(func.attrs[CORES]) == 1:
+    launch = LaunchType.of(func)
+    atomic = {number: each for number, each in enumerate(Subroutine.all_of(launch, mod)) if each.is_atomic}
+    if not atomic or nodes.as_int(launch.dealt_to.count) == 1:
         return func
     semaphores = Semaphores(func)
-    lock, core = semaphores.new("lock", atomic[min(atomic)].span), func.attrs[CORE]
+    lock, core = semaphores.new("lock", atomic[min(atomic)].span), launch.dealt_to.number
 
     def locked(stmt: Stmt) -> Stmt:
         if table.device_call(stmt) is not scalar.RUN_SUBROUTINE or int(stmt.value.args[0]) not in atomic:

@@ -19,12 +19,12 @@ from tilelang.targets.description import query
 from ...ir.calls import dataflow, noc, queues
 from ...ir.calls.row import DATA_MOVERS, DeviceCall
 from ...ir.tensix import Tensix
-from ...ir.values import tile_count
-from ..common.buffer_needs import Need, with_needs
-from ..common.sections import in_kernel, is_tensor_handle
-from ..launches.split_atomics import MAILBOXES
-from ..tiles.choose_tensor_layouts import VIEWS
-from .placement import CORE, Placement, analyzer_with_bindings
+from ...ir.tensors import Placement, is_handle
+from ...ir.types import LaunchType
+from ...ir.values import tile_count, with_types
+from ..common.kinds import launch_pass
+from ..common.sections import in_kernel
+from .bounds import analyzer_with_bindings
 from .routes import Route
 from .semaphores import Semaphores
 from .transfers.mailboxes import Mailboxes
@@ -34,25 +34,25 @@ from .transfers.tiles import Tiles
 _Guarded = tuple[Sequence[Expr], Sequence[Stmt]]  # statements, and the conditions under which they run
 
 
-@nodes.function_pass
+@launch_pass
 def select_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
-    return _Selector(func, mod).function() if CORE in func.attrs else func
+    return _Selector(func, mod).function()
 
 
 class _Selector:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.func, self.side, self.analyzer = func, Tensix.of(mod).tile, analyzer_with_bindings(func)
-        self.placement, self.semaphores, self.options = Placement.of(func, mod), Semaphores(func), PipeOptions.of(mod)
+        self.cores, self.semaphores, self.options = LaunchType.of(func).dealt_to, Semaphores(func), PipeOptions.of(mod)
         self.on_both_nocs = bool(query(mod, "options", "dynamic_noc"))
-        self.views = nodes.plain(func.attrs[VIEWS])
-        self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_tensor_handle(v)}
+        self.views = LaunchType.of(func).tensors
+        self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_handle(v)}
         self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
         self.lines: dict[str, Line] = {}
         self.pipes: dict[Buffer, Pipe] = {}
-        self.mailbox_names = nodes.plain(func.attrs.get(MAILBOXES, []))
+        self.mailbox_names = [name for name, view in self.views.items() if view.placement is Placement.MAILBOX]
         loads = [op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)]
         arrivals = [op for op in loads if op.window.source.name in self.mailbox_names]
-        self.mailboxes = Mailboxes(arrivals, self.side, self.placement, self.semaphores) if arrivals else None
+        self.mailboxes = Mailboxes(arrivals, self.side, self.cores, self.semaphores) if arrivals else None
         self.owed: dict[str, dict[DeviceCall, Span | None]] = {kernel: {} for kernel in DATA_MOVERS}  # last barriers
 
     def function(self) -> PrimFunc:
@@ -63,9 +63,11 @@ class _Selector:
         after = [in_kernel(k, [row.stmt(span=span)], span) for k in self.owed for row, span in self.owed[k].items()]
         func = nodes.with_body(self.func, nodes.seq([*before, body, *after]))
         if self.mailboxes:
-            func = with_needs(func, dict.fromkeys(self.mailboxes.inboxes.values(), Need(pinned=True, blocks=1)))
+            func = with_types(
+                func, {inbox: {"is_pinned": True, "kept_blocks": 1} for inbox in self.mailboxes.inboxes.values()}
+            )
         views = {name: view for name, view in self.views.items() if name not in self.mailbox_names}
-        return self.semaphores.declared(func).with_attr(VIEWS, views)
+        return LaunchType.update(self.semaphores.declared(func), tensors=views)
 
     def route(self, stmt: Stmt) -> Route | None:
         if isinstance(op := tile.parse(stmt), tile.Load) and op.window.source.name not in self.mailbox_names:
@@ -93,7 +95,7 @@ class _Selector:
             self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
             return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
         tiles, barrier = self.tiles(op), dataflow.WRITE_BARRIER
-        if not self.views[name]["reads"] and name not in self.by_element:
+        if not self.views[name].is_read and name not in self.by_element:
             self.owed["writer"][barrier], barrier = op.span, dataflow.WRITES_FLUSHED
         return in_kernel("writer", [tiles.locate(), tiles.writes(), barrier.stmt(span=op.span)], op.span)
 
@@ -103,7 +105,7 @@ class _Selector:
 
     def pipe(self, route: Route) -> Pipe:
         if route.along not in self.lines:
-            self.lines[route.along] = Line(route.along, self.placement)
+            self.lines[route.along] = Line(route.along, self.cores)
         if route.load.result not in self.pipes:
             self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
             self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)

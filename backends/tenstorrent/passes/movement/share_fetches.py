@@ -10,15 +10,15 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
 
 from ...ir.calls import queues, scalar, table
 from ...ir.calls.row import KERNELS
-from ...ir.scalar.subroutine import SUBROUTINES
 from ...ir.tensix import Tensix
-from ..common.sections import in_kernel, kernel_of
-from ..programs.split_kernels import kernel_body
+from ...ir.types import LaunchType
+from ..common.kinds import launch_pass
+from ..common.sections import in_kernel, kernel_body, kernel_of
 
 
-@nodes.function_pass
+@launch_pass
 def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
-    if SUBROUTINES not in func.attrs:
+    if not LaunchType.of(func).subroutines:
         return func
     side = Tensix.of(mod).tile
     used = {kernel: set(nodes.find(kernel_body(func.body, kernel), Var)) for kernel in KERNELS}

@@ -9,12 +9,13 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Analyzer, Expr, Module, PrimFunc, Stmt
 
 from ...ir.calls import table
-from .placement import CORE, analyzer_with_bindings
+from ..common.kinds import launch_pass
+from .bounds import analyzer_with_bindings
 
 
-@nodes.function_pass
+@launch_pass
 def tidy_indices(func: PrimFunc, _mod: Module) -> PrimFunc:
-    return nodes.with_body(func, _tidy(func.body, analyzer_with_bindings(func))) if CORE in func.attrs else func
+    return nodes.with_body(func, _tidy(func.body, analyzer_with_bindings(func)))
 
 
 def _tidy(root: Stmt, analyzer: Analyzer) -> Stmt:

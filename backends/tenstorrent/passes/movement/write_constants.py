@@ -7,17 +7,19 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.calls import dataflow, queues
+from ...ir.formats import Format
+from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
 from ..vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
 
 _WRITERS = {
     LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,
-    SCALER: dataflow.WRITE_SCALER["bfloat16"],
-    WIDE_SCALER: dataflow.WRITE_SCALER["float32"],
+    SCALER: dataflow.WRITE_SCALER[Format.BFLOAT16],
+    WIDE_SCALER: dataflow.WRITE_SCALER[Format.FLOAT32],
 }
 
 
-@nodes.function_pass
+@launch_pass
 def write_constants(func: PrimFunc, _mod: Module) -> PrimFunc:
     body = func.body
     for tile in dict.fromkeys(nodes.find(body, nodes.Var)):

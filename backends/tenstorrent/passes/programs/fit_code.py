@@ -7,8 +7,8 @@ that fits there.
 Needs finished kernels.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import tvm
@@ -19,43 +19,32 @@ from tilelang.ir.nodes import Module, PrimFunc, Span
 from tilelang.ir.signature import UNROLLED
 from tilelang.targets.description import query
 
-from ...ir.calls.row import COMPUTE_THREADS, DATA_MOVERS
-from ...ir.calls.shared import SHARED_CALLS
+from ...ir.calls.row import DATA_MOVERS
 from ...ir.code_size.estimate import Binary
-from ...ir.scalar.subroutine import Subroutine
+from ...ir.program import Launch, Program
 from ...ir.tensix import Tensix
-from ..launches.separate_launches import LAUNCH
-from .split_kernels import KERNEL
-
-CODE_BYTES = "tt.code_bytes"  # function attribute: the estimate for each of a kernel's threads
-READER_ON_BRISC = "tt.reader_on_brisc"  # function attribute: the two data movers change places
+from ...ir.types import KernelType
 
 _WORD, _BUFFER_ENTRY, _SEMAPHORE, _ALIGNMENT = 4, 16, 16, 16
 
 
 @nodes.module_pass
 def fit_code(mod: Module) -> Module:
-    functions = {name.name_hint: func for name, func in mod.functions.items()}
-    launches: dict[int, dict[str, str]] = defaultdict(dict)
-    for name, func in functions.items():
-        if KERNEL in func.attrs:
-            launches[int(func.attrs[LAUNCH])][str(func.attrs[KERNEL])] = name
-    for _, names in sorted(launches.items()):
-        launch = _Launch({kind: functions[name] for kind, name in names.items()}, mod)
-        launch.shrink()
-        functions |= {name: launch.marked(kind) for kind, name in names.items()}
+    functions = nodes.functions_of(mod)
+    for launch in Program(mod).launches:
+        fitter = _Fitter(launch, mod)
+        fitter.shrink()
+        functions |= {str(kernel.func.attrs["global_symbol"]): fitter.marked(kernel.kind) for kernel in launch.kernels}
     return tvm.IRModule(functions, attrs=mod.attrs)
 
 
-class _Launch:
-    def __init__(self, kernels: Mapping[str, PrimFunc], mod: Module) -> None:
-        self.kernels, self.mod, setting = kernels, mod, (str(query(mod, "arch")), Tensix.of(mod).dst_is_32_bit)
+class _Fitter:
+    def __init__(self, launch: Launch, mod: Module) -> None:
+        self.kernels, self.mod = {kernel.kind: kernel.func for kernel in launch.kernels}, mod
+        setting = str(query(mod, "arch")), Tensix.of(mod).dst_is_32_bit
         self.binaries = {
-            kind: [
-                Binary(func, Subroutine.all_of(func, mod), thread, *setting)
-                for thread in (COMPUTE_THREADS if kind == "compute" else [kind])
-            ]
-            for kind, func in kernels.items()
+            kernel.kind: [Binary(kernel, launch, thread, *setting) for thread in kernel.threads]
+            for kernel in launch.kernels
         }
         self.shared: dict[str, list[str]] = {}  # of the kernels that are shrunk
         self.room = int(query(mod, "code", "bytes")) - self.settings_bytes()
@@ -96,10 +85,12 @@ class _Launch:
             raise self.refusal(f"{problem}, and a core has room for {self.room:,}", *self.kernels)
 
     def marked(self, kind: str) -> PrimFunc:
-        attributes = {CODE_BYTES: self.sizes(kind), READER_ON_BRISC: self.sizes("reader")["reader"] > self.ncrisc_room}
-        if kind in self.shared:
-            attributes[SHARED_CALLS] = self.shared[kind]
-        return self.kernels[kind].with_attr(attributes)
+        return KernelType.update(
+            self.kernels[kind],
+            code_bytes=self.sizes(kind),
+            is_on_other_processor=kind in DATA_MOVERS and self.sizes("reader")["reader"] > self.ncrisc_room,
+            shared_calls=self.shared.get(kind),
+        )
 
     def refusal(self, problem: str, *kinds: str) -> CompileError:
         spans: dict[tuple[str, int], Span] = {}

@@ -16,8 +16,9 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
 from ...ir.calls import fpu, registers, table
 from ...ir.calls.row import UNITS
-from .assign_buffers import CIRCULAR_BUFFERS
-from .split_kernels import KERNEL, declarations
+from ...ir.program import declarations, launch_of
+from ...ir.types import KernelType, LaunchType
+from ..common.kinds import kernel_pass
 
 # In the order in which they must be set.
 _SOURCES, _PACKER = "sources", "packer"
@@ -33,11 +34,12 @@ class _Need:
     teardown: Stmt | None = None
 
 
-@nodes.function_pass
-def place_inits(func: PrimFunc, _mod: Module) -> PrimFunc:
-    if func.attrs.get(KERNEL) != "compute" or not _uses_dst(func):
+@kernel_pass
+def place_inits(func: PrimFunc, mod: Module) -> PrimFunc:
+    if KernelType.of(func).kind != "compute" or not _uses_dst(func):
         return func
-    placer, (bindings, body) = _Placer(func), declarations(func)
+    launch = launch_of(func, mod)
+    placer, (bindings, body) = _Placer(launch), declarations(func, launch)
     calls = [stmt for stmt in nodes.find(func.body, tirx.Evaluate) if table.device_call(stmt)]
     pack = next(stmt for stmt in calls if table.device_call(stmt) in registers.PACKS)
     unpack = next((stmt for stmt in calls if _SOURCES in placer.needs(stmt)), None)
@@ -60,14 +62,9 @@ def _uses_dst(func: PrimFunc) -> bool:
 
 
 class _Placer:
-    def __init__(self, func: PrimFunc) -> None:
-        by_index = {
-            view["index"]: (buffer["storage"], view["unpack_to_dst"])
-            for buffer in nodes.plain(func.attrs[CIRCULAR_BUFFERS])
-            for view in buffer["indices"]
-        }
-        self.numbers = {stmt.var: int(stmt.value) for stmt in declarations(func)[0]}
-        self.formats = {cb: by_index[number] for cb, number in self.numbers.items()}
+    def __init__(self, launch: LaunchType) -> None:
+        self.numbers = {queue.variable: queue.index for queue in launch.queues}
+        self.formats = {queue.variable: (queue.buffer.format, queue.unpacks_to_dst) for queue in launch.queues}
         self.known: dict[Stmt, dict[str, _Need]] = {}
 
     def needs(self, stmt: Stmt) -> dict[str, _Need]:

@@ -11,35 +11,24 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
-from tilelang.targets.description import query
 
 from ...ir.calls import dataflow, queues, table
+from ...ir.program import declarations, launch_of
+from ...ir.types import KernelType
+from ..common.kinds import kernel_pass
+from ..common.prefetch import SPARE_BLOCKS, batches_ahead
 from ..movement.transfers.counters import Counter
-from .assign_buffers import CIRCULAR_BUFFERS
-from .split_kernels import KERNEL, declarations
 
 _IDS = 8  # transaction ids in use, from 1
-_MOST_AHEAD = 4
-_SPARE_BLOCKS = 2  # one that is being computed on, and one that is being asked for
 _PLAIN = {queues.RESERVE, dataflow.WRITE_POINTER, dataflow.READ_PAGE, dataflow.READ_BARRIER, queues.PUSH}
 
 
-def _batches_ahead(tiles: int, mod: Module) -> int:
-    """Enough to keep the link busy for DRAM's latency. Asking for a large batch would hold up the one before."""
-    latency = int(query(mod, "dram_latency_tiles"))
-    return 0 if not 0 < tiles <= 3 * latency else min(-(-latency // tiles), _MOST_AHEAD)
-
-
-def wished_depth(tiles: int, mod: Module) -> int:
-    """For the buffers of a batch of this many tiles."""
-    return _batches_ahead(tiles, mod) + _SPARE_BLOCKS
-
-
-@nodes.function_pass
+@kernel_pass
 def read_ahead(func: PrimFunc, mod: Module) -> PrimFunc:
-    if func.attrs.get(KERNEL) != "reader":
+    if KernelType.of(func).kind != "reader":
         return func
-    bindings, body = declarations(func)
+    launch = launch_of(func, mod)
+    bindings, body = declarations(func, launch)
     rows = [row for call in nodes.find(body, nodes.Call) if (row := table.device_call(call))]
     loops = [loop for loop in nodes.find(body, tirx.For) if dataflow.READ_BARRIER in table.rows_in(loop.body)]
     if not loops or not _PLAIN.issuperset(rows) or rows.count(dataflow.READ_BARRIER) != 1:
@@ -48,12 +37,11 @@ def read_ahead(func: PrimFunc, mod: Module) -> PrimFunc:
     pushes = [stmt for stmt in nodes.statements(batch) if table.device_call(stmt) is queues.PUSH]
     if not pushes or len(pushes) != rows.count(queues.PUSH):
         return func
-    buffers = {view["index"]: b for b in nodes.plain(func.attrs[CIRCULAR_BUFFERS]) for view in b["indices"]}
-    buffer_of = {binding.var: buffers[int(binding.value)] for binding in bindings}
+    buffer_of = {queue.variable: queue.buffer for queue in launch.queues}
     pages = {push.value.args[0]: int(push.value.args[1]) for push in pushes}
-    depths = {queue: buffer_of[queue]["pages"] // count for queue, count in pages.items()}
-    tiles = sum({id(buffer_of[queue]): count for queue, count in pages.items()}.values())
-    ahead = min(_batches_ahead(tiles, mod), min(depths.values()) - _SPARE_BLOCKS)
+    depths = {queue: buffer_of[queue].pages // count for queue, count in pages.items()}
+    tiles = sum({buffer_of[queue]: count for queue, count in pages.items()}.values())
+    ahead = min(batches_ahead(tiles, mod), min(depths.values()) - SPARE_BLOCKS)
     if ahead < 1:
         return func
     asked, span, starts = Counter("batches"), pushes[-1].span, []
@@ -69,7 +57,7 @@ def read_ahead(func: PrimFunc, mod: Module) -> PrimFunc:
         if row is dataflow.WRITE_POINTER:
             queue = stmt.value.args[0]
             starts.append(tirx.Bind(nodes.var(f"{stmt.var.name}_start"), stmt.value))
-            offset = tirx.truncmod(asked.value, depths[queue]) * (pages[queue] * buffer_of[queue]["page_bytes"])
+            offset = tirx.truncmod(asked.value, depths[queue]) * (pages[queue] * buffer_of[queue].page_bytes)
             return tirx.Bind(stmt.var, starts[-1].var + offset, stmt.span)
         return nodes.seq([]) if row in (dataflow.READ_BARRIER, queues.PUSH) else stmt
 

@@ -1,7 +1,7 @@
 """Under `specialize_cores`, gives each kind of core a kernel without the branches that it never takes.
 
 A branch is decided if its condition depends on the core's number alone. Cores whose code comes out the same share
-one function, which lists them in `FOR_CORES`. The kernel for all cores stays, as the one that is verified and timed.
+one function, whose type lists them. The kernel for all cores stays, as the one that is verified and timed.
 
 Needs finished, verified kernels.
 """
@@ -18,31 +18,29 @@ from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from tilelang.targets.description import query
 
-from ..movement.placement import CORE, CORES
-from .split_kernels import KERNEL, pruned
-
-SPECIAL = "tt.special"  # function attribute: the name of the kernel that this is a form of
-FOR_CORES = "tt.for_cores"  # function attribute
+from ...ir.program import launch_of
+from ...ir.pruning import pruned
+from ...ir.types import Cores, KernelType
 
 
 @nodes.module_pass
 def specialize_cores(mod: Module) -> Module:
     if not query(mod, "options", "specialize_cores"):
         return mod
-    functions = {name.name_hint: func for name, func in mod.functions.items()}
+    functions = nodes.functions_of(mod)
     for name, func in list(functions.items()):
-        forms = _forms(func, math.prod(query(mod, "grid"))) if KERNEL in func.attrs else []
+        forms = _forms(func, launch_of(func, mod).dealt_to) if KernelType.find(func) else []
         for number, (body, cores) in enumerate(forms if len(forms) > 1 else []):
-            attributes = {"global_symbol": f"{name}_{number}", SPECIAL: name, FOR_CORES: cores}
-            functions[f"{name}_{number}"] = nodes.with_body(func, body).with_attr(attributes).without_attr(KERNEL)
+            form = nodes.with_body(func, body).with_attr("global_symbol", f"{name}_{number}")
+            functions[f"{name}_{number}"] = KernelType.update(form, only_for=cores)
     return tvm.IRModule(functions, attrs=mod.attrs)
 
 
-def _forms(func: PrimFunc, most_cores: int) -> list[tuple[Stmt, list[int]]]:
-    core = func.attrs[CORE]
+def _forms(func: PrimFunc, dealt_to: Cores) -> list[tuple[Stmt, list[int]]]:
+    core = dealt_to.number
     conditions = dict(_by_core(func.body, {}, core))
     kinds: dict[tuple[bool, ...], list[int]] = defaultdict(list)
-    for number in range(nodes.as_int(func.attrs[CORES]) or most_cores):
+    for number in range(nodes.as_int(dealt_to.count) or math.prod(dealt_to.grid)):
         kinds[tuple(bool(evaluate(condition, {core: number})) for condition in conditions.values())].append(number)
     forms: list[tuple[Stmt, list[int]]] = []
     for outcomes, cores in kinds.items():

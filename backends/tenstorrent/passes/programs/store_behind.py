@@ -13,18 +13,20 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
 from ...ir.calls import dataflow, queues, table
+from ...ir.program import declarations, launch_of
+from ...ir.types import KernelType
+from ..common.kinds import kernel_pass
 from ..movement.transfers.counters import Counter
-from .assign_buffers import CIRCULAR_BUFFERS
-from .split_kernels import KERNEL, declarations
 
 _STORE = [queues.WAIT, dataflow.WRITE_PAGE, dataflow.WRITES_FLUSHED, queues.POP]
 
 
-@nodes.function_pass
-def store_behind(func: PrimFunc, _mod: Module) -> PrimFunc:
-    if func.attrs.get(KERNEL) != "writer" or table.rows_in(func.body).count(queues.WAIT) != 1:
+@kernel_pass
+def store_behind(func: PrimFunc, mod: Module) -> PrimFunc:
+    if KernelType.of(func).kind != "writer" or table.rows_in(func.body).count(queues.WAIT) != 1:
         return func
-    bindings, body = declarations(func)
+    launch = launch_of(func, mod)
+    bindings, body = declarations(func, launch)
     loops = [loop for loop in nodes.find(body, tirx.For) if queues.WAIT in table.rows_in(loop)]
     if not loops or queues.PUSH not in table.rows_in(loops[0]):
         return func
@@ -42,10 +44,9 @@ def store_behind(func: PrimFunc, _mod: Module) -> PrimFunc:
     pushes = (stmt for stmt in nodes.find(body, tirx.Evaluate) if table.device_call(stmt) is queues.PUSH)
     if any(push.value.args[0].same_as(queue) for push in pushes):
         return func  # it stores what it has loaded, and so never waits
-    index = next(int(binding.value) for binding in bindings if binding.var.same_as(queue))
-    (buffer,) = (b for b in nodes.plain(func.attrs[CIRCULAR_BUFFERS]) if index in [v["index"] for v in b["indices"]])
+    (buffer,) = (each.buffer for each in launch.queues if each.variable.same_as(queue))
     places = [v for v in dict.fromkeys(nodes.find(store, nodes.Var)) if v in _defined(body) - _defined(store)]
-    if buffer["pages"] < 2 * int(pages) or any(nodes.dtype_of(place) != "int32" for place in places):
+    if buffer.pages < 2 * int(pages) or any(nodes.dtype_of(place) != "int32" for place in places):
         return func
 
     owed, kept = Counter("blocks_done"), {place: Counter(f"last_{place.name}") for place in places}

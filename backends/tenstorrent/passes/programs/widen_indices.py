@@ -11,15 +11,15 @@ from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from tilelang.targets.description import index_dtype
 
 from ...ir.calls import table
-from .split_kernels import KERNEL
+from ..common.kinds import kernel_pass
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
 _PAGE = "page"  # the parameter of a call that is an index into a tensor
 
 
-@nodes.function_pass
+@kernel_pass
 def widen_indices(func: PrimFunc, mod: Module) -> PrimFunc:
-    if KERNEL not in func.attrs or index_dtype(mod) == "int32":
+    if index_dtype(mod) == "int32":
         return func
     return nodes.with_body(func, _Widener(func.body, index_dtype(mod)).body(func.body))
 

@@ -10,14 +10,14 @@ from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from tilelang.ir.numbers import widens
 from tilelang.transform.wrap_integers import wrapped
 
-from .split_kernels import KERNEL
+from ..common.kinds import kernel_pass
 
-_HELD_IN = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
+_WIDENED = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
 
 
-@nodes.function_pass
+@kernel_pass
 def widen_scalars(func: PrimFunc, _mod: Module) -> PrimFunc:
-    narrow = [x for x in nodes.find(func.body, (Var, tirx.Cast)) if KERNEL in func.attrs and _is_narrow(x)]
+    narrow = [x for x in nodes.find(func.body, (Var, tirx.Cast)) if _is_narrow(x)]
     if not narrow:
         return func
     wide = {variable: _wide_variable(variable) for variable in narrow if isinstance(variable, nodes.Var)}
@@ -26,18 +26,18 @@ def widen_scalars(func: PrimFunc, _mod: Module) -> PrimFunc:
 
 
 def _is_narrow(expr: Expr) -> bool:
-    return not isinstance(expr.ty, ir.PointerType) and nodes.dtype_of(expr) in _HELD_IN
+    return not isinstance(expr.ty, ir.PointerType) and nodes.dtype_of(expr) in _WIDENED
 
 
 def _wide_variable(variable: Var) -> Var:
-    dtype = _HELD_IN[nodes.dtype_of(variable)]
+    dtype = _WIDENED[nodes.dtype_of(variable)]
     if nodes.is_buffer(variable):
         return nodes.buffer(variable.name, [1], dtype, nodes.VARIABLE)
     return nodes.var(variable.name, dtype)
 
 
 def _wrapped(value: Expr, dtype: str) -> Expr:
-    return nodes.cast(wrapped(value, dtype), _HELD_IN[dtype])
+    return nodes.cast(wrapped(value, dtype), _WIDENED[dtype])
 
 
 class _Widener:
@@ -70,16 +70,16 @@ class _Widener:
         if isinstance(expr, nodes.Load):
             return nodes.load(self.expr(expr.source), [0])
         if isinstance(expr, tirx.IntImm) and _is_narrow(expr):
-            return nodes.const(expr.value, _HELD_IN[nodes.dtype_of(expr)])
+            return nodes.const(expr.value, _WIDENED[nodes.dtype_of(expr)])
         if not (operands := list(map(self.expr, evaluate.operands(expr)))):
             return expr
         if isinstance(expr, nodes.Call):
-            result = _HELD_IN[nodes.dtype_of(expr)] if _is_narrow(expr) else expr.ty
+            result = _WIDENED[nodes.dtype_of(expr)] if _is_narrow(expr) else expr.ty
             return ir.Call(expr.op, operands, attrs=expr.attrs, span=expr.span, ret_ty=result)
-        if (dtype := nodes.dtype_of(expr)) not in _HELD_IN:
+        if (dtype := nodes.dtype_of(expr)) not in _WIDENED:
             return evaluate.with_operands(expr, operands)
         if not isinstance(expr, tirx.Cast):
             return _wrapped(evaluate.with_operands(expr, operands), dtype)
         if widens(nodes.dtype_of(expr.value), dtype):
-            return nodes.cast(operands[0], _HELD_IN[dtype])
+            return nodes.cast(operands[0], _WIDENED[dtype])
         return _wrapped(nodes.cast(operands[0], "int64"), dtype)

@@ -8,28 +8,29 @@ for each subblock of the operation before it.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from tvm import tirx
 
-from tilelang.errors import CompileError, source_line
+from tilelang.errors import CompileError, file_and_line
 from tilelang.ir import nodes, tile
 from tilelang.ir.evaluate import evaluate
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.transform.probes import Place, places, replaced
 
 from ...ir.calls import printing, queues, registers, table
+from ...ir.calls.printing import say
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import STORAGE, kind_of
+from ...ir.formats import kind_of
 from ...ir.tensix import Tensix
+from ...ir.types import ProgramType
+from ...ir.values import format_of
+from ..common.kinds import launch_pass
 from ..common.sections import in_kernel, kernel_of
-from ..launches.stage_prints import PRINTS
-from .select_prints import say
 
 
-@nodes.function_pass
+@launch_pass
 def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
-    if PRINTS not in func.attrs:
+    if not ProgramType.of(mod["main"]).has_prints:
         return func
     every = nodes.find(func.body, nodes.Call)
     printed = {call.args[0] for call in every if table.device_call(call) in printing.ELEMENT.values()}
@@ -102,7 +103,7 @@ def _dump(section: Sequence[_Call], span: nodes.Span | None, tensix: Tensix) -> 
     prints = []
     for number, slot in enumerate(live):
         prints.append(say("math", span, f"DST[{slot}] ({_origin(makers.get(slot))}):\n"))
-        prints.append(printing.PRINT_SLOT[STORAGE[dtype]].stmt(block, number, span=span))
+        prints.append(printing.PRINT_SLOT[format_of(block)].stmt(block, number, span=span))
     copies = (registers.PACK.stmt(slot, block, number, span=span) for number, slot in enumerate(live))
     return [reserve, *copies, push], [wait, *prints, pop]
 
@@ -112,8 +113,7 @@ def _origin(maker: _Call | None) -> str:
         return "cleared"
     # A chain's variant lists the calls that it stands for.
     steps = [step.split()[0] for step in maker.row.variant.split("; ")[1:]] if maker.row.variant else []
-    path, line, _ = source_line(maker.stmt.span) if maker.stmt.span else ("", 0, "")
-    return f"{' then '.join(steps) or maker.row.function}, {Path(path).name}:{line}"
+    return f"{' then '.join(steps) or maker.row.function}, {file_and_line(maker.stmt.span)}"
 
 
 def _guarded(lines: Stmt, dump: Place, group: Place, func: PrimFunc) -> Stmt:

@@ -11,20 +11,21 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
 from ...ir.calls import fpu, queues, registers, table
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import STORAGE
+from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
-from ...ir.values import tile_count, tile_counts, tile_number
+from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number
+from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
 from ..compute.steps import CLOSE, DRAIN, EVALUATE, OPEN
 from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
 from ..vectors.fpu_forms import suits_fpu
-from ..vectors.graph import Node, Tolerance, graph
+from ..vectors.graph import Node, graph
 from ..vectors.slots import Allocator
 
 _QUEUE_STEPS = {OPEN: queues.RESERVE, CLOSE: queues.PUSH}
 
 
-@nodes.function_pass
+@launch_pass
 def select_compute(func: PrimFunc, mod: Module) -> PrimFunc:
     used = (part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT)
     constants = {name: constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)} | {
@@ -54,7 +55,7 @@ def _is_accumulator(stmt: Stmt) -> bool:
 
 
 class _Group:
-    """The calls of one group. One that works on a held state has no allocation, and only the last has a drain."""
+    """The calls of one group. One that works on a state in DST has no allocation, and only the last has a drain."""
 
     def __init__(self, group: Stmt, constants: dict[str, Buffer], mod: Module) -> None:
         self.group, self.constants, self.mod = group, constants, mod
@@ -145,12 +146,12 @@ class _Group:
     def reduce(self, source: Region, slot: Region, kind: str, dim: int) -> Stmt:
         row = fpu.REDUCE[kind, dim - len(tile_counts(source.source))]
         # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
-        is_wide = STORAGE[nodes.dtype_of(source)] != "bfloat16" and Tensix.of(self.mod).dst_is_32_bit
+        is_wide = not format_of(source).is_narrow and Tensix.of(self.mod).dst_is_32_bit
         scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
         return self.call(row, source.source, scaler, self.result, tile_number(source), tile_number(slot))
 
     def bears_tf32(self, read: Node) -> bool:
-        return read.tolerance >= Tolerance.TF32 and read.storage == "float32" and suits_fpu(self.mod)
+        return read.tolerance >= Tolerance.TF32 and read.format is Format.FLOAT32 and suits_fpu(self.mod)
 
     def evaluate(self, result: Region, expr: Expr, span: Span | None) -> list[Stmt]:
         calls = []

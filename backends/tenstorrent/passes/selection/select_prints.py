@@ -6,44 +6,30 @@ that prints takes over those calls. Dumps of DST are left for `place_dumps`.
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
 
 from tvm import tirx
 
-from tilelang.errors import source_line
 from tilelang.ir import indices, nodes, scheduled, tile
-from tilelang.ir.interpreter import assertion_message
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
 from ...ir.calls import printing, queues, table
-from ...ir.calls.printing import MOVER
+from ...ir.calls.printing import MOVER, say, stop
 from ...ir.tensix import Tensix
+from ...ir.tensors import Placement, TensorType
+from ...ir.types import LaunchType, ProgramType
 from ...ir.values import row_major, tile_count
+from ..common.kinds import launch_pass
 from ..common.sections import in_kernel, kernel_of
-from ..launches.stage_prints import PRINTS, is_sink
-from ..tiles.choose_tensor_layouts import VIEWS
 
 
-@nodes.function_pass
+@launch_pass
 def select_prints(func: PrimFunc, mod: Module) -> PrimFunc:
-    if PRINTS not in func.attrs and not nodes.find(func.body, tirx.AssertStmt):
+    if not ProgramType.of(mod["main"]).has_prints and not nodes.find(func.body, tirx.AssertStmt):
         return func
-    views = nodes.plain(func.attrs[VIEWS])
+    views = LaunchType.of(func).tensors
     body = _Selector(func, views, Tensix.of(mod).tile).body(func.body)
-    return nodes.with_body(func, body).with_attr(VIEWS, {name: v for name, v in views.items() if not is_sink(name)})
-
-
-def say(thread: str | None, span: nodes.Span | None, *items: str | Expr) -> Stmt:
-    return printing.PRINT[thread or "math"].stmt(printing.message(items), span=span)
-
-
-def stop(assertion: Stmt) -> Stmt:
-    path, line, _ = source_line(assertion.span) if assertion.span else ("", 0, "")
-    text = f"{assertion_message(assertion)}\n  at {Path(path).name}:{line}\n"
-    call = printing.STOP.stmt(printing.message([text]), span=assertion.span)
-    is_certain = nodes.as_int(assertion.condition) == 0
-    return call if is_certain else tirx.IfThenElse(tirx.Not(assertion.condition), call, None, assertion.span)
+    real = {name: view for name, view in views.items() if view.placement is not Placement.PRINTER}
+    return LaunchType.update(nodes.with_body(func, body), tensors=real)
 
 
 def _kernel(op: tile.Print) -> str:
@@ -51,11 +37,11 @@ def _kernel(op: tile.Print) -> str:
 
 
 class _Selector:
-    def __init__(self, func: PrimFunc, views: Mapping[str, Any], side: int) -> None:
+    def __init__(self, func: PrimFunc, views: Mapping[str, TensorType], side: int) -> None:
         self.views, self.side = views, side
         ops = list(tile.ops_in(func.body))
         by_sink = {op.region.source.name: op for op in ops if isinstance(op, tile.Print) and op.region is not None}
-        stores = (op for op in ops if isinstance(op, tile.Store) and is_sink(op.window.source.name))
+        stores = (op for op in ops if isinstance(op, tile.Store) and op.window.source.name in by_sink)
         self.prints = {store.source: by_sink[store.window.source.name] for store in stores}
         self.makers = {stmt.node: stmt for stmt in nodes.find(func.body, tirx.AttrStmt) if scheduled.is_group(stmt)}
         self.queued = {
@@ -118,7 +104,7 @@ class _Selector:
     def elements(self, store: tile.Store) -> Callable[[Expr, Mapping[Expr, int]], Expr]:
         """The element at a row-major position, given the extents of the loops that the position depends on."""
         view, shape = self.views[store.window.source.name], nodes.static_shape(store.window.source)
-        rows, columns = (1 if axis is None else shape[axis] for axis in view["axes"])
+        rows, columns = (1 if axis is None else shape[axis] for axis in view.layout.axes)
         batches, side = math.prod(shape) // (rows * columns), self.side
 
         def element(position: Expr, extents: Mapping[Expr, int]) -> Expr:
@@ -130,6 +116,6 @@ class _Selector:
                 [(batch, batches), (row // side, -(-rows // side)), (column // side, -(-columns // side))]
             )
             place = map(analyzer.simplify, (number, row % side, column % side))
-            return printing.ELEMENT[view["storage"]].expr(store.source, tile_count(store.source), *place)
+            return printing.ELEMENT[view.format].expr(store.source, tile_count(store.source), *place)
 
         return element

@@ -18,16 +18,15 @@ from tilelang.ir.numbers import numpy_dtype
 
 from ...ir.calls import dataflow, queues, scalar, table
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import page_bytes
+from ...ir.formats import Format
 from ...ir.scalar.memories import BLOCK, TENSOR, WORD, Memory
-from ...ir.scalar.subroutine import STAGING_BYTES, SUBROUTINES, Subroutine, make_subroutine
+from ...ir.scalar.subroutine import STAGING_BYTES, Subroutine, make_subroutine
 from ...ir.tensix import Tensix
-from ...ir.values import tile_count
-from ..common.buffer_needs import Need, with_needs
+from ...ir.tensors import Placement
+from ...ir.types import LaunchType
+from ...ir.values import tile_count, with_types
 from ..common.element_loops import element_loops
 from ..common.sections import in_kernel, kernel_of
-from ..launches.split_atomics import MAILBOXES
-from ..tiles.choose_tensor_layouts import VIEWS
 from .place_scratch import Alias, aliases
 
 _ALIGNMENT = 64
@@ -35,7 +34,7 @@ _ALIGNMENT = 64
 
 @nodes.module_pass
 def select_scalar_code(mod: Module) -> Module:
-    functions = {name.name_hint: func for name, func in mod.functions.items()}
+    functions = nodes.functions_of(mod)
     for name, func in list(functions.items()):
         if not any(map(_is_scalar, nodes.find(func.body, (tirx.AttrStmt, tirx.Evaluate, tirx.Bind)))):
             continue
@@ -43,10 +42,9 @@ def select_scalar_code(mod: Module) -> Module:
         selector = _Selector(func, launch.body)
         body = selector.with_workspaces(selector.body(launch.body), Tensix.of(mod).tile)
         subroutines = {f"{name}_subroutine_{number}": each.func for number, each in enumerate(selector.subroutines)}
-        func = with_needs(func, dict.fromkeys(selector.queued, Need(through_scratch=True)))
-        functions[name] = nodes.with_body(func, launch.with_body(body).to_stmt()).with_attr(
-            SUBROUTINES, list(subroutines)
-        )
+        func = nodes.with_body(func, launch.with_body(body).to_stmt())
+        func = with_types(func, {value: {"is_for_scalar_code": True} for value in selector.queued})
+        functions[name] = LaunchType.update(func, subroutines=list(subroutines))
         functions |= {
             symbol: subroutine.with_attr("global_symbol", symbol) for symbol, subroutine in subroutines.items()
         }
@@ -68,7 +66,7 @@ def _is_pop(stmt: Stmt, value: Buffer) -> bool:
 
 class _Selector:
     def __init__(self, func: PrimFunc, body: Stmt) -> None:
-        self.views, self.analyzer = nodes.plain(func.attrs[VIEWS]), indices.analyzer_for(func)
+        self.views, self.analyzer = LaunchType.of(func).tensors, indices.analyzer_for(func)
         self.aliases = list(aliases(body))
         self.memories = {each: Memory.on_chip(each) for each in filter(tile.is_scratch, accesses.allocated(body))}
         self.places: dict[Buffer, Expr] = {}  # what a call gives for each memory
@@ -78,10 +76,12 @@ class _Selector:
         tensors = {param.name: param for param in func.params}
         for view in dict.fromkeys(nodes.find(body, Var)):
             if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
-                if view.name in func.attrs.get(MAILBOXES, ()):
-                    continue
                 described = self.views[view.name]
-                self.memories[view] = Memory.in_dram(view, described, safe_value(func, tensors[described["tensor"]]))
+                if described.placement is Placement.MAILBOX:
+                    continue
+                self.memories[view] = Memory.in_dram(
+                    view, described.layout, safe_value(func, tensors[described.tensor])
+                )
                 self.places[self.memories[view].stack] = nodes.var(view.name, "handle")
         self.workspaces = {kernel: nodes.var("workspace") for kernel in ("reader", "writer")}
         self.subroutines: list[Subroutine] = []
@@ -148,7 +148,7 @@ class _Selector:
     def fetch(self, stmt: Stmt) -> Stmt:
         element, word = stmt.value, nodes.buffer("word", [1], "int64")
         self.memories[word] = Memory(word, nodes.buffer("word", [1, 1, 1], "int64", WORD), (None, 0))
-        is_constant = not tile.is_scratch(element.source) and not self.views[element.source.name]["writes"]
+        is_constant = not tile.is_scratch(element.source) and not self.views[element.source.name].is_written
         kernel, reason = "reader" if is_constant else "writer", f"an element of {element.source.name} that steers"
         code = tile.ScalarCode(nodes.store(word, [0], nodes.cast(element, "int64"), stmt.span), reason, "", stmt.span)
         binding = tirx.Bind(stmt.var, nodes.cast(scalar.WORD.expr(), nodes.dtype_of(element)), stmt.span)
@@ -185,6 +185,6 @@ class _Selector:
                     placed[memory] = size
                     size += math.prod(nodes.static_shape(memory)) * numpy_dtype(nodes.dtype_of(memory)).itemsize
                     size += -size % _ALIGNMENT
-            pages = max(-(-size // page_bytes("int32", side)), 1)
+            pages = max(-(-size // Format.INT32.page_bytes(side)), 1)
             placed[placeholder] = nodes.buffer(f"{kernel}_workspace", (pages, side, side), "int32", scalar.WORKSPACE)
         return nodes.substitute(body, placed)

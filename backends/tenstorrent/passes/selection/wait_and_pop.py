@@ -16,6 +16,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 from ...ir.calls import queues
 from ...ir.calls.row import DeviceCall
 from ...ir.values import tile_count
+from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
 from ..compute.steps import CLOSE, DRAIN
 
@@ -33,7 +34,7 @@ def _effects(stmt: Stmt) -> Effects | None:
     return Effects([], stmt.value.args[0]) if nodes.op_name(stmt) == CLOSE else tile_effects(stmt)
 
 
-@nodes.function_pass
+@launch_pass
 def wait_and_pop(func: PrimFunc, _mod: Module) -> PrimFunc:
     return nodes.with_body(func, _Synchronizer(func).body(func.body, frozenset(), frozenset(), set(), None))
 
@@ -62,9 +63,9 @@ class _Synchronizer:
             *(self.call(queues.POP, value, span) for value in sorted(values, key=self.order.__getitem__)),
         ]
 
-    def body(self, body: Stmt, held: Live, live_after: Live, awaited: set[Buffer], span: Span | None) -> Stmt:
-        """`held` is what the queues hold on entry, and `awaited` what has been waited for; it is updated."""
-        parts = self.pop(held - self.liveness.before(body, live_after), awaited, span)
+    def body(self, body: Stmt, queued: Live, live_after: Live, awaited: set[Buffer], span: Span | None) -> Stmt:
+        """`queued` is what the queues hold on entry, and `awaited` what has been waited for; it is updated."""
+        parts = self.pop(queued - self.liveness.before(body, live_after), awaited, span)
         for stmt, before, after in self.liveness.annotate(body, live_after):
             if effects := self.liveness.effects(stmt):
                 reads = frozenset(effects.reads)

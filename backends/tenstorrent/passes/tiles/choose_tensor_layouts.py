@@ -2,14 +2,14 @@
 
 A ttnn tensor has its last two axes tiled, and that layout is used wherever it serves. Otherwise other axes
 are tiled, or an axis is cut into *chunks* the size of a block, each padded to whole tiles. A tensor that is
-only read may have several such *views*. Each window is left naming its view, and `VIEWS` describes them.
+only read may have several such *views*. Each window is left naming its view, and the launch's type has the view's.
 
 Needs the result of `scalarize_transfers`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from tvm import tirx
@@ -18,24 +18,17 @@ from tilelang.ir import accesses, indices, nodes, tile
 from tilelang.ir.launch import safe_value
 from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
 
-from ...ir.formats import STORAGE, WIDE
+from ...ir.formats import Format
 from ...ir.tensix import Tensix
+from ...ir.tensors import Layout, TensorType, placement_of
+from ...ir.types import LaunchType
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
-
-VIEWS = "tt.views"  # function attribute: view name -> its tensor, layout, storage and use
+from ..common.kinds import launch_pass
 
 Transfer = tile.Load | tile.Store
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """For the tile's rows and then its columns: the tensor's axis, if any, and its chunk, or 0 for none."""
-
-    axes: tuple[int | None, int | None]
-    chunks: tuple[int, int] = (0, 0)
-
-
-@nodes.function_pass
+@launch_pass
 def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
     """Turns the loads and stores that no layout makes whole tiles into scalar code. Needs tile axes last."""
     chooser, transfers = _Chooser(indices.analyzer_for(func), Tensix.of(mod).tile), _transfers(func)
@@ -52,13 +45,13 @@ def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
     return with_ops_rewritten(func, expand)
 
 
-@nodes.function_pass
+@launch_pass
 def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
     chooser, transfers = _Chooser(indices.analyzer_for(func), Tensix.of(mod).tile), _transfers(func)
     elements = nodes.find(func.body, (nodes.Load, tirx.BufferStore))
     by_element = {access.source if isinstance(access, nodes.Load) else access.buffer for access in elements}
     written = accesses.written(func.body)
-    buffers: dict[tuple[Buffer, _Layout], Buffer] = {}
+    buffers: dict[tuple[Buffer, Layout], Buffer] = {}
     views, names = {}, {param.name for param in func.params}
 
     def view_of(tensor: Buffer, op: Transfer | None) -> Buffer:
@@ -69,14 +62,16 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
             while name in views or (name != tensor.name and name in names):
                 name += "_again"
             buffers[tensor, layout] = nodes.buffer(name, tensor.shape, dtype)
-            views[name] = {
-                "tensor": tensor.name,
-                **asdict(layout),
-                **({"storage": "int32", "wide": dtype} if dtype in WIDE else {"storage": STORAGE[dtype]}),
-                "reads": tensor in by_element or any(isinstance(other, tile.Load) for other in transfers[tensor]),
-                "writes": tensor in written,
-                "safe_value": float(safe_value(func, tensor).value),
-            }
+            views[name] = TensorType(
+                tensor.name,
+                dtype,
+                Format.holding(dtype),
+                layout,
+                placement_of(tensor),
+                is_read=tensor in by_element or any(isinstance(other, tile.Load) for other in transfers[tensor]),
+                is_written=tensor in written,
+                safe_value=float(safe_value(func, tensor).value),
+            )
         return buffers[tensor, layout]
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
@@ -86,7 +81,7 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
 
     body = tile.rewrite_ops(func.body, expand)
     body = nodes.substitute(body, {param: view_of(param, None) for param in func.params if param in by_element})
-    return nodes.with_body(func, body).with_attr(VIEWS, views)
+    return LaunchType.update(nodes.with_body(func, body), tensors=views)
 
 
 def _transfers(func: PrimFunc) -> dict[Buffer, list[Transfer]]:
@@ -97,12 +92,7 @@ def _transfers(func: PrimFunc) -> dict[Buffer, list[Transfer]]:
     return transfers
 
 
-def _native(tensor: Buffer) -> _Layout:
-    rank = len(tensor.shape)
-    return _Layout((rank - 2 if rank > 1 else None, rank - 1 if rank else None))
-
-
-def _layout_for_elements(tensor: Buffer, body: Stmt) -> _Layout:
+def _layout_for_elements(tensor: Buffer, body: Stmt) -> Layout:
     """Scalar code can use any layout. It copies a rectangle in the fewest pieces if both its axes are tiled."""
     for loop in reversed(nodes.find(body, tirx.For)):
         loops, inner = nodes.parallel_nest(loop)
@@ -112,8 +102,8 @@ def _layout_for_elements(tensor: Buffer, body: Stmt) -> _Layout:
                 rows, columns = ([n for n, at in enumerate(access.indices) if nodes.mentions(at, [a])] for a in axes)
                 is_rectangle = indices.sweeps_rectangle(access.indices, axes)
                 if is_rectangle and rows and columns == [len(tensor.shape) - 1]:
-                    return _Layout((rows[0], columns[0]))
-    return _native(tensor)
+                    return Layout((rows[0], columns[0]))
+    return Layout.native(len(tensor.shape))
 
 
 def _lane_axes(op: Transfer) -> tuple[int | None, int | None]:
@@ -129,10 +119,10 @@ class _Chooser:
     analyzer: Analyzer
     side: int
 
-    def choose(self, moves: list[Transfer]) -> _Layout:
+    def choose(self, moves: list[Transfer]) -> Layout:
         """The first layout that serves the most."""
         own = (layout for op in moves if self.serves(layout := self.own_layout(op), op))
-        best, most = _native(moves[0].window.source), -1
+        best, most = Layout.native(len(moves[0].window.source.shape)), -1
         for layout in chain([best], own):
             if (served := sum(self.serves(layout, op) for op in moves)) > most:
                 best, most = layout, served
@@ -140,14 +130,14 @@ class _Chooser:
                 break
         return best
 
-    def own_layout(self, op: Transfer) -> _Layout:
+    def own_layout(self, op: Transfer) -> Layout:
         axes = _lane_axes(op)
         row, column = (
             0 if axis is None or self.is_aligned(op, axis, 0) else int(op.window.region[axis].extent) for axis in axes
         )
-        return _Layout(axes, (row, column))
+        return Layout(axes, (row, column))
 
-    def serves(self, layout: _Layout, op: Transfer) -> bool:
+    def serves(self, layout: Layout, op: Transfer) -> bool:
         for axis, chunk, needed in zip(layout.axes, layout.chunks, _lane_axes(op), strict=True):
             is_long = axis is not None and int(op.window.region[axis].extent) > 1
             if needed != (axis if is_long else None) or (axis is not None and not self.is_aligned(op, axis, chunk)):

@@ -16,10 +16,11 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
 from ...ir.tensix import Tensix
 from ..common.cutting import map_in_scalar_code
 from ..common.element_loops import with_ops_rewritten
+from ..common.kinds import launch_pass
 from .axis_roles import Roles, assign_roles, long_axes, paired_axes, same_axes, transfer_roles
 
 
-@nodes.function_pass
+@launch_pass
 def choose_tile_axes(func: PrimFunc, mod: Module) -> PrimFunc:
     rewriter = _Rewriter(func, Tensix.of(mod).tile)
     body = with_ops_rewritten(func, rewriter.expand).body

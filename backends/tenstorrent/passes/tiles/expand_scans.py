@@ -15,10 +15,11 @@ from ...ir.calls import sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import kind_of
 from ...ir.tensix import Tensix
+from ..common.kinds import launch_pass
 from ..vectors.expr import across_lanes
 
 
-@nodes.function_pass
+@launch_pass
 def expand_scans(func: PrimFunc, mod: Module) -> PrimFunc:
     side = Tensix.of(mod).tile
     return nodes.with_body(

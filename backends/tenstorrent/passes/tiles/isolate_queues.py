@@ -11,8 +11,10 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
+from ..common.kinds import launch_pass
 
-@nodes.function_pass
+
+@launch_pass
 def isolate_queues(func: PrimFunc, _mod: Module) -> PrimFunc:
     body = _without_carries(func.body)
     readers = Counter(operand for op in tile.ops_in(body) for operand in set(op.operands))

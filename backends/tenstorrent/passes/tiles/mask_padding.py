@@ -16,9 +16,10 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.scalar_ops import if_then_else
 
 from ...ir.tensix import Tensix
+from ..common.kinds import launch_pass
 
 
-@nodes.function_pass
+@launch_pass
 def mask_padding(func: PrimFunc, mod: Module) -> PrimFunc:
     side = Tensix.of(mod).tile
     loads = {op.result: op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)}

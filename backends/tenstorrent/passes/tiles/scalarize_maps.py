@@ -11,11 +11,12 @@ from ...ir.formats import SMALL_FLOATS, WIDE
 from ...ir.tensix import Tensix
 from ..common.cutting import Cutter
 from ..common.element_loops import with_ops_rewritten
+from ..common.kinds import launch_pass
 from ..vectors.expr import LANE_NUMBERS, constant
 from ..vectors.translate import Translator
 
 
-@nodes.function_pass
+@launch_pass
 def scalarize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     tensix, analyzer = Tensix.of(mod), indices.analyzer_for(func)
     lane_numbers = constant(LANE_NUMBERS, tensix.tile)

@@ -17,6 +17,8 @@ from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Var
 from tilelang.ir.scalar_ops import as_choice, scalar_op
 
+from ..common.kinds import launch_pass
+
 
 @dataclass(frozen=True, eq=False)
 class _Edge:
@@ -29,7 +31,7 @@ class _Edge:
 _Edges: TypeAlias = list[_Edge]
 
 
-@nodes.function_pass
+@launch_pass
 def skip_unseen_edges(func: PrimFunc, _mod: Module) -> PrimFunc:
     ops = list(tile.ops_in(func.body))
     if not any(isinstance(op, tile.Load) and op.ragged_axes for op in ops):

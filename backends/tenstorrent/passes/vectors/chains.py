@@ -10,7 +10,8 @@ from tilelang.ir.nodes import Buffer, Expr
 
 from ...ir.calls import chain, sfpu
 from ...ir.calls.row import DeviceCall
-from .graph import Node, Tolerance
+from ...ir.values import Tolerance
+from .graph import Node
 
 _MOST_STEPS = 24  # bounds the size of the code
 _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits

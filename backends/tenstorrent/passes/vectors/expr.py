@@ -49,9 +49,9 @@ def constant_vector(call: DeviceCall, tile: Buffer) -> Expr:
     return vector(call, scheduled.tile_at(tile, [0, 0]))
 
 
-def so_far(dtype: str, *held: Expr) -> Expr:
-    """What the accumulator's tile already holds. In a map, that is an element of a value that is `held` in DST."""
-    return nodes.call(SO_FAR, held, dtype)
+def so_far(dtype: str, *in_dst: Expr) -> Expr:
+    """What the accumulator's tile already holds. In a map, that is an element of a value that is kept in DST."""
+    return nodes.call(SO_FAR, in_dst, dtype)
 
 
 def is_vector(expr: Expr) -> bool:

@@ -14,13 +14,14 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from tilelang.ir.numbers import convert
 
 from ...ir.calls import fpu, sfpu
-from ...ir.formats import FIDELITIES, STORAGE
+from ...ir.formats import FIDELITIES
 from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ...ir.values import Tolerance, format_of
 from ..common.room import Room
 from .arithmetic import number
 from .chains import can_chain, lanes_of
 from .expr import SCALER, constant
-from .graph import SPREADS, Node, Tolerance, graph_of, set_apart
+from .graph import SPREADS, Node, graph_of, set_apart
 from .slots import needs_clean_slot
 
 _OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
@@ -35,10 +36,12 @@ def suits_fpu(mod: Module) -> bool:
     return bool(option(mod, "fpu_binary_ops")) and (has_only_bfloat16(mod) or not Tensix.of(mod).dst_is_32_bit)
 
 
-def plus_tile(node: Node, held: Node, term: Expr, tensix: Tensix) -> Node | None:
+def plus_tile(node: Node, in_dst: Node, term: Expr, tensix: Tensix) -> Node | None:
     """Adds a bfloat16 tile to a slot as its product with one, which leaves the slot all its bits."""
     one = scheduled.tile_at(constant(SCALER, tensix.tile), [0, 0])
-    return None if tensix.fidelity == "LoFi" else node.call(fpu.ON_TILES["mul", fpu.SPREAD_SCALAR], [held], [term, one])
+    return (
+        None if tensix.fidelity == "LoFi" else node.call(fpu.ON_TILES["mul", fpu.SPREAD_SCALAR], [in_dst], [term, one])
+    )
 
 
 def short_values(func: PrimFunc) -> set[Buffer]:
@@ -47,7 +50,7 @@ def short_values(func: PrimFunc) -> set[Buffer]:
     short = {op.result for op, _ in ops}
 
     def keeps_short(op: tile.TileOp, root: Node | None) -> bool:
-        if STORAGE[nodes.dtype_of(op.result)] == "bfloat16":
+        if format_of(op.result).is_narrow:
             return True
         if root is None:
             return isinstance(op, tile.Reduce) and op.kind in ("max", "min") and op.source in short
@@ -76,7 +79,7 @@ class FpuForms:
 
         def apart(node: Node, shape: tuple[int, ...], suffix: str) -> Node | None:
             result = tile.new_value(f"{op.result.name}_{suffix}", shape, "float32")
-            if lanes != "All" or not self.room.take(result, op):
+            if lanes != "All" or not self.room.take(result):
                 return None
             made, read = set_apart(op, node, result)
             finish(made, graph_of(made) or node)
@@ -116,21 +119,21 @@ class FpuForms:
     def on_two_tiles(self, node: Node, operator: str, a: Node, b: Node) -> Node | None:
         for first, second in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
             row = fpu.ON_TILES.get((operator, second.row)) if first.row is fpu.COPY and second.row else None
-            if row and self.is_allowed(node, operator, a, b) and (first.storage != "bfloat16" or self.is_short(second)):
+            if row and self.is_allowed(node, operator, a, b) and (not first.format.is_narrow or self.is_short(second)):
                 return node.call(row, (), [*first.tiles, *second.tiles])
         return None
 
     def onto_slot(self, node: Node, operator: str, a: Node, b: Node, is_own: dict[Node, bool]) -> Node | None:
         """One operand is computed into DST, and the FPU brings the other to it."""
-        for held, other, spelled in ((a, b, operator), (b, a, "rsub" if operator == "sub" else operator)):
+        for in_dst, other, spelled in ((a, b, operator), (b, a, "rsub" if operator == "sub" else operator)):
             if operator == "add" and other.row and needs_clean_slot(other) and is_own[other]:
-                return node.call(other.row, [held], other.arguments)
-            if other.row is not fpu.COPY or held.row in SPREADS or held is other:
+                return node.call(other.row, [in_dst], other.arguments)
+            if other.row is not fpu.COPY or in_dst.row in SPREADS or in_dst is other:
                 continue
-            if self.is_allowed(node, operator, a, b) and (other.storage != "bfloat16" or self.is_short(held)):
-                return node.call(fpu.ON_DST[spelled], [held], other.tiles)
-            if operator == "add" and other.storage == "bfloat16":
-                return plus_tile(node, held, other.tiles[0], self.tensix)
+            if self.is_allowed(node, operator, a, b) and (not other.format.is_narrow or self.is_short(in_dst)):
+                return node.call(fpu.ON_DST[spelled], [in_dst], other.tiles)
+            if operator == "add" and other.format.is_narrow:
+                return plus_tile(node, in_dst, other.tiles[0], self.tensix)
         return None
 
     def on_spread_copy(
@@ -142,7 +145,7 @@ class FpuForms:
         spread: Node,
         apart: Callable[[Node, tuple[int, ...], str], Node | None],
     ) -> Node | None:
-        """A float32 statistic is spread over one tile beforehand, so that it can come first and keep its bits."""
+        """A float32 row or column is spread over one tile beforehand, so that it can come first and keep its bits."""
         *batch, rows, columns = nodes.static_shape(op.result)
         side = self.tensix.tile
         shape = (rows if spread.row is fpu.SPREAD_COLUMN else side, columns if spread.row is fpu.SPREAD_ROW else side)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import Any
 
 import tvm_ffi
@@ -12,20 +11,11 @@ from tilelang.ir.nodes import Buffer, Expr
 
 from ...ir.calls import fpu
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import STORAGE
+from ...ir.formats import Format
+from ...ir.values import Tolerance, format_of
 from .expr import VECTOR, call_of, is_vector, result_dtype, so_far, vector_of
 
 SPREADS = (fpu.SPREAD_COLUMN, fpu.SPREAD_ROW, fpu.SPREAD_SCALAR)
-
-
-class Tolerance(IntEnum):
-    """How far a number may be from the one that the kernel defines, given all that is then done with it."""
-
-    NONE = 0  # a comparison or a rounding may turn on its last bit
-    FLOAT32 = 1  # by its last few bits
-    RELATIVE = 2  # by tf32's share of itself
-    TF32 = 3  # by tf32's share of its operands
-    LAST_BIT = 4  # by the last bit that the kernel's 16-bit tensors would give it
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +46,9 @@ class Node:
         return self.row is not None and self.row.unpacks_to_dst
 
     @property
-    def storage(self) -> str:
+    def format(self) -> Format:
         """Of the tile that it reads."""
-        return STORAGE[nodes.dtype_of(self.sources[0])]
+        return format_of(self.sources[0])
 
     def call(self, row: DeviceCall, operands: Iterable["Node"] = (), arguments: Iterable[Expr] = ()) -> "Node":
         """Another call, which has this one's tolerance."""

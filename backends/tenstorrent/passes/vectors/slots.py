@@ -42,8 +42,8 @@ class Allocator:
 
     def place(self, root: Node) -> list[Placed]:
         order = self._with_copies(_order(root))
-        held = [node for node in order if node.row is None]
-        slot_of, taken, written = dict.fromkeys(held, 0), {0} if held else set(), {0} if held else set()
+        in_dst = [node for node in order if node.row is None]
+        slot_of, taken, written = dict.fromkeys(in_dst, 0), {0} if in_dst else set(), {0} if in_dst else set()
         source = order[-1]  # of the slot that the result is in
         while works_in_place(source):
             source = source.operands[0]
@@ -60,7 +60,7 @@ class Allocator:
             slot_of[node] = slot
             taken, written = taken | {slot}, written | {slot}
             placed.append(Placed(node, tuple(slot_of[operand] for operand in node.operands), slot))
-        return self._ending_in_first_slot(placed, bool(held))
+        return self._ending_in_first_slot(placed, bool(in_dst))
 
     def _with_copies(self, order: list[Node]) -> list[Node]:
         """A call that works in place gets its own copy of an operand that is still to be read."""
@@ -95,5 +95,5 @@ def _order(root: Node) -> list[Node]:
     need: dict[Node, float] = {}
     for node in root.walk():
         needs = sorted((need[operand] for operand in set(node.operands)), reverse=True)
-        need[node] = max((held + n for held, n in enumerate(needs)), default=1.5 if needs_clean_slot(node) else 1)
+        need[node] = max((taken + n for taken, n in enumerate(needs)), default=1.5 if needs_clean_slot(node) else 1)
     return root.walk(lambda operand: -need[operand])

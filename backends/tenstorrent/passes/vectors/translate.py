@@ -11,7 +11,7 @@ from tilelang.ir.numbers import convert, widens
 from tilelang.ir.scalar_ops import as_choice, scalar_op
 
 from ...ir.calls import fpu, sfpu
-from ...ir.formats import STORAGE, kind_of
+from ...ir.formats import TILE_DTYPES, kind_of
 from ...ir.tensix import Tensix
 from . import arithmetic
 from .arithmetic import as_vector, binary, integer, integer_binary, number
@@ -36,7 +36,7 @@ _LOGIC = {
 
 def _kind(dtype: str) -> str:
     """An int64 index is held as an int32."""
-    return "int32" if dtype == "int64" else kind_of(dtype) if dtype in STORAGE else "float"
+    return "int32" if dtype == "int64" else kind_of(dtype) if dtype in TILE_DTYPES else "float"
 
 
 def _needs_rounding(expr: Expr) -> bool:
@@ -79,7 +79,7 @@ class Translator:
                 return self.lanes.scalar(expr)
             if dtype != "bool" and (exact := self.lanes.exactly(expr)) is not None:
                 return exact
-        if dtype not in STORAGE and not is_index:
+        if dtype not in TILE_DTYPES and not is_index:
             self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
         if _kind(dtype) != "float" and not (is_index and as_choice(expr)):
             return vector(sfpu.TO_FLOAT[_kind(dtype)], self.bits(expr))
@@ -188,7 +188,7 @@ class Translator:
         if is_index and (parts := self.lanes.linear(expr)):
             lanes, corner = vector(sfpu.TO_INTEGER["int32"], parts[0]), nodes.cast(parts[1], "int32")
             return integer_binary("add", lanes, integer(corner), "int32")
-        if dtype not in STORAGE:
+        if dtype not in TILE_DTYPES:
             self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
         if (moved := self.either_kind(expr, dtype)) is not None:
             return moved

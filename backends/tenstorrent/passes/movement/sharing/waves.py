@@ -6,15 +6,15 @@ from dataclasses import replace
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.launch import NUM_STAGES, Launch
+from tilelang.ir.launch import Launch, stages_in
 from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
 
 from ....ir.calls import queues, table
+from ....ir.types import Cores
 from ....ir.values import tile_count
 from ...common.block_axes import BlockAxes, count, unravel
 from ...common.sections import in_kernel, kernel_of
 from ...common.sites import Loop
-from ..placement import Placement
 from ..routes import Route
 from .plan import Choice, Plan
 from .subgrids import ROW, Spread
@@ -24,7 +24,8 @@ class Waves:
     def __init__(self, launch: Launch, block_axes: BlockAxes, plan: Plan, grid: list[int]) -> None:
         self.launch, self.block_axes, self.subgrids, self.span = launch, block_axes, plan.subgrids, launch.span
         self.choices = {choice.operand.value: choice for choice in plan.choices}
-        self.placement = Placement(nodes.var("core"), grid, list(plan.subgrids.shape))
+        started, blocks = (block_axes.analyzer.simplify(n) for n in (self._started(), count(block_axes.all)))
+        self.cores = Cores(nodes.var("core"), started, blocks, tuple(grid), plan.subgrids.shape)
         self.consumers = {
             call.value.args[0]: kernel
             for section in nodes.find(launch.body, tirx.AttrStmt)
@@ -34,7 +35,7 @@ class Waves:
         # For each group, its first value in this subgrid's part of a wave.
         self.firsts = {s: nodes.var(f"first_{s.along}" if s.along else "block") for s in plan.subgrids.spreads}
 
-    def cores(self) -> Expr:
+    def _started(self) -> Expr:
         """How many cores have a block. They have the lowest numbers."""
         *inner, last = [spread for spread in self.subgrids.spreads if spread.subgrids > 1] or [self.subgrids.dealt]
         subgrids = tirx.min(tirx.ceildiv(count(last.group.block_axes), last.cores), last.subgrids)
@@ -53,13 +54,13 @@ class Waves:
 
     def _start(self, spread: Spread) -> Expr:
         """A group's first value in this subgrid."""
-        subgrid = self.placement.core // (self.subgrids.across.cores * self.subgrids.down.cores)
+        subgrid = self.cores.number // self.cores.subgrid_size
         spreads = self.subgrids.spreads
         for faster in spreads[: spreads.index(spread)]:
             subgrid //= faster.subgrids
         is_slowest = all(slower.subgrids == 1 for slower in spreads[spreads.index(spread) + 1 :])
         number = subgrid if is_slowest and spread.subgrids > 1 else subgrid % spread.subgrids
-        return self.placement.simplified(number * spread.cores)
+        return self.cores.simplified(number * spread.cores)
 
     def _waves(self, spread: Spread, body: Stmt) -> Stmt:
         size, start, core = (
@@ -69,7 +70,7 @@ class Waves:
         )
         first = start if spread.is_one_wave else self.firsts[spread]
         within = (core if spread.along == ROW else core // self.subgrids.across.cores) % spread.cores
-        number = first + self.placement.simplified(within) if spread.cores > 1 else first
+        number = first + self.cores.simplified(within) if spread.cores > 1 else first
         body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.block_axes)), body])
         may_sit_out = not indices.is_multiple(self.block_axes.analyzer, size, spread.cores)
         if may_sit_out:
@@ -81,7 +82,7 @@ class Waves:
 
     @property
     def core(self) -> Var:
-        return self.placement.core
+        return self.cores.number
 
     def _routed(self, body: Stmt, stages: int) -> Stmt:
         parts = []
@@ -89,8 +90,9 @@ class Waves:
             if isinstance(op := tile.parse(stmt), tile.Load) and op.result in self.choices:
                 parts.append(self._route(self.choices[op.result], stages).to_stmt())
                 continue
-            asked = int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) if nodes.bodies(stmt) else 0
-            stmt = nodes.with_bodies(stmt, [self._routed(inner, asked or stages) for inner in nodes.bodies(stmt)])
+            stmt = nodes.with_bodies(
+                stmt, [self._routed(inner, stages_in(stmt) or stages) for inner in nodes.bodies(stmt)]
+            )
             parts.append(self._with_hoisted(stmt, stmt.loop_var) if isinstance(stmt, tirx.For) else stmt)
         return nodes.seq(parts)
 

@@ -12,9 +12,8 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Expr, Stmt
 
 from ....ir.calls import dataflow, noc, queues
-from ....ir.formats import STORAGE, page_bytes
-from ....ir.values import tile_count
-from ..placement import Placement
+from ....ir.types import Cores
+from ....ir.values import format_of, tile_count
 from ..semaphores import Semaphores
 from .counters import Counter
 
@@ -24,15 +23,15 @@ class Mailboxes:
 
     SEMAPHORES = 2
 
-    def __init__(self, loads: Sequence[tile.Load], side: int, placement: Placement, semaphores: Semaphores) -> None:
+    def __init__(self, loads: Sequence[tile.Load], side: int, cores: Cores, semaphores: Semaphores) -> None:
         self.inboxes = {load.window.source.name: load.result for load in loads}
-        self.side, self.placement = side, placement
+        self.side, self.cores = side, cores
         self.ready, self.valid = (semaphores.new(f"parts_{role}", loads[0].span) for role in ("ready", "valid"))
         self.sent, self.received = Counter("parts_sent"), Counter("parts_received")
 
     def _partner(self, op: tile.Load | tile.Store) -> tuple[list[Stmt], list[Expr]]:
         distance = nodes.cast(nodes.starts_of(op.window)[0], "int32")
-        position = self.placement.position(distance if isinstance(op, tile.Load) else -distance)
+        position = self.cores.own_position(distance if isinstance(op, tile.Load) else -distance)
         variables = [nodes.var("partner_x"), nodes.var("partner_y")]
         return [tirx.Bind(*pair, op.span) for pair in zip(variables, position, strict=True)], variables
 
@@ -50,7 +49,7 @@ class Mailboxes:
     def send(self, op: tile.Store) -> list[Stmt]:
         (bindings, receiver), span = self._partner(op), op.span
         inbox = self.inboxes[op.window.source.name]
-        size = tile_count(inbox) * page_bytes(STORAGE[nodes.dtype_of(inbox)], self.side)
+        size = tile_count(inbox) * format_of(inbox).page_bytes(self.side)
         # The inbox holds one block, so it has the same address here as there.
         source, target = dataflow.READ_POINTER.expr(op.source), dataflow.WRITE_POINTER.expr(inbox)
         return [

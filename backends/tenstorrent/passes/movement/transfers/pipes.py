@@ -13,10 +13,10 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.targets.description import query
 
+from ....ir import l1
 from ....ir.calls import dataflow, noc
+from ....ir.types import Cores, LaunchType
 from ....ir.values import tile_count
-from ...launches.split_atomics import MAILBOXES
-from ..placement import Placement
 from ..routes import Route
 from ..semaphores import Semaphores
 from ..sharing.subgrids import ROW
@@ -42,22 +42,23 @@ def pipes_that_fit(func: PrimFunc, mod: Module) -> int:
     if not query(mod, "options", "multicast"):
         return 0
     if query(mod, "options", "pipe_global_semaphores_only"):
-        return int(query(mod, "l1", "circular_buffers"))
-    taken = len(Semaphores(func).described) + Mailboxes.SEMAPHORES * bool(func.attrs.get(MAILBOXES, ()))
+        return l1.capacity(mod).queues
+    launch = LaunchType.of(func)
+    taken = len(launch.semaphores) + (Mailboxes.SEMAPHORES if launch.parts > 1 else 0)
     return max(int(query(mod, "semaphores")) - taken, 0) // (2 if PipeOptions.of(mod).computes_addresses else 3)
 
 
 class Line:
     """A core's row or column in its subgrid. `place` is 0 on the first core."""
 
-    def __init__(self, along: str, placement: Placement) -> None:
-        width, height = placement.subgrid
+    def __init__(self, along: str, cores: Cores) -> None:
+        width, height = cores.subgrid
         self.length = width if along == ROW else height
         self.place, self.x, self.y = (nodes.var(f"{along}_{name}") for name in ("place", "x", "y"))
-        place = placement.simplified((placement.core if along == ROW else placement.core // width) % self.length)
+        place = cores.simplified((cores.number if along == ROW else cores.number // width) % self.length)
         self.direction = dx, dy = (1, 0) if along == ROW else (0, 1)
-        x, y = placement.position()
-        values = place, placement.simplified(x - place * dx), placement.simplified(y - place * dy)
+        x, y = cores.own_position()
+        values = place, cores.simplified(x - place * dx), cores.simplified(y - place * dy)
         self.bindings = [tirx.Bind(*pair) for pair in zip((self.place, self.x, self.y), values, strict=True)]
 
     def receivers(self) -> list[Expr]:

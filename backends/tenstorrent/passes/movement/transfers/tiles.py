@@ -1,7 +1,6 @@
 """The pages of a tensor that a load or a store moves."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tvm import tirx
 
@@ -10,7 +9,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 from tilelang.ir.numbers import convert
 
 from ....ir.calls import dataflow
-from ....ir.formats import page_bytes
+from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
 
 
@@ -20,14 +19,14 @@ class Tiles:
     def __init__(
         self,
         op: tile.Load | tile.Store,
-        view: Mapping[str, Any],
+        view: TensorType,
         handle: nodes.Var,
         analyzer: Analyzer,
         side: int,
     ) -> None:
         self.op, self.view, self.handle, self.analyzer, self.side = op, view, handle, analyzer, side
         self.value: Buffer = op.result if isinstance(op, tile.Load) else op.source
-        self.pointer, self.page_bytes = nodes.var(f"at_{self.value.name}"), page_bytes(view["storage"], side)
+        self.pointer, self.page_bytes = nodes.var(f"at_{self.value.name}"), view.format.page_bytes(side)
         counts = tile_counts(self.value)
         names = [*(f"batch{axis}" for axis in range(len(counts) - 2)), "row", "column"]
         self.loops = {nodes.var(name): count for name, count in zip(names, counts, strict=True)}
@@ -39,20 +38,22 @@ class Tiles:
         self.sizes = [nodes.cast(size, "int32") for size in op.window.source.shape]
         self.starts = [nodes.cast(start, "int32") for start in nodes.starts_of(op.window)]
         self.corner = list(self.starts)  # the tile's first element
-        outer = [axis for axis, extent in enumerate(self.extents) if extent > 1 and axis not in view["axes"]]
+        outer = [axis for axis, extent in enumerate(self.extents) if extent > 1 and axis not in view.layout.axes]
         for axis, variable in zip(outer, batch, strict=True):
             self.corner[axis] += variable
-        for axis, variable in zip(view["axes"], self.lane_tiles, strict=True):
-            if axis is not None:
-                self.corner[axis] += variable * side
+        for tiled, variable in zip(view.layout.axes, self.lane_tiles, strict=True):
+            if tiled is not None:
+                self.corner[tiled] += variable * side
 
     def page(self) -> Expr:
         """Pages run over the untiled axes, then the chunks, then the tiles of a chunk."""
         position = [
-            pair for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True)) if axis not in self.view["axes"]
+            pair
+            for axis, pair in enumerate(zip(self.corner, self.sizes, strict=True))
+            if axis not in self.view.layout.axes
         ]
         tiles = []
-        for axis, chunk, variable in zip(self.view["axes"], self.view["chunks"], self.lane_tiles, strict=True):
+        for axis, chunk, variable in zip(self.view.layout.axes, self.view.layout.chunks, self.lane_tiles, strict=True):
             if axis is not None and chunk:
                 position.append((self.starts[axis] // chunk, tirx.ceildiv(self.sizes[axis], chunk)))
                 tiles.append((variable, -(-chunk // self.side)))
@@ -100,7 +101,7 @@ class Tiles:
         if not seen and not self.op.fills_padding:
             return []
         kept, needed = [], []
-        for axis, variable in zip(self.view["axes"], self.lane_tiles, strict=True):
+        for axis, variable in zip(self.view.layout.axes, self.lane_tiles, strict=True):
             extent = 1 if axis is None else self.extents[axis]
             needed.append(self.side if self.op.fills_padding else min(extent, self.side))
             lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
@@ -109,7 +110,6 @@ class Tiles:
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
         if (inside := self.inside(seen)) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
-        storage, safe = self.view["storage"], self.view["safe_value"]
-        fill = dataflow.FILL_OUTSIDE[storage]
-        safe = nodes.const(safe, "float32") if nodes.is_float(storage) else convert(int(safe), "int32").item()
+        fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.view.safe_value
+        safe = nodes.const(safe, "float32") if self.view.format.is_float else convert(int(safe), "int32").item()
         return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]

@@ -3,68 +3,57 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from ....ir import l1
+from ....ir.l1 import Usage
 from .lives import Life
 
 
-class Cost(NamedTuple):
-    bytes: int
-    indices: int
-
-    def plus(self, other: "Cost", times: int = 1) -> "Cost":
-        return Cost(self.bytes + times * other.bytes, self.indices + times * other.indices)
-
-    def fits(self, room: "Cost") -> bool:
-        return self.bytes <= room.bytes and self.indices <= room.indices
-
-
 @dataclass(frozen=True)
-class CircularBuffer:
-    """Each of its `lives` has ended before the next starts. It has the largest block, and the greatest depth."""
+class Colour:
+    """The values of one circular buffer. Each of its `lives` has ended before the next starts."""
 
     lives: tuple[Life, ...]
-    tiles: int
-    depth: int
+    tiles: int  # of the largest block
+    depth: int  # the greatest
     modes: frozenset[bool]
 
     @staticmethod
-    def of(life: Life) -> "CircularBuffer":
-        return CircularBuffer((life,), life.tiles, life.depth, life.modes)
+    def of(life: Life) -> "Colour":
+        return Colour((life,), life.tiles, life.depth, life.modes)
 
     def can_take(self, life: Life) -> bool:
         return self.lives[-1].last < life.first and self.lives[0].kind == life.kind
 
-    def taking(self, life: Life) -> "CircularBuffer":
+    def taking(self, life: Life) -> "Colour":
         tiles, depth = max(self.tiles, life.tiles), max(self.depth, life.depth)
-        return CircularBuffer((*self.lives, life), tiles, depth, self.modes | life.modes)
+        return Colour((*self.lives, life), tiles, depth, self.modes | life.modes)
 
     @property
     def pages(self) -> int:
         return self.tiles * self.depth
 
     @property
-    def cost(self) -> Cost:
-        return Cost(self.pages * self.lives[0].page_bytes, len(self.modes))
+    def cost(self) -> Usage:
+        return Usage(self.pages * self.lives[0].page_bytes, len(self.modes))
 
 
-def total(buffers: Iterable[CircularBuffer]) -> Cost:
-    costs = [buffer.cost for buffer in buffers]
-    return Cost(sum(cost.bytes for cost in costs), sum(cost.indices for cost in costs))
+def total(buffers: Iterable[Colour]) -> Usage:
+    return l1.total(buffer.cost for buffer in buffers)
 
 
-def first_fit(lives: Sequence[Life], may_slow: bool) -> list[CircularBuffer]:
+def first_fit(lives: Sequence[Life], may_slow: bool) -> list[Colour]:
     """In turn, each value takes the smallest free buffer of those that grow least, unless its own would cost less.
 
     Only temporaries that are read in the same way share for nothing: the packer is behind the unpacker anyway. A data
     mover that shares can run less far ahead, and a second index doubles the queue calls.
     """
-    buffers: list[CircularBuffer] = []
+    buffers: list[Colour] = []
     for life in lives:
-        own, choices = CircularBuffer.of(life), []
+        own, choices = Colour.of(life), []
         for place, buffer in enumerate(buffers):
             if buffer.can_take(life) and (may_slow or (life.is_temporary and buffer.modes == life.modes)):
-                choices.append((buffer.taking(life).cost.plus(buffer.cost, -1), buffer.pages, place))
+                choices.append((buffer.taking(life).cost.minus(buffer.cost), buffer.pages, place))
         growth, _, place = min(choices, default=(own.cost, 0, 0))
         if choices and growth.bytes <= own.cost.bytes:
             buffers[place] = buffers[place].taking(life)
@@ -77,20 +66,20 @@ class Inconclusive(Exception):
     """The search reached its limit, with no assignment and no proof that there is none."""
 
 
-def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuffer] | None:
+def exact_fit(lives: Sequence[Life], room: Usage, limit: int) -> list[Colour] | None:
     """An assignment that fits, or None if none does. It searches depth first, a kind at a time, in `limit` states."""
     kinds: dict[Hashable, list[Life]] = defaultdict(list)
     for life in lives:
         kinds[life.kind].append(life)
     floors = {kind: _floor(own) for kind, own in kinds.items()}
-    owed, still_owed = Cost(0, 0), {}  # the least that the kinds after each one take
+    owed, still_owed = Usage(), {}  # the least that the kinds after each one take
     for kind in reversed(kinds):
         still_owed[kind], owed = owed, owed.plus(floors[kind])
     if not owed.fits(room):
         return None
     order = [life for own in kinds.values() for life in own]
-    stack: list[tuple[int, tuple[CircularBuffer, ...], Cost]] = [(0, (), Cost(0, 0))]
-    seen: dict[Hashable, list[Cost]] = defaultdict(list)  # the costs at which each state has been reached
+    stack: list[tuple[int, tuple[Colour, ...], Usage]] = [(0, (), Usage())]
+    seen: dict[Hashable, list[Usage]] = defaultdict(list)  # the costs at which each state has been reached
     examined = 0
     while stack:
         done, buffers, cost = stack.pop()
@@ -109,11 +98,11 @@ def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuf
         if (examined := examined + 1) > limit:
             raise Inconclusive
         earlier.append(cost)
-        own = CircularBuffer.of(life)
+        own = Colour.of(life)
         choices = [(cost.plus(own.cost), (*buffers, own))]
         for place in (place for place in shapes if buffers[place].can_take(life)):
             shared = buffers[place].taking(life)
-            grown = cost.plus(shared.cost).plus(buffers[place].cost, -1)
+            grown = cost.plus(shared.cost).minus(buffers[place].cost)
             choices.append((grown, (*buffers[:place], shared, *buffers[place + 1 :])))
         for grown, chosen in sorted(choices, key=lambda choice: choice[0], reverse=True):
             if grown.plus(still_owed[life.kind]).fits(room):
@@ -121,8 +110,8 @@ def exact_fit(lives: Sequence[Life], room: Cost, limit: int) -> list[CircularBuf
     return None
 
 
-def _floor(lives: Sequence[Life]) -> Cost:
+def _floor(lives: Sequence[Life]) -> Usage:
     """No assignment of one kind takes less than the values that are live at once."""
-    costs = {life: CircularBuffer.of(life).cost for life in lives}
+    costs = {life: Colour.of(life).cost for life in lives}
     moments = [[costs[other] for other in lives if other.first <= life.first <= other.last] for life in lives]
-    return Cost(*(max(sum(cost[part] for cost in moment) for moment in moments) for part in (0, 1)))
+    return Usage(*(max(sum(cost[part] for cost in moment) for moment in moments) for part in (0, 1)))

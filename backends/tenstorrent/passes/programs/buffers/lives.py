@@ -10,23 +10,20 @@ from dataclasses import dataclass, field
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.launch import NUM_STAGES
+from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Span, Stmt
 
-from ....ir.calls import printing, table
+from ....ir.calls import printing, queues, table
 from ....ir.calls.queues import POP, PUSH, RESERVE, WAIT
 from ....ir.calls.row import DeviceCall
 from ....ir.calls.scalar import WORKSPACE
-from ....ir.formats import BFLOAT8, STORAGE, page_bytes
+from ....ir.formats import Format
+from ....ir.l1 import DOUBLE_BUFFERED
 from ....ir.tensix import Tensix, option
-from ....ir.values import tile_count
-from ...common.buffer_needs import Need, needs_of
+from ....ir.types import LaunchType, ProgramType
+from ....ir.values import ValueType, tile_count, type_of
 from ...common.sections import kernel_of
-from ...compute.intermediates import authors_names
-from ...launches.stage_prints import PRINTS
 from ...vectors.expr import CONSTANT
-
-QUEUE_CALLS = (RESERVE, PUSH, WAIT, POP)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +37,7 @@ class Life:
     kind: Hashable
     is_temporary: bool
     is_kept: bool
-    storage: str
+    format: Format
     page_bytes: int
     tiles: int  # of a block
     depth: int  # in blocks
@@ -65,24 +62,17 @@ class _Uses:
 
 def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]:
     """In the order in which they start."""
-    tensix, needs, printed = Tensix.of(mod), needs_of(func), _printed(func)
-    apart = set() if option(mod, "reuse_user_dfbs") else authors_names(func)
+    tensix, printed = Tensix.of(mod), _printed(func) if ProgramType.of(mod["main"]).has_prints else set()
+    apart = () if option(mod, "reuse_user_dfbs") else LaunchType.of(func).authors_values
     lives: list[Life] = []
     for value, uses in _find_uses(func.body, has_many_blocks).items():
-        need, tiles = needs.get(value, Need()), tile_count(value)
-        stays_in_compute = uses.producer == uses.consumer == "compute"
-        storage = "bfloat16" if stays_in_compute and not tensix.dst_is_32_bit else STORAGE[nodes.dtype_of(value)]
-        storage = need.storage or storage
-        can_bypass = tensix.dst_is_32_bit and storage not in ("bfloat16", BFLOAT8)
-        depth, spare_depth = need.blocks or uses.depth, 0 if need.blocks else uses.spare_depth
-        if need.wished_blocks and not need.blocks:
-            spare_depth = max(need.wished_blocks - depth, 0)
-        if need.through_scratch and not need.blocks:
-            depth, spare_depth = 1, depth + spare_depth - 1
-        is_temporary = stays_in_compute and uses.moves_whole and value not in printed
+        own, tiles = type_of(value), tile_count(value)
+        can_bypass = tensix.dst_is_32_bit and not own.format.is_narrow
+        depth, spare_depth = _depths(own, uses)
+        is_temporary = uses.producer == uses.consumer == "compute" and uses.moves_whole and value not in printed
         # Blocks of one size keep every push and pop to the wrap rule. A temporary's can be padded to that size.
-        kind: Hashable = storage, uses.producer, uses.consumer, 0 if is_temporary else tiles
-        if need.pinned or nodes.scope_of(value) == WORKSPACE:
+        kind: Hashable = own.format, uses.producer, uses.consumer, 0 if is_temporary else tiles
+        if own.is_pinned or nodes.scope_of(value) == WORKSPACE:
             kind = len(lives)  # its own
         elif value.name in apart:
             kind = kind, value.name
@@ -93,9 +83,9 @@ def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]
             uses.last,
             kind,
             is_temporary,
-            is_kept=bool(need.blocks),
-            storage=storage,
-            page_bytes=page_bytes(storage, tensix.tile),
+            is_kept=own.kept_blocks > 0,
+            format=own.format,
+            page_bytes=own.format.page_bytes(tensix.tile),
             tiles=tiles,
             depth=depth,
             spare_depth=spare_depth,
@@ -105,9 +95,16 @@ def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]
     return lives
 
 
+def _depths(own: ValueType, uses: _Uses) -> tuple[int, int]:
+    """The blocks that a value must have, and how many more would help."""
+    if own.kept_blocks:
+        return own.kept_blocks, 0
+    wished = max(own.wished_blocks, uses.depth) if own.wished_blocks else uses.depth + uses.spare_depth
+    needed = 1 if own.is_for_scalar_code else uses.depth
+    return needed, wished - needed
+
+
 def _printed(func: PrimFunc) -> set[Buffer]:
-    if PRINTS not in func.attrs:
-        return set()
     calls = ((table.device_call(call), call) for call in nodes.find(func.body, nodes.Call))
     return {call.args[0] for row, call in calls if row and row.name in printing.ROW_NAMES}
 
@@ -119,9 +116,8 @@ def _calls(body: Stmt, stages: int | None) -> Iterator[tuple[str, Stmt, DeviceCa
             calls = ((call, table.device_call(call)) for call in nodes.find(stmt.body, tirx.Evaluate))
             yield from ((kernel, call, row, stages) for call, row in calls if row)
         is_loop = isinstance(stmt, tirx.While) or (isinstance(stmt, tirx.For) and stmt.step is None)
-        asked = int(getattr(stmt, "annotations", {}).get(NUM_STAGES, 0)) if is_loop else 0
         for inner in nodes.bodies(stmt):
-            yield from _calls(inner, (asked or stages or 0) if is_loop else stages)
+            yield from _calls(inner, (stages_in(stmt) or stages or 0) if is_loop else stages)
 
 
 def _find_uses(body: Stmt, has_many_blocks: bool) -> dict[Buffer, _Uses]:
@@ -133,12 +129,12 @@ def _find_uses(body: Stmt, has_many_blocks: bool) -> dict[Buffer, _Uses]:
                 continue
             uses = found.setdefault(value, _Uses(stmt.span, place))
             uses.last = place
-            if row in QUEUE_CALLS:
+            if row in queues.QUEUE_CALLS:
                 uses.moves_whole &= nodes.as_int(arguments["count"]) == tile_count(value)
             if row is RESERVE:
                 uses.producer, uses.is_reserved = kernel, True
                 if uses.is_being_read:
-                    uses.depth = 2  # under subblock_sync, a state's reserve comes after its first reads
+                    uses.depth = DOUBLE_BUFFERED  # under subblock_sync, a state's reserve comes after its first reads
             elif row is POP:
                 uses.is_being_read = False
             elif row is WAIT:
@@ -149,7 +145,7 @@ def _find_uses(body: Stmt, has_many_blocks: bool) -> dict[Buffer, _Uses]:
                 uses.reads.add(row.unpacks_to_dst)
                 uses.is_being_read = True
                 if uses.is_reserved:
-                    uses.depth = 2  # a state that is read while its next contents are written
+                    uses.depth = DOUBLE_BUFFERED  # a state that is read while its next contents are written
             if kernel != "compute" and nodes.scope_of(value) not in (CONSTANT, WORKSPACE):
                 uses.depth = stages or 1
                 uses.spare_depth = int(not stages and (stages == 0 or has_many_blocks))

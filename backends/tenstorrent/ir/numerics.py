@@ -1,0 +1,88 @@
+"""The arithmetic of a Tensix core, as operations on float32 arrays. An integer keeps its bits in one."""
+
+import numpy as np
+
+from .formats import SHARING_AN_EXPONENT, Format
+
+_LEAST_NORMAL = np.float32(2.0**-126)
+
+
+def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:
+    mask = np.uint32(0xFFFFFFFF << (23 - mantissa_bits) & 0xFFFFFFFF)
+    return (values.view(np.uint32) & mask).view(np.float32)
+
+
+def through_source_register(values: np.ndarray) -> np.ndarray:
+    """SrcA and SrcB are 19 bits wide (tf32), and hold no subnormals."""
+    return truncate(np.where(np.abs(values) < _LEAST_NORMAL, np.float32(0), values), 10)
+
+
+def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
+    """As the packer rounds: ties go away from zero, -0 becomes 0 and NaN becomes an infinity."""
+    numbers = np.where(np.isnan(values), np.float32(np.inf), values)
+    return truncate((numbers.view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7) + np.float32(0)
+
+
+def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
+    """As ttnn's host does: to 7 bits from the top of each group's largest number, with ties to even."""
+    *leading, columns = matrices.shape
+    padded = np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]).astype(np.float64)
+    groups = padded.reshape(*leading, padded.shape[-1] // SHARING_AN_EXPONENT, SHARING_AN_EXPONENT)
+    unit = np.ldexp(1.0, np.frexp(np.abs(_widened(groups)).max(-1, keepdims=True))[1] - 7)
+    with np.errstate(over="ignore"):
+        rounded = (np.clip(np.rint(_widened(groups) / unit), -127, 127) * unit).astype(np.float32)
+    return rounded.reshape(padded.shape)[..., :columns]
+
+
+def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of factors whose products add up to what the 5-bit by 7-bit multiplier gives at a fidelity."""
+    if fidelity == "LoFi":
+        return [(truncate(src_a, 4), truncate(src_b, 6))]
+    if fidelity == "HiFi2":
+        return [(truncate(src_a, 9), truncate(src_b, 6))]
+    if fidelity == "HiFi4":
+        return [(truncate(src_a, 9), src_b)]
+    high = truncate(src_b, 6)
+    # An infinity has no low part, and must not meet another's zero low part either.
+    low = np.where(np.isfinite(src_b), src_b - high, np.float32(0))
+    return [
+        (truncate(src_a, 9), high),
+        (np.where(np.isfinite(src_a), truncate(src_a, 4), np.float32(0)), low),
+    ]
+
+
+def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:
+    """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
+    if format_of_a.is_narrow:
+        return truncate(src_a, 7), truncate(src_b, 7)
+    return through_source_register(src_a), through_source_register(src_b)
+
+
+def _widened(values: np.ndarray) -> np.ndarray:
+    """The FPU has no infinity and no NaN, and reads their patterns as numbers just beyond float32's range."""
+    return np.where(np.isfinite(values), values.astype(np.float64), np.copysign(2.0**128, values, dtype=np.float64))
+
+
+def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
+    """The smaller term is rounded to the last of the larger one's 11 bits."""
+    a, b = _widened(src_a), _widened(src_b)
+    unit = np.ldexp(1.0, np.frexp(np.maximum(np.abs(a), np.abs(b)))[1] - 11)
+    return ((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit).astype("f")
+
+
+def fpu_product(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> np.ndarray:
+    terms = [_widened(a) * _widened(b) for a, b in multiplier_passes(src_a, src_b, fidelity)]
+    return np.sum(terms, axis=0).astype(np.float32)
+
+
+def approximate_exp(values: np.ndarray) -> np.ndarray:
+    """Schraudolph's (1999): a straight line between each two powers of two, lowered to halve its worst error."""
+    power = np.maximum(values, np.float32(-88.5)) * np.float32(np.log2(np.e)) - np.float32(0.0437)
+    whole = np.floor(power)
+    return np.where(whole < -126, np.float32(0), np.exp2(whole) * (1 + power - whole))
+
+
+def approximate_tanh(values: np.ndarray) -> np.ndarray:
+    """Straight lines between the points that TT-Metal's table has."""
+    corners = (0, 0.5, 1, 1.5, 2, 3), (0, 0.481, 0.769, 0.9126, 0.9609, 1)
+    return np.copysign(np.interp(np.abs(values), *corners), values)

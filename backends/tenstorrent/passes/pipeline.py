@@ -1,0 +1,132 @@
+"""The passes, in order. Each stage but the first is a folder of the same name."""
+
+from tilelang.ir.scheduled import verify_scheduled_ir
+from tilelang.ir.verify_tile import verify_tile_ir
+from tilelang.targets.scopes import adopt_launch_scopes
+from tilelang.transform.fuse_maps import fuse_shared_maps
+from tilelang.transform.insert_checks import insert_checks
+from tilelang.transform.note_filled_tensors import note_filled_tensors
+from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
+
+from .compute.choose_accumulation import choose_accumulation
+from .compute.choose_formats import choose_formats
+from .compute.choose_units import choose_units
+from .compute.fold_products import fold_products
+from .compute.forward_copies import forward_copies
+from .compute.hoist_invariants import hoist_invariants
+from .compute.infer_tolerance import infer_tolerance
+from .compute.intermediates import check_intermediates, note_authors_values
+from .compute.keep_in_dst import keep_in_dst
+from .compute.schedule_tiles import schedule_tiles
+from .compute.vectorize_maps import vectorize_maps
+from .launches.choose_dst_width import choose_dst_width
+from .launches.contain_faults import contain_faults
+from .launches.flag_assertions import flag_assertions
+from .launches.merge_trips import merge_trips
+from .launches.scalarize_ops import scalarize_ops
+from .launches.separate_launches import separate_launches
+from .launches.split_atomics import split_atomics
+from .launches.split_integer_gemms import split_integer_gemms
+from .launches.stage_prints import stage_prints
+from .launches.widen_reductions import widen_reductions
+from .movement.deal_blocks import deal_blocks
+from .movement.lock_subroutines import lock_subroutines
+from .movement.select_transfers import select_transfers
+from .movement.share_fetches import share_fetches
+from .movement.tidy_indices import tidy_indices
+from .movement.write_constants import write_constants
+from .programs.assign_buffers import assign_buffers
+from .programs.check_resources import check_resources
+from .programs.fit_code import fit_code
+from .programs.place_inits import place_inits
+from .programs.read_ahead import read_ahead
+from .programs.specialize_cores import specialize_cores
+from .programs.split_kernels import split_kernels
+from .programs.store_behind import store_behind
+from .programs.verify import verify_kernels, verify_pipes
+from .programs.widen_indices import widen_indices
+from .programs.widen_scalars import widen_scalars
+from .selection.place_dumps import place_dumps
+from .selection.select_compute import select_compute
+from .selection.select_prints import select_prints
+from .selection.select_scalar_code import select_scalar_code
+from .selection.wait_and_pop import wait_and_pop
+from .tiles.choose_tensor_layouts import choose_tensor_layouts, scalarize_transfers
+from .tiles.choose_tile_axes import choose_tile_axes
+from .tiles.compress_weights import compress_weights
+from .tiles.expand_scans import expand_scans
+from .tiles.isolate_queues import isolate_queues
+from .tiles.mask_padding import mask_padding
+from .tiles.scalarize_maps import scalarize_maps
+from .tiles.skip_unseen_edges import skip_unseen_edges
+
+PIPELINE = (
+    # Shared passes. They need verified kernel IR, and leave tile IR whose assertions mark a tensor.
+    insert_checks,
+    flag_assertions,
+    *TO_WRAPPING_TILE_IR,
+    note_filled_tensors,
+    # Launches. This leaves a function for each launch, with only the ops and dtypes that the device has.
+    contain_faults,
+    stage_prints,
+    choose_dst_width,
+    separate_launches,
+    adopt_launch_scopes,
+    scalarize_ops,
+    split_atomics,
+    note_authors_values,
+    merge_trips,
+    fuse_shared_maps,
+    split_integer_gemms,
+    widen_reductions,
+    # Tiles. This leaves each value with its tiled axes last and one producer and consumer, and each tensor typed.
+    choose_tile_axes,
+    scalarize_transfers,
+    mask_padding,
+    expand_scans,
+    scalarize_maps,
+    verify_tile_ir,
+    skip_unseen_edges,
+    choose_tensor_layouts,
+    compress_weights,
+    isolate_queues,
+    # Compute. This leaves scheduled IR: maps are calls that fit DST, and each value has its format and its home.
+    vectorize_maps,
+    infer_tolerance,
+    forward_copies,
+    hoist_invariants,
+    choose_units,
+    fold_products,
+    choose_accumulation,
+    keep_in_dst,
+    check_intermediates,
+    choose_formats,
+    schedule_tiles,
+    verify_scheduled_ir,
+    # Selection. This leaves device calls, each marked with its kernel, for everything but loads and stores.
+    wait_and_pop,
+    select_prints,
+    select_scalar_code,
+    select_compute,
+    place_dumps,
+    # Movement. This leaves only device calls, in the loops of one core, and declares the cores, pipes and semaphores.
+    deal_blocks,
+    select_transfers,
+    share_fetches,
+    lock_subroutines,
+    write_constants,
+    tidy_indices,
+    # Programs. This declares the queues, and leaves three verified kernels that fit a core.
+    assign_buffers,
+    split_kernels,
+    widen_scalars,
+    place_inits,
+    read_ahead,
+    store_behind,
+    verify_kernels,
+    verify_pipes,
+    widen_indices,
+    check_resources,
+    fit_code,
+    specialize_cores,
+)
