@@ -42,14 +42,14 @@ def write_source(path: str | os.PathLike[str], source: str) -> None:
     def opening(contents: bytes) -> bytes:
         return re.sub(rb"\d+", b"", contents.partition(b"\n")[0])
 
-    write_file(path, source.encode(), lambda held: opening(held) == opening(source.encode()))
+    write_file(path, source.encode(), lambda existing: opening(existing) == opening(source.encode()))
 
 
 def write_sealed(path: Path, contents: bytes, is_intact: Callable[[bytes], bool]) -> None:
     """Writes a file whose format has its own checksum, and so needs no manifest."""
     if _is_stream(path):
         path.write_bytes(contents)
-    elif path.exists() and (held := path.read_bytes()) and not is_intact(held):
+    elif path.exists() and (existing := path.read_bytes()) and not is_intact(existing):
         raise _in_the_way(path, "it was edited, or tilelang did not write it")
     else:
         write_whole(path, contents)
@@ -170,13 +170,13 @@ def _in_the_way(path: Path, reason: str) -> FileExistsError:
 
 def _keep_copies(folder: Path, names: Collection[Path], files: Mapping[Path, bytes]) -> dict[Path, list[str]]:
     """Copies each of these files that is about to change. Their digests then say that they are safe to replace."""
-    held = {name: data for name in names if (data := (folder / name).read_bytes()) != files.get(name)}
-    if held:
+    existing = {name: data for name in names if (data := (folder / name).read_bytes()) != files.get(name)}
+    if existing:
         copies = Path(tempfile.mkdtemp(prefix=".tilelang-replaced-", dir=folder))
-        for name, data in held.items():
+        for name, data in existing.items():
             write_whole(copies / name, data)
         logging.getLogger("tilelang").warning("the files of an earlier release were replaced; %s has copies", copies)
-    return {name: [_digest(data), _digest(files.get(name, data))] for name, data in held.items()}
+    return {name: [_digest(data), _digest(files.get(name, data))] for name, data in existing.items()}
 
 
 def _digest(contents: bytes) -> str:

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from tilelang.pytorch import UnsupportedModel, compile
 
-from .support import assert_same, integers, random, with_integer_weights
+from .support import assert_same, directly, integers, random, with_integer_weights
 
 
 class Residual(nn.Module):
@@ -181,3 +181,8 @@ def test_quantised_sums_averages_and_torch_between_layers():
 
     x = random(4, 1, 4, 6)
     assert_same(compile(model, x, target="reference", quantize=True, fallback=True)(x), model(x), 0.03)
+
+
+def test_a_factor_that_no_spec_can_hold_is_refused_at_its_node():
+    with pytest.raises(UnsupportedModel, match=r"mul .*factor"):
+        directly(lambda x: x * 10_000_001, integers(4, 4), saturate=True)

@@ -213,3 +213,9 @@ def test_the_measured_images_and_cycles_are_the_published_ones():
             build = Build(T=int(lanes), MAXDIM=int(side), QD=int(depth), DMA_WORDS=int(words))
             published[measured.digest_of(image + [0] * (56 - len(image))), build] = int(cycles)
     assert len(measured.MEASURED) > 30 and measured.MEASURED.items() <= published.items()
+
+
+def test_only_compiling_a_model_needs_torch():
+    code = "import sys; sys.modules['torch'] = None; import tilelang.pytorch.runtime.program; tilelang.pytorch.compile"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.stderr.splitlines()[-1].startswith("ModuleNotFoundError: compiling a model needs PyTorch")

@@ -27,7 +27,7 @@ from ..tensors import as_array, is_torch
 from .results import reason
 from .rivals import flaws_on_cpu
 
-Check = Literal["reference", "rivals"] | None  # what a configuration's results are held against
+Check = Literal["reference", "rivals"] | None  # what a configuration's results are compared with
 
 
 @dataclass(frozen=True)

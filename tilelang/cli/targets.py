@@ -55,4 +55,5 @@ def _summary(name: str, kind: str) -> dict[str, str]:
         facts = [f"{dotted(path)} {value}" for path, value in leaves(targets.query(name)) if path != ("kind",)]
     except CompileError as error:
         facts = [str(error).partition("\n")[0]]
-    return {"name": name, "kind": kind, "description": ", ".join(facts[:2]) + ", ..." * (len(facts) > 2)}
+    shown = [*facts[:2], "..."] if len(facts) > 2 else facts
+    return {"name": name, "kind": kind, "description": ", ".join(shown)}

@@ -45,7 +45,8 @@ def float_literal(value: float) -> str:
         single = np.float32(value)
     if math.isfinite(single):
         return f"{single!s}f"
-    return '__builtin_nanf("")' if math.isnan(single) else "-" * (value < 0) + "__builtin_inff()"
+    infinity = "-__builtin_inff()" if value < 0 else "__builtin_inff()"
+    return '__builtin_nanf("")' if math.isnan(single) else infinity
 
 
 class CppPrinter(Printer):
@@ -93,7 +94,7 @@ class CppPrinter(Printer):
             return (
                 str(bool(expr.value)).lower()
                 if nodes.dtype_of(expr) == "bool"
-                else f"{expr.value}{'LL' * (nodes.dtype_of(expr) == 'int64')}"
+                else f"{expr.value}{'LL' if nodes.dtype_of(expr) == 'int64' else ''}"
             )
         if isinstance(expr, tirx.Cast):
             return f"static_cast<{self.type_of(expr)}>({self.expr(expr.value)})"

@@ -21,7 +21,7 @@ def write_archive(path: Path, files: Mapping[Path, bytes]) -> None:
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as zipped:
         for name, contents in files.items():
             zipped.writestr(name.as_posix(), contents)
-    write_file(path, data.getvalue(), lambda held: _names(held) == _names(data.getvalue()))
+    write_file(path, data.getvalue(), lambda existing: _names(existing) == _names(data.getvalue()))
 
 
 def _names(archive: bytes) -> list[str]:

@@ -55,8 +55,10 @@ def unravel(position: Any, extents: Sequence[int]) -> list[Any]:
     index = []
     for axis, extent in enumerate(extents):
         stride = math.prod(extents[axis + 1 :])
-        digit = position // stride if stride > 1 else position
-        index.append(0 if extent <= 1 else digit % extent if math.prod(extents[:axis]) > 1 else digit)
+        coordinate = position // stride if stride > 1 else position
+        if math.prod(extents[:axis]) > 1 and extent > 1:
+            coordinate = coordinate % extent
+        index.append(coordinate if extent > 1 else 0)
     return index
 
 

@@ -11,7 +11,7 @@ from .blocks import held_bytes
 from .elements import widened
 from .operands import Operand, float_tensor, working_dtype
 from .operation import Operation, Plan
-from .rows import Band, Rows, fold, held, write_rows
+from .rows import Band, Rows, cached, fold, write_rows
 
 
 def row_norm(
@@ -30,14 +30,14 @@ def row_norm(
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
         band = Band(rows, by, bx, block)
         scale = T.alloc_fragment(bm, wide)
-        x = held(band, lambda i, j: band.read(X, i, j), X.dtype)
+        x = cached(band, lambda i, j: band.read(X, i, j), X.dtype)
         if centres:
             # The variance is summed about the mean, as a difference of two moments would cancel.
             mean = T.alloc_fragment(bm, wide)
             fold(band, "sum", x, mean)
             for i in T.Parallel(bm):
                 mean[i] *= share
-        deviation = held(band, lambda i, j: x(i, j) - mean[i], wide) if centres else x
+        deviation = cached(band, lambda i, j: x(i, j) - mean[i], wide) if centres else x
         fold(band, "sum", lambda i, j: _square(deviation(i, j)), scale)
         for i in T.Parallel(bm):
             scale[i] = T.rsqrt(scale[i] * share + eps)

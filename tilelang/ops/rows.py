@@ -112,7 +112,7 @@ def write_rows(band: Band, tensor: Any, element: Callable[[Any, Any], Any]) -> N
 
 
 @T.macro
-def held(band: Band, element: Callable[[Any, Any], Any], dtype: Any) -> Callable[[Any, Any], Any]:
+def cached(band: Band, element: Callable[[Any, Any], Any], dtype: Any) -> Callable[[Any, Any], Any]:
     """`element` for several readers: computed once and kept on chip if the rows fit, and else computed for each."""
     if band.trips != 1:
         return element

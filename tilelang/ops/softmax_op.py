@@ -6,7 +6,7 @@ from .. import language as T
 from .blocks import held_bytes
 from .operands import Operand, axis_of, float_tensor, working_dtype
 from .operation import Operation, Plan
-from .rows import Band, Rows, fold, held, write_rows
+from .rows import Band, Rows, cached, fold, write_rows
 
 
 def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]) -> Any:
@@ -16,9 +16,9 @@ def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]
         band = Band(rows, by, bx, block)
         peak = T.alloc_fragment(bm, X.dtype)
         total = T.alloc_fragment(bm, wide)
-        x = held(band, lambda i, j: X[band.index(i, j)], X.dtype)
+        x = cached(band, lambda i, j: X[band.index(i, j)], X.dtype)
         fold(band, "max", x, peak)
-        power = held(band, lambda i, j: T.exp(x(i, j).astype(wide) - peak[i].astype(wide)), wide)
+        power = cached(band, lambda i, j: T.exp(x(i, j).astype(wide) - peak[i].astype(wide)), wide)
         fold(band, "sum", power, total)
         for i in T.Parallel(bm):
             total[i] = T.log(total[i]) if is_log else 1 / total[i]

@@ -39,10 +39,19 @@ class Sweep:
         firsts: dict[tuple[str, str], int] = {}
         for model, values, outcome in outcomes:
             layers = outcome.get("layers")
-            cycles, launches = (sum(each[key] for each in layers or ()) or None for key in ("cycles", "launches"))
-            first = cycles and firsts.setdefault((model, _label(values, varied_options)), cycles)
-            found = {"cycles": cycles, "origin": cycles and "model", "launches": launches}
-            found |= {"saved": cycles and round(1 - cycles / first, 4), "measured_cycles": outcome.get("measured")}
+            cycles = sum(each["cycles"] for each in layers or ()) or None
+            launches = sum(each["launches"] for each in layers or ()) or None
+            origin = saved = None
+            if cycles:
+                first = firsts.setdefault((model, _label(values, varied_options)), cycles)
+                origin, saved = "model", round(1 - cycles / first, 4)
+            found = {
+                "cycles": cycles,
+                "origin": origin,
+                "launches": launches,
+                "saved": saved,
+                "measured_cycles": outcome.get("measured"),
+            }
             self.points.append({"model": model, **values, **found, "refusal": outcome.get("refusal"), "layers": layers})
 
     def to_json(self) -> str:
@@ -111,7 +120,7 @@ class Sweep:
                 row["on RTL"] = row.get("on RTL") or point["measured_cycles"] or ""
             if point["refusal"]:
                 where = _label(point, [*self._parameters, *self._varied_options])
-                refusals.append(Text(f"{point['model']}{where and ' at '}{where}: {point['refusal']}"))
+                refusals.append(Text(f"{point['model']}{' at ' if where else ''}{where}: {point['refusal']}"))
         return Group(rich_table("Cycles, by the timing model", list(rows.values())), *refusals)
 
     def __str__(self) -> str:
@@ -128,5 +137,7 @@ def _label(values: Mapping[str, Any], names: Sequence[str]) -> str:
 
 def _as_cell(value: Any) -> str:
     """A spreadsheet would run text that starts like a formula."""
+    if value is None:
+        return ""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return "" if value is None else f"'{value}" if is_formula else _shown(value)
+    return f"'{value}" if is_formula else _shown(value)

@@ -58,7 +58,7 @@ def _lead(body: Iterable[Node]) -> tuple[int, bool]:
     for node in body:
         if isinstance(node, Loop):
             inner, multiplies = _lead(node.body)
-            rows += inner if multiplies else node.trips * max(inner, 2 * _FETCH_CYCLES * (node.trips > 8))
+            rows += inner if multiplies else node.trips * max(inner, 2 * _FETCH_CYCLES if node.trips > 8 else 0)
             if multiplies:
                 return rows, True
         elif isinstance(node, Op):

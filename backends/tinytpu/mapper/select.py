@@ -45,8 +45,8 @@ class _Selector:
         ]
         is_published = settings.is_baseline and len(self.recipe.operands) == 2
         self.on_chip = self.as_published() if is_published else self.allocate(levels | dict.fromkeys(self.early, 0))
-        held = {GROUP: self.trips[GROUP]} | self.group if mapping.delays_stores else self.group
-        size, within = mapping.rows * math.prod(held.values()), strides(held, mapping.rows)
+        resident = {GROUP: self.trips[GROUP]} | self.group if mapping.delays_stores else self.group
+        size, within = mapping.rows * math.prod(resident.values()), strides(resident, mapping.rows)
         self.registers = [Affine(number * size, within) for number in range(self.recipe.registers)]
         if size * len(self.registers) > self.build.NAR:
             raise Refusal("the accumulator has too few rows")
@@ -64,9 +64,9 @@ class _Selector:
             levels[self.recipe.products[0].activations] = 1
         used, addresses = {"vr": 0, "spad": 0}, []
         for number, (operand, placement) in enumerate(zip(self.recipe.operands, self.layout.operands, strict=True)):
-            held = inside(placement.axes, levels[number]) if number in levels else {}
-            addresses.append(Affine(used[operand.store], strides(held, placement.height)))
-            used[operand.store] += placement.height * math.prod(held.values())
+            resident = inside(placement.axes, levels[number]) if number in levels else {}
+            addresses.append(Affine(used[operand.store], strides(resident, placement.height)))
+            used[operand.store] += placement.height * math.prod(resident.values())
             if used[operand.store] > self.build.rows(operand.store):
                 raise Refusal(f"{operand.store} has too few rows")
         return addresses
@@ -109,11 +109,11 @@ class _Selector:
 
     def other_products(self) -> list[Node]:
         body: list[Node] = []
-        held = set(self.early)  # A single tile stays where it is for the next product that needs it.
+        loaded = set(self.early)  # A single tile stays where it is for the next product that needs it.
         for number, product in enumerate(self.recipe.products[1:], start=1):
             operands, steps = product[:2], self.recipe.operands[product.weights].steps
-            loads = [load for operand in operands if operand not in held for load in self.load(operand, {})]
-            held.update(operands if steps == 1 else ())
+            loads = [load for operand in operands if operand not in loaded for load in self.load(operand, {})]
+            loaded.update(operands if steps == 1 else ())
             body.append(Loop(TERM, steps, (*loads, self.multiply(number)), sums=self.overwrites(number)))
         return list(nested(self.group, *body))
 
@@ -208,6 +208,6 @@ def _at(address: Affine, axis: str, position: int) -> Affine:
 
 
 def _is_contiguous(op: Op, loop: Loop) -> bool:
-    steps = ((at.strides.get(loop.axis, 0), op.rows * (name in _ROW_FIELDS)) for name, at in op.fields.items())
+    steps = ((at.strides.get(loop.axis, 0), op.rows if name in _ROW_FIELDS else 0) for name, at in op.fields.items())
     fits = op.name != "mm" and loop.start == 0 and op.rows * loop.trips <= MAX_NR
     return fits and all(stride == wanted for stride, wanted in steps)

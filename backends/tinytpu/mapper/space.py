@@ -131,5 +131,7 @@ def _weight_layouts(task: Task, mapping: Mapping, settings: Settings) -> list[tu
             spans[tuple(axis for axis in layout if trips[axis] > 1)] = max(down * build.T, task.rows)
     least = min(spans.values(), default=0)
     # A few more rows can pay for longer loads.
-    slack = 64 * build.DMA_WORDS // build.WPR
-    return sorted((layout for layout in spans if spans[layout] <= least + slack), key=spans.__getitem__) or [_STANDARD]
+    spare_rows = 64 * build.DMA_WORDS // build.WPR
+    return sorted((layout for layout in spans if spans[layout] <= least + spare_rows), key=spans.__getitem__) or [
+        _STANDARD
+    ]

@@ -130,7 +130,7 @@ class Mapping(NamedTuple):
             f"blocks of {self.rows} rows, groups of {self.group} tiles, chunks of {self.chunk} steps",
             f"activations loaded {place(self.activation_level)}" + " of the first group" * self.keeps_activations,
             f"weights loaded {place(self.weight_level)}",
-            *["stores delayed"] * self.delays_stores,
+            *(["stores delayed"] if self.delays_stores else []),
             *["passes rounded up to whole bands"] * self.rounds_passes,
             *(f"{label} unrolled by {factor}" for label, factor in self.unroll if factor > 1),
         ]

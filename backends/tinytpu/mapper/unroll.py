@@ -103,7 +103,7 @@ class Unroller:
                 peeled, trips, copies = self._shape(node, factors, entry)
                 for count, repeats, first, rest, axes in (
                     (peeled, 1, *_states(node, entry, True), open_),
-                    (copies * bool(trips), trips, *_states(node, entry, False, peeled), (*open_, node.axis)),
+                    (copies if trips else 0, trips, *_states(node, entry, False, peeled), (*open_, node.axis)),
                 ):
                     for times, each in (
                         ((count, rest),) if first is rest else ((min(count, 1), first), (count - 1, rest))

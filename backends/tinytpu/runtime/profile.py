@@ -103,7 +103,7 @@ def _memories(binary: Binary, line: Line | None, is_one_of_many: bool) -> Iterat
         parts = [
             Allocation(f"{contents}, rows {run[0]}-{run[-1]}", run[0] * size, len(run) * size, line) for run in runs
         ]
-        yield Memory(name + f" in {binary.name}" * is_one_of_many, build.rows(store) * size, parts)
+        yield Memory(f"{name} in {binary.name}" if is_one_of_many else name, build.rows(store) * size, parts)
 
 
 def _traffic(program: Program) -> Counter[tuple[str, str, str]]:

@@ -71,7 +71,7 @@ class _Walk:
         own = self.key((func.__defaults__, func.__kwdefaults__, vars(func)))
         cells = func.__closure__ or ()
         if is_pure(func):
-            return own, *(self.key(_held(cell)) for cell in cells)
+            return own, *(self.key(_cell_value(cell)) for cell in cells)
         if is_from_library(func):
             raise _Opaque
         outside, names = references(func), func.__globals__
@@ -80,7 +80,7 @@ class _Walk:
         return (
             own,
             *[self._used(_global(names, name), uses) for name, uses in outside.globals.items()],
-            *[self._used(_held(cells[at]), uses) for at, uses in outside.cells.items()],
+            *[self._used(_cell_value(cells[at]), uses) for at, uses in outside.cells.items()],
             *[self.key(sys.modules[name]) for name in outside.imports],
         )
 
@@ -106,7 +106,7 @@ def _global(names: dict[str, Any], name: str) -> Any:
     return names[name] if name in names else getattr(builtins, name, _UNSET)
 
 
-def _held(cell: CellType) -> Any:
+def _cell_value(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

@@ -22,13 +22,14 @@ def draw_operands(spec: IntegerLayer, distribution: str, rng: np.random.Generato
         elif distribution == "full":
             values = rng.integers(least, most, shape, endpoint=True)
         elif distribution == "small" or not is_input:
-            values = rng.integers(-(small if is_input else 16), small if is_input else 16, shape, endpoint=True)
+            reach = small if is_input else 16
+            values = rng.integers(-reach, reach, shape, endpoint=True)
         elif tensor is spec.inputs[0] and len(spec.inputs) > 1:
             values = rng.integers(least, most, shape, endpoint=True)
         else:
             # About one term of each sum is not zero, and that may have every bit set.
             values = rng.choice([-1, 1], shape) if len(spec.inputs) > 1 else rng.integers(least, most, shape)
-            values = values * (rng.random(shape) * terms < 1)
+            values = np.where(rng.random(shape) * terms < 1, values, 0)
         operands.append(np.asarray(values).astype(tensor.dtype))
     if spec.scale:
         reach = max(int(np.abs(spec.before_scaling(*operands)).max()), 1)

@@ -8,9 +8,9 @@ from tvm import tirx
 from ....errors import CompileError
 from ....ir import nodes
 from ....ir.nodes import Module, PrimFunc, Span, Stmt
-from ..lowering.casts import HELD_AS_BITS
+from ..lowering.casts import STORED_AS_BITS
 
-_SUPPORTED = {"bool", "float16", "float32", "float64", *HELD_AS_BITS} | {
+_SUPPORTED = {"bool", "float16", "float32", "float64", *STORED_AS_BITS} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 

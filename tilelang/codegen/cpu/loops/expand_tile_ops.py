@@ -226,15 +226,15 @@ def _scan(out: _Output, src: _Tile, dst: _Tile, kind: str, dim: int, reverse: bo
 
 def _print(out: _Output, printed: ops.Print) -> None:
     """The host reads each value from memory."""
-    held = [out.temporary("printed", (1,), nodes.dtype_of(scalar)) for scalar in printed.scalars]
-    for place, scalar in zip(held, printed.scalars, strict=True):
+    buffers = [out.temporary("printed", (1,), nodes.dtype_of(scalar)) for scalar in printed.scalars]
+    for place, scalar in zip(buffers, printed.scalars, strict=True):
         out.store(place[0], scalar)
     shape: list[Any] = []
     if printed.region is not None:
         tile = _Tile(printed.region, out)
         shape = tile.shape
-        held.append(tile.buffer if printed.form == "pages" else _staged(out, tile, tile.dtype).buffer)
-    out.statements.append(print_call(printed, [address(buffer) for buffer in held], [as_index(n) for n in shape]))
+        buffers.append(tile.buffer if printed.form == "pages" else _staged(out, tile, tile.dtype).buffer)
+    out.statements.append(print_call(printed, [address(buffer) for buffer in buffers], [as_index(n) for n in shape]))
 
 
 _EXPANSIONS: dict[ops.Op, Callable[..., None]] = {

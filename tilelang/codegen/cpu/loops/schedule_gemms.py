@@ -141,7 +141,7 @@ def _turn(lines: list[Expr], out: list[Stmt]) -> list[Expr]:
         lines = [
             shuffle(
                 [named[n & ~half].var, named[n | half].var],
-                [(lane & ~half | n & half) + side * bool(lane & half) for lane in range(side)],
+                [(lane & ~half | n & half) + (side if lane & half else 0) for lane in range(side)],
             )
             for n in range(side)
         ]

@@ -1,6 +1,6 @@
 """`numbers.convert` as expressions whose every step LLVM defines.
 
-TVM does not round bfloat16 intermediates, and converts 8-bit floats wrongly at the edges. So those formats are held
+TVM does not round bfloat16 intermediates, and converts 8-bit floats wrongly at the edges. So those formats are stored
 as their bits, and converted with integer operations.
 """
 
@@ -17,22 +17,22 @@ from ..exprs import cast, choose, intrinsic, is_nan, let, like, reinterpret
 
 _TINY_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 _SCALE = "float8_e8m0fnu"  # a power of two, as float32's exponent
-HELD_AS_BITS = {"bfloat16": "uint16", **dict.fromkeys((*_TINY_FLOATS, _SCALE), "uint8")}
+STORED_AS_BITS = {"bfloat16": "uint16", **dict.fromkeys((*_TINY_FLOATS, _SCALE), "uint8")}
 
 _FRACTION_BITS, _BIAS = 23, 127  # of float32
 _HALF = 1 << (_FRACTION_BITS - 1)  # as a fraction
 
 
-def held_dtype(dtype: str) -> str:
-    return HELD_AS_BITS.get(dtype, dtype)
+def machine_dtype(dtype: str) -> str:
+    return STORED_AS_BITS.get(dtype, dtype)
 
 
 def bits_of(value: float, dtype: str) -> int:
-    return int(numbers.convert(value, dtype).view(held_dtype(dtype)))
+    return int(numbers.convert(value, dtype).view(machine_dtype(dtype)))
 
 
 def convert(value: Expr, source: str, dtype: str) -> Expr:
-    """Both `value` and the result have the held forms of their dtypes."""
+    """Both `value` and the result have the `machine_dtype` of their dtypes."""
     if source == dtype:
         return value
     if source == "bfloat16":

@@ -20,7 +20,7 @@ from ....targets.description import index_dtype
 from ..calls import ADDRESS, INTERRUPTED, PREFETCH, WORKER_COUNT, is_outlined
 from ..exprs import INDEX, as_index, cast, element_dtype, reinterpret, stored_dtype
 from ..machine import CACHE_LINE
-from .casts import held_dtype
+from .casts import machine_dtype
 
 SIGNATURE = "tl.cpu.signature"  # function attribute: the names of the "tensors", those "written", and the "scalars"
 
@@ -88,7 +88,7 @@ def _scalar(var: Var, given: Var, is_size: bool) -> Stmt:
 
 class _Array:
     def __init__(self, buffer: Buffer, is_dense: bool, tensor_index: str) -> None:
-        dtype, is_tensor = stored_dtype(held_dtype(nodes.dtype_of(buffer))), nodes.scope_of(buffer) == nodes.GLOBAL
+        dtype, is_tensor = stored_dtype(machine_dtype(nodes.dtype_of(buffer))), nodes.scope_of(buffer) == nodes.GLOBAL
         self.item_bytes, self.index = numpy_dtype(dtype).itemsize, tensor_index if is_tensor else INDEX
         self.shape: list[Expr | int] = list(buffer.shape)
         self.count: int | None = None

@@ -32,7 +32,7 @@ def function(name: str, *operands: Expr) -> Expr:
     if spelling := _EXACT.get(name) or _COMPOSED.get(name):
         return let(operands, spelling)
     dtype = element_dtype(operands[0])
-    return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *operands)
+    return tirx.call_pure_extern(dtype, f"{name}f" if dtype == "float32" else name, *operands)
 
 
 def _intrinsic(name: str) -> Callable[..., Expr]:

@@ -32,7 +32,7 @@ from ..exprs import (
     with_children,
     with_lanes,
 )
-from .casts import HELD_AS_BITS, bits_of, convert, held_dtype
+from .casts import STORED_AS_BITS, bits_of, convert, machine_dtype
 from .functions import function, multiply_add
 
 
@@ -42,11 +42,11 @@ def legalize_arithmetic(func: PrimFunc, _mod: Module) -> PrimFunc:
 
 
 class _Legalizer:
-    """The values that it gives have the held form of their dtype."""
+    """The values that it gives have the `machine_dtype` of their dtype."""
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
-        self.held = cache(_held_var)
+        self.machine_var = cache(_machine_var)
 
     def body(self, body: Stmt) -> Stmt:
         return nodes.seq([self.statement(stmt) for stmt in nodes.statements(body)])
@@ -54,7 +54,7 @@ class _Legalizer:
     def statement(self, stmt: Stmt) -> Stmt:
         match stmt:
             case tirx.Bind():
-                return tirx.Bind(self.held(stmt.var), self.expr(stmt.value), stmt.span)
+                return tirx.Bind(self.machine_var(stmt.var), self.expr(stmt.value), stmt.span)
             case tirx.BufferStore():
                 return nodes.store(stmt.buffer, map(self.expr, stmt.indices), self.expr(stmt.value), stmt.span)
             case tirx.Evaluate() | tirx.Return():
@@ -70,16 +70,16 @@ class _Legalizer:
         if isinstance(expr, tirx.IntImm | ir.StringImm):
             return expr
         if isinstance(expr, ir.Var):
-            return self.held(expr)
+            return self.machine_var(expr)
         if type(expr) in BINARY_OPS:
             return self.binary(expr)
         dtype, name = element_dtype(expr), nodes.op_name(expr)
         if isinstance(expr, tirx.FloatImm):
-            return nodes.const(bits_of(expr.value, dtype), held_dtype(dtype)) if dtype in HELD_AS_BITS else expr
+            return nodes.const(bits_of(expr.value, dtype), machine_dtype(dtype)) if dtype in STORED_AS_BITS else expr
         if isinstance(expr, tirx.Cast):
             return convert(self.expr(expr.value), element_dtype(expr.value), dtype)
         if isinstance(expr, tirx.Let):
-            return tirx.Let(self.held(expr.var), self.expr(expr.value), self.expr(expr.body))
+            return tirx.Let(self.machine_var(expr.var), self.expr(expr.value), self.expr(expr.body))
         if isinstance(expr, tirx.And | tirx.Or) and lanes_of(expr) > 1:
             return type(expr)(self.expr(expr.a), self.expr(expr.b))
         if parts := choice(expr):
@@ -89,7 +89,7 @@ class _Legalizer:
         if op := scalar_ops.scalar_op(expr):
             return self.widened(expr, list(expr.args), lambda *operands: function(op.name, *operands))
         if name == scalar_ops.REINTERPRET:
-            return reinterpret(self.expr(expr.args[0]), held_dtype(dtype))
+            return reinterpret(self.expr(expr.args[0]), machine_dtype(dtype))
         if name == MULTIPLY_ADD:
             return multiply_add(*map(self.expr, expr.args))
         if name == COMBINE:
@@ -111,10 +111,10 @@ class _Legalizer:
         return convert(result, element_dtype(result), element_dtype(expr))
 
 
-def _held_var(var: Var) -> Var:
-    if (dtype := element_dtype(var)) not in HELD_AS_BITS:
+def _machine_var(var: Var) -> Var:
+    if (dtype := element_dtype(var)) not in STORED_AS_BITS:
         return var
-    return nodes.var(var.name, with_lanes(held_dtype(dtype), lanes_of(var)))
+    return nodes.var(var.name, with_lanes(machine_dtype(dtype), lanes_of(var)))
 
 
 def _are_ready(parts: tuple[Expr, Expr, Expr]) -> bool:

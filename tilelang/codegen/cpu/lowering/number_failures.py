@@ -48,5 +48,5 @@ def _is_a_function(stmt: Stmt) -> bool:
 def _leave(number: Expr, failure: Buffer | None, is_locked: bool) -> Stmt:
     if failure is None:
         return tirx.Return(number)
-    unlock = [nodes.call_stmt(UNLOCK, [])] * is_locked
+    unlock = [nodes.call_stmt(UNLOCK, [])] if is_locked else []
     return nodes.seq([nodes.store(failure, [0], number), *unlock, nodes.call_stmt(STOP, [])])

@@ -33,7 +33,7 @@ class _Spiller:
 
     def __init__(self) -> None:
         self._variables: list[Buffer] = []
-        self._held: dict[Var, Expr] = {}
+        self._replacements: dict[Var, Expr] = {}
 
     def frame(self, body: Stmt) -> Stmt:
         """Of the function, an outlined body or one thread's share of a launch, with variables of its own."""
@@ -51,7 +51,7 @@ class _Spiller:
     def _statement(self, stmt: Stmt, out: list[Stmt]) -> Stmt:
         match stmt:
             case tirx.Bind():
-                self._held[stmt.var] = self._spill(stmt.var.name, stmt.value, out)
+                self._replacements[stmt.var] = self._spill(stmt.var.name, stmt.value, out)
                 return nodes.seq([])
             case tirx.BufferStore():
                 indices = [self._expr(index, out) for index in stmt.indices]
@@ -64,7 +64,7 @@ class _Spiller:
                 zeroing = tirx.address_of(stmt.buffer[0]), nodes.const(0, "int8"), size, nodes.const(False, "bool")
                 return nodes.seq([stmt, tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.memset", *zeroing))])
             case tirx.DeclBuffer():
-                return nodes.substitute(stmt, self._held)
+                return nodes.substitute(stmt, self._replacements)
             case tirx.IfThenElse():
                 condition = self._expr(stmt.condition, out)
                 return tirx.IfThenElse(condition, *map(self._body, nodes.bodies(stmt)), stmt.span)
@@ -74,7 +74,7 @@ class _Spiller:
                 is_constant = nodes.as_int(stmt.extent) is not None
                 extent = stmt.extent if is_constant else self._spill("extent", stmt.extent, out)
                 # Earlier passes repeat loops, and TVM wants each to have a variable of its own.
-                index = self._held[stmt.loop_var] = nodes.var(stmt.loop_var.name, nodes.dtype_of(stmt.loop_var))
+                index = self._replacements[stmt.loop_var] = nodes.var(stmt.loop_var.name, nodes.dtype_of(stmt.loop_var))
                 body = (self.frame if accesses.is_parallel(stmt) else self._body)(stmt.body)
                 return nodes.loop(index, extent, body, stmt.kind, stmt.span)
             case tirx.While():  # its condition is a constant by now
@@ -86,11 +86,11 @@ class _Spiller:
     def _expr(self, expr: Expr, out: list[Stmt]) -> Expr:
         match expr:
             case ir.Var():
-                return self._held.get(expr, expr)
+                return self._replacements.get(expr, expr)
             case tirx.IntImm() | tirx.FloatImm() | ir.StringImm():
                 return expr
             case tirx.Let():
-                self._held[expr.var] = self._spill(expr.var.name, expr.value, out)
+                self._replacements[expr.var] = self._spill(expr.var.name, expr.value, out)
                 return self._expr(expr.body, out)
             case ir.Call() if nodes.op_name(expr) == ADDRESS:
                 return tirx.reinterpret("uint64", tirx.address_of(expr.args[0][0]))
