@@ -17,6 +17,7 @@ from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, noc, queues, registers
 from tilelang_backends.tenstorrent.ir.calls.row import DATA_MOVERS, KERNELS
 from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.ir.program import Kernel
 from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Queue
 from tilelang_backends.tenstorrent.ir.tensors import Layout, TensorType
@@ -143,7 +144,9 @@ def stand_in(kernels, pages, places, fidelity="HiFi4"):
         cores=SimpleNamespace(position=lambda core: (places[core] % GRID, places[core] // GRID)),
     )
     tensix = SimpleNamespace(tile=TILE, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
-    program = SimpleNamespace(arch="wormhole", grid=[GRID, GRID], tensix=tensix, launches=[launch])
+    program = SimpleNamespace(
+        machine=machine_of({"arch": "wormhole"}), grid=[GRID, GRID], tensix=tensix, launches=[launch]
+    )
     return program, {"launches": [{"cores": len(places)}], "scalars": {}}
 
 

@@ -20,7 +20,7 @@ from tenstorrent_multicast import gemm
 import tilelang
 from tilelang.report.report import rich_table
 from tilelang_backends.tenstorrent.ir.formats import FIDELITIES
-from tilelang_backends.tenstorrent.timing.machine import SILICON, SIMULATOR
+from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 # Microseconds at 1 GHz, by M, K and N, at HiFi2 and at HiFi4: bfloat16, all in DRAM, traced and timed by the host.
@@ -41,6 +41,7 @@ ROWS = [
 # GB/s of 48 cores placed at random, which each move 1 MiB, by direction and NoC. They set no constant.
 # From Tenstorrent's tt-isa-documentation, WormholeB0/DRAMTile/README.md, at commit 3930471.
 STREAMING = {("read", 0): 200.3, ("read", 1): 78.2, ("write", 0): 52.3, ("write", 1): 133.7}
+CARD = machine_of({"arch": "wormhole"})
 SIZE = 4096
 LIKE_TTNN = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
 DEFAULT_FIDELITY = "HiFi3"  # on Wormhole, with the default 32-bit DST
@@ -62,7 +63,7 @@ def fit():
     """The stall that gives the least sum of squared relative errors."""
 
     def error(stall):
-        machine = dataclasses.replace(SILICON["wormhole"], product_stall=stall)
+        machine = dataclasses.replace(CARD, product_stall=stall)
         fitted = [row for row in ROWS if row[3]]
         return sum(
             (ttnn_like_cycles(shape, fidelity, machine) / cycles - 1) ** 2 for shape, fidelity, cycles, _ in fitted
@@ -76,7 +77,7 @@ def fit():
 def compare_with_silicon():
     rows = []
     for shape, fidelity, measured, is_fitted in sorted(ROWS, key=lambda row: not row[3]):
-        predicted = ttnn_like_cycles(shape, fidelity, SILICON["wormhole"])
+        predicted = ttnn_like_cycles(shape, fidelity, CARD)
         rows.append(
             {
                 "M x K x N": " x ".join(map(str, shape)),
@@ -93,7 +94,7 @@ def compare_with_silicon():
 def compare_contention():
     def bandwidth(direction, noc, seed):
         program, described = streaming(direction, noc, random.Random(seed).sample(range(GRID**2), 48), 2**20)
-        return 48 * 2**20 / Timing(assemble(program), described, SILICON["wormhole"]).cycles
+        return 48 * 2**20 / Timing(assemble(program), described, CARD).cycles
 
     rows = []
     for (direction, noc), measured in STREAMING.items():
@@ -105,14 +106,12 @@ def compare_contention():
 def predict():
     shape = (SIZE,) * 3
 
-    def row(name, fidelity, cycles, predicted, read="", seconds=""):
+    def row(name, fidelity, cycles, read="", seconds=""):
         return {
             "schedule": name,
             "fidelity": fidelity,
             "cycles": cycles,
             "of peak": f"{share_of_peak(shape, fidelity, cycles):.1%}",
-            "as silicon": predicted,
-            "of peak there": f"{share_of_peak(shape, fidelity, predicted):.1%}",
             "MiB read": read,
             "report(), s": seconds,
         }
@@ -123,11 +122,10 @@ def predict():
         started = time.process_time()
         report = kernel.report()
         name = f"ours, {' x '.join(map(str, block))}, {options or 'default options'}"
-        figures = report.cycles, report.counts["predicted_silicon_cycles"], report.counts["dram_read_bytes"] >> 20
+        figures = report.cycles, report.counts["dram_read_bytes"] >> 20
         seconds = round(time.process_time() - started, 1)
         rows.append(row(name, options.get("math_fidelity", DEFAULT_FIDELITY), *figures, seconds))
-    like_ttnn = (ttnn_like_cycles(shape, "HiFi4", machines["wormhole"]) for machines in (SIMULATOR, SILICON))
-    rows.append(row("like TTNN's", "HiFi4", *like_ttnn))
+    rows.append(row("like TTNN's", "HiFi4", ttnn_like_cycles(shape, "HiFi4", CARD)))
     return rich_table(f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed: a prediction", rows)
 
 

@@ -61,7 +61,9 @@ def compile_case(name, target):
 def measure(name):
     device = default_device()
     grid, arch = device.compute_with_storage_grid_size(), device.arch().name.lower().removesuffix("_b0")
-    kernel, arrays = compile_case(name, {"kind": "tenstorrent", "arch": arch, "grid": [grid.x, grid.y]})
+    kernel, arrays = compile_case(
+        name, {"kind": "tenstorrent", "arch": arch, "grid": [grid.x, grid.y], "cost_model": "wolfpine"}
+    )
     simulated = logged_cycles(lambda: kernel(*arrays))
     return {
         "machine": f"{arch} {grid.x}x{grid.y}",

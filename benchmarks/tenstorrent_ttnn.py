@@ -175,7 +175,6 @@ def measure(stack: Stack, name: str) -> dict[str, Any]:
         "TTNN": theirs,
         "our error": our_error,
         "TTNN's error": their_error,
-        "modelled": compiled.report().cycles,
     }
 
 
@@ -187,15 +186,11 @@ def summarise(rows: list[dict[str, Any]]) -> bool:
         for row in rows
     ]
     console = Console(width=120)
-    console.print(rich_table("Simulated cycles, and our model's", shown))
+    console.print(rich_table("Simulated cycles", shown))
     defaults = [row for row in rows if row["case"] in CASES]
     for machine in dict.fromkeys(row["machine"] for row in defaults):
         mean = statistics.geometric_mean(row["TTNN"] / row["ours"] for row in defaults if row["machine"] == machine)
-        misses = [abs(row["modelled"] / row["ours"] - 1) for row in defaults if row["machine"] == machine]
-        console.print(
-            f"{machine}, default options: the geometric mean speed-up is {mean:.2f}. "
-            f"The model is off by {statistics.median(misses):.1%} at the median and {max(misses):.1%} at worst"
-        )
+        console.print(f"{machine}, default options: the geometric mean speed-up is {mean:.2f}.")
     return all(r["ours"] <= r["TTNN"] and r["our error"] <= r["TTNN's error"] + ONE_ROUNDING for r in rows)
 
 

@@ -14,12 +14,12 @@ from tilelang.errors import SimulationError
 from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.calls import fpu, sfpu
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
-from tilelang_backends.tenstorrent.ir.costs import DIRECT, Setting, cost, cycles
+from tilelang_backends.tenstorrent.ir.costs import DIRECT, Setting
+from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.timing import model
 from tilelang_backends.tenstorrent.timing.effects import Call
 from tilelang_backends.tenstorrent.timing.engine import Engine
-from tilelang_backends.tenstorrent.timing.machine import SIMULATOR
 from tilelang_backends.tenstorrent.timing.native import run_natively
 
 from .. import kernels
@@ -34,7 +34,7 @@ def compiled(func, grid=(1, 1), arch="wormhole", **options):
 
 def timed(kernel, **figures):
     program = Program(kernel._lowered)
-    machine = dataclasses.replace(SIMULATOR[program.arch], **figures)
+    machine = dataclasses.replace(program.machine, **figures)
     return model.Timing(model.assemble(program), describe(program, {}), machine)
 
 
@@ -46,16 +46,18 @@ def addition(shape, block=(64, 128)):
 def test_every_call_has_a_cost(arch):
     for row in CALLS.values():
         for is_32_bit in (False, True):
-            found = cost(row, Setting(arch, is_32_bit, "HiFi2"))
+            found = machine_of({"arch": arch}).cost(row, Setting(is_32_bit, "HiFi2"))
             assert found.math > 0 or not row.meaning, row.name
 
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_costs_follow_formats_fidelity_and_shape(arch):
-    def math(row, fidelity="HiFi4", **keywords):
-        return cycles(row, Setting(arch, False, fidelity), **keywords)["math"]
+    cycles = machine_of({"arch": arch, "cost_model": "wolfpine"}).cycles
 
-    direct = cycles(fpu.COPY, Setting(arch, True, "HiFi2"), (DIRECT,))["math"]
+    def math(row, fidelity="HiFi4", **keywords):
+        return cycles(row, Setting(False, fidelity), **keywords)["math"]
+
+    direct = cycles(fpu.COPY, Setting(True, "HiFi2"), (DIRECT,))["math"]
     assert math(fpu.COPY, formats=("bfloat16",)) < direct < math(sfpu.FUNCTIONS["exp"])
     # The multiplier takes 16 cycles for each of its passes over a tile.
     for shape in [(2, 4), (4, 2), (3, 3), (4, 4), (1, 7)]:
@@ -64,9 +66,19 @@ def test_costs_follow_formats_fidelity_and_shape(arch):
         assert 32 * products <= math(fpu.MATMUL, "HiFi2", shape=shape) < 48 * products
 
 
+def test_a_target_selects_its_cost_model():
+    def cycles(**entries):
+        target = {"kind": "wormhole", "grid": [1, 1], **entries}
+        return tilelang.compile(kernels.gemm(128, 128, 256), [-1], target=target).report().cycles
+
+    assert cycles() == cycles(cost_model="card") > cycles(cost_model="wolfpine")
+    with pytest.raises(tilelang.CompileError, match="cost_model: must be 'card' or 'wolfpine', not 'silicon'"):
+        cycles(cost_model="silicon")
+
+
 def test_a_call_without_a_cost_is_an_error():
     with pytest.raises(LookupError, match="new_tile has no cost"):
-        cost(dataclasses.replace(sfpu.RELU, name="new_tile"), Setting("wormhole", True, "HiFi2"))
+        machine_of({"arch": "wormhole"}).cost(dataclasses.replace(sfpu.RELU, name="new_tile"), Setting(True, "HiFi2"))
 
 
 def test_every_call_that_waits_or_moves_data_has_an_effect():
@@ -76,7 +88,7 @@ def test_every_call_that_waits_or_moves_data_has_an_effect():
 
 def test_the_compiled_engine_does_what_its_python_does():
     program = Program(compiled(kernels.gemm(128, 96, 64), (2, 2))._lowered)
-    (code,), machine = model.assemble(program), SIMULATOR["wormhole"]
+    (code,), machine = model.assemble(program), program.machine
     python, native = (Engine(code.image(machine, 4, {}), machine, watched=1, events=100) for _ in range(2))
     python.steps_left[0] = native.steps_left[0] = 10**6
     python.run()
@@ -90,7 +102,7 @@ def test_the_compiled_engine_does_what_its_python_does():
 def test_nothing_is_faster_than_its_multiplier_or_its_dram(arch):
     product = compiled(kernels.gemm(256, 256, 512, (128, 128, 64)), (2, 2), arch, fp32_dest_acc_en=False).report()
     assert product.origin == "model" and product.cycles > 8 * 8 * 16 * 64 / 4
-    assert "math thread" in product.bottleneck and product.counts["predicted_silicon_cycles"] > product.cycles
+    assert "math thread" in product.bottleneck
     total = compiled(addition((2048, 2048)), (8, 8), arch).report()
     roofline = total.profile.roofline
     assert roofline.bytes == 3 * 2048 * 2048 * 2 and total.cycles > roofline.bytes / roofline.peak_bytes
@@ -154,7 +166,7 @@ def test_the_model_is_near_the_simulator(func, arch):
     """Simulated cycles do not depend on the host's speed."""
     if "TT_LAUNCH_LOG" not in os.environ:
         pytest.skip("TT_LAUNCH_LOG names no log of the simulator's cycles")
-    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}
+    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1], "cost_model": "wolfpine"}
     kernel = tilelang.compile(func, [-1], target=target, execution_backend="ttnn")
     kernel(*random_inputs(kernel))
     simulated = json.loads(Path(os.environ["TT_LAUNCH_LOG"]).read_text().splitlines()[-1])["cycles"]

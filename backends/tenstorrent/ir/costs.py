@@ -1,4 +1,4 @@
-"""The cycles that each device call takes on each thread. Passes ask `cycles`.
+"""The timed cycles of each device call on each thread. Only machine.py reads them, and everything else asks that.
 
 The tables in measured/ are written by benchmarks/tenstorrent_calls.py, from runs on the wolfpine simulator.
 """
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .calls import chain, printing
 from .calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 from .formats import Format
+from .tensix import Tensix
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 
@@ -32,9 +33,12 @@ DIRECT = "direct"  # in place of a format: float32 that is unpacked straight to 
 class Setting(NamedTuple):
     """What the costs depend on throughout a kernel."""
 
-    arch: str
     dst_is_32_bit: bool
     fidelity: str
+
+    @staticmethod
+    def of(tensix: Tensix) -> "Setting":
+        return Setting(tensix.dst_is_32_bit, tensix.fidelity)
 
 
 class Case(NamedTuple):
@@ -78,11 +82,12 @@ def measured(arch: str) -> Mapping[str, Mapping[Case, Cost]]:
 
 
 @cache
-def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape: tuple[int, int] = (1, 1)) -> Cost:
-    """`formats` are those of the tiles that the call unpacks or packs, and `shape` is a matmul's rows and columns."""
+def timed_cost(arch: str, row: DeviceCall, setting: Setting, formats: tuple[str, ...], shape: tuple[int, int]) -> Cost:
+    """That of the nearest case that was timed. With operands of two formats, each thread takes the dearer."""
     if len(set(formats)) > 1:
-        return Cost(*map(max, zip(*(cost(row, setting, (name,), shape) for name in formats), strict=True)))
-    table = measured(setting.arch)
+        by_format = [timed_cost(arch, row, setting, (name,), shape) for name in formats]
+        return Cost(*(max(values) for values in zip(*by_format, strict=True)))
+    table = measured(arch)
     cases = table.get(row.name) or table.get(PRICED_LIKE.get(row.name, ""))
     if not cases:
         raise LookupError(f"{row.name} has no cost: time it with benchmarks/tenstorrent_calls.py, or see PRICED_LIKE")
@@ -94,10 +99,14 @@ def cost(row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape
         "fidelity": [setting.fidelity],
     }
     for field, values in wishes.items():
-        matches = ({case: cases[case] for case in cases if getattr(case, field) == value} for value in values)
-        cases = next(filter(None, matches), cases)
+        for value in values:
+            if matching := {case: found for case, found in cases.items() if getattr(case, field) == value}:
+                cases = matching
+                break
     found = _scaled(cases, shape)._replace(mover=mover)
-    return found._replace(math=found.math + found.each * chain.instructions(row), each=0) if row.variant else found
+    if row.variant:
+        return found._replace(math=found.math + found.each * chain.instructions(row), each=0)
+    return found
 
 
 def _scaled(cases: Mapping[Case, Cost], shape: tuple[int, int]) -> Cost:
@@ -107,11 +116,3 @@ def _scaled(cases: Mapping[Case, Cost], shape: tuple[int, int]) -> Cost:
     rows, columns = max((s for s in timed if s[0] <= short and s[1] <= long), key=lambda s: (s[0] * s[1], s[0]))
     found = timed[rows, columns]
     return found._replace(math=found.math * short * long / (rows * columns))
-
-
-def cycles(
-    row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape: tuple[int, int] = (1, 1), count: int = 1
-) -> dict[str, float]:
-    """By thread. The threads overlap, so a loop takes about as long as the one with the largest sum."""
-    found = cost(row, setting, formats, shape)
-    return {thread: found.on(thread) + found.each * (count - 1) if found.on(thread) else 0 for thread in THREADS}

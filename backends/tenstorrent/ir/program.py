@@ -16,6 +16,7 @@ from . import l1
 from .calls.row import COMPUTE_THREADS, KERNELS
 from .calls.scalar import RUN_SUBROUTINE
 from .calls.table import device_call
+from .machine import machine_of
 from .queues import CircularBuffer, Queue
 from .scalar.subroutine import Subroutine
 from .tensix import Tensix, option
@@ -86,7 +87,7 @@ class Launch(LaunchType):
 
 class Program:
     def __init__(self, mod: Module) -> None:
-        self.main, self.tensix = mod["main"], Tensix.of(mod)
+        self.main, self.tensix, self.machine = mod["main"], Tensix.of(mod), machine_of(mod)
         self.name, self.type = kernel_name(self.main), ProgramType.of(self.main)
         self.arch, self.grid = str(query(mod, "arch")), nodes.plain(query(mod, "grid"))
         self.l1_bytes, self.clock_mhz = l1.capacity(mod).bytes, float(query(mod, "clock_mhz"))

@@ -13,7 +13,6 @@ from ..ir.program import Program, Tapes
 from ..ir.queues import CircularBuffer, Queue
 from ..runtime.launcher import Arrangement
 from ..timing import explain
-from ..timing.machine import SILICON, SIMULATOR
 from ..timing.model import Timing, assemble
 from . import buffer_map
 from .scalar_path import scalar_tables
@@ -30,7 +29,7 @@ def make_report(
     """The call allocates `outputs`, if those are known. `rehearse` runs it on the simulator, if it has the inputs."""
     codes = assemble(program)
     tapes = rehearse() if any(code.depends_on_data for code in codes) else None
-    timing, prediction = (Timing(codes, described, machines[program.arch], tapes) for machines in (SIMULATOR, SILICON))
+    timing = Timing(codes, described, program.machine, tapes)
     totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers", "code_bytes"), 0) | timing.traffic()
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
@@ -54,7 +53,6 @@ def make_report(
             placement.is_written |= view["writes"]
     rearranged = [placement for placement in layouts.values() if not placement.layout.is_native]
     counts = {
-        "predicted_silicon_cycles": prediction.cycles,
         "launches": len(program.launches),
         **totals,
         "l1_budget_bytes": program.l1_bytes,

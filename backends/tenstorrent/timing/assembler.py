@@ -16,8 +16,8 @@ from tilelang.ir.scalar_ops import as_choice
 
 from ..ir.calls.row import DeviceCall
 from ..ir.calls.table import device_call
+from ..ir.machine import Machine
 from . import instructions as op
-from .machine import Machine
 
 _OPCODES = {
     tirx.Add: op.ADD, tirx.Sub: op.SUBTRACT, tirx.Mul: op.MULTIPLY, tirx.Min: op.MINIMUM, tirx.Max: op.MAXIMUM,

@@ -13,11 +13,9 @@ from tilelang.ir.nodes import Expr
 
 from ..ir.calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 from ..ir.costs import DIRECT, Cost, Setting
-from ..ir.formats import Format
 from ..ir.program import Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
-from .machine import SIMULATOR
 
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
 _LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
@@ -45,7 +43,7 @@ class Call:
         self, program: Program, launch: Launch, thread: str, assembler: Assembler, row: DeviceCall, call: Expr
     ) -> None:
         self.program, self.launch, self.thread, self.assembler, self.row = program, launch, thread, assembler, row
-        self.setting = Setting(program.arch, program.tensix.dst_is_32_bit, program.tensix.fidelity)
+        self.setting = Setting.of(program.tensix)
         self.arguments: dict[str, Any] = row.arguments(call)
         kernel = (thread,) if thread in DATA_MOVERS else COMPUTE_THREADS
         self.is_counted = thread == next((name for name in kernel if name in row.actions), None)
@@ -76,7 +74,7 @@ class Call:
         elif action and hasattr(self, action):
             returned: Register | None = getattr(self, action)()
             return returned
-        elif action or SIMULATOR[self.setting.arch].cost(row, self.setting, self.formats, self.shape).on(self.thread):
+        elif action or self.program.machine.cost(row, self.setting, self.formats, self.shape).on(self.thread):
             self.emit(op.ISSUE, self.own_time())
         return None
 
@@ -114,12 +112,14 @@ class Call:
                 self.emit(op.PASS, 0, _consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
 
     def pack_tile(self) -> None:
-        width = "bfloat16" if self.formats[0] in (Format.BFLOAT16, Format.BFLOAT8) else "float32"
-        issue, pace = self.own_time(), self.assembler.price(lambda machine: machine.packer_pace[width])
+        (packed,) = self.formats
+        issue, pace = self.own_time(), self.assembler.price(lambda machine: machine.pack_cycles(packed))
         if "count" in self.arguments:
             count = self.arguments["count"]
             issue, pace = self.time_for(count), self.assembler.calculate(op.MULTIPLY, pace, count)
-        self.emit(op.WORK, issue, pace, self.assembler.price(lambda machine: machine.packer_pace[width] * _PACKS_AHEAD))
+        self.emit(
+            op.WORK, issue, pace, self.assembler.price(lambda machine: machine.pack_cycles(packed) * _PACKS_AHEAD)
+        )
 
     pack_block = pack_tile
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.costs import THREADS
+from ..ir.machine import Machine
 from .instructions import (
     ADD,
     ADD_TO_SEMAPHORES,
@@ -55,7 +56,6 @@ from .instructions import (
     WRITE_DRAM,
     XOR,
 )  # fmt: skip
-from .machine import Machine
 from .native import integers
 from .network import BYTES, CORE, CORNER, GROUP, KIND, NOC, REPLY, SEMAPHORE, TARGET, THREAD, TIME, VALUE, Network
 
@@ -327,7 +327,7 @@ class Engine(Network):
             packet, time = self.unused_packet(), self.issued[thread] + spent
             is_read = kind == READ_DRAM
             if not is_read:
-                time = self.claim_port(noc, core, time, self.passage(part, target != corner))
+                time = self.claim_port(noc, core, time, self.passage(part))
             self.packets[packet + TIME], self.packets[packet + KIND] = time, kind
             self.packets[packet + THREAD], self.packets[packet + CORE] = thread, core
             self.packets[packet + NOC], self.packets[packet + GROUP], self.packets[packet + BYTES] = noc, group, part

@@ -11,7 +11,7 @@ import numpy as np
 from tilelang.report.profile import Event, Line, LineCost, Roofline
 
 from ..ir.costs import THREADS
-from ..ir.formats import FIDELITIES
+from ..ir.machine import WOLFPINE
 from ..ir.program import Program
 from .engine import LANES
 from .instructions import TICKS
@@ -19,7 +19,6 @@ from .model import PlayedLaunch, Timing
 from .network import NOCS
 
 _BOUND = 0.65  # a part that is busy for this share of the time sets the pace
-_PASS_CYCLES = 16  # of the multiplier, over a product of two tiles
 
 
 def _place(line: Line | None) -> str:
@@ -62,7 +61,7 @@ def bottleneck(timing: Timing) -> str | None:
         return f"Bound{which} by {subject}, {detail}."
     busiest = max(range(LANES), key=lambda lane: busy[f"{THREADS[lane]} thread"])
     cause, waited = _heaviest(launch, busiest, launch.waiting)
-    if waited < (fixed := max(launch.code.starts(timing.machine)) + timing.machine.firmware):
+    if waited < (fixed := timing.machine.launch_cycles(len(launch.code.launch.queues))):
         cause = f"starting and ending the launch takes {fixed / launch.cycles:.0%} of the time"
     else:
         cause = f"the {THREADS[busiest]} thread waits {waited / launch.cycles:.0%} of the time for {cause}"
@@ -112,7 +111,7 @@ def events(timing: Timing) -> Iterator[Event]:
 def roofline(timing: Timing, program: Program) -> Roofline:
     """The peak is the matrix unit's at the kernel's fidelity. Any other operation on a tile is one for each element."""
     operations = sum(site.operations * visits for launch in timing.launches for site, visits in launch.calls())
-    product_cycles = _PASS_CYCLES * (FIDELITIES.index(program.tensix.fidelity) + 1)
+    product_cycles = timing.machine.peak_product_cycles(program.tensix.fidelity)
     peak = math.prod(program.grid) * 2 * program.tensix.tile**3 / product_cycles
     machine, traffic = timing.machine, timing.traffic()
     return Roofline(
@@ -124,7 +123,10 @@ def roofline(timing: Timing, program: Program) -> Roofline:
 
 
 def notes(timing: Timing) -> Iterator[str]:
-    yield "Modelled cycles, with the figures that follow the wolfpine simulator."
+    if timing.machine.cost_model == WOLFPINE:
+        yield "Modelled cycles, with the figures that follow the wolfpine simulator."
+    else:
+        yield "Modelled cycles: an estimate for a card."
     for number, launch in enumerate(timing.launches):
         if launch.played < 1:
             yield f"The first {launch.played:.1%} of launch {number} was played, and the rest extrapolated."

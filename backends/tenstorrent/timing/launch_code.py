@@ -11,12 +11,12 @@ from tilelang.ir.nodes import Expr
 from ..ir.calls.row import COMPUTE_THREADS, DeviceCall
 from ..ir.calls.scalar import ACQUIRE_LOCK, RELEASE_LOCK
 from ..ir.costs import THREADS
+from ..ir.machine import Machine
 from ..ir.program import Kernel, Launch, LaunchTapes, Program
 from . import instructions as op
 from .assembler import Assembler, Register, Site
 from .effects import Call, queue_capacities
 from .engine import Image
-from .machine import Machine
 
 
 class LaunchCode:
@@ -54,10 +54,6 @@ class LaunchCode:
         """Where each core is, counting along the rows of the grid."""
         return [y * self.program.grid[0] + x for x, y in map(self.launch.cores.position, range(cores))]
 
-    def starts(self, machine: Machine) -> list[int]:
-        setup = machine.buffer_setup * len(self.launch.queues)
-        return [start + setup * (thread != "math") for start, thread in zip(machine.starts, THREADS, strict=True)]
-
     def image(
         self, machine: Machine, cores: int, scalars: Mapping[str, Any], tapes: LaunchTapes | None = None
     ) -> Image:
@@ -78,5 +74,5 @@ class LaunchCode:
         by_thread = {
             places[core] * len(THREADS) + THREADS.index(name): tape for (core, name), tape in (tapes or {}).items()
         }
-        starts, width = self.starts(machine), self.program.grid[0]
+        starts, width = machine.thread_starts(len(self.launch.queues)), self.program.grid[0]
         return Image(self.words, entries, registers, places, capacities, starts, width, by_thread)

@@ -11,12 +11,12 @@ from tilelang.errors import SimulationError, located
 
 from ..ir.calls.row import DeviceCall
 from ..ir.costs import THREADS
+from ..ir.machine import Machine
 from ..ir.program import Program, Tapes
 from . import instructions as op
 from .assembler import Site
 from .engine import ASTRAY, EVENT_FIELDS, LANES, STOPPED, Engine, Image
 from .launch_code import LaunchCode
-from .machine import SIMULATOR, Machine
 from .native import has_compiled, run_natively
 
 # A launch of more instructions than this, a second or two, is played that far and then extrapolated.
@@ -87,7 +87,7 @@ def assemble(program: Program) -> list[LaunchCode]:
 
 
 def count_calls(program: Program, described: Mapping[str, Any], tapes: Tapes | None = None) -> Counter[DeviceCall]:
-    return Timing(assemble(program), described, SIMULATOR[program.arch], tapes).calls()
+    return Timing(assemble(program), described, program.machine, tapes).calls()
 
 
 def _run(engine: Engine, limit: float) -> bool:

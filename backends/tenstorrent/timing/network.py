@@ -7,8 +7,8 @@ The methods are compiled by native.py, and keep to what that allows.
 
 import numpy as np
 
+from ..ir.machine import Machine
 from .instructions import TICKS, WRITE_DRAM
-from .machine import Machine
 from .native import integers
 
 NOCS = 2
@@ -34,7 +34,6 @@ class Network:
 
         self.hop, self.endpoints = machine.hop * TICKS, machine.endpoints * TICKS
         self.flit_bytes, self.flit = machine.flit_bytes, round(TICKS * machine.flit_bytes / machine.link_bandwidth)
-        self.multicast_flit = round(TICKS * machine.flit_bytes / machine.multicast_bandwidth)
         self.kibibyte = round(TICKS * 1024 / machine.bank_bandwidth)
         self.read_latency, self.write_latency = machine.read_latency * TICKS, machine.write_latency * TICKS
 
@@ -85,8 +84,8 @@ class Network:
         along_second = self.ahead(self.second[source], self.second[target], self.extents[2 * noc + 1])
         return self.endpoints + self.hop * (along_first + along_second)
 
-    def passage(self, size: int, is_multicast: int) -> int:
-        return (size + self.flit_bytes - 1) // self.flit_bytes * (self.multicast_flit if is_multicast else self.flit)
+    def passage(self, size: int) -> int:
+        return (size + self.flit_bytes - 1) // self.flit_bytes * self.flit
 
     def channel(self, noc: int, first: int, second: int, which: int) -> int:
         return (noc * self.routers + first * self.extents[2 * noc + 1] + second) * CHANNELS + which
@@ -131,7 +130,7 @@ class Network:
         self.bank_free[bank] = time + duration
         self.bank_busy[bank] += duration
         # The bytes pass through the bank and the link together, so only the difference adds to the time.
-        return time + latency + max(duration - self.passage(size, 0), 0)
+        return time + latency + max(duration - self.passage(size), 0)
 
     def request(self, packet: int) -> None:
         """A read's request is too small to hold anything up. Its reply is queued for when the data is ready."""
@@ -151,7 +150,7 @@ class Network:
             self.packets[packet + TARGET],
             self.packets[packet + CORNER],
         )
-        duration = self.passage(self.packets[packet + BYTES], target != corner)
+        duration = self.passage(self.packets[packet + BYTES])
         if self.packets[packet + KIND] == REPLY:
             source, target, corner = target, source, source
             time = self.claim_port(noc, source, time, duration)

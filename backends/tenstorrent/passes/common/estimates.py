@@ -9,6 +9,7 @@ from tilelang.targets.description import query
 from ...ir import costs
 from ...ir.calls import fpu, queues, registers
 from ...ir.calls.row import DeviceCall
+from ...ir.machine import machine_of
 from ...ir.tensix import Tensix
 
 # A tile's way through DRAM and the NoC, as the first of a batch, and the bytes that follow it in each cycle.
@@ -19,11 +20,12 @@ class Estimator:
     def __init__(self, mod: Module) -> None:
         self.tensix = Tensix.of(mod)
         self.has_many_cores = math.prod(query(mod, "grid")) > 1
-        self.setting = costs.Setting(str(query(mod, "arch")), self.tensix.dst_is_32_bit, self.tensix.fidelity)
+        self.setting = costs.Setting.of(self.tensix)
+        self.machine = machine_of(mod)
 
     def cycles(self, row: DeviceCall, *formats: str, shape: tuple[int, int] = (1, 1)) -> float:
         """Of the slowest thread."""
-        return max(costs.cycles(row, self.setting, formats, shape).values())
+        return max(self.machine.cycles(row, self.setting, formats, shape).values())
 
     def op_latency(self) -> float:
         """What one more op costs beyond its tiles: its settings, its queue, and the first tile's way through."""
