@@ -12,9 +12,9 @@ import tilelang.language as T
 from tilelang.cli.demo_kernels import gemm_relu
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {page.name: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")))}
 # test_cli.py, inspection/test_guides.py and host/test_autotune.py run these, and check what they print.
-RUN_ELSEWHERE = {"README.md", "debugging.md", "targets.md", "tuning.md"}
+RUN_ELSEWHERE = {"README.md", "debugging.md", "targets.md", "tuning.md", "walkthrough.md"}
 
 
 def code_of(name):

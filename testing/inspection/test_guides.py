@@ -58,6 +58,10 @@ def test_target_descriptions(guide):
     assert len(guide("targets.md")) == 6
 
 
+def test_the_walkthrough(guide):
+    assert len(guide("walkthrough.md")) == 5
+
+
 def test_debugging(guide, tmp_path):
     printed = guide("debugging.md")
     slow, fast = (json.loads((tmp_path / name / "report.json").read_text())["cycles"] for name in ("slow", "fast"))
