@@ -6,6 +6,7 @@ from .. import test_faults
 from ..compare import SIXTEEN_BIT, TF32
 from ..language import test_atomics, test_layouts, test_negative_indices
 from ..ops import test_exactness
+from .random_schedules import SUBJECTS
 
 pytestmark = pytest.mark.real_stack
 
@@ -42,3 +43,9 @@ def test_padding_is_not_divided_by(where):
 @pytest.mark.parametrize("case", [("lengths", "float32", 2 * TF32), ("causality", "bfloat16", SIXTEEN_BIT)])
 def test_keys_that_no_query_sees_may_be_nan(where, case):
     test_exactness.test_keys_that_no_query_sees_may_be_nan(where, *case)
+
+
+@pytest.mark.parametrize(("name", "seed"), [("gemm", 3), ("gemm_that_fits_dst", 7), ("softmax", 3)])
+def test_a_random_schedule(arch, name, seed):
+    moves, _ = SUBJECTS[name].check_at_random(seed, arch=arch, execution_backend="ttnn")
+    assert moves

@@ -1,6 +1,6 @@
 """The scheduling driver, for a machine that copies each operand on chip inside a chosen loop."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from tvm import s_tir, tirx
@@ -8,7 +8,8 @@ from tvm import s_tir, tirx
 from ..ir import nodes
 from ..ir.nodes import Expr, Stmt, Var
 from ..ir.scheduled import ACCUMULATOR
-from .schedule import Axis, OpSchedule, Step
+from .schedule import accumulate_in, split_into_subblocks
+from .tiled_op import BLOCK, TiledOp, block_function
 
 _AXIS = "tl.axis"
 _STAGED = "shared"
@@ -21,38 +22,36 @@ class Stage(NamedTuple):
     inside: str | None
 
 
-class StagedSchedule(OpSchedule):
-    """An op whose axes count whole tiles, and each have one loop.
+class StagedSchedule:
+    """An op whose axes each have one loop, and which reads each input at plain axes.
 
     That loop is within the subblock for the `tile_axes`, which the accumulator holds whole, and outside it
     for the rest. Inputs are copied in the order of `stages`, and each along its axes in their order.
     """
 
-    def __init__(
-        self,
-        axes: Sequence[Axis],
-        inputs: Mapping[str, Sequence[str]],
-        stages: Sequence[Stage],
-        tile_axes: Collection[str],
-    ) -> None:
-        self._stages, self._tile_axes = stages, tile_axes
-        self._steps: dict[str, tuple[Any, str]] = {}  # by block: the kind of step, and the operand that it names
-        super().__init__(axes, inputs)
+    def __init__(self, op: TiledOp, stages: Sequence[Stage], tile_axes: Collection[str]) -> None:
+        self._schedule = s_tir.Schedule(block_function(op))
+        self._block = self._schedule.get_sblock(BLOCK)
+        self._steps: dict[str, tuple[str, str]] = {}  # by block: the kind of step, and the operand that it names
+        self._operands = {read.source.name: [index.name for index in nodes.starts_of(read)] for read in op.reads}
+        self._operands[ACCUMULATOR] = [axis.name for axis in op.spatial]
+        self._place_copies(op, stages, tile_axes)
 
-    def _place_accumulator(self, subblocks: list[Any], reductions: list[Any]) -> None:
-        schedule, spatial = self._schedule, [axis.name for axis in self._spatial]
-        tiles = schedule.get_loops(self._block)[len(subblocks) + len(reductions) :]
+    def _place_copies(self, op: TiledOp, stages: Sequence[Stage], tile_axes: Collection[str]) -> None:
+        schedule, spatial = self._schedule, self._operands[ACCUMULATOR]
+        subblock = {axis.name: axis.tiles for axis in op.axes if axis.name in tile_axes}
+        subblocks, reductions = split_into_subblocks(schedule, op, subblock)
+        tiles = schedule.get_loops(self._block)[len(op.axes) :]
         loops = {
-            **{name: loop for name, loop in zip(spatial, subblocks, strict=True) if name not in self._tile_axes},
-            **dict(zip((name for name in self._axes if name not in spatial), reductions, strict=True)),
-            **{name: loop for name, loop in zip(spatial, tiles, strict=False) if name in self._tile_axes},
+            **{name: loop for name, loop in zip(spatial, subblocks, strict=True) if name not in tile_axes},
+            **dict(zip((axis.name for axis in op.axes if axis.is_reduction), reductions, strict=True)),
+            **{axis.name: loop for axis, loop in zip(op.axes, tiles, strict=True) if axis.name in tile_axes},
         }
-        drain = schedule.cache_write(self._block, 0, ACCUMULATOR)
-        schedule.reverse_compute_at(drain, subblocks[-1], preserve_unit_loops=True)
-        named = [*loops.items(), *self._step(drain, "drain", ACCUMULATOR, self._tile_axes)]
+        drain = accumulate_in(schedule, subblocks[-1])
+        named = [*loops.items(), *self._step(drain, "drain", ACCUMULATOR, tile_axes)]
         # `cache_read` puts a copy before all others, and `compute_at` puts it after those in its loop.
-        at_start = [stage for stage in reversed(self._stages) if not stage.inside]
-        for operand, inside in at_start + [stage for stage in self._stages if stage.inside]:
+        at_start = [stage for stage in reversed(stages) if not stage.inside]
+        for operand, inside in at_start + [stage for stage in stages if stage.inside]:
             reads = [region.source.name for region in schedule.get(self._block).reads]
             copy = schedule.cache_read(self._block, reads.index(operand), _STAGED)
             if inside:
@@ -70,9 +69,10 @@ class StagedSchedule(OpSchedule):
         own = zip(names, self._schedule.get_loops(block)[-len(names) :], strict=True)
         return [(name, loop) for name, loop in own if name in axes]
 
-    def loops(self, emit: Callable[[Step], Stmt]) -> Stmt:
+    def loops(self, emit: Callable[[str, str, list[Expr]], Stmt]) -> Stmt:
         """The scheduled loops, even those of one trip, each named after its axis, with `emit` for each step.
 
+        That takes the step's kind, which is "stage", "update" or "drain", the operand, and its tile's position.
         There is no "start": the first "update" of a sum stands for it.
         """
 
@@ -86,7 +86,7 @@ class StagedSchedule(OpSchedule):
                 bound = nodes.substitute(list(stmt.iter_values), values)
                 at = {axis.var: value for axis, value in zip(stmt.block.iter_vars, bound, strict=True)}
                 position = map(nodes.Analyzer().simplify, nodes.substitute(list(stmt.block.body.indices), at))
-                return emit(Step(kind, {operand: dict(zip(self._operands[operand], position, strict=True))}))
+                return emit(kind, operand, list(position))
             if _AXIS not in stmt.annotations:
                 assert int(stmt.extent) == 1, "each axis has one loop"
                 return read(stmt.body, {**values, stmt.loop_var: nodes.const(0)})

@@ -10,9 +10,9 @@ from tvm import tirx
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Module, PrimFunc, Stmt
-from tilelang.transform.schedule import Axis, Step
+from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
 from tilelang.transform.staging import Stage, StagedSchedule
+from tilelang.transform.tiled_op import Axis, TiledOp, tiles_along
 
 from ..layers.layer import Layer
 from ..mapper.layout import lay_out
@@ -47,21 +47,21 @@ def schedule_launches(mod: Module) -> Module:
 def _schedule(plan: Plan, settings: Settings) -> Stmt:
     task, mapping, _ = plan
     trips, layout = mapping.trips(task), lay_out(task, mapping, settings.build)
-    axes = [
-        Axis(name, trips[name], subblock=trips[name] if name == TILE else 1, is_reduction=name in (CHUNK, STEP))
-        for name in LOOPS
-    ]
+    axes = {name: Axis(nodes.var(name), trips[name], is_reduction=name in (CHUNK, STEP)) for name in LOOPS}
     numbers = {f"operand_{number}": number for number, _ in stages(task, mapping)}
-    inputs = {name: list(layout.operands[number].axes) for name, number in numbers.items()}
+    reads = [
+        tiles_along(name, [axes[axis] for axis in layout.operands[number].axes], "int8")
+        for name, number in numbers.items()
+    ]
+    result = tiles_along("result", [axis for axis in axes.values() if not axis.is_reduction], "int32").source
     staged = [
         Stage(f"operand_{number}", LOOPS[level - 1] if level else None) for number, level in stages(task, mapping)
     ]
 
-    def emit(step: Step) -> Stmt:
-        ((operand, position),) = step.tiles.items()
-        return nodes.call_stmt(launch.STEP, position.values(), kind=step.kind, operand=numbers.get(operand, 0))
+    def emit(kind: str, operand: str, position: list[Expr]) -> Stmt:
+        return nodes.call_stmt(launch.STEP, position, kind=kind, operand=numbers.get(operand, 0))
 
-    return StagedSchedule(axes, inputs, staged, tile_axes=[TILE]).loops(emit)
+    return StagedSchedule(TiledOp(list(axes.values()), result, reads), staged, tile_axes=[TILE]).loops(emit)
 
 
 @nodes.function_pass

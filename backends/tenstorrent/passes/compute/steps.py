@@ -7,3 +7,7 @@ DRAIN = "tt.drain"  # (tile of DST, tile of a value, whether to add to it); with
 OPEN, CLOSE = "tt.open", "tt.close"  # (packed state): takes its room in its queue, and hands it on
 for _op in (EVALUATE, DRAIN, OPEN, CLOSE):
     nodes.register_op(_op)
+
+
+def is_drain(step: nodes.Stmt) -> bool:
+    return nodes.op_name(step) == DRAIN

@@ -5,16 +5,16 @@ packs. They are packed once more, into a queue of the dump's own, and the math t
 for each subblock of the operation before it.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from tvm import tirx
 
 from tilelang.errors import CompileError, file_and_line
-from tilelang.ir import nodes, tile
-from tilelang.ir.evaluate import evaluate
-from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
+from tilelang.ir import nests, nodes, tile
+from tilelang.ir.nests import Nest
+from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt
 from tilelang.transform.probes import Place, places, replaced
 
 from ...ir.calls import printing, queues, registers, table
@@ -23,7 +23,7 @@ from ...ir.calls.row import DeviceCall
 from ...ir.formats import kind_of
 from ...ir.tensix import Tensix
 from ...ir.types import ProgramType
-from ...ir.values import format_of
+from ...ir.values import format_of, row_major
 from ..common.kinds import launch_pass
 from ..common.sections import in_kernel, kernel_of
 
@@ -39,7 +39,7 @@ def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
     added: dict[_Call, tuple[list[Stmt], list[Stmt]]] = {}  # before and after a release
     for place in places(func):
         if kernel_of(place.stmt) == "compute" and not nodes.mentions(place.stmt, printed):
-            for call in _calls_in(place, place.stmt.body, ()):
+            for call in _calls_in(place):
                 section = [call] if call.row is registers.ACQUIRE else [*section, call]
         elif dump := tile.Print.match(place.stmt):
             heading = [say("math", dump.span, f"=== {dump.label} ===\n")] if dump.label else []
@@ -48,9 +48,10 @@ def place_dumps(func: PrimFunc, mod: Module) -> PrimFunc:
                 nothing = say("math", dump.span, "DST holds nothing yet\n")
                 changes[place.path] = in_kernel("compute", [*heading, nothing], dump.span)
                 continue
-            packs, prints = _dump(section, dump.span, Tensix.of(mod))
-            for calls, part in zip(added.setdefault(release, ([], [])), (packs, heading + prints), strict=True):
-                calls.append(_guarded(nodes.seq(part), place, release.group, func))
+            packs, prints = _dump(section, release, dump.span, Tensix.of(mod))
+            before, after = added.setdefault(release, ([], []))
+            before.append(_guarded(nodes.seq(packs), place, release.group, func))
+            after.append(_guarded(nodes.seq([*heading, *prints]), place, release.group, func))
             changes[place.path] = nodes.seq([])
     for release, (before, after) in added.items():
         group = changes.get(release.group.path, release.group.stmt)
@@ -62,49 +63,61 @@ def _around(body: Stmt, call: Stmt, before: Stmt, after: Stmt) -> Stmt:
     return nodes.rewrite(body, tirx.Evaluate, lambda x: nodes.seq([before, x, after]) if x.same_as(call) else x)
 
 
+@dataclass(frozen=True, eq=False)
 class _Call:
-    """A call of the compute kernel, in `loops` of its own within the statement at `group`."""
+    """A call of the compute kernel, in a `nest` of its own within the statement at `group`."""
 
-    def __init__(self, group: Place, stmt: Stmt, row: DeviceCall, loops: Sequence[Stmt]) -> None:
-        self.group, self.stmt, self.row, self.loops = group, stmt, row, loops
+    group: Place
+    stmt: Stmt
+    row: DeviceCall
+    nest: Nest
 
-    def slots(self) -> list[int]:
-        """Those that it writes or packs."""
+    def slots(self, subblock: Expr) -> set[tuple[int, int]]:
+        """Those that it writes or packs, each after the value that `subblock` then has."""
         arguments = self.row.arguments(self.stmt.value)
         first = arguments.get("dst_out", next((x for name, x in arguments.items() if name.startswith("dst")), None))
         if first is None:
-            return []
+            return set()
         count = math.prod(int(arguments.get(name, 1)) for name in ("rows", "columns", "count"))
-        loops = [loop for loop in self.loops if nodes.mentions(first, [loop.loop_var])]
-        trips = itertools.product(*(range(int(loop.extent)) for loop in loops))
-        known = (dict(zip((loop.loop_var for loop in loops), trip, strict=True)) for trip in trips)
-        return [int(evaluate(first, values)) + step for values in known for step in range(count)]
+        starts = zip(self.nest.values_of(subblock), self.nest.values_of(first), strict=True)
+        return {(number, start + step) for number, start in starts for step in range(count)}
 
 
-def _calls_in(group: Place, body: Stmt, loops: tuple[Stmt, ...]) -> Iterator[_Call]:
-    for stmt in nodes.statements(body):
+def _calls_in(group: Place) -> Iterator[_Call]:
+    for nest, stmt in nests.leaves(group.stmt.body):
         if row := table.device_call(stmt):
-            yield _Call(group, stmt, row, loops)
-        for inner in nodes.bodies(stmt):
-            yield from _calls_in(group, inner, (*loops, stmt) if isinstance(stmt, tirx.For) else loops)
+            yield _Call(group, stmt, row, nest)
 
 
-def _dump(section: Sequence[_Call], span: nodes.Span | None, tensix: Tensix) -> tuple[list[Stmt], list[Stmt]]:
+def _live_slots(packs: Sequence[_Call], subblocks: Nest) -> dict[int, Nest]:
+    """Each with the condition for it to be packed, where a split that did not divide leaves some subblocks short."""
+    subblock = row_major((loop.loop_var, loop.extent) for loop in subblocks.loops)
+    packed = {pair for call in packs for pair in call.slots(subblock)}
+    live = {}
+    for slot in sorted({slot for _, slot in packed}):
+        short = [number for number in subblocks.values_of(subblock) if (number, slot) not in packed]
+        live[slot] = Nest(tuple(tirx.IfThenElse(subblock != number, nodes.seq([]), None) for number in short))
+    return live
+
+
+def _dump(section: Sequence[_Call], release: _Call, span: Span | None, tensix: Tensix) -> tuple[list[Stmt], list[Stmt]]:
     """The calls that pack the live slots, and those that print them."""
     packs = [call for call in section if call.row in registers.PACKS]
-    live = sorted({slot for call in packs for slot in call.slots()})
-    makers = {slot: call for call in section if "math" in call.row.actions for slot in call.slots()}
+    live = _live_slots(packs, release.nest)
+    makers = {slot: call for call in section if "math" in call.row.actions for _, slot in call.slots(nodes.const(0))}
     dtype = kind_of(nodes.dtype_of(packs[0].stmt.value.args[1]))
-    dtype = dtype if dtype != "float" else "float32" if tensix.dst_is_32_bit else "bfloat16"
+    if dtype == "float":
+        dtype = "float32" if tensix.dst_is_32_bit else "bfloat16"
     block = tile.new_value("dst_dump", (1, len(live), tensix.tile, tensix.tile), dtype)
     reserve, push, wait, pop = (
         row.stmt(block, len(live), span=span) for row in (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
     )
-    prints = []
-    for number, slot in enumerate(live):
-        prints.append(say("math", span, f"DST[{slot}] ({_origin(makers.get(slot))}):\n"))
-        prints.append(printing.PRINT_SLOT[format_of(block)].stmt(block, number, span=span))
-    copies = (registers.PACK.stmt(slot, block, number, span=span) for number, slot in enumerate(live))
+    copies, prints = [], []
+    for page, (slot, if_live) in enumerate(live.items()):
+        heading = say("math", span, f"DST[{slot}] ({_origin(makers.get(slot))}):\n")
+        contents = printing.PRINT_SLOT[format_of(block)].stmt(block, page, span=span)
+        copies.append(if_live.around(registers.PACK.stmt(slot, block, page, span=span)))
+        prints.append(if_live.around(nodes.seq([heading, contents])))
     return [reserve, *copies, push], [wait, *prints, pop]
 
 
@@ -118,12 +131,11 @@ def _origin(maker: _Call | None) -> str:
 
 def _guarded(lines: Stmt, dump: Place, group: Place, func: PrimFunc) -> Stmt:
     """Earlier than its own place, a dump keeps its conditions, and skips all but the last trip of a loop."""
-    shared = sum(
-        1
-        for _ in itertools.takewhile(
-            lambda pair: pair[0].same_as(pair[1]), zip(dump.around, group.around, strict=False)
-        )
-    )
+    shared = 0  # of the statements round both
+    for own, other in zip(dump.around, group.around, strict=False):
+        if not own.same_as(other):
+            break
+        shared += 1
     conditions: list[Expr] = []
     for stmt, (arm, _) in zip(dump.around[shared:], dump.path[shared + 1 :], strict=True):
         if isinstance(stmt, tirx.IfThenElse):

@@ -18,12 +18,12 @@ from ...ir.calls.row import DeviceCall
 from ...ir.values import tile_count
 from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
-from ..compute.steps import CLOSE, DRAIN
+from ..compute.steps import CLOSE, is_drain
 
 
 def _without_results(group: Stmt) -> list[Any]:
     """What the steps of an op read."""
-    return [step for step in nodes.find(group.body, tirx.Evaluate) if nodes.op_name(step) != DRAIN]
+    return [step for step in nodes.find(group.body, tirx.Evaluate) if not is_drain(step)]
 
 
 def _effects(stmt: Stmt) -> Effects | None:

@@ -1,7 +1,7 @@
 """Gives each node of a graph a slot of DST, by a linear scan.
 
-A call takes the slot of an operand that it is the last to read. The numbers here count subblocks: the compute
-kernel makes each call for all of a subblock's tiles, which lie side by side. The result ends in slot 0.
+A call takes the slot of an operand that it is the last to read. The numbers here count whole accumulators:
+0 is the tile's own slot, where the result ends, and each other is that many accumulators above it.
 """
 
 from collections import Counter
@@ -43,7 +43,8 @@ class Allocator:
     def place(self, root: Node) -> list[Placed]:
         order = self._with_copies(_order(root))
         in_dst = [node for node in order if node.row is None]
-        slot_of, taken, written = dict.fromkeys(in_dst, 0), {0} if in_dst else set(), {0} if in_dst else set()
+        slot_of = dict.fromkeys(in_dst, 0)
+        taken, written = set(slot_of.values()), set(slot_of.values())
         source = order[-1]  # of the slot that the result is in
         while works_in_place(source):
             source = source.operands[0]
@@ -56,7 +57,8 @@ class Allocator:
                 slot = slot_of[node.operands[0]]
             else:
                 barred = written if needs_clean_slot(node) else taken
-                slot = next(n for n in count(int(self.separates_output and node is not source)) if n not in barred)
+                lowest = 1 if self.separates_output and node is not source else 0
+                slot = next(n for n in count(lowest) if n not in barred)
             slot_of[node] = slot
             taken, written = taken | {slot}, written | {slot}
             placed.append(Placed(node, tuple(slot_of[operand] for operand in node.operands), slot))
@@ -87,7 +89,7 @@ class Allocator:
                 Placed(p.node, tuple(swapped.get(n, n) for n in p.inputs), swapped.get(p.output, p.output))
                 for p in placed
             ]
-        return [*placed, Placed(last.node.call(self.copy, [last.node] * 2), (last.output,) * 2, 0)]
+        return [*placed, Placed(last.node.call(self.copy, [last.node, last.node]), (last.output, last.output), 0)]
 
 
 def _order(root: Node) -> list[Node]:

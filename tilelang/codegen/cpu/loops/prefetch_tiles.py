@@ -15,7 +15,7 @@ from ....ir import nodes
 from ....ir.launch import Launch
 from ....ir.nodes import Expr, Load, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import numpy_dtype
-from ....ir.scheduled import ACCUMULATOR
+from ....ir.scheduled import is_accumulator_allocation
 from ..analysis.dependence import Footprint, can_run_in_lanes
 from ..analysis.ranges import Atom, Ranges
 from ..calls import PREFETCH, THREADED, marked_as_threaded
@@ -76,7 +76,7 @@ def _prefetching(body: Stmt, step: Var, ranges: Ranges) -> Stmt:
     count = nodes.buffer("subblocks", (1,), "int32", nodes.VARIABLE)
 
     def ahead_of_subblock(allocation: Stmt) -> Stmt:
-        if not _starts_subblock(allocation):
+        if not is_accumulator_allocation(allocation):
             return allocation
         parts = []
         for tile in tiles:
@@ -90,14 +90,10 @@ def _prefetching(body: Stmt, step: Var, ranges: Ranges) -> Stmt:
     return nodes.seq([*start, nodes.rewrite(body, tirx.AllocBuffer, ahead_of_subblock)])
 
 
-def _starts_subblock(stmt: Stmt) -> bool:
-    return isinstance(stmt, tirx.AllocBuffer) and nodes.scope_of(stmt.buffer) == ACCUMULATOR
-
-
 def _subblocks(body: Stmt) -> int:
     """How many it computes, where each loop of unknown length runs once."""
     return sum(
-        _starts_subblock(stmt)
+        is_accumulator_allocation(stmt)
         + sum(map(_subblocks, nodes.bodies(stmt)))
         * (max(nodes.as_int(stmt.extent) or 1, 1) if isinstance(stmt, tirx.For) else 1)
         for stmt in nodes.statements(body)

@@ -13,8 +13,9 @@ from tvm import tirx
 
 from ....ir import nodes, ops
 from ....ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
-from ....ir.scheduled import ACCUMULATOR
-from ....transform.schedule import RESULT, Axis, OpSchedule, Step
+from ....transform.read_schedule import Step
+from ....transform.schedule import schedule
+from ....transform.tiled_op import Axis, TiledOp, tiles_along
 from ..calls import multiply_add
 from ..exprs import as_index, assign, broadcast, cast, choose, like, shuffle, vector_at
 from ..machine import Vectors
@@ -27,10 +28,10 @@ _MOST_TRANSPOSED = 8  # the side of a square that is transposed in registers
 def schedule_gemms(func: PrimFunc, mod: Module) -> PrimFunc:
     vectors = Vectors.of(mod)
 
-    def schedule(stmt: Stmt) -> Stmt:
+    def scheduled(stmt: Stmt) -> Stmt:
         return _gemm(vectors, stmt.span, **gemm) if (gemm := ops.GEMM.match(stmt)) else stmt
 
-    return nodes.with_body(func, nodes.rewrite(func.body, tirx.Evaluate, schedule))
+    return nodes.with_body(func, nodes.rewrite(func.body, tirx.Evaluate, scheduled))
 
 
 class _Matrix:
@@ -49,9 +50,11 @@ class _Band:
 
     first: int
     axis: Axis
+    lanes: int  # of a tile
+    subblock: int
 
     def position(self, tile: Expr) -> Expr:
-        return tile * self.axis.tile + self.first
+        return tile * self.lanes + self.first
 
 
 def _bands(name: str, first: int, tiles: int, lanes: int, most: int) -> Iterator[_Band]:
@@ -60,7 +63,7 @@ def _bands(name: str, first: int, tiles: int, lanes: int, most: int) -> Iterator
     size, larger = divmod(tiles, count) if count else (0, 0)
     for subblock, many in ((size + 1, larger), (size, count - larger)):
         if many:
-            yield _Band(first, Axis(name, many * subblock, lanes, subblock))
+            yield _Band(first, Axis(nodes.var(name), many * subblock), lanes, subblock)
             first += many * subblock * lanes
 
 
@@ -79,27 +82,31 @@ def _gemm(
     across = most_totals // max(min(result.rows, _MOST_ROWS), 3)
     columns = [*_bands("n", 0, whole, lanes, across), *_bands("n", whole * lanes, bool(rest), rest, 1)]
     rows = _bands("m", 0, result.rows, 1, _MOST_ROWS)
-    depth = Axis("k", right.rows, is_reduction=True)
+    depth = Axis(nodes.var("k"), right.rows, is_reduction=True)
 
     def product(down: _Band, along: _Band) -> Stmt:
-        width = along.axis.tile
-        totals = nodes.buffer("gemm.total", (down.axis.subblock, along.axis.subblock * width), dtype, ACCUMULATOR)
+        width = along.lanes
 
         def emit(step: Step) -> Stmt:
-            place = step.tiles[ACCUMULATOR]
-            total = vector_at(totals, [place["m"], place["n"] * width], width)
+            i, j = down.position(step.position[0]), along.position(step.position[1])
+            total = vector_at(step.slot.source, nodes.starts_of(step.slot), width)
             if step.kind == "start":
                 return assign(total, like(total, 0), span)
             if step.kind == "update":
-                i, k = down.position(step.tiles["a"]["m"]), step.tiles["a"]["k"]
+                k = nodes.starts_of(step.reads[0])[1]
                 factor = broadcast(left.at(k, i) if transpose_a else left.at(i, k), width)
-                row = right.at(k, along.position(step.tiles["b"]["n"]), width)
-                return assign(total, multiply_add(factor, row, total), span)
-            old = result.at(down.position(step.tiles[RESULT]["m"]), along.position(step.tiles[RESULT]["n"]), width)
+                return assign(total, multiply_add(factor, right.at(k, j, width), total), span)
+            old = result.at(i, j, width)
             return assign(old, _accumulated(old, total, clear_accum, nodes.dtype_of(c), width), span)
 
-        schedule = OpSchedule([down.axis, along.axis, depth], {"a": ["m", "k"], "b": ["k", "n"]})
-        return schedule.lower(totals, emit, span)
+        # A band may start at any element, so each is a buffer of tiles to itself.
+        factors = [
+            tiles_along("a", [down.axis, depth], dtype, [1]),
+            tiles_along("b", [depth, along.axis], dtype, [width]),
+        ]
+        sums = tiles_along("c", [down.axis, along.axis], dtype, [width]).source
+        op = TiledOp([down.axis, along.axis, depth], sums, factors)
+        return schedule(op, {"m": down.subblock, "n": along.subblock}).lower("gemm.total", emit, span)
 
     return nodes.seq([*parts, *itertools.starmap(product, itertools.product(rows, columns))])
 

@@ -1,0 +1,115 @@
+"""What a map, a gemm or a reduction does to one tile of DST, whatever loops the schedule puts round that."""
+
+from dataclasses import dataclass, replace
+
+from tilelang.ir import nodes, ops, tile
+from tilelang.ir.nodes import Buffer, Expr, Region, Span, Stmt
+from tilelang.ir.scheduled import ACCUMULATOR
+from tilelang.transform.tiled_op import Axis
+
+from ...ir.calls import fpu, sfpu
+from ...ir.formats import kind_of
+from ...ir.values import Home, type_of
+from ..vectors.arithmetic import as_vector, integer, number
+from ..vectors.expr import across_lanes, so_far, vector
+from ..vectors.graph import Node, graph_of
+from .choose_units import added_term
+from .steps import EVALUATE
+from .tiling import Tiling
+
+ROW, COLUMN, DEPTH = "i", "j", "k"
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a map does in DST, and whether the packer then does a ReLU, or adds to a packed state, for it."""
+
+    op: tile.Map
+    root: Node
+    has_relu: bool = False
+    adds: bool = False
+
+    @staticmethod
+    def of(op: tile.Map) -> "Work":
+        root, home = graph_of(op), type_of(op.result).home
+        assert root is not None
+        if home is Home.PACKER and (term := added_term(op, root)):
+            return Work(op, term, adds=True)
+        if home is Home.QUEUE and root.row is sfpu.RELU:
+            return Work(op, root.operands[0], has_relu=True)
+        return Work(op, root)
+
+
+class OpSteps:
+    """The statements of each kind of step, for the tile of `result` at `position`.
+
+    They are written with the variables of `axes` and with `slot`, for which the schedule puts in its own.
+    """
+
+    def __init__(self, result: Buffer, tiling: Tiling, span: Span | None) -> None:
+        self.result, self.tiling, self.span = result, tiling, span
+        *counts, rows, columns = tiling.shape(result)
+        names = [*(f"b{axis}" for axis in range(len(counts) - 2)), ROW, COLUMN]
+        self.axes: list[Axis] = []
+        self.position = [self._add_axis(name, count) for name, count in zip(names, counts, strict=True)]
+        self.slot = nodes.whole(nodes.buffer("slot", (rows, columns), nodes.dtype_of(result), ACCUMULATOR))
+        self.start: list[Stmt] = []
+        self.update: list[Stmt] = []
+        self.finish: list[Stmt] = []  # after the last update
+
+    def _add_axis(self, name: str, tiles: int, is_reduction: bool = False) -> Expr:
+        self.axes.append(Axis(nodes.var(name), tiles, is_reduction))
+        return self.axes[-1].var if tiles > 1 else nodes.const(0)
+
+    def evaluate(self, work: Work) -> Stmt:
+        # What DST holds is no tile to read.
+        root = work.root.rewritten(lambda node, _: node if node.row else replace(node, arguments=()))
+        expr = self.tiling.at_tile(replace(work.op, expr=root.expr()), self.position)
+        return nodes.call_stmt(EVALUATE, [self.slot, expr], work.op.span)
+
+    def _set_to(self, expr: Expr) -> Stmt:
+        return nodes.call_stmt(EVALUATE, [self.slot, expr], self.span)
+
+    def _fill(self, kind: str) -> Stmt:
+        dtype = nodes.dtype_of(self.slot)
+        return ops.FILL.make(self.span, dst=self.slot, value=nodes.const(ops.REDUCTIONS[kind].identity(dtype), dtype))
+
+    def add_gemm(self, op: tile.Gemm, first: Work | None) -> None:
+        """`first` is the map that leaves the addend in DST."""
+        if first:
+            self.start.append(self.evaluate(first))
+        elif op.addend is None or (op.addend.same_as(op.result) and type_of(op.result).home is Home.PACKER):
+            self.start.append(self._fill("sum"))
+        elif type_of(op.addend).home is not Home.DST:
+            self.start.append(self._set_to(vector(fpu.COPY, self.tiling.tile_of(op.addend, self.position))))
+        (row, column), depth = self.position, self._add_axis(DEPTH, self.tiling.tensix.tiles(op.depth), True)
+        a = self.tiling.tile_of(op.a, [row, depth])
+        b = self.tiling.tile_of(op.b, [column, depth] if op.transpose_b else [depth, column])
+        flags = {"clear_accum": nodes.const(False, "bool"), "transpose_a": False, "transpose_b": op.transpose_b}
+        self.update.append(ops.GEMM.make(self.span, a=a, b=b, c=self.slot, **flags))
+
+    def add_fpu_reduction(self, op: tile.Reduce) -> None:
+        how = {"kind": op.kind, "dim": len(self.position) + lane_axis(op), "clear": False, "nan_propagate": False}
+        self.start.append(self._fill(op.kind))
+        self.update.append(ops.REDUCE.make(self.span, src=self._term(op), dst=self.slot, **how))
+
+    def add_sfpu_reduction(self, op: tile.Reduce) -> None:
+        """Whole tiles are combined first, and the lanes of one last."""
+        dtype = nodes.dtype_of(op.source)
+        key, identity = (op.kind, kind_of(dtype)), ops.REDUCTIONS[op.kind].identity(dtype)
+        start = as_vector(number(identity)) if kind_of(dtype) == "float" else integer(int(identity))
+        total = so_far(nodes.dtype_of(start))
+        self.start.append(self._set_to(start))
+        self.update.append(self._set_to(vector(sfpu.COMBINE[key], total, vector(fpu.COPY, self._term(op)))))
+        if lane_axis(op) >= 0:
+            self.finish.append(self._set_to(across_lanes(sfpu.FOLD_ROWS[key], total, lane_axis(op))))
+
+    def _term(self, op: tile.Reduce) -> Region:
+        position = list(self.position)
+        position[op.dim] = self._add_axis(DEPTH, self.tiling.shape(op.source)[op.dim], True)
+        return self.tiling.tile_of(op.source, position)
+
+
+def lane_axis(op: tile.Reduce) -> int:
+    """The axis of a tile that a reduction collapses. It is negative for a batch axis."""
+    return op.dim - (len(op.source.shape) - 2)

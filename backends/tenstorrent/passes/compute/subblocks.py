@@ -1,0 +1,53 @@
+"""Chooses the factors that an op's rows and columns of tiles are split by."""
+
+from tilelang.errors import CompileError
+from tilelang.ir import tile
+from tilelang.ir.nodes import Buffer, Module
+from tilelang.transform.schedule import largest_subblocks
+
+from ...ir.calls import fpu
+from ...ir.tensix import Tensix, option
+from ...ir.values import format_of
+from ..common.estimates import Estimator
+from ..vectors.slots import Allocator
+from .op_steps import Work
+
+
+class Subblocks:
+    """Each choice leaves room in DST for the temporaries of the maps that work on the subblock."""
+
+    def __init__(self, mod: Module) -> None:
+        self.tensix, self.allocator, self.estimator = Tensix.of(mod), Allocator(mod), Estimator(mod)
+        self.maximizes_dst = option(mod, "maximize_dst")
+
+    def of_map(self, work: Work) -> tuple[int, int]:
+        """The widest, whose tiles are packed in order."""
+        return self._largest(*self._grid(work.op.result), self._capacity(work))[0]
+
+    def of_gemm(self, op: tile.Gemm, first: Work | None, last: Work | None) -> tuple[int, int]:
+        (rows, columns), capacity = self._grid(op.result), self._capacity(first, last)
+        # matmul_block takes adjacent tiles of B, and those of a transposed B are a K apart.
+        if op.transpose_b and self.tensix.tiles(op.depth) > 1:
+            column = self._largest(rows, 1, capacity)[0]
+            if column != (1, 1):
+                return column
+        shapes = self._largest(rows, columns, capacity)
+        return min(shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, format_of(op.a), shape=shape))
+
+    def of_reduction(self, op: tile.Reduce, on_fpu: bool, last: Work | None) -> tuple[int, int]:
+        # The SFPU needs a slot for each term, beside the total.
+        capacity = self._capacity(last, least_slots=1 if on_fpu else 2)
+        if capacity == 0:
+            raise CompileError("this reduction needs 2 tiles of DST at once, and a section has 1", op.span)
+        return self._largest(*self._grid(op.result), min(op.batch or capacity, capacity))[0]
+
+    def _grid(self, value: Buffer) -> tuple[int, int]:
+        *_, rows, columns = self.tensix.tile_counts(value)
+        return rows, columns
+
+    def _capacity(self, *works: Work | None, least_slots: int = 1) -> int:
+        slots = [self.allocator.slots(work.root) for work in works if work]
+        return self.tensix.dst_tiles // max([least_slots, *slots])
+
+    def _largest(self, rows: int, columns: int, capacity: int) -> list[tuple[int, int]]:
+        return largest_subblocks(rows, columns, capacity if self.maximizes_dst else 1)

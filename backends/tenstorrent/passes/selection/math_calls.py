@@ -1,0 +1,99 @@
+"""Selects the calls that compute in DST, for the steps of one section.
+
+Where the trips of a nest have a slot each, a call is made for all of them before the next, so that it needs one
+init. Temporaries take the slots above the accumulator, as many for each as that has.
+"""
+
+from tilelang.errors import CompileError
+from tilelang.ir import nests, nodes, ops, scheduled
+from tilelang.ir.nests import Nest
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
+
+from ...ir.calls import fpu
+from ...ir.formats import Format
+from ...ir.tensix import Tensix, option
+from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number
+from ..compute.steps import EVALUATE
+from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
+from ..vectors.fpu_forms import suits_fpu
+from ..vectors.graph import Node, graph
+from ..vectors.slots import Allocator
+from .tile_loops import for_each_tile, has_a_slot_for_each_trip, matmul_block
+
+
+def constant_tiles(func: PrimFunc, mod: Module) -> dict[str, Buffer]:
+    """One buffer for each name, though each pass that needs a constant tile makes one of its own."""
+    scalers = [constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)]
+    used = [part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT]
+    return {each.name: each for each in (*scalers, *used)}
+
+
+class MathCalls:
+    """`result` is the value that the section is packed to, if this group packs it."""
+
+    def __init__(self, result: Buffer | None, constants: dict[str, Buffer], mod: Module, span: Span | None) -> None:
+        self.result, self.constants, self.mod, self.span = result, constants, mod, span
+        self.tensix = Tensix.of(mod)
+
+    def calls(self, body: Stmt) -> list[Stmt]:
+        parts = []
+        for stmt in nodes.statements(body):
+            nest, steps = nests.outer_nest(stmt)
+            if has_a_slot_for_each_trip(nest, steps):
+                parts += [call for step in steps for call in self.step(nest, step)]
+            else:
+                parts.append(nests.with_body(stmt, nodes.seq(self.calls(nests.body_of(stmt)))))
+        return parts
+
+    def step(self, nest: Nest, step: Stmt) -> list[Stmt]:
+        """The calls of a step, each in the loops of `nest` that it does not stand for."""
+        slot = scheduled.slots_in(step)[0]
+        if args := ops.GEMM.match(step):
+            return [self.matmul(nest, args["a"], args["b"], slot, args["transpose_b"])]
+        if args := ops.REDUCE.match(step):
+            calls = [self.reduce(args["src"], slot, args["kind"], args["dim"])]
+        elif nodes.op_name(step) == EVALUATE:
+            calls = self.evaluate(slot, step.value.args[1], step.span)
+        else:
+            calls = []  # a fill: to the FPU, a released slot already reads as the identity
+        return [for_each_tile(nest, slot, call) for call in calls]
+
+    def matmul(self, nest: Nest, a: Region, b: Region, slot: Region, transposes: bool) -> Stmt:
+        operands = (a.source, b.source, *map(tile_number, (a, b, slot)), int(transposes))
+        block = matmul_block(nest, a, b, slot)
+        covers_no_loop = nest.loops and not block.first
+        if covers_no_loop or not option(self.mod, "block_matmul"):
+            return for_each_tile(nest, slot, fpu.MATMUL_TILES.stmt(*operands, span=self.span))
+        call = fpu.MATMUL.stmt(*operands, block.columns, block.rows, block.depth, span=self.span)
+        return for_each_tile(block.rest, slot, nodes.substitute(call, block.first))
+
+    def reduce(self, source: Region, slot: Region, kind: str, dim: int) -> Stmt:
+        row = fpu.REDUCE[kind, dim - len(tile_counts(source.source))]
+        # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
+        is_wide = not format_of(source).is_narrow and self.tensix.dst_is_32_bit
+        scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
+        return row.stmt(source.source, scaler, self.result, tile_number(source), tile_number(slot), span=self.span)
+
+    def evaluate(self, slot: Region, expr: Expr, span: Span | None) -> list[Stmt]:
+        calls, first, count = [], tile_number(slot), tile_count(slot.source)
+        for placed in Allocator(self.mod).place(graph(expr)):
+            node, row = placed.node, placed.node.row
+            assert row is not None
+            if (needed := (placed.output + 1) * count) > self.tensix.dst_tiles:
+                fault = f"with its temporaries, a subblock of {needed} tiles exceeds DST's {self.tensix.dst_tiles}"
+                raise CompileError(f"malformed scheduled IR: {fault}", span)
+            *inputs, output = (first + n * count for n in (*placed.inputs, placed.output))
+            if row.formats:
+                sources = [self.constants[x.name] if nodes.scope_of(x) == CONSTANT else x for x in node.sources]
+                arguments = [*sources, *map(tile_number, node.tiles), output]
+            elif "dst_out" in row.params:
+                arguments = [*inputs, output, *node.arguments]
+            else:
+                arguments = [*inputs, *node.arguments]
+            if row is fpu.COPY and self.bears_tf32(node):
+                row = fpu.COPY_THROUGH_FPU
+            calls.append(row.stmt(*arguments, span=span))
+        return calls
+
+    def bears_tf32(self, read: Node) -> bool:
+        return read.tolerance >= Tolerance.TF32 and read.format is Format.FLOAT32 and suits_fpu(self.mod)
