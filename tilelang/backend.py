@@ -5,6 +5,7 @@ from .ir import nodes, tile
 from .ir.interpreter import interpret
 from .report import Report
 from .targets.backend import Arguments, Backend, Executable
+from .targets.cost_model import CostModel
 from .targets.description import query
 from .targets.entries import override
 from .targets.options import Option
@@ -15,6 +16,7 @@ __all__ = [
     "Arguments",
     "Backend",
     "CompileError",
+    "CostModel",
     "Executable",
     "Option",
     "Report",

@@ -7,6 +7,7 @@ from tilelang.targets.backend import Backend
 from . import chips, observed, options
 from .doctor import diagnose
 from .executable import TenstorrentExecutable
+from .passes.common.estimates import Estimator
 from .passes.pipeline import PIPELINE
 from .passes.upgrade_ir import upgrade_ir
 from .refused_options import REFUSED
@@ -27,6 +28,7 @@ BACKEND = Backend(
     execution_backends=("sim", "ttnn"),
     has_device=has_card,
     copy_tensor=copy_tensor,
+    cost_model=Estimator,
     memory=memory_for,
     upgrade_ir=upgrade_ir,
     diagnose=diagnose,

@@ -68,7 +68,7 @@ def test_the_kernels_that_are_planned_for_ttnn_tensors():
 
     x = random(2, 33, 40)
     leaves, structure = flatten([x], {})
-    outputs, _ = lower_floats(GraphReader(Captured(model, leaves, structure, ()), leaves, {}).outputs, is_tiled=True)
+    outputs, _ = lower_floats(GraphReader(Captured(model, leaves, structure, ()), leaves, {}).outputs, tile=32)
     kernels, refused = compile_kernels(outputs, resolve_target(TENSIX), None, None)
     names = [node.op.plan.kernel.__name__ for node in kernels]
     assert not refused and (names.count("concatenate"), names.count("strided_slice")) == (3, 2)

@@ -24,7 +24,7 @@ def test_a_model_runs_with_its_activations_on_the_device(ttnn, arch, tmp_path, m
     subprocess.run([python, Path(__file__).with_name("save_graph.py"), saved], check=True)
     graph, inputs, expected = pickle.loads(saved.read_bytes())
     target = resolve_target({"kind": "tenstorrent", "arch": arch, "grid": [2, 1]})
-    outputs, refused = lower_floats(graph, is_tiled=True)
+    outputs, refused = lower_floats(graph, tile=32)
     kernels, uncompiled = compile_kernels(outputs, target, None, "ttnn")
     assert not refused and not uncompiled and len(kernels) == 5
     program = Program(outputs, kernels, target.backend.memory("ttnn"))

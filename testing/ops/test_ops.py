@@ -173,6 +173,14 @@ def test_every_core_gets_a_block_and_any_size_fits():
         assert compiled.report().counts["cores"] == 64
 
 
+def test_blocks_are_planned_for_the_budget_that_the_options_leave():
+    a = np.broadcast_to(ml_dtypes.bfloat16(0), (1024, 1024))
+    by_option = ops.matmul.compile(a, a, target=FOUR_CORES, options={"l1_budget": SMALL_L1["l1_bytes"]})
+    by_target, usual = (ops.matmul.compile(a, a, target=target) for target in (SMALL_L1, FOUR_CORES))
+    assert by_option.kernel.get_kernel_source() == by_target.kernel.get_kernel_source()
+    assert by_option.kernel.get_kernel_source() != usual.kernel.get_kernel_source()
+
+
 def test_a_tensor_with_no_elements():
     assert ops.linear(torch.zeros(0, 8), torch.zeros(4, 8), target="reference").shape == (0, 4)
     assert ops.sum(torch.zeros(3, 0), 1, target="reference").tolist() == [0, 0, 0]

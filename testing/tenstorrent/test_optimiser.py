@@ -58,7 +58,7 @@ def softmax():
         (gemm, "combine_pack_tiles", False),
         (softmax, "reduce_full_fp32", False),
         (gemm, "matmul_full_fp32", False),
-        (lambda: kernels.gemm(64, 64, 128), "strict_f32_acc", True),
+        (lambda: kernels.gemm(64, 64, 64), "strict_f32_acc", True),
         (softmax, "compiler_dfbs", False),
         (pointwise, "dst_capacity", 3),
         (lambda: pointwise(lambda a, b, *_: T.exp(a) / T.exp(b)), "separate_output_region", True),

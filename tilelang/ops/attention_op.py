@@ -1,12 +1,10 @@
 """Flash attention: the softmax runs along with the keys, so the scores are never stored."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from . import blocks
 from .elements import elements_at
 from .operands import Operand, Shape, float_tensor, require_broadcast, tensor, working_dtype
 from .operation import Operation, Plan
@@ -179,9 +177,9 @@ def plan_attention(
         lengths = lengths.reshape(q.batch, 1, 1)
     result = Heads(layout, q.batch, q.count, q.length, v.depth)
     problem = Attention(q, k, v, result, max(q.depth, 1) ** -0.5 if scale is None else float(scale), bool(is_causal))
-    sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), blocks.held_bytes(tensors[0].dtype)
+    sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), tensors[0].dtype
     operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths]
-    return Plan(attention, operands, result.shape, partial(blocks.attention, *sizes), {"problem": problem})
+    return Plan(attention, operands, result.shape, lambda sizer: sizer.attention(*sizes), {"problem": problem})
 
 
 @Operation

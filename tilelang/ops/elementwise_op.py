@@ -4,12 +4,11 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from . import blocks, elements
+from . import elements
 from .elements import ACTIVATIONS, elements_at, start_of, unravel
 from .operands import Operand, Shape, as_matrices, broadcast, dtype_name, promoted, tensor
 from .operation import Operation, Plan
@@ -45,12 +44,12 @@ def plan_pointwise(function: Callable[..., Any], tensors: Sequence[Operand], sha
     if len(tensors) > MOST_TENSORS:
         raise ValueError(f"one kernel takes at most {MOST_TENSORS} tensors, not {len(tensors)}")
     merged, operands = as_matrices(shape, tensors)
-    bytes_each = sum(blocks.held_bytes(each) for each in (dtype, *(operand.dtype for operand in operands)))
+    held = [dtype, *(operand.dtype for operand in operands)]
     return Plan(
         pointwise,
         operands,
         shape,
-        partial(blocks.pointwise, math.prod(merged[:-2]), merged[-2], merged[-1], bytes_each),
+        lambda sizer: sizer.pointwise(math.prod(merged[:-2]), merged[-2], merged[-1], held),
         {"function": function, "shape": merged, "dtype": dtype},
     )
 

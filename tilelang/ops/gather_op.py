@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .. import language as T
-from . import blocks
+from .blocks import Sizer
 from .elements import unravel
 from .operands import Operand, Shape
 from .operation import Plan
@@ -23,8 +22,8 @@ def gather(Table: T.Tensor, Rows: T.Tensor, Columns: T.Tensor = None, *, shape: 
     return Y
 
 
-def _block(shape: Shape, dtype: str) -> Callable[[blocks.Machine], tuple[int, int]]:
-    return partial(blocks.pointwise, math.prod(shape[:-2]), shape[-2], shape[-1], 4 * blocks.held_bytes(dtype))
+def _block(shape: Shape, dtype: str) -> Callable[[Sizer], tuple[int, int]]:
+    return lambda sizer: sizer.pointwise(math.prod(shape[:-2]), shape[-2], shape[-1], [dtype] * 4)
 
 
 def _plan(table: Operand, indices: list[Operand], shape: Shape) -> Plan:

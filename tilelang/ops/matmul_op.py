@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
 from ..ir.numbers import integer_range
-from . import blocks
 from .elements import activation_of, broadcast_index, elements_at, unravel, widened
 from .operands import Operand, Shape, as_matrices, broadcast, dtype_name, require_broadcast, tensor, working_dtype
 from .operation import Operation, Plan
@@ -88,15 +86,15 @@ def plan_product(
     extras = [each if each.shape else each.reshape(1) for each in extras]
     if len(b.shape) == 2:
         merged, (a, *extras) = as_matrices(shape, [a, *extras])
-    sizes = math.prod(merged[:-2]), merged[-2], merged[-1], depth, blocks.held_bytes(a.dtype)
-    result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
+    sizes = math.prod(merged[:-2]), merged[-2], merged[-1], depth
+    moved = [dtype, *(extra.dtype for extra in extras)]
     # An outer product has one term, so it is exact at little cost.
     exact = is_float(a.dtype) and (exact or (depth == 1 and a.dtype == "float32"))
     return Plan(
         gemm,
         [a, b, *extras],
         shape,
-        partial(blocks.matmul, *sizes, result_bytes),
+        lambda sizer: sizer.matmul(*sizes, a.dtype, moved),
         {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype},
     )
 

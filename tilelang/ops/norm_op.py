@@ -7,7 +7,6 @@ import ml_dtypes
 
 from .. import language as T
 from ..ir.numbers import numpy_dtype
-from .blocks import held_bytes
 from .elements import widened
 from .operands import Operand, float_tensor, working_dtype
 from .operation import Operation, Plan
@@ -77,9 +76,9 @@ def plan_norm(
             raise ValueError(f"{name} must have shape {own}, but has shape {vector.shape}")
         vectors.append(vector and vector.reshape(rows.length))
     eps = float(ml_dtypes.finfo(numpy_dtype(working_dtype(x.dtype))).eps if eps is None else eps)
-    bytes_each = 4 * held_bytes(x.dtype) + 8 + sum(2 * held_bytes(each.dtype) for each in vectors if each)
+    held = [x.dtype] * 4 + ["float32"] * 2 + [each.dtype for each in vectors if each] * 2
     settings = {"rows": rows, "centres": centres, "eps": eps}
-    return Plan(row_norm, [x.reshape(*rows.shape), *vectors], shape, rows.block(bytes_each), settings)
+    return Plan(row_norm, [x.reshape(*rows.shape), *vectors], shape, rows.block(held), settings)
 
 
 @Operation

@@ -12,26 +12,25 @@ from ..ir.numbers import is_number_format, numpy_dtype
 from ..tensors import host_dtype, is_torch
 
 Shape = tuple[int, ...]
-TILE = 32
 
 
 @dataclass(frozen=True)
 class Operand:
-    """`position` counts the call's tensors. One that `is_tiled` is on a device, where not every reshape is free."""
+    """`position` counts the call's tensors. `tile` is the side of the tiles that it is stored in, and 1 on the host."""
 
     shape: Shape
     dtype: str
-    is_tiled: bool = False
+    tile: int = 1
     position: int = 0
 
     @staticmethod
-    def of(tensor: Any, position: int) -> "Operand":
+    def of(tensor: Any, position: int, device_tile: int) -> "Operand":
         if isinstance(tensor, Operand):
             return replace(tensor, position=position)
         shape = tuple(map(int, tensor.shape))
         if isinstance(tensor, np.ndarray) or is_torch(tensor):
-            return Operand(shape, host_dtype(tensor), False, position)
-        return Operand(shape, dtype_name(getattr(tensor.dtype, "name", tensor.dtype)), True, position)
+            return Operand(shape, host_dtype(tensor), 1, position)
+        return Operand(shape, dtype_name(getattr(tensor.dtype, "name", tensor.dtype)), device_tile, position)
 
     def reshape(self, *shape: int) -> "Operand":
         return replace(self, shape=shape)
@@ -106,7 +105,7 @@ def as_matrices(shape: Shape, operands: Sequence[Operand]) -> tuple[Shape, list[
     operands = [each if each.shape else each.reshape(1) for each in operands]
     leading = [(1,) * (len(shape) - len(each.shape)) + each.shape[:-1] for each in operands]
     is_alike = all(own == shape[:-1] or math.prod(own) == 1 for own in leading)
-    keeps_tiles = shape[-2] % TILE == 0 or not any(each.is_tiled for each in operands)
+    keeps_tiles = all(shape[-2] % each.tile == 0 for each in operands)
     if len(shape) == 2 or not (is_alike and keeps_tiles):
         return shape, operands
     merged = [each.reshape(math.prod(each.shape[:-1]), each.shape[-1]) if each.shape[1:] else each for each in operands]

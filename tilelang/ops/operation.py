@@ -7,22 +7,24 @@ from functools import update_wrapper
 from typing import Any
 
 import numpy as np
+import tvm
 
 from ..errors import CompileError
 from ..host.jit import jit
 from ..host.kernel import JITKernel
-from ..host.options import outside_state
+from ..host.options import effective_options, outside_state
 from ..report import Report
-from ..targets.resolve import resolve_target
+from ..targets.description import attach
+from ..targets.resolve import Target, resolve_target
 from ..tensors import is_torch
-from .blocks import Machine
+from .blocks import Sizer
 from .operands import Operand, Shape, is_tensor
 
 # The planned use of a core's memory is an estimate. If the compiler finds no room, the next share is tried.
 _MEMORY_SHARES = (1, 1 / 2, 1 / 4, 1 / 16)
 
 _jitted: dict[Hashable, Any] = {}
-_least_refused: dict[Hashable, float] = {}
+_chosen_blocks: dict[Hashable, tuple[int, ...]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Plan:
     kernel: Callable[..., Any]
     operands: Sequence[Operand | None]
     shape: Shape
-    block: Callable[[Machine], tuple[int, ...]]
+    block: Callable[[Sizer], tuple[int, ...]]
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def reshaped(self, shape: Shape) -> "Plan":
@@ -43,20 +45,22 @@ class Plan:
         function = self.kernel, target, repr(options), execution_backend
         if function not in _jitted:
             _jitted[function] = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
-        machine, call = Machine.of(target), (function, outside_state(), repr(self.settings), *self.operands)
-        shares = [share for share in _MEMORY_SHARES if share <= _least_refused.get(call, 1)]
-        blocks = {self.block(replace(machine, memory=int(machine.memory * share))): share for share in shares[::-1]}
-        refusals = []
-        for block, share in reversed(blocks.items()):
+        call, refusals = (function, outside_state(), repr(self.settings), *self.operands), []
+        for block in [_chosen_blocks[call]] if call in _chosen_blocks else self._blocks(target, options):
             try:
                 kernel = _jitted[function].compile(*self.operands, block=block, **self.settings)
             except CompileError as refusal:
                 refusals.append(refusal)
             else:
-                if refusals:
-                    _least_refused[call] = share
+                _chosen_blocks[call] = block
                 return CompiledOp(kernel, [each for each in self.operands if each], self.shape)
         raise refusals[-1]
+
+    def _blocks(self, target: Target, options: Any) -> list[tuple[int, ...]]:
+        """The sizes to try, in order."""
+        settings = effective_options(target.backend, options)
+        costs = target.backend.cost_model(attach(tvm.IRModule(), target.description, settings))
+        return list(dict.fromkeys(self.block(Sizer(costs, int(costs.memory * share))) for share in _MEMORY_SHARES))
 
 
 class CompiledOp:
@@ -109,13 +113,13 @@ class Operation:
     def _compile(
         self, *args: Any, target: Any = None, options: Any = None, execution_backend: str | None = None, **kwargs: Any
     ) -> tuple[CompiledOp, list[Any]]:
-        tensors: list[Any] = []
+        target, tensors = resolve_target(target), []
 
         def described(value: Any) -> Any:
             if not is_tensor(value):
                 return value
             tensors.append(value)
-            return Operand.of(value, len(tensors) - 1)
+            return Operand.of(value, len(tensors) - 1, target.tile)
 
         try:
             bound = self._signature.bind(*args, **kwargs)

@@ -6,7 +6,6 @@ from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
-from .blocks import held_bytes
 from .elements import elements_at, widened
 from .operands import Operand, axis_of, float_tensor, tensor, working_dtype
 from .operation import Operation, Plan
@@ -51,7 +50,7 @@ def plan_rows(
 ) -> Plan:
     """`epilogue` of each row's result, and of the elements that `extras` broadcast to it."""
     settings = {"rows": rows, "kind": kind, "epilogue": epilogue, "dtype": dtype}
-    block = rows.block(2 * held_bytes(x.dtype) + 4, steps=1)
+    block = rows.block([x.dtype, x.dtype, "float32"], steps=1)
     return Plan(row_reduce, [x.reshape(*rows.shape), *extras], replace(rows, length=1).shape, block, settings)
 
 

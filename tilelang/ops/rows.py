@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import language as T
-from . import blocks
+from .blocks import Sizer
 from .elements import start_of, widened
 from .operands import Operand, Shape, as_matrices
 
@@ -38,8 +37,8 @@ class Rows:
     def shape(self) -> Shape:
         return self.index(self.batch, self.count, self.length)
 
-    def block(self, bytes_each: int, steps: int = 4) -> Callable[[blocks.Machine], tuple[int, int]]:
-        return partial(blocks.along_rows, self.batch, self.count, self.length, bytes_each, steps)
+    def block(self, held: list[str], steps: int = 4) -> Callable[[Sizer], tuple[int, int]]:
+        return lambda sizer: sizer.along_rows(self.batch, self.count, self.length, held, steps)
 
 
 @dataclass(frozen=True)

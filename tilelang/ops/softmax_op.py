@@ -3,7 +3,6 @@
 from typing import Any
 
 from .. import language as T
-from .blocks import held_bytes
 from .operands import Operand, axis_of, float_tensor, working_dtype
 from .operation import Operation, Plan
 from .rows import Band, Rows, cached, fold, write_rows
@@ -32,7 +31,7 @@ def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]
 def plan_softmax(x: Operand, dim: int, is_log: bool) -> Plan:
     axis = axis_of(dim, float_tensor("input", x).shape)
     rows = Rows.along(x, axis, axis)
-    block = rows.block(4 * held_bytes(x.dtype) + 8)
+    block = rows.block([x.dtype] * 4 + ["float32"] * 2)
     return Plan(row_softmax, [x.reshape(*rows.shape)], x.shape, block, {"rows": rows, "is_log": is_log})
 
 

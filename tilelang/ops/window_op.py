@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
 from ..ir.numbers import integer_range
-from . import blocks
 from .elements import elements_at, maximum, unravel, widened
 from .operands import Operand, Shape, working_dtype
 from .operation import Plan
@@ -91,12 +89,10 @@ def plan_convolution(
     An `exact` one is elementwise work, as for `plan_product`.
     """
     images, height, width, count = shape
-    result_bytes = sum(blocks.held_bytes(each) for each in (dtype, *(extra.dtype for extra in extras)))
-    block = partial(blocks.matmul, images * height, width, count, x.shape[-1], blocks.held_bytes(x.dtype), result_bytes)
+    sizes, moved = (images * height, width, count, x.shape[-1]), [dtype, *(extra.dtype for extra in extras)]
+    operands = [x, filters, *(each if each.shape else each.reshape(1) for each in extras)]
     settings = {"window": window, "epilogue": epilogue, "exact": exact, "shape": shape, "dtype": dtype}
-    return Plan(
-        convolution, [x, filters, *(each if each.shape else each.reshape(1) for each in extras)], shape, block, settings
-    )
+    return Plan(convolution, operands, shape, lambda sizer: sizer.matmul(*sizes, x.dtype, moved), settings)
 
 
 def _least(dtype: str) -> Any:
@@ -125,5 +121,5 @@ def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, bloc
 def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape) -> Plan:
     """Each window's sum over `divisor`, or without one its maximum."""
     images, height, width, channels = shape
-    block = partial(blocks.pointwise, images * height, width, channels, 2 * blocks.held_bytes(x.dtype) + 4)
-    return Plan(pool, [x], shape, block, {"window": window, "divisor": divisor, "shape": shape})
+    held, settings = [x.dtype, x.dtype, "float32"], {"window": window, "divisor": divisor, "shape": shape}
+    return Plan(pool, [x], shape, lambda sizer: sizer.pointwise(images * height, width, channels, held), settings)

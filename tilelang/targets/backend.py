@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import tvm
 
 from ..report import Report
+from .cost_model import CostModel
 from .device import Memory
 from .evaluation import Evaluation
 from .options import Option, Refused
@@ -125,6 +126,7 @@ class Backend:
     upgrade_ir: Callable[[tvm.IRModule, list[str]], tuple[tvm.IRModule, list[str]]] = lambda mod, done: (mod, done)
     diagnose: Callable[[], Iterable[Finding]] = tuple  # for `tilelang doctor`
     copy_tensor: Callable[[Any], Any] = lambda _value: None  # copies a value that is one of the device's own tensors
+    cost_model: Callable[[tvm.IRModule], CostModel] = CostModel  # by which `tilelang.ops` picks its block sizes
     # For whole models: whether float layers run, where tensors stay between kernels, and what the workload tools ask.
     has_floats: bool = True
     memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()

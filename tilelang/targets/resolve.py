@@ -35,6 +35,11 @@ class Target:
     description: Mapping[str, Any] = field(compare=False, repr=False)
     key: str
 
+    @property
+    def tile(self) -> int:
+        """The side of the tiles in which the device stores a tensor. It is 1 where it stores rows."""
+        return int(self.description.get("tile", 1))
+
 
 def resolve_target(target: Any = None) -> Target:
     """`target` is a name, a target file, a dict, a TVM target, None or "auto", or already resolved."""

@@ -32,7 +32,9 @@ class Tensix:
     @staticmethod
     def of(mod: Module) -> "Tensix":
         asked = option(mod, "fp32_dest_acc_en")
-        is_32_bit = ProgramType.of(mod["main"]).dst_is_32_bit if asked is None else bool(asked)
+        # Before there is a kernel, plans are made for the wider DST, in which sums are kept.
+        chosen = ProgramType.of(mod["main"]).dst_is_32_bit if "main" in mod else True
+        is_32_bit = chosen if asked is None else bool(asked)
         width = "dst_32_bit" if is_32_bit else "dst_16_bit"
         safe = str(query(mod, "safe_fidelity", width))
         fidelity = str(option(mod, "math_fidelity") or safe)

@@ -5,13 +5,11 @@ The host splits each factor into int8 digits of base 256. The kernel multiplies 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import language as T
-from .. import blocks
 from ..elements import elements_at, unravel
 from ..operands import Operand, Shape
 from ..operation import Plan
@@ -85,7 +83,7 @@ def plan_product_by_digits(
         tuple((of_a, place - of_a) for of_a in range(a_digits) if 0 <= place - of_a < b_digits)
         for place in reversed(range(min(a_digits + b_digits - 1, MOST_DIGITS)))
     )
-    shape, each = (*batch, rows, columns), blocks.held_bytes("int32")
-    block = partial(blocks.matmul, math.prod(batch), rows, columns, depth, each, each * (1 + len(extras)))
+    shape, sizes = (*batch, rows, columns), (math.prod(batch), rows, columns, depth)
+    moved = ["int32"] * (1 + len(extras))
     settings = {"epilogue": epilogue, "shape": shape, "dtype": dtype, "places": places}
-    return Plan(gemm_by_digits, [a, b, *extras], shape, block, settings)
+    return Plan(gemm_by_digits, [a, b, *extras], shape, lambda sizer: sizer.matmul(*sizes, "int32", moved), settings)

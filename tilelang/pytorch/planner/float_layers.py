@@ -16,7 +16,7 @@ from ...ir.nodes import is_float
 from ...ops.elementwise_op import MOST_TENSORS, plan_pointwise
 from ...ops.gather_op import plan_concatenation, plan_slice, plan_take
 from ...ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
-from ...ops.operands import TILE, Operand
+from ...ops.operands import Operand
 from ...ops.operation import Plan
 from ...ops.window_op import plan_convolution, plan_pool
 from ...targets.device import Memory
@@ -104,12 +104,10 @@ def _groups(outputs: Sequence[Node], apart: Container[str]) -> tuple[dict[Node, 
     return groups, ends
 
 
-def lower_floats(
-    outputs: Sequence[Node], is_tiled: bool, apart: Container[str] = ()
-) -> tuple[list[Node], dict[Node, str]]:
+def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ()) -> tuple[list[Node], dict[Node, str]]:
     """The lowered outputs, and the reason for each node that has no kernel.
 
-    Nodes whose origins are named in `apart` are not fused. `is_tiled` says that tensors stay on a device.
+    Nodes whose origins are named in `apart` are not fused. `tile` is as for an `Operand`.
     """
     groups, ends = _groups(outputs, apart)
     exact = {node for node in magnified(outputs) if node.dtype == "float32"}  # the matrix unit keeps 16-bit operands
@@ -122,14 +120,14 @@ def lower_floats(
         parts = [node] if group is None else [*([group.head] if group.head else []), *reversed(group.members)]
         read = node.inputs if group is None else [*(group.head.inputs[:2] if group.head else ()), *group.extras]
         inputs = [lowered[each] for each in read]
-        if is_tiled and _joins_within_tiles(node):
-            lowered[node] = reduce(partial(_joined, node), inputs)
+        if _joins_within_tiles(node, tile):
+            lowered[node] = reduce(partial(_joined, node, tile), inputs)
             continue
         if isinstance(node.op, Rearrange) and not node.is_on_host:
             inputs += _indices(node)
-        operands = [Operand(each.shape, device_dtype(each.dtype), is_tiled, at) for at, each in enumerate(inputs)]
+        operands = [Operand(each.shape, device_dtype(each.dtype), tile, at) for at, each in enumerate(inputs)]
         try:
-            plan = _plan_group(group, node, operands, group.head in exact) if group else _plan(node, operands, is_tiled)
+            plan = _plan_group(group, node, operands, group.head in exact) if group else _plan(node, operands, tile)
         except ValueError as error:
             plan, refusals[parts[0]] = None, str(error)
         op = Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1) if plan else node.op
@@ -148,7 +146,7 @@ def _plan_group(group: _Group, end: Node, operands: list[Operand], is_exact: boo
     return plan_pointwise(formula, operands, end.shape, dtype)
 
 
-def _plan(node: Node, operands: list[Operand], is_tiled: bool) -> Plan | None:
+def _plan(node: Node, operands: list[Operand], tile: int) -> Plan | None:
     match node.op:
         case Library(plan, arguments):
             return plan(*resolved(arguments, operands))
@@ -156,8 +154,8 @@ def _plan(node: Node, operands: list[Operand], is_tiled: bool) -> Plan | None:
             return plan_pool(operands[0], window, divisor, node.shape)
         case Expand() if not node.is_on_host:
             return plan_pointwise(Formula(), operands, node.shape, operands[0].dtype)
-        case Slice(axis, start, _, step) if is_tiled and not node.is_on_host:
-            if axis >= len(node.shape) - 2 and (start % TILE or step > 1):
+        case Slice(axis, start, _, step) if tile > 1 and not node.is_on_host:
+            if axis >= len(node.shape) - 2 and (start % tile or step > 1):
                 return plan_slice(operands[0], axis, start, step, node.shape)
         case Rearrange() if not node.is_on_host:
             source, rows, columns = operands
@@ -166,14 +164,14 @@ def _plan(node: Node, operands: list[Operand], is_tiled: bool) -> Plan | None:
     return None
 
 
-def _joins_within_tiles(node: Node) -> bool:
+def _joins_within_tiles(node: Node, tile: int) -> bool:
     if node.is_on_host or not isinstance(node.op, Concatenate) or node.op.axis < len(node.shape) - 2:
         return False
-    return any(each.shape[node.op.axis] % TILE for each in node.inputs)
+    return any(each.shape[node.op.axis] % tile for each in node.inputs)
 
 
-def _joined(whole: Node, first: Node, second: Node) -> Node:
-    a, b = (Operand(each.shape, device_dtype(each.dtype), True, at) for at, each in enumerate((first, second)))
+def _joined(whole: Node, tile: int, first: Node, second: Node) -> Node:
+    a, b = (Operand(each.shape, device_dtype(each.dtype), tile, at) for at, each in enumerate((first, second)))
     plan = plan_concatenation(a, b, whole.op.axis)
     return Node(Kernel(plan), (first, second), plan.shape, whole.dtype, whole.origins)
 

@@ -99,7 +99,7 @@ def lower(
             lowering = IntegerLowering(tensors, settings.name, scales, overflow)
             outputs, refused = lowering.outputs, lowering.refusals
         else:
-            outputs, refused = lower_floats(tensors, memory.is_on_device, apart)
+            outputs, refused = lower_floats(tensors, settings.target.tile if memory.is_on_device else 1, apart)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
             )

@@ -14,13 +14,14 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import NUM_STAGES, launches
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
+from tilelang.targets.cost_model import GemmLoop
 from tilelang.targets.description import query
 from tilelang.transform.fuse_maps import with_maps_fused
 from tilelang.transform.remove_dead_ops import without_dead_ops
 
 from ...ir.tensix import Tensix, option
 from ...ir.values import format_of
-from ..common.estimates import Estimator, GemmLoop
+from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.room import Room
 

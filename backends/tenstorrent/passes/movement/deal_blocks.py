@@ -3,23 +3,22 @@
 Needs the compute kernel's calls, and loads and stores that are still tile ops. `sharing/` makes the choices.
 """
 
-import math
 from collections.abc import Iterator
 
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import Launch, launches
-from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 from tilelang.targets.description import query
 
 from ...ir import l1
 from ...ir.calls import queues, table
-from ...ir.formats import FIDELITIES, Format
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType, Pipe, SharedLoad
 from ...ir.values import tile_count, with_types
 from ..common.block_axes import BlockAxes
+from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.prefetch import wished_depth
 from ..common.room import Room, moved_values
@@ -41,6 +40,7 @@ class _Dealer:
         self.func, self.launch, self.mod, self.analyzer = func, launch, mod, indices.analyzer_for(func)
         self.views, self.tensix, self.room = LaunchType.of(func).tensors, Tensix.of(mod), Room(func, mod)
         self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
+        self.estimator = Estimator(mod)
         self.block_axes, self.parts = BlockAxes(launch, self.analyzer), LaunchType.of(func).parts or 1
         self.block_axes.cut_for(
             [start for site in self.sites if site.traceable for start in site.starts], self.parts > 1
@@ -74,14 +74,27 @@ class _Dealer:
                 other_traffic += self.room.size(value) * site.visits
             else:
                 operands.append(self.operand(site))
-        product = (FIDELITIES.index(self.tensix.fidelity) + 1) / len(FIDELITIES)
-        work = _tile_operations(self.launch.body, self.analyzer, product) * Format.BFLOAT16.page_bytes(self.tensix.tile)
+        work = self.compute_cycles(self.launch.body) * self.estimator.machine.link_bandwidth
         limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
         steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
         first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
         return Planner(operands, work, other_traffic, limits).best(order, self.parts)
+
+    def compute_cycles(self, body: Stmt) -> float:
+        """Of the calls that work on tiles."""
+        total = 0.0
+        for stmt in nodes.statements(body):
+            if kernel_of(stmt):
+                total += self.compute_cycles(stmt.body)
+            elif inner := nodes.bodies(stmt):
+                total += likely_trips(stmt, self.analyzer) * max(map(self.compute_cycles, inner))
+            elif (row := table.device_call(stmt)) and row.init:
+                args = row.arguments(stmt.value)
+                rows, columns = (nodes.as_int(args.get(name, 1)) or 1 for name in ("rows", "columns"))
+                total += self.estimator.cycles(row, shape=(rows, columns))
+        return total
 
     def deal(self) -> PrimFunc:
         allowance = self.room.allowance
@@ -124,18 +137,3 @@ def _before_the_writer_has_work(body: Stmt) -> Iterator[Buffer]:
         if isinstance(stmt, tirx.For) and nodes.as_int(stmt.extent) == 1:
             yield from _before_the_writer_has_work(stmt.body)
         return
-
-
-def _tile_operations(body: Stmt, analyzer: Analyzer, product: float) -> float:
-    """A product of two tiles counts as `product`, which is 1 when the multiplier makes all its passes."""
-    total = 0.0
-    for stmt in nodes.statements(body):
-        if kernel_of(stmt):
-            total += _tile_operations(stmt.body, analyzer, product)
-        elif inner := nodes.bodies(stmt):
-            total += likely_trips(stmt, analyzer) * max(_tile_operations(part, analyzer, product) for part in inner)
-        elif (row := table.device_call(stmt)) and row.init:
-            args = row.arguments(stmt.value)
-            tiles = math.prod(nodes.as_int(args[name]) or 1 for name in ("rows", "columns") if name in args)
-            total += tiles * (product if row.actions.get("math") == "multiply" else 1)
-    return total

@@ -1,6 +1,6 @@
 """Chooses the subgrids, and for each load who reads it, who is sent it and how long it stays.
 
-Arrangements are weighed in bytes over one core's link to the NoC, and an operation on a tile counts as moving one.
+Arrangements are weighed in bytes over one core's link to the NoC. Computing counts as what could move meanwhile.
 """
 
 import math
