@@ -1,13 +1,16 @@
-"""Makes several trips of a gemm's K loop into one, where the cost of a trip says so.
+"""Makes several trips of a loop into one, where they can be and the cost of a trip says so.
 
-Block sizes are chosen for a GPU's shared memory. Here a trip costs a round trip to DRAM, and a pass over the whole
-sum unless that fits DST. If all the trips become one, the sum is no longer a state, and its reader can have it in
-DST. Needs tile IR as the shared passes leave it.
+Block sizes are chosen for a GPU's shared memory. Here a trip costs a round trip to DRAM, the start of each op, and a
+pass over each sum unless that stays in DST. `trip_axes.py` says which loops can merge: those that only add to their
+states, by gemms or reductions along the axis that the trips step through.
+
+Needs tile IR as the shared passes leave it. Leaves such loops with fewer trips on longer values. If all the trips
+become one, the sums are no longer states, and their readers can have them in DST.
 """
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tvm import tirx
 
@@ -24,6 +27,7 @@ from ...ir.values import format_of
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.room import Room
+from .trip_axes import TripAxes
 
 _BLOCKS_OF_A_DYNAMIC_GRID = 4  # for each core
 _TOO_CLOSE = 0.01
@@ -37,25 +41,6 @@ def merge_trips(func: PrimFunc, mod: Module) -> PrimFunc:
     merger = _Merger(func, mod)
     func = nodes.with_body(func, merger.body(func.body))
     return without_dead_ops(with_maps_fused(without_dead_ops(func))) if merger.has_removed_state else func
-
-
-@dataclass(frozen=True)
-class _Factor:
-    """A load that steps along K, which is the `axis` of its result and the `window_axis` of its window."""
-
-    load: tile.Load
-    axis: int
-    window_axis: int
-
-    def merged(self, loop: Stmt, trips: int) -> tile.Load:
-        shape, window = list(nodes.static_shape(self.load.result)), self.load.window
-        shape[self.axis] *= trips
-        extents = nodes.extents_of(window)
-        extents[self.window_axis] = shape[self.axis]
-        starts = nodes.substitute(nodes.starts_of(window), {loop.loop_var: loop.loop_var * trips})
-        result = tile.new_value(self.load.result.name, shape, nodes.dtype_of(self.load.result))
-        window = nodes.region(window.source, map(nodes.Analyzer().simplify, starts), extents)
-        return replace(self.load, result=result, window=window)
 
 
 class _Merger:
@@ -97,71 +82,82 @@ class _Merger:
         return nodes.seq(parts)
 
     def merged(self, loop: Stmt) -> Stmt | None:
-        """None for any loop but one that loads two factors along K, and adds their product to a state."""
-        ops = [tile.parse(stmt) for stmt in nodes.statements(loop.body) if not tile.is_value_allocation(stmt)]
-        trips = nodes.as_int(loop.extent) or 0
-        if list(map(type, ops)) != [tile.Load, tile.Load, tile.Gemm, tile.Carry] or nodes.as_int(loop.min) != 0:
+        """None for a loop that is best left as it is."""
+        trips, ops = nodes.as_int(loop.extent) or 0, _straight_line(loop)
+        if trips < 1 or not any(isinstance(op, tile.Carry) for op in ops):
             return None
-        *loads, gemm, carry = ops
-        assert isinstance(gemm, tile.Gemm) and isinstance(carry, tile.Carry)
-        if not (carry.source.same_as(gemm.result) and carry.result.same_as(gemm.addend)) or trips < 1:
+        if trips == 1:
+            return None if self.keeps_sums else loop
+        axes = TripAxes.of(loop, ops, self.analyzer, self.tensix.tile)
+        if axes is None or (count := self.best_count(axes, trips)) == 1:
             return None
-        by_result = {load.result: load for load in loads if isinstance(load, tile.Load)}
-        if set(by_result) != {gemm.a, gemm.b} or len(gemm.a.shape) != 2 or len(gemm.b.shape) != 2:
-            return None
-        a = self.factor(by_result[gemm.a], 0 if gemm.transpose_a else 1, loop)
-        b = self.factor(by_result[gemm.b], 1 if gemm.transpose_b else 0, loop)
-        together = self.best_count(gemm, [a.load, b.load], trips) if a and b else 1
-        if together == 1 and (trips > 1 or self.keeps_sums):
-            return None
-        new = {factor.load.result: factor.merged(loop, together) for factor in (a, b) if factor and together > 1}
-        gemm = replace(gemm, a=new[gemm.a].result, b=new[gemm.b].result) if new else gemm
-        merged: list[tile.TileOp] = [*(new.get(value, load) for value, load in by_result.items()), gemm, carry]
-        body = [stmt for op in merged for stmt in tile.emit(op)]
-        extent = nodes.const(trips // together, nodes.dtype_of(loop.loop_var))
-        return nodes.loop(loop.loop_var, extent, nodes.seq(body), loop.kind, loop.span, loop.annotations)
+        extent = nodes.const(trips // count, nodes.dtype_of(loop.loop_var))
+        return nodes.loop(loop.loop_var, extent, _body_of(axes.merged(count)), loop.kind, loop.span, loop.annotations)
 
-    def factor(self, load: tile.Load, axis: int, loop: Stmt) -> _Factor | None:
-        long_axes = [n for n, extent in enumerate(nodes.extents_of(load.window)) if nodes.as_int(extent) != 1]
-        shape = nodes.static_shape(load.result)
-        if [nodes.as_int(nodes.extents_of(load.window)[n]) for n in long_axes] != [n for n in shape if n > 1]:
-            return None
-        if shape[axis] == 1:
-            return None
-        window_axis = long_axes[-axis]
-        for place, start in enumerate(nodes.starts_of(load.window)):
-            form = indices.linear_form(start, [loop.loop_var])
-            if form is None or form[0] != [shape[axis] if place == window_axis else 0]:
-                return None
-            if place == window_axis and not indices.is_multiple(self.analyzer, form[1], self.tensix.tile):
-                return None
-        return _Factor(load, axis, window_axis)
-
-    def best_count(self, gemm: tile.Gemm, loads: list[tile.Load], trips: int) -> int:
-        """How many trips to make into one. Their factors are whole tiles along K, unless they are all of it."""
-        side, moved = self.tensix.tile, self.room.size(gemm.a) + self.room.size(gemm.b)
-        bytes_a_tile_deep, storage = moved // self.tensix.tiles(gemm.depth), format_of(gemm.a)
-
-        fresh = sum(self.room.size(load.result) for load in loads if nodes.mentions(load.window, self.block_vars))
-
-        taken = sum(self.room.size(factor) * self.room.depths[factor] for factor in (gemm.a, gemm.b))
+    def best_count(self, axes: TripAxes, trips: int) -> int:
+        """How many trips to make into one. Unless that is all of them, its values are whole tiles long."""
 
         def growth(count: int) -> int:
-            return taken * self.tensix.tiles(count * gemm.depth) // self.tensix.tiles(gemm.depth) - taken
+            sizes = {value: self.room.size(axes.longer(value, count)) - self.room.size(value) for value in axes.axes}
+            return sum(size * self.room.depths[value] for value, size in sizes.items())
 
-        def cycles(count: int) -> float:
-            depth, tiles = self.tensix.tiles(count * gemm.depth), math.prod(self.tensix.tile_counts(gemm.result))
-            read = depth * bytes_a_tile_deep
-            loop = GemmLoop(self.blocks, trips // count, tiles, depth, read, read * fresh // moved, storage)
-            return self.estimator.gemm_loop(loop, self.strategy)
+        def is_allowed(count: int) -> bool:
+            if count == trips:
+                return not self.keeps_sums
+            return trips % count == 0 and all(count * axes.step(value) % self.tensix.tile == 0 for value in axes.axes)
 
-        divisors = [count for count in range(2, min(trips, _MOST_TRIPS) + 1) if trips % count == 0]
-        counts = [n for n in divisors if (n * gemm.depth % side == 0 or n == trips) and growth(n) <= self.room.spare]
-        costs = {count: cycles(count) for count in (1, *counts) if count == 1 or count < trips or not self.keeps_sums}
+        counts = [n for n in range(2, min(trips, _MOST_TRIPS) + 1) if is_allowed(n) and growth(n) <= self.room.spare]
+        costs = {count: self.cycles(axes, count, trips // count) for count in (1, *counts)}
         # The estimate leaves out a multicast's handshake, so of counts that it cannot tell apart the largest wins.
         best = max(count for count, cost in costs.items() if cost <= min(costs.values()) * (1 + _TOO_CLOSE))
         self.room.spare -= growth(best)
         return best
+
+    def cycles(self, axes: TripAxes, count: int, trips: int) -> float:
+        """The loop is priced as one gemm with all its products. A reduction is a product with a column of ones."""
+        loads = [op for op in axes.ops if isinstance(op, tile.Load) and op.result in axes.axes]
+        sizes = {op: self.room.size(axes.longer(op.result, count)) for op in loads}
+        fresh = sum(size for op, size in sizes.items() if nodes.mentions(op.window, self.block_vars))
+        ops = axes.merged(count)
+        contractions = [new for old, new in zip(axes.ops, ops, strict=True) if old in axes.contractions]
+        addends = {op.addend for op in contractions if isinstance(op, tile.Gemm)}
+        sums = [op.result for op in contractions if op.result not in addends]
+        tiles, storage = sum(map(self.tiles, sums)), format_of(contractions[0].operands[0])
+        depth = -(-sum(map(self.tile_steps, ops)) // tiles)
+        loop = GemmLoop(self.blocks, trips, tiles, depth, sum(sizes.values()), fresh, storage)
+        others = sum(not isinstance(op, tile.Load | tile.Carry) for op in ops) - 1
+        # A sum stays in DST only while the loop computes nothing else.
+        is_alone = len(sums) == 1 and others == len(contractions) - 1
+        strategy = "l1-pack" if self.strategy == "auto" and not is_alone else self.strategy
+        return self.estimator.gemm_loop(loop, strategy) + self.blocks * trips * others * self.estimator.op_latency()
+
+    def tiles(self, value: Buffer) -> int:
+        return self.room.size(value) // format_of(value).page_bytes(self.tensix.tile)
+
+    def tile_steps(self, op: tile.TileOp) -> int:
+        """How many times an op works on a tile."""
+        if isinstance(op, tile.Gemm):
+            return self.tiles(op.result) * self.tensix.tiles(op.depth)
+        if isinstance(op, tile.Reduce | tile.Scan):
+            return self.tiles(op.source)
+        return self.tiles(op.result) if isinstance(op, tile.Map) else 0
+
+
+def _straight_line(loop: Stmt) -> list[tile.TileOp]:
+    """The ops of a loop that counts up from 0, if it does nothing but make values and carry them. Else none."""
+    if nodes.as_int(loop.min) != 0 or loop.step is not None:
+        return []
+    ops = []
+    for stmt in nodes.statements(loop.body):
+        if (op := tile.parse(stmt)) and op.result is not None:
+            ops.append(op)
+        elif not tile.is_value_allocation(stmt):
+            return []
+    return ops
+
+
+def _body_of(ops: list[tile.TileOp]) -> Stmt:
+    return nodes.seq(stmt for op in ops for stmt in tile.emit(op))
 
 
 def _uses(body: Stmt) -> Counter[Buffer]:

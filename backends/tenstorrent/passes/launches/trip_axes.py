@@ -1,0 +1,212 @@
+"""Works out whether several trips of a loop are one trip on longer values, and builds that trip.
+
+They are if each value in the body is of one of three sorts:
+
+- It is the same on every trip.
+- It has a *trip axis*: the trips' values, side by side along that axis, are the longer value.
+- It is a *total*, which a gemm or a reduction makes by contracting a trip axis. A total may only be combined with
+  other totals and with one state, by its own operation, and carried back to that state.
+
+The longer trip covers exactly the elements that the short ones did, so a ragged edge needs no care here.
+"""
+
+from dataclasses import dataclass, replace
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
+
+_KINDS = {tirx.Add: "sum", tirx.Max: "max", tirx.Min: "min"}
+_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
+
+
+class _CannotMerge(Exception):
+    pass
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _CannotMerge
+
+
+@dataclass(frozen=True)
+class _Total:
+    """`kind` is its reduction, and `state` the one that it includes. A state on its own is a total of no kind."""
+
+    kind: str | None
+    state: Buffer | None = None
+
+
+class TripAxes:
+    """`axes` has the trip axis of each value that has one, and `contractions` the ops that contract one."""
+
+    def __init__(self, loop: Stmt, ops: list[tile.TileOp], analyzer: Analyzer, side: int) -> None:
+        self.trip, self.ops, self.analyzer, self.side = loop.loop_var, ops, analyzer, side
+        self.axes: dict[Buffer, int] = {}
+        self.contractions: list[tile.Gemm | tile.Reduce] = []
+        self._totals = {op.result: _Total(None, op.result) for op in ops if isinstance(op, tile.Carry)}
+        self._kinds: dict[Buffer, str] = {}  # by state
+
+    @staticmethod
+    def of(loop: Stmt, ops: list[tile.TileOp], analyzer: Analyzer, side: int) -> "TripAxes | None":
+        """For a loop from 0 whose body is `ops`. None if its trips cannot merge."""
+        found = TripAxes(loop, ops, analyzer, side)
+        try:
+            for op in ops:
+                found._follow(op)
+        except _CannotMerge:
+            return None
+        return found if found.contractions else None
+
+    def step(self, value: Buffer) -> int:
+        return nodes.static_shape(value)[self.axes[value]]
+
+    def longer(self, value: Buffer, count: int) -> Buffer:
+        shape = list(nodes.static_shape(value))
+        shape[self.axes[value]] *= count
+        return tile.new_value(value.name, shape, nodes.dtype_of(value))
+
+    def merged(self, count: int) -> list[tile.TileOp]:
+        """The ops of a trip that stands for `count`."""
+        longer = {value: self.longer(value, count) for value in self.axes}
+        first_trip = {self.trip: self.trip * count}
+
+        def new(value: Buffer) -> Buffer:
+            return longer.get(value, value)
+
+        def lengthened(op: tile.TileOp) -> tile.TileOp:
+            if isinstance(op, tile.Load) and op.result in longer:
+                extents = nodes.extents_of(op.window)
+                extents[_window_axes(op)[self.axes[op.result]]] = self.step(op.result) * count
+                starts = map(Analyzer().simplify, nodes.substitute(nodes.starts_of(op.window), first_trip))
+                return replace(op, result=new(op.result), window=nodes.region(op.window.source, starts, extents))
+            if isinstance(op, tile.Map):
+                expr = nodes.rewrite(op.expr, nodes.Load, lambda load: nodes.load(new(load.source), load.indices))
+                return replace(op, result=new(op.result), expr=nodes.substitute(expr, first_trip))
+            if isinstance(op, tile.Gemm):
+                return replace(op, result=new(op.result), a=new(op.a), b=new(op.b), addend=new(op.addend))
+            if isinstance(op, tile.Reduce | tile.Scan):
+                return replace(op, result=new(op.result), source=new(op.source))
+            return op
+
+        return [lengthened(op) for op in self.ops]
+
+    def _follow(self, op: tile.TileOp) -> None:
+        if isinstance(op, tile.Load):
+            self._load(op)
+        elif isinstance(op, tile.Map) and self._totals.keys().isdisjoint(op.operands):
+            self._map(op)
+        elif isinstance(op, tile.Map):
+            self._totals[op.result] = self._combination(op, op.expr)
+        elif isinstance(op, tile.Gemm):
+            self._gemm(op)
+        elif isinstance(op, tile.Reduce | tile.Scan):
+            self._along_axis(op)
+        else:
+            _require(isinstance(op, tile.Carry) and op.source in self._totals)
+            _require(op.result is not None and op.result.same_as(self._totals[op.operands[0]].state))
+
+    def _load(self, op: tile.Load) -> None:
+        starts = nodes.starts_of(op.window)
+        moving = [place for place, start in enumerate(starts) if nodes.mentions(start, [self.trip])]
+        if not moving:
+            return
+        axes = {place: axis for axis, place in _window_axes(op).items()}
+        _require(len(moving) == 1 and moving[0] in axes)
+        self.axes[op.result] = axes[moving[0]]
+        form = indices.linear_form(starts[moving[0]], [self.trip])
+        # A longer window that started inside a tile would have to be read by scalar code.
+        _require(form and form[0] == [self.step(op.result)] and indices.is_multiple(self.analyzer, form[1], self.side))
+
+    def _map(self, op: tile.Map) -> None:
+        if self.axes.keys().isdisjoint(op.operands) and not nodes.mentions(op.expr, [self.trip]):
+            return
+        shape = nodes.static_shape(op.result)
+        fitting = [n for n, axis in enumerate(op.axes) if shape[n] > 1 and self._runs_along(op.expr, axis, shape[n])]
+        _require(fitting)
+        self.axes[op.result] = fitting[0]
+
+    def _runs_along(self, expr: Expr, axis: Var, step: int) -> bool:
+        """Whether `expr` depends on the trip and on `axis` only through the position `trip * step + axis`."""
+        position, both = nodes.var("position"), [self.trip, axis]
+
+        def by_position(index: Expr) -> Expr:
+            if nodes.dtype_of(index) != "int32" or nodes.find(index, nodes.Load) or not nodes.mentions(index, both):
+                return index
+            form = indices.linear_form(index, both)
+            return position * form[0][1] + form[1] if form and form[0][0] == form[0][1] * step else index
+
+        def rewritten(part: Expr) -> Expr:
+            if isinstance(part, nodes.Load):
+                if part.source not in self.axes:
+                    return part
+                index, place = list(part.indices), self.axes[part.source]
+                is_in_step = index[place].same_as(axis) and self.step(part.source) == step
+                index[place] = position if is_in_step else self.trip
+                return nodes.load(part.source, index)
+            if isinstance(part, _COMPARISONS) and nodes.dtype_of(part.a) == "int32":
+                return type(part)(by_position(part.a - part.b), nodes.const(0))
+            return by_position(part)
+
+        return not nodes.mentions(nodes.rewrite(expr, (nodes.Load, tirx.Add, tirx.Sub, *_COMPARISONS), rewritten), both)
+
+    def _combination(self, op: tile.Map, expr: Expr) -> _Total:
+        """There is no cast in it, as a longer total could overflow a narrow dtype, and would lose more to rounding."""
+        if type(expr) in _KINDS:
+            return self._combined(_KINDS[type(expr)], self._combination(op, expr.a), self._combination(op, expr.b))
+        _require(isinstance(expr, nodes.Load) and expr.source in self._totals)
+        _require(not nodes.mentions(expr, [self.trip]) and not nodes.find(expr.indices, nodes.Load))
+        _require(self._totals[expr.source].state is None or op.copies(expr))
+        return self._totals[expr.source]
+
+    def _combined(self, kind: str, *totals: _Total) -> _Total:
+        states = [total.state for total in totals if total.state is not None]
+        _require(len(states) <= 1 and all(total.kind in (None, kind) for total in totals))
+        _require(all(self._kinds.setdefault(state, kind) == kind for state in states))
+        return _Total(kind, states[0] if states else None)
+
+    def _gemm(self, op: tile.Gemm) -> None:
+        _require(op.a not in self._totals and op.b not in self._totals)
+        a, b = self._role(op.a, "km" if op.transpose_a else "mk"), self._role(op.b, "nk" if op.transpose_b else "kn")
+        if a == b == "k":
+            _require(op.addend is None or op.addend in self._totals)
+            _require(op.addend is None or nodes.dtype_of(op.addend) == nodes.dtype_of(op.result))
+            addends = [] if op.addend is None else [self._totals[op.addend]]
+            self._totals[op.result] = self._combined("sum", *addends)
+            self.contractions.append(op)
+            return
+        role = a + b
+        _require(role in ("", "m", "n"))
+        _require(op.addend is None or (op.addend not in self._totals and self._role(op.addend, "mn") == role))
+        if role:
+            self.axes[op.result] = len(op.result.shape) - 2 + "mn".index(role)
+
+    def _role(self, matrix: Buffer, roles: str) -> str:
+        """Which of the `roles` of its last two axes the trip axis has. Empty if there is none."""
+        if matrix not in self.axes:
+            return ""
+        place = self.axes[matrix] - (len(matrix.shape) - 2)
+        _require(place >= 0)
+        return roles[place]
+
+    def _along_axis(self, op: tile.Reduce | tile.Scan) -> None:
+        if op.source in self._totals:
+            total = self._totals[op.source]
+            _require(isinstance(op, tile.Reduce) and total.state is None)
+            _require(nodes.dtype_of(op.source) == nodes.dtype_of(op.result))
+            self._totals[op.result] = self._combined(op.kind, total)
+        elif self.axes.get(op.source) == op.dim:
+            if not isinstance(op, tile.Reduce):
+                raise _CannotMerge
+            self._totals[op.result] = _Total(op.kind)
+            self.contractions.append(op)
+        elif op.source in self.axes:
+            self.axes[op.result] = self.axes[op.source]
+
+
+def _window_axes(op: tile.Load) -> dict[int, int]:
+    """The window's axis for each long axis of the result. The two may differ in their axes of extent 1."""
+    own = {axis: extent for axis, extent in enumerate(nodes.static_shape(op.result)) if extent > 1}
+    theirs = {axis: int(extent) for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1}
+    return dict(zip(own, theirs, strict=True)) if list(own.values()) == list(theirs.values()) else {}
