@@ -57,6 +57,7 @@ from .tiles.compress_weights import compress_weights
 from .tiles.expand_scans import expand_scans
 from .tiles.isolate_queues import isolate_queues
 from .tiles.mask_padding import mask_padding
+from .tiles.narrow_dst import narrow_dst
 from .tiles.scalarize_maps import scalarize_maps
 from .tiles.skip_unseen_edges import skip_unseen_edges
 
@@ -89,6 +90,7 @@ PIPELINE = (
     skip_unseen_edges,
     choose_tensor_layouts,
     compress_weights,
+    narrow_dst,
     isolate_queues,
     # Compute. This leaves scheduled IR: maps are calls that fit DST, and each value has its format and its home.
     vectorize_maps,

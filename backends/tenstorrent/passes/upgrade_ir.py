@@ -29,6 +29,7 @@ _PASSES = {
     "DivertOps": ["ScalarizeOps"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
+    "IsolateQueues": ["NarrowDst", "IsolateQueues"],
     "MeasureSlack": ["InferTolerance"],
     "HoistStatistics": ["HoistInvariants"],
     "ScheduleTiles": ["ChooseFormats", "ScheduleTiles"],

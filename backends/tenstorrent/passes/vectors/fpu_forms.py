@@ -7,11 +7,8 @@ the second has no more bits.
 
 from collections.abc import Callable
 
-from tvm import tirx
-
 from tilelang.ir import nodes, scheduled, tile
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
-from tilelang.ir.numbers import convert
+from tilelang.ir.nodes import Expr, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import FIDELITIES
@@ -22,13 +19,10 @@ from .arithmetic import number
 from .chains import can_chain, lanes_of
 from .expr import SCALER, constant
 from .graph import SPREADS, Node, graph_of, set_apart
+from .short_values import short_values
 from .slots import needs_clean_slot
 
 _OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
-_CHOICES = {
-    *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
-    *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"], sfpu.WHERE, sfpu.SELECT),
-}
 
 
 def suits_fpu(mod: Module) -> bool:
@@ -44,32 +38,10 @@ def plus_tile(node: Node, in_dst: Node, term: Expr, tensix: Tensix) -> Node | No
     )
 
 
-def short_values(func: PrimFunc) -> set[Buffer]:
-    """The values that hold only bfloat16 numbers, whatever their dtype: a float32 maximum of such terms, say."""
-    ops = [(op, graph_of(op)) for op in tile.ops_in(func.body) if op.result is not None]
-    short = {op.result for op, _ in ops}
-
-    def keeps_short(op: tile.TileOp, root: Node | None) -> bool:
-        if format_of(op.result).is_narrow:
-            return True
-        if root is None:
-            return isinstance(op, tile.Reduce) and op.kind in ("max", "min") and op.source in short
-        return all(short.issuperset(n.sources) if n.is_read else _only_chooses(n) for n in root.walk())
-
-    while longer := {op.result for op, root in ops if op.result in short and not keeps_short(op, root)}:
-        short -= longer
-    return short
-
-
-def _only_chooses(node: Node) -> bool:
-    return node.row in _CHOICES and all(
-        isinstance(x, tirx.FloatImm) and convert(x.value, "bfloat16").item() == x.value for x in node.arguments
-    )
-
-
 class FpuForms:
     def __init__(self, func: PrimFunc, tensix: Tensix, room: Room) -> None:
-        self.tensix, self.room, self.short = tensix, room, short_values(func)
+        self.tensix, self.room = tensix, room
+        self.short = short_values(list(tile.ops_in(func.body)), lambda op: format_of(op.result).is_narrow)
         # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
         self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
 
