@@ -35,5 +35,6 @@ def _verify_compute(steps: Sequence[Step], tensix: Tensix) -> None:
 
 def _verify_data_mover(steps: Sequence[Step]) -> None:
     calls, state = list(calls_in(steps)), State()
+    pages.start(state, calls)
     follow(steps, {call: [*barriers.rules(call), *pages.rules(call)] for call in calls}, state)
     barriers.finish(state, calls)

@@ -1,7 +1,7 @@
 """A kernel touches only the pages that it has reserved or waited for, and gives up no more than those."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,13 @@ TAKES = {queues.RESERVE: PRODUCER, queues.WAIT: CONSUMER}
 GIVES = {queues.PUSH: PRODUCER, queues.POP: CONSUMER}
 
 _TAKEN = {PRODUCER: "reserved: cb_reserve_back", CONSUMER: "waited for: cb_wait_front"}
+
+
+def start(state: State, calls: Sequence[Call]) -> None:
+    """A reserve whose count varies may be for a push that stands before it, on a later trip. `pipes.py` plays those."""
+    for call in calls:
+        if call.row is queues.RESERVE and call.count is None:
+            _take((call.queue, PRODUCER), math.inf, state)
 
 
 def rules(call: Call) -> Iterator[Rule]:

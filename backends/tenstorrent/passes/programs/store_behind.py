@@ -1,73 +1,97 @@
-"""Lets a writer that also loads fetch the next block's operands before it stores this block's result.
+"""Lets a writer that also loads fetch the next block's operands before it stores this block's results.
 
-Otherwise it waits for the result first, and the compute kernel then waits for it. It applies to a writer with one
-store, to a tensor that nothing reads, from a buffer of two blocks. The compute kernel then always has room for its
-result, as only the one before is still to be stored.
+Otherwise it waits for the results first, and the compute kernel then waits for it. It applies to a loop whose stores
+all come after its loads, whatever their number and their branches, and go to tensors that nothing reads. Each must be
+of a result of the compute kernel, whose buffer has room for two trips' results. That kernel then never waits for a
+store that has been put off, so this adds no deadlock.
 
-Needs the three kernels, and the depths of their buffers.
+Needs the three kernels, and the depths of their buffers. Leaves the same stores in the same order.
 """
+
+import math
+from collections import defaultdict
 
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Module, PrimFunc, Stmt
+from tilelang.ir.nodes import Module, PrimFunc, Stmt, Var
 
 from ...ir.calls import dataflow, queues, table
-from ...ir.program import declarations, launch_of
+from ...ir.program import launch_of
 from ...ir.types import KernelType
 from ..common.kinds import kernel_pass
-from ..movement.transfers.counters import Counter
+from .delay_line import DelayLine, calls_only, can_delay, constant_trips
 
-_STORE = [queues.WAIT, dataflow.WRITE_PAGE, dataflow.WRITES_FLUSHED, queues.POP]
+# A store to a tensor that is read ends in a write barrier, which is not among these.
+_PLAIN = {queues.WAIT, dataflow.READ_POINTER, dataflow.WRITE_PAGE, dataflow.WRITES_FLUSHED, queues.POP}
 
 
 @kernel_pass
 def store_behind(func: PrimFunc, mod: Module) -> PrimFunc:
-    if KernelType.of(func).kind != "writer" or table.rows_in(func.body).count(queues.WAIT) != 1:
+    kernel = KernelType.of(func)
+    if kernel.kind != "writer":
         return func
-    launch = launch_of(func, mod)
-    bindings, body = declarations(func, launch)
-    loops = [loop for loop in nodes.find(body, tirx.For) if queues.WAIT in table.rows_in(loop)]
-    if not loops or queues.PUSH not in table.rows_in(loops[0]):
-        return func
-    block = next(seq for seq in nodes.find(loops[0], tirx.SeqStmt) if queues.WAIT in table.rows_in(seq))
-    parts = nodes.statements(block)
-    first = next(place for place, stmt in enumerate(parts) if queues.WAIT in table.rows_in(stmt))
-    store = nodes.seq(parts[first:])
-    if (
-        table.rows_in(store) != _STORE
-        or table.device_call(parts[first]) is not queues.WAIT
-        or nodes.find(store, nodes.Load)
-    ):
-        return func
-    queue, pages = parts[first].value.args
-    pushes = (stmt for stmt in nodes.find(body, tirx.Evaluate) if table.device_call(stmt) is queues.PUSH)
-    if any(push.value.args[0].same_as(queue) for push in pushes):
-        return func  # it stores what it has loaded, and so never waits
-    (buffer,) = (each.buffer for each in launch.queues if each.variable.same_as(queue))
-    places = [v for v in dict.fromkeys(nodes.find(store, nodes.Var)) if v in _defined(body) - _defined(store)]
-    if buffer.pages < 2 * int(pages) or any(nodes.dtype_of(place) != "int32" for place in places):
-        return func
-
-    owed, kept = Counter("blocks_done"), {place: Counter(f"last_{place.name}") for place in places}
-
-    def late() -> Stmt:
-        own = {variable: nodes.var(variable.name) for variable in _defined(store)}
-        earlier = nodes.substitute(store, own | {place: counter.value for place, counter in kept.items()})
-        return tirx.IfThenElse(owed.value > 0, earlier, None, store.span)
-
-    span = parts[first].span
-    noted = [*(counter.set(place, span) for place, counter in kept.items()), owed.increment(span)]
-    body = nodes.rewrite(
-        body, tirx.SeqStmt, lambda s: nodes.seq([*parts[:first], late(), *noted]) if s.same_as(block) else s
+    (compute,) = (
+        other
+        for other in mod.functions.values()
+        if (own := KernelType.find(other)) and (own.launch, own.kind) == (kernel.launch, "compute")
     )
-    outer = nodes.statements(body)
-    end = 1 + next(place for place, stmt in enumerate(outer) if queues.WAIT in table.rows_in(stmt))
-    counters = [counter.declaration for counter in (owed, *kept.values())]
-    return nodes.with_body(func, nodes.seq([*bindings, *counters, *outer[:end], late(), *outer[end:]]))
+    results = {s.value.args[0] for s in nodes.find(compute.body, tirx.Evaluate) if table.device_call(s) is queues.PUSH}
+    room = {queue.variable: queue.buffer.pages for queue in launch_of(func, mod).queues if queue.variable in results}
+    return nodes.with_body(func, _with_late_stores(func.body, room))
 
 
-def _defined(body: Stmt) -> set[nodes.Var]:
-    return {
-        stmt.var if isinstance(stmt, tirx.Bind) else stmt.loop_var for stmt in nodes.find(body, (tirx.Bind, tirx.For))
-    }
+def _with_late_stores(body: Stmt, room: dict[Var, int]) -> Stmt:
+    parts = []
+    for stmt in nodes.statements(body):
+        is_loop = isinstance(stmt, tirx.For | tirx.While) and constant_trips(stmt) != 1
+        stores = _last_stores(stmt.body) if is_loop else []
+        if stores and _can_wait(nodes.seq(stores), stmt, room):
+            line = DelayLine("store", [nodes.seq(stores)], stmt, 1)
+            late = [line.run(0), *line.shift(0, stores[0].span)]
+            parts += [*line.declarations, _replaced(stmt, stores, late), line.run(0)]
+        else:
+            parts.append(nodes.with_bodies(stmt, [_with_late_stores(inner, room) for inner in nodes.bodies(stmt)]))
+    return nodes.seq(parts)
+
+
+def _last_stores(body: Stmt) -> list[Stmt]:
+    """The run of statements that has all of a body's waits for tiles, if loads come before it in its own sequence."""
+    parts = nodes.statements(body)
+    waiting = [place for place, stmt in enumerate(parts) if queues.WAIT in table.rows_in(stmt)]
+    if not waiting:
+        return []
+    if len(waiting) == 1 and queues.PUSH in table.rows_in(only := parts[waiting[0]]):
+        arms = [inner for inner in nodes.bodies(only) if queues.WAIT in table.rows_in(inner)]
+        return _last_stores(arms[0]) if len(arms) == 1 else []
+    follows_loads = any(queues.PUSH in table.rows_in(stmt) for stmt in parts[: waiting[0]])
+    return parts[waiting[0] :] if follows_loads else []
+
+
+def _can_wait(stores: Stmt, loop: Stmt, room: dict[Var, int]) -> bool:
+    if not calls_only(stores, _PLAIN) or not can_delay(stores, loop):
+        return False
+    return all(2 * pages <= room.get(queue, 0) for queue, pages in _popped(stores).items())
+
+
+def _popped(body: Stmt) -> dict[Var, float]:
+    """The most pages that `body` can pop from each queue."""
+    pages: dict[Var, float] = defaultdict(float)
+    for stmt in nodes.statements(body):
+        if table.device_call(stmt) is queues.POP:
+            pages[stmt.value.args[0]] += int(stmt.value.args[1])
+        repeats = (constant_trips(stmt) or math.inf) if isinstance(stmt, tirx.For | tirx.While) else 1
+        for inner in nodes.bodies(stmt):
+            for queue, count in _popped(inner).items():
+                pages[queue] += count * repeats
+    return pages
+
+
+def _replaced(body: Stmt, old: list[Stmt], new: list[Stmt]) -> Stmt:
+    """`body` with `new` for the statements `old`, which end one of its sequences."""
+    parts: list[Stmt] = []
+    for stmt in nodes.statements(body):
+        if stmt.same_as(old[0]):
+            return nodes.seq([*parts, *new])
+        parts.append(nodes.with_bodies(stmt, [_replaced(inner, old, new) for inner in nodes.bodies(stmt)]))
+    return nodes.seq(parts)
