@@ -22,6 +22,12 @@ def test_the_families_of_edge_cases(family):
     assert outcomes == ["agreed"] * 8
 
 
+@pytest.mark.parametrize("family", ["loops", "roundings"])
+def test_the_families_of_tenstorrents_optimiser(family):
+    outcomes = [judge(trial(random.Random(seed), "tenstorrent", None, [family])) for seed in range(5)]
+    assert outcomes.count("agreed") >= 4
+
+
 @settings(max_examples=10, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(trials("tenstorrent"))
 def test_what_hypothesis_draws_is_well_typed(drawn):

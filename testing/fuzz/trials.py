@@ -14,9 +14,11 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.options import OPTIONS
 
 from .layers import layer
+from .loops import loop_program
 from .movement import movement_program
 from .products import product_program
 from .programs import Program, float_program, integer_program
+from .roundings import rounding_program
 from .scalars import scalar_program
 from .small_shapes import small_int8_program, small_program
 from .threads import thread_program
@@ -33,7 +35,10 @@ _WRITERS = {
     "cpu": [float_program] * 3 + _NOT_TINY,
     "tinytpu": [layer, small_int8_program],
 }
-FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writers in _WRITERS.values() for writer in writers})
+# These aim at single passes of one backend, and run only when they are named.
+_AIMED = {"tenstorrent": [loop_program, rounding_program]}
+_ALL = [writer for writers in (*_WRITERS.values(), *_AIMED.values()) for writer in writers]
+FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writer in _ALL})
 _MARGIN = 256  # elements of junk before and after each input
 # What trades accuracy for speed has tests with bounds of its own.
 _LOSSY = {"fp32_dest_acc_en", "matmul_full_fp32", "reduce_full_fp32", "math_approx_mode"}
@@ -56,7 +61,10 @@ class Trial:
 
 
 def writers(kind, families=None):
-    return [writer for writer in _WRITERS[kind] if writer.__module__.rpartition(".")[2] in (families or FAMILIES)]
+    if not families:
+        return _WRITERS[kind]
+    known = [*_WRITERS[kind], *_AIMED.get(kind, [])]
+    return [writer for writer in known if writer.__module__.rpartition(".")[2] in families]
 
 
 def trial(random, kind, arch=None, families=None):

@@ -12,7 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import optimiser_kernels, scalar_kernels
+from . import loop_kernels, optimiser_kernels, scalar_kernels
 
 
 @dataclass
@@ -338,6 +338,12 @@ CASES = {
     ),
     "gemm_split_k": Case(lambda: split_k(32, 32, 128, 4), TF32, out_idx=(), grid=(2, 2)),
     "read_ahead": Case(lambda: kernels.elementwise((160, 64), lambda a, b, *_: a + b, "bfloat16"), SIXTEEN_BIT),
+    "read_ahead_two_batches": Case(lambda: loop_kernels.residual_norm(150, 40)[0], SIXTEEN_BIT),
+    "read_ahead_ragged": Case(
+        lambda: loop_kernels.two_gemms(32, 64, 100, stages=0)[0], SIXTEEN_BIT, options={"merge_trips": False}
+    ),
+    "merged_trips": Case(lambda: loop_kernels.normed_gemm(32, 32, 120)[0], SIXTEEN_BIT),
+    "narrow_dst": Case(lambda: kernels.elementwise((32, 64), loop_kernels.masked_distance, "bfloat16"), 2**-7),
     "gemm_ragged": Case(lambda: kernels.gemm(70, 100, 90), SIXTEEN_BIT),
     "gemm_float16_transposed": Case(lambda: kernels.gemm(64, 64, 64, (64, 64, 64), "float16", True, True), TF32),
     "gemm_float32": Case(lambda: kernels.gemm(32, 64, 40, (32, 64, 20), "float32"), TF32),

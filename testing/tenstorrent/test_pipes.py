@@ -69,7 +69,7 @@ def test_a_writer_that_loads_stores_one_block_late(size, monkeypatch):
     func = kernels.gemm(size, size, 1024, (64, 64, 64))
     monkeypatch.setenv(SEED, "0")
     kernel = assert_agrees(func, SIXTEEN_BIT, target=cores(2, 2, l1_bytes=120_000))
-    assert "blocks_done" in kernel.get_kernel_source()
+    assert "if (store_0 == 1)" in kernel.get_kernel_source()
 
 
 def test_ragged_edges_are_masked_before_they_are_sent():
