@@ -8,6 +8,7 @@ The published rows do not give their block sizes, so `blocking` is our assumptio
 the model reads none.
 """
 
+import math
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -64,19 +65,19 @@ def data_mover(kind, m, k, n):
     rows, depth, columns = blocking(m, k, n)
     do, brings_a = Builder(kind), kind == "writer"
     x, y = do.core % GRID, do.core // GRID
-    buffer, shape, width, place = (A, (rows, depth), k, x) if brings_a else (B, (depth, columns), n, y)
+    if brings_a:
+        buffer, shape, width, place = A, (rows, depth), k, x
+        sender, receivers = {"x": 0, "y": y}, {"x": 1, "y": y, "last_x": GRID - 1, "last_y": y}
+    else:
+        buffer, shape, width, place = B, (depth, columns), n, y
+        sender, receivers = {"x": x, "y": 0}, {"x": x, "y": 1, "last_x": x, "last_y": GRID - 1}
     count, ready, valid = shape[0] * shape[1], 2 * buffer, 2 * buffer + 1
-    sender = {"x": 0, "y": y} if brings_a else {"x": x, "y": 0}
-    receivers = (
-        {"x": 1, "y": y, "last_x": GRID - 1, "last_y": y}
-        if brings_a
-        else {"x": x, "y": 1, "last_x": x, "last_y": GRID - 1}
-    )
     across, steps = n // GRID // columns, k // depth
     with do.loop(m // GRID // rows * across) as block:
         top, left = y * (m // GRID) + block // across * rows, x * (n // GRID) + block % across * columns
         with do.loop(steps) as step:
-            sent, first = block * steps + step + 1, top * k + step * depth if brings_a else step * depth * n + left
+            sent = block * steps + step + 1
+            first = top * k + step * depth if brings_a else step * depth * n + left
             do(queues.RESERVE, cb=buffer, count=count)
             with do.when(tirx.EQ(place, 0)):
                 with do.loop(shape[0]) as row, do.loop(shape[1]) as column:
@@ -134,16 +135,17 @@ def compute(m, k, n):
     return do.kernel()
 
 
-def stand_in(kernels, pages, places, fidelity="HiFi4"):
+def stand_in(kernels, pages, places, fidelity="HiFi4", tile=TILE):
     """All that the model reads of a compiled program, and the description of its call."""
     buffers = [CircularBuffer(name, 0, Format.BFLOAT16, count, PAGE) for name, count in pages.items()]
     launch = SimpleNamespace(
+        number=0,
         kernels=kernels,
         tensors={"tensor": TensorType("tensor", "bfloat16", Format.BFLOAT16, Layout.native(2))},
         queues=[Queue(index, nodes.var(buffer.name), buffer) for index, buffer in enumerate(buffers)],
         cores=SimpleNamespace(position=lambda core: (places[core] % GRID, places[core] // GRID)),
     )
-    tensix = SimpleNamespace(tile=TILE, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
+    tensix = SimpleNamespace(tile=tile, dst_is_32_bit=False, dst_sections=2, fidelity=fidelity)
     program = SimpleNamespace(
         machine=machine_of({"arch": "wormhole"}), grid=[GRID, GRID], tensix=tensix, launches=[launch]
     )
@@ -158,11 +160,11 @@ def ttnn_like_gemm(M, K, N, fidelity):
     return stand_in(kernels, pages, range(GRID**2), fidelity)
 
 
-def streaming(direction, noc_number, places, size):
-    """Each of the cores reads or writes `size` bytes of one bank."""
+def streaming(direction, noc_number, places, size, packet):
+    """Each of the cores reads or writes `size` bytes of one bank, `packet` bytes at a time."""
     builders = {kind: Builder(kind) for kind in KERNELS}
     do, is_read = builders[DATA_MOVERS[noc_number]], direction == "read"
-    with do.loop(size // PAGE):
+    with do.loop(size // packet):
         do(dataflow.READ_PAGE if is_read else dataflow.WRITE_PAGE, page=do.core, tensor=do.tensor)
     do(dataflow.READ_BARRIER if is_read else dataflow.WRITE_BARRIER)
-    return stand_in([builder.kernel() for builder in builders.values()], {}, places)
+    return stand_in([builder.kernel() for builder in builders.values()], {}, places, tile=math.isqrt(packet // 2))

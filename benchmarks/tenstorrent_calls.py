@@ -1,9 +1,10 @@
 """Times each device call on one core, and writes the timing model's table for that chip.
 
-usage: python benchmarks/tenstorrent_calls.py [--missing | --machine | CALL...]
+usage: python benchmarks/tenstorrent_calls.py [--missing | --machine | --moves | CALL...]
 
 It needs ttnn, with TT_METAL_SIMULATOR set, and two cores in a row. All the calls take a quarter of an hour; --missing
-times those that the table lacks. --machine prints the figures of machine.py, and needs TT_LAUNCH_LOG.
+times those that the table lacks. --machine prints the figures of ir/machine.py, and --moves those behind
+timing/moves.py. Both need TT_LAUNCH_LOG, and --moves takes a minute on one core.
 A call is timed alone, and one that works on tiles also in a shorter and a longer run, which give its pace.
 """
 
@@ -12,16 +13,24 @@ import csv
 import itertools
 import re
 import statistics
+from functools import partial
 from importlib import resources
 
-from stopwatch import BUFFERS, Script, empty_launch, run
+from stopwatch import BUFFERS, Script, empty_launch, logged_cycles, run
 
 from tilelang_backends.tenstorrent.ir.calls import chain, fpu, queues, registers, sfpu
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
 from tilelang_backends.tenstorrent.ir.formats import FIDELITIES
-from tilelang_backends.tenstorrent.runtime.devices import default_device
+from tilelang_backends.tenstorrent.ir.machine import machine_of
+from tilelang_backends.tenstorrent.runtime.copying import own_axes
+from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device
+from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
+from tilelang_backends.tenstorrent.runtime.resident import ResidentDevice
+from tilelang_backends.tenstorrent.runtime.tensors import stored_as
+from tilelang_backends.tenstorrent.timing.moves import MoveCode
+from tilelang_backends.tenstorrent.timing.play import play
 
 RUN = 2
 ROWS_PER_KERNEL = 16  # a kernel's code must fit the core
@@ -264,17 +273,54 @@ def print_launch_costs():
         print(f"{count} circular buffers: {empty_launch(count)} cycles for empty kernels, which start at {starts}")
 
 
+def print_moves():
+    """Each operation that rearranges a tensor, at two sizes, beside its price in timing/moves.py."""
+
+    def copy(do, tensor, storage, turn):
+        target = do.allocate(list(tensor.shape)[::turn], storage)
+        do.copy(tensor, target, tensor.shape, (own_axes(tensor), own_axes(target)[::turn]))
+
+    device = ResidentDevice(default_device(), {}, {})
+    size = device.device.compute_with_storage_grid_size()
+    machine = machine_of({"arch": chip_of(device.device), "cost_model": "wolfpine"})
+    for n in (2, 6):
+        trials = {
+            "copy": ([32, 32 * n], "bfloat16", partial(copy, storage="bfloat16", turn=1)),
+            "copy that widens": ([32, 32 * n], "uint16", partial(copy, storage="int32", turn=1)),
+            "copy that transposes": ([32, 32 * n], "bfloat16", partial(copy, storage="bfloat16", turn=-1)),
+            "copy that transposes two rows": ([2, 32 * n], "bfloat16", partial(copy, storage="bfloat16", turn=-1)),
+            "reshape to half tiles": ([32 * n, 32], "bfloat16", lambda do, t, n=n: do.reshape(t, [2 * n, 16, 32])),
+            "reshape of columns to rows": ([8, 32 * n], "bfloat16", lambda do, t, n=n: do.reshape(t, [8, n, 32])),
+            "permute of tiles": ([n, 2, 32, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2, 3])),
+            "permute to few rows": ([n, 32, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2])),
+            "permute from few rows": ([32, n, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2])),
+            "concat": ([32, 32 * n], "bfloat16", lambda do, t: do.concat(t, t, 0)),
+            "slice": ([64, 32 * n], "bfloat16", lambda do, t, n=n: do.slice(t, [20, 32 * n])),
+        }
+        for name, (shape, storage, operation) in trials.items():
+            tensor = device.allocate(shape, storage)
+            simulated, stored = logged_cycles(partial(operation, device, tensor)), stored_as(tensor)
+            operation(rehearsal := Rehearsal({"tensor": stored}, (size.x, size.y)), stored)
+            (code,) = map(MoveCode, rehearsal.moves)
+            modelled = play(code, code.image(machine), machine).cycles
+            print(f"{name}, {shape}: {simulated} simulated, {modelled:.0f} modelled, as {code.loop}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", metavar="CALL")
     parser.add_argument("--missing", action="store_true")
     parser.add_argument("--machine", action="store_true")
+    parser.add_argument("--moves", action="store_true")
     options = parser.parse_args()
+    if options.moves:
+        print_moves()
+        return
     if options.machine:
         print_packer_pace()
         print_launch_costs()
         return
-    arch = default_device().arch().name.lower().removesuffix("_b0")
+    arch = chip_of(default_device())
     table = dict(measured(arch))
     skipped = PRICED_LIKE.keys() | (table.keys() if options.missing else set())
     names = options.calls or [name for name in CALLS if name not in skipped]

@@ -93,7 +93,7 @@ def compare(stack: Stack, shape: list[int], sides: list[str], searches: bool, de
         func = gemm(m, n, k, rows * 32, columns * 32, 32)
         kernel = tilelang.compile(func, [-1], target=stack.target, options=OPTIONS)
         ours, error = stack.run(kernel, tensors, exact)
-        print(f"ours {ours:7,}  error {error:.2%}  (modelled: {kernel.report().cycles:,})", flush=True)
+        print(f"ours {ours:7,}  error {error:.2%}  (modelled for a card: {kernel.report().cycles:,})", flush=True)
     first = Schedule(depth, (min(rows, 2), min(columns, 4)))
 
     def best() -> Schedule:

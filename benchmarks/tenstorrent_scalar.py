@@ -119,8 +119,9 @@ def exp_of_4_floats(X, Order, Y):
 def main(names):
     arch, rng = default_device().arch().name.lower().removesuffix("_b0"), np.random.default_rng(0)
     print(f"| Kernel | Modelled cycles | Simulated cycles, {arch} |\n|---|--:|--:|")
+    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1], "cost_model": "wolfpine"}
     for name in names or KERNELS:
-        compiled = tilelang.compile(KERNELS[name], [-1], "ttnn", {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]})
+        compiled = tilelang.compile(KERNELS[name], [-1], "ttnn", target)
         x = rng.uniform(1, 100, (SIDE, SIDE)).astype(numpy_dtype(str(compiled.params[0].dtype)))
         inputs = x, rng.permutation(SIDE).astype("int32")
         simulated = logged_cycles(lambda run=compiled, given=inputs: run(*given))

@@ -4,22 +4,24 @@ usage: python benchmarks/tenstorrent_silicon.py [--fit | --ours]
 
 It needs no device. The model plays a schedule like TTNN's, from silicon_programs.py. Half of the published rows set the
 model's one fitted constant, which --fit searches for again, and the other half test it.
+The results go to measured/silicon.json.
 """
 
 import argparse
 import dataclasses
+import json
 import random
 import resource
 import statistics
 import time
+from pathlib import Path
 
 from rich.console import Console
-from silicon_programs import GRID, streaming, ttnn_like_gemm
+from silicon_programs import GRID, PAGE, streaming, ttnn_like_gemm
 from tenstorrent_multicast import gemm
 
 import tilelang
 from tilelang.report.report import rich_table
-from tilelang_backends.tenstorrent.ir.formats import FIDELITIES
 from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
@@ -41,10 +43,11 @@ ROWS = [
 # GB/s of 48 cores placed at random, which each move 1 MiB, by direction and NoC. They set no constant.
 # From Tenstorrent's tt-isa-documentation, WormholeB0/DRAMTile/README.md, at commit 3930471.
 STREAMING = {("read", 0): 200.3, ("read", 1): 78.2, ("write", 0): 52.3, ("write", 1): 133.7}
+STREAMING_CORES, PLACINGS = 48, 8
+SAVED = Path(__file__).parent / "measured" / "silicon.json"
 CARD = machine_of({"arch": "wormhole"})
 SIZE = 4096
 LIKE_TTNN = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
-DEFAULT_FIDELITY = "HiFi3"  # on Wormhole, with the default 32-bit DST
 SMALL, LARGE = (128, 128, 32), (256, 256, 64)
 RUNS = [(SMALL, {}), (LARGE, {}), (SMALL, {"multicast": False}), (SMALL, LIKE_TTNN), (LARGE, LIKE_TTNN)]
 
@@ -52,11 +55,6 @@ RUNS = [(SMALL, {}), (LARGE, {}), (SMALL, {"multicast": False}), (SMALL, LIKE_TT
 def ttnn_like_cycles(shape, fidelity, machine):
     program, described = ttnn_like_gemm(*shape, fidelity)
     return Timing(assemble(program), described, machine).cycles
-
-
-def share_of_peak(shape, fidelity, cycles):
-    products = shape[0] * shape[1] * shape[2] / 32**3
-    return products * 16 * (FIDELITIES.index(fidelity) + 1) / GRID**2 / cycles
 
 
 def fit():
@@ -74,75 +72,93 @@ def fit():
     print(f"product_stall = {8 - step * (high - low) / (2 * (high - 2 * middle + low)):.1f}")
 
 
-def compare_with_silicon():
-    rows = []
-    for shape, fidelity, measured, is_fitted in sorted(ROWS, key=lambda row: not row[3]):
-        predicted = ttnn_like_cycles(shape, fidelity, CARD)
+def gemm_rows():
+    """TTNN's measured cycles, and the model's for a schedule like it."""
+    return [
+        {
+            "M x K x N": " x ".join(map(str, shape)),
+            "fidelity": fidelity,
+            "half": "fitted" if is_fitted else "held out",
+            "measured": round(measured),
+            "modelled": ttnn_like_cycles(shape, fidelity, CARD),
+        }
+        for shape, fidelity, measured, is_fitted in ROWS
+    ]
+
+
+def streaming_bandwidth(direction, noc, packet, size=2**20):
+    """In GB/s, the mean of several random placings of the cores."""
+    bandwidths = []
+    for seed in range(PLACINGS):
+        places = random.Random(seed).sample(range(GRID**2), STREAMING_CORES)
+        program, described = streaming(direction, noc, places, size, packet)
+        bandwidths.append(STREAMING_CORES * size / Timing(assemble(program), described, CARD).cycles)
+    return statistics.mean(bandwidths)
+
+
+def contention_rows():
+    """The size of the measured packets is our assumption: a long transfer is cut into the largest."""
+    return [
+        {
+            "direction": direction,
+            "NoC": noc,
+            "measured": measured,
+            "modelled": round(streaming_bandwidth(direction, noc, CARD.packet_bytes), 1),
+            "modelled, a tile at a time": round(streaming_bandwidth(direction, noc, PAGE), 1),
+        }
+        for (direction, noc), measured in STREAMING.items()
+    ]
+
+
+def our_gemm_rows():
+    shape, rows = (SIZE,) * 3, []
+    for block, options in RUNS:
+        report = tilelang.compile(gemm(*shape, *block), [-1], target="wormhole", options=options).report()
         rows.append(
             {
-                "M x K x N": " x ".join(map(str, shape)),
-                "fidelity": fidelity,
-                "half": "fitted" if is_fitted else "held out",
-                "measured": round(measured),
-                "predicted": predicted,
-                "error": f"{predicted / measured - 1:+.1%}",
+                "schedule": f"Ours, in blocks of {' x '.join(map(str, block))}",
+                "options": ", ".join(f"{name}={value!r}" for name, value in options.items()) or "default",
+                "modelled": report.cycles,
+                "floor": report.counts["floor_cycles"],
+                "MiB read": report.counts["dram_read_bytes"] >> 20,
             }
         )
-    return rich_table("TTNN on silicon, and the model of a schedule like it, in cycles", rows)
+    like_ttnn = {"schedule": "Like TTNN's", "modelled": ttnn_like_cycles(shape, "HiFi4", CARD), "MiB read": None}
+    return [*rows, rows[-1] | like_ttnn]  # at the options of the last run
 
 
-def compare_contention():
-    def bandwidth(direction, noc, seed):
-        program, described = streaming(direction, noc, random.Random(seed).sample(range(GRID**2), 48), 2**20)
-        return 48 * 2**20 / Timing(assemble(program), described, CARD).cycles
-
-    rows = []
-    for (direction, noc), measured in STREAMING.items():
-        predicted = statistics.mean(bandwidth(direction, noc, seed) for seed in range(8))
-        rows.append({"direction": direction, "NoC": noc, "measured": measured, "predicted": round(predicted, 1)})
-    return rich_table("GB/s of 48 cores at random places; the prediction is the mean of eight placings", rows)
+TABLES = {
+    "gemm": ("TTNN on silicon, and the model of a schedule like it, in cycles", gemm_rows),
+    "contention": (f"GB/s of {STREAMING_CORES} cores at random places", contention_rows),
+    "our gemm": (f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed: a prediction", our_gemm_rows),
+}
 
 
-def predict():
-    shape = (SIZE,) * 3
-
-    def row(name, fidelity, cycles, read="", seconds=""):
-        return {
-            "schedule": name,
-            "fidelity": fidelity,
-            "cycles": cycles,
-            "of peak": f"{share_of_peak(shape, fidelity, cycles):.1%}",
-            "MiB read": read,
-            "report(), s": seconds,
-        }
-
-    rows = []
-    for block, options in RUNS:
-        kernel = tilelang.compile(gemm(*shape, *block), [-1], target="wormhole", options=options)
-        started = time.process_time()
-        report = kernel.report()
-        name = f"ours, {' x '.join(map(str, block))}, {options or 'default options'}"
-        figures = report.cycles, report.counts["dram_read_bytes"] >> 20
-        seconds = round(time.process_time() - started, 1)
-        rows.append(row(name, options.get("math_fidelity", DEFAULT_FIDELITY), *figures, seconds))
-    rows.append(row("like TTNN's", "HiFi4", ttnn_like_cycles(shape, "HiFi4", CARD)))
-    return rich_table(f"Modelled cycles of a bfloat16 GEMM at {SIZE} cubed: a prediction", rows)
+def with_ratio(row):
+    if "measured" in row:
+        return row | {"error": f"{row['modelled'] / row['measured'] - 1:+.1%}"}
+    return row | {"times the floor": f"{row['modelled'] / row['floor']:.2f}"}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--ours", action="store_true", help="only predict our GEMM")
+    parser.add_argument("--ours", action="store_true", help="only predict our GEMM, and save nothing")
     args = parser.parse_args()
     if args.fit:
         fit()
         return
     tilelang.disable_cache()
-    console = Console(width=120)
-    console.print(predict())
+    console, results = Console(width=130), {"format_version": 1}
+    for name in ["our gemm"] if args.ours else TABLES:
+        title, compute = TABLES[name]
+        started = time.process_time()
+        results[name] = compute()
+        console.print(rich_table(title, [with_ratio(row) for row in results[name]]))
+        console.print(f"That took {time.process_time() - started:.1f} s of CPU time.")
     console.print(f"The process has peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB.")
     if not args.ours:
-        console.print(compare_with_silicon(), compare_contention())
+        SAVED.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

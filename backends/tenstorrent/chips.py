@@ -15,14 +15,17 @@ from tilelang.targets.entries import dotted, exceeds, find, leaves, override, re
 from tilelang.targets.options import nearest
 from tilelang.targets.scopes import Latitude
 
-from .ir.formats import FIDELITIES, Format
-from .ir.machine import CARD, COST_MODEL, WOLFPINE, Machine, machine_of
+from .ir.formats import FIDELITIES
+from .ir.machine import CARD, COST_MODEL, WOLFPINE, machine_of
 
 _CHIPS: dict[str, dict[str, Any]] = {
     "wormhole": {
         "grid": [8, 8],
         "largest_grid": [8, 10],
         "clock_mhz": 1000.0,
+        # How many tiles a reader asks for ahead, to hide DRAM's latency. It is a choice, and no fact of the chip: on
+        # Blackhole, all that `Machine.read_cycles` would leave time for makes small kernels slower.
+        "dram_latency_tiles": 6,
         "l1": {"bytes": 1_393_000, "circular_buffers": 32},
         # The five binaries of a launch share one area of L1. One data mover, the NCRISC, runs from a RAM of its own.
         "code": {"bytes": 70_656, "ncrisc_bytes": 16_384},
@@ -33,6 +36,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "grid": [11, 10],
         "largest_grid": [14, 10],
         "clock_mhz": 1350.0,
+        "dram_latency_tiles": 9,
         "l1": {"bytes": 1_461_000, "circular_buffers": 64},
         "code": {"bytes": 70_656, "ncrisc_bytes": 70_656},  # all five run from L1
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi4"},
@@ -68,7 +72,9 @@ def describe(parameters: Mapping[str, Any]) -> dict[str, Any]:
     if cost_model not in (CARD, WOLFPINE):
         raise refusal([COST_MODEL], f"must be {CARD!r} or {WOLFPINE!r}, not {cost_model!r}")
     chip = {"arch": arch, COST_MODEL: cost_model, **_CHIPS[arch], **_TENSIX}
-    chip |= _dram_entries(machine_of(chip))
+    # How many cores can read at the full speed of their links before DRAM is the limit.
+    machine = machine_of(chip)
+    chip["dram_links"] = int(machine.dram_bandwidth / machine.link_bandwidth)
     facts = override({**chip, "l1_bytes": chip["l1"]["bytes"]}, given)
     l1_bytes = facts.pop("l1_bytes")
     if "l1_bytes" in given:
@@ -86,17 +92,6 @@ def describe(parameters: Mapping[str, Any]) -> dict[str, Any]:
     if exceeds(facts["grid"], chip["largest_grid"]):
         raise CompileError(f"the grid {facts['grid']} is larger than any {arch} has, {chip['largest_grid']}")
     return {**facts, data_layout.KEY: _DATA_LAYOUT}
-
-
-def _dram_entries(machine: Machine) -> dict[str, int]:
-    """The machine's rates, in the units that the passes plan in."""
-    tile_bytes = Format.BFLOAT16.page_bytes(_TENSIX["tile"])
-    return {
-        # How many cores can read at the full speed of their links before DRAM is the limit.
-        "dram_links": int(machine.dram_bandwidth / machine.link_bandwidth),
-        # How many tiles a core could read while it waits for the first.
-        "dram_latency_tiles": round(machine.read_cycles(tile_bytes) * machine.link_bandwidth / tile_bytes),
-    }
 
 
 def _indices_in(shape: Sequence[int]) -> int:

@@ -17,11 +17,12 @@ from .emit.description import describe
 from .emit.export import export_files
 from .emit.kernels import print_kernel
 from .ir.program import Program, Tapes
+from .report.floor import Floor
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
 from .runtime.launcher import Device, run_program
-from .runtime.resident import run_resident
+from .runtime.resident import rehearse_resident, run_resident
 from .runtime.tensors import describe_tensor, is_plain
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
@@ -95,7 +96,15 @@ class TenstorrentExecutable(Executable):
 
     def report(self, arguments: Arguments | None) -> Report:
         described, outputs = self._describe(arguments), None if arguments is None else arguments.outputs
-        return make_report(self._program, described, outputs, _is_resident(arguments), lambda: self.tapes(arguments))
+        rehearsal, arrays = None, {}
+        if arguments is not None and _is_resident(arguments):
+            with TTNN_LOCK:
+                rehearsal = rehearse_resident(described, arguments)
+        elif arguments is not None:
+            arrays = _inputs(arguments)
+        assert self.kernel is not None
+        floor = Floor(self._program, self.kernel, described, arrays)
+        return make_report(self._program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments))
 
     def tapes(self, arguments: Arguments | None) -> Tapes | None:
         """The data that steers a call, from a run of the simulator."""

@@ -51,7 +51,9 @@ class _Observed(TenstorrentExecutable):
             return None
         mod = tvm.IRModule({"main": without_prints(self.kernel["main"])}, attrs=self.kernel.attrs)
         mod = run_in_order(self._pipeline, resolve_scopes(mod, LATITUDE))
-        return load(self._pipeline, mod, self._execution_backend)
+        quiet = load(self._pipeline, mod, self._execution_backend)
+        quiet.kernel = self.kernel
+        return quiet
 
     @cached_property
     def _preconditions(self) -> PrimFunc | None:
@@ -75,9 +77,9 @@ class _Observed(TenstorrentExecutable):
                 raise SimulationError(self._failures[number])
 
     def report(self, arguments: Arguments | None) -> Report:
-        return (
-            self._quiet.report(arguments) if self._quiet else super().report(arguments and self._with_flags(arguments))
-        )
+        if self._quiet:
+            return self._quiet.report(arguments)
+        return super().report(arguments and self._with_flags(arguments))
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         return super().export(arguments and self._with_flags(arguments))

@@ -29,6 +29,7 @@ class Report:
     """What one call of a kernel costs.
 
     `cycles` is None on a target that has no timing model, and `origin` says where the figure came from.
+    `counts["floor_cycles"]`, on a target that has it, is what the call would take at the peak of the chip.
     `host_work` lists all that the host does beyond launching. Each of `tables` is a list of like rows.
     `bottleneck` is one sentence. `make_profile` is called once, when a picture first needs `profile`.
     """
@@ -91,7 +92,12 @@ class Report:
         return str(tag("iframe", srcdoc=self.to_html(), sandbox="allow-scripts", style=style))
 
     def _cost(self) -> str:
-        return "cycles not modelled" if self.cycles is None else f"{self.cycles:,} cycles ({self.origin})"
+        if self.cycles is None:
+            return "cycles not modelled"
+        cost = f"{self.cycles:,} cycles ({self.origin})"
+        if floor := self.counts.get("floor_cycles"):
+            cost += f", {self.cycles / floor:.2f} times the floor"
+        return cost
 
     def _tables(self) -> dict[str, list[dict[str, Any]]]:
         tables: dict[str, list[dict[str, Any]]] = {

@@ -52,6 +52,8 @@ class Machine:
     buffer_setup: int = 17  # for each circular buffer, on each thread but math [calls --machine]
     hop: int = 9  # [isa]
     endpoints: int = 10  # into the first router and out of the last [isa]
+    l1_latency: int = 0  # for a core's L1 to answer a read or a write
+    router_bytes: int | None = None  # how much of a stalled packet a router holds. wolfpine's never stall
     goes_up_first: bool = False  # on NoC 1; the chip does [isa], and wolfpine goes left first
     flush_waits: bool = False  # wolfpine takes a write's data at once
     product_stall: float = 0  # added to each product of two tiles
@@ -172,7 +174,8 @@ _ON_EVERY_CARD: dict[str, Any] = {
     "cost_model": CARD,
     "goes_up_first": True,
     "flush_waits": True,
-    "product_stall": 9.2,  # fitted on Wormhole [gemm]
+    "router_bytes": 512,  # assumed
+    "product_stall": 7.0,  # fitted on Wormhole [gemm]
     # Blackhole's, for want of Wormhole's [ttl].
     "least_unpack": 37,
     "least_multiply": (19, 36, 60, 84),
@@ -181,6 +184,7 @@ _WORMHOLE = replace(
     _WOLFPINE_WORMHOLE,
     **_ON_EVERY_CARD,
     link_bandwidth=30,  # [npe]
+    l1_latency=50,  # a read of a core's own L1, less the endpoints [npe]
     bank_bandwidth=22.2,  # [isa]
     packer_pace={"bfloat16": 65, "float32": 96},  # [ttl]; float32 takes longer in Blackhole's ratio
 )
@@ -188,6 +192,7 @@ _BLACKHOLE = replace(
     _WOLFPINE_BLACKHOLE,
     **_ON_EVERY_CARD,
     link_bandwidth=60,  # [npe]
+    l1_latency=45,  # [npe]
     bank_bandwidth=46.3,  # an eighth of 500 GB/s [dram]
     packer_pace={"bfloat16": 30, "float32": 44},  # [ttl]
 )

@@ -55,6 +55,16 @@ class Queue:
         return f"{self.buffer.name} (circular buffer {self.index})"
 
 
+def pops_needed(count: int, pushed: int, capacity: int) -> int:
+    """How many pages the consumer must have popped since the start, for the producer to reserve `count`."""
+    return pushed + count - capacity
+
+
+def pushes_needed(count: int, popped: int) -> int:
+    """How many pages the producer must have pushed since the start, for the consumer's wait for `count` to end."""
+    return popped + count
+
+
 class QueueState:
     """A queue on one core. `pushed` and `popped` count pages from the start of the launch."""
 
@@ -79,13 +89,13 @@ class QueueState:
         return self.pushed % self.capacity
 
     def reserve(self, count: int) -> Wait:
-        if self.size + count > self.capacity:
+        if self.popped < pops_needed(count, self.pushed, self.capacity):
             return lambda: f"room for {count} tiles in {self}, which holds {self.size} of {self.capacity}"
         self.reserved = max(self.reserved, count)
         return None
 
     def wait(self, count: int) -> Wait:
-        if self.size < count:
+        if self.pushed < pushes_needed(count, self.popped):
             return lambda: f"{count} tiles in {self}, which holds {self.size} of {self.capacity}"
         self.awaited = max(self.awaited, count)
         return None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from tvm import ir
 
 from tilelang.ir import nodes
@@ -15,8 +16,36 @@ class Placement(Keyword):
     """Where a tensor's pages are. Only passes see the last two, which are ways out of a queue and hold nothing."""
 
     DRAM = "dram"  # interleaved over the banks
+    L1 = "l1"  # interleaved over the cores
+    DRAM_SHARDED = "dram_sharded"
+    L1_SHARDED = "l1_sharded"
     MAILBOX = "mailbox"  # in another core's queue
     PRINTER = "printer"
+
+    @property
+    def is_in_l1(self) -> bool:
+        return self in (Placement.L1, Placement.L1_SHARDED)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Which cores hold a tensor's pages, each as its x and y. In DRAM, x is a bank.
+
+    The holders take turns: with pages, or, if the tensor is sharded, with shards, which are counted row by row.
+    `tiles` and `shard` are then the shapes of the tensor and of one shard, in tiles.
+    """
+
+    holders: tuple[tuple[int, ...], ...]
+    tiles: tuple[int, ...] = ()
+    shard: tuple[int, ...] = ()
+
+    def turns(self) -> np.ndarray:
+        """For each page, the index of its holder. Pages past the last of these repeat them."""
+        if not self.shard:
+            return np.arange(len(self.holders))
+        shards = [-(-extent // size) for extent, size in zip(self.tiles, self.shard, strict=True)]
+        positions = [index // size for index, size in zip(np.indices(self.tiles), self.shard, strict=True)]
+        return np.ravel(np.ravel_multi_index(positions, shards)) % len(self.holders)
 
 
 @dataclass(frozen=True)
@@ -47,6 +76,7 @@ class TensorType:
     is_read: bool = False
     is_written: bool = False
     safe_value: float = 0.0  # what a read outside it gives
+    distribution: Distribution | None = None  # unless it is interleaved in DRAM
 
 
 def new_tensor(name: str, shape: tuple[nodes.Expr | int, ...], dtype: str, placement: Placement) -> Buffer:

@@ -2,19 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tilelang.report import Report
 from tilelang.report.profile import Profile
 
 from ..ir import l1
-from ..ir.program import Program, Tapes
+from ..ir.program import Launch, Program, Tapes
 from ..ir.queues import CircularBuffer, Queue
+from ..ir.tensors import Placement
 from ..runtime.launcher import Arrangement
+from ..runtime.rehearsal import Rehearsal
 from ..timing import explain
 from ..timing.model import Timing, assemble
 from . import buffer_map
+from .floor import Floor
 from .scalar_path import scalar_tables
 from .sharing import sharing_tables
 
@@ -22,73 +26,79 @@ from .sharing import sharing_tables
 def make_report(
     program: Program,
     described: Mapping[str, Any],
+    floor: Floor,
     outputs: Collection[str] | None,
-    is_resident: bool,
-    rehearse: Callable[[], Tapes | None],
+    rehearsal: Rehearsal | None,
+    simulate: Callable[[], Tapes | None],
 ) -> Report:
-    """The call allocates `outputs`, if those are known. `rehearse` runs it on the simulator, if it has the inputs."""
-    codes = assemble(program)
-    tapes = rehearse() if any(code.depends_on_data for code in codes) else None
-    timing = Timing(codes, described, program.machine, tapes)
-    totals = dict.fromkeys(("cores", "blocks", "l1_bytes", "circular_buffers", "code_bytes"), 0) | timing.traffic()
+    """The call allocates `outputs`, if those are known. A call on ttnn tensors has a `rehearsal`.
+
+    `simulate` runs the call on the simulator, if it has the inputs.
+    """
+    is_resident = rehearsal is not None
+    codes = assemble(program, rehearsal)
+    tapes = simulate() if any(code.depends_on_data for code in codes) else None
+    timing = Timing(codes, described, program.machine, tapes, rehearsal.moves if rehearsal else ())
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
         calls[row.function] += count
-    buffers: list[dict[str, Any]] = []
-    layouts: dict[tuple[Any, ...], _Placement] = {}
-    for launch, details in zip(program.launches, described["launches"], strict=True):
-        totals["blocks"] += details["blocks"]
-        peak = {
-            "cores": details["cores"],
-            "l1_bytes": l1.usage(launch).bytes,
-            "circular_buffers": l1.usage(launch).queues,
-            "code_bytes": sum(launch.code_bytes.values()),
-        }
-        totals |= {name: max(totals[name], value) for name, value in peak.items()}
-        buffers += (_buffer_row(*pair) for pair in launch.circular_buffers.items())
-        for view in details["views"].values():
-            layout = Arrangement(described["tensors"][view["tensor"]]["shape"], view)
-            is_first = all(name != view["tensor"] for name, _ in layouts)
-            placement = layouts.setdefault((view["tensor"], layout.key), _Placement(view, layout, is_first))
-            placement.is_written |= view["writes"]
-    rearranged = [placement for placement in layouts.values() if not placement.layout.is_native]
+    layouts = _layouts([code.launch for code in codes], described)
+    launches, usages = described["launches"], [l1.usage(launch) for launch in program.launches]
     counts = {
-        "launches": len(program.launches),
-        **totals,
+        "floor_cycles": floor.cycles,
+        "launches": len(launches),
+        "cores": max((launch["cores"] for launch in launches), default=0),
+        "blocks": sum(launch["blocks"] for launch in launches),
+        "l1_bytes": max((usage.bytes for usage in usages), default=0),
+        "circular_buffers": max((usage.queues for usage in usages), default=0),
+        "code_bytes": max((sum(launch.code_bytes.values()) for launch in program.launches), default=0),
+        **timing.traffic(),
         "l1_budget_bytes": program.l1_bytes,
+        "rearranged_tensors": sum(not each.layout.is_native for each in layouts),
+        **dict(sorted(calls.items())),
     }
-    counts |= {"rearranged_tensors": len(rearranged), **dict(sorted(calls.items()))}
-    tensors = [placement.row(is_resident) for placement in layouts.values()]
-    host_work = [
-        step for placement in layouts.values() for step in placement.host_work(described, outputs, is_resident)
-    ]
-    target = f"{program.arch} ({program.grid[0]}x{program.grid[1]} cores, {program.tensix.fidelity})"
+    buffers = [_buffer_row(*pair) for launch in program.launches for pair in launch.circular_buffers.items()]
     return Report(
         program.name,
-        target,
+        f"{program.arch} ({program.grid[0]}x{program.grid[1]} cores, {program.tensix.fidelity})",
         cycles=timing.cycles,
         origin="model",
         counts=counts,
-        host_work=host_work,
+        host_work=[step for each in layouts for step in each.host_work(described, outputs, is_resident)],
         tables={
             **explain.tables(timing),
             **sharing_tables(program, described),
             "Circular buffers": buffers,
-            "Tensors": tensors,
+            "Tensors": [each.row(is_resident) for each in layouts],
             **scalar_tables(timing),
         },
         bottleneck=explain.bottleneck(timing),
-        make_profile=lambda: _profile(program, timing),
+        make_profile=lambda: _profile(program, timing, floor),
     )
 
 
-def _profile(program: Program, timing: Timing) -> Profile:
+def _layouts(launches: Sequence[Launch], described: Mapping[str, Any]) -> list["_LaidOut"]:
+    layouts: dict[tuple[Any, ...], _LaidOut] = {}
+    for launch, details in zip(launches, described["launches"], strict=True):
+        for name, view in details["views"].items():
+            tensor = view["tensor"]
+            layout = Arrangement(described["tensors"][tensor]["shape"], view)
+            if (tensor, layout.key) not in layouts:
+                is_first = all(other != tensor for other, _ in layouts)
+                layouts[tensor, layout.key] = _LaidOut(view, layout, launch.tensors[name].placement, is_first)
+            layouts[tensor, layout.key].is_written |= view["writes"]
+    return list(layouts.values())
+
+
+def _profile(program: Program, timing: Timing, floor: Floor) -> Profile:
+    operations = sum(site.operations * visits for launch in timing.launches for site, visits in launch.calls())
+    traffic = timing.traffic()
     return Profile(
         events=list(explain.events(timing)),
         lines=explain.line_costs(timing),
         memories=list(buffer_map.memories(program)),
         flows=list(buffer_map.flows(program)),
-        roofline=explain.roofline(timing, program),
+        roofline=floor.roofline(operations, traffic["dram_read_bytes"] + traffic["dram_write_bytes"]),
         clock_mhz=program.clock_mhz,
         notes=list(explain.notes(timing)),
     )
@@ -105,11 +115,15 @@ def _buffer_row(buffer: CircularBuffer, queues: list[Queue]) -> dict[str, Any]:
     }
 
 
-class _Placement:
+@dataclass
+class _LaidOut:
     """One tensor in one layout, over all the launches that use it so. `view` is that of the earliest."""
 
-    def __init__(self, view: Mapping[str, Any], layout: Arrangement, is_first: bool) -> None:
-        self.view, self.layout, self.is_first, self.is_written = view, layout, is_first, False
+    view: Mapping[str, Any]
+    layout: Arrangement
+    placement: Placement
+    is_first: bool  # of the tensor's layouts
+    is_written: bool = False
 
     def row(self, is_resident: bool) -> dict[str, Any]:
         axes = [
@@ -121,6 +135,7 @@ class _Placement:
         return {
             "tensor": self.view["tensor"],
             "format": self.view["storage"],
+            "placement": self.placement.value,
             "tiled axes": ", ".join(axes) or "none",
             "rearranged": "no" if self.layout.is_native else where,
         }
@@ -128,13 +143,16 @@ class _Placement:
     def host_work(self, described: Mapping[str, Any], outputs: Collection[str] | None, is_resident: bool) -> list[str]:
         name, steps = self.view["tensor"], []
         dtype, storage = described["tensors"][name]["dtype"], self.view["storage"]
-        is_widened, narrow = dtype != storage and not self.layout.wide, "round" if "float" in dtype else "narrow"
+        is_widened = dtype != storage and not self.layout.wide
         is_fresh = self.is_first and (self.view["writes"] if outputs is None else name in outputs)
         if is_fresh and not described["tensors"][name]["filled"]:
-            own = ", or the caller's own tensor" * (outputs is None)
+            own = ", or the caller's own tensor" if outputs is None else ""
             steps.append(f"upload {math.prod(self.layout.stacked):,} zeros for {name}{own}")
         if not (is_fresh or is_resident):
-            steps.append(f"{f'widen {dtype} to {storage}, ' * is_widened}tile and upload {name}")
+            widening = f"widen {dtype} to {storage}, " if is_widened else ""
+            steps.append(f"{widening}tile and upload {name}")
         if self.is_written and not is_resident:
-            steps.append(f"download and untile {name}{f', and {narrow} {storage} to {dtype}' * is_widened}")
+            verb = "round" if "float" in dtype else "narrow"
+            narrowing = f", and {verb} {storage} to {dtype}" if is_widened else ""
+            steps.append(f"download and untile {name}{narrowing}")
         return steps

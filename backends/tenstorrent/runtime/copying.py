@@ -14,7 +14,7 @@ from .launcher import Arrangement
 from .tensors import NARROW_INTEGERS, TILE, describe_tensor, own_dtype, storage_of, tile_counts
 from .ttnn_device import TtnnDevice
 
-_STACKED, _ROWS, _COLUMNS = range(3)
+STACKED, ROWS, COLUMNS = range(3)
 
 
 class Axis(NamedTuple):
@@ -25,12 +25,15 @@ class Axis(NamedTuple):
     chunk_stride: int
     tile_stride: int = 0
 
+    def page_of(self, index: int) -> int:
+        return index // self.chunk * self.chunk_stride + index % self.chunk // TILE * self.tile_stride
+
 
 def own_axes(tensor: Any) -> list[Axis]:
     """Those of a tensor with its last two axes tiled, and any padding."""
     shape, counts = [1, 1, *tensor.shape], tile_counts([1, 1, *tensor.padded_shape])
-    axes = [Axis(_STACKED, 1, math.prod(counts[n + 1 :])) for n in range(len(counts) - 2)]
-    axes += [Axis(_ROWS, shape[-2], 0, counts[-1]), Axis(_COLUMNS, shape[-1], 0, 1)]
+    axes = [Axis(STACKED, 1, math.prod(counts[n + 1 :])) for n in range(len(counts) - 2)]
+    axes += [Axis(ROWS, shape[-2], 0, counts[-1]), Axis(COLUMNS, shape[-1], 0, 1)]
     return axes[len(axes) - len(tensor.shape) :]
 
 
@@ -38,14 +41,23 @@ def stacked_axes(layout: Arrangement) -> list[Axis]:
     """Those of the stack of matrices that a layout makes."""
     _, down, across = tile_counts(layout.stacked)
     strides = {place: math.prod(layout.permuted[n + 1 : layout.depth]) for n, place in enumerate(layout.order)}
-    roles = {layout.axes[0]: (_ROWS, across), layout.axes[1]: (_COLUMNS, 1)}
+    roles = {layout.axes[0]: (ROWS, across), layout.axes[1]: (COLUMNS, 1)}
     axes, place = [], 0  # in `layout.split`
     for axis in range(len(layout.shape)):
-        role, tile_stride = roles.get(axis, (_STACKED, 0))
-        chunk = 1 if role == _STACKED else layout.chunks.get(axis, layout.shape[axis])
+        role, tile_stride = roles.get(axis, (STACKED, 0))
+        chunk = 1 if role == STACKED else layout.chunks.get(axis, layout.shape[axis])
         axes.append(Axis(role, chunk, strides[place] * down * across, tile_stride))
         place += 2 if axis in layout.chunks else 1
     return axes
+
+
+def are_tiled_alike(axes: Sequence[tuple[int, Axis, Axis]]) -> bool:
+    """Takes each axis as its extent, and where the source and the target have it."""
+    return all((source.role, source.chunk) == (target.role, target.chunk) for _, source, target in axes)
+
+
+def tiles_of_copy(axes: Sequence[tuple[int, Axis, Axis]]) -> int:
+    return math.prod(-(-extent // target.chunk) * -(-target.chunk // TILE) for extent, _, target in axes)
 
 
 def copy_into(
@@ -54,13 +66,12 @@ def copy_into(
     if 0 in shape:
         return
     axes = list(zip(shape, source_axes, target_axes, strict=True))
-    is_alike = all((a.role, a.chunk) == (b.role, b.chunk) for _, a, b in axes)
     size = source.device().compute_with_storage_grid_size()
-    cores = min(math.prod(-(-extent // b.chunk) * -(-b.chunk // TILE) for extent, _, b in axes), size.x * size.y)
+    cores = min(tiles_of_copy(axes), size.x * size.y)
     text = f"""#include <cstdint>
 using From = {_element_type(source)};
 using To = {_element_type(target)};
-constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {is_alike:d};
+constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {are_tiled_alike(axes):d};
 {(resources.files(__package__) / "cpp" / "copy_tiles.h").read_text(encoding="utf-8")}"""
     words = {str(n): word for n, word in enumerate(word for extent, a, b in axes for word in (extent, *a, *b))}
     program = {

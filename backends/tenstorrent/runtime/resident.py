@@ -1,65 +1,40 @@
 """Runs on ttnn tensors, which never leave the device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilelang.targets.backend import Arguments, DeviceTensor
 
 from ..ir.formats import WIDE, Format
-from .copying import copy_into, own_axes, stacked_axes
+from .copying import Axis, copy_into
 from .launcher import Arrangement, run_program
-from .tensors import is_plain, share_memory, storage_of
+from .rearranging import Rearranger
+from .rehearsal import Rehearsal
+from .tensors import share_memory, storage_of, stored_as
 from .ttnn_device import TtnnDevice
 
 
-def _suits_ttnn(layout: Arrangement) -> bool:
-    keeps_columns = layout.axes[1] == len(layout.shape) - 1
-    return layout.storage == "bfloat16" and keeps_columns and 0 not in layout.shape
+class ResidentDevice(Rearranger, TtnnDevice):
+    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
+        return TtnnDevice.allocate(self, shape, storage, is_zeroed)
 
+    def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
+        copy_into(source, target, shape, *axes)
 
-class _ResidentDevice(TtnnDevice):
-    """Makes each layout on the device: by ttnn's faster operations where those serve, or else by our own copy."""
+    def with_padding(self, tensor: Any) -> Any:
+        return self.ttnn.reshape(tensor, tensor.padded_shape, tensor.padded_shape)
 
-    def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
-        return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
-
-    def place(self, tensor: Any, layout: Arrangement) -> Any:
-        ttnn = self.ttnn
-        if is_plain(tensor) and layout.is_native:
-            return tensor
-        if not (is_plain(tensor) and _suits_ttnn(layout)) or tensor.is_sharded():
-            placed = self.create(layout, is_zeroed=False)
-            copy_into(tensor, placed, layout.shape, own_axes(tensor), stacked_axes(layout))
-            return placed
-        if layout.padded != layout.shape:
-            tensor = self.padded(tensor, layout)
-        return ttnn.reshape(self.permute(ttnn.reshape(tensor, layout.split), layout.order), layout.stacked)
-
-    def padded(self, tensor: Any, layout: Arrangement) -> Any:
-        """With anything in the padding, as the reader masks it. Parts are joined only at the edges of tiles."""
-        ttnn, rank = self.ttnn, len(layout.shape)
-        tensor = ttnn.reshape(tensor, tensor.padded_shape, tensor.padded_shape)
-        wanted = [1] * (len(tensor.shape) - rank) + layout.padded
-        for axis, size in enumerate(wanted):
-            if (missing := size - tensor.shape[axis]) > 0:
-                missing += -missing % 32 * (axis >= len(wanted) - 2)
-                shape = [missing if n == axis else extent for n, extent in enumerate(tensor.shape)]
-                tensor = ttnn.concat([tensor, self.allocate(shape, layout.storage)], axis)
-        return ttnn.slice(tensor, [0] * len(wanted), wanted)
-
-    def fetch(self, placed: Any, layout: Arrangement) -> Any:
-        ttnn = self.ttnn
-        if layout.is_native:
-            return placed
-        if not _suits_ttnn(layout):
-            tensor = self.allocate(layout.shape, layout.storage)
-            copy_into(placed, tensor, layout.shape, stacked_axes(layout), own_axes(tensor))
-            return tensor
-        tensor = ttnn.reshape(self.permute(ttnn.reshape(placed, layout.permuted), layout.inverse), layout.padded)
-        return tensor if layout.padded == layout.shape else ttnn.slice(tensor, [0] * len(layout.shape), layout.shape)
+    def reshape(self, tensor: Any, shape: Sequence[int]) -> Any:
+        return self.ttnn.reshape(tensor, shape)
 
     def permute(self, tensor: Any, order: list[int]) -> Any:
-        return tensor if order == sorted(order) else self.ttnn.permute(tensor, order)
+        return self.ttnn.permute(tensor, order)
+
+    def concat(self, first: Any, second: Any, axis: int) -> Any:
+        return self.ttnn.concat([first, second], axis)
+
+    def slice(self, tensor: Any, ends: Sequence[int]) -> Any:
+        return self.ttnn.slice(tensor, [0] * len(ends), ends)
 
 
 def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
@@ -87,13 +62,25 @@ def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
                 raise refusal(name, f"is written, and shares memory with {other}")
 
 
+def _given(program: Mapping[str, Any], arguments: Arguments) -> dict[str, Any]:
+    given = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
+    _check(program, given)
+    return given
+
+
+def rehearse_resident(program: Mapping[str, Any], arguments: Arguments) -> Rehearsal:
+    """What `run_resident` would do."""
+    given = _given(program, arguments)
+    size = next(iter(given.values())).device().compute_with_storage_grid_size()
+    return Rehearsal({name: stored_as(tensor) for name, tensor in given.items()}, (size.x, size.y)).run(program)
+
+
 def run_resident(
     program: Mapping[str, Any], arguments: Arguments, sources: Mapping[str, str], built: dict[int, Any]
 ) -> None:
     """On a mesh, each chip runs the program on its own part of each tensor."""
-    given = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
-    _check(program, given)
-    device = _ResidentDevice(next(iter(given.values())).device(), sources, built)
+    given = _given(program, arguments)
+    device = ResidentDevice(next(iter(given.values())).device(), sources, built)
     device.check(program)
     results = run_program(program, device, given)
     topologies = [tensor.tensor_topology() for tensor in given.values()]
@@ -106,4 +93,4 @@ def run_resident(
                 handle.update_tensor_topology(split[0])
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
         elif name in results and not share_memory(results[name], tensor.handle):
-            copy_into(results[name], tensor.handle, tensor.shape, own_axes(results[name]), own_axes(tensor.handle))
+            device.write_back(results[name], tensor.handle)

@@ -6,19 +6,77 @@ Kernels take one form: 32x32 tiles, no more padding than fills them, and 32 bits
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tilelang.targets.backend import DeviceTensor
 
 from ..ir.formats import TILE_DTYPES, Format
+from ..ir.tensors import Distribution, Placement
 from .devices import import_ttnn, is_open
 
 TILE = 32
 NARROW_INTEGERS = ("int8", "uint8", "uint16")
 
 
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    """All that a report needs of a ttnn tensor. The functions here that ask only for its form take one in its place."""
+
+    shape: tuple[int, ...]
+    padded_shape: tuple[int, ...]
+    dtype: str
+    placement: Placement = Placement.DRAM
+    distribution: Distribution | None = None
+
+    def is_sharded(self) -> bool:
+        return self.placement in (Placement.DRAM_SHARDED, Placement.L1_SHARDED)
+
+    @property
+    def pages(self) -> int:
+        return math.prod(tile_counts(self.padded_shape))
+
+    @property
+    def page_bytes(self) -> int:
+        if self.dtype in NARROW_INTEGERS:
+            return np.dtype(self.dtype).itemsize * TILE**2
+        return Format(self.dtype).page_bytes(TILE)
+
+
+def stored_as(tensor: Any) -> StoredTensor:
+    ttnn, config = import_ttnn(), tensor.memory_config()
+    form = tuple(tensor.shape), tuple(tensor.padded_shape), own_dtype(tensor)
+    is_in_l1 = config.buffer_type != ttnn.BufferType.DRAM
+    if tensor.is_sharded():
+        return StoredTensor(*form, Placement.L1_SHARDED if is_in_l1 else Placement.DRAM_SHARDED, _shards(tensor))
+    if is_in_l1:
+        size = tensor.device().compute_with_storage_grid_size()
+        cores = tuple((x, y) for y in range(size.y) for x in range(size.x))
+        return StoredTensor(*form, Placement.L1, Distribution(cores))
+    return StoredTensor(*form)
+
+
+def _shards(tensor: Any) -> Distribution:
+    ttnn, config = import_ttnn(), tensor.memory_config()
+    tiles = tile_counts(tuple(tensor.padded_shape))
+    if spec := config.shard_spec:  # it cuts one matrix, which has all the tensor's rows
+        tiles, shard = [math.prod(tiles[:-1]), tiles[-1]], tile_counts(spec.shape)
+    else:
+        spec = config.nd_shard_spec
+        shard = tile_counts([1] * (len(tiles) - len(spec.shard_shape)) + list(spec.shard_shape))
+    is_by_rows = spec.orientation == ttnn.ShardOrientation.ROW_MAJOR
+    holders = [(core.x, core.y) for core in ttnn.corerange_to_cores(spec.grid, row_wise=is_by_rows)]
+    if config.memory_layout == ttnn.TensorMemoryLayout.BLOCK_SHARDED:
+        # Each row of shards has a line of cores to itself, even if it does not fill that.
+        along, across = (0 if is_by_rows else 1), -(-tiles[-1] // shard[-1])
+        holders = [core for core in holders if core[along] - holders[0][along] < across]
+    return Distribution(tuple(holders), tuple(tiles), tuple(shard))
+
+
 def own_dtype(tensor: Any) -> str:
-    return str(tensor.dtype.name.lower())
+    return tensor.dtype if isinstance(tensor, StoredTensor) else str(tensor.dtype.name.lower())
 
 
 def storage_of(tensor: Any) -> str:
@@ -48,7 +106,7 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
         value.tile.transpose_of_faces or value.tile.transpose_within_face,
     )
     if sides != (TILE, TILE) or is_transposed:
-        found = f"{sides[0]}x{sides[1]}{' transposed' * is_transposed}"
+        found = f"{sides[0]}x{sides[1]}" + (" transposed" if is_transposed else "")
         raise ValueError(f"must be a ttnn tensor with plain 32x32 tiles, and has {found} ones")
     return DeviceTensor(value, tuple(value.shape), _dtypes(own_dtype(value)))
 

@@ -7,16 +7,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import tvm
 from tvm import tirx
 
-from tilelang.codegen.cpu.backend import BACKEND as CPU
+from tilelang.codegen.cpu.hot_loop import compile_hot_loop
 from tilelang.ir import accesses, evaluate, indices, nodes, ops
-from tilelang.ir.launch import Launch
-from tilelang.ir.nodes import Buffer, Expr, PrimFunc, Region, Stmt
+from tilelang.ir.nodes import Buffer, Expr, Region, Stmt
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.targets.backend import Arguments
-from tilelang.targets.description import attach
 
 from ..ir.queues import Fault
 from ..ir.scalar.costs import SPEND
@@ -52,11 +49,7 @@ class _Compiled:
             shape = nodes.static_shape(param) if scope in (BLOCK, SCRATCH) else ()
             dtype = numpy_dtype(_array_dtype(param) if scope else nodes.dtype_of(param))
             self.params.append((names[param], scope, shape, dtype, param in written))
-        options = {option.name: option.default for option in CPU.options}
-        mod = attach(tvm.IRModule({"main": _for_the_cpu(subroutine, names)}), CPU.describe({}), options)
-        for step in CPU.pipeline:
-            mod = step(mod)
-        self.executable = CPU.load(mod, None)
+        self.executable = compile_hot_loop("subroutine", *_for_the_cpu(subroutine, names), subroutine.span)
 
     def run(self, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[int | None, int]:
         arrays: dict[str, np.ndarray] = {name: np.zeros((1, 1, 1), np.int64) for name in ("spent", self.word) if name}
@@ -93,8 +86,8 @@ def _tiles(queue: TileQueue, page: int, shape: tuple[int, ...], is_written: bool
     return tiles.transpose(0, 1, 3, 2, 4)
 
 
-def _for_the_cpu(subroutine: Subroutine, names: dict[nodes.Var, str]) -> PrimFunc:
-    """The subroutine as a kernel of one block. An index outside a memory, which a chip would not notice, stops it."""
+def _for_the_cpu(subroutine: Subroutine, names: dict[nodes.Var, str]) -> tuple[list[nodes.Var], Stmt]:
+    """Its parameters and body as kernel IR. An index outside a memory, which a chip would not notice, stops it."""
     scalars = {p: nodes.var(name, nodes.dtype_of(p)) for p, name in names.items() if not is_memory(p)}
     arrays = {
         memory: nodes.buffer(names[memory], nodes.substitute(list(memory.shape), scalars), _array_dtype(memory))
@@ -119,9 +112,7 @@ def _for_the_cpu(subroutine: Subroutine, names: dict[nodes.Var, str]) -> PrimFun
 
     body = _with_bounds_checked(nodes.rewrite(subroutine.func.body, tirx.Evaluate, plain))
     body = nodes.substitute(nodes.rewrite(body, (nodes.Load, tirx.BufferStore), in_array), scalars)
-    launch = Launch((nodes.var("block"),), (nodes.const(1),), (1,), body, subroutine.span)
-    func = tirx.PrimFunc([*arrays.values(), spent, *scalars.values()], launch.to_stmt(), span=subroutine.span)
-    return func.with_attr("global_symbol", "subroutine")
+    return [*arrays.values(), spent, *scalars.values()], body
 
 
 def _as_loops(target: Region, source: Region | Expr, stmt: Stmt) -> Stmt:

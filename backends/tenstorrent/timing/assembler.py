@@ -3,7 +3,8 @@
 Only what bears on time is worked out: trip counts, conditions, page numbers and the like, but no tile's index.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -116,8 +117,10 @@ class Assembler:
         if isinstance(expr, Register):
             return expr
         if isinstance(expr, int | tirx.IntImm | tirx.FloatImm):
-            number = int(getattr(expr, "value", expr)) if not isinstance(expr, tirx.FloatImm) else 0
-            return self.constants.get(number) or self.constants.setdefault(number, self._register())
+            number = 0 if isinstance(expr, tirx.FloatImm) else int(expr)
+            if number not in self.constants:
+                self.constants[number] = self._register()
+            return self.constants[number]
         if isinstance(expr, Var | nodes.Load):
             return self.variables[expr if isinstance(expr, nodes.Var) else expr.source]
         kind = type(expr)
@@ -177,6 +180,14 @@ class Assembler:
         inner, self.code = self.code, outer
         return inner
 
+    @contextmanager
+    def counting(self, start: Operand, end: Operand, step: Operand) -> Iterator[Register]:
+        """For code that is assembled by hand: a loop, of one trip at least, round what is emitted meanwhile."""
+        counter, top = self._copy(start), len(self.code)
+        yield counter
+        numbers = [register.number for register in (counter, self.value(end), self.value(step))]
+        self.code.append(Instruction((op.REPEAT, *numbers, top - len(self.code))))
+
     def _jump_unless(self, condition: Operand, distance: int) -> None:
         number = self.steer(condition).number
         self.code.append(Instruction((op.JUMP_UNLESS, number, 0, 0, distance)))
@@ -186,11 +197,10 @@ class Assembler:
         taken, other = (self._apart(lambda arm=arm: self.body(arm)) for arm in nodes.bodies(stmt))  # type: ignore[misc]
         if changes == self.changes and not _takes_time(taken + other) and not nodes.find(stmt.condition, nodes.Call):
             return
-        self._jump_unless(stmt.condition, len(taken) + 1 + bool(other))
-        self.code += taken
         if other:
-            self._jump_unless(0, len(other) + 1)
-            self.code += other
+            taken += self._apart(lambda: self._jump_unless(0, len(other) + 1))
+        self._jump_unless(stmt.condition, len(taken) + 1)
+        self.code += [*taken, *other]
 
     def _loop(self, loop: Stmt) -> None:
         span, changes = self.span, self.changes
@@ -206,13 +216,13 @@ class Assembler:
         )
         step, trips = self.steer(1 if loop.step is None else loop.step), self._register()
         self.emit(op.ADD, counter, self.steer(loop.min), 0)
-        if (nodes.as_int(loop.extent) or 0) <= 0:
-            self._jump_unless(self.calculate(op.LESS, Register(counter.number), end), len(body) + 2 + 2 * is_alike)
+        whole = [*body, Instruction((op.REPEAT, counter.number, end.number, step.number, -len(body)))]
         if is_alike:
-            self.emit(op.COLLAPSE, counter, end, step, trips)
-        self.code += [*body, Instruction((op.REPEAT, counter.number, end.number, step.number, -len(body)))]
-        if is_alike:
-            self.emit(op.EXPAND, trips)
+            collapse = Instruction((op.COLLAPSE, counter.number, end.number, step.number, trips.number))
+            whole = [collapse, *whole, Instruction((op.EXPAND, trips.number))]
+        if (nodes.as_int(loop.extent) or 0) <= 0:  # it may have no trips
+            self._jump_unless(self.calculate(op.LESS, Register(counter.number), end), len(whole) + 1)
+        self.code += whole
 
     def initial_registers(self, machine: Machine) -> Mapping[int, int]:
         ticks = {number: round(cycles(machine) * op.TICKS) for number, cycles in self.prices.items()}

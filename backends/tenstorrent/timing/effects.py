@@ -28,11 +28,11 @@ def queue_capacities(program: Program, launch: Launch) -> list[int]:
     return [program.tensix.dst_sections, 2, *(queue.buffer.pages for queue in launch.queues)]
 
 
-def _producer(queue: int) -> int:
+def producer(queue: int) -> int:
     return 2 * queue
 
 
-def _consumer(queue: int) -> int:
+def consumer(queue: int) -> int:
     return 2 * queue + 1
 
 
@@ -49,17 +49,18 @@ class Call:
         self.is_counted = thread == next((name for name in kernel if name in row.actions), None)
         self.noc = self.arguments.get("noc", int(thread == "writer"))
         is_matmul = row.actions.get("math") == "multiply"
-        rows, columns = (assembler.constant(self.arguments.get(n, 1)) if is_matmul else 1 for n in ("rows", "columns"))
-        self.shape, self.formats = (rows or 1, columns or 1), self._formats()
-        area = program.tensix.tile**2
-        is_arithmetic = row.meaning is not None and not row.unpacks_to_dst
-        self.operations = (
-            2 * area * program.tensix.tile * self.shape[0] * self.shape[1] if is_matmul else area * is_arithmetic
-        )
+        self.shape, self.formats, self.operations = (1, 1), self._formats(), 0
+        if is_matmul:
+            rows, columns = (assembler.constant(self.arguments.get(name, 1)) or 1 for name in ("rows", "columns"))
+            self.shape, self.operations = (rows, columns), 2 * program.tensix.tile**3 * rows * columns
+        elif row.meaning is not None and not row.unpacks_to_dst:
+            self.operations = program.tensix.tile**2
 
     def _formats(self) -> tuple[str, ...]:
-        names = self.row.formats or (["cb"] if "dst" in self.row.params and "cb" in self.row.params else [])
+        names: Sequence[str] = self.row.formats or ()
         formats = []
+        if not names and "dst" in self.row.params and "cb" in self.row.params:
+            names = ("cb",)
         for name in names:
             index = self.assembler.constant(self.arguments[name])
             assert index is not None
@@ -100,16 +101,16 @@ class Call:
     def _computation(self) -> None:
         is_unpacked = "unpack" in self.row.actions
         if self.thread == "unpack" and is_unpacked:
-            self.emit(op.WAIT, 0, _producer(CONTEXTS), 1, name="the math thread")
-            self.emit(op.PASS, self.own_time(), _producer(CONTEXTS), 1, self.price(lambda cost: cost.lead))
+            self.emit(op.WAIT, 0, producer(CONTEXTS), 1, name="the math thread")
+            self.emit(op.PASS, self.own_time(), producer(CONTEXTS), 1, self.price(lambda cost: cost.lead))
         elif self.thread == "math":
             if is_unpacked:
-                self.emit(op.STALL, 0, _consumer(CONTEXTS), 1, name="the unpack thread")
+                self.emit(op.STALL, 0, consumer(CONTEXTS), 1, name="the unpack thread")
             issue = self.price(lambda cost: max(cost.math - cost.lag, min(cost.math, _LEAST_ISSUE)))
             self.emit(op.WORK, issue, self.own_time(), self.price(lambda cost: cost.lag))
             if is_unpacked:
                 # The unpacker is done with a context before the FPU is done with the tiles.
-                self.emit(op.PASS, 0, _consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
+                self.emit(op.PASS, 0, consumer(CONTEXTS), 1, self.price(lambda cost: -cost.lead - cost.math / 4))
 
     def pack_tile(self) -> None:
         (packed,) = self.formats
@@ -124,38 +125,38 @@ class Call:
     pack_block = pack_tile
 
     def tile_regs_acquire(self) -> None:
-        self.emit(op.STALL, self.own_time(), _producer(SECTIONS), 1, name="the pack thread")
+        self.emit(op.STALL, self.own_time(), producer(SECTIONS), 1, name="the pack thread")
 
     def tile_regs_commit(self) -> None:
-        self.emit(op.PASS, self.own_time(), _producer(SECTIONS), 1, 0)
+        self.emit(op.PASS, self.own_time(), producer(SECTIONS), 1, 0)
 
     def tile_regs_wait(self) -> None:
-        self.emit(op.STALL, self.own_time(), _consumer(SECTIONS), 1, name="the math thread")
+        self.emit(op.STALL, self.own_time(), consumer(SECTIONS), 1, name="the math thread")
 
     def tile_regs_release(self) -> None:
-        self.emit(op.PASS, self.own_time(), _consumer(SECTIONS), 1, 0)
+        self.emit(op.PASS, self.own_time(), consumer(SECTIONS), 1, 0)
 
     # Circular buffers
 
     def _on_buffer(self, opcode: int, end: Callable[[int], int], wanted: str = "") -> None:
         index = self.assembler.constant(self.arguments["cb"])
         assert index is not None
-        name = wanted and f"{wanted} in {self.launch.queues[index].buffer.name}"
+        name = f"{wanted} in {self.launch.queues[index].buffer.name}" if wanted else ""
         self.emit(opcode, self.own_time(), end(FIRST_BUFFER + index), self.arguments["count"], 0, name=name)
 
     def cb_reserve_back(self) -> None:
-        self._on_buffer(op.WAIT, _producer, "room")
+        self._on_buffer(op.WAIT, producer, "room")
 
     def cb_push_back(self) -> None:
-        self._on_buffer(op.PASS, _producer)
+        self._on_buffer(op.PASS, producer)
 
     def cb_wait_front(self) -> None:
-        self._on_buffer(op.WAIT, _consumer, "tiles")
+        self._on_buffer(op.WAIT, consumer, "tiles")
 
     def cb_pop_front(self) -> None:
         if self.thread == "unpack":
-            self.emit(op.STALL, 0, _producer(CONTEXTS), 2, name="the math thread")
-        self._on_buffer(op.PASS, _consumer)
+            self.emit(op.STALL, 0, producer(CONTEXTS), 2, name="the math thread")
+        self._on_buffer(op.PASS, consumer)
 
     def get_write_ptr(self) -> Register:
         return self.assembler.value(0)
@@ -187,17 +188,19 @@ class Call:
         return [self.arguments[name] for name in names.split()]
 
     def _page(self, opcode: int, group: Operand) -> None:
-        size = self.launch.tensors[self.arguments["tensor"].name].format.page_bytes(self.program.tensix.tile)
-        self.emit(opcode, self.own_time(), size, self.noc, group, self.arguments["page"])
+        name = self.arguments["tensor"].name
+        size = self.launch.tensors[name].format.page_bytes(self.program.tensix.tile)
+        tensor = list(self.launch.tensors).index(name)
+        self.emit(opcode, self.own_time(), size, self.noc, group, self.arguments["page"], tensor)
 
     def _barrier(self, group: Operand, name: str) -> None:
         self.emit(op.BARRIER, self.own_time(), group, name=name)
 
     def noc_async_read_page(self) -> None:
-        self._page(op.READ_DRAM, self._transaction(self.assembler.read_id))
+        self._page(op.READ_PAGE, self._transaction(self.assembler.read_id))
 
     def noc_async_write_page(self) -> None:
-        self._page(op.WRITE_DRAM, op.WRITES)
+        self._page(op.WRITE_PAGE, op.WRITES)
 
     def noc_async_read_barrier(self) -> None:
         self._barrier(self.assembler.calculate(op.ADD, op.READS, self.noc), "reads to arrive")

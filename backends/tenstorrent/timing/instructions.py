@@ -4,9 +4,9 @@ An instruction is an opcode and OPERANDS words. A word is the number of one of t
 name below is in capitals. Time is in ticks.
 
 A thread has two clocks. Its RISC-V issues calls, and its unit of the coprocessor carries them out, later.
-Threads meet only in queues, semaphores and the NoC. A queue has two ends, 2q for its producer and 2q + 1 for its
-consumer, and each end has tokens, which are free places or full ones. Circular buffers are queues, and so are the
-sections of DST and the unpacker's two contexts.
+Threads meet only in queues, semaphores and the NoC. A queue means what ir/queues.py says. It has two ends, 2q for its
+producer and 2q + 1 for its consumer: `WAIT` is a reserve at the one and a wait at the other, and `PASS` a push or a
+pop. Circular buffers are queues, and so are the sections of DST and the unpacker's two contexts.
 """
 
 TICKS = 16  # in a cycle
@@ -29,16 +29,19 @@ STOP = 24
 # The rest take time. Each begins with the ticks that the RISC-V spends on it.
 ISSUE = 25  # ticks
 WORK = 26  # ticks, the unit's ticks, how far the RISC-V may be ahead of the unit
-WAIT = 27  # ticks, end, tokens: the RISC-V waits
-STALL = 28  # ticks, end, tokens: the unit waits
-PASS = 29  # ticks, end, tokens, delay: hands them to the other end
+WAIT = 27  # ticks, end, pages: the RISC-V waits
+STALL = 28  # ticks, end, pages: the unit waits
+PASS = 29  # ticks, end, pages, delay: hands them to the other end
 BARRIER = 30  # ticks, group of transfers
 SET_SEMAPHORE = 31  # ticks, semaphore, value
 WAIT_SEMAPHORE = 32  # ticks, semaphore, least value
 # ticks for each packet, bytes, NoC, group, and then:
-READ_DRAM, WRITE_DRAM = 33, 34  # page
+READ_PAGE, WRITE_PAGE = 33, 34  # page, tensor
+TENSOR_WORD = 6
 WRITE_CORES = 35  # the cores at two corners of a rectangle
 SET_SEMAPHORES, ADD_TO_SEMAPHORES = 36, 37  # two corners, semaphore, value
+
+NOCS = 2
 
 # Groups of transfers. Every read is also among READS + its NoC. A write is among SENT until it has left.
 READS, WRITES, SENT, ATOMICS, FIRST_TRANSACTION = 0, 2, 3, 4, 5

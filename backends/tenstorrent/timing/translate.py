@@ -1,9 +1,9 @@
-"""Compiles a method that is plain integer Python into machine code, by way of TIR and TVM's LLVM.
+"""Reads a method that is plain integer Python as kernel IR, which the cpu target then compiles.
 
-The method may use `if`, `while`, `for` over a `range`, `break`, `min` and `max`, integer constants of its module,
-attributes that are integers or flat int64 arrays, and other such methods, which return only in their last statement.
-Assigning to an integer attribute does not outlast the call. Nothing checks an index.
-TVMScript could say the same, but takes seconds to parse it, and could not also be run and type-checked as Python.
+So one source is both interpreted, which starts at once, and compiled, which takes seconds and then runs fast.
+The method may use `if`, `while`, `for` over a `range`, `break`, `min` and `max`, and integer constants of its module.
+It may read attributes that are integers, and index those that are flat int64 arrays. It may call other such methods
+and functions, which return only in their last statement.
 """
 
 import ast
@@ -14,11 +14,12 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import tirx
 
-from tilelang.ir import nodes
-from tilelang.ir.nodes import Buffer, Expr, Stmt
+from tilelang.codegen.cpu.hot_loop import compile_hot_loop
+from tilelang.ir import accesses, nodes
+from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
+from tilelang.targets.backend import Arguments, Executable
 
 _OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.Add: tirx.Add, ast.Sub: tirx.Sub, ast.Mult: tirx.Mul, ast.FloorDiv: tirx.FloorDiv, ast.Mod: tirx.FloorMod,
@@ -26,18 +27,19 @@ _OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.LShift: tirx.LShift, ast.RShift: tirx.RShift, ast.And: tirx.And, ast.Or: tirx.Or,
     ast.Eq: tirx.EQ, ast.NotEq: tirx.NE, ast.Lt: tirx.LT, ast.LtE: tirx.LE, ast.Gt: tirx.GT, ast.GtE: tirx.GE,
 }  # fmt: skip
+# Every array is declared this long, and every index is masked to fit. The cpu target then adds no test of an index,
+# which would double the time to compile.
+_LENGTH = 1 << 40
 _EXTREMES = {"min": tirx.Min, "max": tirx.Max}
-_LEFT_TO_LLVM = ["tirx.StmtSimplify", "tirx.CommonSubexprElim", "tirx.NarrowDataType"]
 
 
-def run_natively(instance: Any, method: str) -> None:
-    """Does what calling the method would. Both sides of `and`, `or` and `a if b else c` are always evaluated."""
-    function, arrays, integers = _compile(instance.__class__, method)
-    held = [getattr(instance, name) for name in arrays]
-    assert all(array.dtype == np.int64 and array.flags.c_contiguous for array in held)
-    function(
-        np.array([*(array.ctypes.data for array in held), *(getattr(instance, name) for name in integers)], np.int64)
-    )
+def run_compiled(instance: Any, method: str) -> None:
+    """Does what calling the method would, but both sides of `a if b else c` are evaluated."""
+    executable, array_names, integer_names = _compile(instance.__class__, method)
+    arrays = {name: getattr(instance, name) for name in array_names}
+    assert all(array.dtype == np.int64 and array.flags.c_contiguous for array in arrays.values())
+    scalars: dict[str, int | float] = {name: int(getattr(instance, name)) for name in integer_names}
+    executable.run(Arguments(arrays, scalars, frozenset()))
 
 
 def has_compiled() -> bool:
@@ -45,54 +47,66 @@ def has_compiled() -> bool:
 
 
 @cache
-def _compile(owner: type, method: str) -> tuple[Callable[..., None], list[str], list[str]]:
-    """The function takes one table of addresses and values: TVM's checks on each argument are slow to compile."""
+def _compile(owner: type, method: str) -> tuple[Executable, list[str], list[str]]:
     translator = _Translator(owner)
-    translator.inline(method, [])
+    translator.inline(getattr(owner, method), [])
     arrays, integers = translator.arrays, translator.integers
-    table = nodes.buffer("table", [len(arrays) + len(integers)], "int64", data_alignment=8)
-    prologue = [tirx.AllocBuffer(variable) for variable in translator.variables]
-    for place, array in enumerate(arrays.values()):
-        prologue.append(tirx.DeclBuffer(array, data=tirx.reinterpret(array.data.ty, nodes.load(table, [place]))))
-    for place, integer in enumerate(integers.values(), len(arrays)):
-        prologue.append(nodes.store(integer, [0], nodes.load(table, [place])))
-    func = tirx.PrimFunc([table], nodes.seq([*prologue, *translator.body])).with_attr("global_symbol", method)
-    with tvm.transform.PassContext(disabled_pass=_LEFT_TO_LLVM):
-        library = tvm.compile(func, "llvm", tir_pipeline="tirx")
-    return library.jit()[method], list(arrays), list(integers)
+    body = nodes.seq([*map(tirx.AllocBuffer, translator.variables), *translator.body])
+    return compile_hot_loop(method, [*arrays.values(), *integers.values()], body), list(arrays), list(integers)
 
 
 @cache
-def _definition(owner: type, method: str) -> Any:
-    return ast.parse(textwrap.dedent(inspect.getsource(getattr(owner, method)))).body[0]
+def _definition(function: Callable[..., Any]) -> Any:
+    return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+
+
+@cache
+def _assigned(function: Callable[..., Any]) -> set[str]:
+    names = (node for node in ast.walk(_definition(function)) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _is_plain(value: Expr) -> bool:
+    """Whether it costs nothing to read again, and no function that it is passed to can change it."""
+    if isinstance(value, nodes.Load):
+        return accesses.is_variable(value.source)
+    return isinstance(value, Var | tirx.IntImm)
 
 
 class _Translator:
     def __init__(self, owner: type) -> None:
         self.owner = owner
         self.arrays: dict[str, Buffer] = {}
-        self.integers: dict[str, Buffer] = {}
+        self.integers: dict[str, Var] = {}
         self.variables: list[Buffer] = []
         self.body: list[Stmt] = []
-        self.scope: dict[str, Buffer] = {}
-        self.constants: dict[str, Any] = {}
+        self.scope: dict[str, Expr] = {}  # what each name stands for in the function that is being read
+        self.globals: dict[str, Any] = {}
 
-    def inline(self, method: str, arguments: list[Expr]) -> Expr | None:
-        definition, outer = _definition(self.owner, method), (self.scope, self.constants)
-        self.scope, self.constants = {}, getattr(self.owner, method).__globals__
-        for parameter, value in zip(definition.args.args[1:], arguments, strict=True):
-            self.assign(ast.Name(parameter.arg), value)
+    def inline(self, function: Callable[..., Any], arguments: list[Expr]) -> Expr | None:
+        definition, outer = _definition(function), (self.scope, self.globals)
+        self.scope, self.globals = {}, function.__globals__
+        parameters = [parameter.arg for parameter in definition.args.args if parameter.arg != "self"]
+        for name, value in zip(parameters, arguments, strict=True):
+            # Each variable lengthens the compilation, so a parameter has one only if it needs it.
+            if name in _assigned(function) or not _is_plain(value):
+                self.assign(ast.Name(name), value)
+            else:
+                self.scope[name] = value
         *statements, last = definition.body
         self.body.append(self.block(statements if isinstance(last, ast.Return) else definition.body))
-        result = self.hold(self.integer(last.value)) if isinstance(last, ast.Return) else None
-        self.scope, self.constants = outer
+        result = self.integer(last.value) if isinstance(last, ast.Return) else None
+        if result is not None and not _is_plain(result):
+            result = self.hold(result)
+        self.scope, self.globals = outer
         return result
 
     def variable(self, name: str) -> Buffer:
-        self.variables.append(nodes.buffer(name, [1], "int64", nodes.LOCAL))
+        self.variables.append(nodes.buffer(name, [1], "int64", nodes.VARIABLE))
         return self.variables[-1]
 
     def hold(self, value: Expr) -> Expr:
+        """The value as it is now."""
         self.body.append(nodes.store(held := self.variable("held"), [0], value))
         return nodes.load(held, [0])
 
@@ -100,12 +114,11 @@ class _Translator:
         if isinstance(node, ast.Subscript):
             name = node.value.attr  # type: ignore[attr-defined]
             if name not in self.arrays:
-                self.arrays[name] = nodes.buffer(name, [nodes.const(2**40, "int64")], "int64", data_alignment=8)
-            return self.arrays[name], [self.integer(node.slice)]
-        known, name = (self.integers, node.attr) if isinstance(node, ast.Attribute) else (self.scope, node.id)
-        if name not in known:
-            known[name] = self.variable(name)
-        return known[name], [0]
+                self.arrays[name] = nodes.buffer(name, [nodes.const(_LENGTH, "int64")], "int64")
+            return self.arrays[name], [tirx.BitwiseAnd(self.integer(node.slice), nodes.const(_LENGTH - 1, "int64"))]
+        if node.id not in self.scope:
+            self.scope[node.id] = nodes.load(self.variable(node.id), [0])
+        return self.scope[node.id].source, [0]
 
     def assign(self, target: Any, value: Expr) -> None:
         buffer, indices = self.place(target)
@@ -138,7 +151,7 @@ class _Translator:
                 step = ast.AugAssign(target, ast.Add(), ast.Constant(1))  # type: ignore[arg-type]
                 self.body.append(tirx.While(self.integer(target) < last, self.block([step, *body])))
             case ast.Break():
-                self.body.append(tirx.Evaluate(tirx.break_loop()))
+                self.body.append(tirx.Break())
             case ast.Expr(value=value):
                 if not isinstance(value, ast.Constant):
                     self.expression(value)
@@ -157,8 +170,12 @@ class _Translator:
             case ast.Constant(value=int(value)):
                 return nodes.const(value, "int64")
             case ast.Name(id=name) if name not in self.scope:
-                return nodes.const(self.constants[name], "int64")
-            case ast.Name() | ast.Attribute() | ast.Subscript():
+                return nodes.const(self.globals[name], "int64")
+            case ast.Attribute(attr=name):
+                return self.integers.setdefault(name, nodes.var(name, "int64"))
+            case ast.Name(id=name):
+                return self.scope[name]
+            case ast.Subscript():
                 return nodes.load(*self.place(node))
             case ast.Compare(left=a, ops=[ast.In()], comparators=[ast.Tuple(elts=options)]):
                 return reduce(tirx.Or, (tirx.EQ(self.integer(a), self.integer(option)) for option in options))
@@ -172,12 +189,10 @@ class _Translator:
                 return -self.integer(operand)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return tirx.Select(self.condition(test), self.integer(body), self.integer(orelse))
-            case ast.Call(func=ast.Name(id=name), args=args):
+            case ast.Call(func=ast.Name(id=name), args=args) if name in _EXTREMES:
                 return reduce(_EXTREMES[name], map(self.integer, args))
+            case ast.Call(func=ast.Name(id=name), args=args):
+                return self.inline(self.globals[name], [self.integer(argument) for argument in args])
             case ast.Call(func=ast.Attribute(attr=method), args=args):
-                return self.inline(method, [self.integer(argument) for argument in args])
+                return self.inline(getattr(self.owner, method), [self.integer(argument) for argument in args])
         raise NotImplementedError(ast.unparse(node))
-
-
-def integers(size: int, value: int = 0) -> np.ndarray:
-    return np.full(max(size, 1), value, np.int64) if value else np.zeros(max(size, 1), np.int64)

@@ -1,0 +1,90 @@
+"""Which operations on the device take a ttnn tensor to a layout, and back.
+
+resident.py runs them, and rehearsal.py lists them for the timing model.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from .copying import Axis, own_axes, stacked_axes
+from .launcher import Arrangement, Device
+from .tensors import TILE, is_plain
+
+
+def _suits_ttnn(layout: Arrangement) -> bool:
+    keeps_columns = layout.axes[1] == len(layout.shape) - 1
+    return layout.storage == "bfloat16" and keeps_columns and 0 not in layout.shape
+
+
+class Rearranger(Device):
+    """Makes each layout on the device: by ttnn's operations where those serve, or else by our own copy."""
+
+    @abstractmethod
+    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
+        """A new tensor, interleaved in DRAM."""
+
+    @abstractmethod
+    def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
+        """As `copy_into`, with the axes of the source and of the target."""
+
+    @abstractmethod
+    def with_padding(self, tensor: Any) -> Any:
+        """A view whose shape takes in the padding."""
+
+    # ttnn's operations of these names
+
+    @abstractmethod
+    def reshape(self, tensor: Any, shape: Sequence[int]) -> Any: ...
+
+    @abstractmethod
+    def permute(self, tensor: Any, order: list[int]) -> Any: ...
+
+    @abstractmethod
+    def concat(self, first: Any, second: Any, axis: int) -> Any: ...
+
+    @abstractmethod
+    def slice(self, tensor: Any, ends: Sequence[int]) -> Any: ...
+
+    def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
+        return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
+
+    def place(self, tensor: Any, layout: Arrangement) -> Any:
+        if is_plain(tensor) and layout.is_native:
+            return tensor
+        if not (is_plain(tensor) and _suits_ttnn(layout)) or tensor.is_sharded():
+            placed = self.create(layout, is_zeroed=False)
+            self.copy(tensor, placed, layout.shape, (own_axes(tensor), stacked_axes(layout)))
+            return placed
+        if layout.padded != layout.shape:
+            tensor = self._padded(tensor, layout)
+        return self.reshape(self._permuted(self.reshape(tensor, layout.split), layout.order), layout.stacked)
+
+    def fetch(self, placed: Any, layout: Arrangement) -> Any:
+        if layout.is_native:
+            return placed
+        if not _suits_ttnn(layout):
+            tensor = self.allocate(layout.shape, layout.storage)
+            self.copy(placed, tensor, layout.shape, (stacked_axes(layout), own_axes(tensor)))
+            return tensor
+        tensor = self.reshape(self._permuted(self.reshape(placed, layout.permuted), layout.inverse), layout.padded)
+        return tensor if layout.padded == layout.shape else self.slice(tensor, layout.shape)
+
+    def write_back(self, result: Any, given: Any) -> None:
+        """Copies what `run_program` gave for a tensor into the caller's own."""
+        self.copy(result, given, given.shape, (own_axes(result), own_axes(given)))
+
+    def _padded(self, tensor: Any, layout: Arrangement) -> Any:
+        """With anything in the padding, as the reader masks it. Parts are joined only at the edges of tiles."""
+        tensor = self.with_padding(tensor)
+        wanted = [1] * (len(tensor.shape) - len(layout.shape)) + layout.padded
+        for axis, size in enumerate(wanted):
+            shape = list(tensor.shape)
+            if (missing := size - shape[axis]) > 0:
+                is_tiled = axis >= len(wanted) - 2
+                shape[axis] = -(-missing // TILE) * TILE if is_tiled else missing
+                tensor = self.concat(tensor, self.allocate(shape, layout.storage), axis)
+        return self.slice(tensor, wanted)
+
+    def _permuted(self, tensor: Any, order: list[int]) -> Any:
+        return tensor if order == sorted(order) else self.permute(tensor, order)

@@ -1,0 +1,24 @@
+"""The one way in which a hot loop of the compiler's own becomes machine code: as a kernel for the cpu target."""
+
+from collections.abc import Sequence
+
+import tvm
+from tvm import tirx
+
+from ...ir import nodes
+from ...ir.launch import Launch
+from ...ir.nodes import Span, Stmt, Var
+from ...targets.backend import Executable
+from ...targets.description import attach
+from .backend import BACKEND
+
+
+def compile_hot_loop(name: str, params: Sequence[Var], body: Stmt, span: Span | None = None) -> Executable:
+    """`body` is kernel IR, which runs as one block of one thread."""
+    launch = Launch((nodes.var("block"),), (nodes.const(1),), (1,), body, span)
+    func = tirx.PrimFunc(params, launch.to_stmt(), span=span).with_attr("global_symbol", name)
+    options = {option.name: option.default for option in BACKEND.options}
+    mod = attach(tvm.IRModule({"main": func}), BACKEND.describe({}), options)
+    for step in BACKEND.pipeline:
+        mod = step(mod)
+    return BACKEND.load(mod, None)
