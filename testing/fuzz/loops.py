@@ -44,10 +44,12 @@ class _Writer:
         if self.random.random() > 0.5:
             forms = ["{x} * 0.5 + 0.25", "{x} * {along}[k * step + j]", "{x} - {across}[{corner} + i]"]
             forms += ["T.if_then_else(k * step + j < K - 5, {x}, 0.5)", "T.if_then_else(j < K - k * step, {x} + 1, 0)"]
+            forms += ["{x} * {groups}[k * step // (step * 2), {corner} + i]"]
             odd = ["T.if_then_else(j < 9, {x}, 0)", "T.if_then_else(k == 1, {x}, 0.5)", "{x} * {along}[j]"]
-            odd += ["{x} * T.min(T.abs(u[0]), 1)"]
+            odd += ["{x} * T.min(T.abs(u[0]), 1)", "{x} * {groups}[(k + 1) // 2, {corner} + i]"]
             form = self.rarely(self.choose(forms), *odd)
-            vectors = {name: self.tensor(n) for name, n in (("along", "K"), ("across", size)) if name in form}
+            shapes = {"along": ["K"], "across": [size], "groups": ["trips", size]}
+            vectors = {name: self.tensor(*shape) for name, shape in shapes.items() if name in form}
             lines += [
                 each,
                 f"    {value}[{element}] = {form.format(x=f'{value}[{element}]', corner=corner, **vectors)}",
@@ -76,11 +78,12 @@ class _Writer:
                     hidden = self.buffer("m", "step", dtype="float32")
                     self.choose([self.before, part]).append(f"T.copy({self.tensor('m', 'm')}, {shared})")
                     part += [f"T.gemm({shared}, {left}, {hidden}, transpose_B={turned}, clear_accum=True)"]
-                    part += ["for i, j in T.Parallel(m, step):", f"    {first}[i, j] = T.max({hidden}[i, j], 0) / 4"]
+                    part += ["for i, j in T.Parallel(m, step):", f"    {first}[i, j] = T.max({hidden}[i, j], 0) / 32"]
                 product = f"T.gemm({first}, {right}, {{}}, {flags}, transpose_B={not is_plain}"
                 if kind == "parts":
                     term = self.buffer("m", "n", dtype="float32")
-                    update = self.rarely("{0} + {1}", "{0} * 0.5 + {1}", "T.max({0}, {1})", "{1}")
+                    update = self.choose(["{0} + {1}", "{1} * 0.5 + {0}", "{0} + {1} * T.cast(k // 2 % 2, 'float32')"])
+                    update = self.rarely(update, "{0} * 0.5 + {1}", "T.max({0}, {1})", "{1}")
                     part += [product.format(term) + ", clear_accum=True)", "for i, j in T.Parallel(m, n):"]
                     part += [f"    {total}[i, j] = {update.format(f'{total}[i, j]', f'{term}[i, j]')}"]
                 else:
@@ -104,12 +107,12 @@ class _Writer:
         body = [f"{name} = T.alloc_fragment((m, n), 'float32')" for name in "pq"]
         body += [f"{name} = T.alloc_fragment((m,), 'float32')" for name in "uv"]
         body += ["T.clear(p)", "T.fill(q, 0.5)", "T.clear(u)", "T.fill(v, -1)", *self.before, *loops]
-        result = f"(p[i, j] - q[i, j] + u[i] / 4) / (trips * 4) + v[i] / 4 + {self.tensor('N')}[bx * n + j]"
+        result = f"(p[i, j] - q[i, j] + u[i] / 4) / (trips * step / 4) + v[i] / 4 + {self.tensor('N')}[bx * n + j]"
         each = "for i, j in T.Parallel(m, n):"
         body += [each, f"    Out[0, by * m + i, bx * n + j] = {result}"]
         if self.random.random() > 0.5:
             body += [f"if {self.choose(['by % 2 == 0', 'bx >= 0'])}:"]
-            body += indented([each, "    Out[1, by * m + i, bx * n + j] = p[i, j] / (trips * 4)"])
+            body += indented([each, "    Out[1, by * m + i, bx * n + j] = p[i, j] / (trips * step / 4)"])
         self.tensors["Out"] = "(2, M, N)", self.dtype
         launch = ["with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m)) as (bx, by):", *indented(body)]
         return Program(source_of(sizes, self.tensors, launch), "tf32" if self.dtype == "float32" else self.dtype)

@@ -342,6 +342,7 @@ CASES = {
     "read_ahead_ragged": Case(
         lambda: loop_kernels.two_gemms(32, 64, 100, stages=0)[0], SIXTEEN_BIT, options={"merge_trips": False}
     ),
+    "store_behind": Case(lambda: loop_kernels.gemm_with_two_results(64, 32, 2048)[0], SIXTEEN_BIT),
     "merged_trips": Case(lambda: loop_kernels.normed_gemm(32, 32, 120)[0], SIXTEEN_BIT),
     "narrow_dst": Case(lambda: kernels.elementwise((32, 64), loop_kernels.masked_distance, "bfloat16"), 2**-7),
     "gemm_ragged": Case(lambda: kernels.gemm(70, 100, 90), SIXTEEN_BIT),

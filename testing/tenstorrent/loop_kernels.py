@@ -30,13 +30,16 @@ def scaled_gemm(M, N, K, block=(32, 32, 32), weights=BF16, first=0):
     return main, lambda a, w, s: a[:, first * bk :] @ (w * s + 0.25)[first * bk :]
 
 
-def grouped_gemm(M, N, K, block=(32, 32, 32)):
-    """Each trip's weights have a row of scales of their own."""
+def grouped_gemm(M, N, K, block=(32, 32, 32), group=32):
+    """Each `group` rows of the weights have a row of scales of their own."""
     bm, bn, bk = block
 
     @T.prim_func
     def main(
-        A: T.Tensor((M, K), BF16), W: T.Tensor((K, N), BF16), S: T.Tensor((K // bk, N), BF16), Y: T.Tensor((M, N), BF16)
+        A: T.Tensor((M, K), BF16),
+        W: T.Tensor((K, N), BF16),
+        S: T.Tensor((K // group, N), BF16),
+        Y: T.Tensor((M, N), BF16),
     ):
         with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm)) as (bx, by):
             a, b, total = (
@@ -48,11 +51,11 @@ def grouped_gemm(M, N, K, block=(32, 32, 32)):
             for k in T.Pipelined(K // bk, num_stages=2):
                 T.copy(A[by * bm, k * bk], a)
                 for i, j in T.Parallel(bk, bn):
-                    b[i, j] = W[k * bk + i, bx * bn + j] * S[k, bx * bn + j]
+                    b[i, j] = W[k * bk + i, bx * bn + j] * S[k * bk // group, bx * bn + j]
                 T.gemm(a, b, total)
             T.copy(total, Y[by * bm, bx * bn])
 
-    return main, lambda a, w, s: a @ (w * s.repeat(bk, 0))
+    return main, lambda a, w, s: a @ (w * s.repeat(group, 0))
 
 
 def two_gemms(M, N, K, block=(32, 32, 32), is_gated=True, stages=2):

@@ -66,6 +66,14 @@ def in_two_levels(a, b, total, k):
 
 
 @T.macro
+def scaled_parts(a, b, total, k):
+    part = T.alloc_fragment((32, 32), F32)
+    T.gemm(a, b, part, clear_accum=True)
+    for i, j in T.Parallel(32, 32):
+        total[i, j] += part[i, j] * T.cast(k // 2 + 1, F32)
+
+
+@T.macro
 def masked_by_position(a, b, total, k):
     for i, j in T.Parallel(32, 32):
         b[i, j] = T.if_then_else(k * 32 + i < 50, b[i, j], 1)
@@ -107,6 +115,8 @@ POSITIONS = np.arange(128)[:, None]
 MERGING = {
     "scaled, ragged": lambda: loops.scaled_gemm(32, 40, 120),
     "dequantised, from trip 1": lambda: loops.scaled_gemm(32, 32, 160, weights="int8", first=1),
+    "scales by group": lambda: loops.grouped_gemm(32, 32, 192, group=64),
+    "parts scaled by group": lambda: one_loop(scaled_parts, lambda a, b: a @ (b * (POSITIONS // 64 + 1))),
     "half tiles": lambda: loops.scaled_gemm(32, 32, 40, (32, 32, 16)),
     "gated": lambda: loops.two_gemms(32, 32, 120),
     "two into one": lambda: loops.two_gemms(32, 32, 128, is_gated=False),

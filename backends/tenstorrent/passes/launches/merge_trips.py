@@ -102,6 +102,8 @@ class _Merger:
             return sum(size * self.room.depths[value] for value, size in sizes.items())
 
         def is_allowed(count: int) -> bool:
+            if axes.group % count:
+                return False
             if count == trips:
                 return not self.keeps_sums
             return trips % count == 0 and all(count * axes.step(value) % self.tensix.tile == 0 for value in axes.axes)

@@ -2,14 +2,15 @@
 
 They are if each value in the body is of one of three sorts:
 
-- It is the same on every trip.
+- It is the same on every trip, or on each trip of a group, as the scales of quantised weights are.
 - It has a *trip axis*: the trips' values, side by side along that axis, are the longer value.
 - It is a *total*, which a gemm or a reduction makes by contracting a trip axis. A total may only be combined with
-  other totals and with one state, by its own operation, and carried back to that state.
+  other totals and with one state, by its own operation, and carried back to that state. A sum may be scaled first.
 
 The longer trip covers exactly the elements that the short ones did, so a ragged edge needs no care here.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -39,12 +40,16 @@ class _Total:
 
 
 class TripAxes:
-    """`axes` has the trip axis of each value that has one, and `contractions` the ops that contract one."""
+    """`axes` has the trip axis of each value that has one, and `contractions` the ops that contract one.
+
+    Only a number of trips that divides `group` may merge. It is 0 if any number may.
+    """
 
     def __init__(self, loop: Stmt, ops: list[tile.TileOp], analyzer: Analyzer, side: int) -> None:
         self.trip, self.ops, self.analyzer, self.side = loop.loop_var, ops, analyzer, side
         self.axes: dict[Buffer, int] = {}
         self.contractions: list[tile.Gemm | tile.Reduce] = []
+        self.group = 0
         self._totals = {op.result: _Total(None, op.result) for op in ops if isinstance(op, tile.Carry)}
         self._kinds: dict[Buffer, str] = {}  # by state
 
@@ -76,9 +81,10 @@ class TripAxes:
             return longer.get(value, value)
 
         def lengthened(op: tile.TileOp) -> tile.TileOp:
-            if isinstance(op, tile.Load) and op.result in longer:
+            if isinstance(op, tile.Load):
                 extents = nodes.extents_of(op.window)
-                extents[_window_axes(op)[self.axes[op.result]]] = self.step(op.result) * count
+                if op.result in longer:
+                    extents[_window_axes(op)[self.axes[op.result]]] = self.step(op.result) * count
                 starts = map(Analyzer().simplify, nodes.substitute(nodes.starts_of(op.window), first_trip))
                 return replace(op, result=new(op.result), window=nodes.region(op.window.source, starts, extents))
             if isinstance(op, tile.Map):
@@ -107,8 +113,27 @@ class TripAxes:
             _require(isinstance(op, tile.Carry) and op.source in self._totals)
             _require(op.result is not None and op.result.same_as(self._totals[op.operands[0]].state))
 
+    def _within_group(self, expr: Expr) -> Expr:
+        """`expr` with a name for each number of a group of trips, such as `trip // 4`, which merging leaves alone."""
+
+        def named(division: Expr) -> Expr:
+            form, divisor = indices.linear_form(division.a, [self.trip]), nodes.as_int(division.b) or 0
+            if not form or not 0 < form[0][0] < divisor or divisor % form[0][0]:
+                return division
+            if not indices.is_multiple(self.analyzer, form[1], divisor):
+                return division
+            self.group = math.gcd(self.group, divisor // form[0][0])
+            return (nodes.var("group", nodes.dtype_of(division)) + form[1]) // divisor
+
+        return nodes.rewrite(expr, tirx.FloorDiv, named)
+
+    def _is_same(self, expr: Expr) -> bool:
+        sources = {load.source for load in tile.tile_loads(expr)}
+        is_fixed = sources.isdisjoint(self.axes) and sources.isdisjoint(self._totals)
+        return is_fixed and not nodes.mentions(self._within_group(expr), [self.trip])
+
     def _load(self, op: tile.Load) -> None:
-        starts = nodes.starts_of(op.window)
+        starts = [self._within_group(start) for start in nodes.starts_of(op.window)]
         moving = [place for place, start in enumerate(starts) if nodes.mentions(start, [self.trip])]
         if not moving:
             return
@@ -120,10 +145,10 @@ class TripAxes:
         _require(form and form[0] == [self.step(op.result)] and indices.is_multiple(self.analyzer, form[1], self.side))
 
     def _map(self, op: tile.Map) -> None:
-        if self.axes.keys().isdisjoint(op.operands) and not nodes.mentions(op.expr, [self.trip]):
+        if self._is_same(op.expr):
             return
-        shape = nodes.static_shape(op.result)
-        fitting = [n for n, axis in enumerate(op.axes) if shape[n] > 1 and self._runs_along(op.expr, axis, shape[n])]
+        shape, expr = nodes.static_shape(op.result), self._within_group(op.expr)
+        fitting = [n for n, axis in enumerate(op.axes) if shape[n] > 1 and self._runs_along(expr, axis, shape[n])]
         _require(fitting)
         self.axes[op.result] = fitting[0]
 
@@ -155,6 +180,10 @@ class TripAxes:
         """There is no cast in it, as a longer total could overflow a narrow dtype, and would lose more to rounding."""
         if type(expr) in _KINDS:
             return self._combined(_KINDS[type(expr)], self._combination(op, expr.a), self._combination(op, expr.b))
+        if isinstance(expr, tirx.Mul) and (self._is_same(expr.a) or self._is_same(expr.b)):
+            scaled = self._combination(op, expr.b if self._is_same(expr.a) else expr.a)
+            _require(scaled.kind == "sum" and scaled.state is None)
+            return scaled
         _require(isinstance(expr, nodes.Load) and expr.source in self._totals)
         _require(not nodes.mentions(expr, [self.trip]) and not nodes.find(expr.indices, nodes.Load))
         _require(self._totals[expr.source].state is None or op.copies(expr))
