@@ -63,6 +63,18 @@ def gemms_in_order(order, rows=1, columns=4, accumulator_in=None):
     return apply_schedule
 
 
+def fusing_rows_with_depth(sch, op, subblock):
+    if not op.reduces:
+        DEFAULT(sch, op, subblock)
+        return
+    block = sch.get_sblock(BLOCK)
+    i, j, k = sch.get_loops(block)
+    sch.reorder(j, i, k)
+    fused = sch.fuse(i, k)
+    schedule.accumulate_in(sch, j)
+    sch.decompose_reduction(block, fused)
+
+
 def gemm_section(source):
     """From the first matmul to the release that follows it."""
     return re.search(r"(?s)matmul_(block|tiles)\(.*?tile_regs_release", source).group()
@@ -97,11 +109,23 @@ def test_one_call_stands_for_a_loop_only_where_that_is_right(order, rows, column
         (gemms_in_order("kIJij", accumulator_in=""), "a subblock of 16384 elements exceeds the accumulator's 4096"),
         (gemms_in_order("IJkij", accumulator_in="k"), "it has 32 drains for 16 tiles"),
         (gemms_in_order("IjkiJ", 1, 4), "it has 40 drains for 16 tiles"),
+        (fusing_rows_with_depth, "it has 32 starts for 16 tiles"),
     ],
 )
 def test_a_schedule_that_dst_cannot_follow_is_refused(apply_schedule, words):
     with pytest.raises(tilelang.CompileError, match=words):
         GEMM.check(apply_schedule, {})
+
+
+def test_bounds_hold_under_a_condition_that_the_analyzer_cannot_use():
+    def apply_schedule(sch, op, subblock):
+        block = sch.get_sblock(BLOCK)
+        pairs, _ = sch.split(sch.fuse(*sch.get_loops(block)), [None, 2])
+        sch.split(pairs, [None, 3])
+        sch.cache_write(block, 0, ACCUMULATOR)
+
+    negate = Subject(lambda: kernels.elementwise((64, 128), lambda a, *_: -a, block=(64, 128)), lambda a, _b: -a, 0)
+    assert "if (" in negate.check(apply_schedule, {"dst_full_sync_en": True})
 
 
 def test_a_subblock_must_leave_room_for_temporaries():

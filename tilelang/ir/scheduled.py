@@ -85,9 +85,9 @@ def _stays_inside(part: Region, nest: Nest, analyzer: Analyzer) -> bool:
         unproved = indices.ragged_axes(analyzer, part)
     # The analyzer makes little of a condition on several loops, so those are run through.
     for axis in unproved:
-        span, size = part.region[axis], int(part.source.shape[axis])
-        if not set(nodes.find(span, nodes.Var)) <= {loop.loop_var for loop in nest.loops}:
+        along, size = part.region[axis], int(part.source.shape[axis])
+        if not set(nodes.find(along, nodes.Var)) <= {loop.loop_var for loop in nest.loops}:
             return False
-        if min(nest.values_of(span.min)) < 0 or max(nest.values_of(span.min + span.extent)) > size:
+        if not all(0 <= start <= size - int(along.extent) for start in nest.values_of(along.min)):
             return False
     return True

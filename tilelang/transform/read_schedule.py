@@ -81,8 +81,9 @@ class _Reader:
         self.op, self.name, self.emit, self.span = scheduled.op, name, emit, span
         self.accumulator: Buffer = self.op.result  # until the loops allocate one
         # The loops are shared, so each reading puts in variables of its own.
-        params, outer_vars = reversed(list(scheduled.loops.params)), reversed(self.op.outer_vars)
-        self.variables: dict[Var, Var] = dict(zip(params, outer_vars, strict=False))
+        params = list(scheduled.loops.params)
+        outer_params = params[len(params) - len(self.op.outer_vars) :]
+        self.variables: dict[Var, Var] = dict(zip(outer_params, self.op.outer_vars, strict=True))
 
     def own(self, exprs: Sequence[Expr]) -> list[Expr]:
         return list(nodes.substitute(list(exprs), self.variables))

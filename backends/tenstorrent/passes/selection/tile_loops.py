@@ -42,7 +42,7 @@ def drains_in_order(subblocks: Nest, tiles: Nest, slot: Region, target: Region) 
 
 
 class MatmulBlock(NamedTuple):
-    """One matmul_block for `rows` by `columns` slots, in the loops `rest`. `first` has the loops that it stands for."""
+    """One matmul_block for `rows` by `columns` slots, in the loops `rest`. `first` zeroes those it stands for."""
 
     rows: int
     columns: int
