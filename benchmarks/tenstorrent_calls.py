@@ -294,6 +294,7 @@ def print_moves():
             "permute of tiles": ([n, 2, 32, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2, 3])),
             "permute to few rows": ([n, 32, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2])),
             "permute from few rows": ([32, n, 32], "bfloat16", lambda do, t: do.permute(t, [1, 0, 2])),
+            "permute of three axes": ([3, n, 4, 32], "bfloat16", lambda do, t: do.permute(t, [1, 2, 0, 3])),
             "concat": ([32, 32 * n], "bfloat16", lambda do, t: do.concat(t, t, 0)),
             "slice": ([64, 32 * n], "bfloat16", lambda do, t, n=n: do.slice(t, [20, 32 * n])),
         }

@@ -6,6 +6,7 @@ reads that are awaited one by one, some work on a data mover, and a write. Every
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from .engine import Image
 _COPY_AXIS, _COPY_LANE = 75, 74  # to find where the source has a tile: for each axis, and each row and column
 _COPY_ELEMENT, _WIDEN_ELEMENT = 21, 13
 _RESHAPE_ROW = 145
-_PERMUTE_ROW, _PERMUTE_PADDED_TILE = 76, 165
+_PERMUTE_ROW, _PERMUTE_PADDED_TILE, _PERMUTE_PADDING_ROW = 76, 165, 58
 
 _SOURCE, _TARGET = range(2)
 _QUEUE, _DEPTH = 0, 2  # from the reader to the writer
@@ -55,7 +56,7 @@ def loop_of(move: Move) -> Loop:
     if move.operation == RESHAPE:
         return _reshape(move.source, move.target)
     if move.operation == PERMUTE and move.order[-2] != len(move.order) - 2:
-        return _permute_rows(move.source, move.target)
+        return _permute_rows(move.source, move.target, move.order)
     return Loop(move.target.pages)
 
 
@@ -93,11 +94,14 @@ def _reshape(source: StoredTensor, target: StoredTensor) -> Loop:
     return Loop(target.pages, 1 + len(pages), _RESHAPE_ROW * _rows_of_tiles(target) / target.pages, overlaps=False)
 
 
-def _permute_rows(source: StoredTensor, target: StoredTensor) -> Loop:
+def _permute_rows(source: StoredTensor, target: StoredTensor, order: Sequence[int]) -> Loop:
     """ttnn reads whole tiles and writes them a row at a time. Then it fills the result's padding."""
     work = _PERMUTE_ROW * _rows_of_tiles(source)
-    if target.shape[-2] % TILE:
-        work += _PERMUTE_PADDED_TILE * target.pages // tile_counts(target.shape)[-2]
+    if padding := -target.shape[-2] % TILE:
+        # It fills the padding a row at a time too, unless it only swaps the rows with the axis before them.
+        is_swap = list(order) in ([1, 0, 2], [0, 2, 1, 3])
+        filling = _PERMUTE_PADDED_TILE if is_swap else _PERMUTE_PADDING_ROW * padding
+        work += filling * target.pages // tile_counts(target.shape)[-2]
     return Loop(source.pages, cycles=work / source.pages)
 
 
