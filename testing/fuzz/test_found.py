@@ -83,3 +83,22 @@ def test_a_serial_loop_whose_index_wraps(where):
 
     sums = tilelang.compile(main, -1, **where)(np.arange(96, dtype="int32").reshape(2, 48), 1)
     assert sums.tolist() == [828, 840, 852, 864, *[0] * 60]
+
+
+def test_two_spellings_of_one_read_in_a_map_that_fills_dst():
+    @T.prim_func
+    def main(X: T.Tensor((2, 48), "int32"), Y: T.Tensor((2, 48), "int32")):
+        with T.Kernel(2, threads=48) as b:
+            tx, shared = T.get_thread_binding(0), T.alloc_shared(48, "int32")
+            s, turns = T.alloc_var("int32", init=X[b, tx]), T.alloc_var("int32", init=3)
+            T.copy(X[1 - b, 0], shared)
+            while turns > 0:
+                turns -= 1
+                if b == 0:
+                    s = T.warp_reduce_bitor(s)
+                    break
+                for _ in T.serial(tx % 3):
+                    shared[tx] = T.max(s - shared[tx], 3)
+            Y[b, tx] = s + shared[tx]
+
+    assert_agrees(main, 0, options={"separate_output_region": True})

@@ -6,6 +6,7 @@ from tvm import tirx
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
+from tilelang.ir.indices import with_simple_indices
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert, widens
 from tilelang.ir.scalar_ops import as_choice, scalar_op
@@ -95,7 +96,8 @@ class Translator:
     def either_kind(self, expr: Expr, dtype: str) -> Expr | None:
         """The translation of what only moves or picks bits; None for anything else."""
         if isinstance(expr, nodes.Load):
-            return self.load(expr)
+            # Two spellings of one read must be one node before slots are counted, since sharing it takes a slot.
+            return self.load(with_simple_indices(self.analyzer, expr))
         if call := call_of(expr):
             return vector(call, self.tile(expr.args[0], dtype))
         if choice := as_choice(expr):
