@@ -1,15 +1,12 @@
 """Our figure beside each peer's, in one form, for compare_backends.py. The other scripts do the measuring."""
 
-import json
 import time
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
+import results
 import tenstorrent_ttlang
 import tinytpu_mapper
-
-MEASURED = Path(__file__).parent / "measured"
 
 
 class Unavailable(Exception):
@@ -23,17 +20,14 @@ def pair(workload, machine, unit, ours, theirs):
 
 
 def ttnn(_workloads):
-    if not (files := sorted(MEASURED.glob("ttnn-*.json"))):
-        raise Unavailable("save benchmarks/measured/ttnn-MACHINE.json with tenstorrent_ttnn.py, on the real stack")
-    for row in (row for file in files for row in json.loads(file.read_text())):
+    for row in results.load("ttnn-*"):
         yield pair(row["case"], row["machine"], "cycles", (row["ours"], "simulated"), (row["TTNN"], "simulated"))
 
 
 def ttlang(_workloads):
-    for name, (func, options, counts) in tenstorrent_ttlang.CASES.items():
-        own = tenstorrent_ttlang.counted(func, options)
-        for unit, ours, theirs in zip(tenstorrent_ttlang.COLUMNS, own, counts, strict=True):
-            yield pair(name, "wormhole 1x1", unit, (ours, "counted"), (theirs, "counted"))
+    for row in tenstorrent_ttlang.rows():
+        for unit, ours, theirs in zip(tenstorrent_ttlang.COLUMNS, row["ours"], row["TT-Lang"], strict=True):
+            yield pair(row["case"], "wormhole 1x1", unit, (ours, "counted"), (theirs, "counted"))
 
 
 def tinytpu_baseline(_workloads):
@@ -44,10 +38,9 @@ def tinytpu_baseline(_workloads):
 
 
 def gemmini(_workloads):
-    for build, shape, measured in tinytpu_mapper.gemmini_figures():
-        report, _ = tinytpu_mapper.measure((*shape, False), "--tpu-layout packed", **build)
-        name, machine = "x".join(map(str, shape)), "T={T} MAXDIM={MAXDIM}".format(**build)
-        yield pair(f"gemm {name}", machine, "cycles", (report.cycles, "model"), (measured, "measured"))
+    for row in tinytpu_mapper.gemmini_at_defaults():
+        sides = (row["packed"], "model"), (row["Gemmini"], "measured")
+        yield pair(f"gemm {row['MxKxN']}", "T={T} MAXDIM={MAXDIM}".format(**row), "cycles", *sides)
 
 
 def torch(workloads):

@@ -5,6 +5,7 @@
 
 Both sides multiply the same bfloat16 tensors in DRAM at HiFi4 with a 16-bit DST, and give each core one block of the
 result. On more than 2x2 cores, wolfpine needs TT_METAL_MOCK_CLUSTER_DESC_PATH to name its cluster_descriptor.yaml.
+At the default shape, the results go to measured/multicast.json, which keeps TTNN's best so far.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import results
 from tenstorrent_ttnn import Stack, uniform
 
 import tilelang
@@ -19,6 +21,7 @@ import tilelang.language as T
 
 OPTIONS = {"fp32_dest_acc_en": False, "math_fidelity": "HiFi4"}
 DST_TILES = 8
+SHAPE = [256, 256, 256]
 
 
 def gemm(M: int, N: int, K: int, rows: int, columns: int, depth: int) -> Any:
@@ -82,18 +85,30 @@ def theirs(stack: Stack, block: tuple[int, int], schedule: Schedule, a: Any, b: 
     return ttnn.matmul(a, b, program_config=program, compute_kernel_config=compute)
 
 
+def compile_ours(shape: list[int], machine: str) -> Any:
+    (m, n, k), target = shape, results.target_of(machine)
+    width, height = target["grid"]
+    return tilelang.compile(gemm(m, n, k, m // height, n // width, 32), [-1], target=target, options=OPTIONS)
+
+
+def recomputed(row: dict[str, Any]) -> dict[str, Any]:
+    """A saved row with today's code. Its case is a machine."""
+    return row | {"code": results.fingerprint(compile_ours(SHAPE, row["case"]))}
+
+
 def compare(stack: Stack, shape: list[int], sides: list[str], searches: bool, depth: int) -> bool:
     (m, n, k), (width, height) = shape, stack.target["grid"]
     arrays = [uniform((m, k), 0), uniform((k, n), 1)]
     tensors, exact = [stack.upload(array) for array in arrays], arrays[0] @ arrays[1]
     rows, columns = m // height // 32, n // width // 32
-    print(f"{m} x {n} x {k} on {width}x{height} {stack.target['arch']} cores, in simulated cycles")
+    print(f"{m} x {n} x {k} on {stack.machine}, in simulated cycles")
     ours, found = 0, {}
+    row = next((row for row in results.load("multicast") if row["case"] == stack.machine), {"case": stack.machine})
     if "ours" in sides:
-        func = gemm(m, n, k, rows * 32, columns * 32, 32)
-        kernel = tilelang.compile(func, [-1], target=stack.target, options=OPTIONS)
+        kernel = compile_ours(shape, stack.machine)
         ours, error = stack.run(kernel, tensors, exact)
-        print(f"ours {ours:7,}  error {error:.2%}  (modelled for a card: {kernel.report().cycles:,})", flush=True)
+        print(f"ours {ours:7,}  error {error:.2%}", flush=True)
+        row |= {"code": results.fingerprint(kernel), "ours": ours}
     first = Schedule(depth, (min(rows, 2), min(columns, 4)))
 
     def best() -> Schedule:
@@ -103,12 +118,16 @@ def compare(stack: Stack, shape: list[int], sides: list[str], searches: bool, de
         if schedule not in found:
             found[schedule], error = stack.run(partial(theirs, stack, (rows, columns), schedule), tensors, exact)
             print(f"TTNN {found[schedule]:7,}  error {error:.2%}  {schedule}", flush=True)
+    if found and found[best()] <= row.get("TTNN", found[best()]):
+        row |= {"TTNN": found[best()], "schedule": best()._asdict()}
+    if shape == SHAPE and {"ours", "TTNN"} <= set(row):
+        results.save_case("multicast", row)
     return all(ours <= cycles for cycles in found.values())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--shape", type=int, nargs=3, default=[256, 256, 256], metavar=("M", "N", "K"))
+    parser.add_argument("--shape", type=int, nargs=3, default=SHAPE, metavar=("M", "N", "K"))
     parser.add_argument("--depth", type=int, default=2, help="the tiles of K in a step of TTNN's first configuration")
     parser.add_argument("--search", action="store_true")
     parser.add_argument("--only", choices=("ours", "TTNN"))

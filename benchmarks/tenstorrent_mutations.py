@@ -3,7 +3,7 @@
 usage: python benchmarks/tenstorrent_mutations.py [--list] [CASE ...]
 
 It fails if a result changes and neither the verifiers nor the simulator object. A mutant that only reads another tile
-of a block may be left to `kernel.check`.
+of a block may be left to `kernel.check`. A run of all the cases saves measured/mutations.json.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import results
 from rich.console import Console
 
 from tilelang.report.report import rich_table
@@ -47,6 +48,8 @@ def main() -> int:
         }
         for kind, count in [*sorted(counts.items()), ("all", sum(counts.values(), Counter()))]
     ]
+    if not options.cases:
+        results.save("mutations", rows)
     Console(width=120).print(rich_table("What objects first", rows))
     return int(has_failed)
 

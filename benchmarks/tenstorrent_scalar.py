@@ -2,18 +2,19 @@
 
 usage: python benchmarks/tenstorrent_scalar.py [NAME...]
 
-It needs ttnn, with TT_METAL_SIMULATOR and TT_LAUNCH_LOG set.
+It needs ttnn and wolfpine's Wormhole, with TT_METAL_SIMULATOR and TT_LAUNCH_LOG set. It saves measured/scalar.json, and
+simulates a kernel again only if its code has changed.
 """
 
 import sys
 
 import numpy as np
+import results
 from stopwatch import logged_cycles
 
 import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import numpy_dtype
-from tilelang_backends.tenstorrent.runtime.devices import default_device
 
 SIDE = 128
 KERNELS = {}
@@ -116,16 +117,30 @@ def exp_of_4_floats(X, Order, Y):
     T.macro(in_a_search)(X, Y, 4, lambda x: T.exp(x / 50))
 
 
+def compile_case(name, execution_backend=None):
+    kernel = tilelang.compile(KERNELS[name], [-1], execution_backend, results.target_of("wormhole 1x1", "wolfpine"))
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 100, (SIDE, SIDE)).astype(numpy_dtype(str(kernel.params[0].dtype)))
+    return kernel, (x, rng.permutation(SIDE).astype("int32"))
+
+
+def recomputed(row):
+    """A row with today's code and modelled cycles. It needs no device."""
+    kernel, inputs = compile_case(row["case"])
+    return row | {"code": results.fingerprint(kernel), "modelled": kernel.report(*inputs).cycles}
+
+
+def measure(name):
+    kernel, inputs = compile_case(name, "ttnn")
+    saved = results.unchanged("scalar", name, kernel)
+    return recomputed(saved or {"case": name, "simulated": logged_cycles(lambda: kernel(*inputs))})
+
+
 def main(names):
-    arch, rng = default_device().arch().name.lower().removesuffix("_b0"), np.random.default_rng(0)
-    print(f"| Kernel | Modelled cycles | Simulated cycles, {arch} |\n|---|--:|--:|")
-    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1], "cost_model": "wolfpine"}
     for name in names or KERNELS:
-        compiled = tilelang.compile(KERNELS[name], [-1], "ttnn", target)
-        x = rng.uniform(1, 100, (SIDE, SIDE)).astype(numpy_dtype(str(compiled.params[0].dtype)))
-        inputs = x, rng.permutation(SIDE).astype("int32")
-        simulated = logged_cycles(lambda run=compiled, given=inputs: run(*given))
-        print(f"| {name.replace('_', ' ')} | {compiled.report(*inputs).cycles:,} | {simulated:,} |", flush=True)
+        row = measure(name)
+        results.save_case("scalar", row)
+        print(f"{name}: {row['modelled']:,} modelled cycles, and {row['simulated']:,} simulated", flush=True)
 
 
 if __name__ == "__main__":

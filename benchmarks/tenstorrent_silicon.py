@@ -4,17 +4,14 @@ usage: python benchmarks/tenstorrent_silicon.py [--fit | --ours]
 
 It needs no device. The model plays a schedule like TTNN's, from silicon_programs.py. Half of the published rows set the
 model's one fitted constant, which --fit searches for again, and the other half test it.
-The results go to measured/silicon.json.
 """
 
 import argparse
 import dataclasses
-import json
 import random
 import resource
 import statistics
 import time
-from pathlib import Path
 
 from rich.console import Console
 from silicon_programs import GRID, PAGE, streaming, ttnn_like_gemm
@@ -44,7 +41,6 @@ ROWS = [
 # From Tenstorrent's tt-isa-documentation, WormholeB0/DRAMTile/README.md, at commit 3930471.
 STREAMING = {("read", 0): 200.3, ("read", 1): 78.2, ("write", 0): 52.3, ("write", 1): 133.7}
 STREAMING_CORES, PLACINGS = 48, 8
-SAVED = Path(__file__).parent / "measured" / "silicon.json"
 CARD = machine_of({"arch": "wormhole"})
 SIZE = 4096
 LIKE_TTNN = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
@@ -143,22 +139,19 @@ def with_ratio(row):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--ours", action="store_true", help="only predict our GEMM, and save nothing")
+    parser.add_argument("--ours", action="store_true", help="only predict our GEMM")
     args = parser.parse_args()
     if args.fit:
         fit()
         return
     tilelang.disable_cache()
-    console, results = Console(width=130), {"format_version": 1}
+    console = Console(width=130)
     for name in ["our gemm"] if args.ours else TABLES:
         title, compute = TABLES[name]
         started = time.process_time()
-        results[name] = compute()
-        console.print(rich_table(title, [with_ratio(row) for row in results[name]]))
+        console.print(rich_table(title, [with_ratio(row) for row in compute()]))
         console.print(f"That took {time.process_time() - started:.1f} s of CPU time.")
     console.print(f"The process has peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB.")
-    if not args.ours:
-        SAVED.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The timing model, with wolfpine's cost model, against the wolfpine simulator.
 
     python benchmarks/tenstorrent_timing.py               # on the real stack; once for each machine
-    python benchmarks/tenstorrent_timing.py --summary     # anywhere: the saved simulations, against today's model
+    python benchmarks/tenstorrent_timing.py --summary     # anywhere: the saved results
 
 It needs what tenstorrent_ttnn.py does, and saves its results as measured/timing-*.json. A case is simulated again only
 if its generated code has changed. None of these kernels sets a constant of the model: tenstorrent_calls.py does.
@@ -9,14 +9,11 @@ if its generated code has changed. None of these kernels sets a constant of the 
 
 import argparse
 import dataclasses
-import hashlib
-import json
-import re
 import statistics
 from functools import partial
-from pathlib import Path
 
 import ml_dtypes
+import results
 from rich.console import Console
 from stopwatch import logged_cycles
 from tenstorrent_multicast import gemm
@@ -35,7 +32,6 @@ from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor, stored_a
 from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 BFLOAT16 = ml_dtypes.bfloat16
-MEASURED = Path(__file__).parent / "measured"
 MEDIAN_BOUND, WORST_BOUND = 0.10, 0.25
 
 
@@ -94,18 +90,10 @@ ALL = BASELINE | OTHERS | RESIDENT
 
 
 def compile_case(name, machine, execution_backend=None):
-    """`machine` is a chip and a grid, such as "wormhole 2x2"."""
-    arch, grid = machine.split()
-    target = {"kind": arch, "grid": [int(side) for side in grid.split("x")], "cost_model": "wolfpine"}
+    target = results.target_of(machine, "wolfpine")
     compile, shapes, dtype, options = ALL[name]
     arrays = [uniform(shape, seed).astype(dtype) for seed, shape in enumerate(shapes)]
     return compile(*arrays, target=target, options=options, execution_backend=execution_backend), arrays
-
-
-def fingerprint(kernel):
-    """Of the generated code without its comments, which name files and lines."""
-    kernel = getattr(kernel, "kernel", kernel)  # that of an operation of the library
-    return hashlib.sha256("".join(re.sub("//.*", "", kernel.get_kernel_source()).split()).encode()).hexdigest()[:16]
 
 
 def upload(array, placement):
@@ -122,13 +110,17 @@ def upload(array, placement):
     return ttnn.to_device(tiled, device, memory_config=config)
 
 
-def measure(name, machine, saved):
+def measure(name, machine):
     kernel, inputs = compile_case(name, machine, "ttnn")
-    row = {"machine": machine, "case": name, "code": fingerprint(kernel)}
+    row = {"machine": machine, "case": name, "code": results.fingerprint(kernel)}
     if name in RESIDENT:
         inputs = [upload(array, PLACED.get(name)) for array in inputs]
-    is_saved = name in saved and saved[name]["code"] == row["code"]
-    row["simulated"] = saved[name]["simulated"] if is_saved else logged_cycles(lambda: kernel(*inputs))
+    if saved := results.unchanged(results.file_of("timing", machine), name, kernel):
+        row["simulated"] = saved["simulated"]
+    elif saved := results.unchanged(results.file_of("ttnn", machine), name, kernel):
+        row["simulated"] = saved["ours"]
+    else:
+        row["simulated"] = logged_cycles(lambda: kernel(*inputs))
     row["modelled"] = (kernel.report(*inputs) if name in RESIDENT else kernel.report()).cycles
     if name in RESIDENT:
         row["tensors"] = [dataclasses.asdict(stored_as(tensor)) for tensor in inputs]
@@ -136,10 +128,10 @@ def measure(name, machine, saved):
 
 
 def recomputed(row):
-    """A saved row with today's "code" and "modelled". It needs no device. If "code" differs, simulate again."""
+    """A saved row with today's code and modelled cycles. It needs no device."""
     kernel, _ = compile_case(row["case"], row["machine"])
     if "tensors" not in row:
-        return row | {"code": fingerprint(kernel), "modelled": kernel.report().cycles}
+        return row | {"code": results.fingerprint(kernel), "modelled": kernel.report().cycles}
     program, given = Program(kernel._lowered), {}
     described = describe(program, {})
     for name, tensor in zip(described["tensors"], row["tensors"], strict=False):
@@ -148,11 +140,7 @@ def recomputed(row):
         given[name] = StoredTensor(*form, Placement(tensor["placement"]), distribution)
     rehearsal = Rehearsal(given, tuple(program.grid)).run(described)
     timing = Timing(assemble(program, rehearsal), described, program.machine, moves=rehearsal.moves)
-    return row | {"code": fingerprint(kernel), "modelled": timing.cycles}
-
-
-def saved_rows(pattern="timing-*.json"):
-    return [row for path in sorted(MEASURED.glob(pattern)) for row in json.loads(path.read_text())["rows"]]
+    return row | {"code": results.fingerprint(kernel), "modelled": timing.cycles}
 
 
 def error_of(row):
@@ -187,21 +175,14 @@ def main():
     parser.add_argument("--summary", action="store_true", help="run nothing")
     args = parser.parse_args()
     if args.summary:
-        saved = saved_rows()
-        rows = [recomputed(row) for row in saved]
-        stale = [new for old, new in zip(saved, rows, strict=True) if new["code"] != old["code"]]
-        for row in stale:
-            print(f"The code of {row['case']} on {row['machine']} has changed since it was simulated")
-        return int(not summarise(rows) or bool(stale))
+        return int(not summarise(results.load("timing-*")))
     device = default_device()
     grid = device.compute_with_storage_grid_size()
-    machine, file = f"{chip_of(device)} {grid.x}x{grid.y}", f"timing-{chip_of(device)}-{grid.x * grid.y}.json"
-    rows = {row["case"]: row for row in saved_rows(file)}
-    for name in args.case or list(rows or ALL):
-        rows[name] = measure(name, machine, rows)
-        results = {"format_version": 1, "rows": [rows[case] for case in ALL if case in rows]}
-        (MEASURED / file).write_text(json.dumps(results, indent=2) + "\n")
-    return int(not summarise(list(rows.values())))
+    machine = f"{chip_of(device)} {grid.x}x{grid.y}"
+    file = results.file_of("timing", machine)
+    for name in args.case or [row["case"] for row in results.load(file)] or ALL:
+        results.save_case(file, measure(name, machine))
+    return int(not summarise(results.load(file)))
 
 
 if __name__ == "__main__":

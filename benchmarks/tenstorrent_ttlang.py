@@ -4,7 +4,7 @@ Each kernel is bfloat16, runs on one Wormhole core, and makes two blocks of 4x4 
 TT-Lang's were taken by running the loops that it emits, and are its fewest for any spelling that was tried.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.console import Console
@@ -80,12 +80,12 @@ CASES = {
     "exp_fma": (pointwise(lambda a, b, c: T.exp(a) + b * c), {}, (17, 4, 16)),
     "row_sum": (row_sum, {}, (11, 5, 5)),
     "softmax": (softmax, {}, (55, 18, 42)),
-    "matmul": (matmul(512, False), {}, (21, 16, 64)),
-    "matmul, 16-bit DST": (matmul(512, False), NARROW, (13, 8, 64)),
-    "matmul_bias_relu": (matmul(512, True), {}, (30, 20, 80)),
-    "matmul_bias_relu, 16-bit DST": (matmul(512, True), NARROW, (18, 10, 80)),
-    "matmul_bias_relu_one_k": (matmul(128, True), {}, (14, 4, 16)),
-    "matmul_bias_relu_one_k, 16-bit DST": (matmul(128, True), NARROW, (8, 2, 16)),
+    "matmul, K of 512": (matmul(512, False), {}, (21, 16, 64)),
+    "matmul, K of 512, 16-bit DST": (matmul(512, False), NARROW, (13, 8, 64)),
+    "matmul_bias_relu, K of 512": (matmul(512, True), {}, (30, 20, 80)),
+    "matmul_bias_relu, K of 512, 16-bit DST": (matmul(512, True), NARROW, (18, 10, 80)),
+    "matmul_bias_relu, K of 128": (matmul(128, True), {}, (14, 4, 16)),
+    "matmul_bias_relu, K of 128, 16-bit DST": (matmul(128, True), NARROW, (8, 2, 16)),
 }
 
 
@@ -97,14 +97,20 @@ def counted(func: Any, options: dict[str, Any]) -> tuple[float, ...]:
     return tuple(total / BLOCKS for total in (settings, counts["tile_regs_acquire"], counts["pack_tile"]))
 
 
-def main() -> int:
-    rows, is_within = [], True
+def rows() -> Iterator[dict[str, Any]]:
     for name, (func, options, theirs) in CASES.items():
-        pairs = list(zip(COLUMNS, counted(func, options), theirs, strict=True))
-        is_within &= all(ours <= other for _, ours, other in pairs)
-        rows.append({"kernel": name} | {column: f"{ours:g} / {other}" for column, ours, other in pairs})
-    Console(width=120).print(rich_table("For a block: ours / TT-Lang's", rows))
-    return int(not is_within)
+        yield {"case": name, "ours": list(counted(func, options)), "TT-Lang": list(theirs)}
+
+
+def shown(row: dict[str, Any]) -> dict[str, str]:
+    pairs = zip(COLUMNS, row["ours"], row["TT-Lang"], strict=True)
+    return {"kernel": row["case"]} | {column: f"{ours:g} / {theirs}" for column, ours, theirs in pairs}
+
+
+def main() -> int:
+    found = list(rows())
+    Console(width=120).print(rich_table("For a block: ours / TT-Lang's", [shown(row) for row in found]))
+    return int(any(ours > theirs for row in found for ours, theirs in zip(row["ours"], row["TT-Lang"], strict=True)))
 
 
 if __name__ == "__main__":

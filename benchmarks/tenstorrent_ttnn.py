@@ -1,12 +1,15 @@
 """Our kernels beside TTNN's own operations, in cycles of the same simulator.
 
-    python benchmarks/tenstorrent_ttnn.py --save wormhole-1.json     # on the real stack; once for each machine
-    python benchmarks/tenstorrent_ttnn.py --summary *.json           # anywhere
+    python benchmarks/tenstorrent_ttnn.py               # on the real stack; once for each machine
+    python benchmarks/tenstorrent_ttnn.py --summary     # anywhere: the saved results
 
 It needs a simulator that appends each launch's cycles to the file that TT_LAUNCH_LOG names, as a line of JSON.
 TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE names the last core: 0,0 for one and 1,1 for four. Both sides get the same
 bfloat16 tensors in DRAM. Our kernels have default options, and TTNN is set to the same fidelity and to exact functions.
 Two more cases give both sides a cheaper setting. The exit status is 1 if ours is slower or less accurate in any case.
+
+Results are saved as measured/ttnn-*.json. Our side is simulated again only if its code has changed, and TTNN's only if
+the file is deleted.
 """
 
 import argparse
@@ -19,7 +22,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+import results
 from rich.console import Console
 
 import tilelang.language as T
@@ -140,7 +145,8 @@ class Stack:
         self.ttnn, self.log = ttnn, Path(os.environ["TT_LAUNCH_LOG"])
         self.device = ttnn.open_device(device_id=0)
         grid, arch = self.device.compute_with_storage_grid_size(), self.device.arch().name.lower().removesuffix("_b0")
-        self.target = {"kind": "tenstorrent", "arch": arch, "grid": [grid.x, grid.y]}
+        self.machine = f"{arch} {grid.x}x{grid.y}"
+        self.target = results.target_of(self.machine)
 
     def upload(self, array: np.ndarray) -> Any:
         ttnn = self.ttnn
@@ -160,60 +166,68 @@ class Stack:
         self.ttnn.close_device(self.device)
 
 
-def measure(stack: Stack, name: str) -> dict[str, Any]:
+def compile_case(name: str, machine: str) -> Any:
     case = (CASES | CHEAPER)[name]
+    arrays = [np.zeros(shape, ml_dtypes.bfloat16) for shape in case.shapes]
+    return case.ours(*arrays, target=results.target_of(machine), options=case.options)
+
+
+def recomputed(row: dict[str, Any]) -> dict[str, Any]:
+    """A saved row with today's code."""
+    return row | {"code": results.fingerprint(compile_case(row["case"], row["machine"]))}
+
+
+def measure(stack: Stack, name: str) -> dict[str, Any]:
+    case, file = (CASES | CHEAPER)[name], results.file_of("ttnn", stack.machine)
     arrays = [uniform(shape, seed) for seed, shape in enumerate(case.shapes)]
     tensors, exact = [stack.upload(array) for array in arrays], case.exact(*arrays)
     compiled = case.ours(*tensors, target=stack.target, options=case.options)
-    ours, our_error = stack.run(compiled, tensors, exact)
-    theirs, their_error = stack.run(case.theirs, [stack.ttnn, *tensors], exact)
-    x, y = stack.target["grid"]
-    return {
-        "machine": f"{stack.target['arch']} {x}x{y}",
-        "case": name,
-        "ours": ours,
-        "TTNN": theirs,
-        "our error": our_error,
-        "TTNN's error": their_error,
-    }
+    if saved := results.unchanged(file, name, compiled):
+        return saved
+    row = {"machine": stack.machine, "case": name, "code": results.fingerprint(compiled)}
+    row["ours"], row["our error"] = stack.run(compiled, tensors, exact)
+    if saved := next((each for each in results.load(file) if each["case"] == name), None):
+        row["TTNN"], row["TTNN's error"] = saved["TTNN"], saved["TTNN's error"]
+    else:
+        row["TTNN"], row["TTNN's error"] = stack.run(case.theirs, [stack.ttnn, *tensors], exact)
+    results.save_case(file, row)
+    return row
+
+
+def mean_speed_up(rows: list[dict[str, Any]], machine: str) -> float:
+    """The geometric mean, at default options."""
+    defaults = [row for row in rows if row["case"] in CASES and row["machine"] == machine]
+    return statistics.geometric_mean(row["TTNN"] / row["ours"] for row in defaults)
 
 
 def summarise(rows: list[dict[str, Any]]) -> bool:
     """Prints the figures, and says whether every case is as fast and as accurate as TTNN's."""
     shown = [
-        {key: f"{value:.2%}" if "error" in key else value for key, value in row.items()}
+        {
+            key: f"{value:.2%}" if "error" in key else value
+            for key, value in row.items()
+            if key not in ("code", "outdated")
+        }
         | {"speed-up": f"{row['TTNN'] / row['ours']:.2f}"}
         for row in rows
     ]
     console = Console(width=120)
     console.print(rich_table("Simulated cycles", shown))
-    defaults = [row for row in rows if row["case"] in CASES]
-    for machine in dict.fromkeys(row["machine"] for row in defaults):
-        mean = statistics.geometric_mean(row["TTNN"] / row["ours"] for row in defaults if row["machine"] == machine)
-        console.print(f"{machine}, default options: the geometric mean speed-up is {mean:.2f}.")
+    for machine in dict.fromkeys(row["machine"] for row in rows if row["case"] in CASES):
+        console.print(f"{machine}, default options: the mean speed-up is {mean_speed_up(rows, machine):.2f}.")
     return all(r["ours"] <= r["TTNN"] and r["our error"] <= r["TTNN's error"] + ONE_ROUNDING for r in rows)
-
-
-def save(path: Path, row: dict[str, Any]) -> None:
-    """Each case takes minutes, so the file keeps the others."""
-    rows = {each["case"]: each for each in (json.loads(path.read_text()) if path.exists() else [])}
-    path.write_text(json.dumps(list((rows | {row["case"]: row}).values()), indent=2) + "\n")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--case", action="append", choices=CASES | CHEAPER)
-    parser.add_argument("--save", type=Path)
-    parser.add_argument("--summary", type=Path, nargs="+", help="print saved figures, and run nothing")
+    parser.add_argument("--summary", action="store_true", help="run nothing")
     args = parser.parse_args()
     if args.summary:
-        return int(not summarise([row for path in args.summary for row in json.loads(path.read_text())]))
-    stack, rows = Stack(), []
+        return int(not summarise(results.load("ttnn-*")))
+    stack = Stack()
     try:
-        for name in args.case or CASES | CHEAPER:
-            rows.append(measure(stack, name))
-            if args.save:
-                save(args.save, rows[-1])
+        rows = [measure(stack, name) for name in args.case or CASES | CHEAPER]
     finally:
         stack.close()
     return int(not summarise(rows))

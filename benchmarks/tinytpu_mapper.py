@@ -18,6 +18,7 @@ from rich.console import Console
 import tilelang
 import tilelang.language as T
 from tilelang.report.report import rich_table
+from tilelang.workloads import sweep
 
 # Layers as (M, K, N, ReLU), the published mapping's cycles on RTL, and our goals: standard and packed.
 MODELS = {
@@ -107,6 +108,19 @@ def gemmini():
         ratios = {f"{layout} / Gemmini": f"{row[layout] / measured:.2f}" for layout in ("standard", "packed")}
         rows.append({**build, "MxKxN": "x".join(map(str, shape)), **row, "Gemmini": measured, **ratios})
     return "Modelled cycles with no host time, beside Gemmini's measured cycles with its dispatch", rows
+
+
+def gemmini_at_defaults():
+    for build, shape, measured in gemmini_figures():
+        report, _ = measure((*shape, False), "--tpu-layout packed", **build)
+        yield {**build, "MxKxN": "x".join(map(str, shape)), "packed": report.cycles, "Gemmini": measured}
+
+
+def burst():
+    """The published models on a narrow and a wide burst, for the manual's page on sweeps."""
+    grid = {"DMA_WORDS": [1, 16], "mapping": ["baseline", "search"]}
+    points = sweep(["mlp_tiny", "mlp_deep", "mlp_small"], grid).points
+    return [{key: point[key] for key in ("model", *grid, "cycles")} for point in points]
 
 
 def random_builds(count=200):

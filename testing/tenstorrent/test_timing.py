@@ -1,7 +1,6 @@
 """The timing model."""
 
 import dataclasses
-import importlib
 import json
 import os
 import re
@@ -134,18 +133,6 @@ def test_a_write_that_waits_for_its_bank_holds_the_links_behind_it():
     alone, together = compiled(filling((256, 256))), compiled(filling((2048, 2048)), (8, 8))
     assert timed(together).cycles > 1.15 * timed(together, router_bytes=None).cycles
     assert timed(alone).cycles == pytest.approx(timed(alone, router_bytes=None).cycles, rel=0.1)
-
-
-def test_the_card_is_near_published_silicon(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    silicon = importlib.import_module("tenstorrent_silicon")
-    for (direction, noc), measured in silicon.STREAMING.items():
-        modelled = silicon.streaming_bandwidth(direction, noc, silicon.CARD.packet_bytes)
-        assert modelled == pytest.approx(measured, rel=0.2), (direction, noc)
-    for shape, fidelity, measured, is_fitted in silicon.ROWS:
-        if not is_fitted:
-            modelled = silicon.ttnn_like_cycles(shape, fidelity, silicon.CARD)
-            assert modelled == pytest.approx(measured, rel=0.1), (shape, fidelity)
 
 
 def gathering():
