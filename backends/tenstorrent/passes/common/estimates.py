@@ -45,14 +45,17 @@ class Estimator(CostModel):
 
     def read(self, size: int) -> float:
         # The tiles of a batch come from several banks at once, and then pass one by one through the core's own link.
-        alone = self.machine.read_cycles(self.tile_bytes("bfloat16")) + size / self.machine.link_bandwidth
-        # Among several cores, one reads each tile and then multicasts it.
-        return alone if self.cores == 1 else 2 * alone
+        return self.machine.read_cycles(self.tile_bytes("bfloat16")) + size / self.machine.link_bandwidth
 
     def gemm_loop(self, loop: GemmLoop, strategy: str | None = None) -> float:
         """`strategy` is a value of the option `accumulation_strategy`, in place of the module's."""
         strategy = strategy or self.strategy
-        first, later = self.read(loop.bytes_a_trip), self.read(loop.fresh_bytes)
+        # A sender moves each tile twice: it reads it, and then multicasts it. A few cores with a block each make up
+        # for that, as their writers are free to take half of the loads.
+        link = self.machine.link_bandwidth
+        has_help = loop.blocks == 1 and self.cores * link <= self.machine.dram_bandwidth
+        sending = 0 if self.cores == 1 or has_help else 1 / link
+        first, later = (self.read(size) + size * sending for size in (loop.bytes_a_trip, loop.fresh_bytes))
         computing, reloading = loop.tiles * loop.depth * self.product(loop.dtype), loop.tiles * self.arithmetic()
         ending = 0.0
         if loop.trips > 1 and (loop.tiles > self.tensix.dst_tiles or strategy == "l1-pack"):
@@ -63,5 +66,6 @@ class Estimator(CostModel):
         blocks = [max(loop.trips * reading, loop.trips * computing + ending) for reading in (first, later)]
         # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
         # A core on its own reads the first two factors at once, one on each NoC.
-        waiting = first + min(first, computing) if self.cores > 1 else min(self.read(loop.bytes_a_trip // 2), computing)
+        alone = self.read(loop.bytes_a_trip if self.cores > 1 else loop.bytes_a_trip // 2)
+        waiting = alone * (self.cores > 1) + min(alone, computing)
         return waiting + blocks[0] + (loop.blocks - 1) * blocks[1]
