@@ -197,14 +197,20 @@ class _Loop:
         for buffer in (buffer for batch in self.batches for buffer in batch.pages):
             fillers = tuple(batch for batch in self.batches if buffer in batch.pages)
             self.unfinished[buffer] = counters.setdefault(fillers, Counter(f"unfinished_{len(counters)}"))
+        reserves = (stmt for stmt in nodes.find(loop, tirx.Evaluate) if table.device_call(stmt) is queues.RESERVE)
+        self.queues = {pipeliner.buffers[stmt.value.args[0]]: stmt.value.args[0] for stmt in reserves}
+        # The address of each buffer's next block. Stepping it is cheaper than working it out from the write pointer.
+        self.addresses = {buffer: Counter(f"{queue.name}_next") for buffer, queue in self.queues.items()}
         self.line = DelayLine("batch", [_finish(batch) for batch in self.batches], loop, plan.ahead)
 
     def statements(self) -> list[Stmt]:
         span, counters = self.loop.span, dict.fromkeys([self.started, *self.unfinished.values()])
+        pointers = {self.addresses[buffer]: dataflow.WRITE_POINTER.expr(queue) for buffer, queue in self.queues.items()}
         last_finishes = nodes.seq(self.step(None, self.batches, span))
         return [
-            *(counter.declaration for counter in counters),
+            *(counter.declaration for counter in [*counters, *pointers]),
             *self.line.declarations,
+            *(address.set(pointer, span) for address, pointer in pointers.items()),
             self.body(self.loop),
             nodes.loop(nodes.var("left"), self.plan.ahead, last_finishes, span=span),
             dataflow.SET_READ_ID.stmt(0, span=span),
@@ -220,6 +226,7 @@ class _Loop:
             parts += [dataflow.SET_READ_ID.stmt(_read_id(self.started.value), span=part.statements[0].span)]
             parts += [pruned(nodes.rewrite(part.only(_START), (tirx.Evaluate, tirx.Bind), self.behind_unfinished))]
             parts += [counter.increment(span) for counter in self.counters_of(part)]
+            parts += [self.advance(buffer, pages, span) for buffer, pages in part.pages.items()]
             parts += self.step(part, [batch for batch in self.batches if batch in oldest], span)
         return nodes.seq(parts)
 
@@ -233,9 +240,12 @@ class _Loop:
         pages = next(batch.pages[buffer] for batch in self.batches if buffer in batch.pages)
         if row is queues.RESERVE:
             return queues.RESERVE.stmt(queue, (self.unfinished[buffer].value + 1) * pages, span=stmt.span)
-        first = self.pipeliner.first_page(queue)
-        offset = stmt.value - first + self.unfinished[buffer].value * (pages * buffer.page_bytes)
-        return tirx.Bind(stmt.var, first + tirx.truncmod(offset, buffer.bytes), stmt.span)
+        return tirx.Bind(stmt.var, self.addresses[buffer].value, stmt.span)
+
+    def advance(self, buffer: CircularBuffer, pages: int, span: Span | None) -> Stmt:
+        address, first = self.addresses[buffer], self.pipeliner.first_page(self.queues[buffer])
+        following = address.value + pages * buffer.page_bytes
+        return address.set(tirx.Select(tirx.EQ(following, first + buffer.bytes), first, following), span)
 
     def step(self, new: _Batch | None, oldest: list[_Batch], span: Span | None) -> list[Stmt]:
         """Finishes the oldest batch, which is one of `oldest` if there is one, and puts `new` in line."""
