@@ -56,7 +56,7 @@ class _Pricer:
     def statement(self, stmt: Stmt, loop: Var | None) -> tuple[Stmt, float]:
         if isinstance(stmt, tirx.IfThenElse):
             arms = [self.body(arm, loop) for arm in nodes.bodies(stmt)]
-            cycles = self.expr(stmt.condition, loop) + 2 + max(cycles for _, cycles in arms)
+            cycles = self.expr(stmt.condition, loop) + 2 + max(0 if _stops(arm) else cycles for arm, cycles in arms)
             return nodes.with_bodies(stmt, [arm for arm, _ in arms]), cycles
         if isinstance(stmt, tirx.For | tirx.While):
             is_for = isinstance(stmt, tirx.For)
@@ -125,6 +125,11 @@ class _Pricer:
         if forms[0] is None or forms[0][0] != [0]:
             return 1
         return min(1, max(1 if form is None else max(abs(form[0][0]), 1) for form in forms[1:]) / (2 * FACE))
+
+
+def _stops(arm: Stmt) -> bool:
+    """A launch that fails an assertion has no time, so such an arm is never the dearer."""
+    return any(isinstance(s, tirx.AssertStmt) and nodes.as_int(s.condition) == 0 for s in nodes.statements(arm))
 
 
 def _operation(expr: Expr, operands: list[Expr]) -> float:

@@ -61,7 +61,8 @@ class Estimator(CostModel):
         if loop.trips > 1 and (loop.tiles > self.tensix.dst_tiles or strategy == "l1-pack"):
             sections = -(-loop.tiles // self.tensix.dst_tiles)
             computing += sections * self.cycles(registers.RELEASE) + (reloading if strategy == "dst" else 0)
-            computing = max(computing, loop.tiles * self.cycles(registers.PACK))
+            sums = Format.FLOAT32 if self.tensix.dst_is_32_bit else Format.BFLOAT16
+            computing = max(computing, loop.tiles * self.cycles(registers.PACK, sums))
             ending = self.op_latency() + reloading
         blocks = [max(loop.trips * reading, loop.trips * computing + ending) for reading in (first, later)]
         # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
