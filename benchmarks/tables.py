@@ -17,7 +17,7 @@ def _pair(ours, theirs):
 
 
 def _error(row):
-    return f"{row['modelled'] / row['measured'] - 1:+.1%}"
+    return f"{round(row['modelled'] / row['measured'] - 1, 3) + 0:+.1%}"  # adding 0 removes the sign of -0.0
 
 
 def _size(m, k, n):
