@@ -16,7 +16,12 @@ OPTIONS = (
         "'l1-pack' has the packer add to it in L1; 'auto' takes the cheaper.",
         choices=("auto", "dst", "l1-pack"),
     ),
-    Option("merge_trips", bool, True, "Make several trips of a loop that only adds to its sums into one, where that is faster."),
+    Option(
+        "merge_trips",
+        bool,
+        True,
+        "Make several trips of a loop that only adds to its sums into one, where that is faster.",
+    ),
     Option(
         "fpu_binary_ops",
         bool,
