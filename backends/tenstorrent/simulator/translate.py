@@ -7,7 +7,7 @@ from tilelang.ir.nodes import Expr, PrimFunc, Stmt
 
 from ..ir.calls.row import DeviceCall
 from ..ir.calls.table import device_call
-from ..ir.python import PythonPrinter
+from ..ir.python_printer import PythonPrinter
 
 
 def interrupted() -> str:

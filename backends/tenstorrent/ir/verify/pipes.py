@@ -24,7 +24,7 @@ from ..calls import dataflow, noc, queues, table
 from ..calls.row import DeviceCall
 from ..program import Launch
 from ..pruning import pruned
-from ..python import PythonPrinter
+from ..python_printer import PythonPrinter
 from ..queues import Fault, QueueState, Wait
 
 _SIGNALS = (noc.SEMAPHORE_WAIT, noc.SEMAPHORE_SET, noc.SEMAPHORE_INCREMENT, noc.SEMAPHORE_COPY, noc.SEMAPHORE_MULTICAST)
@@ -226,7 +226,7 @@ class _Thread:
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Position]:
         positions = [(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
         if not positions or self.position in positions or not all(p in self.chip.queues for p in positions):
-            raise Fault(f"sends to ({x}, {y}) to ({last_x}, {last_y}), which must be other cores of its team")
+            raise Fault(f"sends to ({x}, {y}) to ({last_x}, {last_y}), which must be other cores of its subgrid")
         return positions
 
     def _arrive(self, position: Position, target: int, size: int, place: int) -> None:
