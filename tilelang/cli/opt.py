@@ -82,12 +82,13 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _list_passes(backends: Sequence[Backend]) -> None:
+    indent = "  " if len(backends) > 1 else ""
     for backend in backends:
         names = list(map(pass_name, pipeline_of(backend)))
         if len(backends) > 1:
             print(f"{backend.kind}:")
         for name in names:
-            print(f"{'  ' * (len(backends) > 1)}{name:{max(map(len, names))}}  {nodes.PASS_SUMMARIES.get(name, '')}")
+            print(f"{indent}{name:{max(map(len, names))}}  {nodes.PASS_SUMMARIES.get(name, '')}")
 
 
 def _load(args: argparse.Namespace) -> tuple[Module, list[str]]:

@@ -124,7 +124,8 @@ class Binder:
     def bind(self, values: Sequence[Any], executable: Executable, on_copies: bool = False) -> Call:
         if len(values) != len(self._inputs):
             names, count = ", ".join(slot.name for slot in self._inputs), len(self._inputs)
-            raise ValueError(f"{self.name} takes {count} argument{'s' * (count != 1)} ({names}), but got {len(values)}")
+            noun = "argument" if count == 1 else "arguments"
+            raise ValueError(f"{self.name} takes {count} {noun} ({names}), but got {len(values)}")
         known: dict[Var, Any] = {}
         given: dict[_Slot, Any] = {}
         for slot, value in zip(self._inputs, values, strict=True):
@@ -183,7 +184,7 @@ class Binder:
             slot, at = self._places[source.index]
             found = (*given[slot].shape, *_strides(given[slot]))[at]
             if (value := source.solve(found, known)) is None:
-                remedy = '; declare it with T.dynamic(name, "int64")' * (found >= 2**31)
+                remedy = '; declare it with T.dynamic(name, "int64")' if found >= 2**31 else ""
                 raise self._error(slot, f"has a size of {found}, which {source.size.expr} cannot equal{remedy}")
             known[source.var] = value
 

@@ -164,12 +164,14 @@ class _Checker:
                 return None, "No single operation could be blamed."
             culprit, text, hint = stores[-1], "", None
             heading = f"No value that could be observed differs before {culprit.name}"
-        notes = [f"  {text}"] * bool(text)
+        notes = [f"  {text}"] if text else []
         earlier = [each.place.stmt.span for each in unseen if each.place.path < culprit.place.path]
         if numbers := sorted({span.line for span in earlier if span}):
             notes.append(f"  These earlier lines could not be observed: {', '.join(map(str, numbers))}.")
+        if hint:
+            notes.append(f"  hint: {hint}")
         span = culprit.place.stmt.span
-        return span, "\n".join([located(heading, span), *notes, *[f"  hint: {hint}"] * bool(hint)])
+        return span, "\n".join([located(heading, span), *notes])
 
     def _observe(self, operation: "_Operation") -> list["_Finding"]:
         place, value = operation.place, operation.value

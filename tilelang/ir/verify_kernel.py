@@ -276,7 +276,8 @@ def _check_expr(expr: Expr, place: _Place) -> None:
             place.refuse(f"cannot reinterpret {source} as {dtype}: their widths differ")
     elif op := scalar_ops.scalar_op(expr):
         if len(expr.args) != op.arity or not nodes.is_float(nodes.dtype_of(expr.args[0])):
-            place.refuse(f"{op.name} takes {op.arity} float operand{'s' * (op.arity > 1)}")
+            noun = "operands" if op.arity > 1 else "operand"
+            place.refuse(f"{op.name} takes {op.arity} float {noun}")
         for operand in expr.args:
             _check_typed(operand, nodes.dtype_of(expr.args[0]), f"an operand of {op.name}", place)
     elif not isinstance(expr, tirx.IntImm | tirx.FloatImm):

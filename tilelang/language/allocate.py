@@ -55,7 +55,7 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     """
     if args and isinstance(args[-1], str):
         args, scope = args[:-1], args[-1]
-    if len(args) + (init is not None) > 1:
+    if len(args) > 1 or (args and init is not None):
         raise refusal("`T.alloc_var` takes one initial value", "write `T.alloc_var(dtype, init=value)`")
     init = args[0] if args else init
     builder = current("`T.alloc_var`")

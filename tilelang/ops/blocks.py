@@ -13,23 +13,23 @@ _SUM = "float32"  # as wide as any dtype in which sums are kept
 
 @dataclass(frozen=True)
 class Sizer:
-    """A public method sizes one kind of kernel. `held` has a dtype for each block-sized array that it keeps."""
+    """A public method sizes one kind of kernel. `buffers` has a dtype for each block-sized array that it keeps."""
 
     costs: CostModel
     memory: int  # the bytes that one block may use
 
-    def pointwise(self, batch: int, rows: int, columns: int, held: Sequence[str]) -> tuple[int, int]:
+    def pointwise(self, batch: int, rows: int, columns: int, buffers: Sequence[str]) -> tuple[int, int]:
         """Small blocks, so that a core's reading, computing and writing overlap."""
         down, across = self._tiles(rows), self._tiles(columns)
         for_a_core = self._waves(batch * down * across)
-        most = min(4 if for_a_core < 64 else 8, for_a_core, self.memory // (2 * self._bytes(held)))
+        most = min(4 if for_a_core < 64 else 8, for_a_core, self.memory // (2 * self._bytes(buffers)))
         width = _even(across, most)
         return self._extent(_even(down, most // width), rows), self._extent(width, columns)
 
-    def along_rows(self, batch: int, rows: int, length: int, held: Sequence[str], steps: int) -> tuple[int, int]:
+    def along_rows(self, batch: int, rows: int, length: int, buffers: Sequence[str], steps: int) -> tuple[int, int]:
         """Whole rows if they fit, and else the part of them that one trip takes. The work has `steps` passes."""
         down, across = self._tiles(rows), self._tiles(length)
-        room = self.memory // self._bytes(held)
+        room = self.memory // self._bytes(buffers)
         if across > room:
             return self._extent(1, rows), self._extent(_even(across, min(room, 16)), length)
         most = min(min(room, steps * _TILES_A_STEP) // across, self._waves(batch * down))
@@ -46,7 +46,8 @@ class Sizer:
         def time(bm: int, bn: int, bk: int) -> float:
             blocks = self._waves(batch * cdiv(down, bm) * cdiv(across, bn))
             # A factor that all blocks share is read by the first alone.
-            read, fresh = (bm + bn) * bk * factor_bytes, (bm * (bm < down) + bn * (bn < across)) * bk * factor_bytes
+            unshared = (bm if bm < down else 0) + (bn if bn < across else 0)
+            read, fresh = (bm + bn) * bk * factor_bytes, unshared * bk * factor_bytes
             loop = GemmLoop(blocks, cdiv(deep, bk), bm * bn, bk, read, fresh, dtype)
             # The last block's result is written while nothing else happens.
             return self.costs.gemm_loop(loop) + self.costs.read(bm * bn * self._bytes(moved[:1]))
@@ -62,7 +63,7 @@ class Sizer:
 
         def memory(bm: int, bn: int) -> int:
             # The inputs and the result are double-buffered. A row has four copies of its scores and of its output,
-            # and ten statistics.
+            # and ten tiles for its maxima, sums and scales.
             return 4 * (bm + bn) * deep * input_bytes + bm * (4 * (deep + bn) + 10) * costs.tile_bytes(_SUM)
 
         def time(bm: int, bn: int) -> float:

@@ -44,12 +44,12 @@ def plan_pointwise(function: Callable[..., Any], tensors: Sequence[Operand], sha
     if len(tensors) > MOST_TENSORS:
         raise ValueError(f"one kernel takes at most {MOST_TENSORS} tensors, not {len(tensors)}")
     merged, operands = as_matrices(shape, tensors)
-    held = [dtype, *(operand.dtype for operand in operands)]
+    buffers = [dtype, *(operand.dtype for operand in operands)]
     return Plan(
         pointwise,
         operands,
         shape,
-        lambda sizer: sizer.pointwise(math.prod(merged[:-2]), merged[-2], merged[-1], held),
+        lambda sizer: sizer.pointwise(math.prod(merged[:-2]), merged[-2], merged[-1], buffers),
         {"function": function, "shape": merged, "dtype": dtype},
     )
 

@@ -76,9 +76,9 @@ def plan_norm(
             raise ValueError(f"{name} must have shape {own}, but has shape {vector.shape}")
         vectors.append(vector and vector.reshape(rows.length))
     eps = float(ml_dtypes.finfo(numpy_dtype(working_dtype(x.dtype))).eps if eps is None else eps)
-    held = [x.dtype] * 4 + ["float32"] * 2 + [each.dtype for each in vectors if each] * 2
+    buffers = [x.dtype] * 4 + ["float32"] * 2 + [each.dtype for each in vectors if each] * 2
     settings = {"rows": rows, "centres": centres, "eps": eps}
-    return Plan(row_norm, [x.reshape(*rows.shape), *vectors], shape, rows.block(held), settings)
+    return Plan(row_norm, [x.reshape(*rows.shape), *vectors], shape, rows.block(buffers), settings)
 
 
 @Operation

@@ -37,8 +37,8 @@ class Rows:
     def shape(self) -> Shape:
         return self.index(self.batch, self.count, self.length)
 
-    def block(self, held: list[str], steps: int = 4) -> Callable[[Sizer], tuple[int, int]]:
-        return lambda sizer: sizer.along_rows(self.batch, self.count, self.length, held, steps)
+    def block(self, buffers: list[str], steps: int = 4) -> Callable[[Sizer], tuple[int, int]]:
+        return lambda sizer: sizer.along_rows(self.batch, self.count, self.length, buffers, steps)
 
 
 @dataclass(frozen=True)

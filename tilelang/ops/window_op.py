@@ -121,5 +121,5 @@ def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, bloc
 def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape) -> Plan:
     """Each window's sum over `divisor`, or without one its maximum."""
     images, height, width, channels = shape
-    held, settings = [x.dtype, x.dtype, "float32"], {"window": window, "divisor": divisor, "shape": shape}
-    return Plan(pool, [x], shape, lambda sizer: sizer.pointwise(images * height, width, channels, held), settings)
+    buffers, settings = [x.dtype, x.dtype, "float32"], {"window": window, "divisor": divisor, "shape": shape}
+    return Plan(pool, [x], shape, lambda sizer: sizer.pointwise(images * height, width, channels, buffers), settings)

@@ -84,7 +84,7 @@ def read(given: Any) -> dict[str, Any]:
 def _type_entry(key: str, given: Any) -> dict[str, int]:
     path, is_pointer = (KEY, key), key.startswith("pointer")
     fields = ("size", "abi", "preferred", INDEX) if is_pointer else ("abi", "preferred")
-    needed = fields[: 1 + is_pointer]
+    needed = fields[:2] if is_pointer else fields[:1]
     if not isinstance(given, Mapping) or not set(needed) <= set(given) <= set(fields):
         optional = " and ".join(fields[len(needed) :])
         raise refusal(path, f"must be a map with {' and '.join(needed)}, and perhaps {optional}, not {given!r}")

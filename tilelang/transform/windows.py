@@ -115,7 +115,8 @@ def narrowed(extents: Mapping[Var, int], conditions: Sequence[Expr]) -> tuple[di
         if isinstance(condition, tirx.EQ) and 0 <= limit < moving[axis]:
             fixed[axis], moving[axis] = limit, 1
         elif isinstance(condition, tirx.LT | tirx.LE):
-            moving[axis] = min(moving[axis], max(limit + isinstance(condition, tirx.LE), 1))
+            end = limit + 1 if isinstance(condition, tirx.LE) else limit
+            moving[axis] = min(moving[axis], max(end, 1))
     units = {a: nodes.const(fixed.get(a, 0), nodes.dtype_of(a)) for a, extent in moving.items() if extent == 1}
     return {axis: extent for axis, extent in moving.items() if extent > 1}, units
 

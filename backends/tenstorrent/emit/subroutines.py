@@ -18,6 +18,7 @@ from tilelang.ir.scalar_ops import REINTERPRET, as_choice, scalar_op
 from ..ir.calls.printing import MOVER, say, stop
 from ..ir.calls.row import helper_source
 from ..ir.calls.table import device_call
+from ..ir.formats import is_narrow_float
 from ..ir.scalar.costs import SPEND
 from ..ir.scalar.memories import BLOCK, TENSOR, WORD, is_memory
 from ..ir.scalar.rectangles import SETTLE
@@ -68,10 +69,6 @@ def float_format(dtype: str) -> str:
     has_infinity, has_signed_zero = np.isinf(convert(math.inf, dtype)), np.signbit(convert(-0.0, dtype))
     specials = "Ieee" if has_infinity else "OnlyNan" if has_signed_zero else "UnsignedZero"
     return f"SmallFloat<{limits.bits}, {limits.nmant}, {limits.minexp}, {greatest:#x}, Specials::{specials}>"
-
-
-def _is_small_float(dtype: str) -> bool:
-    return nodes.is_float(dtype) and numpy_dtype(dtype).itemsize < 4
 
 
 def _type(dtype: str) -> str:
@@ -212,7 +209,7 @@ class _SubroutinePrinter(CppPrinter):
 
     def narrowed(self, text: str, dtype: str) -> str:
         """The result of an operation, which C++ has done in 32 bits at least."""
-        if _is_small_float(dtype):
+        if is_narrow_float(dtype):
             return f"{self.format_of(dtype)}::round({text})"
         if dtype == "bool":
             return f"({text} != 0)"
@@ -245,10 +242,10 @@ class _SubroutinePrinter(CppPrinter):
         source = nodes.dtype_of(value)
         if dtype == "bool":
             return f"({self.expr(value, _ATOM)} != 0)"
-        if _type(source) == _type(dtype) and not _is_small_float(dtype):
+        if _type(source) == _type(dtype) and not is_narrow_float(dtype):
             return self.expr(value, _ATOM)
         text = self.expr(value)
-        if _is_small_float(dtype):
+        if is_narrow_float(dtype):
             # An integer of over 24 bits is beyond the range of all but bfloat16.
             if source == "float64" or (dtype == "bfloat16" and "int" in source and numpy_dtype(source).itemsize > 2):
                 text = f"round_to_odd({text})"
@@ -275,11 +272,11 @@ class _SubroutinePrinter(CppPrinter):
 
     def reinterpreted(self, text: str, source: str, dtype: str) -> str:
         word = f"uint{8 * numpy_dtype(dtype).itemsize}_t"
-        if _is_small_float(source):
+        if is_narrow_float(source):
             text = f"{self.format_of(source)}::encode({text})"
         elif nodes.is_float(source):
             text = f"__builtin_bit_cast({word}, {_type(source)}({text}))"
-        if _is_small_float(dtype):
+        if is_narrow_float(dtype):
             return f"{self.format_of(dtype)}::decode({text})"
         if nodes.is_float(dtype):
             return f"__builtin_bit_cast({_type(dtype)}, {word}({text}))"

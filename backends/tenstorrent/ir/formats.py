@@ -1,5 +1,8 @@
 """The formats in which L1 and DRAM hold tiles."""
 
+from tilelang.ir.nodes import is_float
+from tilelang.ir.numbers import numpy_dtype
+
 from .attributes import Keyword
 
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
@@ -57,6 +60,11 @@ _HOLDING = {
     **dict.fromkeys(SMALL_FLOATS, Format.BFLOAT16),
 }
 TILE_DTYPES = tuple(_HOLDING)  # those that tiles can hold
+
+
+def is_narrow_float(dtype: str) -> bool:
+    """Whether scalar code computes it as a float32, and rounds each result."""
+    return is_float(dtype) and numpy_dtype(dtype).itemsize < 4
 
 
 def kind_of(dtype: str) -> str:

@@ -124,10 +124,6 @@ class Machine:
         setups = [0 if thread == "math" else self.buffer_setup * queues for thread in THREADS]
         return [start + setup for start, setup in zip(self.starts, setups, strict=True)]
 
-    def launch_cycles(self, queues: int) -> int:
-        """Of a launch whose kernels do nothing."""
-        return max(self.thread_starts(queues)) + self.firmware
-
 
 _WORMHOLE_BANKS = [(0, 11), (0, 1), (0, 5), (0, 7), (5, 1), (5, 11), (5, 2), (5, 9), (5, 8), (5, 3), (5, 5), (5, 7)]
 _WOLFPINE_WORMHOLE = Machine(

@@ -64,7 +64,8 @@ def _term(kind: str, update: Expr, own: Load, states: Sequence[Buffer]) -> Expr 
         return nothing
     is_combined = isinstance(update, FOLD_KINDS[kind])
     if is_combined or (kind == "sum" and isinstance(update, tirx.Sub)):
-        for carried, term in [(update.a, update.b), (update.b, update.a)][: 1 + is_combined]:
+        orders = [(update.a, update.b), (update.b, update.a)] if is_combined else [(update.a, update.b)]
+        for carried, term in orders:
             if not nodes.mentions(term, states) and (rest := _term(kind, carried, own, states)) is not None:
                 return term if is_combined and nodes.equal(rest, nothing) else type(update)(rest, term, update.span)
     if (choice := as_choice(update)) and not nodes.mentions(choice[0], states):

@@ -44,7 +44,8 @@ class Bounds(NamedTuple):
     @property
     def bits(self) -> int:
         """The bits that tell these numbers apart: two's complement, with no sign if none is negative."""
-        return max(self.high, ~self.low, 0).bit_length() + (self.low < 0)
+        sign_bits = 1 if self.low < 0 else 0
+        return max(self.high, ~self.low, 0).bit_length() + sign_bits
 
 
 INT8, INT32 = Bounds.of("int8"), Bounds.of("int32")
@@ -231,7 +232,7 @@ def _extreme_bounds(sign: int, a: Value, b: Value) -> Bounds:
 
 def _by_difference(sign: int, a: Value, b: Value) -> Value:
     """The max as `b + relu(a - b)`, or the min as `b - relu(b - a)`."""
-    # The array negates a view for nothing, while the accumulator takes 31 rounds to negate anything else.
+    # The array negates a view at no cost, while the accumulator takes 31 rounds to negate anything else.
     if isinstance(a if sign > 0 else b, View):
         a, b = b, a
     excess = clamp(linear((sign, a), (-sign, b)), low=0)

@@ -128,10 +128,11 @@ class Mapping(NamedTuple):
 
         parts = [
             f"blocks of {self.rows} rows, groups of {self.group} tiles, chunks of {self.chunk} steps",
-            f"activations loaded {place(self.activation_level)}" + " of the first group" * self.keeps_activations,
+            f"activations loaded {place(self.activation_level)}"
+            + (" of the first group" if self.keeps_activations else ""),
             f"weights loaded {place(self.weight_level)}",
             *(["stores delayed"] if self.delays_stores else []),
-            *["passes rounded up to whole bands"] * self.rounds_passes,
+            *(["passes rounded up to whole bands"] if self.rounds_passes else []),
             *(f"{label} unrolled by {factor}" for label, factor in self.unroll if factor > 1),
         ]
         return "; ".join(parts)

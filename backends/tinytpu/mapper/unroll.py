@@ -96,7 +96,9 @@ class Unroller:
                 size, fetches = size + 1, fetches + 1
                 if open_:
                     terms = sum(axis in at.strides for at in node.fields.values() for axis in open_)
-                    if terms + (state is _Sum.ALTERNATES and node.name == "mm") > MAX_TERMS:
+                    if state is _Sum.ALTERNATES and node.name == "mm":
+                        terms += 1
+                    if terms > MAX_TERMS:
                         fetches += _UNENCODABLE
             elif isinstance(node, Loop):
                 entry = _Sum.CONTINUES if node.sums and node.start else state

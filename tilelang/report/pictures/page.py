@@ -126,10 +126,9 @@ def _source(costs: Sequence[LineCost], lines: _Lines) -> list[Markup]:
     if any(cost.line is None for cost in costs):
         rows.append(row(None, "", "(no line: start-up and the like)"))
     legend = "Cycles of work on each line. The pale part of a bar is waiting. Click a line to pick it out below."
-    parts = [
-        tag("div", tag("table", rows, class_="source"), class_="scroll"),
-        *[tag("p", legend, class_="note")] * bool(lanes),
-    ]
+    parts = [tag("div", tag("table", rows, class_="source"), class_="scroll")]
+    if lanes:
+        parts.append(tag("p", legend, class_="note"))
     return parts if rows else []
 
 
@@ -151,9 +150,9 @@ def _timeline(events: Sequence[Event], lines: _Lines) -> list[Markup]:
             bars = [_bar(event, end, lines) for event in _coarse(own, end / _FINEST)]
             rows.append(tag("div", tag("span", lane), tag("div", bars), class_="lane"))
     zoom = tag("label", "Zoom ", Markup('<input id="zoom" type="range" min="0" max="5" step="0.1" value="0">'))
-    note = f" {len(shown)} of {len(cores)} cores are drawn here; the Perfetto trace has them all." * (
-        len(shown) < len(cores)
-    )
+    note = ""
+    if len(shown) < len(cores):
+        note = f" {len(shown)} of {len(cores)} cores are drawn here; the Perfetto trace has them all."
     return [
         tag("div", tag("div", rows, id="timeline"), class_="scroll"),
         tag("p", zoom, f" Time is in cycles. Thin bars are waits.{note}", class_="note"),
@@ -173,7 +172,7 @@ def _coarse(events: Sequence[Event], finest: float) -> Iterator[Event]:
         if run and (event is None or event.start + event.cycles - run[0].start > finest):
             whole = run[-1].start + run[-1].cycles - run[0].start
             longest = max(run, key=lambda event: event.cycles)
-            name = longest.name + f" and {len(run) - 1} more" * (len(run) > 1)
+            name = f"{longest.name} and {len(run) - 1} more" if len(run) > 1 else longest.name
             yield longest._replace(name=name, start=run[0].start, cycles=whole)
             run = []
         run += [event] if event else []

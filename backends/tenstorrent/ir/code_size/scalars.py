@@ -9,6 +9,7 @@ from tilelang.ir.nodes import Buffer, Expr, Stmt
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.scalar_ops import REINTERPRET, scalar_op
 
+from ..formats import is_narrow_float
 from ..scalar.costs import SPEND
 from ..scalar.memories import BLOCK, SCRATCH, TENSOR, is_memory
 from ..scalar.rectangles import SETTLE
@@ -78,11 +79,11 @@ class ScalarCode:
     def _operation(self, expr: Expr, operands: list[Expr]) -> int:
         kind, source, result = type(expr), nodes.dtype_of(operands[-1]), nodes.dtype_of(expr)
         words = 2 if "64" in source + result else 1
-        rounding = _SMALL_FLOAT * (_is_small_float(result) and not evaluate.choice(expr))
+        rounding = _SMALL_FLOAT if is_narrow_float(result) and not evaluate.choice(expr) else 0
         if evaluate.choice(expr):
             return words * _INTEGER.get(kind, _INTEGER[tirx.Select])
         if nodes.op_name(expr) == REINTERPRET:
-            return rounding + _SMALL_FLOAT * _is_small_float(source)
+            return rounding + _SMALL_FLOAT * is_narrow_float(source)
         if op := scalar_op(expr):
             if op.name not in _SHORT_SERIES:
                 self.once["series", op.name, words] = words * _SERIES
@@ -107,7 +108,7 @@ class ScalarCode:
         if kind in evaluate.DIVISIONS and words == 2:
             self.once |= {("divide", source, part): _WIDE_DIVISION for part in ("quotient", "remainder")}
             self.once["library helpers"] = _LIBRARY_HELPERS
-        narrowing = 2 * INSTRUCTION * (result != "bool" and numpy_dtype(result).itemsize < 4)
+        narrowing = 2 * INSTRUCTION if result != "bool" and numpy_dtype(result).itemsize < 4 else 0
         return (1 if words == 1 else 4) * _INTEGER.get(kind, INSTRUCTION) + narrowing
 
     def _need_floats(self, dtype: str, *kinds: Hashable) -> None:
@@ -120,7 +121,7 @@ class ScalarCode:
             self.once[method, _type_of(memory)] = size
 
     def _element(self, memory: Buffer, index: list[Expr]) -> int:
-        dynamic = _DYNAMIC_SHAPE * any(nodes.as_int(extent) is None for extent in list(memory.shape)[1:])
+        dynamic = _DYNAMIC_SHAPE if any(nodes.as_int(extent) is None for extent in list(memory.shape)[1:]) else 0
         return _ELEMENT.get(nodes.scope_of(memory), 4 * INSTRUCTION) + dynamic + sum(map(self.expr, index))
 
     def subroutine(self, subroutine: Subroutine) -> int:
@@ -151,16 +152,13 @@ class ScalarCode:
     def header(self, stmt: Stmt) -> int:
         """Of a statement that is no call, without its bodies."""
         if isinstance(stmt, tirx.For):
-            return _LOOP + _BRANCH * (nodes.as_int(stmt.extent) is None) + self.expr(stmt.min) + self.expr(stmt.extent)
+            entry = _BRANCH if nodes.as_int(stmt.extent) is None else 0
+            return _LOOP + entry + self.expr(stmt.min) + self.expr(stmt.extent)
         if isinstance(stmt, tirx.While):
             return _LOOP + 2 * self.expr(stmt.condition)
         if isinstance(stmt, tirx.IfThenElse):
             return _BRANCH + self.expr(stmt.condition)
         return INSTRUCTION + (self.expr(stmt.value) if isinstance(stmt, tirx.Bind | tirx.BufferStore) else 0)
-
-
-def _is_small_float(dtype: str) -> bool:
-    return nodes.is_float(dtype) and numpy_dtype(dtype).itemsize < 4
 
 
 def _type_of(memory: Buffer) -> tuple[Hashable, ...]:

@@ -11,6 +11,7 @@ from tilelang.ir.nodes import Analyzer, Expr, Region, Stmt, Var
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.scalar_ops import scalar_op
 
+from ..formats import is_narrow_float
 from .memories import BLOCK, SCRATCH, TENSOR
 from .rectangles import FACE, SETTLE
 
@@ -135,14 +136,12 @@ def _stops(arm: Stmt) -> bool:
 def _operation(expr: Expr, operands: list[Expr]) -> float:
     source, result = nodes.dtype_of(operands[0]), nodes.dtype_of(expr)
     factor = _WIDE_FACTOR if source.endswith("64") else 1
-    is_small = nodes.is_float(result) and numpy_dtype(result).itemsize < 4
+    rounding = _ROUNDING if is_narrow_float(result) else 0
     if isinstance(expr, tirx.Cast):
-        return _ROUNDING * is_small + _CONVERSION * (nodes.is_float(source) != nodes.is_float(result))
+        return rounding + (_CONVERSION if nodes.is_float(source) != nodes.is_float(result) else 0)
     if op := scalar_op(expr):
-        return (
-            _CHEAP_FUNCTIONS.get(op.name, _FUNCTION if nodes.is_float(source) else 20) * factor + _ROUNDING * is_small
-        )
+        return _CHEAP_FUNCTIONS.get(op.name, _FUNCTION if nodes.is_float(source) else 20) * factor + rounding
     if nodes.is_float(source):
-        return _FLOAT.get(type(expr), 1) * factor + _ROUNDING * is_small
+        return _FLOAT.get(type(expr), 1) * factor + rounding
     is_shift = type(expr) in evaluate.DIVISIONS and (nodes.as_int(expr.b) or 0).bit_count() == 1
     return (2 if is_shift else _INTEGER.get(type(expr), 1)) * factor

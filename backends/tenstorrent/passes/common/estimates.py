@@ -68,5 +68,5 @@ class Estimator(CostModel):
         # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
         # A core on its own reads the first two factors at once, one on each NoC.
         alone = self.read(loop.bytes_a_trip if self.cores > 1 else loop.bytes_a_trip // 2)
-        waiting = alone * (self.cores > 1) + min(alone, computing)
+        waiting = min(alone, computing) + (alone if self.cores > 1 else 0)
         return waiting + blocks[0] + (loop.blocks - 1) * blocks[1]

@@ -1,7 +1,7 @@
 """Adds up the products of a dot product, or a sum of squares, in DST before they are reduced.
 
-The FPU adds a product to a slot for nothing, so the tiles along the reduced axis share slots, and fewer are packed
-and read again. Needs maps whose units are chosen.
+The FPU adds a product to its DST slot at no extra cost, so the tiles along the reduced axis share slots, and fewer are
+packed and read again. Needs maps whose units are chosen.
 """
 
 from collections import Counter

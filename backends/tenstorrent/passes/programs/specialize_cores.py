@@ -70,5 +70,8 @@ def _decided(body: Stmt, outcomes: Mapping[Stmt, bool]) -> Stmt:
     parts = []
     for stmt in nodes.statements(body):
         inner = [_decided(part, outcomes) for part in nodes.bodies(stmt)]
-        parts.append(inner[not outcomes[stmt]] if stmt in outcomes else nodes.with_bodies(stmt, inner))
+        if stmt in outcomes:
+            parts.append(inner[0] if outcomes[stmt] else inner[1])
+        else:
+            parts.append(nodes.with_bodies(stmt, inner))
     return nodes.seq(parts)

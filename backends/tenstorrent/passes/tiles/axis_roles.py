@@ -1,7 +1,7 @@
 """Decides which axis of each value runs down a tile's rows, and which across its columns.
 
 The other axes, called batch axes, count whole tiles. A vector can lie either way, and gets the way of its
-neighbours, so that a row statistic stays a column from its reduction to its broadcast.
+neighbours, so that a row's sum stays a column from its reduction to its broadcast.
 """
 
 from collections import defaultdict, deque

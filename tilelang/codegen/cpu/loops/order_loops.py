@@ -37,7 +37,7 @@ def order_loops(func: PrimFunc, _mod: Module) -> PrimFunc:
 def _strided(var: Var, body: Footprint, ranges: Ranges) -> int:
     """How many accesses jump as `var` grows, rather than stay or go to the next element. A store counts twice."""
     return sum(
-        1 + (touch.store is not None)
+        1 if touch.store is None else 2
         for touches in body.accesses.values()
         for touch in touches
         if touch.indices and nodes.mentions(touch.indices, [var])

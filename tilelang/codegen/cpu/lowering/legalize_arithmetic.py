@@ -175,8 +175,8 @@ def _wrapping(node: type) -> Callable[[Expr, Expr], Expr]:
     def compute(a: Expr, b: Expr) -> Expr:
         if _bits(a) < 32:  # TVM lets these wrap
             return node(a, b)
-        unsigned = node is tirx.Mul and not _is_signed(a)
-        wide = f"{'u' * unsigned}int{2 * _bits(a)}"
+        kind = "uint" if node is tirx.Mul and not _is_signed(a) else "int"
+        wide = f"{kind}{2 * _bits(a)}"
         return cast(node(cast(a, wide), cast(b, wide)), element_dtype(a))
 
     return compute

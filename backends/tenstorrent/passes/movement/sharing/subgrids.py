@@ -40,7 +40,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Spread:
-    """A group over `cores` neighbours in each of `teams` subgrids. They lie `along` a row or a column."""
+    """A group over `cores` neighbours in each of so many `subgrids`. They lie `along` a row or a column."""
 
     group: Group
     cores: int

@@ -45,7 +45,7 @@ def total(buffers: Iterable[Colour]) -> Usage:
 def first_fit(lives: Sequence[Life], may_slow: bool) -> list[Colour]:
     """In turn, each value takes the smallest free buffer of those that grow least, unless its own would cost less.
 
-    Only temporaries that are read in the same way share for nothing: the packer is behind the unpacker anyway. A data
+    Only temporaries that are read in the same way share at no cost: the packer is behind the unpacker anyway. A data
     mover that shares can run less far ahead, and a second index doubles the queue calls.
     """
     buffers: list[Colour] = []
