@@ -16,6 +16,7 @@ from ..fuzz.trials import defined_by
 from . import loop_kernels as loops
 from .loop_kernels import BF16, F32
 
+F16 = "float16"
 UNMERGED = {"merge_trips": False}
 
 
@@ -148,6 +149,39 @@ def test_trips_that_differ_stay_apart(name):
     assert kernel.get_kernel_source() == plain.get_kernel_source()
 
 
+def test_a_float16_sum_is_scaled_before_it_overflows():
+    @T.prim_func
+    def main(X: T.Tensor((32, 256), F16), Y: T.Tensor((32,), F16)):
+        with T.Kernel(1):
+            x, part, mean = T.alloc_fragment((32, 32), F16), T.alloc_fragment((32,), F16), T.alloc_fragment((32,), F16)
+            T.clear(mean)
+            for k in T.serial(8):
+                T.copy(X[0, k * 32], x)
+                T.reduce_sum(x, part, dim=1)
+                for i in T.Parallel(32):
+                    mean[i] += part[31 - i] * T.cast(1 / 256, F16)
+            T.copy(mean, Y)
+
+    kernel = compiled(main)
+    (x,) = random_inputs(kernel, 0, 500, 1000)
+    assert_close(kernel(x).astype("d"), x.astype("d").mean(1)[::-1], SIXTEEN_BIT)
+
+
+def test_the_stages_of_a_single_trip_leave_room_for_what_follows():
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), BF16), X: T.Tensor((32, 512), F32), Y: T.Tensor((32, 512), F32)):
+        with T.Kernel(1):
+            a, total = T.alloc_shared((32, 32), BF16), T.alloc_fragment((32,), F32)
+            T.clear(total)
+            for k in T.Pipelined(1, num_stages=4):
+                T.copy(A[0, k * 32], a)
+                T.reduce_sum(a, total, dim=1, clear=False)
+            for i, j in T.Parallel(32, 512):
+                Y[i, j] = X[i, j] * total[i]
+
+    checked((main, lambda a, x: x * a.sum(1, keepdims=True)), l1_budget=300_000)
+
+
 def is_narrow(kernel):
     return not Tensix.of(kernel._lowered).dst_is_32_bit
 
@@ -165,6 +199,7 @@ def assert_width_changes_nothing(kernel, func):
         (lambda a, b, *_: T.if_then_else(a > b, a + b, a * 0.125), lambda a, b: np.where(a > b, a + b, a / 8), True),
         (lambda a, b, i, j: T.if_then_else(i >= j, a, 0), lambda a, b: np.tril(a), True),
         (lambda a, b, *_: a + b + a, lambda a, b: 2 * a + b, False),
+        (lambda a, b, *_: a.astype(F16) + b.astype(F16), lambda a, b: a + b, False),
         (lambda a, b, *_: a + 1, lambda a, b: a + 1, False),
         (lambda a, b, *_: (a + b) * 0.75, lambda a, b: (a + b) * 0.75, False),
         (lambda a, b, *_: T.max(a.astype(F32), 0.3), lambda a, b: np.maximum(a, 0.3), False),

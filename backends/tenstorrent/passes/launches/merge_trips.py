@@ -59,7 +59,8 @@ class _Merger:
     def body(self, body: Stmt) -> Stmt:
         parts: list[Stmt] = []
         # A loop of one trip stays, round all that follows, for its `num_stages`: that lets the next block's factors
-        # be read ahead. One serves for a series of like loops.
+        # be read ahead. One serves for a series of like loops. It deepens the buffers of what follows too, so it
+        # goes if no L1 may be spent on speed.
         kept: list[tuple[int, Stmt]] = []
         has_trip = False
         for stmt in nodes.statements(body):
@@ -69,7 +70,7 @@ class _Merger:
                 continue
             self.has_removed_state = has_trip = True
             is_served = bool(kept) and nodes.equal(kept[-1][1].annotations, merged.annotations)
-            if NUM_STAGES in merged.annotations and not is_served:
+            if NUM_STAGES in merged.annotations and not is_served and self.room.allowance.share:
                 kept.append((len(parts), merged))
             parts += nodes.statements(nodes.substitute(merged.body, {merged.loop_var: 0}))
         parts = _with_states_forwarded(parts) if has_trip else parts

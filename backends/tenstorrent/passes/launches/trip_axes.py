@@ -183,6 +183,7 @@ class TripAxes:
         if isinstance(expr, tirx.Mul) and (self._is_same(expr.a) or self._is_same(expr.b)):
             scaled = self._combination(op, expr.b if self._is_same(expr.a) else expr.a)
             _require(scaled.kind == "sum" and scaled.state is None)
+            _require(nodes.dtype_of(expr) != "float16")  # the scale may be what keeps the total in range
             return scaled
         _require(isinstance(expr, nodes.Load) and expr.source in self._totals)
         _require(not nodes.mentions(expr, [self.trip]) and not nodes.find(expr.indices, nodes.Load))

@@ -18,7 +18,7 @@ from tilelang.ir.scalar_ops import as_choice
 from ...ir.tensix import Tensix, has_only_bfloat16, option
 from ...ir.types import LaunchType, ProgramType
 from ..vectors.expr import LANE_NUMBERS, constant
-from ..vectors.short_values import is_short, passed_through, picks_elements, short_values
+from ..vectors.short_values import HOLD_BFLOAT16, is_short, passed_through, picks_elements, short_values
 from ..vectors.translate import Translator
 
 
@@ -81,6 +81,8 @@ class _Roundings:
 
     def is_fpu_sum(self, op: tile.Map, total: Expr) -> bool:
         """Whether the FPU makes this sum at either width. The SFPU would cut its last bits off, and not round it."""
+        if nodes.dtype_of(total) not in HOLD_BFLOAT16:
+            return False
         a, b = (term.value if isinstance(term, tirx.Cast) else term for term in (total.a, total.b))
         if not all(isinstance(term, nodes.Load) and term.source in self.loaded for term in (a, b)):
             return False

@@ -16,6 +16,7 @@ from tilelang.ir.scalar_ops import SCALAR_OPS, as_choice, scalar_op
 from ...ir.calls import sfpu
 from .graph import Node, graph_of
 
+HOLD_BFLOAT16 = ("bfloat16", "float32")  # the dtypes to which a cast changes no bfloat16 number
 _TESTS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE, tirx.And, tirx.Or, tirx.Not)
 _CHOICES = {
     *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
@@ -67,7 +68,7 @@ def passed_through(expr: Expr) -> list[Expr]:
     if choice := as_choice(expr):
         return list(choice[1:])
     if isinstance(expr, tirx.Cast):
-        return [expr.value] if nodes.dtype_of(expr) in ("bfloat16", "float32") else []
+        return [expr.value] if nodes.dtype_of(expr) in HOLD_BFLOAT16 else []
     if isinstance(expr, tirx.Max | tirx.Min) or scalar_op(expr) is SCALAR_OPS["abs"]:
         return list(evaluate.operands(expr))
     if isinstance(expr, tirx.Mul | tirx.Div) and _is_power_of_two(expr.b):
