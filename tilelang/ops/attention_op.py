@@ -1,6 +1,7 @@
 """Flash attention: the softmax runs along with the keys, so the scores are never stored."""
 
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -179,7 +180,7 @@ def plan_attention(
     problem = Attention(q, k, v, result, max(q.depth, 1) ** -0.5 if scale is None else float(scale), bool(is_causal))
     sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), tensors[0].dtype
     operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths]
-    return Plan(attention, operands, result.shape, lambda sizer: sizer.attention(*sizes), {"problem": problem})
+    return Plan(attention, operands, result.shape, methodcaller("attention", *sizes), {"problem": problem})
 
 
 @Operation

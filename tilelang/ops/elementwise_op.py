@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -49,7 +50,7 @@ def plan_pointwise(function: Callable[..., Any], tensors: Sequence[Operand], sha
         pointwise,
         operands,
         shape,
-        lambda sizer: sizer.pointwise(math.prod(merged[:-2]), merged[-2], merged[-1], buffers),
+        methodcaller("pointwise", math.prod(merged[:-2]), merged[-2], merged[-1], buffers),
         {"function": function, "shape": merged, "dtype": dtype},
     )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -23,7 +24,7 @@ def gather(Table: T.Tensor, Rows: T.Tensor, Columns: T.Tensor = None, *, shape: 
 
 
 def _block(shape: Shape, dtype: str) -> Callable[[Sizer], tuple[int, int]]:
-    return lambda sizer: sizer.pointwise(math.prod(shape[:-2]), shape[-2], shape[-1], [dtype] * 4)
+    return methodcaller("pointwise", math.prod(shape[:-2]), shape[-2], shape[-1], [dtype] * 4)
 
 
 def _plan(table: Operand, indices: list[Operand], shape: Shape) -> Plan:

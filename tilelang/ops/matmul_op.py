@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -94,7 +95,7 @@ def plan_product(
         gemm,
         [a, b, *extras],
         shape,
-        lambda sizer: sizer.matmul(*sizes, a.dtype, moved),
+        methodcaller("matmul", *sizes, a.dtype, moved),
         {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype},
     )
 

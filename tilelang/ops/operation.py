@@ -34,7 +34,7 @@ class Plan:
     kernel: Callable[..., Any]
     operands: Sequence[Operand | None]
     shape: Shape
-    block: Callable[[Sizer], tuple[int, ...]]
+    block: Callable[[Sizer], tuple[int, ...]]  # not a lambda, since a sweep sends plans to other processes
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def reshaped(self, shape: Shape) -> "Plan":

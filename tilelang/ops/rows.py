@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -38,7 +39,7 @@ class Rows:
         return self.index(self.batch, self.count, self.length)
 
     def block(self, buffers: list[str], steps: int = 4) -> Callable[[Sizer], tuple[int, int]]:
-        return lambda sizer: sizer.along_rows(self.batch, self.count, self.length, buffers, steps)
+        return methodcaller("along_rows", self.batch, self.count, self.length, buffers, steps)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 from .. import language as T
@@ -92,7 +93,7 @@ def plan_convolution(
     sizes, moved = (images * height, width, count, x.shape[-1]), [dtype, *(extra.dtype for extra in extras)]
     operands = [x, filters, *(each if each.shape else each.reshape(1) for each in extras)]
     settings = {"window": window, "epilogue": epilogue, "exact": exact, "shape": shape, "dtype": dtype}
-    return Plan(convolution, operands, shape, lambda sizer: sizer.matmul(*sizes, x.dtype, moved), settings)
+    return Plan(convolution, operands, shape, methodcaller("matmul", *sizes, x.dtype, moved), settings)
 
 
 def _least(dtype: str) -> Any:
@@ -122,4 +123,4 @@ def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape) -> 
     """Each window's sum over `divisor`, or without one its maximum."""
     images, height, width, channels = shape
     buffers, settings = [x.dtype, x.dtype, "float32"], {"window": window, "divisor": divisor, "shape": shape}
-    return Plan(pool, [x], shape, lambda sizer: sizer.pointwise(images * height, width, channels, buffers), settings)
+    return Plan(pool, [x], shape, methodcaller("pointwise", images * height, width, channels, buffers), settings)

@@ -5,6 +5,7 @@ The host splits each factor into int8 digits of base 256. The kernel multiplies 
 
 import math
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -86,4 +87,4 @@ def plan_product_by_digits(
     shape, sizes = (*batch, rows, columns), (math.prod(batch), rows, columns, depth)
     moved = ["int32"] * (1 + len(extras))
     settings = {"epilogue": epilogue, "shape": shape, "dtype": dtype, "places": places}
-    return Plan(gemm_by_digits, [a, b, *extras], shape, lambda sizer: sizer.matmul(*sizes, "int32", moved), settings)
+    return Plan(gemm_by_digits, [a, b, *extras], shape, methodcaller("matmul", *sizes, "int32", moved), settings)
