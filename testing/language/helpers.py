@@ -8,11 +8,11 @@ import tvm
 
 import tilelang
 import tilelang.language as T
+from tilelang.host.options import effective_options
 from tilelang.ir import nodes
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.verify_kernel import verify_kernel_ir
 from tilelang.targets.description import attach
-from tilelang.targets.options import resolve_options
 from tilelang.targets.resolve import resolve_target
 from tilelang.transform.pipeline import TO_TILE_IR
 
@@ -26,7 +26,7 @@ def run(func, *inputs, out_idx=-1):
 def lowerings(func):
     """`func` as it was written, and after each of the passes that change it on the way to tile IR."""
     target = resolve_target("tenstorrent")
-    mod = attach(tvm.IRModule({"main": func}), target.description, resolve_options(target.backend.options, "", None))
+    mod = attach(tvm.IRModule({"main": func}), target.description, effective_options(target.backend))
     for step in (verify_kernel_ir, *TO_TILE_IR):
         before, mod = mod, step(mod)
         if step is verify_kernel_ir or not nodes.equal(before, mod):

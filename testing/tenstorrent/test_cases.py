@@ -5,7 +5,7 @@ from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.calls import printing
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.program import Program
-from tilelang_backends.tenstorrent.timing.model import assemble, count_calls
+from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 from .cases import CASES
 
@@ -29,7 +29,8 @@ def test_the_real_stack_cases_make_every_device_call():
         program = Program(kernel._lowered)
         arguments = kernel._rehearsal(tuple(case.arguments()))
         tapes = kernel._executable.tapes(arguments) if any(code.depends_on_data for code in assemble(program)) else None
-        made |= {row.name for row in count_calls(program, describe(program, arguments.scalars), tapes)}
+        timing = Timing(assemble(program), describe(program, arguments.scalars), program.machine, tapes)
+        made |= {row.name for row in timing.calls()}
     made |= set(printing.ROW_NAMES)  # test_prints.py holds its own kernels to these
     # The two pointer calls are arguments of every transfer, and not statements of their own.
     assert {name for name, row in CALLS.items() if row.returns == "void"} - made == set()

@@ -6,11 +6,11 @@ import tvm
 from tvm import tirx
 
 import tilelang
+from tilelang.host.options import effective_options
 from tilelang.ir import nodes, scheduled, tile
 from tilelang.ir.interpreter import interpret
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.targets.description import attach, query
-from tilelang.targets.options import resolve_options
 from tilelang.targets.resolve import resolve_target
 from tilelang.transform.pipeline import TO_TILE_IR
 
@@ -26,7 +26,7 @@ KERNELS = {
 
 def module_of(func, **facts):
     target = resolve_target("tenstorrent")
-    options = resolve_options(target.backend.options, "", None)
+    options = effective_options(target.backend)
     return attach(tvm.IRModule({"main": func}), {**target.description, **facts}, options)
 
 

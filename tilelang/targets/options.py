@@ -102,12 +102,6 @@ def nearest(word: object, known: Iterable[str], kind: str) -> str:
     return f"the {kind} are {', '.join(names)}" if names else f"there are no {kind}"
 
 
-def resolve_options(declared: Sequence[Option], flag_prefix: str, given: Given) -> dict[str, Any]:
-    """A value for every declared option: the given one, or else its default."""
-    reader = OptionReader(declared, flag_prefix)
-    return reader.defaults() | reader.read(given)
-
-
 def split_flags(text: str) -> list[str]:
     try:
         return shlex.split(text)

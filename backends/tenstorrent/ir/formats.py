@@ -35,7 +35,7 @@ class Format(Keyword):
     @property
     def is_narrow(self) -> bool:
         """Whether its numbers have no more bits than bfloat16's, so that nothing is lost on their way to the FPU."""
-        return self in (Format.BFLOAT16, Format.BFLOAT8)
+        return self is Format.BFLOAT16 or self in BLOCK_FLOATS
 
     @property
     def kind(self) -> str:
@@ -48,6 +48,9 @@ class Format(Keyword):
             return side * side // SHARING_AN_EXPONENT + side * side
         return (2 if self is Format.BFLOAT16 else 4) * side * side
 
+
+# Neighbours share an exponent, so elements cannot be moved one by one. Calls on these cost as they do on bfloat16.
+BLOCK_FLOATS = (Format.BFLOAT8,)
 
 # ttnn has no float16, and a bool is 0.0 or 1.0.
 _HOLDING = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilelang.targets.backend import Arguments, DeviceTensor
 
-from ..ir.formats import WIDE, Format
+from ..ir.formats import BLOCK_FLOATS, WIDE, Format
 from .copying import Axis, copy_into
 from .launcher import Arrangement, run_program
 from .rearranging import Rearranger
@@ -52,10 +52,10 @@ def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         if tensor["dtype"] in WIDE:
             raise refusal(name, f"is {tensor['dtype']}, which no ttnn tensor holds; use 32 bits, or pass host arrays")
     views = [view for launch in program["launches"] for view in launch["views"].values()]
-    for view in (view for view in views if view["storage"] == Format.BFLOAT8):
+    for view in (view for view in views if view["storage"] in BLOCK_FLOATS):
         if not Arrangement(program["tensors"][view["tensor"]]["shape"], view).is_native:
             hint = "tile its last two axes in blocks that are multiples of 32, or pass host arrays"
-            raise refusal(view["tensor"], f"is {Format.BFLOAT8}, which cannot be rearranged without loss; {hint}")
+            raise refusal(view["tensor"], f"is {view['storage']}, which cannot be rearranged without loss; {hint}")
     for name in dict.fromkeys(view["tensor"] for view in views if view["writes"] and view["tensor"] in given):
         for other in given:
             if other != name and share_memory(given[name], given[other]):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilelang.targets.backend import DeviceTensor
 
-from ..ir.formats import TILE_DTYPES, Format
+from ..ir.formats import BLOCK_FLOATS, TILE_DTYPES, Format
 from ..ir.tensors import Distribution, Placement
 from .devices import import_ttnn, is_open
 
@@ -112,7 +112,7 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
 
 
 def _dtypes(own: str) -> tuple[str, ...]:
-    if own == Format.BFLOAT8:
+    if own in BLOCK_FLOATS:
         return ("bfloat16", "float16", "float32")
     if own not in TILE_DTYPES:
         raise ValueError(f"is a ttnn tensor of {own}, which no kernel reads; convert it with ttnn.typecast")

@@ -75,7 +75,3 @@ def _as_placed(launch: Launch, stored: Mapping[str, StoredTensor]) -> Launch:
         for name, view in launch.tensors.items()
     }
     return replace(launch, tensors=tensors)
-
-
-def count_calls(program: Program, described: Mapping[str, Any], tapes: Tapes | None = None) -> Counter[DeviceCall]:
-    return Timing(assemble(program), described, program.machine, tapes).calls()
