@@ -33,6 +33,8 @@ SETTINGS = [(16, "HiFi4", False), (32, "HiFi3", False), (16, "LoFi", True), (32,
 SHAPES = [(1, 1), (4, 1), (2, 4)]
 PROBE = re.compile(r"^(\w+) (\w+) . (?:void )?(inline_\d+|direct_\d+|shared::call|use)_(\w+)", re.MULTILINE)
 RETURN_BYTES = 4
+# SFPI shortens repeated SFPU instructions with the replay buffer, unless another call of the kernel takes that buffer.
+NO_REPLAYS = "MATH((lltt::record<lltt::NoExec>(0, 32)));"
 NETWORK = """
 constexpr uint32_t noc_columns_argument = 3, noc_rows_argument = 5;
 inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
@@ -60,7 +62,8 @@ def probes(row, is_brief):
     for n, (is_direct, constants) in enumerate(uses(row, is_brief)):
         call = row.cpp.format(**{name: constants.get(name, name) for name in row.params})
         name = f"{'direct' if is_direct else 'inline'}_{n}_{row.name}"
-        functions.append(f"__attribute__((used, noipa, flatten)) auto {name}({params}) {{ return {call}; }}")
+        body = f"{NO_REPLAYS if row.actions.get('math') == 'compute_in_dst' else ''} return {call};"
+        functions.append(f"__attribute__((used, noipa, flatten)) auto {name}({params}) {{ {body} }}")
     if shared.can_share(row):
         functions.append(shared.shared_definition(row).replace("noclone", "noipa"))  # equal ones would merge
         functions.append(

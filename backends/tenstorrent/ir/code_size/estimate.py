@@ -20,6 +20,7 @@ from .table import REST, Size, size_by_name, size_of
 
 # GCC unrolls a loop of so many trips whole, if it expects no more than 200 instructions.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_BYTES = 17, 800
+_PEELED_BYTES = 400  # a compute kernel is built at -O3, where GCC may copy a short loop's body even if it stays rolled
 _TENSOR = 96  # an accessor, and the tables of a sharded one
 _MARGIN = 1.1  # for registers that spill, branches that reach far and code that GCC duplicates
 
@@ -44,7 +45,8 @@ class Binary:
         rolled, unrolled = self._body(func.body)
         arguments = sum(_TENSOR if is_handle(p) else 2 * INSTRUCTION for p in func.params)
         once = size_by_name(REST, *self._setting).inline + arguments + sum(self._scalars.once.values())
-        self._rolled, self._unrolled = once + rolled, once + unrolled
+        peeled = _PEELED_BYTES if kernel.kind == "compute" else 0
+        self._rolled, self._unrolled = once + rolled + peeled, once + unrolled
 
     def size(self, shared_calls: Collection[str] | None) -> int:
         """With a collection, loops stay rolled and the calls with those keys are functions."""
@@ -105,7 +107,7 @@ class Binary:
             size = size._replace(inline=max(size.inline, size.direct))
         key, own, arguments = shared.key(row), size.inline, list(map(self._scalars.expr, args))
         if row.actions.get(self.thread) == "compute_in_dst" and not row.variant and key not in self._inline:
-            own *= 2  # TT-Metal passes an SFPU function by its address, so GCC keeps one more copy
+            own += size.shared or own  # TT-Metal passes an SFPU function by its address, so GCC keeps one more copy
         if shared.can_share(row):
             self._inline[key] += own
             self._called[key] += INSTRUCTION * (1 + arguments.count(0))  # what is computed needs no move
