@@ -27,7 +27,9 @@ def test_every_call_has_a_size(arch):
     for row, is_32_bit in itertools.product(rows, (False, True)):
         for thread in [*COMPUTE_THREADS * row.runs_in("compute"), *["reader"] * row.runs_in("reader")]:
             size = size_of(row, thread, arch, is_32_bit)
-            assert size.shared >= size.inline * 0.8 or not can_share(row), (row.name, thread)
+            # In a function of its own, the eight steps of an SFPU call may be one that is replayed.
+            least = 1 / 8 if row.actions.get(thread) == "compute_in_dst" else 0.8
+            assert size.shared >= size.inline * least or not can_share(row), (row.name, thread)
     assert size_of(CALLS["exp_tile"], "math", arch, True).inline > 100
 
 
