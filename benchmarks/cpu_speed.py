@@ -119,7 +119,9 @@ def least_seconds(calls, rounds, clock):
             end, count = clock() + TURN_SECONDS, 0
             while (started := clock()) < end or count < 2:
                 call()
-                least[side], count = min(least[side], clock() - started), count + 1
+                # In a virtual machine, the clock of CPU time can stand still for a short call.
+                if (seconds := clock() - started) > 0:
+                    least[side], count = min(least[side], seconds), count + 1
     return least
 
 
