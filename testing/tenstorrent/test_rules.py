@@ -117,7 +117,6 @@ MERGING = {
     "scaled, ragged": lambda: loops.scaled_gemm(32, 40, 120),
     "dequantised, from trip 1": lambda: loops.scaled_gemm(32, 32, 160, weights="int8", first=1),
     "scales by group": lambda: loops.grouped_gemm(32, 32, 192, group=64),
-    "parts scaled by group": lambda: one_loop(scaled_parts, lambda a, b: a @ (b * (POSITIONS // 64 + 1))),
     "half tiles": lambda: loops.scaled_gemm(32, 32, 40, (32, 32, 16)),
     "gated": lambda: loops.two_gemms(32, 32, 120),
     "two into one": lambda: loops.two_gemms(32, 32, 128, is_gated=False),
@@ -129,6 +128,7 @@ MERGING = {
     "masked": lambda: one_loop(masked_by_position, lambda a, b: a @ np.where(POSITIONS < 50, b, 1)),
 }
 NOT_MERGING = {
+    "parts scaled by group": lambda: one_loop(scaled_parts, lambda a, b: a @ (b * (POSITIONS // 64 + 1))),
     "scales by trip": lambda: loops.grouped_gemm(32, 32, 128),
     "mask by trip": lambda: one_loop(masked_in_each_trip, lambda a, b: a @ (b * (POSITIONS % 32 < 9))),
     "decay": lambda: one_loop(decaying, lambda a, b: np.tensordot([1 / 8, 1 / 4, 1 / 2, 1], parts(a, b), 1)),
@@ -147,6 +147,24 @@ def test_trips_merge(name):
 def test_trips_that_differ_stay_apart(name):
     kernel, plain = checked(NOT_MERGING[name]()), compiled(NOT_MERGING[name]()[0], **UNMERGED)
     assert kernel.get_kernel_source() == plain.get_kernel_source()
+
+
+def test_a_float32_sum_is_scaled_before_it_overflows():
+    @T.prim_func
+    def mean(X: T.Tensor((32, 256), "float32"), Y: T.Tensor((32,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((32, 32), "float32")
+            part, total = T.alloc_fragment(32, "float32"), T.alloc_fragment(32, "float32")
+            T.clear(total)
+            for k in T.Pipelined(8, num_stages=2):
+                T.copy(X[0, k * 32], x)
+                T.reduce_sum(x, part, dim=1)
+                for i in T.Parallel(32):
+                    total[i] += part[i] * (1 / 256)
+            T.copy(total, Y)
+
+    found = tilelang.compile(mean, [-1], target="tenstorrent")(np.full((32, 256), 3e36, np.float32))
+    np.testing.assert_allclose(found, 3e36, rtol=0.01)
 
 
 def test_a_float16_sum_is_scaled_before_it_overflows():

@@ -5,7 +5,7 @@ They are if each value in the body is of one of three sorts:
 - It is the same on every trip, or on each trip of a group, as the scales of quantised weights are.
 - It has a *trip axis*: the trips' values, side by side along that axis, are the longer value.
 - It is a *total*, which a gemm or a reduction makes by contracting a trip axis. A total may only be combined with
-  other totals and with one state, by its own operation, and carried back to that state. A sum may be scaled first.
+  other totals and with one state, by its own operation, and carried back to that state.
 
 The longer trip covers exactly the elements that the short ones did, so a ragged edge needs no care here.
 """
@@ -177,14 +177,9 @@ class TripAxes:
         return not nodes.mentions(nodes.rewrite(expr, (nodes.Load, tirx.Add, tirx.Sub, *_COMPARISONS), rewritten), both)
 
     def _combination(self, op: tile.Map, expr: Expr) -> _Total:
-        """There is no cast in it, as a longer total could overflow a narrow dtype, and would lose more to rounding."""
+        """There is no cast or scale in it, as a longer total could overflow where each trip's does not."""
         if type(expr) in _KINDS:
             return self._combined(_KINDS[type(expr)], self._combination(op, expr.a), self._combination(op, expr.b))
-        if isinstance(expr, tirx.Mul) and (self._is_same(expr.a) or self._is_same(expr.b)):
-            scaled = self._combination(op, expr.b if self._is_same(expr.a) else expr.a)
-            _require(scaled.kind == "sum" and scaled.state is None)
-            _require(nodes.dtype_of(expr) != "float16")  # the scale may be what keeps the total in range
-            return scaled
         _require(isinstance(expr, nodes.Load) and expr.source in self._totals)
         _require(not nodes.mentions(expr, [self.trip]) and not nodes.find(expr.indices, nodes.Load))
         _require(self._totals[expr.source].state is None or op.copies(expr))
