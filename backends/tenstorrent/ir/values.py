@@ -40,6 +40,8 @@ class ValueType:
 
     format: Format
     tolerance: Tolerance = Tolerance.NONE
+    may_be_nan: bool = False
+    may_be_infinite: bool = False
     home: Home = Home.QUEUE
     # It shares its circular buffer with no other value: other cores write there, or what was popped is used again.
     is_pinned: bool = False
