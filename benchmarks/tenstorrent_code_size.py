@@ -82,6 +82,7 @@ def source(kind, rows, dst_bits, is_brief):
         *(f'#include "{header}"' for header in headers),
         *([NETWORK, accessor] if kind == "writer" else []),
         *dict.fromkeys(helper_source(helper) for row in rows for helper in row.helpers),
+        *(row.definition for row in rows),
         *(function for row in rows for function in probes(row, is_brief)),
         "void kernel_main() {}",
     ]

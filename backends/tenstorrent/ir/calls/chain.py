@@ -18,6 +18,8 @@ from tilelang.errors import CompileError
 
 from . import sfpu
 from .row import DeviceCall
+from .sfpu_meanings import Meaning, by_rank
+from .sfpu_rows import CUSTOM_INIT
 from .table import CALLS, add_row
 
 # The part of a tile that a chain computes, and how many vectors hold it. It leaves junk in the rest.
@@ -29,7 +31,8 @@ REGISTERS = 7  # of the SFPU's eight: its compiler cannot spill, so one is left 
 class Step:
     """How a call is done on one vector: its C++, its instructions with their stalls, and its own registers.
 
-    Unless `suits_whole_tiles`, the library's call is as fast there, and is used.
+    Unless `suits_whole_tiles`, the library's call is as fast there, and is used. `meaning` is for a step that
+    treats NaN otherwise than its call does.
     """
 
     cpp: str
@@ -37,10 +40,13 @@ class Step:
     registers: int = 0
     helper: str | None = None
     suits_whole_tiles: bool = True
+    meaning: Meaning | None = None
 
 
-def _function(cpp: str, instructions: int, helper: str) -> Step:
-    return Step(cpp, instructions, 3, helper, suits_whole_tiles=False)
+def _function(row: DeviceCall, cpp: str, instructions: int, helper: str) -> dict[DeviceCall, Step]:
+    """These are right for NaN, and so serve both of a function's calls."""
+    right = sfpu.WITH_NAN.get(row, row)
+    return dict.fromkeys((row, right), Step(cpp, instructions, 3, helper, False, right.meaning))
 
 
 _OPERATORS = {
@@ -60,17 +66,25 @@ STEPS = {
     },
     sfpu.FILL: Step("{0}", 0),
     sfpu.SQUARE: Step("{0} * {0}", 2),
-    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1),
+    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1, meaning=lambda x: by_rank(np.maximum)(x, 0)),
+    sfpu.WITH_NAN[sfpu.RELU]: Step("lane_relu({0})", 6, 2, "lane_extremes"),
+    **{
+        sfpu.WITH_NAN[rows[name]]: Step(f"lane_{name}({{0}}, {{1}})", 9, 2, "lane_extremes")
+        for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR)
+        for name in ("max", "min")
+    },
     sfpu.FUNCTIONS["abs"]: Step("sfpi::setsgn({0}, 0)", 1),
     sfpu.FUNCTIONS["isnan"]: Step("lane_isnan({0})", 6, 2, "lane_isnan"),
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 4, 0, "lane_select")),
     sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
     sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 22, 2, "lane_float16"),
-    sfpu.RECIPROCAL: _function("lane_reciprocal({0})", 34, "lane_reciprocal"),
-    sfpu.FUNCTIONS["rsqrt"]: _function("lane_rsqrt({0})", 54, "lane_roots"),
-    sfpu.FUNCTIONS["sqrt"]: _function("lane_sqrt({0})", 70, "lane_roots"),
-    sfpu.FUNCTIONS["exp2"]: _function("lane_exp2({0})", 52, "lane_exp2"),
-    sfpu.FUNCTIONS["exp"]: _function("lane_exp2({0} * 1.44269504f)", 56, "lane_exp2"),
+    sfpu.WITH_NAN[sfpu.ROUND_TO["bfloat16"]]: Step("lane_bfloat16_with_nan({0})", 13, 2, "lane_bfloat16"),
+    sfpu.WITH_NAN[sfpu.ROUND_TO["float16"]]: Step("lane_float16_with_nan({0})", 27, 2, "lane_float16"),
+    **_function(sfpu.RECIPROCAL, "lane_reciprocal({0})", 34, "lane_reciprocal"),
+    **_function(sfpu.FUNCTIONS["rsqrt"], "lane_rsqrt({0})", 54, "lane_roots"),
+    **_function(sfpu.FUNCTIONS["sqrt"], "lane_sqrt({0})", 70, "lane_roots"),
+    **_function(sfpu.FUNCTIONS["exp2"], "lane_exp<Base2>({0})", 52, "lane_exp"),
+    **_function(sfpu.FUNCTIONS["exp"], "lane_exp<BaseE>({0})", 62, "lane_exp"),
 }
 
 Steps = Sequence[tuple[DeviceCall, Sequence[str]]]
@@ -190,8 +204,9 @@ def _variant(text: str) -> DeviceCall:
     def meaning(*given: Any) -> np.ndarray:
         values = dict(zip([*inputs, *scalars], given, strict=True))
         for number, (row, operands) in enumerate(steps):
-            assert row.meaning is not None
-            result = row.meaning(*(values[name] if name in values else np.float32(name) for name in operands))
+            compute = STEPS[row].meaning or row.meaning
+            assert compute is not None
+            result = compute(*(values[name] if name in values else np.float32(name) for name in operands))
             values[f"t{number}"] = np.asarray(result, np.float32)
         if lanes == "All" or not inputs:
             return values[f"t{len(steps) - 1}"]
@@ -218,7 +233,7 @@ CHAIN: DeviceCall = add_row(
     "",
     "compute/compute_kernel_api",
     {"math": "compute_in_dst"},
-    init=sfpu.CUSTOM_INIT,
+    init=CUSTOM_INIT,
     helpers=("custom_sfpu", "sfpu_chain"),
     yields="float32",
     variants=_variant,

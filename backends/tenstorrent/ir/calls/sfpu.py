@@ -1,4 +1,7 @@
-"""The calls that work within DST, on the SFPU. A call with one slot works in place."""
+"""The calls that work within DST, on the SFPU. A call with one slot works in place.
+
+Each is right for every number and infinity, but for the approximate fits. Those in `WITH_NAN` are wrong for NaN.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,105 +13,109 @@ from tilelang.ir.numbers import convert
 from tilelang.ir.ops import REDUCTIONS
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from .. import numerics
+from . import sfpu_meanings as meanings
 from .row import DeviceCall
+from .sfpu_meanings import Meaning, arithmetic, as_computed, by_rank, for_nan, of_flushed, unsigned, with_sound_nan
+from .sfpu_rows import API, IN_DST, PAIR, UNARY, by_faces, by_lanes, custom, header_of, library, sfpu_init
 from .table import CALLS, add_init, add_row
 
+_BINARY, _TRIGONOMETRY = "eltwise_binary_sfpu", UNARY + "trigonometry"
+_ROUTINE = "ckernel::sfpu::"  # where TT-Metal keeps its routines for one vector
 
-def _sfpu(
-    name: str,
-    params: str,
-    header: str,
-    meaning: Callable[..., Any],
-    init: str = "",
-    template: str = "",
-    **columns: Any,
-) -> DeviceCall:
-    header, init = f"compute/{header}", init or f"{name}_init"
-    init_row = add_init(init, "", header, init + template, units=("sfpu",))
-    columns.setdefault("cpp", name + template)
-    return add_row(name, params, header, {"math": "compute_in_dst"}, meaning=meaning, init=init_row, **columns)
+
+def _exactly(function: str) -> Meaning:
+    return arithmetic(SCALAR_OPS[function].meaning)
 
 
 def _as(kind: str, operation: Callable[..., Any]) -> Callable[..., Any]:
-    """`operation` on tiles that are read, and written back, as the given kind of number."""
-    dtype = "float32" if kind == "float" else kind
-    return lambda *tiles: np.asarray(operation(*(x.view(dtype) for x in tiles)), dtype).view(np.float32)
+    """`operation` on tiles that are read, and written back, as the given kind of integer."""
+    return lambda *tiles: np.asarray(operation(*(x.view(kind) for x in tiles)), kind).view(np.float32)
 
 
-def _custom(name: str, params: str, meaning: Callable[..., Any], cpp: str, *helpers: str) -> DeviceCall:
-    columns = {"meaning": meaning, "init": CUSTOM_INIT, "helpers": ("custom_sfpu", *helpers, cpp.split("<")[0])}
-    return add_row(name, params, f"compute/{_API}", {"math": "compute_in_dst"}, cpp, **columns)
-
-
-def _typecast(source: str, target: str, meaning: Callable[..., Any], **columns: Any) -> DeviceCall:
-    name, header = f"typecast_{source}_{target}".lower(), f"compute/{_UNARY}typecast"
+def _typecast(source: str, target: str, meaning: Meaning, **columns: Any) -> DeviceCall:
+    name, header = f"typecast_{source}_{target}".lower(), UNARY + "typecast"
     template = f"<(uint32_t)DataFormat::{source}, (uint32_t)DataFormat::{target}>"
-    init = add_init(f"{name}_init", "", header, f"typecast_tile_init{template}", units=("sfpu",))
-    return add_row(
-        name,
-        "dst",
-        header,
-        {"math": "compute_in_dst"},
-        f"typecast_tile{template}",
-        meaning=meaning,
-        init=init,
-        **columns,
-    )
+    init = sfpu_init(f"{name}_init", header, f"typecast_tile_init{template}")
+    cpp = f"typecast_tile{template}"
+    return add_row(name, "dst", f"compute/{header}", IN_DST, cpp, meaning=meaning, init=init, **columns)
 
 
-_API, _UNARY, _BINARY = "compute_kernel_api", "eltwise_unary/", "eltwise_binary_sfpu"
-_PAIR = "dst_a dst_b dst_out"
-CUSTOM_INIT = add_init("custom_sfpu_init", "", f"compute/{_API}", helpers=("custom_sfpu",), units=("sfpu",))
+def _mended(name: str, params: str, header: str, meaning: Meaning, lane: str, helper: str, **more: Any) -> DeviceCall:
+    """Our code in place of the library's call of this name, after that call's init."""
+    return by_lanes(name, params, meaning, lane, helper, init=sfpu_init(f"{name}_init", header), **more)
+
+
 _FUNCTION_HEADERS = {
-    _API: "abs exp2 log sigmoid tanh",
-    _UNARY + "exp": "exp",
-    _UNARY + "sqrt": "sqrt",
-    _UNARY + "rsqrt": "rsqrt",
-    _UNARY + "log1p": "log1p",
-    _UNARY + "isinf_isnan": "isnan",
-    _UNARY + "trigonometry": "sin cos tan asin acos atan sinh cosh asinh acosh atanh",
+    API: "exp2 log tanh",
+    UNARY + "exp": "exp",
+    UNARY + "sqrt": "sqrt",
+    UNARY + "log1p": "log1p",
+    _TRIGONOMETRY: "asin acos atan sinh cosh asinh acosh atanh",
 }
+_ANGLES = {"sin": "lane_sine<false>", "cos": "lane_sine<true>", "tan": "lane_tangent"}
 _COMPARISONS = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
-_rounding = partial(_sfpu, params="dst", header=_UNARY + "rounding", init="rounding_op_tile_init")
+_rounding = partial(library, params="dst", header=UNARY + "rounding", init="rounding_op_tile_init")
 _with_scalar = partial(
-    _sfpu, params="dst scalar", header=_UNARY + "binop_with_scalar", init="binop_with_scalar_tile_init"
+    library, params="dst scalar", header=UNARY + "binop_with_scalar", init="binop_with_scalar_tile_init"
 )
+_RSQRT = f"on_flushed<{_ROUTINE}_calculate_sqrt_body_<false, true, false>>"
+_ATAN2 = f"on_both_flushed<{_ROUTINE}_sfpu_atan2_<false, DST_ACCUM_MODE>>"
+_RECIPROCAL = f"{_ROUTINE}sfpu_reciprocal_iter<2>"
 
 # By the name of the scalar function that each computes.
 FUNCTIONS = {
     **{
-        name: _sfpu(f"{name}_tile", "dst", header, SCALAR_OPS[name].meaning)
+        name: library(f"{name}_tile", "dst", header, _exactly(name))
         for header, names in _FUNCTION_HEADERS.items()
         for name in names.split()
     },
+    **{
+        name: _mended(f"{name}_tile", "dst", _TRIGONOMETRY, with_sound_nan(_exactly(name)), lane, "lane_angles")
+        for name, lane in _ANGLES.items()
+    },
     **{name: _rounding(f"{name}_tile", meaning=SCALAR_OPS[name].meaning) for name in ("floor", "ceil", "trunc")},
     "nearbyint": _rounding("round_tile", meaning=np.rint, cpp="round_tile({dst}, 0)"),
-    "erf": _sfpu("erf_tile", "dst", _UNARY + "erf_erfc", SCALAR_OPS["erf"].meaning, template="<false>"),
-    "pow": _sfpu("power_binary_tile", _PAIR, _BINARY, np.power),
-    "atan2": _sfpu("atan2_binary_tile", _PAIR, "atan2", np.arctan2),
-    "fmod": _sfpu("fmod_binary_tile", _PAIR, "binary_fmod", np.fmod),
+    "isnan": library("isnan_tile", "dst", UNARY + "isinf_isnan", np.isnan),
+    "sigmoid": library("sigmoid_tile", "dst", API, for_nan(_exactly("sigmoid"), -np.inf, -np.inf)),
+    "erf": library("erf_tile", "dst", UNARY + "erf_erfc", for_nan(_exactly("erf"), np.inf), template="<false>"),
+    # The library's leaves the sign of a NaN.
+    "abs": _mended("abs_tile", "dst", API, np.abs, "magnitude_of", "lanewise", is_short=True),
+    # The library's are wrong for subnormal numbers.
+    "rsqrt": _mended("rsqrt_tile", "dst", UNARY + "rsqrt", _exactly("rsqrt"), _RSQRT, "library_lanes"),
+    "atan2": _mended("atan2_binary_tile", PAIR, "atan2", _exactly("atan2"), _ATAN2, "library_lanes"),
+    "pow": _mended("power_binary_tile", PAIR, _BINARY, with_sound_nan(_exactly("pow")), "lane_pow", "lane_pow"),
+    "fmod": _mended(
+        "fmod_binary_tile", PAIR, "binary_fmod", with_sound_nan(_exactly("fmod")), "lane_fmod", "lane_division"
+    ),
+    "exp10": by_lanes("exp10_tile", "dst", with_sound_nan(_exactly("exp10")), "lane_exp<Base10>", "lane_exp"),
+    "hypot": by_lanes("hypot_tiles", PAIR, _exactly("hypot"), "lane_hypot", "lane_hypot"),
+}
+# The library's own routines are five times as fast, and right for every float16.
+OF_FLOAT16 = {
+    name: library(
+        f"{name}_tile_of_float16", "dst", _TRIGONOMETRY, _exactly(name), f"{name}_tile_init", cpp=f"{name}_tile"
+    )
+    for name in _ANGLES
 }
 
 
-def _fit(function: str, grade: str, meaning: Callable[..., Any], init_template: str, template: str) -> DeviceCall:
-    name, exact = f"{function}_tile", FUNCTIONS[function]
-    header = str(exact.header).removeprefix("api/").removesuffix(".h")
-    init = add_init(f"{name}_{grade}_init", "", header, f"{name}_init<{init_template}>", units=("sfpu",))
-    actions = {"math": "compute_in_dst"}
-    return add_row(f"{name}_{grade}", "dst", header, actions, f"{name}<{template}>", meaning=meaning, init=init)
+def _fit(function: str, grade: str, meaning: Meaning, init_template: str, template: str) -> DeviceCall:
+    name, header = f"{function}_tile", header_of(FUNCTIONS[function])
+    init = sfpu_init(f"{name}_{grade}_init", header, f"{name}_init<{init_template}>")
+    cpp = f"{name}<{template}>"
+    return add_row(f"{name}_{grade}", "dst", f"compute/{header}", IN_DST, cpp, meaning=meaning, init=init)
 
 
-def _to_bfloat16(function: str) -> Callable[..., Any]:
-    return lambda x: numerics.round_to_bfloat16(np.asarray(SCALAR_OPS[function].meaning(x), np.float32))
+def _to_bfloat16(function: str) -> Meaning:
+    return lambda x: meanings.flushed(convert(convert(SCALAR_OPS[function].meaning(x), "bfloat16"), "float32"))
 
 
 # The fits that a 16-bit DST gets, for results that need no more than bfloat16 in a 32-bit one. They round to that.
 _CLAMPED = "InputClamping::ClampToNegative"
 TO_BFLOAT16 = {
-    FUNCTIONS[function]: _fit(function, "bfloat16", _to_bfloat16(function), *templates)
+    FUNCTIONS[function]: _fit(function, "bfloat16", for_nan(_to_bfloat16(function), np.inf), *templates)
     for function, templates in {
         "exp": (f"false, 0x3F800000, {_CLAMPED}, false", f"false, false, {_CLAMPED}, 8, false"),
         "exp2": ("false", "false"),
@@ -117,47 +124,66 @@ TO_BFLOAT16 = {
 }
 # The piecewise linear fits of `math_approx_mode`.
 APPROXIMATE = {
-    FUNCTIONS["exp"]: _fit("exp", "approximate", numerics.approximate_exp, "true", "true"),
-    FUNCTIONS["tanh"]: _fit("tanh", "approximate", numerics.approximate_tanh, "true", "true"),
+    FUNCTIONS["exp"]: _fit("exp", "approximate", meanings.approximate_exp, "true", "true"),
+    FUNCTIONS["tanh"]: _fit("tanh", "approximate", meanings.approximate_tanh, "true", "true"),
 }
+
+
+def _comparison_with_scalar(name: str, test: Meaning) -> DeviceCall:
+    init = sfpu_init(f"unary_{name}_tile_init", UNARY + "comp")
+    return by_faces(
+        f"unary_{name}_tile", "dst scalar", test, f"compare_face<Test::{name}>(scalar)", "compare_face", init
+    )
+
 
 # By operator: on two tiles, and on a tile and a scalar. "rsub" subtracts the tile from the scalar.
 ON_TILES = {
-    "add": _sfpu("add_binary_tile", _PAIR, _BINARY, np.add),
-    "sub": _sfpu("sub_binary_tile", _PAIR, _BINARY, np.subtract),
-    "mul": _sfpu("mul_binary_tile", _PAIR, _BINARY, np.multiply),
-    "div": _sfpu("div_binary_tile", _PAIR, _BINARY, np.divide),
-    "max": _sfpu("binary_max_tile", _PAIR, "binary_max_min", np.maximum),
-    "min": _sfpu("binary_min_tile", _PAIR, "binary_max_min", np.fmin),
-    **{name: _sfpu(f"{name}_binary_tile", _PAIR, _BINARY, test) for name, test in _COMPARISONS.items()},
+    "add": library("add_binary_tile", PAIR, _BINARY, as_computed(np.add)),
+    "sub": library("sub_binary_tile", PAIR, _BINARY, as_computed(np.subtract)),
+    "mul": library("mul_binary_tile", PAIR, _BINARY, arithmetic(np.multiply)),
+    "div": library("div_binary_tile", PAIR, _BINARY, arithmetic(np.divide)),
+    "max": library("binary_max_tile", PAIR, "binary_max_min", by_rank(np.maximum)),
+    "min": library("binary_min_tile", PAIR, "binary_max_min", by_rank(np.minimum)),
+    **{name: library(f"{name}_binary_tile", PAIR, _BINARY, of_flushed(test)) for name, test in _COMPARISONS.items()},
 }
 ON_SCALAR = {
-    "add": _with_scalar("add_unary_tile", meaning=np.add),
-    "sub": _with_scalar("sub_unary_tile", meaning=np.subtract),
-    "rsub": _with_scalar("rsub_unary_tile", meaning=lambda x, scalar: scalar - x),
-    "mul": _with_scalar("mul_unary_tile", meaning=np.multiply),
-    "max": _sfpu("unary_max_tile", "dst scalar", _API, np.maximum),
-    "min": _sfpu("unary_min_tile", "dst scalar", _API, np.fmin),
-    **{name: _sfpu(f"unary_{name}_tile", "dst scalar", _UNARY + "comp", test) for name, test in _COMPARISONS.items()},
+    "add": _with_scalar("add_unary_tile", meaning=as_computed(np.add)),
+    "sub": _with_scalar("sub_unary_tile", meaning=as_computed(np.subtract)),
+    "rsub": _with_scalar("rsub_unary_tile", meaning=as_computed(lambda x, scalar: scalar - x)),
+    "mul": _with_scalar("mul_unary_tile", meaning=arithmetic(np.multiply)),
+    "max": library("unary_max_tile", "dst scalar", API, by_rank(np.maximum)),
+    "min": library("unary_min_tile", "dst scalar", API, by_rank(np.minimum)),
+    **{name: _comparison_with_scalar(name, test) for name, test in _COMPARISONS.items()},
 }
 
-FILL = _sfpu("fill_tile", "dst_out value", _UNARY + "fill", lambda value: value, yields="float32")
-RELU = _sfpu("relu_tile", "dst", _UNARY + "relu", lambda x: np.maximum(x, 0))
-SQUARE = _sfpu("square_tile", "dst", _API, np.square)
-RECIPROCAL = _sfpu("recip_tile", "dst", _UNARY + "recip", np.reciprocal)
+FILL = library("fill_tile", "dst_out value", UNARY + "fill", lambda value: value, yields="float32")
+RELU = library("relu_tile", "dst", UNARY + "relu", lambda x: np.maximum(x, 0))
+SQUARE = library("square_tile", "dst", API, unsigned(as_computed(np.square)))
+# Blackhole's own call loses up to 16 bits from 1e35 on, where its correction underflows.
+RECIPROCAL = _mended(
+    "recip_tile", "dst", UNARY + "recip", for_nan(arithmetic(np.reciprocal), np.inf), _RECIPROCAL, "lanewise"
+)
+QUOTIENT_FOR_FLOOR = by_lanes(
+    "quotient_tiles", PAIR, as_computed(meanings.quotient_for_floor), "lane_quotient", "lane_division"
+)
 _CHOICE = "dst_condition dst_a dst_b dst_out"
-WHERE = _sfpu("where_tile", _CHOICE, _UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
-SELECT = _custom("select_tile", _CHOICE, np.where, "select_tile")
+WHERE = library("where_tile", _CHOICE, UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
+SELECT = custom("select_tile", _CHOICE, np.where, "select_tile")
 ROUND_TO = {
-    "bfloat16": _typecast("Float32", "Float16_b", partial(convert, dtype="bfloat16")),
-    "float16": _custom(
-        "round_to_float16_tile", "dst", partial(convert, dtype="float16"), "round_to_float16_tile", "lane_float16"
+    "bfloat16": _typecast("Float32", "Float16_b", meanings.rounded_bits("bfloat16", 16)),
+    "float16": by_lanes(
+        "round_to_float16_tile",
+        "dst",
+        meanings.rounded_bits("float16", 13),
+        "lane_float16",
+        "lane_float16",
+        is_short=True,
     ),
 }
-MASK_BITS = _sfpu(
+MASK_BITS = library(
     "bitwise_and_tile",
     "dst bits",
-    _UNARY + "bitwise",
+    UNARY + "bitwise",
     lambda x, bits: (x.view(np.uint32) & np.uint32(bits & 0xFFFFFFFF)).view(np.float32),
     cpp="bitwise_and_tile<DataFormat::Int32>",
 )
@@ -166,7 +192,7 @@ TRANSPOSE_IN_DST = add_row(
     "transpose_dest",
     "dst",
     "compute/transpose_dest",
-    {"math": "compute_in_dst"},
+    IN_DST,
     "transpose_dest<DST_ACCUM_MODE>",
     meaning=np.transpose,
     init=add_init("transpose_dest_init", "", "compute/transpose_dest", "transpose_dest_init<DST_ACCUM_MODE>"),
@@ -188,9 +214,14 @@ def _folding(
     """`meaning` takes the NumPy function that combines two numbers, and then the tiles."""
     name = "_".join(filter(None, (function, _FOLDS[key].lower(), flag)))
     cpp = f"{function}<{', '.join(filter(None, (f'Fold::{_FOLDS[key]}', flag)))}>"
-    return CALLS.get(name) or _custom(
-        name, params, _as(key[1], partial(meaning, REDUCTIONS[key[0]].combine)), cpp, "combine"
-    )
+    folded = partial(meaning, REDUCTIONS[key[0]].combine)
+    if key[1] != "float":
+        on_tiles = _as(key[1], folded)
+    elif key[0] == "sum":
+        on_tiles = as_computed(folded)
+    else:
+        on_tiles = meanings.skipping_second_nan(by_rank(folded)) if params == PAIR else by_rank(folded)
+    return CALLS.get(name) or custom(name, params, on_tiles, cpp, "combine")
 
 
 def _scan(reverse: bool, combine: np.ufunc, x: np.ndarray) -> np.ndarray:
@@ -198,7 +229,7 @@ def _scan(reverse: bool, combine: np.ufunc, x: np.ndarray) -> np.ndarray:
     return combine.accumulate(x[:, ::step], axis=1, dtype=x.dtype)[:, ::step]
 
 
-COMBINE = {key: _folding("combine_tiles", _PAIR, lambda combine, a, b: combine(a, b), key) for key in _FOLDS}
+COMBINE = {key: _folding("combine_tiles", PAIR, lambda combine, a, b: combine(a, b), key) for key in _FOLDS}
 FOLD_ROWS = {
     key: _folding("fold_rows_tile", "dst", lambda combine, x: combine.reduce(x, 1, x.dtype, keepdims=True), key)
     for key in _FOLDS
@@ -214,13 +245,13 @@ SCAN_ROWS = {
 
 
 def _on_integers(name: str, header: str, operation: np.ufunc, kind: str = "int32", **columns: Any) -> DeviceCall:
-    return _sfpu(name, _PAIR, header, _as(kind, operation), cpp=f"{name}<DataFormat::Int32>", **columns)
+    return library(name, PAIR, header, _as(kind, operation), cpp=f"{name}<DataFormat::Int32>", **columns)
 
 
 _shift = partial(_on_integers, header="binary_shift", init="binary_shift_tile_init")
 _EITHER_SIGN = {
     "sub": _on_integers("sub_int_tile", "sub_int_sfpu", np.subtract),
-    "mul": _custom("multiply_integer_tiles", _PAIR, _as("int32", np.multiply), "multiply_integer_tiles"),
+    "mul": custom("multiply_integer_tiles", PAIR, _as("int32", np.multiply), "multiply_integer_tiles"),
     "shl": _shift("binary_left_shift_tile", operation=np.left_shift),
 }
 _OPERATORS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}
@@ -232,10 +263,10 @@ ON_INTEGERS = {
     ("shr", "int32"): _shift("binary_right_shift_tile", operation=np.right_shift),
     ("shr", "uint32"): _shift("binary_logical_right_shift_tile", operation=np.right_shift, kind="uint32"),
 }
-FILL_INTEGER = _sfpu(
+FILL_INTEGER = library(
     "fill_tile_int",
     "dst_out bits",
-    _UNARY + "fill",
+    UNARY + "fill",
     lambda bits: np.uint32(bits & 0xFFFFFFFF).view(np.float32),
     init="fill_tile_init",
     cpp="fill_tile_int<DataFormat::Int32>",
@@ -247,6 +278,69 @@ TO_FLOAT = {
     for kind, name in _INTEGER_FORMATS.items()
 }
 TO_INTEGER = {
-    kind: _typecast("Float32", name, lambda x, kind=kind: convert(x, kind).view(np.float32), yields="int32")
+    kind: _typecast(
+        "Float32", name, for_nan(lambda x, kind=kind: convert(x, kind).view(np.float32), np.inf), yields="int32"
+    )
     for kind, name in _INTEGER_FORMATS.items()
 }
+
+# NaN
+
+
+def _with_nan(make: Callable[..., DeviceCall], row: DeviceCall, *how: Any, **more: Any) -> dict[DeviceCall, DeviceCall]:
+    return {row: make(f"{row.name}_with_nan", " ".join(row.params), *how, **more)}
+
+
+def _after_mending(row: DeviceCall, lane: str, helper: str, stand_in: float) -> dict[DeviceCall, DeviceCall]:
+    """The same call, after `lane` has put a number in the place of each NaN."""
+    assert row.meaning is not None
+    meaning = for_nan(row.meaning, stand_in, stand_in)
+    return _with_nan(by_lanes, row, meaning, lane, helper, is_short=True, init=row.init, then=row)
+
+
+def _rows_with_nan() -> dict[DeviceCall, DeviceCall]:
+    short = partial(by_lanes, is_short=True)
+    rows = _with_nan(short, RELU, lambda x: np.where(x > 0, x, np.float32(0)), "lane_relu", "lane_extremes")
+    for name, meaning in {"max": meanings.skipping_nan(np.maximum), "min": meanings.skipping_nan(np.minimum)}.items():
+        for row in (ON_TILES[name], ON_SCALAR[name]):
+            rows |= _with_nan(short, row, meaning, f"lane_{name}", "lane_extremes")
+    for dtype, row in ROUND_TO.items():
+        rounded = with_sound_nan(partial(convert, dtype=dtype))
+        rows |= _with_nan(short, row, rounded, f"lane_{dtype}_with_nan", f"lane_{dtype}")
+    for row in TO_INTEGER.values():
+        rows |= _after_mending(row, "zero_for_nan", "lanewise", 0)
+    for row in (FOLD_ROWS["max", "float"], *(SCAN_ROWS["max", "float", reverse] for reverse in (False, True))):
+        rows |= _after_mending(row, "least_for_nan", "lane_extremes", -np.inf)
+
+    sigmoid, erf, tanh = (FUNCTIONS[name] for name in ("sigmoid", "erf", "tanh"))
+    for row, meaning, lane in (
+        (RECIPROCAL, arithmetic(np.reciprocal), _RECIPROCAL),
+        (sigmoid, _exactly("sigmoid"), f"{_ROUTINE}_sfpu_sigmoid_<DST_ACCUM_MODE>"),
+    ):
+        rows |= _with_nan(
+            by_lanes, row, with_sound_nan(meaning), f"keeping_nan<{lane}>", "library_lanes", init=row.init
+        )
+    face = f"face_but_for_nan<{_ROUTINE}calculate_erf<false, 1>>()"
+    rows |= _with_nan(by_faces, erf, _exactly("erf"), face, "library_lanes", erf.init)
+
+    # In a 16-bit DST these three are their fits, which lose NaN.
+    for name, lane in {"exp": "_sfpu_exp_accurate_<true>", "exp2": "_sfpu_exp2_fp32_accurate_"}.items():
+        row, is_base_2 = FUNCTIONS[name], str(name == "exp2").lower()
+        face = f"exp_face<{is_base_2}, {_ROUTINE}{lane}>()"
+        rows |= _with_nan(by_faces, row, with_sound_nan(_exactly(name)), face, "exp_with_nan", row.init)
+        face = f"exp_face_to_bfloat16<{is_base_2}>()"
+        rows |= _with_nan(by_faces, TO_BFLOAT16[row], with_sound_nan(_to_bfloat16(name)), face, "exp_with_nan")
+    rows |= _with_nan(by_faces, tanh, with_sound_nan(_exactly("tanh")), "tanh_face()", "tanh_with_nan", tanh.init)
+    fit, meaning = TO_BFLOAT16[tanh], with_sound_nan(_to_bfloat16("tanh"))
+    rows |= _with_nan(by_faces, fit, meaning, "tanh_face_to_bfloat16()", "tanh_with_nan", fit.init)
+    return rows | {rough: rows[exact] for exact, rough in APPROXIMATE.items()}
+
+
+# Each call that is wrong for NaN, and a dearer one with the same parameters that is right.
+WITH_NAN = _rows_with_nan()
+
+_NEVER_NEGATIVE = [FUNCTIONS[name] for name in ("exp", "exp2", "exp10", "sigmoid", "abs")] + [SQUARE]
+_NEVER_NEGATIVE += [TO_BFLOAT16[row] for row in _NEVER_NEGATIVE if row in TO_BFLOAT16]
+# The calls, and their steps in chains, that never give a NaN with its sign set. One that is in `WITH_NAN` must be given
+# no NaN. The roundings of `WITH_NAN` keep this true, as all their NaNs are positive.
+CLEAR_SIGN = frozenset({*_NEVER_NEGATIVE, *(WITH_NAN[row] for row in _NEVER_NEGATIVE if row in WITH_NAN)})

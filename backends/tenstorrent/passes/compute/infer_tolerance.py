@@ -35,6 +35,7 @@ _FLATTENING = _rows(functions="tanh sigmoid erf atan log log1p")
 _EXPONENTIALS = _rows(functions="exp exp2")
 _CONTINUOUS = {
     *(_rows(functions=" ".join(sfpu.FUNCTIONS)) - _rows(functions="floor ceil trunc nearbyint fmod isnan")),
+    *sfpu.OF_FLOAT16.values(),
     *(row for rows in (sfpu.FOLD_ROWS, sfpu.SCAN_ROWS) for key, row in rows.items() if key[1] == "float"),
 }
 _ROUNDINGS = {row: dtype for dtype, row in sfpu.ROUND_TO.items()}

@@ -49,15 +49,32 @@ def binary(operator: str, a: Expr, b: Expr) -> Expr:
     return vector(sfpu.ON_TILES[operator], a, as_vector(b))
 
 
+def _has_exact_reciprocal(b: Expr) -> bool:
+    return isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100 and abs(math.frexp(b.value)[0]) == 0.5
+
+
 def divide(a: Expr, b: Expr) -> Expr:
-    """Multiplying is far cheaper, but only the reciprocal of a power of two is exact."""
-    is_normal = isinstance(b, tirx.FloatImm) and 2**-100 < abs(b.value) < 2**100
-    if is_normal and abs(math.frexp(b.value)[0]) == 0.5:
-        return binary("mul", a, number(1 / b.value))
-    return binary("div", a, b)
+    """Multiplying is far cheaper."""
+    return binary("mul", a, number(1 / b.value)) if _has_exact_reciprocal(b) else binary("div", a, b)
 
 
-def function(name: str, *operands: Expr) -> Expr:
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    if _has_exact_reciprocal(b):
+        return function("floor", divide(a, b))
+    return function("floor", vector(sfpu.QUOTIENT_FOR_FLOOR, as_vector(a), as_vector(b)))
+
+
+def floor_remainder(a: Expr, b: Expr) -> Expr:
+    """The sum with zero rounds the product, which would otherwise be fused with the difference."""
+    return binary("sub", a, binary("add", binary("mul", floor_divide(a, b), b), number(0)))
+
+
+def function(name: str, *operands: Expr, dtype: str = "float32") -> Expr:
+    """`dtype` is that of the operands and the result. A narrow one may do with a cheaper call."""
+    if dtype == "float16" and name in sfpu.OF_FLOAT16:
+        return vector(sfpu.OF_FLOAT16[name], as_vector(operands[0]))
+    if dtype in ("float16", "bfloat16") and name == "exp10":
+        return function("exp2", binary("mul", operands[0], number(math.log2(10))))
     if name == "pow" and is_number(operands[1], 2):
         return vector(sfpu.SQUARE, as_vector(operands[0]))
     if name in _EXPANSIONS:
@@ -70,20 +87,10 @@ def _with_sign_of(magnitude: Expr, sign: Expr) -> Expr:
     return vector(sfpu.COMBINE["bitor", "int32"], sign_bit, function("abs", magnitude))
 
 
-def _hypot(x: Expr, y: Expr) -> Expr:
-    """Scaled by the longer side, as the squares themselves may overflow."""
-    x, y = function("abs", x), function("abs", y)
-    longer = binary("max", x, y)
-    ratio = binary("div", binary("min", x, y), binary("max", longer, number(2**-126)))
-    return binary("mul", longer, function("sqrt", binary("add", binary("mul", ratio, ratio), number(1))))
-
-
 # The functions that have no call of their own.
 _EXPANSIONS: dict[str, Callable[..., Expr]] = {
-    "exp10": lambda x: function("exp2", binary("mul", x, number(math.log2(10)))),
     "log2": lambda x: binary("mul", function("log", x), number(1 / math.log(2))),
     "log10": lambda x: binary("mul", function("log", x), number(1 / math.log(10))),
-    "hypot": _hypot,
     "copysign": _with_sign_of,
     "round_away": lambda x: function("trunc", binary("add", x, _with_sign_of(number(_JUST_UNDER_HALF), x))),
 }

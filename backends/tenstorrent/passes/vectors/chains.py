@@ -21,6 +21,7 @@ _SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
 _SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
 _EXPONENTIALS = {sfpu.FUNCTIONS["exp"], sfpu.FUNCTIONS["exp2"]}
 _EXPONENTIALS |= {fits[row] for fits in (sfpu.TO_BFLOAT16, sfpu.APPROXIMATE) for row in _EXPONENTIALS if row in fits}
+_EXPONENTIALS |= {sfpu.WITH_NAN[row] for row in _EXPONENTIALS}
 
 
 def lanes_of(value: Buffer) -> str:

@@ -135,10 +135,10 @@ class Translator:
             return arithmetic.divide(self.value(expr.a), self.value(expr.b))
         if isinstance(expr, tirx.Mod):
             return arithmetic.function("fmod", self.value(expr.a), self.value(expr.b))
-        if isinstance(expr, tirx.FloorDiv | tirx.FloorMod):
-            a, b = self.value(expr.a), self.value(expr.b)
-            quotient = arithmetic.function("floor", arithmetic.divide(a, b))
-            return quotient if isinstance(expr, tirx.FloorDiv) else binary("sub", a, binary("mul", quotient, b))
+        if isinstance(expr, tirx.FloorDiv):
+            return arithmetic.floor_divide(self.value(expr.a), self.value(expr.b))
+        if isinstance(expr, tirx.FloorMod):
+            return arithmetic.floor_remainder(self.value(expr.a), self.value(expr.b))
         return self.function(expr)
 
     def function(self, expr: Expr) -> Expr:
@@ -148,7 +148,7 @@ class Translator:
             self.refuse(f"{name} of {nodes.dtype_of(expr)} elements", "compute it on the host")
         if op.name in arithmetic.NEED_32_BITS and not self.tensix.dst_is_32_bit:
             self.refuse(f"{op.name} in a 16-bit DST", "leave fp32_dest_acc_en on")
-        return arithmetic.function(op.name, *map(self.value, expr.args))
+        return arithmetic.function(op.name, *map(self.value, expr.args), dtype=nodes.dtype_of(expr))
 
     def condition(self, expr: Expr) -> Expr:
         if isinstance(expr, tirx.Not | tirx.BitwiseNot):

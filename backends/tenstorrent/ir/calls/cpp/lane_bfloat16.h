@@ -4,4 +4,7 @@ sfpi_inline sfpi::vFloat lane_bfloat16(sfpi::vFloat x) {
     const sfpi::vUInt bits = sfpi::as<sfpi::vUInt>(x);
     return sfpi::as<sfpi::vFloat>((bits + ((bits << 15) >> 31) + 0x7FFF) >> 16 << 16);
 }
+
+// Rounding would turn some NaNs into an infinity or a zero.
+sfpi_inline sfpi::vFloat lane_bfloat16_with_nan(sfpi::vFloat x) { return with_nans_of(x, lane_bfloat16(x)); }
 #endif

@@ -14,4 +14,6 @@ sfpi_inline sfpi::vFloat lane_float16(sfpi::vFloat x) {
     v_endif;
     return rounded;
 }
+
+sfpi_inline sfpi::vFloat lane_float16_with_nan(sfpi::vFloat x) { return with_nans_of(x, lane_float16(x)); }
 #endif
