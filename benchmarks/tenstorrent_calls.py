@@ -43,7 +43,7 @@ STARTUPS = (registers.STARTUP, registers.MATMUL_STARTUP)
 # For a call that takes a count: the arguments of two sizes, by the number of tiles or elements.
 WHOLE_TILE = {"rows": 32, "columns": 32, "kept_columns": 32}
 SIZES = {
-    "pack_block": {1: {"count": 1}, 4: {"count": 4}},
+    **{name: {1: {"count": 1}, 4: {"count": 4}} for name in ("pack_block", "pack_block_bits")},
     "fill_outside": {32: {**WHOLE_TILE, "kept_rows": "zero + 31"}, 256: {**WHOLE_TILE, "kept_rows": "zero + 24"}},
 }
 
@@ -169,6 +169,8 @@ def compute_trial(is_32_bit, fidelity, rows):
             trial.once(row)
             continue
         formats = ["bfloat16", "float32", *[DIRECT] * (row.unpacks_to_dst and is_32_bit)]
+        if is_32_bit and row in fpu.KEEPING_BITS.values():
+            formats = ["bfloat16"]
         shapes = SHAPES if row is fpu.MATMUL else [None]
         for format, shape in itertools.product(formats, shapes):
             if format == "float32" and shape not in (None, (1, 1), (1, 4), (2, 2), (2, 4)):
@@ -191,9 +193,11 @@ def control_trial(is_32_bit, startup, rows):
     for row in SECTION[:3]:
         trial.once(row)
     for row, format in itertools.product(rows, ("float32", "bfloat16")):
-        if row is registers.PACK or row.function in SIZES:
+        if row in registers.PACKS:
+            if is_32_bit and format == "float32" and row in registers.KEEPING_BITS.values():
+                continue
             trial.untimed(registers.SET_PACK_FORMAT, format=format)
-            (trial.repeatedly if row is registers.PACK else trial.sized)(row, Case(format=format), format=format)
+            (trial.sized if row.function in SIZES else trial.repeatedly)(row, Case(format=format), format=format)
         elif format == "float32":
             trial.once(row, format=format)
     for row in (registers.RELEASE, *QUEUE):

@@ -12,7 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import loop_kernels, optimiser_kernels, scalar_kernels
+from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels
 
 
 @dataclass
@@ -368,7 +368,9 @@ CASES = {
     "approximations": Case(
         lambda: unary("exp", "exp2", "tanh", "sigmoid", "erf"), 0.04, values=(-4, 0), options={"math_approx_mode": True}
     ),
-    "choice_16_bit_dst": sixteen_bit_dst(lambda: each_of(lambda a, b: T.if_then_else(a > 0, a, b), dtype="bfloat16")),
+    "choice_16_bit_dst": sixteen_bit_dst(
+        lambda: each_of(lambda a, b: T.if_then_else(a > 0, a + b, a - b), dtype="bfloat16")
+    ),
     "single_operations": Case(optimiser_kernels.single_operations, FLOAT32),
     "chain_bfloat16": Case(lambda: kernels.elementwise((32, 64), chain, "bfloat16"), SIXTEEN_BIT),
     "chain_float32": Case(lambda: kernels.elementwise((40, 50), chain), FLOAT32),
@@ -383,6 +385,10 @@ CASES = {
     "reductions_bfloat16": Case(lambda: reductions((20, 44), "bfloat16"), SIXTEEN_BIT, (1, 2), (-1.0, -0.5)),
     "reductions_float32": Case(lambda: reductions((33, 20), "float32"), FLOAT32, (1, 2)),
     "broadcasts_bfloat16": Case(lambda: broadcasts("bfloat16"), SIXTEEN_BIT),
+    "moves": Case(lambda: move_kernels.moves("bfloat16"), 0),
+    "move_32_bit_dst": Case(
+        lambda: move_kernels.upper_triangle_cleared("bfloat16"), 0, out_idx=(), options={"fp32_dest_acc_en": True}
+    ),
     "broadcasts_float32": Case(lambda: broadcasts("float32"), FLOAT32),
     "dynamic": Case(
         scaled_rows, FLOAT32, inputs=lambda: [np.linspace(-1, 1, 70 * 32, dtype="f").reshape(70, 32), 1.5, 3]

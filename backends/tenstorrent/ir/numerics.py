@@ -13,42 +13,35 @@ def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:
 
 
 def through_source_register(values: np.ndarray) -> np.ndarray:
-    """SrcA and SrcB are 19 bits wide (tf32), and hold no subnormals."""
-    return truncate(np.where(np.abs(values) < _LEAST_NORMAL, np.float32(0), values), 10)
+    """SrcA and SrcB are 19 bits wide (tf32)."""
+    return truncate(values, 10)
+
+
+def flushed(values: np.ndarray) -> np.ndarray:
+    """With 0 for -0 and for subnormals."""
+    return np.where(np.abs(values) < _LEAST_NORMAL, np.float32(0), values)
+
+
+def plus_zero(values: np.ndarray) -> np.ndarray:
+    """What the FPU or the packer makes of numbers that it only has to pass on. NaN becomes an infinity."""
+    return flushed(np.where(np.isnan(values), np.copysign(np.float32(np.inf), values), values))
 
 
 def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
-    """As the packer rounds: ties go away from zero, -0 becomes 0 and NaN becomes an infinity."""
-    numbers = np.where(np.isnan(values), np.float32(np.inf), values)
-    return truncate((numbers.view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7) + np.float32(0)
+    """As the packer rounds: ties go away from zero."""
+    return truncate((plus_zero(values).view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7)
 
 
 def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
     """As ttnn's host does: to 7 bits from the top of each group's largest number, with ties to even."""
     *leading, columns = matrices.shape
-    padded = np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        padded = widened(np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]))
     groups = padded.reshape(*leading, padded.shape[-1] // SHARING_AN_EXPONENT, SHARING_AN_EXPONENT)
-    unit = np.ldexp(1.0, np.frexp(np.abs(_widened(groups)).max(-1, keepdims=True))[1] - 7)
+    unit = np.ldexp(1.0, np.frexp(np.abs(groups).max(-1, keepdims=True))[1] - 7)
     with np.errstate(over="ignore"):
-        rounded = (np.clip(np.rint(_widened(groups) / unit), -127, 127) * unit).astype(np.float32)
+        rounded = (np.clip(np.rint(groups / unit), -127, 127) * unit).astype(np.float32)
     return rounded.reshape(padded.shape)[..., :columns]
-
-
-def multiplier_passes(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of factors whose products add up to what the 5-bit by 7-bit multiplier gives at a fidelity."""
-    if fidelity == "LoFi":
-        return [(truncate(src_a, 4), truncate(src_b, 6))]
-    if fidelity == "HiFi2":
-        return [(truncate(src_a, 9), truncate(src_b, 6))]
-    if fidelity == "HiFi4":
-        return [(truncate(src_a, 9), src_b)]
-    high = truncate(src_b, 6)
-    # An infinity has no low part, and must not meet another's zero low part either.
-    low = np.where(np.isfinite(src_b), src_b - high, np.float32(0))
-    return [
-        (truncate(src_a, 9), high),
-        (np.where(np.isfinite(src_a), truncate(src_a, 4), np.float32(0)), low),
-    ]
 
 
 def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:
@@ -58,21 +51,34 @@ def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tup
     return through_source_register(src_a), through_source_register(src_b)
 
 
-def _widened(values: np.ndarray) -> np.ndarray:
-    """The FPU has no infinity and no NaN, and reads their patterns as numbers just beyond float32's range."""
-    return np.where(np.isfinite(values), values.astype(np.float64), np.copysign(2.0**128, values, dtype=np.float64))
+def widened(values: np.ndarray) -> np.ndarray:
+    """As the FPU reads them. It has no infinity and no NaN, and takes their patterns for numbers from 2**128 up."""
+    numbers = flushed(values).astype(np.float64)
+    if (is_finite := np.isfinite(values)).all():
+        return numbers
+    halves = (values.view(np.uint32) ^ np.uint32(1 << 23)).view(np.float32)
+    return np.where(is_finite, numbers, 2 * halves.astype(np.float64))
+
+
+def narrowed(numbers: np.ndarray) -> np.ndarray:
+    """As the FPU writes them. From 2**128 up that is an infinity, and never NaN."""
+    return flushed(numbers.astype(np.float32))
 
 
 def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
-    """The smaller term is rounded to the last of the larger one's 11 bits."""
-    a, b = _widened(src_a), _widened(src_b)
+    """Still widened. The smaller term is rounded to the last of the larger one's 11 bits."""
+    a, b = widened(src_a), widened(src_b)
     unit = np.ldexp(1.0, np.frexp(np.maximum(np.abs(a), np.abs(b)))[1] - 11)
-    return ((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit).astype("f")
+    return (np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit
 
 
 def fpu_product(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> np.ndarray:
-    terms = [_widened(a) * _widened(b) for a, b in multiplier_passes(src_a, src_b, fidelity)]
-    return np.sum(terms, axis=0).astype(np.float32)
+    """Still widened. It is what the 5-bit by 7-bit multiplier gives in the passes of a fidelity."""
+    a = widened(truncate(src_a, 4 if fidelity == "LoFi" else 9))
+    b = widened(src_b if fidelity == "HiFi4" else truncate(src_b, 6))
+    if fidelity == "HiFi3":
+        return a * b + widened(truncate(src_a, 4)) * (widened(src_b) - b)
+    return a * b
 
 
 def approximate_exp(values: np.ndarray) -> np.ndarray:

@@ -42,6 +42,8 @@ class ValueType:
     tolerance: Tolerance = Tolerance.NONE
     may_be_nan: bool = False
     may_be_infinite: bool = False
+    # It is read into DST and packed with every bit. Its maps leave in DST only numbers that its format holds.
+    keeps_bits: bool = False
     home: Home = Home.QUEUE
     # It shares its circular buffer with no other value: other cores write there, or what was popped is used again.
     is_pinned: bool = False

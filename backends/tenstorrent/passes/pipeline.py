@@ -16,6 +16,7 @@ from .compute.forward_copies import forward_copies
 from .compute.hoist_invariants import hoist_invariants
 from .compute.infer_tolerance import infer_tolerance
 from .compute.intermediates import check_intermediates, note_authors_values
+from .compute.keep_bits import keep_bits, keep_bits_of_temporaries
 from .compute.keep_in_dst import keep_in_dst
 from .compute.schedule_tiles import schedule_tiles
 from .compute.vectorize_maps import vectorize_maps
@@ -97,12 +98,14 @@ PIPELINE = (
     infer_tolerance,
     forward_copies,
     hoist_invariants,
+    keep_bits,
     choose_units,
     fold_products,
     choose_accumulation,
     keep_in_dst,
     check_intermediates,
     choose_formats,
+    keep_bits_of_temporaries,
     schedule_tiles,
     verify_scheduled_ir,
     # Selection. This leaves device calls, each marked with its kernel, for everything but loads and stores.

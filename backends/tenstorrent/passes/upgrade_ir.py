@@ -32,7 +32,8 @@ _PASSES = {
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],
     "MeasureSlack": ["InferTolerance"],
     "HoistStatistics": ["HoistInvariants"],
-    "ScheduleTiles": ["ChooseFormats", "ScheduleTiles"],
+    "ChooseUnits": ["KeepBits", "ChooseUnits"],
+    "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
     "LockRoutines": ["LockSubroutines"],
     "SpecializeCores": ["FitCode", "SpecializeCores"],
 }

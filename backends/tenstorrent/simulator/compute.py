@@ -1,16 +1,18 @@
 """The compute kernel's threads: unpack feeds math through the source registers, and math feeds pack through DST."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from ..ir import numerics
-from ..ir.calls import fpu
+from ..ir.calls import fpu, registers, sfpu
 from ..ir.calls.row import DeviceCall
 from ..ir.formats import Format
 from ..ir.queues import Fault, Wait
 from .core import Core
 from .memory import TileQueue
+from .multiplier import Multiplier
 from .thread import ComputeThread
 
 _SOURCE_BANKS = 2
@@ -141,6 +143,7 @@ class Math(ComputeThread):
         self.inits: dict[str, tuple[DeviceCall, tuple[int, ...]]] = {}  # by the unit that each has set up
         self.owed_uninit: DeviceCall | None = None
         self.shape = (core.tensix.tile, core.tensix.tile)
+        self.multiplier = Multiplier(core.tensix)
         self.last_buffer = ""  # to say, in a fault, whose data DST holds
 
     def init(self, call: DeviceCall, *args: int) -> None:
@@ -186,7 +189,8 @@ class Math(ComputeThread):
         self.core.events += 1
         return self.core.operands.popleft()
 
-    def _from_fpu(self, tiles: np.ndarray) -> np.ndarray:
+    def _from_fpu(self, numbers: np.ndarray) -> np.ndarray:
+        tiles = numerics.narrowed(numbers)
         return tiles if self.core.tensix.dst_is_32_bit else numerics.round_to_bfloat16(tiles)
 
     def _as_tile(self, values: Any) -> np.ndarray:
@@ -198,7 +202,13 @@ class Math(ComputeThread):
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        section.write(args[-1], self._as_tile(call.meaning(self._take())), subject)
+        tile = call.meaning(self._take())
+        if not self.queues[args[0]].unpacks_to_dst and call not in fpu.KEEPING_BITS.values():
+            if self.core.tensix.dst_is_32_bit or call in (fpu.SPREAD_COLUMN, fpu.SPREAD_SCALAR):
+                tile = numerics.plus_zero(tile)
+            elif call.init is not fpu.COPY.init:
+                tile = numerics.flushed(tile)
+        section.write(args[-1], self._as_tile(tile), subject)
         return None
 
     move_through_fpu = move_to_dst
@@ -209,7 +219,7 @@ class Math(ComputeThread):
         section, subject = self._begin(call, args)
         result = call.meaning(*self._take(), self.core.tensix.fidelity)
         old = section.so_far(args[-1], subject) if call.accumulates else None
-        section.write(args[-1], self._from_fpu(result if old is None else old + result), subject)
+        section.write(args[-1], self._from_fpu(result if old is None else numerics.widened(old) + result), subject)
         return None
 
     def combine_with_dst(self, call: Any, cb: int, tile: int, dst: int) -> Wait:
@@ -228,11 +238,9 @@ class Math(ComputeThread):
         section.check(dst, subject)
         section.check(dst + rows * columns - 1, subject)
         b, a = self._take()
-        passes = numerics.multiplier_passes(b, a, self.core.tensix.fidelity)
-        products = sum(call.meaning(src_b, src_a, transpose) for src_a, src_b in passes)
-        for slot, product in enumerate(np.reshape(products, (-1, *self.shape)), dst):
-            old = section.so_far(slot, subject)
-            section.write(slot, self._from_fpu(product if old is None else old + product), subject)
+        for slot, (left, right) in enumerate(itertools.product(a, b), dst):
+            total = call.meaning(self.multiplier, left, right, transpose, section.so_far(slot, subject))
+            section.write(slot, total, subject)
         return None
 
     def reduce(self, call: Any, *args: int) -> Wait:
@@ -241,12 +249,8 @@ class Math(ComputeThread):
         section, subject = self._begin(call, args)
         (tile, scaler), slot = self._take(), args[-1]
         result = np.full(self.shape, np.nan, np.float32)
-        # The FPU has no NaN, and reads one as a number too great to hold.
-        lanes = call.meaning(np.where(np.isnan(tile), np.copysign(np.inf, tile), tile) * scaler)
-        place = (slice(lanes.shape[0]), slice(lanes.shape[1]))
-        if (old := section.so_far(slot, subject)) is not None:
-            lanes = call.meaning(np.concatenate([old[place], lanes], axis=lanes.shape.index(1)))
-        result[place] = self._from_fpu(lanes)
+        lanes = call.meaning(self.multiplier, tile, scaler, section.so_far(slot, subject))
+        result[: lanes.shape[0], : lanes.shape[1]] = lanes
         section.write(slot, result, subject)
         return None
 
@@ -258,7 +262,10 @@ class Math(ComputeThread):
             section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
             for name, value in named.items()
         ]
-        section.write(output, self._as_tile(call.meaning(*operands)), subject)
+        tile = self._as_tile(call.meaning(*operands))
+        if not self.core.tensix.dst_is_32_bit and call not in (sfpu.SELECT_BITS, sfpu.TRANSPOSE_IN_DST):
+            tile = np.copysign(numerics.flushed(tile), tile)  # as the SFPU stores a bfloat16
+        section.write(output, tile, subject)
 
     def finish(self) -> None:
         if self.owed_uninit is not None:
@@ -327,6 +334,15 @@ class Packer(ComputeThread):
         values = self.section.read(dst, f"packing into {queue.label}")
         page = queue.writable(tile)
         queue.storage.packed.add(queue.back + tile)
-        values = np.maximum(values, np.float32(0)) if self.clamps else values
-        values = page + values if self.adds else values
-        page[...] = numerics.round_to_bfloat16(values) if queue.format is Format.BFLOAT16 else values
+        is_rounded = queue.format is Format.BFLOAT16 or not self.core.tensix.dst_is_32_bit
+        if call in registers.KEEPING_BITS.values():
+            values = numerics.truncate(values, 7)
+        elif is_rounded:
+            values = numerics.round_to_bfloat16(values)
+        if self.clamps:
+            values = np.where(np.signbit(values), np.float32(0), values)
+        if self.adds:
+            # Nothing promises that this adder knows NaN and infinity any better than the FPU does.
+            values = numerics.narrowed(numerics.widened(page) + numerics.widened(values))
+            values = numerics.round_to_bfloat16(values) if queue.format is Format.BFLOAT16 else values
+        page[...] = values

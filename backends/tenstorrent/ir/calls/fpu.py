@@ -53,6 +53,23 @@ SPREAD_COLUMN = _broadcast("COL", lambda x: x[:, :1])
 SPREAD_ROW = _broadcast("ROW", lambda x: x[:1, :])
 SPREAD_SCALAR = _broadcast("SCALAR", lambda x: x[:1, :1])
 
+
+def _keeping_bits(read: DeviceCall, spread: str) -> DeviceCall:
+    name, header, template = f"{read.name}_bits", "compute/bcast", f"BroadcastType::{spread}"
+    assert read.meaning is not None and read.init is not None
+    init_cpp = f"read_bits_init<{template}, {str(read is TRANSPOSE).lower()}>"
+    init = add_init(f"{name}_init", "cb", header, init_cpp, helpers=("read_bits",), units=read.init.units)
+    return _move(name, header, read.meaning, cpp=f"read_bits<{template}>", init=init, helpers=("read_bits",))
+
+
+# By the call that each stands for. Between them, those lose a bfloat16 tile's NaN, -0 and subnormals.
+KEEPING_BITS = {
+    read: _keeping_bits(read, spread)
+    for read, spread in {
+        COPY: "NONE", TRANSPOSE: "NONE", SPREAD_COLUMN: "COL", SPREAD_ROW: "ROW", SPREAD_SCALAR: "SCALAR",
+    }.items()
+}  # fmt: skip
+
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, _fidelity: numerics.fpu_sum(a, b),
     "sub": lambda a, b, _fidelity: numerics.fpu_sum(a, -b),
@@ -108,7 +125,7 @@ def _matmul(name: str, init: str, shape: str) -> DeviceCall:
         "compute/matmul",
         {"unpack": "unpack_factors", "math": "multiply"},
         "" if shape else name + "({cb_a}, {cb_b}, {tile_a}, {tile_b}, {dst})",
-        meaning=lambda a, b, transpose: a[:, None] @ (b.swapaxes(1, 2) if transpose else b)[None],
+        meaning=lambda multiplier, a, b, transpose, dst: multiplier(b.T if transpose else b, a, dst),
         init=add_init(init, f"cb_a cb_b transpose {shape}", "compute/matmul"),
         formats=("cb_b", "cb_a"),
         accumulates=True,
@@ -121,7 +138,17 @@ MATMUL_TILES = _matmul("matmul_tiles", "matmul_init", "")
 MATMULS = (MATMUL, MATMUL_TILES)
 
 
-def _reduce(kind: str, combine: np.ufunc, axis: int) -> DeviceCall:
+def _sum(axis: int, multiplier: Callable[..., Any], tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
+    return multiplier(scaler, tile, dst)[:, :1] if axis == 1 else multiplier(tile, scaler, dst)[:1]
+
+
+def _max(axis: int, _multiplier: Any, tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
+    """A NaN is the greatest number or the least, by its sign."""
+    lanes = (numerics.plus_zero(tile) * scaler).max(axis, keepdims=True)
+    return lanes if dst is None else np.maximum(lanes, numerics.plus_zero(dst.take([0], axis)))
+
+
+def _reduce(kind: str, meaning: Callable[..., Any], axis: int) -> DeviceCall:
     direction = "ROW" if axis == 1 else "COL"
     name, header = f"reduce_{kind}_{direction.lower()}", "compute/reduce"
     template = f"<PoolType::{kind.upper()}, ReduceDim::REDUCE_{direction}>"
@@ -131,7 +158,7 @@ def _reduce(kind: str, combine: np.ufunc, axis: int) -> DeviceCall:
         header,
         {"unpack": "unpack_with_scaler", "math": "reduce"},
         f"reduce_tile{template}({{cb}}, {{cb_scaler}}, {{tile}}, 0, {{dst}})",
-        meaning=lambda tiles: combine.reduce(tiles, axis=axis, keepdims=True),
+        meaning=partial(meaning, axis),
         init=add_init(f"{name}_init", "cb cb_scaler cb_out", header, f"reduce_init{template}"),
         uninit=add_init("reduce_uninit", "cb", header, action="uninit"),
         # A row sum is a matrix product with the scaler, which swaps the operands.
@@ -142,7 +169,5 @@ def _reduce(kind: str, combine: np.ufunc, axis: int) -> DeviceCall:
 
 # By the kind of reduction and the axis that it collapses.
 REDUCE = {
-    (kind, axis): _reduce(kind, combine, axis)
-    for kind, combine in (("sum", np.add), ("max", np.maximum))
-    for axis in (0, 1)
+    (kind, axis): _reduce(kind, meaning, axis) for kind, meaning in (("sum", _sum), ("max", _max)) for axis in (0, 1)
 }

@@ -3,7 +3,7 @@
 from functools import partial
 
 from .row import COMPUTE_THREADS
-from .table import add_control
+from .table import add_control, add_row
 
 ACQUIRE = add_control("tile_regs_acquire", "", "compute/reg_api", ("math",))
 COMMIT = add_control("tile_regs_commit", "", "compute/reg_api", ("math",))
@@ -13,7 +13,12 @@ RELEASE = add_control("tile_regs_release", "", "compute/reg_api", ("pack",))
 PACK = add_control("pack_tile", "dst cb tile", "compute/pack", ("pack",), cpp="pack_tile<true>")
 # It takes adjacent slots, and goes on from where the last one ended, until a push.
 PACK_BLOCK = add_control("pack_block", "dst cb count", "compute/pack", ("pack",))
-PACKS = (PACK, PACK_BLOCK)
+# The same two for numbers that are bfloat16 already. They do not round, so they keep NaN, -0 and subnormals.
+KEEPING_BITS = {
+    row: add_row(f"{row.name}_bits", " ".join(row.params), "compute/pack", row.actions, helpers=("pack_bits",))
+    for row in (PACK, PACK_BLOCK)
+}
+PACKS = (*KEEPING_BITS, *KEEPING_BITS.values())
 # Both of these stay on until they are turned off.
 SET_PACK_ADDS = add_control("pack_reconfig_l1_acc", "is_on", "compute/pack", ("pack",))
 SET_PACK_RELU = add_control(

@@ -169,6 +169,7 @@ QUOTIENT_FOR_FLOOR = by_lanes(
 _CHOICE = "dst_condition dst_a dst_b dst_out"
 WHERE = library("where_tile", _CHOICE, UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
 SELECT = custom("select_tile", _CHOICE, np.where, "select_tile")
+SELECT_BITS = custom("select_bits", _CHOICE, np.where, "select_bits")
 ROUND_TO = {
     "bfloat16": _typecast("Float32", "Float16_b", meanings.rounded_bits("bfloat16", 16)),
     "float16": by_lanes(

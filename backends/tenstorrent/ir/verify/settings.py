@@ -34,6 +34,8 @@ def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
     elif row.actions.get("math") == "uninit":
         yield partial(_set, call, dict.fromkeys((*UNITS, _OWED)))
     elif row in registers.PACKS:
+        if dst_is_32_bit and row in registers.KEEPING_BITS.values() and call.queue.buffer.format is not Format.BFLOAT16:
+            call.refuse(f"packs 16 bits of each number, and {call.queue} holds 32")
         yield partial(_pack, call)
     elif row is queues.PUSH:
         yield partial(_push, call)

@@ -14,6 +14,7 @@ from ..vectors.arithmetic import as_vector, integer, number
 from ..vectors.expr import across_lanes, so_far, vector
 from ..vectors.graph import Node, graph_of
 from .choose_units import added_term
+from .keep_bits import rounding_for
 from .steps import EVALUATE
 from .tiling import Tiling
 
@@ -103,6 +104,10 @@ class OpSteps:
         self.update.append(self._set_to(vector(sfpu.COMBINE[key], total, vector(fpu.COPY, self._term(op)))))
         if lane_axis(op) >= 0:
             self.finish.append(self._set_to(across_lanes(sfpu.FOLD_ROWS[key], total, lane_axis(op))))
+        result = type_of(op.result)
+        is_cut = result.keeps_bits and result.format.is_narrow and result.home is not Home.DST
+        if op.kind == "sum" and is_cut and self.tiling.tensix.dst_is_32_bit:
+            self.finish.append(self._set_to(vector(rounding_for(op.result), total)))
 
     def _term(self, op: tile.Reduce) -> Region:
         position = list(self.position)

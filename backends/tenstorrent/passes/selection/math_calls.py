@@ -10,9 +10,10 @@ from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
 from ...ir.calls import fpu
+from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
-from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number
+from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number, type_of
 from ..compute.steps import EVALUATE
 from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
 from ..vectors.fpu_forms import suits_fpu
@@ -90,10 +91,15 @@ class MathCalls:
                 arguments = [*inputs, output, *node.arguments]
             else:
                 arguments = [*inputs, *node.arguments]
-            if row is fpu.COPY and self.bears_tf32(node):
-                row = fpu.COPY_THROUGH_FPU
-            calls.append(row.stmt(*arguments, span=span))
+            calls.append((self.read(node, row) if node.is_read else row).stmt(*arguments, span=span))
         return calls
+
+    def read(self, node: Node, row: DeviceCall) -> DeviceCall:
+        """The cheapest form of `row` that loses nothing that matters."""
+        if not type_of(node.sources[0]).keeps_bits:
+            return fpu.COPY_THROUGH_FPU if row is fpu.COPY and self.bears_tf32(node) else row
+        is_exact = node.format is not Format.BFLOAT16 if self.tensix.dst_is_32_bit else row is fpu.COPY
+        return row if is_exact else fpu.KEEPING_BITS[row]
 
     def bears_tf32(self, read: Node) -> bool:
         return read.tolerance >= Tolerance.TF32 and read.format is Format.FLOAT32 and suits_fpu(self.mod)

@@ -10,11 +10,12 @@ from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt
 
 from ...ir.calls import queues, registers
 from ...ir.calls.row import DeviceCall
-from ...ir.tensix import option
-from ...ir.values import tile_count, tile_number
+from ...ir.formats import Format
+from ...ir.tensix import Tensix, option
+from ...ir.values import format_of, tile_count, tile_number, type_of
 from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
-from ..compute.steps import CLOSE, OPEN, is_drain
+from ..compute.steps import CLOSE, EVALUATE, OPEN, is_drain
 from .math_calls import MathCalls, constant_tiles
 from .tile_loops import drains_in_order, for_each_tile
 
@@ -72,11 +73,14 @@ class _Group:
         result, count = target.source, tile_count(slot.source)
         is_in_order = self.joins_queue and drains_in_order(self.subblocks, tiles, slot, target)
         pushes_subblocks = is_in_order and option(self.mod, "subblock_sync")
+        is_plain = nodes.as_int(adds) == 0 and not drain.value.attrs["relu"]
+        rows = registers.KEEPING_BITS if is_plain and self.rounding_loses_bits(result) else {}
+        pack_tile, pack_block = (rows.get(row, row) for row in (registers.PACK, registers.PACK_BLOCK))
         if is_in_order and count > 1 and option(self.mod, "combine_pack_tiles"):
-            pack = self.call(registers.PACK_BLOCK, 0, result, count)
+            pack = self.call(pack_block, 0, result, count)
         else:
             page = tile_number(slot if pushes_subblocks else target)
-            pack = for_each_tile(tiles, slot, self.call(registers.PACK, tile_number(slot), result, page))
+            pack = for_each_tile(tiles, slot, self.call(pack_tile, tile_number(slot), result, page))
         packing = [self.call(registers.AWAIT_DST), pack, self.call(registers.RELEASE)]
         if pushes_subblocks:
             packing = self.into_queue(packing, result, count)
@@ -87,6 +91,12 @@ class _Group:
         if self.joins_queue and not pushes_subblocks:
             return self.into_queue(parts, result, tile_count(result))
         return parts
+
+    def rounding_loses_bits(self, result: nodes.Buffer) -> bool:
+        """The FPU makes no NaN, -0 or subnormal, so the packer may round what a gemm or its reduction leaves."""
+        *_, (_, last) = nests.leaves(self.work)
+        is_rounded = format_of(result) is Format.BFLOAT16 or not Tensix.of(self.mod).dst_is_32_bit
+        return type_of(result).keeps_bits and is_rounded and nodes.op_name(last) == EVALUATE
 
     def in_mode(self, parts: list[Stmt], switch: DeviceCall, is_on: Expr | int) -> list[Stmt]:
         return parts if nodes.as_int(is_on) == 0 else [self.call(switch, is_on), *parts, self.call(switch, 0)]

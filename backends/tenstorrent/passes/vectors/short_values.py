@@ -31,7 +31,7 @@ def short_values(ops: Sequence[tile.TileOp], is_given: Callable[[tile.TileOp], b
 
     def keeps_short(op: tile.TileOp, root: Node | None) -> bool:
         if root is not None:
-            return all(short.issuperset(n.sources) if n.is_read else _only_chooses(n) for n in root.walk())
+            return all(short.issuperset(n.sources) if n.is_read else only_chooses(n) for n in root.walk())
         if isinstance(op, tile.Map):
             return is_short(op.expr, short)
         return picks_elements(op) and short.issuperset(op.operands)
@@ -89,5 +89,5 @@ def _is_short_number(expr: Expr) -> bool:
     return bool(convert(number, "bfloat16").item() == number)
 
 
-def _only_chooses(node: Node) -> bool:
+def only_chooses(node: Node) -> bool:
     return node.row in _CHOICES and all(map(_is_short_number, node.arguments))

@@ -1,0 +1,169 @@
+"""Marks the values whose bits the usual reads and packs would change, and makes their maps fit for exact ones.
+
+Those are the values that may be NaN, and the moves: what only copies or picks elements on their way from a load to a
+store. An exact pack does not round, so whatever such a map computes is rounded on the SFPU first.
+
+Needs vectorised maps. `keep_bits` runs before the SFPU's calls are joined into chains, and `keep_bits_of_temporaries`
+does the same for the values that later passes have added.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tvm import tirx
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
+
+from ...ir.calls import sfpu
+from ...ir.calls.row import DeviceCall
+from ...ir.formats import Format
+from ...ir.tensix import Tensix
+from ...ir.values import format_of, type_of, with_types
+from ..common.kinds import launch_pass
+from ..vectors.graph import Node, graph_of, with_graph
+from ..vectors.short_values import only_chooses
+
+_SELECTS = (sfpu.WHERE, sfpu.SELECT, sfpu.SELECT_BITS)
+_ROUNDINGS = {form: dtype for dtype, row in sfpu.ROUND_TO.items() for form in (row, sfpu.WITH_NAN[row])}
+
+
+def rounding_for(value: Buffer) -> DeviceCall:
+    """What makes a float32 fit for an exact pack into a value in bfloat16."""
+    row = sfpu.ROUND_TO["bfloat16"]
+    return sfpu.WITH_NAN[row] if type_of(value).may_be_nan else row
+
+
+@launch_pass
+def keep_bits(func: PrimFunc, mod: Module) -> PrimFunc:
+    return _Keeper(func, Tensix.of(mod)).marked()
+
+
+@launch_pass
+def keep_bits_of_temporaries(func: PrimFunc, mod: Module) -> PrimFunc:
+    return _Keeper(func, Tensix.of(mod)).marked()
+
+
+class _Keeper:
+    def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
+        self.func, self.tensix = func, tensix
+        self.ops = list(tile.ops_in(func.body))
+        self.graphs = [graph_of(op) for op in self.ops]
+        self.writes = [(op, root) for op, root in zip(self.ops, self.graphs, strict=True) if op.result is not None]
+        self.fitting = {dtype: self.values_that_fit(dtype) for dtype in sfpu.ROUND_TO}
+        self.moves = self.find_moves()
+
+    def marked(self) -> PrimFunc:
+        floats = (op.result for op, _ in self.writes if format_of(op.result).is_float)
+        new = {x for x in floats if (x in self.moves or type_of(x).may_be_nan) and not type_of(x).keeps_bits}
+        if not new:
+            return self.func
+        graphs = iter(self.graphs)
+
+        def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
+            root = next(graphs)
+            is_new = root is not None and op.result in new
+            yield with_graph(op, self.exact(op, root)) if is_new and root and isinstance(op, tile.Map) else op
+
+        func = nodes.with_body(self.func, tile.rewrite_ops(self.func.body, expand))
+        return with_types(func, {value: {"keeps_bits": True} for value in new})
+
+    def values_that_fit(self, dtype: str) -> set[Buffer]:
+        """Those that a rounding to `dtype` leaves as they are. A sum may reach its reader in DST, with all its bits."""
+        fitting = {op.result for op, _ in self.writes}
+
+        def stays(op: tile.TileOp, root: Node | None) -> bool:
+            is_narrow = dtype == "bfloat16" and format_of(op.result).is_narrow
+            if root is not None:
+                return is_narrow or _fits(root, dtype, fitting)
+            if isinstance(op, tile.Load):
+                return is_narrow or nodes.dtype_of(op.result) == dtype
+            return isinstance(op, tile.Reduce) and op.kind != "sum" and op.source in fitting
+
+        while wider := {op.result for op, root in self.writes if op.result in fitting and not stays(op, root)}:
+            fitting -= wider
+        return fitting
+
+    def fits(self, node: Node, dtype: str) -> bool:
+        return _fits(node, dtype, self.fitting[dtype])
+
+    def is_idle_rounding(self, node: Node) -> bool:
+        return node.row in _ROUNDINGS and self.fits(node.operands[0], _ROUNDINGS[node.row])
+
+    def picked_reads(self, node: Node) -> Iterator[Node]:
+        """The reads whose elements may come out of `node` unchanged."""
+        if node.is_read:
+            yield node
+        elif node.row in _SELECTS or self.is_idle_rounding(node):
+            for side in node.operands[-2:]:
+                yield from self.picked_reads(side)
+
+    def find_moves(self) -> set[Buffer]:
+        steps: set[tuple[Buffer, Buffer]] = set()
+        stored: set[Buffer] = set()
+
+        def sources(op: tile.TileOp) -> set[Buffer]:
+            reads = self.picked_reads(root) if (root := graph_of(op)) else ()
+            return {x.sources[0] for x in reads if not format_of(op.result).is_narrow or self.fits(x, "bfloat16")}
+
+        def after(body: Stmt, loaded: set[Buffer]) -> set[Buffer]:
+            """The values that may hold elements just as they were loaded, given those before `body`."""
+            for stmt in nodes.statements(body):
+                if isinstance(op := tile.parse(stmt), tile.Load):
+                    loaded = loaded | {op.result}
+                elif isinstance(op, tile.Store):
+                    stored.update(loaded & {op.source})
+                elif op is not None and op.result is not None:
+                    found = loaded & sources(op)
+                    steps.update((source, op.result) for source in found)
+                    loaded = loaded | {op.result} if found else loaded - {op.result}
+                elif isinstance(stmt, tirx.IfThenElse):
+                    loaded = after(stmt.then_case, loaded) | after(stmt.else_case, loaded)
+                elif op is None and nodes.bodies(stmt):
+                    if isinstance(stmt, tirx.For) and (nodes.as_int(stmt.extent) or 0) > 0:
+                        loaded = after(stmt.body, loaded)
+                    while not (later := after(stmt.body, loaded)) <= loaded:
+                        loaded = loaded | later
+            return loaded
+
+        after(self.func.body, set())
+        moves = stored & {result for _, result in steps}
+        while earlier := {source for source, result in steps if result in moves} - moves:
+            moves |= earlier
+        return {value for value in moves if format_of(value).is_float}
+
+    def exact(self, op: tile.Map, root: Node) -> Node:
+        is_cut = self.tensix.dst_is_32_bit and format_of(op.result) is Format.BFLOAT16
+        needs_rounding = is_cut and nodes.dtype_of(op.result) != "bool"
+        made: dict[Node, Node] = {}
+
+        def picked(node: Node) -> Node:
+            if node not in made:
+                made[node] = rebuilt(node)
+            return made[node]
+
+        def rebuilt(node: Node) -> Node:
+            if self.is_idle_rounding(node):
+                return picked(node.operands[0])
+            reads = self.picked_reads(node) if op.result in self.moves else ()
+            if node.row in _SELECTS and any(read.sources[0] in self.moves for read in reads):
+                condition, *sides = node.operands
+                return replace(node, row=sfpu.SELECT_BITS, operands=(condition, *map(picked, sides)))
+            if needs_rounding and not self.fits(node, "bfloat16"):
+                return node.call(rounding_for(op.result), [node])
+            return node
+
+        return picked(root)
+
+
+def _fits(node: Node, dtype: str, values: set[Buffer]) -> bool:
+    """Whether each number of `node` is one of `dtype`'s, given the values for which that holds."""
+    if node.is_read:
+        return node.sources[0] in values
+    if node.row in _SELECTS:
+        return all(_fits(side, dtype, values) for side in node.operands[1:])
+    if node.row in _ROUNDINGS:
+        return _ROUNDINGS[node.row] == dtype
+    # A bfloat16 constant may be beyond float16's range.
+    is_choice = only_chooses(node) and (dtype == "bfloat16" or all(x.value == 0 for x in node.arguments))
+    return is_choice and all(_fits(operand, dtype, values) for operand in node.operands)
