@@ -44,6 +44,8 @@ STARTUPS = (registers.STARTUP, registers.MATMUL_STARTUP)
 WHOLE_TILE = {"rows": 32, "columns": 32, "kept_columns": 32}
 SIZES = {
     **{name: {1: {"count": 1}, 4: {"count": 4}} for name in ("pack_block", "pack_block_bits")},
+    # No size is as great as the bits of a negative limit, so the alarm does not sound.
+    "test_squares": {rows: {"rows": f"zero + {rows}", "columns": 1, "value": "-0.5f"} for rows in (8, 32)},
     "fill_outside": {32: {**WHOLE_TILE, "kept_rows": "zero + 31"}, 256: {**WHOLE_TILE, "kept_rows": "zero + 24"}},
 }
 

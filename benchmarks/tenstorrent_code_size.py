@@ -102,6 +102,7 @@ def sizes(kind, rows, setting, tensor_for=None):
     config = {"fp32_dest_acc_en": dst_bits == 32, "math_fidelity": fidelity, "dst_full_sync_en": is_whole}
     launch = {"cores": 1, "team": [1, 1], "semaphores": [], "dynamic_noc": is_whole, "reader_on_brisc": False}
     launch |= {"views": {"X": {"storage": "bfloat16", "writes": True}}, "kernels": kernels}
+    launch |= {"has_guards": False, "after_alarm": False}
     launch |= {"circular_buffers": buffers, "compute_config": config}
     with contextlib.suppress(NoRoomError):  # it is built before it is found too large
         build({"name": "probes", "grid": [1, 1], "launches": [launch]}, sources, 0, tensor_for)

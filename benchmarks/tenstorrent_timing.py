@@ -138,8 +138,8 @@ def recomputed(row):
         distribution = tensor["distribution"] and Distribution(**tensor["distribution"])
         form = tuple(tensor["shape"]), tuple(tensor["padded_shape"]), tensor["dtype"]
         given[name] = StoredTensor(*form, Placement(tensor["placement"]), distribution)
-    rehearsal = Rehearsal(given, tuple(program.grid)).run(described)
-    timing = Timing(assemble(program, rehearsal), described, program.machine, moves=rehearsal.moves)
+    rehearsal = Rehearsal(given, tuple(program.grid)).rehearse(described)
+    timing = Timing(assemble(program, rehearsal), described, program.machine, rehearsal=rehearsal)
     return row | {"code": results.fingerprint(kernel), "modelled": timing.cycles}
 
 

@@ -1,7 +1,5 @@
 """The Tenstorrent backend."""
 
-from functools import partial
-
 from tilelang.targets.backend import Backend
 
 from . import chips, observed, options
@@ -20,7 +18,7 @@ BACKEND = Backend(
     names=chips.NAMES,
     describe=chips.describe,
     pipeline=PIPELINE,
-    load=partial(observed.load, PIPELINE),
+    load=observed.load,
     restore=TenstorrentExecutable.restore,
     options=options.OPTIONS,
     refused_options=REFUSED,

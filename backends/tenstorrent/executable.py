@@ -1,46 +1,49 @@
 """A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tvm import tirx
 from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
+from tilelang.errors import CompileError, SimulationError
+from tilelang.ir import nodes
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
+from tilelang.ir.signature import tensor_params
 from tilelang.report import Report
 from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 
 from .emit.description import describe
 from .emit.export import export_files
-from .emit.kernels import print_kernel
-from .ir.program import Program, Tapes
+from .forms import Form, exact_form, followed_by_exact, guarded_form
+from .ir.moderate import MODERATE
+from .ir.program import Tapes
 from .report.floor import Floor
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
-from .runtime.launcher import Device, run_program
+from .runtime.launcher import Device, passes_scan, run_if_moderate, run_program
+from .runtime.memory import is_moderate_weight
+from .runtime.rehearsal import Rehearsal
 from .runtime.resident import rehearse_resident, run_resident
-from .runtime.tensors import describe_tensor, is_plain
+from .runtime.tensors import StoredTensor, describe_tensor, is_plain
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
+from .timing.model import Timing, assemble
 
 _MODULE = "module.json"
+_DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
 
 
 class TenstorrentExecutable(Executable):
     def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
-        self._program = program = Program(mod)
-        self._mod, self._execution_backend = mod, execution_backend
-        self._built: dict[int, Any] = {}
-        self._sources = sources or {
-            form.file: print_kernel(form, launch, program)
-            for launch in program.launches
-            for kernel in launch.kernels
-            for form in kernel.forms or [kernel]
-        }
+        self._mod, self._execution_backend, self._fast = mod, execution_backend, Form.of(mod, sources)
+        self._program, self._sources = self._fast.program, self._fast.sources
+        self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that it must test
 
     def save(self) -> Mapping[str, bytes] | None:
         """Printing the kernels again would take most of the time to load them."""
@@ -54,8 +57,27 @@ class TenstorrentExecutable(Executable):
         return TenstorrentExecutable(from_json_graph_str(texts.pop(_MODULE)), execution_backend, texts)
 
     @cached_property
-    def _simulator(self) -> SimulatedDevice:
-        return SimulatedDevice(self._program)
+    def _exact_or_refusal(self) -> Form | CompileError:
+        assert self.kernel is not None
+        try:
+            return exact_form(self.kernel)
+        except CompileError as refusal:
+            return refusal
+
+    @property
+    def _exact(self) -> Form:
+        if isinstance(form := self._exact_or_refusal, Form):
+            return form
+        raise ValueError(
+            f"{self._program.name} has met NaN, an infinity or a number beyond {MODERATE:,.0f}. Its exact form is for "
+            f"those, and cannot be compiled; assume_finite does without it.\n{form}"
+        )
+
+    @cached_property
+    def _may_run_astray(self) -> bool:
+        """Whether a wrong number could keep the fast form from ending, before its alarm is heard."""
+        is_steered = any(launch.is_steered_by_results for launch in self._program.launches)
+        return is_steered and self.kernel is not None and bool(nodes.find(self.kernel["main"].body, tirx.While))
 
     def source(self) -> str:
         return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._sources.items())
@@ -75,66 +97,140 @@ class TenstorrentExecutable(Executable):
         return super().reshaped(plain_copy(value) if is_ours and not is_plain(value) else value, shape)
 
     def run(self, arguments: Arguments) -> None:
-        program = self._describe(arguments)
         if _is_resident(arguments):
-            with TTNN_LOCK:
-                run_resident(program, arguments, self._sources, self._built)
+            self._run_resident(arguments)
             return
         if self._execution_backend == "ttnn" or (self._execution_backend is None and has_card()):
             with TTNN_LOCK:
-                device = TtnnDevice(default_device(), self._sources, self._built)
-                device.check(program)
-                results = _results(program, device, arguments)
+                results = self._results(arguments, _on_ttnn)
         else:
-            results = self._simulate(program, self._simulator, arguments)
+            results = self._results(arguments, _simulated)
+        dtypes = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(self._program.main)}
         for name, result in results.items():
-            arguments.tensors[name][...] = convert(result, program["tensors"][name]["dtype"])
+            arguments.tensors[name][...] = convert(result, dtypes[name])
+
+    def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
+        """Of a call on host arrays, which are left as they are."""
+        program, inputs = _describe(self._fast, arguments), _inputs(arguments)
+        try:
+            is_tried = not (self._program.has_guards and self._may_run_astray)
+            results = run_if_moderate(program, device_for(self._fast, program), inputs) if is_tried else None
+        except SimulationError:
+            # A wrong number may fail an assertion before its guard is tested. A real failure comes again.
+            if not (self._program.has_guards and self._program.type.assertions):
+                raise
+            results = None
+        if results is not None:
+            return results
+        program = _describe(self._exact, arguments)
+        return run_program(program, device_for(self._exact, program), inputs)
+
+    def _run_resident(self, arguments: Arguments) -> None:
+        form, program = self._resident_call(arguments.scalars, _unscanned(arguments))
+        is_followed = any(launch["after_alarm"] for launch in program["launches"])
+        sources = {**form.sources, **(self._exact.sources if is_followed else {})}
+        with TTNN_LOCK:
+            device = run_resident(program, arguments, sources, form.built)
+            # With no exact form to follow on the device, the host must wait and see.
+            if form.program.has_guards and not is_followed and device.alarm_has_sounded():
+                _ = self._exact
+
+    def _resident_call(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
+        """The form that runs first on ttnn tensors, and the description of the whole call."""
+        program = describe(self._program, scalars)
+        form = self._first_on_device(tuple(name for name in program["scanned"] if name in unscanned))
+        form = form if passes_scan(describe(form.program, scalars), {}) else self._exact
+        if not form.program.has_guards:
+            return form, describe(form.program, scalars)
+        exact = self._exact_or_refusal
+        after = describe(exact.program, scalars) if isinstance(exact, Form) else None
+        return form, followed_by_exact(describe(form.program, scalars), after, form.unrepeatable)
+
+    def _first_on_device(self, unscanned: tuple[str, ...]) -> Form:
+        if unscanned not in self._on_device:
+            self._on_device[unscanned] = self._choose_for_device(unscanned)
+        return self._on_device[unscanned]
+
+    def _choose_for_device(self, unscanned: tuple[str, ...]) -> Form:
+        if not unscanned and not self._program.has_guards:
+            return self._fast
+        # The exact form of anything but a gemm takes less time than a spare copy of a tensor.
+        is_wasteful = self._fast.updates_in_place and not self._program.type.has_gemm
+        if self._may_run_astray or (is_wasteful and isinstance(self._exact_or_refusal, Form)):
+            return self._exact
+        assert self.kernel is not None
+        try:
+            return guarded_form(self.kernel, unscanned) if unscanned else self._fast
+        except CompileError:  # the guards do not fit
+            return self._exact
 
     def wait(self, arguments: Arguments) -> None:
         if _is_resident(arguments):  # otherwise, reading the results back has waited
             import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
 
     def report(self, arguments: Arguments | None) -> Report:
-        described, outputs = self._describe(arguments), None if arguments is None else arguments.outputs
-        rehearsal, arrays = None, {}
+        """Of a call whose guards all pass."""
+        form, described = self._fast, _describe(self._fast, arguments)
+        outputs, rehearsal, arrays = None if arguments is None else arguments.outputs, None, {}
         if arguments is not None and _is_resident(arguments):
+            form, described = self._resident_call(arguments.scalars, _unscanned(arguments))
             with TTNN_LOCK:
                 rehearsal = rehearse_resident(described, arguments)
-        elif arguments is not None:
-            arrays = _inputs(arguments)
+        elif arguments is not None and not passes_scan(described, arrays := _inputs(arguments)):
+            form, described = self._exact, _describe(self._exact, arguments)
         assert self.kernel is not None
-        floor = Floor(self._program, self.kernel, described, arrays)
-        return make_report(self._program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments))
+        floor = Floor(form.program, self.kernel, _describe(form, arguments), arrays)
+        return make_report(form.program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments, form))
 
-    def tapes(self, arguments: Arguments | None) -> Tapes | None:
+    def timing_on_device(self, tensors: Mapping[str, StoredTensor], scanned: Collection[str] = ()) -> Timing:
+        """Of a call on ttnn tensors that are stored so, with no device at hand. The host has `scanned` some."""
+        form, described = self._resident_call({}, set(tensors) - set(scanned))
+        rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described)
+        return Timing(assemble(form.program, rehearsal), described, form.program.machine, None, rehearsal)
+
+    def tapes(self, arguments: Arguments | None, form: Form | None = None) -> Tapes | None:
         """The data that steers a call, from a run of the simulator."""
         if arguments is None or _is_resident(arguments):
             return None
-        device = SimulatedDevice(self._program)
-        self._simulate(self._describe(arguments), device, arguments)
+        form = form or self._fast
+        device = _simulated(form, program := _describe(form, arguments))
+        run_program(program, device, _inputs(arguments))
         return device.tapes
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
-        program, arrays = self._describe(arguments), {}
+        program, sources, arrays = _describe(self._fast, arguments), dict(self._sources), {}
+        if self._program.has_guards or program["scanned"]:
+            exact = self._exact_or_refusal
+            if isinstance(exact, Form):
+                program["exact"], sources = _describe(exact, arguments), {**sources, **exact.sources}
         if arguments is not None and not _is_resident(arguments):
-            arrays = {"inputs": _inputs(arguments), "expected": self._simulate(program, self._simulator, arguments)}
-        return export_files(program, self._sources, arrays)
+            arrays = {"inputs": _inputs(arguments), "expected": self._results(arguments, _simulated)}
+        return export_files(program, sources, arrays)
 
-    def _simulate(self, program: Mapping[str, Any], device: Device, arguments: Arguments) -> dict[str, np.ndarray]:
-        check_limits(self._program, program)
-        return _results(program, device, arguments)
 
-    def _describe(self, arguments: Arguments | None) -> dict[str, Any]:
-        return describe(self._program, {} if arguments is None else arguments.scalars)
+def _describe(form: Form, arguments: Arguments | None) -> dict[str, Any]:
+    return describe(form.program, {} if arguments is None else arguments.scalars)
+
+
+def _simulated(form: Form, program: Mapping[str, Any]) -> SimulatedDevice:
+    check_limits(form.program, program)
+    return SimulatedDevice(form.program, form.code)
+
+
+def _on_ttnn(form: Form, program: Mapping[str, Any]) -> Device:
+    device = TtnnDevice(default_device(), form.sources, form.built)
+    device.check(program)
+    return device
 
 
 def _is_resident(arguments: Arguments | None) -> bool:
     return arguments is not None and any(isinstance(t, DeviceTensor) for t in arguments.tensors.values())
 
 
+def _unscanned(arguments: Arguments) -> set[str]:
+    handles = {name: tensor.handle for name, tensor in arguments.tensors.items()}
+    return {name for name, handle in handles.items() if handle is not None and not is_moderate_weight(handle)}
+
+
 def _inputs(arguments: Arguments) -> dict[str, np.ndarray]:
     return {name: array for name, array in arguments.tensors.items() if name not in arguments.outputs}
-
-
-def _results(program: Mapping[str, Any], device: Device, arguments: Arguments) -> dict[str, np.ndarray]:
-    return run_program(program, device, _inputs(arguments))

@@ -1,6 +1,6 @@
 """A compiled kernel that prints, or has assertions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,31 +15,29 @@ from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.report import Report
 from tilelang.targets.backend import Arguments, DeviceTensor, Executable
-from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.probes import without_prints
-from tilelang.transform.run import run_in_order
 
-from .chips import LATITUDE
 from .executable import TenstorrentExecutable
+from .forms import compiled_again
 from .ir.types import FLAG_DTYPE, FLAGS, ProgramType
 from .passes.launches.flag_assertions import preconditions
 from .runtime.ttnn_device import TtnnDevice
 from .simulator import printing
 
 
-def load(pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> Executable:
+def load(mod: Module, execution_backend: str | None) -> Executable:
     program = ProgramType.of(mod["main"])
     if program.has_prints or program.assertions or program.has_preconditions:
-        return _Observed(pipeline, mod, execution_backend)
+        return _Observed(mod, execution_backend)
     return TenstorrentExecutable(mod, execution_backend)
 
 
 class _Observed(TenstorrentExecutable):
     """A print takes a queue, and stands in the way of fusion. So unless prints are on, the kernel runs without them."""
 
-    def __init__(self, pipeline: Sequence[tvm.transform.Pass], mod: Module, execution_backend: str | None) -> None:
+    def __init__(self, mod: Module, execution_backend: str | None) -> None:
         super().__init__(mod, execution_backend)
-        self._pipeline, self._prints = pipeline, self._program.type.has_prints
+        self._prints = self._program.type.has_prints
         self._failures = self._program.type.assertions
 
     def save(self) -> None:
@@ -49,10 +47,9 @@ class _Observed(TenstorrentExecutable):
     def _quiet(self) -> Executable | None:
         if not self._prints or self.kernel is None:
             return None
-        mod = tvm.IRModule({"main": without_prints(self.kernel["main"])}, attrs=self.kernel.attrs)
-        mod = run_in_order(self._pipeline, resolve_scopes(mod, LATITUDE))
-        quiet = load(self._pipeline, mod, self._execution_backend)
-        quiet.kernel = self.kernel
+        kernel = tvm.IRModule({"main": without_prints(self.kernel["main"])}, attrs=self.kernel.attrs)
+        quiet = load(compiled_again(kernel, kernel["main"]), self._execution_backend)
+        quiet.kernel = kernel
         return quiet
 
     @cached_property

@@ -22,12 +22,13 @@ OPTIONS = (
         True,
         "Make several trips of a loop that only adds to its sums into one, where that is faster.",
     ),
+    Option("fpu_binary_ops", bool, True, "Add and multiply on the FPU where the result can bear it. Off, on the SFPU."),
     Option(
-        "fpu_binary_ops",
+        "assume_finite",
         bool,
-        True,
-        "In kernels of bfloat16 tensors, add and multiply on the FPU where the result can bear tf32. The FPU has no "
-        "NaN, and takes an infinity for 2**128. Off, on the SFPU.",
+        False,
+        "Drop the guards that keep NaN and infinity right. The FPU then takes both for huge numbers, as in TTNN.",
+        is_lossy=True,
     ),
     Option("block_matmul", bool, True, "Multiply a subblock at a time, with matmul_block. Off, a tile at a time."),
     Option("subblock_sync", bool, False, "Reserve and push each subblock by itself, where its tiles are adjacent."),

@@ -26,6 +26,7 @@ def main():
     parser.add_argument("--target", choices=KINDS, action="append", help="seeds go to these in turn")
     parser.add_argument("--family", choices=FAMILIES, action="append", help="write only these kinds of kernel")
     parser.add_argument("--real-stack", metavar="ARCH", help="run through ttnn, on a card or a simulator")
+    parser.add_argument("--seasoned", action="store_true", help="put NaN, infinities or offsets into all float inputs")
     parser.add_argument("--shrink", action="store_true", help="let hypothesis find a failure, and its smallest case")
     args = parser.parse_args()
     kinds = ["tenstorrent"] if args.real_stack else args.target or ["tenstorrent", "cpu"] * 4 + ["tinytpu"]
@@ -37,7 +38,7 @@ def main():
     outcomes = Counter()
     for seed in range(args.first, args.first + args.count):
         kind = kinds[seed % len(kinds)]
-        candidate = trial(random.Random(seed), kind, args.real_stack, args.family)
+        candidate = trial(random.Random(seed), kind, args.real_stack, args.family, args.seasoned)
         try:
             outcome = judge(candidate, "ttnn" if args.real_stack else None)
         except Exception:

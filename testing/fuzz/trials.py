@@ -13,9 +13,12 @@ import tilelang
 from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.options import OPTIONS
 
+from ..tenstorrent.resident import guard_every_tensor, has_run_exact_form
+from .cancellations import cancelling_program
 from .layers import layer
 from .loops import loop_program
 from .movement import movement_program
+from .numbers import NUMBERS, assert_same_class_and_value, season
 from .products import product_program
 from .programs import Program, float_program, integer_program
 from .roundings import rounding_program
@@ -36,12 +39,12 @@ _WRITERS = {
     "tinytpu": [layer, small_int8_program],
 }
 # These aim at single passes of one backend, and run only when they are named.
-_AIMED = {"tenstorrent": [loop_program, rounding_program]}
+_AIMED = {"tenstorrent": [loop_program, rounding_program, cancelling_program]}
 _ALL = [writer for writers in (*_WRITERS.values(), *_AIMED.values()) for writer in writers]
 FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writer in _ALL})
 _MARGIN = 256  # elements of junk before and after each input
 # What trades accuracy for speed has tests with bounds of its own.
-_LOSSY = {"fp32_dest_acc_en", "matmul_full_fp32", "reduce_full_fp32", "math_approx_mode"}
+_LOSSY = {"fp32_dest_acc_en", "matmul_full_fp32", "reduce_full_fp32", "math_approx_mode", "assume_finite"}
 _SETTINGS = [(o.name, not o.default) for o in OPTIONS if o.type is bool and o.name not in _LOSSY]
 _SETTINGS += [("accumulation_strategy", "dst"), ("accumulation_strategy", "l1-pack"), ("dst_capacity", 3)]
 # The refusals that the docs promise: a core's limits, and options that ask for one.
@@ -55,9 +58,13 @@ class Trial:
     program: Program
     target: dict
     options: dict
+    numbers: str = "plain"
+    seed: int = 0  # of the inputs
+    is_on_device: bool = False  # it has the guards that ttnn tensors get
 
     def __repr__(self):
-        return f"{self.program.source}\ntarget = {self.target}\noptions = {self.options}\n"
+        inputs = f"{self.numbers} numbers of seed {self.seed}{', on the device' if self.is_on_device else ''}"
+        return f"{self.program.source}\ntarget = {self.target}\noptions = {self.options}\n# {inputs}\n"
 
 
 def writers(kind, families=None):
@@ -67,15 +74,20 @@ def writers(kind, families=None):
     return [writer for writer in known if writer.__module__.rpartition(".")[2] in families]
 
 
-def trial(random, kind, arch=None, families=None):
-    program, target, options = random.choice(writers(kind, families))(random), {"kind": kind}, {}
+def trial(random, kind, arch=None, families=None, is_seasoned=False):
+    writer = random.choice(writers(kind, families))
+    program, target, options = writer(random), {"kind": kind}, {}
     if kind == "tenstorrent":
         grid = random.choice([[1, 1], [2, 2], [2, 1]] + [[3, 2], [8, 8]] * (arch is None))
         target |= {"arch": arch or random.choice(["wormhole", "blackhole"]), "grid": grid}
         options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3])))
     elif kind == "tinytpu":
         target |= random.choice([{}, {}, {"T": 8}, {"DMA_WORDS": 4}, {"mvoutrelu": True}])
-    return Trial(program, target, options)
+    if kind != "tenstorrent" or program.precision == "exact" or re.search(r"def (prepare|expected)", program.source):
+        return Trial(program, target, options)
+    is_bounded = writer is not cancelling_program  # its values stay near 1 if its inputs are plain
+    numbers = random.choice(NUMBERS if is_bounded and not is_seasoned else NUMBERS[1:])
+    return Trial(program, target, options, numbers, random.randrange(1000), random.random() > 0.6)
 
 
 def trials(kind, families=None):
@@ -90,21 +102,28 @@ def defined_by(source):
     return scope
 
 
-def _results(kernel, sizes, prepare):
+def _results(kernel, trial, prepare, is_precise=False):
     """The output; and the inputs in their margins, since a kernel may write to those but not to these."""
-    random, arrays, surrounded = np.random.default_rng(0), [], []
+    random, arrays, surrounded = np.random.default_rng(trial.seed), [], []
     for param in kernel.params[:-1]:
         dtype, is_float = numpy_dtype(str(param.dtype)), "float" in str(param.dtype)
-        shape = [sizes.get(getattr(size, "name", None), size) for size in param.shape]
+        shape = [trial.program.dynamic_sizes.get(getattr(size, "name", None), size) for size in param.shape]
         numbers = random.uniform(-1, 1, shape) if is_float else random.integers(-128, 128, shape)
         surrounded.append(np.pad(numbers.ravel(), _MARGIN, constant_values=np.nan if is_float else 99).astype(dtype))
         arrays.append(surrounded[-1][_MARGIN:-_MARGIN].reshape(shape))
     prepare(*arrays)
-    return [kernel(*arrays), *surrounded], arrays
+    season(arrays, trial.numbers, random)
+    if not is_precise:
+        return [kernel(*arrays), *surrounded], arrays
+    source = re.sub(r"b?float(16|32)", "float64", trial.program.source)
+    precise = tilelang.compile(defined_by(source)["main"], [-1], target="reference")
+    surrounded = [x.astype("d") if re.fullmatch(r"b?float(16|32)", x.dtype.name) else x for x in surrounded]
+    arrays = [x[_MARGIN:-_MARGIN].reshape(array.shape) for x, array in zip(surrounded, arrays, strict=True)]
+    return [precise(*arrays), *surrounded], arrays
 
 
 def judge(trial, execution_backend=None):
-    """Gives "agreed" or "refused", and raises for anything else."""
+    """Gives "agreed", "refused" or "ill-conditioned", and raises for anything else."""
     faulthandler.dump_traceback_later(HANG, exit=True, file=2)
     try:
         scope = defined_by(trial.program.source)
@@ -117,15 +136,28 @@ def judge(trial, execution_backend=None):
                 return "refused"
             raise
         reference = tilelang.compile(scope["main"], [-1], target="reference")
-        how = trial.program.dynamic_sizes, scope.get("prepare", lambda *_: None)
-        (found, _), (expected, inputs) = (_results(each, *how) for each in (kernel, reference))
+        how = trial, scope.get("prepare", lambda *_: None)
+        try:
+            if trial.is_on_device:
+                guard_every_tensor(kernel)
+            (found, _), (expected, inputs) = (_results(each, *how) for each in (kernel, reference))
+        except ValueError as refusal:
+            if "Its exact form" in str(refusal) and _EXPECTED.search(str(refusal)):
+                return "refused"
+            raise
+        precise = _results(reference, *how, is_precise=True)[0] if trial.numbers != "plain" else []
     finally:
         faulthandler.cancel_dump_traceback_later()
     tolerance = TOLERANCES[trial.program.precision]
+    if precise:
+        triples = zip(found, expected, precise, strict=True)
+        are_tested = [assert_same_class_and_value(ours, exact, tolerance, twin) for ours, exact, twin in triples]
+        return "agreed" if all(are_tested) else "ill-conditioned"
     if "expected" in scope:
         twin = scope["expected"](*(x.astype("int64" if x.dtype.kind in "iu" else "d") for x in inputs))
         tolerance *= max(abs(twin).max(), 1)  # these kernels do not keep their values near 1
         np.testing.assert_allclose(expected[0].astype("d"), twin, 0, tolerance, equal_nan=False)
     for ours, exact in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.astype("d"), exact.astype("d"), 0, tolerance)
+    assert not has_run_exact_form(kernel), "junk or padding has sounded the alarm"
     return "agreed"

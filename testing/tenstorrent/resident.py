@@ -36,3 +36,17 @@ def download(tensor):
     name = tensor.dtype.name.lower()
     values = tensor.cpu().to_list()
     return np.array(values, "f" if "float" in name else name).astype(name).reshape(tuple(tensor.shape))
+
+
+def guard_every_tensor(kernel):
+    """Host arrays then run the form that ttnn tensors would, whose guards stand in for the host's scan."""
+    executable = kernel._executable
+    executable._fast = executable._first_on_device(tuple(param.name for param in kernel.params))
+    executable._program = executable._fast.program
+    return kernel
+
+
+def has_run_exact_form(kernel):
+    """Whether a scan or an alarm has sent a call there, on the built-in simulator."""
+    exact = vars(kernel._executable).get("_exact_or_refusal")
+    return bool(getattr(exact, "code", None)) and exact is not kernel._executable._fast

@@ -9,7 +9,6 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import assert_agrees
-from .cases import reductions
 
 F32, BF16, F16, I32 = "float32", "bfloat16", "float16", "int32"
 TILE = (32, 32)
@@ -259,10 +258,3 @@ def test_maximize_dst_changes_the_sections_and_not_the_answer():
     runs = (assert_agrees(kernels.gemm(64, 64, 32), 2e-2, options=flag) for flag in ("", "--no-ttl-maximize-dst"))
     packed, single = (kernel.report().counts["tile_regs_acquire"] for kernel in runs)
     assert single == 4 * packed
-
-
-def test_the_fpu_reads_nan_as_an_infinity():
-    x = np.ones(TILE, np.float16)
-    x[0, 3] = np.nan
-    rows, _columns = tilelang.compile(reductions(TILE, F16), [1, 2], target="tenstorrent")(x)
-    np.testing.assert_array_equal(rows[:, 0], [np.inf, np.inf, 1])

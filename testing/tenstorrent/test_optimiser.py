@@ -174,7 +174,7 @@ def test_dst_is_16_bit_only_where_that_loses_nothing():
 
 
 def test_inits_leave_the_loop_over_blocks():
-    made = counts(kernels.elementwise((128, 128), lambda a, b, *_: T.exp(a - b).astype(F32), BF16))
+    made = counts(kernels.elementwise((128, 128), lambda a, b, *_: T.tanh(a - b).astype(F32), BF16))
     assert made["tile_regs_acquire"] == 8 and made["sub_init"] == 1
 
 
@@ -283,7 +283,7 @@ def test_a_running_bfloat16_sum_does_not_drift():
 
 def test_equal_calls_are_merged_with_the_least_tolerance():
     rough, exact = (
-        Node(sfpu.FILL, (), (number(2),), F32, tolerance) for tolerance in (Tolerance.LAST_BIT, Tolerance.NONE)
+        Node(sfpu.FILL, (), (number(2),), F32, tolerance) for tolerance in (Tolerance.BFLOAT16, Tolerance.NONE)
     )
     a, b = graph(rough.call(sfpu.ON_TILES["add"], [rough, exact]).expr()).operands
     assert a is b and a.tolerance == Tolerance.NONE

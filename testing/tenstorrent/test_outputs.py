@@ -92,7 +92,7 @@ def test_export_holds_all_that_a_run_needs(tmp_path):
     a, b = random_inputs(kernel)
     kernel.export(tmp_path, a, b)
     program = json.loads((tmp_path / "program.json").read_text())
-    assert program["format_version"] == 3 and program["launches"][0]["cores"] == 4
+    assert program["format_version"] == 4 and program["launches"][0]["cores"] == 4
     for name in ("reader", "compute", "writer"):
         assert (tmp_path / f"{name}.cpp").read_text() in kernel.get_kernel_source()
     np.testing.assert_array_equal(np.load(tmp_path / "inputs/A.npy"), a.astype("f"))

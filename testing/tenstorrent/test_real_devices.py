@@ -90,7 +90,7 @@ def test_a_closed_device_is_forgotten(ttnn, arch, copy, sets_default):
     if sets_default:
         ttnn.SetDefaultDevice(device)
     assert (gemm(np.ones((64, 32), "f"), SEVENS) == 7 * 32).all()
-    assert list(gemm._executable._built) == [device.id()]
+    assert list(gemm._executable._fast.built) == [device.id()]
     ttnn.close_device(device)
     np.testing.assert_array_equal(copy(SEVENS), SEVENS)  # on a device of our own
 

@@ -28,7 +28,7 @@ def report_on(kernel, **given):
     program = Program(kernel._lowered)
     described = describe(program, {})
     floor = Floor(program, kernel._executable.kernel, described, {})
-    rehearsal = Rehearsal(given, (8, 8)).run(described)
+    rehearsal = Rehearsal(given, (8, 8)).rehearse(described)
     return make_report(program, described, floor, described["tensors"].keys() - given.keys(), rehearsal, lambda: None)
 
 

@@ -91,7 +91,11 @@ def check(
 
     def build(other: PrimFunc) -> Executable:
         mod = tvm.IRModule({"main": other}, attrs={ATTRIBUTE: query(lowered)})
-        return backend.load(run_passes([verify_kernel_ir, *pipeline_of(backend)], mod, quietly=True), execution_backend)
+        built = backend.load(
+            run_passes([verify_kernel_ir, *pipeline_of(backend)], mod, quietly=True), execution_backend
+        )
+        built.kernel = mod
+        return built
 
     tolerance = default_tolerance(func) if tolerance is None else tolerance
     return _Checker(without_prints(func), backend.kind, executable, build, arguments, tolerance).check()

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Memory:
-    """Holds tensors between kernels, and rearranges them. This one is the host's; a device's overrides every method."""
+    """Holds tensors between kernels, and rearranges them. This one is the host's; a device's overrides the methods."""
 
     is_on_device = False
 
@@ -17,6 +17,10 @@ class Memory:
 
     def upload(self, array: np.ndarray) -> Any:
         return array
+
+    def upload_weights(self, array: np.ndarray) -> Any:
+        """As `upload`, for a tensor that is kept and never changed."""
+        return self.upload(array)
 
     def download(self, tensor: Any, dtype: str) -> np.ndarray:
         return np.asarray(tensor)

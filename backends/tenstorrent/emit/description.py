@@ -48,6 +48,8 @@ def describe(program: Program, scalars: Mapping[str, float]) -> dict[str, Any]:
         "tensors": tensors,
         "scalars": {variable.name: known.get(variable) for variable in scalar_vars(program.main)},
         "assertions": {"tensor": FLAGS, "messages": list(assertions)} if assertions else None,
+        "scanned": sorted({name for launch in program.launches for name in launch.scanned}),
+        "exact": None,  # an export has the kernel's exact form here
         "launches": [_launch(launch, program.tensix, value) for launch in program.launches],
     }
 
@@ -62,6 +64,8 @@ def _launch(launch: Launch, tensix: Tensix, value: Callable[[Expr], int]) -> dic
         "circular_buffers": [_buffer(*pair) for pair in launch.circular_buffers.items()],
         "semaphores": [{"name": each.name, "source": each.source} for each in launch.semaphores],
         "global_semaphores": launch.has_global_semaphores,
+        "has_guards": launch.has_guards,
+        "after_alarm": False,
         "dynamic_noc": launch.has_dynamic_noc,
         "reader_on_brisc": launch.kernels[0].is_on_other_processor,
         "compute_config": {

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import numbering
+from ..ir import moderate, numbering
 from ..runtime import devices, launcher, run_export, ttnn_device
 
 _RUN_PY = '''\
@@ -44,11 +44,12 @@ def export_files(
 def _run_py() -> str:
     """The runtime's own modules as one file, so that an export launches exactly as we do."""
     imports, bodies = set(), []
-    for module in (numbering, devices, launcher, ttnn_device, run_export):
+    for module in (moderate, numbering, devices, launcher, ttnn_device, run_export):
         source = inspect.getsource(module)
-        statements = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+        docstring, *rest = ast.parse(source).body
+        statements = [node for node in rest if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {ast.unparse(node) for node in statements if not getattr(node, "level", 0)}
-        bodies.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip())
+        bodies.append("\n".join(source.splitlines()[[docstring, *statements][-1].end_lineno :]).strip())
     return "\n".join(
         [
             _RUN_PY,

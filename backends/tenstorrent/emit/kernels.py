@@ -7,11 +7,13 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, PrimFunc, Stmt
 
 from ..ir.calls import shared
+from ..ir.calls.dataflow import ALARM_ARGUMENTS
 from ..ir.calls.noc import ADDRESSES
 from ..ir.calls.row import helper_source
 from ..ir.calls.scalar import RUN_SUBROUTINE
 from ..ir.calls.table import CALLS, device_call
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program, declarations
+from ..ir.tensors import is_handle
 from .subroutines import print_subroutines, subroutine_name
 
 _BASE_HEADERS = {
@@ -54,9 +56,14 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     return "\n".join([*sections, *definitions, *printer.lines, ""])
 
 
+def _first_argument(kernel: Kernel, launch: Launch) -> int:
+    """Where the common arguments have the kernel's own parameters."""
+    return ALARM_ARGUMENTS if launch.has_guards and kernel.kind != "compute" else 0
+
+
 def _network_arguments(kernel: Kernel, launch: Launch) -> str:
     """Where the common arguments have the semaphores and the coordinates."""
-    first = len(kernel.func.params) - 1
+    first = _first_argument(kernel, launch) + len(kernel.func.params) - 1
     columns = first + len(launch.semaphores) if launch.has_global_semaphores else first
     address = f"get_common_arg_val<uint32_t>({first} + id)" if launch.has_global_semaphores else "get_semaphore(id)"
     return (
@@ -89,8 +96,8 @@ class _KernelPrinter(CppPrinter):
         if core in used:
             self.line(f"const int32_t {self.name(core)} = get_arg_val<int32_t>(0);")
         offset = "0"  # a sharded tensor has more compile-time arguments than an interleaved one
-        for number, param in enumerate(common):
-            if number < len(self.kernel.tensors):
+        for number, param in enumerate(common, _first_argument(self.kernel, self.launch)):
+            if is_handle(param):
                 tensor, pages = (self.name(nodes.var(f"{role}_{param.name}")) for role in ("tensor", "pages_of"))
                 unused = "" if param in used else "[[maybe_unused]] "
                 self.line(f"{unused}constexpr TensorAccessorArgs<{offset}> {pages};")

@@ -95,6 +95,10 @@ class Program:
         declared.sort(key=lambda func: LaunchType.of(func).number)
         self.launches = [_launch(func, mod, len(declared) > 1) for func in declared]
 
+    @property
+    def has_guards(self) -> bool:
+        return any(launch.has_guards for launch in self.launches)
+
 
 def launch_of(kernel: PrimFunc, mod: Module) -> LaunchType:
     return LaunchType.of(mod[KernelType.of(kernel).launch])
@@ -122,7 +126,9 @@ def _fields(declared: LaunchType | KernelType) -> dict[str, Any]:
 
 def _launch(func: PrimFunc, mod: Module, has_own_folder: bool) -> Launch:
     declared, name = LaunchType.of(func), str(func.attrs["global_symbol"])
-    folder, subroutines = f"launch_{declared.number:03}/" if has_own_folder else "", Subroutine.all_of(declared, mod)
+    folder = "exact/" if ProgramType.of(mod["main"]).is_exact else ""
+    folder += f"launch_{declared.number:03}/" if has_own_folder else ""
+    subroutines = Subroutine.all_of(declared, mod)
     own = [other for other in mod.functions.values() if (kernel := KernelType.find(other)) and kernel.launch == name]
     own.sort(key=lambda other: KernelType.of(other).only_for)
 

@@ -6,14 +6,9 @@ from typing import Any
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Module
-from tilelang.ir.signature import tensor_params
 from tilelang.targets.description import query
 
 from .types import ProgramType
-
-
-def has_only_bfloat16(mod: Module) -> bool:
-    return set(map(nodes.dtype_of, tensor_params(mod["main"]))) == {"bfloat16"}
 
 
 def option(mod: Module, name: str) -> Any:

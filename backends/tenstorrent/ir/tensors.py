@@ -13,7 +13,7 @@ from .formats import Format
 
 
 class Placement(Keyword):
-    """Where a tensor's pages are. Only passes see the last two, which are ways out of a queue and hold nothing."""
+    """Where a tensor's pages are. Only passes see the last three, which are ways out of a queue and hold nothing."""
 
     DRAM = "dram"  # interleaved over the banks
     L1 = "l1"  # interleaved over the cores
@@ -21,6 +21,7 @@ class Placement(Keyword):
     L1_SHARDED = "l1_sharded"
     MAILBOX = "mailbox"  # in another core's queue
     PRINTER = "printer"
+    GUARD = "guard"  # the writer tests what is stored there
 
     @property
     def is_in_l1(self) -> bool:

@@ -15,7 +15,6 @@ from .attributes import FunctionType
 from .numbering import core_position
 from .queues import Queue
 from .tensors import TensorType
-from .values import Tolerance
 
 # The tensor in which a failed assertion leaves its mark. A wider dtype would change how exactly the kernel computes.
 FLAGS, FLAG_DTYPE = "failed assertions", "bfloat16"
@@ -31,6 +30,9 @@ class ProgramType(FunctionType):
     assertions: tuple[str, ...] = ()  # the error for each element of `FLAGS`
     has_preconditions: bool = False  # assertions that the host checks
     has_prints: bool = False
+    has_gemm: bool = False  # of floats
+    is_exact: bool = False  # the form that is right for any numbers, and so has no guards
+    unscanned: tuple[str, ...] = ()  # the tensors that the host cannot look at, as they are on the device
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +94,20 @@ class SharedLoad:
 
 
 @dataclass(frozen=True, eq=False)
+class Edge:
+    """Along this axis of a value, nothing from `limit` on reaches a result."""
+
+    axis: int
+    limit: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class LaunchType(FunctionType):
     """One TT-Metal program. Its function holds the launch's work until that is split into kernels."""
 
     KEY = "tt.launch"
 
     number: int
-    tolerance: Tolerance = Tolerance.FLOAT32  # the most that what it stores allows
     authors_values: tuple[str, ...] = ()  # their names, under the options that treat them apart
     tensors: Mapping[str, TensorType] = field(default_factory=dict)  # by the name of the view
     parts: int = 0  # how many cores combine each result of its tile atomics, if it has any
@@ -107,6 +116,10 @@ class LaunchType(FunctionType):
     shared_loads: tuple[SharedLoad, ...] = ()
     semaphores: tuple[Semaphore, ...] = ()
     queues: tuple[Queue, ...] = ()  # by index
+    edges: tuple[tuple[Edge, ...], ...] = ()  # of the values that have some, until the guards are placed
+    scanned: tuple[str, ...] = ()  # the parameters that the host must find moderate
+    has_guards: bool = False  # it sounds the alarm if a number that it tests is not moderate
+    is_steered_by_results: bool = False  # so a wrong number may make it store elsewhere
 
     @property
     def dealt_to(self) -> Cores:

@@ -15,13 +15,22 @@ from .formats import Format
 
 
 class Tolerance(IntEnum):
-    """How far a number may be from the one that the kernel defines, given all that is then done with it."""
+    """How far a number may be from the one that the kernel defines, given all that is then done with it.
+
+    Each level allows what those before it do. Only 16-bit results depend on a number that has more than `FLOAT32`.
+    """
 
     NONE = 0  # a comparison or a rounding may turn on its last bit
     FLOAT32 = 1  # by its last few bits
-    RELATIVE = 2  # by tf32's share of itself
-    TF32 = 3  # by tf32's share of its operands
-    LAST_BIT = 4  # by the last bit that the kernel's 16-bit tensors would give it
+    SUMS = 2  # by the FPU's error in a sum of 16-bit terms
+    ROUNDINGS = 3  # by the roundings of the kernel's own 16-bit operations
+    FLOAT16 = 4  # by float16's last bit
+    TF32 = 5  # by tf32's last few bits
+    BFLOAT16 = 6  # by bfloat16's last bit
+
+    @staticmethod
+    def last_bit_of(dtype: str) -> "Tolerance":
+        return {"bfloat16": Tolerance.BFLOAT16, "float16": Tolerance.FLOAT16}.get(dtype, Tolerance.FLOAT32)
 
 
 class Home(Keyword):
@@ -44,11 +53,13 @@ class ValueType:
     may_be_infinite: bool = False
     # It is read into DST and packed with every bit. Its maps leave in DST only numbers that its format holds.
     keeps_bits: bool = False
+    edges: int = 0  # unless this is 0, that entry of the launch's `edges`, counted from 1, says what of it is unseen
     home: Home = Home.QUEUE
     # It shares its circular buffer with no other value: other cores write there, or what was popped is used again.
     is_pinned: bool = False
     kept_blocks: int = 0  # unless this is 0, its buffer holds exactly so many, and they outlast their pops
     wished_blocks: int = 0  # a depth that helps, and that may be cut where L1 is short
+    is_for_guard: bool = False
     is_for_scalar_code: bool = False  # the compiler's own, so that `num_stages` is only a wish
 
 

@@ -13,6 +13,8 @@ from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
 from .compute.fold_products import fold_products
 from .compute.forward_copies import forward_copies
+from .compute.guards.exact_gemms import expand_exact_gemms
+from .compute.guards.place_guards import place_guards
 from .compute.hoist_invariants import hoist_invariants
 from .compute.infer_tolerance import infer_tolerance
 from .compute.intermediates import check_intermediates, note_authors_values
@@ -22,6 +24,7 @@ from .compute.schedule_tiles import schedule_tiles
 from .compute.vectorize_maps import vectorize_maps
 from .launches.choose_dst_width import choose_dst_width
 from .launches.contain_faults import contain_faults
+from .launches.expand_magnified_gemms import expand_magnified_gemms
 from .launches.flag_assertions import flag_assertions
 from .launches.merge_trips import merge_trips
 from .launches.scalarize_ops import scalarize_ops
@@ -77,6 +80,7 @@ PIPELINE = (
     scalarize_ops,
     split_atomics,
     note_authors_values,
+    expand_magnified_gemms,
     merge_trips,
     fuse_shared_maps,
     split_integer_gemms,
@@ -98,6 +102,8 @@ PIPELINE = (
     infer_tolerance,
     forward_copies,
     hoist_invariants,
+    expand_exact_gemms,
+    place_guards,
     keep_bits,
     choose_units,
     fold_products,

@@ -27,16 +27,18 @@ _PASSES = {
     "FlagAssertions": ["InsertChecks", "FlagAssertions"],
     "StagePrints": ["NoteFilledTensors", "ContainFaults", "StagePrints"],
     "DivertOps": ["ScalarizeOps"],
+    "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],
     "MeasureSlack": ["InferTolerance"],
     "HoistStatistics": ["HoistInvariants"],
-    "ChooseUnits": ["KeepBits", "ChooseUnits"],
     "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
+    "ChooseUnits": ["ExpandExactGemms", "PlaceGuards", "KeepBits", "ChooseUnits"],
     "LockRoutines": ["LockSubroutines"],
     "SpecializeCores": ["FitCode", "SpecializeCores"],
 }
+_SLACKS = (Tolerance.NONE, Tolerance.FLOAT32, Tolerance.SUMS, Tolerance.TF32, Tolerance.BFLOAT16)
 
 
 def upgrade_ir(mod: Module, passes_run: list[str]) -> tuple[Module, list[str]]:
@@ -87,7 +89,9 @@ def _with_todays_body(func: PrimFunc) -> PrimFunc:
             return RUN_SUBROUTINE.expr(*call.args)
         if nodes.op_name(call) != VECTOR:
             return call
-        marks = {"tolerance" if key == "slack" else str(key): value for key, value in call.attrs.items()}
+        marks = {str(key): value for key, value in call.attrs.items()}
+        if "slack" in marks:
+            marks["tolerance"] = int(_SLACKS[marks.pop("slack")])
         return nodes.call(VECTOR, call.args, nodes.dtype_of(call), call.span, **marks)
 
     body = nodes.rewrite(func.body, nodes.Call, renamed)
@@ -104,7 +108,7 @@ def _with_value_types(func: PrimFunc, attributes: Any, mod: Module, is_scheduled
     ops = list(filter(None, map(tile.parse, nodes.find(func.body, tirx.Evaluate))))
     for op in ops:
         if isinstance(op, tile.Reduce) and not attributes["tt.exact_float32"]:
-            types[op.result]["tolerance"] = Tolerance.LAST_BIT
+            types[op.result]["tolerance"] = Tolerance.BFLOAT16
         elif isinstance(op, tile.Load) and (view := attributes.get("tt.views", {}).get(op.window.source.name)):
             types[op.result]["format"] = Format(view["storage"])
     if is_scheduled and not Tensix.of(mod).dst_is_32_bit:
@@ -148,7 +152,6 @@ def _launch_type(func: PrimFunc, functions: Mapping[str, PrimFunc], mod: Module)
     parts = [each for each in functions.values() if each.attrs.get("tt.launch") == own["tt.launch"]]
     return LaunchType(
         own["tt.launch"],
-        Tolerance.FLOAT32 if own["tt.exact_float32"] else Tolerance.LAST_BIT,
         tuple(own.get("tt.authors_values", ())),
         tensors,
         own.get("tt.parts", 0),

@@ -38,10 +38,11 @@ def make_report(
     is_resident = rehearsal is not None
     codes = assemble(program, rehearsal)
     tapes = simulate() if any(code.depends_on_data for code in codes) else None
-    timing = Timing(codes, described, program.machine, tapes, rehearsal.moves if rehearsal else ())
+    timing = Timing(codes, described, program.machine, tapes, rehearsal)
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
         calls[row.function] += count
+    described = {**described, "launches": described["launches"][: len(codes)]}  # but for those after an alarm
     layouts = _layouts([code.launch for code in codes], described)
     launches, usages = described["launches"], [l1.usage(launch) for launch in program.launches]
     counts = {
@@ -57,6 +58,8 @@ def make_report(
         "rearranged_tensors": sum(not each.layout.is_native for each in layouts),
         **dict(sorted(calls.items())),
     }
+    scanned = ", ".join(described["scanned"])
+    scans = [f"scan {scanned} for NaN, infinities and huge numbers"] if scanned and not is_resident else []
     buffers = [_buffer_row(*pair) for launch in program.launches for pair in launch.circular_buffers.items()]
     return Report(
         program.name,
@@ -64,7 +67,7 @@ def make_report(
         cycles=timing.cycles,
         origin="model",
         counts=counts,
-        host_work=[step for each in layouts for step in each.host_work(described, outputs, is_resident)],
+        host_work=[*scans, *(step for each in layouts for step in each.host_work(described, outputs, is_resident))],
         tables={
             **explain.tables(timing),
             **sharing_tables(program, described),

@@ -61,7 +61,12 @@ def tiles_of_copy(axes: Sequence[tuple[int, Axis, Axis]]) -> int:
 
 
 def copy_into(
-    source: Any, target: Any, shape: Sequence[int], source_axes: Sequence[Axis], target_axes: Sequence[Axis]
+    source: Any,
+    target: Any,
+    shape: Sequence[int],
+    source_axes: Sequence[Axis],
+    target_axes: Sequence[Axis],
+    after_alarm_of: TtnnDevice | None = None,
 ) -> None:
     if 0 in shape:
         return
@@ -78,9 +83,12 @@ constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {are_t
         "name": "a tensor's copy",
         "grid": [size.x, size.y],
         "scalars": words,
-        "launches": [_launch(cores, words)],
+        "launches": [_launch(cores, words) | {"after_alarm": after_alarm_of is not None}],
     }
-    TtnnDevice(source.device(), {"copy": text}, {}).launch(0, program, {"source": source, "target": target})
+    device = TtnnDevice(source.device(), {"copy": text}, {})
+    if after_alarm_of is not None:
+        device.alarm, device.alarm_word = after_alarm_of.alarm, after_alarm_of.alarm_word
+    device.launch(0, program, {"source": source, "target": target})
 
 
 def plain_copy(tensor: Any) -> Any:
@@ -118,6 +126,7 @@ def _launch(cores: int, words: Mapping[str, int]) -> dict[str, Any]:
         "kernels": {"reader": {"file": "copy", "forms": [], "views": ["source", "target"], "scalars": scalars}},
         "circular_buffers": [{"pages": 2, "page_bytes": 4096, "storage": "int32", "indices": [{"index": 0}]}],
         "semaphores": [],
+        "has_guards": False,
         "dynamic_noc": False,
         "reader_on_brisc": False,
     }

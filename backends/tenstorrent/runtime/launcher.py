@@ -1,6 +1,6 @@
 """Runs the launches of a program.json, keeping each tensor in the layout that the next launch needs.
 
-This file, `devices.py` and `ttnn_device.py` are also the text of an export's run.py, so they import nothing of ours.
+This file, `devices.py` and `ttnn_device.py` are also the text of an export's run.py, so they import little of ours.
 """
 
 import math
@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+from ..ir.moderate import MODERATE
+
+FORMAT_VERSION = 4
 
 
 def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -22,6 +24,9 @@ def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
         tensors = {name: {**tensor, "filled": False} for name, tensor in program["tensors"].items()}
         launches = [{**launch, "reader_on_brisc": False} for launch in program["launches"]]
         program = {**program, "format_version": 3, "tensors": tensors, "launches": launches, "assertions": None}
+    if program["format_version"] == 3:
+        launches = [{**launch, "has_guards": False, "after_alarm": False} for launch in program["launches"]]
+        program = {**program, "format_version": 4, "launches": launches, "scanned": [], "exact": None}
     return program
 
 
@@ -97,6 +102,10 @@ class Device(ABC):
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         """Runs one launch, given the placed tensor for each of its views."""
 
+    def alarm_has_sounded(self) -> bool:
+        """Whether a guard of the launches so far has met a number that is not moderate. It waits for them."""
+        return False
+
 
 def scalar_word(scalar: Mapping[str, Any], program: Mapping[str, Any]) -> int:
     """A scalar as the 32 bits of a run-time argument."""
@@ -139,3 +148,22 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
                 written[name], copies[name] = layout, {layout.key: placed[view_name]}
         device.launch(number, program, placed)
     return {name: contents(name) for name in written}
+
+
+def is_moderate(numbers: Any) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.abs(np.asarray(numbers, np.float32)).max(initial=0) <= MODERATE)
+
+
+def passes_scan(program: Mapping[str, Any], tensors: Mapping[str, Any]) -> bool:
+    """Whether the host arrays and scalars are moderate, where the program counts on that. None stands for zeros."""
+    given = {**program["scalars"], **tensors}
+    return all(given.get(name) is None or is_moderate(given[name]) for name in program["scanned"])
+
+
+def run_if_moderate(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As `run_program`, on host arrays. It gives None if the call needs the kernel's exact form."""
+    if not passes_scan(upgraded(program), tensors):
+        return None
+    results = run_program(program, device, tensors)
+    return None if device.alarm_has_sounded() else results

@@ -15,9 +15,16 @@ from tilelang.targets.device import Memory
 from ..ir.formats import Format
 from .copying import copy_into, own_axes
 from .devices import default_device, has_card, import_ttnn
-from .launcher import host_dtype
+from .launcher import host_dtype, is_moderate
 from .tensors import own_dtype
 from .ttnn_device import TtnnDevice
+
+_MODERATE_WEIGHTS: set[int] = set()  # ttnn's numbers for their buffers, which it never uses again
+
+
+def is_moderate_weight(tensor: Any) -> bool:
+    """Whether it was scanned as it was uploaded, and so needs no guard."""
+    return bool(_MODERATE_WEIGHTS) and tensor.buffer_unique_id() in _MODERATE_WEIGHTS
 
 
 def memory_for(execution_backend: str | None) -> Memory:
@@ -35,6 +42,12 @@ class TtnnMemory(Memory):
         storage = Format.holding(array.dtype.name)
         stored = np.atleast_1d(array).astype(host_dtype(storage), order="C")
         return TtnnDevice(default_device(), {}, {}).upload(stored, storage)
+
+    def upload_weights(self, array: np.ndarray) -> Any:
+        tensor = self.upload(array)
+        if array.size and is_moderate(array):
+            _MODERATE_WEIGHTS.add(tensor.buffer_unique_id())
+        return tensor
 
     def download(self, tensor: Any, dtype: str) -> np.ndarray:
         return convert(TtnnDevice(tensor.device(), {}, {}).download(tensor, Format.holding(dtype))[0], dtype)

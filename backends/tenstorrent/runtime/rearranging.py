@@ -4,12 +4,12 @@ resident.py runs them, and rehearsal.py lists them for the timing model.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .copying import Axis, own_axes, stacked_axes
-from .launcher import Arrangement, Device
-from .tensors import TILE, is_plain
+from .launcher import Arrangement, Device, run_program
+from .tensors import TILE, is_plain, storage_of
 
 
 def _suits_ttnn(layout: Arrangement) -> bool:
@@ -29,6 +29,10 @@ class Rearranger(Device):
         """As `copy_into`, with the axes of the source and of the target."""
 
     @abstractmethod
+    def copy_after_alarm(self, source: Any, target: Any) -> None:
+        """A copy that the device makes only if the alarm has sounded."""
+
+    @abstractmethod
     def with_padding(self, tensor: Any) -> Any:
         """A view whose shape takes in the padding."""
 
@@ -45,6 +49,19 @@ class Rearranger(Device):
 
     @abstractmethod
     def slice(self, tensor: Any, ends: Sequence[int]) -> Any: ...
+
+    def run(self, program: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """As `run_program`. The launches after an alarm work on a spare of each tensor that cannot be written twice."""
+        tensors, spares = dict(given), program.get("spares", {})
+        for spare, name in spares.items():
+            if name in given:
+                tensors[spare] = self.allocate(tuple(given[name].shape), storage_of(given[name]))
+                self.write_back(given[name], tensors[spare])
+        results = run_program(program, self, tensors)
+        for spare, name in spares.items():
+            if name in results and (right := results.pop(spare, tensors.get(spare))) is not None:
+                self.copy_after_alarm(right, results[name])
+        return results
 
     def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
         return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)

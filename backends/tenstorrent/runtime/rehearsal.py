@@ -1,11 +1,11 @@
 """Goes through a call on ttnn tensors without a device, to list the moves that rearrange them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .copying import Axis
-from .launcher import run_program
 from .rearranging import Rearranger
 from .tensors import TILE, StoredTensor
 
@@ -25,25 +25,42 @@ class Move(NamedTuple):
     axes: Sequence[tuple[int, Axis, Axis]] = ()  # of a copy: each extent, and where the source and the target have it
 
 
+class Skipped(NamedTuple):
+    """A launch whose threads return at once, as the alarm has not sounded."""
+
+    cores: int
+    queues: int
+    grid: tuple[int, int]
+
+
 class Rehearsal(Rearranger):
     """`moves` are in the order in which they run. `views` has each tensor as a launch gets it, by launch and view."""
 
     def __init__(self, given: Mapping[str, StoredTensor], grid: tuple[int, int]) -> None:
         self.moves: list[Move] = []
+        self.skipped: list[Skipped] = []
         self.views: dict[int, Mapping[str, StoredTensor]] = {}
         self._given, self._grid, self._next_launch = given, grid, 0
         self._names = {tensor: name for name, tensor in given.items()}
 
-    def run(self, program: Mapping[str, Any]) -> "Rehearsal":
-        for name, result in run_program(program, self, self._given).items():
+    def rehearse(self, program: Mapping[str, Any]) -> "Rehearsal":
+        for name, result in self.run(program, self._given).items():
             if name in self._given and result is not self._given[name]:
                 self.write_back(result, self._given[name])
         return self
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
-        self.views[number], self._next_launch = placed, number + 1
-        for name, view in program["launches"][number]["views"].items():
+        launch = program["launches"][number]
+        if launch["after_alarm"]:
+            queues = sum(len(buffer["indices"]) for buffer in launch["circular_buffers"])
+            self.skipped.append(Skipped(launch["cores"], queues, self._grid))
+        else:
+            self.views[number], self._next_launch = placed, number + 1
+        for name, view in launch["views"].items():
             self._names[placed[name]] = view["tensor"]
+
+    def copy_after_alarm(self, source: StoredTensor, target: StoredTensor) -> None:
+        self.skipped.append(Skipped(min(source.pages, math.prod(self._grid)), 1, self._grid))
 
     def _moved(self, operation: str, source: StoredTensor, target: StoredTensor, **details: Any) -> StoredTensor:
         name = self._names[target] = self._names[source]

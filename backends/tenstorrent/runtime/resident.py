@@ -6,8 +6,8 @@ from typing import Any
 from tilelang.targets.backend import Arguments, DeviceTensor
 
 from ..ir.formats import BLOCK_FLOATS, WIDE, Format
-from .copying import Axis, copy_into
-from .launcher import Arrangement, run_program
+from .copying import Axis, copy_into, own_axes
+from .launcher import Arrangement, Device
 from .rearranging import Rearranger
 from .rehearsal import Rehearsal
 from .tensors import share_memory, storage_of, stored_as
@@ -20,6 +20,9 @@ class ResidentDevice(Rearranger, TtnnDevice):
 
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
         copy_into(source, target, shape, *axes)
+
+    def copy_after_alarm(self, source: Any, target: Any) -> None:
+        copy_into(source, target, target.shape, own_axes(source), own_axes(target), after_alarm_of=self)
 
     def with_padding(self, tensor: Any) -> Any:
         return self.ttnn.reshape(tensor, tensor.padded_shape, tensor.padded_shape)
@@ -72,17 +75,17 @@ def rehearse_resident(program: Mapping[str, Any], arguments: Arguments) -> Rehea
     """What `run_resident` would do."""
     given = _given(program, arguments)
     size = next(iter(given.values())).device().compute_with_storage_grid_size()
-    return Rehearsal({name: stored_as(tensor) for name, tensor in given.items()}, (size.x, size.y)).run(program)
+    return Rehearsal({name: stored_as(tensor) for name, tensor in given.items()}, (size.x, size.y)).rehearse(program)
 
 
 def run_resident(
     program: Mapping[str, Any], arguments: Arguments, sources: Mapping[str, str], built: dict[int, Any]
-) -> None:
-    """On a mesh, each chip runs the program on its own part of each tensor."""
+) -> Device:
+    """On a mesh, each chip runs the program on its own part of each tensor. Gives the device, for its alarm."""
     given = _given(program, arguments)
     device = ResidentDevice(next(iter(given.values())).device(), sources, built)
     device.check(program)
-    results = run_program(program, device, given)
+    results = device.run(program, given)
     topologies = [tensor.tensor_topology() for tensor in given.values()]
     split = [t for t in topologies if any(isinstance(each, device.ttnn.PlacementShard) for each in t.placements())]
     for name, tensor in arguments.tensors.items():
@@ -94,3 +97,4 @@ def run_resident(
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
         elif name in results and not share_memory(results[name], tensor.handle):
             device.write_back(results[name], tensor.handle)
+    return device

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .devices import default_device
-from .launcher import run_program, upgraded
+from .launcher import run_if_moderate, run_program, upgraded
 from .ttnn_device import TtnnDevice
 
 
@@ -36,12 +36,17 @@ def difference(result: np.ndarray, expected: np.ndarray) -> float:
     return float(np.abs(found - wanted).max(initial=0) / max(np.abs(wanted).max(initial=0), 1e-30))
 
 
+def device_for(program: Mapping[str, Any], folder: Path) -> TtnnDevice:
+    kernels = [kernel for launch in program["launches"] for kernel in launch["kernels"].values()]
+    files = [form["file"] for kernel in kernels for form in kernel["forms"] or [kernel]]
+    device = TtnnDevice(default_device(), {file: (folder / file).read_text(encoding="utf-8") for file in files}, {})
+    device.check(program)
+    return device
+
+
 def main(folder: Path) -> int:
     """Reads inputs/NAME.npy, writes outputs/NAME.npy, and compares those with any expected/NAME.npy."""
     program = upgraded(json.loads((folder / "program.json").read_text(encoding="utf-8")))
-    kernels = [kernel for launch in program["launches"] for kernel in launch["kernels"].values()]
-    files = [form["file"] for kernel in kernels for form in kernel["forms"] or [kernel]]
-    sources = {file: (folder / file).read_text(encoding="utf-8") for file in files}
     views = [view for launch in program["launches"] for view in launch["views"].values()]
     tensors = {}
     for name in dict.fromkeys(view["tensor"] for view in views):
@@ -51,11 +56,12 @@ def main(folder: Path) -> int:
         elif not any(view["writes"] for view in views if view["tensor"] == name):
             print(f"there is no {path}, so {name} is random")
             tensors[name] = np.random.default_rng(len(tensors)).uniform(-1, 1, described["shape"])
-    device = TtnnDevice(default_device(), sources, {})
-    device.check(program)
     (folder / "outputs").mkdir(exist_ok=True)
     status = 0
-    results = run_program(program, device, tensors)
+    if (results := run_if_moderate(program, device_for(program, folder), tensors)) is None:
+        if program["exact"] is None:
+            sys.exit("these numbers need the kernel's exact form, which does not fit a core; use smaller blocks")
+        results = run_program(program["exact"], device_for(program["exact"], folder), tensors)
     if assertions := program["assertions"]:
         for number in np.flatnonzero(results.pop(assertions["tensor"], [])):
             sys.exit(assertions["messages"][number])

@@ -1,5 +1,7 @@
 """Launches through `ttnn.generic_op`, on a card or on the simulator that TT_METAL_SIMULATOR names."""
 
+import itertools
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,18 @@ from .launcher import Arrangement, Device, host_dtype, scalar_word
 
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
+# The alarm is never cleared. A guard sounds it by writing a word that is this call's own.
+_ALARM_WORDS = itertools.count(random.SystemRandom().randrange(1 << 30, 1 << 31))
+# Each thread of such a launch returns at once, unless its core's alarm has the word.
+_AFTER_ALARM = """#define kernel_main main_after_alarm
+{source}
+#undef kernel_main
+void kernel_main() {{
+    invalidate_l1_cache();
+    const uint32_t word = *reinterpret_cast<volatile uint32_t*>(get_common_arg_val<uint32_t>({first}));
+    if (word == get_common_arg_val<uint32_t>({first} + 1)) main_after_alarm();
+}}
+"""
 
 
 class NoRoomError(RuntimeError):
@@ -53,6 +67,20 @@ class TtnnDevice(Device):
             for closed in built.keys() - {each.id() for each in open_devices()}:
                 del built[closed]
         self.built: dict[Any, Built] = built.setdefault(device.id(), {})
+        self.alarm: Any = None  # made for the first launch that needs it
+        self.alarm_word = next(_ALARM_WORDS) % (1 << 32)
+
+    def alarm_arguments(self) -> list[int]:
+        """ttnn keeps a tensor's addresses free in every core's L1, however few pages it has."""
+        ttnn = self.ttnn
+        if self.alarm is None:
+            form = ttnn.Shape([1, 1]), ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT
+            self.alarm = ttnn.allocate_tensor_on_device(*form, self.device, ttnn.L1_MEMORY_CONFIG)
+        return [self.alarm.buffer_address(), self.alarm_word]
+
+    def alarm_has_sounded(self) -> bool:
+        chips = [] if self.alarm is None else self.ttnn.get_device_tensors(self.alarm.cpu())
+        return any(chip.to_numpy().item() == self.alarm_word for chip in chips)
 
     def check(self, program: Mapping[str, Any]) -> None:
         arch = chip_of(self.device)
@@ -123,7 +151,9 @@ class TtnnDevice(Device):
         for kind, descriptor in built.kernels:
             words = [placed[name].buffer_address() for name in launch["kernels"][kind]["views"]]
             words += [scalar_word(scalar, program) for scalar in launch["kernels"][kind]["scalars"]]
-            descriptor.common_runtime_args = words + built.network * (kind != "compute")
+            if kind != "compute":
+                words = [*(self.alarm_arguments() if launch["has_guards"] else []), *words, *built.network]
+            descriptor.common_runtime_args = words + (self.alarm_arguments() if launch["after_alarm"] else [])
         kernels = [descriptor for _, descriptor in built.kernels]
         described = ttnn.ProgramDescriptor(kernels=kernels, semaphores=built.semaphores, cbs=built.buffers)
         # generic_op takes the last tensor as the output, and wants one more before it.
@@ -163,6 +193,14 @@ class TtnnDevice(Device):
             modes.DM_DYNAMIC_NOC if launch["dynamic_noc"] else modes.DM_DEDICATED_NOC,
         )
 
+    def source(self, file: str, kind: str, launch: Mapping[str, Any], grid: list[int]) -> str:
+        if not launch["after_alarm"]:
+            return self.sources[file]
+        first = len(launch["kernels"][kind]["views"]) + len(launch["kernels"][kind]["scalars"])
+        if launch["semaphores"] and kind != "compute":
+            first += sum(grid) + (len(launch["semaphores"]) if launch["global_semaphores"] else 0)
+        return _AFTER_ALARM.format(source=self.sources[file], first=first)
+
     def build(self, launch: Mapping[str, Any], grid: list[int], accessors: Mapping[str, list[int]]) -> Built:
         ttnn = self.ttnn
         positions = {core: core_position(core, grid, launch["team"]) for core in range(launch["cores"])}
@@ -171,7 +209,7 @@ class TtnnDevice(Device):
             for form in kernel["forms"] or [{"file": kernel["file"], "cores": positions}]:
                 if own := {core: positions[core] for core in form["cores"] if core in positions}:
                     descriptor = ttnn.KernelDescriptor(
-                        kernel_source=self.sources[form["file"]],
+                        kernel_source=self.source(form["file"], kind, launch, grid),
                         source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
                         core_ranges=self.core_ranges(own.values()),
                         compile_time_args=[word for name in kernel["views"] for word in accessors[name]],

@@ -34,6 +34,7 @@ class Core:
         self.sections: deque[Any] = deque()  # halves of DST that are committed, and not yet released
         self.subroutines = {number: each for kernel in launch.kernels for number, each in kernel.subroutines.items()}
         self.mailboxes: dict[str, deque[int]] = {"math": deque(), "pack": deque()}  # words from the unpack thread
+        self.has_sounded_alarm = False
         self.events = 0  # counts whatever may let a waiting thread go on
 
     def at(self, x: int, y: int) -> "Core":

@@ -129,6 +129,13 @@ class DataMover(Thread):
         page = page.view(np.int32) if isinstance(value, int) else page
         page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
 
+    def test_squares(self, _call: DeviceCall, address: int, rows: int, columns: int, limit: float) -> None:
+        queue, page = self._locate(address)
+        if min(rows, columns) > 1:
+            raise Fault(f"test_squares takes one row or one column, and is given {rows} x {columns} elements")
+        lanes = queue.readable(page - queue.front)[0, : max(rows, 0), : max(columns, 0)]
+        self.core.has_sounded_alarm |= not (np.abs(lanes) < limit).all()
+
     def run_subroutine(self, _call: DeviceCall, number: int, cb: int, given: tuple[Any, ...]) -> None:
         subroutine, arguments = self.core.subroutines[number], list(given)
         for place in subroutine.block_places:

@@ -31,10 +31,14 @@ _THREADS: dict[str, type[Thread]] = {
 
 
 class SimulatedDevice(Device):
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self.tapes: Tapes = defaultdict(dict)  # of the last run, as `Thread.tape` has them
-        self._code: dict[tuple[Kernel, bool], list[ThreadProgram]] = {}
+    """Runs one call. `code` keeps the threads' translations from one call to the next."""
+
+    def __init__(self, program: Program, code: dict[tuple[Kernel, bool], list[ThreadProgram]]) -> None:
+        self._program, self._code, self._has_sounded = program, code, False
+        self.tapes: Tapes = defaultdict(dict)  # as `Thread.tape` has them
+
+    def alarm_has_sounded(self) -> bool:
+        return self._has_sounded
 
     def create(self, layout: Arrangement, is_zeroed: bool) -> TiledTensor:
         matrices = np.full(layout.stacked, 0 if is_zeroed else np.nan, np.float32)
@@ -73,6 +77,7 @@ class SimulatedDevice(Device):
                 run_in_turn(runs) if chance is None else run_shuffled(runs, chance)
             for index, own in zip(together, runs.values(), strict=True):
                 self.tapes[number] |= {(index, run.thread.name): run.thread.tape for run in own}
+            self._has_sounded |= any(core.has_sounded_alarm for core in runs)
             chip.clear()  # the cores refer to each other, and their memory is large
 
     def _threads(self, kernel: Kernel, is_interrupted: bool) -> list[ThreadProgram]:

@@ -168,6 +168,10 @@ class Call:
         kept = tirx.Min(kept_rows, rows) * tirx.Max(tirx.Min(kept_columns, columns), 0)
         self.emit(op.ISSUE, self.time_for(rows * columns - kept))
 
+    def test_squares(self) -> None:
+        rows, columns = self._given("rows columns")
+        self.emit(op.ISSUE, self.time_for(tirx.Max(rows, 0) * tirx.Max(columns, 0)))
+
     # The scalar path
 
     def run_subroutine(self) -> None:

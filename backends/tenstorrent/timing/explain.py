@@ -92,6 +92,7 @@ def tables(timing: Timing) -> dict[str, list[dict[str, Any]]]:
         "Critical path, in percent": paths,
         "Busy, in percent": busy,
         "Rearrangements on the device": moves,
+        "Launches that only an alarm starts": [{"cycles": round(launch.cycles)} for launch in timing.skipped],
         "Busy cycles by line, on the last core to finish": list(lines.values()),
     }
 

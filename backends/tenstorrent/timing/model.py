@@ -1,7 +1,7 @@
 """Plays all that the device does for a call, and adds up what it took."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,17 @@ from ..ir.program import Launch, Program, Tapes
 from ..runtime.rehearsal import Move, Rehearsal
 from ..runtime.tensors import StoredTensor
 from .launch_code import LaunchCode
-from .moves import MoveCode
+from .moves import MoveCode, SkippedCode
 from .play import TRAFFIC, PlayedLaunch, play
 
 _EVENTS = 50_000  # in the timeline
 
 
 class Timing:
-    """`launches` are the kernel's own, and `moves` rearrange its tensors. `steps` has both, in their order."""
+    """`launches` are the kernel's own, and `moves` rearrange its tensors. `steps` has both, in their order.
+
+    The `skipped` launches are those of the exact form, which only an alarm would have started.
+    """
 
     def __init__(
         self,
@@ -26,10 +29,10 @@ class Timing:
         described: Mapping[str, Any],
         machine: Machine,
         tapes: Tapes | None = None,
-        moves: Sequence[Move] = (),
+        rehearsal: Rehearsal | None = None,
     ) -> None:
-        self.machine = machine
-        playing = {number: d["cores"] for number, d in enumerate(described["launches"]) if d["cores"]}
+        self.machine, moves = machine, rehearsal.moves if rehearsal else []
+        playing = {number: d["cores"] for number, d in enumerate(described["launches"][: len(codes)]) if d["cores"]}
         if tapes is None and any(codes[number].depends_on_data for number in playing):
             raise ValueError(f"{described['name']} needs its inputs here, as host arrays: their contents steer it")
         events = _EVENTS // max(len(playing) + len(moves), 1)
@@ -45,7 +48,9 @@ class Timing:
                 image = codes[number].image(machine, playing[number], described["scalars"], (tapes or {}).get(number))
                 self.steps.append(play(codes[number], image, machine, events))
                 self.launches.append(self.steps[-1])
-        self.cycles = round(sum(step.cycles for step in self.steps))
+        idle = map(SkippedCode, rehearsal.skipped if rehearsal else [])
+        self.skipped = [play(code, code.image(machine), machine) for code in idle]
+        self.cycles = round(sum(step.cycles for step in self.skipped) + sum(step.cycles for step in self.steps))
 
     def calls(self) -> Counter[DeviceCall]:
         """How often all the cores together make each call of the kernel's own."""

@@ -18,7 +18,7 @@ from ..ir.calls.row import DeviceCall
 from ..ir.costs import THREADS, Setting
 from ..ir.machine import Machine
 from ..runtime.copying import COLUMNS, ROWS, STACKED, are_tiled_alike, tiles_of_copy
-from ..runtime.rehearsal import COPY, PERMUTE, RESHAPE, Move
+from ..runtime.rehearsal import COPY, PERMUTE, RESHAPE, Move, Skipped
 from ..runtime.tensors import TILE, StoredTensor, tile_counts
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
@@ -160,3 +160,14 @@ class MoveCode(Code):
     ) -> None:
         own_time = assembler.price(lambda machine: machine.cost(row, _ANY_SETTING).mover)
         assembler.emit(opcode, own_time, *operands, site=Site(waits_for or row.function, None, row))
+
+
+class SkippedCode(Code):
+    def __init__(self, skipped: Skipped) -> None:
+        self.cores, threads = skipped.cores, [Assembler([nodes.var("core")], lambda *_: None) for _ in THREADS]
+        for thread in threads:
+            thread.emit(op.STOP)
+        super().__init__("a launch that only the alarm starts", threads, [], [], skipped.queues, skipped.grid[0])
+
+    def image(self, machine: Machine) -> Image:
+        return self.on_cores(machine, list(range(self.cores)))

@@ -50,7 +50,8 @@ class Program:
         def device(node: Node) -> Any:
             store = self._weights if isinstance(node.op, Constant) else on_device
             if node not in store:
-                store[node] = self.memory.upload(self._for_device(node, on_host[node]))
+                upload = self.memory.upload_weights if store is self._weights else self.memory.upload
+                store[node] = upload(self._for_device(node, on_host[node]))
             return store[node]
 
         for node in self.nodes:

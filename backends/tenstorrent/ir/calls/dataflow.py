@@ -51,3 +51,7 @@ FILL_OUTSIDE[Format.BFLOAT8] = add_row(
     "fill_outside<uint8_t>({address} + 64, {kept_rows}, {kept_columns}, {rows}, {columns}, {value})",
     helpers=FILL_OUTSIDE[Format.FLOAT32].helpers,
 )
+
+# A guard's last step. One of `rows` and `columns` is at most 1.
+TEST_SQUARES = _mover("test_squares", "address rows columns value", helpers=("tile_element", "test_squares"))
+ALARM_ARGUMENTS = 2  # the first of a data mover's common arguments, in a launch that has guards

@@ -17,7 +17,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
-from ...ir.values import Home, format_of, with_types
+from ...ir.values import Home, format_of, retyped, type_of, with_types
 from ..common.kinds import launch_pass
 from ..vectors.arithmetic import is_number
 from ..vectors.expr import vector
@@ -44,6 +44,11 @@ def _copy(source: Buffer, result: Buffer, span: nodes.Span | None) -> tile.Map:
     return tile.Map.of(result, lambda *index: vector(fpu.COPY, nodes.load(source, index)), span)
 
 
+def _state_like(value: Buffer) -> Buffer:
+    state = tile.new_value(value.name, nodes.static_shape(value), nodes.dtype_of(value), tile.STATE)
+    return retyped(state, **vars(type_of(value)))
+
+
 def _allocates(stmt: Stmt, value: Buffer) -> bool:
     return isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(value)
 
@@ -53,7 +58,8 @@ def _is_addition(op: tile.TileOp) -> bool:
         return False
     if isinstance(op, tile.Gemm):
         return [op.result.same_as(operand) for operand in op.operands] == [False, False, True]
-    return isinstance(op, tile.Map) and (root := graph_of(op)) is not None and added_term(op, root) is not None
+    root = graph_of(op)
+    return isinstance(op, tile.Map) and root is not None and not root.needs_ieee and added_term(op, root) is not None
 
 
 def _sums(loop: Stmt) -> list[Buffer]:
@@ -93,18 +99,22 @@ class _Chooser:
     ) -> tuple[list[Stmt], Stmt, list[Stmt]]:
         """The statements before, the loop, and those after, with a new state for the sum."""
         tiles = math.prod(self.tensix.tile_counts(state))
-        if self.is_strict and (tiles > self.tensix.dst_tiles or not self.tensix.dst_is_32_bit):
+        if (
+            self.is_strict
+            and not type_of(state).is_for_guard
+            and (tiles > self.tensix.dst_tiles or not self.tensix.dst_is_32_bit)
+        ):
             room = self.tensix.dst_tiles * self.tensix.dst_is_32_bit
             message = f"strict_f32_acc: the sum {state.name} has {tiles} tiles, and DST holds {room} in float32"
             raise CompileError(message, loop.span, "use smaller blocks, or dst_full_sync_en=True and a 32-bit DST")
         is_dead = not outlives and not any(state.same_as(op.result) for op in tile.ops_in(nodes.seq(after)))
-        total = tile.new_value(state.name, nodes.static_shape(state), nodes.dtype_of(state), tile.STATE)
+        total = _state_like(state)
         renamed = nodes.substitute(loop, {state: total})
         in_dst = None if self.strategy == "l1-pack" else self.in_dst(renamed, total)
         if in_dst is None and self.strategy == "dst":
             return before, loop, after
         if in_dst is None and is_dead and (copy := self.copy_for_writer(state, loop, after)):
-            total = tile.new_value(copy.result.name, nodes.static_shape(state), nodes.dtype_of(copy.result), tile.STATE)
+            total = _state_like(copy.result)
             renamed = nodes.substitute(loop, {state: total})
             kept = (stmt for stmt in after if not nodes.mentions(stmt, [state]) and not _allocates(stmt, copy.result))
             after = [nodes.substitute(stmt, {copy.result: total}) for stmt in kept]

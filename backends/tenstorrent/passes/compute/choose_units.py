@@ -6,19 +6,20 @@ A part that leaves too few slots for the rest becomes a map of its own. Needs ma
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu
-from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ...ir.tensix import Tensix, option
 from ...ir.values import Tolerance
 from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..vectors.arithmetic import number
 from ..vectors.chains import join_chains, lanes_of
-from ..vectors.fpu_forms import FpuForms, suits_fpu
+from ..vectors.fpu_forms import FpuForms
 from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.slots import Allocator
 
@@ -42,9 +43,8 @@ def choose_units(func: PrimFunc, mod: Module) -> PrimFunc:
 class _Chooser:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
-        self.is_bfloat16 = has_only_bfloat16(mod)
         self.approximates = bool(option(mod, "math_approx_mode"))
-        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if suits_fpu(mod) else None
+        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
         self.setup: list[tile.Map] = []
 
     def expand(self, op: tile.TileOp) -> Iterator[tile.TileOp]:
@@ -60,7 +60,7 @@ class _Chooser:
         if term := added_term(op, root):
             cheapest = self.cheapest(op, term)
             root = root.call(sfpu.ON_TILES["add"], [cheapest if x is term else x for x in root.operands])
-        elif root.row is sfpu.RELU:
+        elif root.row is sfpu.RELU and not root.takes_nan:
             root = root.call(sfpu.RELU, [self.cheapest(op, root.operands[0])])
         else:
             root = self.cheapest(op, root)
@@ -71,6 +71,7 @@ class _Chooser:
         lanes = lanes_of(op.result)
         if lanes == "All":
             root = root.rewritten(self.with_rough_fit)
+        root = root.rewritten(_right_for_nan)
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
         return join_chains(root, lanes, self.tensix.dst_tiles)
@@ -80,7 +81,7 @@ class _Chooser:
             return approximation
         if node.row is sfpu.ROUND_TO["bfloat16"] and node.operands[0].row in sfpu.TO_BFLOAT16.values():
             return node.operands[0]
-        is_spare = node.tolerance == Tolerance.LAST_BIT and self.is_bfloat16 and self.tensix.dst_is_32_bit
+        is_spare = node.tolerance == Tolerance.BFLOAT16 and self.tensix.dst_is_32_bit
         return (
             node.call(sfpu.TO_BFLOAT16[node.row], node.operands) if is_spare and node.row in sfpu.TO_BFLOAT16 else node
         )
@@ -117,6 +118,12 @@ class _Chooser:
             op.span,
             "raise dst_capacity, or turn separate_output_region off",
         )
+
+
+def _right_for_nan(node: Node, _original: Node) -> Node:
+    if not node.takes_nan or node.row is None or node.row in sfpu.APPROXIMATE.values():
+        return node
+    return replace(node, row=sfpu.WITH_NAN.get(node.row, node.row))
 
 
 def _part_of(value: Buffer, dtype: str) -> Buffer:

@@ -17,7 +17,7 @@ _PLAIN_PAIRS = {row: operator for (operator, read), row in fpu.ON_TILES.items() 
 
 def is_unrounded(value: Buffer, reads: Iterable[Node]) -> bool:
     """Whether its readers may have it without the rounding that packing it would do."""
-    return nodes.dtype_of(value) != "bfloat16" or all(read.tolerance >= Tolerance.TF32 for read in reads)
+    return nodes.dtype_of(value) != "bfloat16" or all(read.tolerance >= Tolerance.ROUNDINGS for read in reads)
 
 
 def reading_from_dst(op: tile.TileOp, value: Buffer, tensix: Tensix) -> Node | None:

@@ -11,7 +11,9 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
+from ...ir.formats import Format
 from ...ir.tensix import Tensix
+from ...ir.values import retyped, type_of
 from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import needs_clean_slot
@@ -24,6 +26,7 @@ def fold_products(func: PrimFunc, mod: Module) -> PrimFunc:
     ops, side = list(tile.ops_in(func.body)), Tensix.of(mod).tile
     readers = Counter(operand for op in ops for operand in op.operands)
     sums = {op.source: op for op in ops if isinstance(op, tile.Reduce) and op.kind == "sum" and readers[op.source] == 1}
+    sums = {terms: op for terms, op in sums.items() if not type_of(op.result).may_be_nan}
     folded: dict[Buffer, Buffer] = {}
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
@@ -48,4 +51,6 @@ def _folded(op: tile.Map, product: Node, axis: int, terms: int) -> tile.Map:
     for term in range(1, terms):
         further = nodes.substitute(list(product.arguments), {op.axes[axis]: op.axes[axis] + term * shape[axis]})
         total = replace(product, operands=(total,), arguments=tuple(further))
-    return with_graph(replace(op, result=tile.new_value(op.result.name, shape, "float32")), total)
+    own = type_of(op.result)
+    result = retyped(tile.new_value(op.result.name, shape, "float32"), **(vars(own) | {"format": Format.FLOAT32}))
+    return with_graph(replace(op, result=result), total)

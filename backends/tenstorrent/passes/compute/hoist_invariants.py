@@ -14,7 +14,7 @@ from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.calls import chain, fpu, sfpu
 from ...ir.calls.row import DeviceCall
-from ...ir.values import Tolerance
+from ...ir.values import Tolerance, retyped, type_of
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.room import Room
@@ -41,6 +41,15 @@ def hoist_invariants(func: PrimFunc, mod: Module) -> PrimFunc:
             yield op
 
     return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
+
+
+def _is_in_step(read: nodes.Expr, op: tile.Map) -> bool:
+    """Whether it reads a value at the map's own index, along each axis that the value has."""
+    if not isinstance(read, nodes.Load) or len(read.indices) != len(op.axes):
+        return False
+    return all(
+        index.same_as(axis) or nodes.as_int(index) == 0 for index, axis in zip(read.indices, op.axes, strict=True)
+    )
 
 
 class _Hoister:
@@ -88,6 +97,7 @@ class _Hoister:
                 return node
             kept = [extent if axis in self.varies(original) else 1 for axis, extent in enumerate(self.shape[-2:])]
             result = tile.new_value(f"{self.op.result.name}_invariant", (*self.shape[:-2], *kept), "float32")
+            result = retyped(result, edges=self.edges(original))
             if not (self.pays(original) and self.room.take(result)):
                 return node
             read = next(read for read, axes in _VARIES.items() if read and axes == self.varies(original))
@@ -101,6 +111,14 @@ class _Hoister:
         rest = with_graph(self.op, root.rewritten(hoist))
         # An invariant that only a larger one reads is computed within that one.
         return [*(made for made in setup if made.result in set(rest.operands)), rest]
+
+    def edges(self, invariant: Node) -> int:
+        """What is unseen in a value that it always depends on is unseen in it too."""
+        parts = invariant.walk()
+        has_choice = any(node.row in (sfpu.WHERE, sfpu.SELECT) for node in parts)
+        whole = (n.sources[0] for n in parts if n.is_read and _is_in_step(n.tiles[0], self.op))
+        values = [*([] if has_choice else whole), self.op.result]
+        return next(filter(None, (type_of(value).edges for value in values)), 0)
 
     def pays(self, invariant: Node) -> bool:
         steps = [chain.STEPS.get(node.row) for node in invariant.walk() if node.row and node.operands]

@@ -1,8 +1,10 @@
 """Marks each value and each call with how inexact it may be, and drops the roundings that nothing depends on.
 
-Tolerance flows back from the stores. A product passes it on; a sum may cancel, and an exponential magnifies, so they
-ask more of their operands; a comparison leaves none. What a loop carries round keeps float32, as its errors would
-pile up. Needs vectorised maps. Every later choice of a cheaper, rougher call reads these marks.
+Tolerance flows back from each store, and starts as the last bit of that tensor's dtype. A product passes it on, and so
+does a sum of terms of one sign. Any other sum may cancel, and most functions magnify, so they ask more of their
+operands; a comparison leaves none. What a loop carries round keeps float32, as its errors would pile up.
+
+Needs vectorised maps. Every later choice of a cheaper, rougher call reads these marks.
 """
 
 from collections import defaultdict
@@ -11,14 +13,20 @@ from dataclasses import replace
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
-from tilelang.ir.signature import tensor_params
 
-from ...ir.calls import sfpu
+from ...ir.calls import fpu, sfpu
 from ...ir.calls.row import DeviceCall
+from ...ir.tensix import Tensix, option
+from ...ir.tensors import Placement
 from ...ir.types import LaunchType
 from ...ir.values import Tolerance, with_types
 from ..common.kinds import launch_pass
-from ..vectors.graph import Node, graph_of, with_graph
+from ..vectors import intervals
+from ..vectors.arithmetic import number
+from ..vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
+from .cycles import cycles_in, nodes_reading
+from .exactness import Origin, origins
+from .ranges import Ranges
 
 
 def _rows(operators: str = "", functions: str = "") -> set[DeviceCall | None]:
@@ -26,140 +34,174 @@ def _rows(operators: str = "", functions: str = "") -> set[DeviceCall | None]:
     return {*binary, *(sfpu.FUNCTIONS[name] for name in functions.split())}
 
 
-_ADDITIONS = _rows("add sub rsub")
+_SUBTRACTIONS = _rows("sub rsub")
+# Where the result's error is the same share of it as the operand's.
 _PROPORTIONAL = {
-    *_rows("mul div max min", "abs sqrt rsqrt"),
-    *(sfpu.SQUARE, sfpu.RECIPROCAL, sfpu.RELU, sfpu.TRANSPOSE_IN_DST, sfpu.ROUND_TO["float16"]),
+    *PRODUCTS,
+    *_rows("div max min", "abs sqrt rsqrt"),
+    *(sfpu.RECIPROCAL, sfpu.RELU, sfpu.TRANSPOSE_IN_DST),
 }
-_FLATTENING = _rows(functions="tanh sigmoid erf atan log log1p")
-_EXPONENTIALS = _rows(functions="exp exp2")
+_FLATTENING = _rows(functions="tanh sigmoid erf atan asinh")
+_EXPONENTIAL = _rows(functions="exp exp2 exp10 log log1p")
 _CONTINUOUS = {
-    *(_rows(functions=" ".join(sfpu.FUNCTIONS)) - _rows(functions="floor ceil trunc nearbyint fmod isnan")),
     *sfpu.OF_FLOAT16.values(),
+    *(set(sfpu.FUNCTIONS.values()) - _rows(functions="floor ceil trunc nearbyint fmod isnan")),
     *(row for rows in (sfpu.FOLD_ROWS, sfpu.SCAN_ROWS) for key, row in rows.items() if key[1] == "float"),
 }
-_ROUNDINGS = {row: dtype for dtype, row in sfpu.ROUND_TO.items()}
+_ROUNDINGS: dict[DeviceCall | None, str] = {row: dtype for dtype, row in sfpu.ROUND_TO.items()}
+_FLOAT16_HEADROOM = 2.0**112  # a number that float16 cannot hold overflows when it is scaled by this
 
 
-def _before_bfloat16(tolerance: Tolerance) -> Tolerance:
-    return Tolerance.LAST_BIT if tolerance >= Tolerance.TF32 else tolerance
+def _before_rounding(dtype: str, tolerance: Tolerance) -> Tolerance:
+    """An error that is smaller than the kernel's own rounding does no more harm than that."""
+    return max(tolerance, Tolerance.last_bit_of(dtype)) if tolerance >= Tolerance.ROUNDINGS else tolerance
 
 
-def _passed_on(row: DeviceCall | None, place: int, tolerance: Tolerance) -> Tolerance:
-    """The tolerance of a call's operand, given its own."""
-    if row in _PROPORTIONAL or (row in (sfpu.WHERE, sfpu.SELECT) and place > 0):
-        return tolerance
-    if row is sfpu.ROUND_TO["bfloat16"]:
-        return _before_bfloat16(tolerance)
-    if row in _ADDITIONS:
-        return Tolerance.TF32 if tolerance >= Tolerance.TF32 else min(tolerance, Tolerance.FLOAT32)
-    if row in _FLATTENING or row in _EXPONENTIALS:
-        return min(tolerance, Tolerance.TF32 if row in _FLATTENING else Tolerance.RELATIVE)
-    return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
+def _of_terms(may_cancel: bool, tolerance: Tolerance) -> Tolerance:
+    return min(tolerance, Tolerance.ROUNDINGS if may_cancel else Tolerance.TF32)
 
 
 @launch_pass
-def infer_tolerance(func: PrimFunc, _mod: Module) -> PrimFunc:
-    ops = list(tile.ops_in(func.body))
-    graphs = [graph_of(op) for op in ops]
-    flow = _Flow(ops, LaunchType.of(func).tolerance)
-    while True:
-        before = dict(flow.of_values)
-        marks = [flow.through(op, root) for op, root in zip(reversed(ops), reversed(graphs), strict=True)]
-        if flow.of_values == before:
-            break
-    dtypes = set(map(nodes.dtype_of, tensor_params(func)))
-    stored = {op.source for op in ops if isinstance(op, tile.Store)}
-    analysed = zip(graphs, reversed(marks), strict=True)
+def infer_tolerance(func: PrimFunc, mod: Module) -> PrimFunc:
+    flow = _Flow(func, Tensix.of(mod))
+    stored = {op.source for op in flow.ops if isinstance(op, tile.Store)}
+    graphs, keeps_overflows = iter(flow.ranges.graphs), not option(mod, "assume_finite")
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
-        root, tolerances = next(analysed)
+        root = next(graphs)
 
         def mark(node: Node, original: Node) -> Node:
-            tolerance = tolerances[original]
-            if node.row in _ROUNDINGS and not (original is root and op.result in stored):
-                is_repeated = tolerance == Tolerance.LAST_BIT and dtypes == {_ROUNDINGS[node.row]}
-                if is_repeated or (node.is_implied and tolerance >= Tolerance.TF32):
-                    return node.operands[0]
-            return replace(node, tolerance=tolerance)
+            tolerance, dtype = flow.of_nodes[original], _ROUNDINGS.get(node.row)
+            if original is root and dtype == nodes.dtype_of(op.result) == "bfloat16" and flow.suits_packer(original):
+                return node.operands[0]
+            if dtype and not (original is root and op.result in stored) and flow.is_needless(original):
+                is_bounded = not flow.ranges.of_nodes[original].may_be_infinite
+                if dtype == "float16" and keeps_overflows and not is_bounded:
+                    return _overflowing(replace(node, tolerance=tolerance))
+                return node.operands[0]
+            return replace(node, tolerance=tolerance, may_cancel=flow.may_cancel(original))
 
         yield with_graph(op, root.rewritten(mark)) if root and isinstance(op, tile.Map) else op
 
     marked = nodes.with_body(func, tile.rewrite_ops(func.body, expand))
     return with_types(
-        marked, {op.result: {"tolerance": flow.of_values[op.result]} for op in ops if op.result is not None}
+        marked, {op.result: {"tolerance": flow.of_values[op.result]} for op in flow.ops if op.result is not None}
     )
 
 
+def _overflowing(rounding: Node) -> Node:
+    """All that is left of a rounding to float16: what is too large for it becomes infinite."""
+    scaled = rounding.call(sfpu.ON_SCALAR["mul"], rounding.operands, [number(_FLOAT16_HEADROOM)])
+    return replace(rounding.call(sfpu.ON_SCALAR["mul"], [scaled], [number(1 / _FLOAT16_HEADROOM)]), is_implied=True)
+
+
 class _Flow:
-    def __init__(self, ops: list[tile.TileOp], most: Tolerance) -> None:
-        self.most = most
-        self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: most)
-        self.cycles = _cycles(ops)
+    def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
+        self.ranges, self.views, self.tensix = Ranges(func), LaunchType.of(func).tensors, tensix
+        self.ops, self.origins, self.cycles = self.ranges.ops, origins(self.ranges), cycles_in(self.ranges.ops)
+        self.makers = {op.result: root for op, root in zip(self.ops, self.ranges.graphs, strict=True) if root}
+        self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
+        self.of_nodes: dict[Node, Tolerance] = {}
+        while True:
+            before = dict(self.of_values)
+            for op, root in zip(reversed(self.ops), reversed(self.ranges.graphs), strict=True):
+                self.through(op, root)
+            if self.of_values == before:
+                break
 
     def ask(self, values: list[Buffer], tolerance: Tolerance) -> None:
         for value in values:
             self.of_values[value] = min(self.of_values[value], tolerance)
 
-    def through(self, op: tile.TileOp, root: Node | None) -> dict[Node, Tolerance]:
-        """Passes the tolerance of an op's result on to its operands. Gives that of each node of a map."""
+    def is_printed(self, op: tile.Store) -> bool:
+        view = self.views.get(op.window.source.name)
+        return view is not None and view.placement is Placement.PRINTER
+
+    def of_store(self, op: tile.Store) -> Tolerance:
+        if tile.is_scratch(op.window.source):
+            return Tolerance.NONE
+        if self.is_printed(op):  # a print should not change what it shows
+            others = (each for each in self.ops if isinstance(each, tile.Store) and not self.is_printed(each))
+            return max(map(self.of_store, others), default=Tolerance.FLOAT32)
+        return Tolerance.last_bit_of(nodes.dtype_of(op.source) if self.tensix.dst_is_32_bit else "bfloat16")
+
+    def through(self, op: tile.TileOp, root: Node | None) -> None:
+        """Passes the tolerance of an op's result on to its operands."""
         if op.result is None:
-            is_for_scalar_code = isinstance(op, tile.Store) and tile.is_scratch(op.window.source)
-            self.ask(op.operands, Tolerance.NONE if is_for_scalar_code else self.most)
-            return {}
-        tolerance, dtype = self.of_values[op.result], nodes.dtype_of(op.result)
-        tolerance = (
-            _before_bfloat16(tolerance)
-            if dtype == "bfloat16"
-            else tolerance
-            if nodes.is_float(dtype)
-            else Tolerance.NONE
-        )
+            self.ask(op.operands, self.of_store(op) if isinstance(op, tile.Store) else Tolerance.BFLOAT16)
+            return
+        dtype = nodes.dtype_of(op.result)
+        tolerance = self.of_values[op.result] if nodes.is_float(dtype) else Tolerance.NONE
         if root is not None:
-            return self.through_map(root, tolerance, self.cycles.get(op.result, set()))
+            self.through_map(root, tolerance, self.cycles.get(op.result, set()))
+            return
+        tolerance = _before_rounding(dtype, tolerance) if dtype == "bfloat16" else tolerance
         if isinstance(op, tile.Gemm):
-            self.ask([op.a, op.b], self.most if tolerance >= Tolerance.RELATIVE else tolerance)
-            self.ask(op.operands[2:], _passed_on(sfpu.ON_TILES["add"], 0, tolerance))
+            # The FPU cuts the factors to tf32 anyway.
+            self.ask([op.a, op.b], max(tolerance, Tolerance.FLOAT16) if tolerance >= Tolerance.SUMS else tolerance)
+            self.ask(op.operands[2:], _of_terms(True, tolerance))
+        elif isinstance(op, tile.Reduce) and op.kind == "sum":
+            has_one_sign = self.ranges.of_value(op.source).has_one_sign
+            self.ask(op.operands, tolerance if has_one_sign or self.is_dot_product(op) else _of_terms(True, tolerance))
         else:
             self.ask(op.operands, tolerance)
-        return {}
 
-    def through_map(self, root: Node, tolerance: Tolerance, cycle: set[Buffer]) -> dict[Node, Tolerance]:
-        order, carried = root.walk(), set[Node]()
-        for node in order:
-            if not (cycle.isdisjoint(node.sources) and carried.isdisjoint(node.operands)):
-                carried.add(node)
-        asked = dict.fromkeys(order, self.most) | {root: tolerance}
+    def is_dot_product(self, op: tile.Reduce) -> bool:
+        """Whether it sums products of bfloat16 numbers. It may then have a gemm's precision."""
+        root = self.makers.get(op.source)
+        if root is None or root.row is not sfpu.ON_TILES["mul"]:
+            return False
+        return all(factor.is_read and self.is_bfloat16(factor) for factor in root.operands)
+
+    def is_bfloat16(self, read: Node) -> bool:
+        maker = self.makers.get(read.sources[0])
+        return read.format.is_narrow or (maker is not None and maker.row is fpu.COPY and maker.format.is_narrow)
+
+    def through_map(self, root: Node, tolerance: Tolerance, cycle: set[Buffer]) -> None:
+        order, carried = root.walk(), nodes_reading(root, cycle)
+        asked = dict.fromkeys(order, Tolerance.BFLOAT16) | {root: tolerance}
         for node in reversed(order):
             self.ask([source for source in node.sources if tile.is_tile(source)], asked[node])
             for place, operand in enumerate(node.operands):
-                passed = _passed_on(node.row, place, asked[node])
+                passed = self.passed_on(node, place, asked[node])
                 # An error in a term is made once, but one in a factor spoils all that was carried.
-                if node in carried and operand not in carried and node.row not in _ADDITIONS:
+                if node in carried and operand not in carried and node.row not in ADDITIONS:
                     passed = min(passed, Tolerance.FLOAT32)
                 asked[operand] = min(asked[operand], passed)
-        return asked | {node: min(asked[node], Tolerance.FLOAT32) for node in carried}
+        self.of_nodes |= asked | {node: min(asked[node], Tolerance.FLOAT32) for node in carried}
 
+    def passed_on(self, node: Node, place: int, tolerance: Tolerance) -> Tolerance:
+        """The tolerance of a call's operand, given its own."""
+        row = node.row
+        if row in _PROPORTIONAL or (row in (sfpu.WHERE, sfpu.SELECT) and place > 0):
+            return tolerance
+        if row in _ROUNDINGS:
+            if self.is_exact_cast(node):
+                return min(tolerance, Tolerance.FLOAT32)
+            return _before_rounding(_ROUNDINGS[row], tolerance)
+        if row in ADDITIONS:
+            return _of_terms(self.may_cancel(node), tolerance)
+        if row in _FLATTENING or row in _EXPONENTIAL:
+            return min(tolerance, Tolerance.TF32 if row in _FLATTENING else Tolerance.SUMS)
+        return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
 
-def _cycles(ops: list[tile.TileOp]) -> dict[Buffer, set[Buffer]]:
-    """For each value that depends on itself, through a state, all those on such a path."""
-    readers: dict[Buffer, set[Buffer]] = defaultdict(set)
-    operands: dict[Buffer, set[Buffer]] = defaultdict(set)
-    for op in (op for op in ops if op.result is not None):
-        for operand in op.operands:
-            readers[operand].add(op.result)
-            operands[op.result].add(operand)
+    def may_cancel(self, node: Node) -> bool:
+        if node.row not in ADDITIONS:
+            return False
+        a, b = self.ranges.operands_of(node)
+        return not intervals.either(a, intervals.negated(b) if node.row in _SUBTRACTIONS else b).has_one_sign
 
-    def reached(start: Buffer, edges: dict[Buffer, set[Buffer]]) -> set[Buffer]:
-        found, pending = set[Buffer](), [start]
-        while pending:
-            new = edges[pending.pop()] - found
-            found |= new
-            pending += new
-        return found
+    def is_exact_cast(self, rounding: Node) -> bool:
+        """A cast of exact data to bfloat16 gives the reference's very bits."""
+        is_cast = rounding.row is sfpu.ROUND_TO["bfloat16"] and not rounding.is_implied
+        return is_cast and self.origins[rounding.operands[0]] is Origin.WIDE
 
-    cycles: dict[Buffer, set[Buffer]] = {}
-    for state in [value for value in operands if tile.is_state(value)]:
-        cycle = reached(state, readers) & reached(state, operands)
-        cycles |= dict.fromkeys(cycle, cycle)
-    return cycles
+    def is_needless(self, rounding: Node) -> bool:
+        """A cast is, only where the result is rounded as coarsely again."""
+        needed = Tolerance.ROUNDINGS if rounding.is_implied else Tolerance.last_bit_of(_ROUNDINGS[rounding.row])
+        return self.of_nodes[rounding] >= needed and not self.is_exact_cast(rounding)
+
+    def suits_packer(self, rounding: Node) -> bool:
+        """Whether the packer may do a last rounding to bfloat16, although it takes ties away from zero."""
+        is_spare = self.of_nodes[rounding] >= Tolerance.ROUNDINGS and not self.is_exact_cast(rounding)
+        return is_spare or self.origins[rounding.operands[0]] is Origin.INEXACT

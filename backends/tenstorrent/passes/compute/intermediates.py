@@ -27,7 +27,8 @@ def check_intermediates(func: PrimFunc, mod: Module) -> PrimFunc:
     ops = list(tile.ops_in(func.body))
     stored, authors = {op.source for op in ops if isinstance(op, tile.Store)}, LaunchType.of(func).authors_values
     for op in (op for op in ops if isinstance(op, tile.Map | tile.Reduce | tile.Gemm)):
-        if type_of(op.result).home is not Home.DST and op.result not in stored and op.result.name not in authors:
+        is_queued = type_of(op.result).home is not Home.DST and not type_of(op.result).is_for_guard
+        if is_queued and op.result not in stored and op.result.name not in authors:
             message = f"this needs an intermediate buffer, {op.result.name}, and compiler_dfbs is off"
             raise CompileError(message, op.span, "leave it on, or write the step's result to a buffer of your own")
     return func

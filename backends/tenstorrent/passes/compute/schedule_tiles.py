@@ -18,11 +18,11 @@ from tilelang.transform.read_schedule import Step
 from tilelang.transform.schedule import schedule
 from tilelang.transform.tiled_op import TiledOp
 
-from ...ir.calls import fpu
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType
-from ...ir.values import Home, Tolerance, type_of
-from .op_steps import COLUMN, ROW, OpSteps, Work, lane_axis
+from ...ir.values import Home, type_of
+from .fpu_reductions import FpuReductions
+from .op_steps import COLUMN, ROW, OpSteps, Work
 from .steps import CLOSE, DRAIN, OPEN
 from .subblocks import Subblocks
 from .tiling import Tiling
@@ -41,20 +41,13 @@ def _home(value: Buffer) -> Home:
     return type_of(value).home
 
 
-def _true_float16(func: PrimFunc) -> set[Buffer]:
-    """The values with no more bits than float16. A float16 sum keeps float32's, and so does any copy of it."""
-    made = [op for op in tile.ops_in(func.body) if op.result is not None and nodes.dtype_of(op.result) == "float16"]
-    sums = [op for op in made if isinstance(op, tile.Gemm) or (isinstance(op, tile.Reduce) and op.kind == "sum")]
-    return set() if sums else {op.result for op in made}
-
-
 class _Scheduler:
     """In its methods, `loops` are the kernel's own that are round a statement."""
 
     def __init__(self, func: PrimFunc, mod: Module) -> None:
-        self.tensix, self.launch = Tensix.of(mod), LaunchType.of(func)
+        self.tensix = Tensix.of(mod)
         self.tiling, self.subblocks = Tiling(func, self.tensix), Subblocks(mod)
-        self.true_float16 = _true_float16(func)
+        self.reductions = FpuReductions(list(tile.ops_in(func.body)), self.tensix)
         self.waiting: dict[Buffer, tile.TileOp] = {}  # the ops of values in DST, for their readers to schedule
         self.open_sections: dict[Buffer, Buffer] = {}  # the accumulator of each state in DST
         self.unwritten: dict[Buffer, int] = {}  # for a packed state that holds nothing yet, the loops outside it
@@ -120,7 +113,7 @@ class _Scheduler:
             steps.add_gemm(op, first)
             subblock = self.subblocks.of_gemm(op, first, last)
         elif isinstance(op, tile.Reduce):
-            if on_fpu := self.reduces_on_fpu(op):
+            if on_fpu := self.reductions.suits(op):
                 steps.add_fpu_reduction(op)
             else:
                 steps.add_sfpu_reduction(op)
@@ -132,14 +125,6 @@ class _Scheduler:
         if last:
             steps.finish.append(steps.evaluate(last))
         return steps, subblock
-
-    def reduces_on_fpu(self, op: tile.Reduce) -> bool:
-        dtype = nodes.dtype_of(op.source)
-        # The FPU's operands pass through tf32. A maximum must not be cut by that, or it equals none of its terms.
-        fits_tf32 = dtype == "bfloat16" or op.source in self.true_float16 or not self.tensix.dst_is_32_bit
-        bears_tf32 = op.kind == "sum" and type_of(op.result).tolerance >= Tolerance.RELATIVE
-        suits_fpu = bears_tf32 or (fits_tf32 and self.launch.tolerance > Tolerance.FLOAT32)
-        return (op.kind, lane_axis(op)) in fpu.REDUCE and nodes.is_float(dtype) and suits_fpu
 
     def has_contents(self, state: Buffer, adds: bool, loops: Sequence[Stmt]) -> Expr:
         """Whether the packer must add to a packed state: on any trip but the first, if nothing has started it."""

@@ -30,8 +30,7 @@ def vectorize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Map):
             dtype = nodes.dtype_of(op.result)
-            # The packer rounds to bfloat16, and the host rounds to float16 what only it will read.
-            is_rounded_later = dtype == "bfloat16" or op.result in downloaded
+            is_rounded_later = dtype == "float16" and op.result in downloaded  # by the host
             expr = Translator(op, analyzer, tensix, lane_numbers).translate(is_rounded_later)
             op = replace(op, expr=nodes.cast(expr, dtype))
         yield op

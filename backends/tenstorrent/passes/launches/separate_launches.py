@@ -1,7 +1,6 @@
 """Gives each launch a function of its own, as each becomes one TT-Metal program.
 
-Needs tile IR. Refuses the dtypes that the backend has no format for, and starts each launch's type with the
-tolerance of what it stores. "main" keeps the kernel's signature, and no body.
+Needs tile IR. Refuses the dtypes that the backend has no format for. "main" keeps the kernel's signature, and no body.
 """
 
 import tvm
@@ -11,14 +10,12 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Module
-from tilelang.ir.signature import tensor_params
 from tilelang.pass_warnings import warn
 from tilelang.targets.description import query
 
 from ...ir.formats import FIDELITIES, TILE_DTYPES, WIDE, kind_of
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType, ProgramType
-from ...ir.values import Tolerance
 
 
 @nodes.module_pass
@@ -31,14 +28,13 @@ def separate_launches(mod: Module) -> Module:
         )
     for op in (op for op in tile.ops_in(main.body) if not isinstance(op, tile.Print)):
         _check_dtype(op, tensix)
-    is_16_bit = set(map(nodes.dtype_of, tensor_params(main))) <= {"bfloat16", "float16"} or not tensix.dst_is_32_bit
-    functions = {"main": nodes.with_body(main, nodes.seq([]))}
+    has_gemm = any(isinstance(op, tile.Gemm) and nodes.is_float(nodes.dtype_of(op.a)) for op in tile.ops_in(main.body))
+    functions = {"main": ProgramType.update(nodes.with_body(main, nodes.seq([])), has_gemm=has_gemm)}
     attributes = {key: value for key, value in main.attrs.items() if key != ProgramType.KEY}
     for number, launch in enumerate(launches(main)):
         func = tirx.PrimFunc(main.params, launch.to_stmt(), span=main.span)
         func = func.with_attr(attributes | {"global_symbol": f"launch_{number}"})
-        tolerance = Tolerance.LAST_BIT if is_16_bit else Tolerance.FLOAT32
-        functions[f"launch_{number}"] = LaunchType(number, tolerance).attached_to(func)
+        functions[f"launch_{number}"] = LaunchType(number).attached_to(func)
     return tvm.IRModule(functions, attrs=mod.attrs)
 
 

@@ -15,8 +15,9 @@ from tilelang.targets.description import query
 from ...ir import l1
 from ...ir.calls import queues, table
 from ...ir.tensix import Tensix
+from ...ir.tensors import Placement
 from ...ir.types import LaunchType, Pipe, SharedLoad
-from ...ir.values import tile_count, with_types
+from ...ir.values import tile_count, type_of, with_types
 from ..common.block_axes import BlockAxes
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
@@ -70,7 +71,9 @@ class _Dealer:
         operands, other_traffic = [], 0
         for site in self.sites:
             value = site.op.result if isinstance(site.op, tile.Load) else site.op.source
-            if self.views[site.op.window.source.name].is_written:
+            if (view := self.views[site.op.window.source.name]).placement is Placement.GUARD:
+                continue
+            if view.is_written:
                 other_traffic += self.room.size(value) * site.visits
             else:
                 operands.append(self.operand(site))
@@ -88,6 +91,8 @@ class _Dealer:
         for stmt in nodes.statements(body):
             if kernel_of(stmt):
                 total += self.compute_cycles(stmt.body)
+            elif _is_guards_turn(stmt):
+                continue  # it comes too seldom to count
             elif inner := nodes.bodies(stmt):
                 total += likely_trips(stmt, self.analyzer) * max(map(self.compute_cycles, inner))
             elif (row := table.device_call(stmt)) and row.init:
@@ -120,6 +125,12 @@ class _Dealer:
             elif (choice.operand.site.loops or has_waves) and not self.depths[value]:
                 needs[value]["wished_blocks"] = l1.DOUBLE_BUFFERED if choice.pipe else wished_depth(tiles, self.mod)
         return needs
+
+
+def _is_guards_turn(stmt: Stmt) -> bool:
+    calls = nodes.find(stmt, tirx.Evaluate) if isinstance(stmt, tirx.IfThenElse) else []
+    results = [call.value.args[0] for call in calls if table.device_call(call) is queues.PUSH]
+    return bool(results) and all(nodes.is_buffer(each) and type_of(each).is_for_guard for each in results)
 
 
 def _shared_load(choice: Choice) -> SharedLoad:

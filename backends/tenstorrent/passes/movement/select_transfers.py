@@ -66,7 +66,7 @@ class _Selector:
             func = with_types(
                 func, {inbox: {"is_pinned": True, "kept_blocks": 1} for inbox in self.mailboxes.inboxes.values()}
             )
-        views = {name: view for name, view in self.views.items() if name not in self.mailbox_names}
+        views = {name: view for name, view in self.views.items() if view.placement is Placement.DRAM}
         return LaunchType.update(self.semaphores.declared(func), tensors=views)
 
     def route(self, stmt: Stmt) -> Route | None:
@@ -95,6 +95,8 @@ class _Selector:
             self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
             return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
         tiles, barrier = self.tiles(op), dataflow.WRITE_BARRIER
+        if self.views[name].placement is Placement.GUARD:
+            return in_kernel("writer", [tiles.locate(), tiles.tests()], op.span)
         if not self.views[name].is_read and name not in self.by_element:
             self.owed["writer"][barrier], barrier = op.span, dataflow.WRITES_FLUSHED
         return in_kernel("writer", [tiles.locate(), tiles.writes(), barrier.stmt(span=op.span)], op.span)

@@ -4,6 +4,7 @@ from tilelang.errors import CompileError
 from tilelang.ir.nodes import Module, PrimFunc
 from tilelang.targets.description import query
 
+from ...ir.calls.dataflow import ALARM_ARGUMENTS
 from ...ir.program import launch_of
 from ...ir.tensors import is_handle
 from ...ir.types import KernelType
@@ -21,6 +22,8 @@ def check_resources(func: PrimFunc, mod: Module) -> PrimFunc:
         raise CompileError("\n".join(lines), span, hint)
     tensors = sum(map(is_handle, func.params))
     words = {"the core's number": 1, "tensors": tensors, "sizes and scalars": len(func.params) - 1 - tensors}
+    if launch_of(func, mod).has_guards and kind != "compute":
+        words["the alarm"] = ALARM_ARGUMENTS
     if semaphores and kind != "compute":
         words |= {"semaphores": len(semaphores) if are_global else 0, "coordinates": sum(query(mod, "grid"))}
     if (total := sum(words.values())) > (most := query(mod, "runtime_arguments")):

@@ -23,7 +23,14 @@ from ..common.kinds import kernel_pass
 from .delay_line import DelayLine, calls_only, can_delay, constant_trips
 
 # A store to a tensor that is read ends in a write barrier, which is not among these.
-_PLAIN = {queues.WAIT, dataflow.READ_POINTER, dataflow.WRITE_PAGE, dataflow.WRITES_FLUSHED, queues.POP}
+_PLAIN = {
+    queues.WAIT,
+    dataflow.READ_POINTER,
+    dataflow.WRITE_PAGE,
+    dataflow.WRITES_FLUSHED,
+    dataflow.TEST_SQUARES,
+    queues.POP,
+}
 
 
 @kernel_pass

@@ -16,7 +16,6 @@ from ...ir.tensix import Tensix, option
 from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number, type_of
 from ..compute.steps import EVALUATE
 from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
-from ..vectors.fpu_forms import suits_fpu
 from ..vectors.graph import Node, graph
 from ..vectors.slots import Allocator
 from .tile_loops import for_each_tile, has_a_slot_for_each_trip, matmul_block
@@ -102,4 +101,8 @@ class MathCalls:
         return row if is_exact else fpu.KEEPING_BITS[row]
 
     def bears_tf32(self, read: Node) -> bool:
-        return read.tolerance >= Tolerance.TF32 and read.format is Format.FLOAT32 and suits_fpu(self.mod)
+        return (
+            read.tolerance >= Tolerance.TF32
+            and read.format is Format.FLOAT32
+            and bool(option(self.mod, "fpu_binary_ops"))
+        )

@@ -15,7 +15,7 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Expr, Module, PrimFunc
 from tilelang.ir.scalar_ops import as_choice
 
-from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ...ir.tensix import Tensix, option
 from ...ir.types import LaunchType, ProgramType
 from ..vectors.expr import LANE_NUMBERS, constant
 from ..vectors.short_values import HOLD_BFLOAT16, is_short, passed_through, picks_elements, short_values
@@ -24,7 +24,7 @@ from ..vectors.translate import Translator
 
 @nodes.module_pass
 def narrow_dst(mod: Module) -> Module:
-    if not has_only_bfloat16(mod) or option(mod, "strict_f32_acc"):
+    if option(mod, "strict_f32_acc") or ProgramType.of(mod["main"]).is_exact:  # which has no sums on the FPU
         return mod
     functions = nodes.functions_of(mod)
     narrow = tvm.IRModule(functions | {"main": ProgramType.update(mod["main"], dst_is_32_bit=False)}, attrs=mod.attrs)

@@ -3,11 +3,12 @@
 Setting a tile's elements takes far longer than reading it. Rows past the end of a gemm's left factor, say, make only
 rows that the store drops. They may then hold anything, as padding does.
 
-Needs tile IR whose ops are final but for their layouts, and sets the `unseen_axes` of loads.
+Needs tile IR whose ops are final but for their layouts, and sets the `unseen_axes` of loads and the `edges` of other
+values.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from tvm import tirx
@@ -17,24 +18,17 @@ from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Var
 from tilelang.ir.scalar_ops import as_choice, scalar_op
 
+from ...ir.types import Edge, LaunchType
+from ...ir.values import with_types
 from ..common.kinds import launch_pass
 
-
-@dataclass(frozen=True, eq=False)
-class _Edge:
-    """Along this axis of a value, nothing from `limit` on is seen."""
-
-    axis: int
-    limit: Expr
-
-
-_Edges: TypeAlias = list[_Edge]
+_Edges: TypeAlias = list[Edge]
 
 
 @launch_pass
 def skip_unseen_edges(func: PrimFunc, _mod: Module) -> PrimFunc:
     ops = list(tile.ops_in(func.body))
-    if not any(isinstance(op, tile.Load) and op.ragged_axes for op in ops):
+    if not any(isinstance(op, tile.Load | tile.Store) and op.ragged_axes for op in ops):
         return func
     analyzer = indices.analyzer_for(func)
     unseen = _Sight(func, analyzer).unseen(ops)
@@ -43,17 +37,20 @@ def skip_unseen_edges(func: PrimFunc, _mod: Module) -> PrimFunc:
         if isinstance(op, tile.Load):
             axes = (
                 axis
-                for axis, end in _ends(op, op.result, analyzer).items()
+                for axis, end in ends_of(op, op.result, analyzer).items()
                 if analyzer.can_prove(op.window.region[axis].min >= 0)
                 and any(e.axis == end.axis and analyzer.can_prove(e.limit <= end.limit) for e in unseen[op.result])
             )
             op = replace(op, unseen_axes=tuple(axes))
         yield op
 
-    return nodes.with_body(func, tile.rewrite_ops(func.body, mark))
+    computed = {op.result: None for op in ops if op.result is not None and not isinstance(op, tile.Load)}
+    cut = [value for value in computed if unseen[value]]
+    func = LaunchType.update(nodes.with_body(func, tile.rewrite_ops(func.body, mark)), edges=[unseen[v] for v in cut])
+    return with_types(func, {value: {"edges": number} for number, value in enumerate(cut, 1)})
 
 
-def _ends(op: tile.Load | tile.Store, value: Buffer, analyzer: Analyzer) -> dict[int, _Edge]:
+def ends_of(op: tile.Load | tile.Store, value: Buffer, analyzer: Analyzer) -> dict[int, Edge]:
     """For each ragged axis of the tensor, where it ends in the value."""
     window: Region = op.window
     theirs = [axis for axis, extent in enumerate(nodes.extents_of(window)) if int(extent) > 1]
@@ -62,7 +59,7 @@ def _ends(op: tile.Load | tile.Store, value: Buffer, analyzer: Analyzer) -> dict
     for axis, place in zip(theirs, own, strict=True):
         limit = nodes.cast(window.source.shape[axis], "int32") - nodes.cast(window.region[axis].min, "int32")
         if axis in op.ragged_axes and not nodes.find(limit, nodes.Load):
-            ends[axis] = _Edge(place, analyzer.simplify(limit))
+            ends[axis] = Edge(place, analyzer.simplify(limit))
     return ends
 
 
@@ -100,7 +97,7 @@ class _Sight:
         """What `op` leaves unseen in each."""
         edges = [] if op.result is None else self.known[op.result]
         if isinstance(op, tile.Store):
-            yield op.source, list(_ends(op, op.source, self.analyzer).values())
+            yield op.source, list(ends_of(op, op.source, self.analyzer).values())
         elif isinstance(op, tile.Map):
             yield from self.reads(op.expr, op.axes, edges)
         elif isinstance(op, tile.Carry):
@@ -110,7 +107,7 @@ class _Sight:
         elif isinstance(op, tile.Gemm):
             for factor, kept, is_turned in ((op.a, -2, op.transpose_a), (op.b, -1, op.transpose_b)):
                 axis = len(factor.shape) + (-3 - kept if is_turned else kept)
-                yield factor, [_Edge(axis, edge.limit) for edge in edges if edge.axis == len(op.result.shape) + kept]
+                yield factor, [Edge(axis, edge.limit) for edge in edges if edge.axis == len(op.result.shape) + kept]
             if op.addend is not None:
                 yield op.addend, edges if len(op.addend.shape) == len(op.result.shape) else []
         else:
@@ -119,7 +116,7 @@ class _Sight:
     def reads(self, expr: Expr, axes: Sequence[Var], edges: _Edges) -> Iterator[tuple[Buffer, _Edges]]:
         if isinstance(expr, nodes.Load):
             places = list(enumerate(expr.indices))
-            yield expr.source, [_Edge(n, e.limit) for e in edges for n, index in places if index.same_as(axes[e.axis])]
+            yield expr.source, [Edge(n, e.limit) for e in edges for n, index in places if index.same_as(axes[e.axis])]
             yield from ((load.source, []) for load in nodes.find(expr.indices, nodes.Load))
         elif choice := as_choice(expr):
             for part, masked in zip(choice, ([], list(self.masked(choice[0], axes)), []), strict=True):
@@ -129,11 +126,11 @@ class _Sight:
             for operand in evaluate.operands(expr):
                 yield from self.reads(operand, axes, [] if mixes_lanes else edges)
 
-    def masked(self, condition: Expr, axes: Sequence[Var]) -> Iterator[_Edge]:
+    def masked(self, condition: Expr, axes: Sequence[Var]) -> Iterator[Edge]:
         """The edges past which a condition is false."""
         for test in indices.conjuncts(condition):
             if isinstance(test, tirx.LT) and nodes.dtype_of(test.a) == "int32" and not nodes.find(test, nodes.Load):
                 step = indices.stepped_by(test.a - test.b, axes)
                 if step is not None and step[0] is not None:
                     axis = next(n for n, each in enumerate(axes) if each.same_as(step[0]))
-                    yield _Edge(axis, self.analyzer.simplify(0 - step[1]))
+                    yield Edge(axis, self.analyzer.simplify(0 - step[1]))

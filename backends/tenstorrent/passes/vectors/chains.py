@@ -43,7 +43,7 @@ def _unfused_sums(root: Node) -> set[Node]:
     """
     order = root.walk()
     exponents = {part for node in order if node.row in _EXPONENTIALS for part in node.walk()}
-    exponents |= {node for node in order if node.tolerance == Tolerance.RELATIVE}
+    exponents |= {node for node in order if node.tolerance == Tolerance.SUMS}
     exact = {node for node in order if node.row in _SUMS and node.tolerance == Tolerance.NONE}
     return exact | {node for node in exponents if node.row in _SUMS_OF_TILES}
 

@@ -2,32 +2,30 @@
 
 It takes two tiles from circular buffers, of which the second may be spread; or one of them and a slot; and it can
 add a product to a slot. Both operands are read in the format of the first, so a bfloat16 may come first only if
-the second has no more bits.
+the second has no more bits. Where a sum must keep all its bits, a 16-bit term is added as its product with one.
 """
 
+import math
 from collections.abc import Callable
 
 from tilelang.ir import nodes, scheduled, tile
-from tilelang.ir.nodes import Expr, Module, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr, PrimFunc
 
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import FIDELITIES
-from ...ir.tensix import Tensix, has_only_bfloat16, option
+from ...ir.tensix import Tensix
 from ...ir.values import Tolerance, format_of
 from ..common.room import Room
 from .arithmetic import number
 from .chains import can_chain, lanes_of
 from .expr import SCALER, constant
 from .graph import SPREADS, Node, graph_of, set_apart
-from .short_values import short_values
+from .short_values import short_values, true_float16
 from .slots import needs_clean_slot
 
 _OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
-
-
-def suits_fpu(mod: Module) -> bool:
-    """The FPU errs in float16's last bits, which only a 16-bit DST has given up already."""
-    return bool(option(mod, "fpu_binary_ops")) and (has_only_bfloat16(mod) or not Tensix.of(mod).dst_is_32_bit)
+_LEAST_TILES = 3  # for fewer, making a tile of ones takes longer than it saves
+_Apart = Callable[..., Node | None]
 
 
 def plus_tile(node: Node, in_dst: Node, term: Expr, tensix: Tensix) -> Node | None:
@@ -38,10 +36,17 @@ def plus_tile(node: Node, in_dst: Node, term: Expr, tensix: Tensix) -> Node | No
     )
 
 
+def _filled(op: tile.Map, fill: Node, result: Buffer) -> tuple[tile.Map, Node]:
+    """As `set_apart`, for one tile that stands for all of `op`'s."""
+    made = tile.Map.of(result, lambda *_: fill.expr(), op.span)
+    return made, fill.call(fpu.COPY, (), [nodes.load(result, [0, 0])])
+
+
 class FpuForms:
     def __init__(self, func: PrimFunc, tensix: Tensix, room: Room) -> None:
         self.tensix, self.room = tensix, room
-        self.short = short_values(list(tile.ops_in(func.body)), lambda op: format_of(op.result).is_narrow)
+        ops = list(tile.ops_in(func.body))
+        self.short, self.float16 = short_values(ops, lambda op: format_of(op.result).is_narrow), true_float16(ops)
         # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
         self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
 
@@ -49,25 +54,29 @@ class FpuForms:
         """`finish` takes each map that must run first, with its graph."""
         users, lanes = root.users(), lanes_of(op.result)
 
-        def apart(node: Node, shape: tuple[int, ...], suffix: str) -> Node | None:
-            result = tile.new_value(f"{op.result.name}_{suffix}", shape, "float32")
+        def apart(node: Node, shape: tuple[int, ...], suffix: str, dtype: str = "float32") -> Node | None:
+            result = tile.new_value(f"{op.result.name}_{suffix}", shape, dtype)
             if lanes != "All" or not self.room.take(result):
                 return None
-            made, read = set_apart(op, node, result)
+            made, read = set_apart(op, node, result) if node.row is not sfpu.FILL else _filled(op, node, result)
             finish(made, graph_of(made) or node)
             return read
 
         def change(node: Node, original: Node) -> Node:
             if node.row not in _OPERATORS or node.tolerance == Tolerance.NONE or node.dtype != "float32":
                 return node
+            if node.needs_ieee:
+                return node
             operator, (a, b) = _OPERATORS[node.row], (node.operands * 2)[:2]
             is_own = {new: len(users[old]) == 1 for new, old in zip(node.operands, original.operands, strict=True)}
             form = self.on_two_tiles(node, operator, a, b) or self.onto_slot(node, operator, a, b, is_own)
-            if form or not self.is_allowed(node, operator, a, b):
-                return form or node
+            if form:
+                return form
             # Beside a chain, one more step of it costs less than another trip through L1.
             if any(can_chain(x, lanes) and x.row not in _OPERATORS for x in (*node.operands, *users[original])):
                 return node
+            if not self.is_allowed(node, operator, a, b):
+                return (operator != "mul" and self.exact_sum(op, node, operator, apart)) or node
             for first, spread in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
                 if spread.row in SPREADS and first.row is fpu.COPY:
                     return self.on_spread_copy(op, node, operator, first, spread, apart) or node
@@ -84,9 +93,10 @@ class FpuForms:
 
     def is_allowed(self, node: Node, operator: str, a: Node, b: Node) -> bool:
         if operator == "mul":
-            return self.multiplies and (node.tolerance >= Tolerance.RELATIVE or not self.tensix.dst_is_32_bit)
-        is_exact = self.is_short(a) and self.is_short(b)
-        return node.tolerance >= (Tolerance.RELATIVE if is_exact else Tolerance.TF32) or not self.tensix.dst_is_32_bit
+            return self.multiplies and (node.tolerance >= Tolerance.TF32 or not self.tensix.dst_is_32_bit)
+        if self.is_short(a) and self.is_short(b):  # the FPU has three bits to spare for these
+            return node.tolerance >= Tolerance.FLOAT16 or not self.tensix.dst_is_32_bit
+        return node.tolerance >= Tolerance.TF32 and not node.may_cancel
 
     def on_two_tiles(self, node: Node, operator: str, a: Node, b: Node) -> Node | None:
         for first, second in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
@@ -109,21 +119,48 @@ class FpuForms:
         return None
 
     def on_spread_copy(
-        self,
-        op: tile.Map,
-        node: Node,
-        operator: str,
-        first: Node,
-        spread: Node,
-        apart: Callable[[Node, tuple[int, ...], str], Node | None],
+        self, op: tile.Map, node: Node, operator: str, first: Node, spread: Node, apart: _Apart
     ) -> Node | None:
         """A float32 row or column is spread over one tile beforehand, so that it can come first and keep its bits."""
+        read = self.spread_once(op, spread, operator == "sub", apart)
+        row = fpu.ON_TILES["add" if operator == "sub" else operator, fpu.COPY]
+        return read and node.call(row, (), [*read.tiles, *first.tiles])
+
+    def spread_once(self, op: tile.Map, spread: Node, negates: bool, apart: _Apart) -> Node | None:
         *batch, rows, columns = nodes.static_shape(op.result)
         side = self.tensix.tile
         shape = (rows if spread.row is fpu.SPREAD_COLUMN else side, columns if spread.row is fpu.SPREAD_ROW else side)
         if shape[0] > rows or shape[1] > columns or shape == (rows, columns):
             return None
-        if operator == "sub":
-            operator, spread = "add", node.call(sfpu.ON_SCALAR["mul"], [spread], [number(-1)])
-        read = apart(spread, (*batch, *shape), "spread")
-        return read and node.call(fpu.ON_TILES[operator, fpu.COPY], (), [*read.tiles, *first.tiles])
+        made = spread.call(sfpu.ON_SCALAR["mul"], [spread], [number(-1)]) if negates else spread
+        return apart(made, (*batch, *shape), "spread")
+
+    def has_few_bits(self, node: Node) -> bool:
+        """Whether the FPU's product of this read and one is exact."""
+        if node.row is not fpu.COPY and node.row not in SPREADS:
+            return False
+        return node.sources[0] in self.short or node.sources[0] in self.float16
+
+    def exact_sum(self, op: tile.Map, node: Node, operator: str, apart: _Apart) -> Node | None:
+        """A sum with a 16-bit term, in float32. The other term goes to DST, and the FPU adds this one to it."""
+        a, b = node.operands
+        if not self.multiplies or a is b or math.prod(self.tensix.tile_counts(op.result)) < _LEAST_TILES:
+            return None
+        if self.has_few_bits(b):
+            return self.plus_product(node, a, b, -1 if operator == "sub" else 1, apart)
+        if not self.has_few_bits(a):
+            return None
+        if operator == "add":
+            return self.plus_product(node, b, a, 1, apart)
+        start = self.spread_once(op, b, True, apart) if b.row in SPREADS else None
+        return start and self.plus_product(node, start, a, 1, apart)
+
+    def plus_product(self, node: Node, start: Node, term: Node, sign: int, apart: _Apart) -> Node | None:
+        if start.row is fpu.COPY and not start.format.is_narrow and self.has_few_bits(start):
+            start = start.call(fpu.COPY_THROUGH_FPU, (), start.tiles)
+        if sign > 0 and term.row is fpu.COPY and term.format.is_narrow:
+            return plus_tile(node, start, term.tiles[0], self.tensix)
+        assert term.row is not None
+        side, dtype = self.tensix.tile, "bfloat16" if term.sources[0] in self.short else "float32"
+        ones = apart(node.call(sfpu.FILL, (), [number(sign)]), (side, side), "ones", dtype)
+        return ones and node.call(fpu.ON_TILES["mul", term.row], [start], [*ones.tiles, *term.tiles])

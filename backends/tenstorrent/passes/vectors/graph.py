@@ -9,20 +9,25 @@ import tvm_ffi
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr
 
-from ...ir.calls import fpu
+from ...ir.calls import fpu, sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
-from ...ir.values import Tolerance, format_of
+from ...ir.values import Tolerance, format_of, retyped
 from .expr import VECTOR, call_of, is_vector, result_dtype, so_far, vector_of
 
 SPREADS = (fpu.SPREAD_COLUMN, fpu.SPREAD_ROW, fpu.SPREAD_SCALAR)
+ADDITIONS = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"], *(sfpu.ON_SCALAR[name] for name in ("add", "sub", "rsub"))}
+PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
+_FLAGS = ("is_implied", "may_cancel", "takes_nan", "may_be_nan", "needs_ieee")
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """One call. `arguments` are the tiles that it reads and then its scalars. With no row, it is what DST holds.
 
-    `is_implied` marks a rounding that only the dtype of an operation asks for, and no cast.
+    `is_implied` marks a rounding that only the dtype of an operation asks for, and no cast. A sum that `may_cancel`
+    has terms of either sign. A call that `takes_nan` may have one among its operands, and one that `may_be_nan`
+    may give one. A sum or a product that `needs_ieee` may meet numbers that the FPU would get wrong.
     """
 
     row: DeviceCall | None
@@ -31,6 +36,10 @@ class Node:
     dtype: str
     tolerance: Tolerance = Tolerance.NONE
     is_implied: bool = False
+    may_cancel: bool = False
+    takes_nan: bool = False
+    may_be_nan: bool = False
+    needs_ieee: bool = False
 
     @property
     def tiles(self) -> list[Expr]:
@@ -51,8 +60,8 @@ class Node:
         return format_of(self.sources[0])
 
     def call(self, row: DeviceCall, operands: Iterable["Node"] = (), arguments: Iterable[Expr] = ()) -> "Node":
-        """Another call, which has this one's tolerance."""
-        made = Node(row, tuple(operands), tuple(arguments), "", self.tolerance)
+        """Another call, which has this one's marks."""
+        made = replace(self, row=row, operands=tuple(operands), arguments=tuple(arguments), is_implied=False)
         dtypes = [*(operand.dtype for operand in made.operands), *map(nodes.dtype_of, made.tiles)]
         return replace(made, dtype=result_dtype(row, dtypes))
 
@@ -90,7 +99,7 @@ class Node:
             if node.row is None:
                 made[node] = so_far(node.dtype, *node.arguments)
                 continue
-            marks = {name: int(value) for name in ("tolerance", "is_implied") if (value := getattr(node, name))}
+            marks = {name: int(value) for name in ("tolerance", *_FLAGS) if (value := getattr(node, name))}
             arguments = [*(made[operand] for operand in node.operands), *node.arguments]
             made[node] = nodes.call(VECTOR, arguments, node.dtype, call=node.row.name, **node.row.attributes, **marks)
         return made[self]
@@ -109,10 +118,13 @@ def graph(root: Expr) -> Node:
         if expr not in visited:
             given, row, marks = list(expr.args), call_of(expr), expr.attrs or {}
             operands = tuple(visit(x) for x in given if is_vector(x))
-            tolerance, is_implied = Tolerance(marks.get("tolerance", 0)), bool(marks.get("is_implied", 0))
-            new = Node(row, operands, tuple(given[len(operands) :]), nodes.dtype_of(expr), tolerance, is_implied)
+            tolerance, flags = (
+                Tolerance(marks.get("tolerance", 0)),
+                [name in marks and bool(marks[name]) for name in _FLAGS],
+            )
+            new = Node(row, operands, tuple(given[len(operands) :]), nodes.dtype_of(expr), tolerance, *flags)
             # TVM takes like regions of two buffers to be equal, so the buffers are part of the key.
-            key = (row, operands, is_implied, *new.sources, *map(tvm_ffi.structural_hash, new.arguments))
+            key = (row, operands, *flags, *new.sources, *map(tvm_ffi.structural_hash, new.arguments))
             others = alike.setdefault(key, [])
             visited[expr] = next((n for n in others if all(map(nodes.equal, n.arguments, new.arguments))), new)
             others.append(new)
@@ -141,6 +153,7 @@ def set_apart(op: tile.Map, node: Node, result: Buffer, read: DeviceCall = fpu.C
 
     Along an axis where `result` is shorter than `op`'s own, the node must be the same for every tile.
     """
+    result = retyped(result, may_be_nan=node.may_be_nan)
     moves = [own == whole for own, whole in zip(*map(nodes.static_shape, (result, op.result)), strict=True)]
 
     def kept(index: Iterable[Expr]) -> list[Expr]:

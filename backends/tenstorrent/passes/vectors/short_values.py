@@ -91,3 +91,18 @@ def _is_short_number(expr: Expr) -> bool:
 
 def only_chooses(node: Node) -> bool:
     return node.row in _CHOICES and all(map(_is_short_number, node.arguments))
+
+
+def true_float16(ops: Sequence[tile.TileOp]) -> set[Buffer]:
+    """The values with no more bits than float16. A float16 sum keeps float32's, and so may what is computed."""
+    found = {op.result for op in ops if op.result is not None and nodes.dtype_of(op.result) == "float16"}
+
+    def is_rounded(op: tile.TileOp) -> bool:
+        if (root := graph_of(op)) is None:
+            return isinstance(op, tile.Load) or (picks_elements(op) and found.issuperset(op.operands))
+        steps = (found.issuperset(n.sources) if n.is_read else only_chooses(n) for n in root.walk())
+        return root.row is sfpu.ROUND_TO["float16"] or all(steps)
+
+    while longer := {op.result for op in ops if op.result in found and not is_rounded(op)}:
+        found -= longer
+    return found

@@ -9,6 +9,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 from tilelang.ir.numbers import convert
 
 from ....ir.calls import dataflow
+from ....ir.moderate import MODERATE
 from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
 
@@ -113,3 +114,13 @@ class Tiles:
         fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.view.safe_value
         safe = nodes.const(safe, "float32") if self.view.format.is_float else convert(int(safe), "int32").item()
         return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]
+
+    def tests(self) -> Stmt:
+        """Has the writer test the sums of a guard, as far as they are seen."""
+        lanes = [
+            self.analyzer.simplify(tirx.min(self.sizes[axis] - self.corner[axis], self.side))
+            for axis in self.view.layout.axes
+            if axis is not None
+        ]
+        limit = nodes.const(MODERATE**2 / 2, "float32")  # the FPU's squares come out a little low
+        return self.each(dataflow.TEST_SQUARES.stmt(self.address(), *lanes, limit, span=self.op.span), self.inside())

@@ -1,0 +1,122 @@
+"""Chooses the premises that are worth their tests: those that let the FPU, or a cheaper call, do some work."""
+
+from collections.abc import Hashable, Iterator
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.nodes import Buffer, Module, PrimFunc
+
+from ....ir.calls import sfpu
+from ....ir.tensix import Tensix, option
+from ....ir.types import LaunchType, ProgramType
+from ....ir.values import Tolerance, format_of
+from ...common.room import Room
+from ...vectors.graph import ADDITIONS, PRODUCTS, Node
+from ...vectors.intervals import Interval
+from ..choose_units import added_term
+from ..fpu_reductions import FpuReductions
+from ..ranges import Ranges
+from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
+
+_ON_FPU = {sfpu.SQUARE, *(sfpu.ON_TILES[operator] for operator in ("add", "sub", "mul"))}
+
+
+def suits_fpu(node: Node, ranges: Ranges) -> bool:
+    """Whether the FPU gives a sum or a product its right class. What overflows there becomes infinite too."""
+    operands = ranges.operands_of(node)
+    if all(map(is_finite, operands)):
+        return True
+    has_nan = any(operand.may_be_nan for operand in operands)
+    return node.row in ADDITIONS and not has_nan and any(operand.is_within(SMALL) for operand in operands)
+
+
+def input_of(premise: Premise, func: PrimFunc, mod: Module) -> str | None:
+    """The parameter that a premise is about, unless it is one that the kernel writes."""
+    if premise.kind is Kind.ARGUMENT:
+        return str(premise.subject.name)
+    if not isinstance(premise.op, tile.Load) or premise.kind is not Kind.LOADED:
+        return None
+    view = LaunchType.of(func).tensors.get(premise.op.window.source.name)
+    launches = filter(None, map(LaunchType.find, mod.functions.values()))
+    written = {each.tensor for launch in launches for each in launch.tensors.values() if each.is_written}
+    return None if view is None or view.tensor in written else view.tensor
+
+
+def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hashable]:
+    """A gemm's factors are tested whether or not they are among these."""
+    masks = _masks(premises.ranges) if ProgramType.of(mod["main"]).has_gemm else set()
+    room, unscanned = Room(func, mod), ProgramType.of(mod["main"]).unscanned
+    has_room = room.allows_intermediates and room.allowance.share > 0
+
+    def is_offered(premise: Premise, on_device: bool) -> bool:
+        if premise.kind is Kind.LOADED and premise.subject in masks:
+            return False
+        if (name := input_of(premise, func, mod)) is not None:
+            return has_room or name not in unscanned
+        return premise.kind is Kind.FACTOR or (on_device and (has_room or premise.kind is Kind.CARRIED))
+
+    of_inputs = Speculation(func, premises, lambda premise: is_offered(premise, False))
+    of_all = Speculation(func, premises, lambda premise: is_offered(premise, True))
+    chooser = _Chooser(of_inputs, of_all, mod)
+    return {premise for op, root in premises.graphs.items() for i in chooser.wanted(op, root) for premise in i.premises}
+
+
+def _masks(ranges: Ranges) -> set[Buffer]:
+    """What a maximum is taken of, and all that is added into that. It may well hold -inf.
+
+    The exact form of a gemm is so slow that no such value should call for it.
+    """
+    found = set[Buffer]()
+    while True:
+        before = len(found)
+        for op in reversed(ranges.ops):
+            if isinstance(op, tile.Reduce) and op.kind == "max":
+                found.add(op.source)
+            elif op.result in found and isinstance(op, tile.Map | tile.Gemm):
+                found.update(op.operands[2:] if isinstance(op, tile.Gemm) else op.operands)
+        if len(found) == before:
+            return found
+
+
+class _Chooser:
+    """The premises about inputs cost little, so they are tried first."""
+
+    def __init__(self, of_inputs: Ranges, of_all: Ranges, mod: Module) -> None:
+        self.of_inputs, self.of_all, self.tensix = of_inputs, of_all, Tensix.of(mod)
+        self.reductions, self.has_fpu_forms = FpuReductions(of_all.ops, self.tensix), option(mod, "fpu_binary_ops")
+
+    def wanted(self, op: tile.TileOp, root: Node | None) -> Iterator[Interval]:
+        """The intervals that should hold for one op."""
+        if isinstance(op, tile.Gemm):
+            yield from self.of_all.factors(op)
+            if op.addend is not None:
+                addends = (ranges.of_value(op.addend) for ranges in (self.of_inputs, self.of_all))
+                yield next((addend for addend in addends if not addend.may_be_nan), self.of_all.of_value(op.result))
+        elif isinstance(op, tile.Reduce) and self.reductions.is_precise_enough(op):
+            for ranges in (self.of_inputs, self.of_all):
+                if not (ranges.of_value(op.source).may_be_nan or ranges.of_value(op.result).may_be_nan):
+                    yield ranges.of_value(op.source)
+                    break
+        elif isinstance(op, tile.Map) and root is not None:
+            for node in root.walk():
+                yield from self.of_call(op, root, node)
+            is_computed = any(node.operands and node.row not in (sfpu.WHERE, sfpu.SELECT) for node in root.walk())
+            if is_computed and format_of(op.result).is_narrow and not self.of_inputs.of_nodes[root].may_be_nan:
+                yield self.of_inputs.of_nodes[root]  # the packer may then round it
+
+    def of_call(self, op: tile.Map, root: Node, node: Node) -> list[Interval]:
+        if node.row in _ON_FPU and node.dtype == "float32" and self.may_use_fpu(op, root, node):
+            found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges))
+            return next((ranges.operands_of(node) for ranges in found), [])
+        if node.row in sfpu.WITH_NAN or node.row in sfpu.TO_BFLOAT16 or (node.is_implied and node.row in PRODUCTS):
+            operands = self.of_inputs.operands_of(node)
+            return [] if any(operand.may_be_nan for operand in operands) else operands
+        return []
+
+    def may_use_fpu(self, op: tile.Map, root: Node, node: Node) -> bool:
+        if node is root and added_term(op, root):
+            return True
+        if not self.has_fpu_forms or node.tolerance == Tolerance.NONE:
+            return False
+        reads = [operand for operand in node.operands if operand.is_read]
+        has_short_term = node.row in ADDITIONS and any(nodes.dtype_of(x.sources[0]) != "float32" for x in reads)
+        return has_short_term or node.tolerance >= Tolerance.TF32 or not self.tensix.dst_is_32_bit

@@ -1,0 +1,180 @@
+"""Intervals under *premises*: things that are nearly always true of a call's numbers, and that are cheap to test."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tvm import tirx
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.launch import safe_value
+from tilelang.ir.nodes import Buffer, PrimFunc, Stmt, Var
+
+from ....ir.calls import fpu, sfpu
+from ....ir.moderate import MODERATE
+from ...vectors import intervals
+from ...vectors.chains import lanes_of
+from ...vectors.graph import ADDITIONS, PRODUCTS, SPREADS, Node, graph_of
+from ...vectors.intervals import ANYTHING, Interval
+from ..cycles import cycles_in, nodes_reading
+from ..ranges import Ranges
+
+# The FPU reads an infinity as 2**128. Adding no more than this to it changes none of its bits.
+SMALL = 2.0**100
+_CARRIED_BOUND = 2.0**60  # what a loop carries need only be finite, and so must its square be
+_FLOAT16_BOUND = 65504.0
+# What is not finite stays so through these.
+_STICKY = {*ADDITIONS, *PRODUCTS, *sfpu.ROUND_TO.values(), fpu.COPY}
+
+
+class Kind(Enum):
+    ARGUMENT = auto()  # a scalar parameter
+    LOADED = auto()
+    STATISTIC = auto()  # a row or a column that a map spreads
+    SUMMED = auto()  # it is never negative, so it is no greater than its sum, which the kernel has anyway
+    FACTOR = auto()  # of a gemm, where nothing cheaper will do
+    CARRIED = auto()  # a gemm's sum, which would still not be finite when its loop has ended
+
+
+@dataclass(frozen=True, eq=False)
+class Premise:
+    """Each number of `subject` is within `bound`. That is tested next to `op`, or after `loop` if there is one."""
+
+    kind: Kind
+    subject: Var
+    op: tile.TileOp | None
+    bound: float = MODERATE
+    loop: Stmt | None = None
+
+
+class Premises:
+    """All that could be tested in one launch, by what each is about."""
+
+    def __init__(self, func: PrimFunc, ranges: Ranges) -> None:
+        self.ranges = ranges
+        self.makers = {op.result: op for op in ranges.ops if op.result is not None and not tile.is_state(op.result)}
+        self.graphs = dict(zip(ranges.ops, ranges.graphs, strict=True))
+        self.arguments = {param: Premise(Kind.ARGUMENT, param, None) for param in func.params}
+        self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if _is_testable_load(op, func)}
+        # A rounding to float16 between the terms and a gemm must be known not to overflow.
+        has_float16 = any(nodes.dtype_of(op.a) == "float16" for op in ranges.ops if isinstance(op, tile.Gemm))
+        for op in self._sums(func.body):
+            bound = _FLOAT16_BOUND if has_float16 else MODERATE
+            self.written.setdefault(self.makers[op.source], Premise(Kind.SUMMED, op.source, op, bound))
+        self.written |= dict(self._carried(func.body))
+        self.statistics = {
+            value: Premise(Kind.STATISTIC, value, op)
+            for value, op in self.makers.items()
+            if lanes_of(value) != "All" and nodes.is_float(nodes.dtype_of(value)) and not isinstance(op, tile.Load)
+        }
+        self.factors = {
+            (op, value): Premise(Kind.FACTOR, value, self.makers.get(value, op))
+            for op in ranges.ops
+            if isinstance(op, tile.Gemm)
+            for value in (op.a, op.b)
+        }
+
+    def all(self) -> list[Premise]:
+        return [each for own in (self.arguments, self.written, self.statistics, self.factors) for each in own.values()]
+
+    def _sums(self, body: Stmt) -> Iterator[tile.Reduce]:
+        """Those that run whenever their terms are made, and that no NaN among those can leave finite."""
+        made = set()
+        for stmt in nodes.statements(body):
+            if (op := tile.parse(stmt)) is None:
+                for inner in nodes.bodies(stmt):
+                    yield from self._sums(inner)
+            elif isinstance(op, tile.Reduce) and op.kind == "sum" and op.source in made:
+                yield op
+            elif op.result in self.makers and (root := self.graphs[op]) and _has_clear_sign(root):
+                made.add(op.result)
+
+    def _carried(self, body: Stmt) -> Iterator[tuple[tile.TileOp, Premise]]:
+        for stmt in nodes.statements(body):
+            if tile.parse(stmt) is not None:
+                continue
+            if isinstance(stmt, tirx.For | tirx.While):
+                yield from self._carried_by(stmt)
+            for inner in nodes.bodies(stmt):
+                yield from self._carried(inner)
+
+    def _carried_by(self, loop: Stmt) -> Iterator[tuple[tile.TileOp, Premise]]:
+        """The gemms that add to a state of this loop, if each trip hands on whatever is not finite in that."""
+        ops = list(tile.ops_in(loop))
+        if not any(isinstance(op, tile.Gemm) and op.addend is not None for op in ops):
+            return
+        cycles, own = cycles_in(ops), {stmt.buffer for stmt in nodes.find(loop, tirx.AllocBuffer)}
+        for op in ops:
+            if not isinstance(op, tile.Gemm) or op.addend not in (cycle := cycles.get(op.result, set())):
+                continue
+            states = [value for value in cycle if tile.is_state(value)]
+            is_the_state = len(states) == 1 and tile.is_state(op.result) and op.result not in own
+            if is_the_state and all(_hands_on(other, cycle) for other in ops if other.result in cycle):
+                yield op, Premise(Kind.CARRIED, op.result, op, _CARRIED_BOUND, loop)
+
+
+def _is_testable_load(op: tile.TileOp, func: PrimFunc) -> bool:
+    if not isinstance(op, tile.Load) or not nodes.is_float(nodes.dtype_of(op.result)):
+        return False
+    is_filled = op.fills_padding or bool(op.ragged_axes)
+    return not is_filled or abs(safe_value(func, op.window.source).value) <= MODERATE
+
+
+def _has_clear_sign(root: Node) -> bool:
+    """The FPU takes a NaN's sign for a number's, so two of opposite signs would cancel."""
+    while root.row in sfpu.ROUND_TO.values():
+        root = root.operands[0]
+    return root.row in sfpu.CLEAR_SIGN
+
+
+def _hands_on(op: tile.TileOp, cycle: set[Buffer]) -> bool:
+    if isinstance(op, tile.Gemm):
+        return op.addend in cycle and cycle.isdisjoint([op.a, op.b])
+    if not isinstance(op, tile.Map) or (root := graph_of(op)) is None:
+        return False
+    carried = nodes_reading(root, cycle)
+    is_in_place = all(op.copies(node.tiles[0]) for node in carried if node.tiles)
+    return bool(carried) and is_in_place and all(node.row in _STICKY for node in carried)
+
+
+class Speculation(Ranges):
+    """The intervals if the premises hold that `is_taken` picks. Each says which of those it rests on."""
+
+    def __init__(self, func: PrimFunc, premises: Premises, is_taken: Callable[[Premise], bool]) -> None:
+        self.premises, self.is_taken = premises, is_taken
+        super().__init__(func, premises.ranges)
+
+    def _under(self, premise: Premise | None, found: Interval) -> Interval:
+        if premise is None or not self.is_taken(premise):
+            return found
+        return found.limited(premise.bound, nodes.dtype_of(premise.subject), premise)
+
+    def argument(self, scalar: Var) -> Interval:
+        return self._under(self.premises.arguments.get(scalar), ANYTHING)
+
+    def read(self, op: tile.TileOp, node: Node) -> Interval:
+        found = super().read(op, node)
+        is_spread = node.row in SPREADS and lanes_of(op.result) == "All" and not is_finite(found)
+        return self._under(self.premises.statistics.get(node.sources[0]), found) if is_spread else found
+
+    def factors(self, op: tile.Gemm) -> tuple[Interval, Interval]:
+        a, b = super().factors(op)
+        if has_small_products(op, a, b):
+            return a, b
+        return self._under(self.premises.factors[op, op.a], a), self._under(self.premises.factors[op, op.b], b)
+
+    def written(self, op: tile.TileOp, found: Interval) -> Interval:
+        premise = self.premises.written.get(op)
+        if premise is not None and premise.kind is Kind.CARRIED:
+            # On the way it may be large, but it is finite.
+            is_needed = found.may_be_nan and self.is_taken(premise)
+            return found.limited(intervals.LARGEST, "float32", premise) if is_needed else found
+        return found if is_finite(found) and not isinstance(op, tile.Load) else self._under(premise, found)
+
+
+def is_finite(interval: Interval) -> bool:
+    return interval.is_within(intervals.LARGEST)
+
+
+def has_small_products(op: tile.Gemm, a: Interval, b: Interval) -> bool:
+    return is_finite(a) and is_finite(b) and a.magnitude * b.magnitude * op.depth <= SMALL

@@ -1,0 +1,174 @@
+"""NaN, infinity and precision on the built-in simulator, and what the guards for them cost."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang import ops
+
+from .. import kernels
+from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close
+from .float_cases import BF16, CHECKS, INF, NAN, SQUARE, adding_a_product, reference, subtraction, uniform
+from .resident import guard_every_tensor, has_run_exact_form
+
+FINITE = {"assume_finite": True}
+
+
+def compiled(func, is_guarded=False, **options):
+    kernel = tilelang.compile(func, [-1], "sim", "wormhole", options=options)
+    return guard_every_tensor(kernel) if is_guarded else kernel
+
+
+@pytest.mark.parametrize("is_guarded", [False, True], ids=["scanned", "guarded"])
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_right_value(name, is_guarded):
+    CHECKS[name](lambda func: compiled(func, is_guarded))
+
+
+def test_an_unused_parameter_costs_nothing():
+    plain, other = (compiled(subtraction(each)).report() for each in (False, True))
+    assert plain.cycles == other.cycles and plain.counts["sub_tiles"] == 1
+
+
+def test_moderate_host_arrays_run_the_code_of_assume_finite():
+    for func in (kernels.gemm(128, 128, 128), kernels.rms_norm(64, 128), subtraction(False)):
+        assert compiled(func).get_kernel_source() == compiled(func, **FINITE).get_kernel_source()
+
+
+def test_assume_finite_leaves_nan_to_the_fpu_as_the_chip_does():
+    a, b = uniform(SQUARE), uniform(SQUARE, low=2**-8, high=2**-7)
+    a[0, 0] = NAN
+    kernel = compiled(kernels.gemm(32, 32, 32, (32, 32, 32)), **FINITE)
+    assert np.isfinite(kernel(a, b).astype("f")).all()
+    assert not any("scan" in step for step in kernel.report().host_work)
+
+
+@pytest.mark.parametrize("is_guarded", [False, True], ids=["scanned", "guarded"])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_padding_junk_and_masks_sound_no_alarm(is_causal, is_guarded):
+    q, k, v = (uniform((1, 1, 75, 40), seed=seed) for seed in range(3))
+    mask = np.where(np.arange(75) % 3 == 1, -INF, 0).astype(BF16)
+    for operation, tensors, keywords in (
+        (ops.flash_attention, [q, k, v, mask], {"is_causal": is_causal}),
+        (ops.softmax, [q[..., :32]], {}),
+    ):
+        ours, exact = (operation.compile(*tensors, **keywords, target=each) for each in ("wormhole", "reference"))
+        kernel = guard_every_tensor(ours.kernel) if is_guarded else ours.kernel
+        assert_close(ours(*tensors), exact(*tensors), SIXTEEN_BIT)
+        assert kernel._executable._program.has_guards and not has_run_exact_form(kernel)
+
+
+def test_each_tile_of_a_gemm_is_tested_once_and_none_is_missed():
+    func = kernels.gemm(96, 128, 192, (32, 32, 32))
+    kernel = compiled(func, True, merge_trips=False)
+    a, b = uniform((96, 192)), uniform((192, 128))
+    assert kernel.report(a, b).counts["mul_tiles"] == (a.size + b.size) // 1024
+    for tensor, corner in ((a, (64, 160)), (a, (0, 96)), (b, (191, 127)), (b, (32, 0))):
+        kept, tensor[corner] = tensor[corner], NAN
+        assert_close(kernel(a, b), reference(func)(a, b), SIXTEEN_BIT)
+        tensor[corner] = kept
+
+
+def test_a_tensor_that_is_updated_gets_its_product_once():
+    a, b, c = uniform(SQUARE), uniform(SQUARE, seed=1), uniform(SQUARE, "f")
+    c[2, 2], c[3, 3] = NAN, -INF
+    assert_agrees(adding_a_product(), TF32, [a, b, c], out_idx=())
+
+
+def test_finite_numbers_that_overflow():
+    a = uniform((32, 64), low=1, high=2) * BF16(2**70)
+    a[1, ::2] *= -1
+    assert_agrees(kernels.elementwise(a.shape, lambda a, b, *_: a * b * b - b, "bfloat16"), 0, [a, a])
+    b = np.abs(a.T.copy())
+    b[:, 5] *= BF16(2**-40)
+    expected = np.full(SQUARE, INF)
+    expected[1], expected[:, 5] = NAN, a.astype("d") @ b[:, 5].astype("d")
+    assert_close(compiled(kernels.gemm(32, 32, 64))(a, b).astype("d"), expected, SIXTEEN_BIT)
+
+
+def test_float16_overflows_where_the_reference_does():
+    a, b = uniform((32, 64), "float16", 200, 300), uniform((32, 64), "float16", 200, 300, seed=1)
+    func = kernels.elementwise(a.shape, lambda a, b, *_: a * b / b, "float16")
+    assert 0 < np.isinf(reference(func)(a, b)).sum() < a.size
+    assert_agrees(func, SIXTEEN_BIT, [a, b])
+
+
+def test_a_scalar_argument_is_scanned_too():
+    @T.prim_func
+    def scaled(X: T.Tensor(SQUARE, "bfloat16"), factor: T.float32, Y: T.Tensor(SQUARE, "bfloat16")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = X[i, j] * factor * X[i, j]
+
+    x = uniform(SQUARE)
+    x[0] = 0
+    for factor in (0.5, INF, NAN):
+        assert_agrees(scaled, SIXTEEN_BIT, [x, factor])
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "element",
+    [
+        lambda a, b: a * b - 10_000,
+        lambda a, b: a * 1.001 - b,
+        lambda a, b: a * a - b * b,
+        lambda a, b: T.log(a * b / 10_000),
+        lambda a, b: T.exp((a + b * 0.001) / 16),
+    ],
+)
+def test_a_float32_temporary_keeps_its_bits_where_its_error_would_grow(element, dtype):
+    a, b = (uniform((32, 128), dtype, 99, 101, seed) for seed in (0, 1))
+    func = kernels.elementwise(
+        a.shape, lambda a, b, *_: element(a.astype("float32"), b.astype("float32")), dtype, a.shape
+    )
+    assert_agrees(func, 2**-7, [a, b])
+
+
+def test_each_result_gets_the_precision_of_its_own_dtype():
+    @T.prim_func
+    def two(X: T.Tensor(SQUARE, "bfloat16"), Wide: T.Tensor(SQUARE, "float32"), Narrow: T.Tensor(SQUARE, "bfloat16")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Wide[i, j] = T.exp(X[i, j].astype("float32"))
+            for i, j in T.Parallel(32, 32):
+                Narrow[i, j] = X[i, j] * X[i, j]
+
+    kernel, x = tilelang.compile(two, [1, 2], target="wormhole"), uniform(SQUARE)
+    np.testing.assert_allclose(kernel(x)[0], np.exp(x.astype("d")), 1e-6)
+    assert kernel.report().counts["mul_tiles"] == 1
+
+
+def test_float16_sums_go_to_the_fpu_and_keep_the_last_bit():
+    a, b = (uniform((32, 128), "float16", seed=seed) for seed in (0, 1))
+    kernel = compiled(kernels.elementwise(a.shape, lambda a, b, *_: a - b, "float16", a.shape))
+    assert "sub_binary_tile" not in kernel.report().counts
+    np.testing.assert_array_equal(kernel(a, b), a - b)
+    assert "reduce_tile" in ops.sum.compile(a, -1, target="wormhole").report().counts
+
+
+def test_a_report_is_of_the_form_that_the_scan_picks():
+    kernel, a = compiled(kernels.gemm(64, 64, 64)), uniform((64, 64))
+    assert "scan A, B for NaN, infinities and huge numbers" in kernel.report(a, a).host_work
+    assert kernel.report(a, a).cycles == kernel.report().cycles < kernel.report(a * BF16(NAN), a).cycles
+
+
+def test_an_export_has_both_forms(tmp_path):
+    a = uniform((64, 64))
+    a[1, 1] = NAN
+    compiled(kernels.gemm(64, 64, 64)).export(tmp_path, a, a)
+    program = json.loads((tmp_path / "program.json").read_text())
+    assert program["scanned"] == ["A", "B"]
+    assert (tmp_path / program["exact"]["launches"][0]["kernels"]["compute"]["file"]).parent.name == "exact"
+    assert np.isnan(np.load(tmp_path / "expected" / "C.npy")).sum() == 2 * 64 - 1
+
+
+def test_an_exact_form_that_does_not_fit_is_an_error_only_for_the_numbers_that_need_it():
+    func, a = kernels.gemm(128, 128, 128, (128, 128, 128)), uniform((128, 128))
+    kernel = compiled(func, l1_budget=compiled(func).report().counts["l1_bytes"] // 2)
+    assert_close(kernel(a, a), reference(func)(a, a), SIXTEEN_BIT)
+    with pytest.raises(ValueError, match=r"(?s)has met NaN.*assume_finite does without it.*bytes of L1"):
+        kernel(a * BF16(NAN), a)
