@@ -415,6 +415,7 @@ CASES = {
         lambda: unary("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh", "asinh"), FLOAT32, values=(1.1, 4)
     ),
     "angles": Case(lambda: unary("sin", "cos", "tan", "asin", "acos", "atan", "atanh"), FLOAT32, values=(-0.9, 0.9)),
+    "angles_float16": Case(lambda: unary("sin", "cos", "tan", dtype="float16"), TF32),
     "pairs": Case(
         lambda: each_of(
             T.pow,
@@ -424,6 +425,7 @@ CASES = {
             T.max,
             T.min,
             lambda a, b: a / b,
+            lambda a, b: a // b,
             lambda a, b: 1 / a - (b - 2),
             lambda a, b: (3 - a) + T.min(b, 1.5) * T.max(a, 1.25),
         ),

@@ -19,7 +19,7 @@ from tilelang_backends.tenstorrent.ir.formats import SMALL_FLOATS
 from .. import kernels
 from ..compare import FLOAT32, assert_agrees
 from ..transform import test_scalar_code as shared
-from . import scalar_kernels
+from . import scalar_kernels, sweep
 from .scalar_kernels import numbers
 
 
@@ -242,18 +242,18 @@ def test_the_kernels_round_to_every_small_float_as_the_reference_does(build):
         assert not wrong.any(), f"{values[wrong][:4]} became {found[wrong][:4]} in {dtype}, not {expected[wrong][:4]}"
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("float", 2e-6), ("double", 1e-12)])
-def test_the_kernels_have_every_function_of_the_language(build, kind, tolerance):
+@pytest.mark.parametrize(("kind", "dtype"), [("float", "float32"), ("double", "float64")])
+def test_the_kernels_have_every_function_of_the_language(build, kind, dtype):
     calls = {name: f"series::{name}({', '.join(['x[i]', 'y[i]'][: op.arity])})" for name, op in SCALAR_OPS.items()}
     apply = build("scalar_functions", {name: (kind, call) for name, call in calls.items()})
-    edges = [0, 1, -1, 0.5, -1.5, 2.5, 2, -3, 1e-40, 88, -100, 1e5, np.inf, -np.inf, np.nan]
-    spread = numbers(500, "float64", -1, 1) * 10 ** numbers(500, "float64", -3, 3, seed=1)
-    pairs = np.concatenate([np.reshape(np.meshgrid(edges, edges), (2, -1)), [spread, spread[::-1]]], 1)
-    x, y = pairs.astype(np.float32 if kind == "float" else np.float64)
+    operands = {arity: sweep.arguments(arity, 8 * sweep.TILE, dtype) for arity in (1, 2)}
     for name, op in SCALAR_OPS.items():
+        given = operands[op.arity]
         with np.errstate(all="ignore"):
-            expected = op.meaning(*(operand.astype(np.float64) for operand in (x, y)[: op.arity])).astype(x.dtype)
-        np.testing.assert_allclose(apply(name, x, y), expected, tolerance, np.finfo(x.dtype).tiny, err_msg=name)
+            expected = op.meaning(*(x.astype(np.float64) for x in given)).astype(dtype)
+        # A power magnifies the last bit of its logarithm, and there is nothing wider than a double to take that in.
+        bound = 4096 if dtype == "float64" and name in ("pow", "exp10") else sweep.bound(name, dtype)
+        assert sweep.errors(apply(name, given[0], given[-1]), expected).max() <= bound, name
 
 
 def test_a_grid_of_two_axes_round_nothing_but_scalar_code():

@@ -90,7 +90,7 @@ FUNCTIONS = {
         "fmod_binary_tile", PAIR, "binary_fmod", with_sound_nan(_exactly("fmod")), "lane_fmod", "lane_division"
     ),
     "exp10": by_lanes("exp10_tile", "dst", with_sound_nan(_exactly("exp10")), "lane_exp<Base10>", "lane_exp"),
-    "hypot": by_lanes("hypot_tiles", PAIR, _exactly("hypot"), "lane_hypot", "lane_hypot"),
+    "hypot": by_lanes("hypot_tiles", PAIR, arithmetic(partial(np.hypot, dtype=float)), "lane_hypot", "lane_hypot"),
 }
 # The library's own routines are five times as fast, and right for every float16.
 OF_FLOAT16 = {

@@ -61,7 +61,7 @@ def with_sound_nan(function: Meaning) -> Meaning:
 
 def for_nan(function: Meaning, stand_in: float, negative_stand_in: float | None = None) -> Meaning:
     """A function that takes NaN for another number. By default, that has the NaN's sign."""
-    positive, negative = np.float32([stand_in, -stand_in if negative_stand_in is None else negative_stand_in])
+    positive, negative = np.array([stand_in, -stand_in if negative_stand_in is None else negative_stand_in], "f")
 
     def meaning(x: Any) -> Any:
         is_nan = np.isnan(x)

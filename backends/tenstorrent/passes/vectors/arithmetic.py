@@ -64,11 +64,6 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     return function("floor", vector(sfpu.QUOTIENT_FOR_FLOOR, as_vector(a), as_vector(b)))
 
 
-def floor_remainder(a: Expr, b: Expr) -> Expr:
-    """The sum with zero rounds the product, which would otherwise be fused with the difference."""
-    return binary("sub", a, binary("add", binary("mul", floor_divide(a, b), b), number(0)))
-
-
 def function(name: str, *operands: Expr, dtype: str = "float32") -> Expr:
     """`dtype` is that of the operands and the result. A narrow one may do with a cheaper call."""
     if dtype == "float16" and name in sfpu.OF_FLOAT16:

@@ -39,13 +39,16 @@ def can_chain(node: Node, lanes: str) -> bool:
 def _unfused_sums(root: Node) -> set[Node]:
     """The sums that must take a product as it is once rounded, which a fused multiply-add does not.
 
-    In `exp(x * scale - top * scale)` the last bit of a mask such as -1e30 would be left over, and overflow.
+    In `exp(x * scale - top * scale)` the last bit of a mask such as -1e30 would be left over, and overflow. In
+    `x - floor(x / y) * y`, which is `x % y`, the product's last bit may be all that is left.
     """
     order = root.walk()
     exponents = {part for node in order if node.row in _EXPONENTIALS for part in node.walk()}
     exponents |= {node for node in order if node.tolerance == Tolerance.SUMS}
     exact = {node for node in order if node.row in _SUMS and node.tolerance == Tolerance.NONE}
-    return exact | {node for node in exponents if node.row in _SUMS_OF_TILES}
+    multiples = {node for node in order if any(factor.row is sfpu.FUNCTIONS["floor"] for factor in node.operands)}
+    remainders = {node for node in order if node.row in _SUMS and not multiples.isdisjoint(node.operands)}
+    return exact | remainders | {node for node in exponents if node.row in _SUMS_OF_TILES}
 
 
 @dataclass

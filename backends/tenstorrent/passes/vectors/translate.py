@@ -9,7 +9,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.indices import with_simple_indices
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert, widens
-from tilelang.ir.scalar_ops import as_choice, scalar_op
+from tilelang.ir.scalar_ops import SCALAR_OPS, as_choice, scalar_op
 
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import TILE_DTYPES, kind_of
@@ -48,6 +48,11 @@ def _needs_rounding(expr: Expr) -> bool:
         return nodes.dtype_of(expr.value) != "bool"
     op = scalar_op(expr)
     return isinstance(expr, _INEXACT) or (op is not None and op.name != "abs")
+
+
+def _is_multiple(expr: Expr) -> bool:
+    """Whether it is the product in `x - floor(x / y) * y`, which is `x % y`. Its rounding may decide the remainder."""
+    return isinstance(expr, tirx.Mul) and scalar_op(expr.a) is SCALAR_OPS["floor"]
 
 
 class Translator:
@@ -91,7 +96,7 @@ class Translator:
         operand = self.real(expr)
         if not (_needs_rounding(expr) and self.tensix.dst_is_32_bit):
             return operand
-        return arithmetic.rounded(operand, dtype, is_implied=not isinstance(expr, tirx.Cast))
+        return arithmetic.rounded(operand, dtype, is_implied=not (isinstance(expr, tirx.Cast) or _is_multiple(expr)))
 
     def either_kind(self, expr: Expr, dtype: str) -> Expr | None:
         """The translation of what only moves or picks bits; None for anything else."""
@@ -135,10 +140,10 @@ class Translator:
             return arithmetic.divide(self.value(expr.a), self.value(expr.b))
         if isinstance(expr, tirx.Mod):
             return arithmetic.function("fmod", self.value(expr.a), self.value(expr.b))
-        if isinstance(expr, tirx.FloorDiv):
-            return arithmetic.floor_divide(self.value(expr.a), self.value(expr.b))
-        if isinstance(expr, tirx.FloorMod):
-            return arithmetic.floor_remainder(self.value(expr.a), self.value(expr.b))
+        if isinstance(expr, tirx.FloorDiv | tirx.FloorMod):
+            a, b = self.value(expr.a), self.value(expr.b)
+            quotient = arithmetic.floor_divide(a, b)
+            return quotient if isinstance(expr, tirx.FloorDiv) else binary("sub", a, binary("mul", quotient, b))
         return self.function(expr)
 
     def function(self, expr: Expr) -> Expr:
@@ -148,7 +153,10 @@ class Translator:
             self.refuse(f"{name} of {nodes.dtype_of(expr)} elements", "compute it on the host")
         if op.name in arithmetic.NEED_32_BITS and not self.tensix.dst_is_32_bit:
             self.refuse(f"{op.name} in a 16-bit DST", "leave fp32_dest_acc_en on")
-        return arithmetic.function(op.name, *map(self.value, expr.args), dtype=nodes.dtype_of(expr))
+        dtype, first = nodes.dtype_of(expr), expr.args[0]
+        if op.name == "floor" and dtype == "float32" and isinstance(first, tirx.Div):  # as the language writes `//`
+            return arithmetic.floor_divide(self.value(first.a), self.value(first.b))
+        return arithmetic.function(op.name, *map(self.value, expr.args), dtype=dtype)
 
     def condition(self, expr: Expr) -> Expr:
         if isinstance(expr, tirx.Not | tirx.BitwiseNot):

@@ -124,25 +124,55 @@ template <typename T> T atan2(T y, T x) {
 template <typename T> T asin(T x) { return atan2(x, sqrt((1 - x) * (1 + x))); }
 template <typename T> T acos(T x) { return atan2(sqrt((1 - x) * (1 + x)), x); }
 
-// The sine of x plus some quarter turns. Beyond 1e6 the angle is only as exact as a double.
+constexpr uint32_t two_over_pi[] = {
+    0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041, 0xFE5163AB, 0xDEBBC561, 0xB7246E3A,
+    0x424DD2E0, 0x06492EEA, 0x09D1921C, 0xFE1DEB1C, 0xB129A73E, 0xE88235F5, 0x2EBB4484, 0xE99C7026, 0xB45F7E41,
+    0x3991D639, 0x835339F4, 0x9C845F8B, 0xBDF9283B, 0x1FF897FF, 0xDE05980F, 0xEF2F118B, 0x5A0A6D1F, 0x6D367ECF,
+    0x27CB09B7, 0x4F463F66, 0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B, 0x3D0739F7, 0x8A5292EA, 0x6BFB5FB1, 0x1F8D5D08,
+    0x56033046,
+};
+// What is left of an angle of 1/2 or more beside its nearest count of quarter turns, which is added to `quarters`.
+// Only 192 bits of 2/pi matter, as those before them add whole turns (Payne and Hanek, 1983).
+__attribute__((noinline)) inline double beside_quarters(double angle, int32_t& quarters) {
+    const uint64_t bits = __builtin_bit_cast(uint64_t, angle);
+    const uint32_t low = bits, high = (bits >> 32 & 0xFFFFF) | 0x100000;
+    const auto word = [](int32_t n) { return n < 0 ? 0 : two_over_pi[n]; };
+    uint32_t product[6];
+    uint64_t carry = 0;
+    for (int32_t n = 5, place = int32_t(bits >> 52) - 1077 + 160; n >= 0; --n, place -= 32) {
+        const uint64_t digit = uint32_t((uint64_t(word(place >> 5)) << 32 | word((place >> 5) + 1)) >> (32 - (place & 31)));
+        const uint64_t sum = digit * low + uint32_t(carry);
+        product[n] = sum;
+        carry = (carry >> 32) + (sum >> 32) + digit * high;
+    }
+    const uint32_t sign = product[0] >> 29 & 1 ? ~0u : 0;
+    quarters += (product[0] >> 30) - sign;
+    double rest = 0;
+    for (int32_t n = 4; n >= 0; --n) rest = rest * 0x1p-32 + ((product[n] ^ sign) & (n == 0 ? 0x3FFFFFFF : ~0u));
+    return rest * (sign ? -0x1p-31 * pi<double> : 0x1p-31 * pi<double>);
+}
+// The sine of |x| plus some quarter turns.
 template <typename T> T turned_sine(T x, int32_t quarters) {
-    const double angle = abs(x) < T(1e9) ? double(x) : fmod(double(x), 2 * pi<double>);
-    if (angle != angle) return not_a_number<T>;
-    const double whole = round_away(angle * (2 / pi<double>));
-    const T rest = T(angle - whole * 1.57079632673412561417 - whole * 6.07710050650619224932e-11);
-    quarters += int32_t(whole);
+    if (!(abs(x) < infinity<T>)) return not_a_number<T>;
+    const T rest = abs(x) < T(0.75) ? abs(x) : T(beside_quarters(abs(x), quarters));
     T sum = 1;
     for (int32_t k = (is_single<T> ? 9 : 19) - (quarters & 1); k > 1; k -= 2) {
         sum = 1 - sum * rest * rest / T(k * (k - 1));
     }
     return (quarters & 1 ? sum : sum * rest) * (quarters & 2 ? -1 : 1);
 }
-template <typename T> T sin(T x) { return turned_sine(x, 0); }
+template <typename T> T sin(T x) { return __builtin_signbit(x) ? -turned_sine(x, 0) : turned_sine(x, 0); }
 template <typename T> T cos(T x) { return turned_sine(x, 1); }
 template <typename T> T tan(T x) { return sin(x) / cos(x); }
 
 template <typename T> T erf(T x) {
     if (!(abs(x) < (is_single<T> ? 4 : 6))) return x != x ? x : copysign(T(1), x);
+    if (abs(x) > 1) {
+        // Laplace's continued fraction for what is short of 1.
+        T below = abs(x);
+        for (int32_t k = is_single<T> ? 40 : 200; k > 0; --k) below = abs(x) + T(k) / 2 / below;
+        return copysign(1 - exp(-x * x) * T(0.5641895835477563) / below, x);
+    }
     T sum = 0, term = x;
     for (int32_t k = 3; sum + term != sum; k += 2) sum += term, term *= 2 * x * x / T(k);
     return sum * exp(-x * x) * T(1.1283791670955126);
