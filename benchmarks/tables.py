@@ -64,6 +64,21 @@ def scalar(saved):
         yield {"Kernel": name, "Modelled cycles": row["modelled"], "Simulated cycles": row["simulated"]}
 
 
+def functions(saved):
+    """The worse of the two chips. Functions with the same errors share a line."""
+    titles = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16", "statistic": "Of a row's statistic"}
+
+    def worst(name, case):
+        errors = [row["errors"][name] for row in saved if row["case"].startswith(case) and name in row["errors"]]
+        return f"{max(errors):g}" if errors else ""
+
+    groups = {}
+    for name in dict.fromkeys(name for row in saved for name in row["errors"]):
+        groups.setdefault(tuple(worst(name, case) for case in titles), []).append(f"`{name}`")
+    for errors, names in sorted(groups.items(), reverse=True):
+        yield {"Function": ", ".join(names), **dict(zip(titles.values(), errors, strict=True))}
+
+
 def mutations(saved):
     for row in saved:
         yield {
@@ -167,6 +182,7 @@ TABLES = {
     "ttlang": ("ttlang", ttlang),
     "multicast": ("multicast", multicast),
     "scalar": ("scalar", scalar),
+    "functions": ("functions-*", functions),
     "mutations": ("mutations", mutations),
     "timing-errors": ("timing-*", timing_errors),
     "silicon-gemm": ("silicon-gemm", silicon_gemm),

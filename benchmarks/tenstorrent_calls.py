@@ -51,6 +51,7 @@ SIZES = {
 
 # A chain's cost is a line through these, by the count of its instructions.
 ADD, MULTIPLY, SCALE = sfpu.ON_TILES["add"], sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"]
+STATISTICS = [row for row, step in chain.STEPS.items() if not step.suits_whole_tiles and row not in sfpu.WITH_NAN]
 CHAINS = [
     chain.chain_of(lanes, steps)
     for lanes, steps in [
@@ -59,7 +60,7 @@ CHAINS = [
         ("All", [(sfpu.RELU, ["x0"]), (sfpu.ROUND_TO["bfloat16"], ["t0"]), (MULTIPLY, ["t1", "x1"])]),
         ("FirstColumn", [(SCALE, ["x0", "0.3"])]),
         ("FirstRow", [(sfpu.ON_TILES["max"], ["x0", "x1"])]),
-        *(("FirstColumn", [(row, ["x0"])]) for row, step in chain.STEPS.items() if not step.suits_whole_tiles),
+        *(("FirstColumn", [(row, ["x0"])]) for row in STATISTICS),
     ]
 ]
 

@@ -17,7 +17,8 @@ def random_inputs(kernel, seed=0, low=-1.0, high=1.0):
 
 def assert_close(found, expected, tolerance):
     assert found.dtype == expected.dtype and found.shape == expected.shape
-    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # Wormhole's NaNs signal
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(found[~finite], expected[~finite])
     scale = max(np.abs(expected[finite]).max(initial=0), 1e-30)

@@ -67,6 +67,25 @@ def unary(*names, dtype="float32"):
     return each_of(*(lambda a, _b, name=name: getattr(T, name)(a) for name in names), dtype=dtype)
 
 
+def of_roots(*functions, dtype="float32"):
+    """Each function of a square root, which is NaN for a negative number, and of b."""
+    return each_of(*(lambda a, b, function=function: function(T.sqrt(a), b) for function in functions), dtype=dtype)
+
+
+def running_maxima_of_roots():
+    @T.prim_func
+    def maxima(X: T.Tensor((32, 40), "float32"), Y: T.Tensor((2, 32, 40), "float32")):
+        with T.Kernel(1):
+            roots, running = T.alloc_fragment((32, 40), "float32"), T.alloc_fragment((32, 40), "float32")
+            for i, j in T.Parallel(32, 40):
+                roots[i, j] = T.sqrt(X[i, j])
+            for n, reverse in enumerate((False, True)):
+                T.cummax(roots, running, dim=1, reverse=reverse)
+                T.copy(running, Y[n, :, :])
+
+    return maxima
+
+
 def coarse_inputs():
     """Quarters, so that comparisons and roundings meet their ties."""
     return list(np.random.default_rng(0).integers(-12, 13, (2, 32, 32)).astype(np.float32) / 4)
@@ -445,6 +464,20 @@ CASES = {
         FLOAT32,
         inputs=coarse_inputs,
     ),
+    "functions_of_nan": Case(
+        lambda: of_roots(
+            *(lambda x, _b, f=f: f(x) for f in (T.exp, T.exp2, T.tanh, T.sigmoid, T.erf)),
+            *(lambda x, _b, dtype=dtype: x.astype(dtype) for dtype in ("bfloat16", "float16", "int32", "uint32")),
+            *(T.max, T.min, lambda x, _b: T.max(x, 0), lambda x, _b: T.max(x, 1), lambda x, _b: T.min(x, 1)),
+            lambda x, _b: 1 / (x + 1),
+        ),
+        FLOAT32,
+        inputs=coarse_inputs,
+    ),
+    "fits_of_nan": Case(
+        lambda: of_roots(*(lambda x, _b, f=f: f(x) for f in (T.exp, T.exp2, T.tanh)), dtype="bfloat16"), SIXTEEN_BIT
+    ),
+    "scans_of_nan": Case(running_maxima_of_roots, FLOAT32),
     "comparisons": Case(
         lambda: each_of(*_COMPARISONS, *(lambda a, _b, test=test: test(a, -0.5) for test in _COMPARISONS)),
         0,

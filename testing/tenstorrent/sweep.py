@@ -15,9 +15,9 @@ import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import convert, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
+from tilelang_backends.tenstorrent.ir.moderate import MODERATE
 
 TILE = 32 * 32
-DTYPES = ("float32", "float16", "bfloat16")
 LEAST_NORMAL = 2.0**-126
 _PER_KERNEL = 12  # functions, whose code must fit a core
 _COMPARISONS = {
@@ -44,6 +44,7 @@ UNARY = {
     "x * x": lambda x: x * x,
     "2 - x": lambda x: 2 - x,
     "max(x, 0)": lambda x: T.max(x, 0),
+    "ceil(max(x, 0))": lambda x: T.ceil(T.max(x, 0)),  # the packer does only a last ReLU
     "max(x, -2)": lambda x: T.max(x, -2),
     "min(x, 2)": lambda x: T.min(x, 2),
     "select": lambda x: T.if_then_else(x.astype("bool"), x, 3),
@@ -65,17 +66,20 @@ BINARY = {
 FUNCTIONS = UNARY | BINARY
 # Those that have code of their own for a row's statistic.
 OF_STATISTICS = ["exp", "exp2", "sqrt", "rsqrt", "1 / x", "abs", "x * x", "max(x, 0)", "to bfloat16", "to float16"]
+# Those with a cheaper call that is wrong for NaN, and those that may go to the FPU.
+CHEAPER = ["exp", "exp2", "tanh", "sigmoid", "erf", "1 / x", "ceil(max(x, 0))", "max(x, -2)", "min(x, 2)", "max", "min"]
+CHEAPER += ["to bfloat16", "to float16", "to int32", "to uint32"]
+ON_FPU = ["x + y", "x - y", "x * y", "x * x", "2 - x"]
 
 _EXACT_FUNCTIONS = {"abs", "floor", "ceil", "trunc", "nearbyint", "round_away", "isnan", "fmod", "copysign"}
 _ROUNDED = {*(SCALAR_OPS.keys() - _EXACT_FUNCTIONS), "1 / x", "x / 3", "x / y"}
-_ON_FPU = {"x + y", "x - y", "x * y", "x * x", "2 - x"}  # whose ties go away from zero
 
 
 def bound(name, dtype):
     """The greatest error allowed, in units of the last place."""
     if numpy_dtype(dtype).itemsize >= 4:
         return 4 if name in _ROUNDED else 0
-    return 1 if name in _ROUNDED | _ON_FPU else 0
+    return 1 if name in _ROUNDED or name in ON_FPU else 0  # the packer takes ties away from zero
 
 
 # NaNs that are quiet or not, and whose payload a rounding would cut off or carry out of.
@@ -179,6 +183,10 @@ def errors(found, expected):
     return np.where(is_same, 0, np.where(np.isfinite(found) & np.isfinite(expected), distance / unit, np.inf))
 
 
+def least_errors(found, wanted):
+    return np.min([errors(found, expected) for expected in wanted], axis=0)
+
+
 @np.errstate(all="ignore")
 def _readings(x):
     """A subnormal argument may count as a zero. No NaN signals, which would change NumPy's hypot."""
@@ -194,10 +202,15 @@ def beyond_bounds(worst, dtype):
     return {name: found for name, found in worst.items() if found.error > bound(name, dtype)}
 
 
-def results(names, form, dtype, count, **keywords):
-    """Yields each name, its arguments, its results, and the reference's for each reading of the arguments."""
+def results(names, form, dtype, count, is_moderate=False, **keywords):
+    """Yields each name, its arguments, its results, and the reference's for each reading of the arguments.
+
+    Moderate arguments get a kernel's fast form, and any other its exact one.
+    """
     for arity, table in enumerate((UNARY, BINARY), 1):
         chosen, given = [name for name in names if name in table], arguments(arity, count, dtype)
+        if is_moderate:
+            given = [np.where(np.abs(x.astype(np.float32)) < MODERATE, x, np.ones_like(x)) for x in given]
         for first in range(0, len(chosen), _PER_KERNEL):
             group = chosen[first : first + _PER_KERNEL]
             func = form([_of_two(name) for name in group], count, dtype)
@@ -213,11 +226,11 @@ def results(names, form, dtype, count, **keywords):
 
 
 def sweep(names, form, dtype, count, **keywords):
-    """The worst result of each function, for `count` arguments. `keywords` go to `tilelang.compile`."""
+    """The worst result of each function, for `count` arguments. `keywords` go to `results`."""
     worst = {}
     with np.errstate(all="ignore"):
         for name, given, found, wanted in results(names, form, dtype, count, **keywords):
-            least = np.min([errors(found, expected) for expected in wanted], axis=0)
+            least = least_errors(found, wanted)
             if name in ("x // y", "x % y") and dtype == "bfloat16":
                 # A subnormal quotient may be zero, which has another floor.
                 quotient = np.abs(np.divide(*(x.astype(np.float64) for x in given)))

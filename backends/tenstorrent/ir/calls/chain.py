@@ -18,7 +18,7 @@ from tilelang.errors import CompileError
 
 from . import sfpu
 from .row import DeviceCall
-from .sfpu_meanings import Meaning, by_rank
+from .sfpu_meanings import Meaning
 from .sfpu_rows import CUSTOM_INIT
 from .table import CALLS, add_row
 
@@ -66,7 +66,7 @@ STEPS = {
     },
     sfpu.FILL: Step("{0}", 0),
     sfpu.SQUARE: Step("{0} * {0}", 2),
-    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1, meaning=lambda x: by_rank(np.maximum)(x, 0)),
+    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1),
     sfpu.WITH_NAN[sfpu.RELU]: Step("lane_relu({0})", 6, 2, "lane_extremes"),
     **{
         sfpu.WITH_NAN[rows[name]]: Step(f"lane_{name}({{0}}, {{1}})", 9, 2, "lane_extremes")

@@ -61,7 +61,7 @@ _with_scalar = partial(
     library, params="dst scalar", header=UNARY + "binop_with_scalar", init="binop_with_scalar_tile_init"
 )
 _RSQRT = f"on_flushed<{_ROUTINE}_calculate_sqrt_body_<false, true, false>>"
-_ATAN2 = f"on_both_flushed<{_ROUTINE}_sfpu_atan2_<false, DST_ACCUM_MODE>>"
+_ATAN2 = f"on_scaled<{_ROUTINE}_sfpu_atan2_<false, DST_ACCUM_MODE>>"
 _RECIPROCAL = f"{_ROUTINE}sfpu_reciprocal_iter<2>"
 
 # By the name of the scalar function that each computes.
@@ -82,7 +82,7 @@ FUNCTIONS = {
     "erf": library("erf_tile", "dst", UNARY + "erf_erfc", for_nan(_exactly("erf"), np.inf), template="<false>"),
     # The library's leaves the sign of a NaN.
     "abs": _mended("abs_tile", "dst", API, np.abs, "magnitude_of", "lanewise", is_short=True),
-    # The library's are wrong for subnormal numbers.
+    # The library's are wrong for subnormal numbers, and atan2 for the greatest too.
     "rsqrt": _mended("rsqrt_tile", "dst", UNARY + "rsqrt", _exactly("rsqrt"), _RSQRT, "library_lanes"),
     "atan2": _mended("atan2_binary_tile", PAIR, "atan2", _exactly("atan2"), _ATAN2, "library_lanes"),
     "pow": _mended("power_binary_tile", PAIR, _BINARY, with_sound_nan(_exactly("pow")), "lane_pow", "lane_pow"),
@@ -157,11 +157,11 @@ ON_SCALAR = {
 }
 
 FILL = library("fill_tile", "dst_out value", UNARY + "fill", lambda value: value, yields="float32")
-RELU = library("relu_tile", "dst", UNARY + "relu", lambda x: np.maximum(x, 0))
+RELU = library("relu_tile", "dst", UNARY + "relu", lambda x: by_rank(np.maximum)(x, 0))
 SQUARE = library("square_tile", "dst", API, unsigned(as_computed(np.square)))
 # Blackhole's own call loses up to 16 bits from 1e35 on, where its correction underflows.
 RECIPROCAL = _mended(
-    "recip_tile", "dst", UNARY + "recip", for_nan(arithmetic(np.reciprocal), np.inf), _RECIPROCAL, "lanewise"
+    "recip_tile", "dst", UNARY + "recip", for_nan(arithmetic(np.reciprocal), np.inf), _RECIPROCAL, "lanewise", copies=8
 )
 QUOTIENT_FOR_FLOOR = by_lanes(
     "quotient_tiles", PAIR, as_computed(meanings.quotient_for_floor), "lane_quotient", "lane_division"

@@ -80,13 +80,20 @@ def by_faces(
 
 
 def by_lanes(
-    name: str, params: str, meaning: Callable[..., Any], lane: str, helper: str, is_short: bool = False, **more: Any
+    name: str,
+    params: str,
+    meaning: Callable[..., Any],
+    lane: str,
+    helper: str,
+    is_short: bool = False,
+    copies: int = 1,
+    **more: Any,
 ) -> DeviceCall:
     """A call that applies `lane`, a C++ function of vectors, with one of the loops of cpp/lanewise.h."""
-    loop = "map_face" if is_short else "compute_face"
+    loop = f"map_face<{lane}>" if is_short else f"compute_face<{lane}, {copies}>"
     faces = {
-        "dst": f"{loop}<{lane}>(0, 0)",
-        PAIR: f"{loop}<{lane}>(dst_out, dst_a, dst_b)",
+        "dst": f"{loop}(0, 0)",
+        PAIR: f"{loop}(dst_out, dst_a, dst_b)",
         "dst scalar": f"map_face_with<{lane}>(scalar)",
     }
     return by_faces(name, params, meaning, faces[params], helper, **more)

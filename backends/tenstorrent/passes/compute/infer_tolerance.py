@@ -197,9 +197,11 @@ class _Flow:
         return is_cast and self.origins[rounding.operands[0]] is Origin.WIDE
 
     def is_needless(self, rounding: Node) -> bool:
-        """A cast is, only where the result is rounded as coarsely again."""
-        needed = Tolerance.ROUNDINGS if rounding.is_implied else Tolerance.last_bit_of(_ROUNDINGS[rounding.row])
-        return self.of_nodes[rounding] >= needed and not self.is_exact_cast(rounding)
+        """A cast is, only where the result is rounded to that dtype again. bfloat16 keeps what float16 makes zero."""
+        if rounding.is_implied:
+            return self.of_nodes[rounding] >= Tolerance.ROUNDINGS
+        is_repeated = self.of_nodes[rounding] == Tolerance.last_bit_of(_ROUNDINGS[rounding.row])
+        return is_repeated and not self.is_exact_cast(rounding)
 
     def suits_packer(self, rounding: Node) -> bool:
         """Whether the packer may do a last rounding to bfloat16, although it takes ties away from zero."""

@@ -14,7 +14,7 @@ inline void compare_face(uint32_t scalar) {
     bool is_outside = test == Test::ne;
     if (count > magnitude_bits) first = end, count = -count, is_outside = true;  // so that a sign can tell
 
-    const sfpi::vInt flip = int32_t(magnitude_bits), minus_first = int32_t(-first), minus_count = int32_t(-count);
+    const sfpi::vInt flip = int32_t(magnitude_bits), minus_first = int32_t(-first), last = int32_t(count - 1);
     const sfpi::vFloat within = is_outside ? 0.0f : 1.0f, without = is_outside ? 1.0f : 0.0f;
 #pragma GCC unroll 8
     for (int32_t vector = 0; vector < face_vectors; ++vector) {
@@ -23,7 +23,7 @@ inline void compare_face(uint32_t scalar) {
         v_if(place < 0) { place ^= flip; }
         v_endif;
         place += minus_first;
-        v_if(place >= 0 && place + minus_count < 0) { sfpi::dst_reg[vector] = within; }
+        v_if(place >= 0 && sfpi::nearby(place <= last)) { sfpi::dst_reg[vector] = within; }
         v_endif;
     }
 }

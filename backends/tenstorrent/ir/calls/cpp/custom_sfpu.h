@@ -6,7 +6,8 @@ constexpr int32_t infinity_bits = 0x7F800000;
 sfpi_inline sfpi::vInt bits_of(sfpi::vFloat x) { return sfpi::as<sfpi::vInt>(x); }
 sfpi_inline sfpi::vFloat magnitude_of(sfpi::vFloat x) { return sfpi::setsgn(x, 0); }
 sfpi_inline sfpi::vInt exponent_field(sfpi::vFloat x) { return sfpi::exexp(x, sfpi::ExponentMode::Biased); }
-sfpi_inline sfpi::vBool holds_nan(sfpi::vFloat x) { return sfpi::vInt(infinity_bits) - bits_of(magnitude_of(x)) < 0; }
+// `nearby` promises that the difference cannot overflow, and makes the test one instruction.
+sfpi_inline sfpi::vBool holds_nan(sfpi::vFloat x) { return sfpi::nearby(bits_of(magnitude_of(x)) > infinity_bits); }
 
 // `y`, or NaN where `x` is. Unlike that of Wormhole's arithmetic, this NaN is positive and survives a cut to 16 bits.
 sfpi_inline sfpi::vFloat with_nans_of(sfpi::vFloat x, sfpi::vFloat y) {

@@ -22,7 +22,7 @@ sfpi_inline sfpi::vFloat without_sign(sfpi::vFloat x) { return magnitude_of(lane
 
 template <bool is_base_2, auto lane>
 inline void exp_face() {
-    if constexpr (DST_ACCUM_MODE) compute_face<without_sign<lane>>(0, 0);
+    if constexpr (DST_ACCUM_MODE) compute_face<without_sign<lane>, 1>(0, 0);
     else exp_face_to_bfloat16<is_base_2>();
 }
 #endif

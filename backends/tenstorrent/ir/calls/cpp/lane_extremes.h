@@ -16,7 +16,7 @@ sfpi_inline sfpi::vFloat lane_min(sfpi::vFloat a, sfpi::vFloat b) {
 
 sfpi_inline sfpi::vFloat lane_relu(sfpi::vFloat x) {
     sfpi::vFloat y = 0.0f;
-    v_if(bits_of(x) >= 0 && sfpi::vInt(infinity_bits) - bits_of(x) >= 0) { y = x; }
+    v_if(bits_of(x) >= 0 && sfpi::nearby(bits_of(x) <= infinity_bits)) { y = x; }
     v_endif;
     return y;
 }

@@ -25,10 +25,11 @@ inline void map_face_with(uint32_t scalar_bits) {
     }
 }
 
-// For a long function. A 16-bit DST cuts what is stored in it, so half its last place is added first.
-template <auto lane, typename... Slots>
+// For any other. Unrolling pays if the replay buffer holds it.
+// A 16-bit DST cuts what is stored in it, so half its last place is added first.
+template <auto lane, int32_t copies, typename... Slots>
 inline void compute_face(uint32_t out, Slots... in) {
-#pragma GCC unroll 0
+#pragma GCC unroll copies
     for (int32_t vector = 0; vector < face_vectors; ++vector) {
         sfpi::vFloat result = lane(Slot{uint32_t(in)}...);
         if constexpr (!DST_ACCUM_MODE) result = sfpi::as<sfpi::vFloat>(bits_of(result) + 0x8000);

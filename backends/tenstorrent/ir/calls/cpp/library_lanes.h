@@ -8,8 +8,15 @@ sfpi_inline sfpi::vFloat keeping_nan(Slot x) {
 
 template <auto lane>
 sfpi_inline sfpi::vFloat on_flushed(sfpi::vFloat x) { return lane(flushed(x)); }
+
+// For a function of a ratio that takes the greater one's reciprocal, which may be subnormal. The products flush too.
 template <auto lane>
-sfpi_inline sfpi::vFloat on_both_flushed(sfpi::vFloat a, sfpi::vFloat b) { return lane(flushed(a), flushed(b)); }
+sfpi_inline sfpi::vFloat on_scaled(sfpi::vFloat a, sfpi::vFloat b) {
+    sfpi::vFloat scale = 0.25f;
+    v_if(sfpi::nearby(exponent_field(a) < 253) && sfpi::nearby(exponent_field(b) < 253)) { scale = 1.0f; }
+    v_endif;
+    return lane(sfpi::copysgn(a * scale, a), sfpi::copysgn(b * scale, b));
+}
 
 // `step` works on one vector of DST in place, and moves on to the next. The lanes with NaN keep it.
 template <auto step>
