@@ -1,5 +1,7 @@
 """Whatever only moves or picks elements keeps their bits. test_real_bits.py runs these on the real stack."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,13 @@ import tilelang
 import tilelang.language as T
 from tilelang.ir.numbers import numpy_dtype
 
+from .. import kernels
 from .move_kernels import moves, upper_triangle_cleared
 
-WIDTHS = [pytest.param({"fp32_dest_acc_en": wide}, id=f"dst{32 if wide else 16}") for wide in (False, True)]
+# By default, NaN sends a call to the kernel's exact form. Moves must keep their bits without that too.
+FAST = {"assume_finite": True}
+WIDTHS = [pytest.param(FAST | {"fp32_dest_acc_en": wide}, id=f"dst{32 if wide else 16}") for wide in (False, True)]
+DEFAULT = pytest.param({}, id="default")
 
 
 @pytest.fixture
@@ -27,16 +33,16 @@ def any_bits(shape, dtype, seed=0):
     return np.choose(rng.integers(0, 6, shape), [bits, bits, *kinds]).view(dtype)
 
 
-def assert_same_bits(found, expected):
-    """A host may quieten a NaN as it converts one."""
+def assert_same_bits(found, expected, is_narrow=True):
+    """A narrow NaN need only stay one, since the host's conversions change its payload."""
     word = f"uint{8 * expected.dtype.itemsize}"
     with np.errstate(invalid="ignore"):
-        is_nan = np.isnan(expected.astype("float32"))
+        is_nan = np.isnan(expected.astype("float32")) & is_narrow
         assert np.isnan(found.astype("float32"))[is_nan].all()
     np.testing.assert_array_equal(found.view(word)[~is_nan], np.ascontiguousarray(expected).view(word)[~is_nan])
 
 
-def check_moves(where, dtype, result=None, options=None):
+def check_moves(where, dtype, result=None, options=FAST):
     x = any_bits((32, 64), dtype)
     x[0, 0] = -0.0
     spread = [np.broadcast_to(part, x.shape) for part in (x, x[:1], x[:, :1], x[:1, :1])]
@@ -44,7 +50,7 @@ def check_moves(where, dtype, result=None, options=None):
     expected = np.stack([*spread, picked, np.hstack([x[:, :32].T, x[:, :32]])])
     found = tilelang.compile(moves(dtype, result), [1], options=options, **where)(x)
     with np.errstate(invalid="ignore"):
-        assert_same_bits(found, expected.astype(found.dtype))
+        assert_same_bits(found, expected.astype(found.dtype), is_narrow=dtype != "float32")
 
 
 @pytest.mark.parametrize("options", WIDTHS)
@@ -59,7 +65,7 @@ def test_other_moves(where, dtypes):
     check_moves(where, *dtypes)
 
 
-@pytest.mark.parametrize("options", WIDTHS)
+@pytest.mark.parametrize("options", [DEFAULT, *WIDTHS])
 def test_an_element_that_is_not_stored_keeps_its_bits(where, options):
     x = any_bits((40, 40), "bfloat16")
     expected = np.where(np.tri(40, dtype=bool), x, np.zeros_like(x))
@@ -77,7 +83,7 @@ def test_what_is_computed_beside_a_move_is_rounded(where):
 
     a, x = np.random.default_rng(0).normal(size=(32, 32)).astype("float32"), any_bits((32, 32), "bfloat16")
     expected = np.where(np.tri(32, dtype=bool), x, (a * 2).astype(x.dtype))
-    tilelang.compile(scale, **where)(a, x)
+    tilelang.compile(scale, options=FAST, **where)(a, x)
     assert_same_bits(x, expected)
 
 
@@ -96,7 +102,7 @@ def test_a_wider_state_carries_bits_round_a_loop(where, dtype):
 
     x, y = any_bits((3, 32, 32), dtype), any_bits((32, 32), dtype, 1)
     expected = np.vstack([y[:8], x[0, 8:16], x[1, 16:24], x[2, 24:]])
-    tilelang.compile(latest, **where)(x, y)
+    tilelang.compile(latest, options=FAST, **where)(x, y)
     assert_same_bits(y, expected)
 
 
@@ -112,4 +118,38 @@ def test_scalar_code_gathers_bits(where, dtype):
             T.copy(y, Y)
 
     x, index = any_bits((8, 32), dtype), np.random.default_rng(0).permutation(32).astype("int32")
-    assert_same_bits(tilelang.compile(gather, [2], **where)(x, index), np.ascontiguousarray(x[:, index]))
+    assert_same_bits(tilelang.compile(gather, [2], options=FAST, **where)(x, index), np.ascontiguousarray(x[:, index]))
+
+
+def test_a_store_within_a_tile_leaves_the_rest(where):
+    @T.prim_func
+    def patch(X: T.Tensor((8, 8), "bfloat16"), Y: T.Tensor((32, 40), "bfloat16")):
+        with T.Kernel(1):
+            whole = T.alloc_fragment((32, 40), "bfloat16")
+            T.copy(Y, whole)
+            T.copy(X, whole[3:11, 27:35])
+            T.copy(whole, Y)
+
+    x, y = any_bits((8, 8), "bfloat16"), any_bits((32, 40), "bfloat16", 1)
+    expected = y.copy()
+    expected[3:11, 27:35] = x
+    tilelang.compile(patch, options=FAST, **where)(x, y)
+    assert_same_bits(y, expected)
+
+
+@pytest.mark.parametrize("options", WIDTHS)
+def test_selects_that_do_not_fit_dst(where, options):
+    def picked(a, b, i, j):
+        return T.if_then_else(j > i, T.if_then_else(j > 15, a, b), T.if_then_else(i > 15, b, a))
+
+    a, b, (i, j) = any_bits((32, 32), "bfloat16"), any_bits((32, 32), "bfloat16", 1), np.indices((32, 32))
+    func = kernels.elementwise((32, 32), picked, "bfloat16")
+    found = tilelang.compile(func, [2], options=options | {"dst_capacity": 3}, **where)(a, b)
+    assert_same_bits(found, np.where(np.where(j > i, j > 15, i <= 15), a, b))
+
+
+def test_arithmetic_keeps_the_usual_calls():
+    func = kernels.elementwise((32, 32), lambda a, b, *_: T.exp(a) * b, "bfloat16")
+    assert not re.search(
+        "read_bits|pack_.*_bits", tilelang.compile(func, target="wormhole", options=FAST).get_kernel_source()
+    )

@@ -66,19 +66,10 @@ def narrowed(numbers: np.ndarray) -> np.ndarray:
 
 
 def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
-    """Still widened. The smaller term is rounded to the last of the larger one's 11 bits."""
+    """The smaller term is rounded to the last of the larger one's 11 bits."""
     a, b = widened(src_a), widened(src_b)
     unit = np.ldexp(1.0, np.frexp(np.maximum(np.abs(a), np.abs(b)))[1] - 11)
-    return (np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit
-
-
-def fpu_product(src_a: np.ndarray, src_b: np.ndarray, fidelity: str) -> np.ndarray:
-    """Still widened. It is what the 5-bit by 7-bit multiplier gives in the passes of a fidelity."""
-    a = widened(truncate(src_a, 4 if fidelity == "LoFi" else 9))
-    b = widened(src_b if fidelity == "HiFi4" else truncate(src_b, 6))
-    if fidelity == "HiFi3":
-        return a * b + widened(truncate(src_a, 4)) * (widened(src_b) - b)
-    return a * b
+    return narrowed((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit)
 
 
 def approximate_exp(values: np.ndarray) -> np.ndarray:

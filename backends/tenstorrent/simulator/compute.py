@@ -189,8 +189,7 @@ class Math(ComputeThread):
         self.core.events += 1
         return self.core.operands.popleft()
 
-    def _from_fpu(self, numbers: np.ndarray) -> np.ndarray:
-        tiles = numerics.narrowed(numbers)
+    def _from_fpu(self, tiles: np.ndarray) -> np.ndarray:
         return tiles if self.core.tensix.dst_is_32_bit else numerics.round_to_bfloat16(tiles)
 
     def _as_tile(self, values: Any) -> np.ndarray:
@@ -217,9 +216,8 @@ class Math(ComputeThread):
         if not self.core.operands:
             return _operands
         section, subject = self._begin(call, args)
-        result = call.meaning(*self._take(), self.core.tensix.fidelity)
         old = section.so_far(args[-1], subject) if call.accumulates else None
-        section.write(args[-1], self._from_fpu(result if old is None else numerics.widened(old) + result), subject)
+        section.write(args[-1], self._from_fpu(call.meaning(*self._take(), self.multiplier, old)), subject)
         return None
 
     def combine_with_dst(self, call: Any, cb: int, tile: int, dst: int) -> Wait:
@@ -227,7 +225,7 @@ class Math(ComputeThread):
             return _operands
         section, subject = self._begin(call, (cb, tile, dst))
         operands = numerics.as_factors(section.read(dst, subject), self._take(), self.queues[cb].format)
-        section.write(dst, self._from_fpu(call.meaning(*operands, self.core.tensix.fidelity)), subject)
+        section.write(dst, self._from_fpu(call.meaning(*operands, self.multiplier, None)), subject)
         return None
 
     def multiply(self, call: Any, *args: int) -> Wait:

@@ -1,11 +1,11 @@
-"""The FPU's product of two tiles, at its real precision. NumPy would be too slow, so it is a hot loop.
+"""The FPU's products of two tiles, at their real precision. NumPy would be too slow, so they are hot loops.
 
-Each pass of a fidelity multiplies one part of each factor's mantissa. Eight neighbouring products are rounded to the
-last place of the one with the greatest exponent, and summed. Two such sums at a time are added to DST.
+Each pass of a fidelity multiplies one part of each factor's mantissa. In a matmul, eight neighbouring products are
+rounded to the last place of the one with the greatest exponent, and summed. DST takes two such subtotals at a time.
 """
 
-from collections.abc import Callable
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
+from typing import Any
 
 import numpy as np
 from tvm import tirx
@@ -29,35 +29,45 @@ _NUDGE = 1 + 2.0**-36
 
 
 class Multiplier:
+    """A factor may be a row, a column or one number, which is spread over its tile. `dst` is None in a clean slot."""
+
     def __init__(self, tensix: Tensix) -> None:
         self.tensix, self.tiles = tensix, np.zeros((3, tensix.tile, tensix.tile), np.float32)
         self.address = [self.tiles.ctypes.data]
+        self.loops: dict[bool, Any] = {}
 
-    @cached_property
-    def run(self) -> Callable[[list[int]], None]:
-        tensix = self.tensix
-        passes, bits = FIDELITIES.index(tensix.fidelity) + 1, 24 if tensix.dst_is_32_bit else 8
-        arguments = Arguments({"tiles": self.tiles.view(np.int32)}, {"passes": passes, "bits": bits}, frozenset())
-        run = _compiled(tensix.tile).on_addresses(arguments)
-        assert run is not None
-        return run
+    def matmul(self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
+        """`dst + src_b @ src_a`."""
+        return self._run(True, src_a, src_b, dst)
 
-    def __call__(self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
-        """`dst + src_b @ src_a`. A factor may be one number, which fills its tile."""
-        tiles = self.tiles
+    def elementwise(self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
+        """`dst + src_a * src_b`."""
+        return self._run(False, src_a, src_b, dst)
+
+    def _run(self, is_matmul: bool, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
+        tiles, tensix = self.tiles, self.tensix
+        if is_matmul not in self.loops:
+            passes, (aligned, kept) = (
+                FIDELITIES.index(tensix.fidelity) + 1,
+                (24, 24) if tensix.dst_is_32_bit else (11, 8),
+            )
+            scalars: dict[str, int | float] = {"passes": passes, "aligned_bits": aligned, "kept_bits": kept}
+            arguments = Arguments({"tiles": tiles.view(np.int32)}, scalars, frozenset())
+            self.loops[is_matmul] = _compiled(tensix.tile, is_matmul).on_addresses(arguments)
         tiles[0], tiles[1], tiles[2] = src_a, src_b, 0 if dst is None else dst
-        self.run(self.address)
+        self.loops[is_matmul](self.address)
         return tiles[2].copy()
 
 
 @cache
-def _compiled(side: int) -> Executable:
-    passes, bits = nodes.var("passes"), nodes.var("bits")
-    tiles, groups = nodes.buffer("tiles", (3, side, side), "int32"), side // _GROUP
-    shapes = {"scales": (2, side, side), "parts": (2, 2, side, side), "rounders": (groups, side), "totals": (side,)}
+def _compiled(side: int, is_matmul: bool) -> Executable:
+    passes, aligned_bits, kept_bits = scalars = list(map(nodes.var, ("passes", "aligned_bits", "kept_bits")))
+    i, j, group, step, addition = map(nodes.var, ("i", "j", "group", "step", "addition"))
+    groups, at_once = (side // _GROUP, 2) if is_matmul else (1, 1)
+    tiles = nodes.buffer("tiles", (3, side, side), "int32")
+    shapes = {"scales": (2, side, side), "parts": (2, 2, side, side), "tops": (groups, side), "totals": (side,)}
     own = [nodes.buffer(name, shape, "float64", "shared") for name, shape in shapes.items()]
-    scales, parts, rounders, totals = own
-    i, j, group, step, pair = map(nodes.var, ("i", "j", "group", "step", "pair"))
+    scales, parts, tops, totals = own
 
     def columns(target: Buffer, index: list[Expr | int], value: Expr) -> Stmt:
         lane = nodes.var("j")
@@ -71,34 +81,42 @@ def _compiled(side: int) -> Executable:
             lines.append(columns(parts, [factor, part, row], _part(word, mask) * _real(_NUDGE)))
         return nodes.loop(row, side, nodes.seq(lines))
 
-    def rounded_sum(number: Expr) -> Expr:
-        a, b = step % 2, step // 2
-        rounder = rounders[number, j] * _power_of_two(-10 - 5 * a - 7 * b)
-        products = (parts[1, b, i, k] * parts[0, a, k, j] for k in _members(number))
-        return sum(products, rounder) - rounder
+    def members(number: Expr) -> list[tuple[Expr, Expr]]:
+        """For each product of a group, its row of SrcA and its column of SrcB."""
+        return [(number * _GROUP + k,) * 2 for k in range(_GROUP)] if is_matmul else [(i, j)]
 
-    # Each term is a power of two, so the greatest has the greatest bits.
-    terms = (reinterpret(scales[1, i, k] * scales[0, k, j], "int64") for k in _members(group))
-    greatest = reinterpret(reduce(tirx.Max, terms), "float64")
-    # Veltkamp's splitting keeps the leading `bits` bits.
-    split = totals[j] * (_power_of_two(53 - bits) + _real(1))
-    kept = tirx.Max(split - (split - totals[j]), _real(-_INFINITY))
-    addition = [
-        columns(totals, [], (totals[j] + rounded_sum(2 * pair) + rounded_sum(2 * pair + 1)) * _real(_NUDGE)),
-        columns(totals, [], tirx.Min(kept, _real(_INFINITY))),
-    ]
+    part_a, part_b = step % 2, step // 2
+    of_pass = _power_of_two(-5 * part_a - 7 * part_b)
+
+    def subtotal(number: Expr) -> Expr:
+        rounder = tops[number, j] * of_pass * _real(_ROUNDER * 2.0**-10)
+        return sum((parts[0, part_a, a, j] * parts[1, part_b, i, b] for a, b in members(number)), rounder) - rounder
+
+    # DST is aligned with the subtotals by exponents alone. So a huge product wipes it out, even where its part is zero.
+    numbers = [addition * at_once + n for n in range(at_once)]
+    top = _greatest([totals[j], *(tops[number, j] * of_pass for number in numbers)])
+    rounder = top * _power_of_two(1 - aligned_bits) * _real(_ROUNDER)
+    # A subtotal's ties go up.
+    terms = [totals[j] * _real(_NUDGE), *(subtotal(number) + rounder * _real(2.0**-80) for number in numbers)]
+    # Veltkamp's splitting keeps the leading bits.
+    split = totals[j] * (_power_of_two(53 - kept_bits) + _real(1))
+    kept = tirx.Min(tirx.Max(split - (split - totals[j]), _real(-_INFINITY)), _real(_INFINITY))
+    add = [columns(totals, [], (sum(terms, rounder) - rounder) * _real(_NUDGE)), columns(totals, [], kept)]
+    greatest = _greatest([scales[0, a, j] * scales[1, i, b] for a, b in members(group)])
     row = [
         columns(totals, [], _part(tiles[2, i, j], 0xFFFFFF)),
-        nodes.loop(group, groups, columns(rounders, [group], greatest * _real(_ROUNDER))),
-        nodes.loop(step, passes, nodes.loop(pair, groups // 2, nodes.seq(addition))),
+        nodes.loop(group, groups, columns(tops, [group], greatest)),
+        nodes.loop(step, passes, nodes.loop(addition, groups // at_once, nodes.seq(add))),
         columns(tiles, [2, i], _without_subnormals(reinterpret(nodes.cast(totals[j], "float32"), "int32"))),
     ]
     body = [*map(tirx.AllocBuffer, own), decoded(0), decoded(1), nodes.loop(i, side, nodes.seq(row))]
-    return compile_hot_loop("multiply", [tiles, passes, bits], nodes.seq(body))
+    return compile_hot_loop("multiply", [tiles, *scalars], nodes.seq(body))
 
 
-def _members(group: Expr) -> list[Expr]:
-    return [group * _GROUP + k for k in range(_GROUP)]
+def _greatest(numbers: list[Expr]) -> Expr:
+    """The power of two that has the greatest of their exponents."""
+    exponents = (reinterpret(number, "int64") & nodes.const(0x7FF << 52) for number in numbers)
+    return reinterpret(reduce(tirx.Max, exponents), "float64")
 
 
 def _real(number: float) -> Expr:

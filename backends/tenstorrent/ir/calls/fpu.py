@@ -71,9 +71,9 @@ KEEPING_BITS = {
 }  # fmt: skip
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b, _fidelity: numerics.fpu_sum(a, b),
-    "sub": lambda a, b, _fidelity: numerics.fpu_sum(a, -b),
-    "mul": numerics.fpu_product,
+    "add": lambda a, b, _multiplier, _dst: numerics.fpu_sum(a, b),
+    "sub": lambda a, b, _multiplier, _dst: numerics.fpu_sum(a, -b),
+    "mul": lambda a, b, multiplier, dst: multiplier.elementwise(a, b, dst),
 }
 
 
@@ -89,7 +89,7 @@ def _elementwise(operator: str, read: DeviceCall, suffix: str) -> DeviceCall:
         "cb_a cb_b tile_a tile_b dst",
         header,
         {"unpack": "unpack_pair", "math": "combine_pair"},
-        meaning=lambda a, b, fidelity: arithmetic(a, spread(b), fidelity),
+        meaning=lambda a, b, *rest: arithmetic(a, spread(b), *rest),
         init=_fpu_init(f"{operator}{suffix}_init", "cb_a cb_b", header),
         formats=("cb_a", "cb_b"),
         accumulates=operator == "mul",
@@ -105,7 +105,7 @@ def _reusing_dst(operator: str, is_first: bool) -> DeviceCall:
         "compute/eltwise_binary",
         {"unpack": "unpack_tile", "math": "combine_with_dst"},
         f"{name}_tiles{template}",
-        meaning=arithmetic if is_first else lambda held, tile, fidelity: arithmetic(tile, held, fidelity),
+        meaning=arithmetic if is_first else lambda held, tile, *rest: arithmetic(tile, held, *rest),
         init=_fpu_init(f"{name}_{register.lower()}_init", "cb", "compute/eltwise_binary", f"{name}_init{template}"),
         formats=("cb", "cb"),
     )
@@ -125,7 +125,7 @@ def _matmul(name: str, init: str, shape: str) -> DeviceCall:
         "compute/matmul",
         {"unpack": "unpack_factors", "math": "multiply"},
         "" if shape else name + "({cb_a}, {cb_b}, {tile_a}, {tile_b}, {dst})",
-        meaning=lambda multiplier, a, b, transpose, dst: multiplier(b.T if transpose else b, a, dst),
+        meaning=lambda multiplier, a, b, transpose, dst: multiplier.matmul(b.T if transpose else b, a, dst),
         init=add_init(init, f"cb_a cb_b transpose {shape}", "compute/matmul"),
         formats=("cb_b", "cb_a"),
         accumulates=True,
@@ -138,8 +138,8 @@ MATMUL_TILES = _matmul("matmul_tiles", "matmul_init", "")
 MATMULS = (MATMUL, MATMUL_TILES)
 
 
-def _sum(axis: int, multiplier: Callable[..., Any], tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
-    return multiplier(scaler, tile, dst)[:, :1] if axis == 1 else multiplier(tile, scaler, dst)[:1]
+def _sum(axis: int, multiplier: Any, tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
+    return multiplier.matmul(scaler, tile, dst)[:, :1] if axis == 1 else multiplier.matmul(tile, scaler, dst)[:1]
 
 
 def _max(axis: int, _multiplier: Any, tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
