@@ -65,7 +65,7 @@ def test_each_tile_of_a_gemm_is_tested_once_and_none_is_missed():
     func = kernels.gemm(96, 128, 192, (32, 32, 32))
     kernel = compiled(func, True, merge_trips=False)
     a, b = uniform((96, 192)), uniform((192, 128))
-    assert kernel.report(a, b).counts["mul_tiles"] == (a.size + b.size) // 1024
+    assert kernel.report(a, b).counts["multiply_in_one_pass"] == (a.size + b.size) // 1024
     for tensor, corner in ((a, (64, 160)), (a, (0, 96)), (b, (191, 127)), (b, (32, 0))):
         kept, tensor[corner] = tensor[corner], NAN
         assert_close(kernel(a, b), reference(func)(a, b), SIXTEEN_BIT)

@@ -34,28 +34,32 @@ class Multiplier:
     def __init__(self, tensix: Tensix) -> None:
         self.tensix, self.tiles = tensix, np.zeros((3, tensix.tile, tensix.tile), np.float32)
         self.address = [self.tiles.ctypes.data]
-        self.loops: dict[bool, Any] = {}
+        self.loops: dict[tuple[bool, str], Any] = {}
 
     def matmul(self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
         """`dst + src_b @ src_a`."""
-        return self._run(True, src_a, src_b, dst)
+        return self._run(True, self.tensix.fidelity, src_a, src_b, dst)
 
-    def elementwise(self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
-        """`dst + src_a * src_b`."""
-        return self._run(False, src_a, src_b, dst)
+    def elementwise(
+        self, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None, fidelity: str = ""
+    ) -> np.ndarray:
+        """`dst + src_a * src_b`, by default at the kernel's fidelity."""
+        return self._run(False, fidelity or self.tensix.fidelity, src_a, src_b, dst)
 
-    def _run(self, is_matmul: bool, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None) -> np.ndarray:
+    def _run(
+        self, is_matmul: bool, fidelity: str, src_a: np.ndarray, src_b: np.ndarray, dst: np.ndarray | None
+    ) -> np.ndarray:
         tiles, tensix = self.tiles, self.tensix
-        if is_matmul not in self.loops:
+        if (is_matmul, fidelity) not in self.loops:
             passes, (aligned, kept) = (
-                FIDELITIES.index(tensix.fidelity) + 1,
+                FIDELITIES.index(fidelity) + 1,
                 (24, 24) if tensix.dst_is_32_bit else (11, 8),
             )
             scalars: dict[str, int | float] = {"passes": passes, "aligned_bits": aligned, "kept_bits": kept}
             arguments = Arguments({"tiles": tiles.view(np.int32)}, scalars, frozenset())
-            self.loops[is_matmul] = _compiled(tensix.tile, is_matmul).on_addresses(arguments)
+            self.loops[is_matmul, fidelity] = _compiled(tensix.tile, is_matmul).on_addresses(arguments)
         tiles[0], tiles[1], tiles[2] = src_a, src_b, 0 if dst is None else dst
-        self.loops[is_matmul](self.address)
+        self.loops[is_matmul, fidelity](self.address)
         return tiles[2].copy()
 
 

@@ -114,6 +114,20 @@ def _reusing_dst(operator: str, is_first: bool) -> DeviceCall:
 _READS = {COPY: "", SPREAD_COLUMN: "_bcast_cols", SPREAD_ROW: "_bcast_rows", SPREAD_SCALAR: "_bcast_scalar"}
 # By operator, and by the call that would read the second tile as this one does.
 ON_TILES = {(op, read): _elementwise(op, read, suffix) for op in _ARITHMETIC for read, suffix in _READS.items()}
+# A product's later passes can wipe out the infinity that its first has left. This has none, so an overflow stays.
+MULTIPLY_IN_ONE_PASS = add_row(
+    "multiply_in_one_pass",
+    "cb_a cb_b tile_a tile_b dst",
+    "compute/eltwise_binary",
+    ON_TILES["mul", COPY].actions,
+    meaning=lambda a, b, multiplier, dst: multiplier.elementwise(a, b, dst, "LoFi"),
+    init=_fpu_init(
+        "multiply_in_one_pass_init", "cb_a cb_b", "compute/eltwise_binary", helpers=("multiply_in_one_pass",)
+    ),
+    formats=("cb_a", "cb_b"),
+    helpers=("multiply_in_one_pass",),
+    accumulates=True,
+)
 # A slot and a tile, into that slot. "rsub" subtracts the slot from the tile.
 ON_DST = {**{op: _reusing_dst(op, True) for op in _ARITHMETIC}, "rsub": _reusing_dst("sub", False)}
 

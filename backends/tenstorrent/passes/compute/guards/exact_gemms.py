@@ -24,10 +24,10 @@ from ...vectors.translate import Translator
 from ..ranges import Ranges
 from .premises import has_small_products
 
-# A part is scaled down, so that these gemms overflow only where a factor is not finite.
-_SCALE = 2.0**-40
+# A part is scaled down, so that no product is far past 2**128, where the FPU may give zero for it.
+_SCALE = 2.0**-94
 _OVERFLOWS = 2.0**128 * _SCALE**2
-_NOT_FINITE = 2.0**127
+_NOT_FINITE = 2.0**64
 _LEAST = 4 * _OVERFLOWS / _NOT_FINITE  # its product with that is still past the mark
 
 

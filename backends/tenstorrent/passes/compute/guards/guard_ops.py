@@ -141,7 +141,7 @@ class GuardWriter:
         is_few = shape[lanes[1]] == 1 and shape[lanes[0]] <= _FEW
         whole = [axis for axis in lanes if shape[axis] % side == 0 and axis not in limits]
         if is_few or whole:
-            row = fpu.ON_TILES["mul", fpu.COPY]
+            row = fpu.MULTIPLY_IN_ONE_PASS
             terms = tile.Map.of(
                 _value(value, "squares", shape), lambda *i: vector(row, *[nodes.load(value, i)] * 2), span
             )
