@@ -105,8 +105,10 @@ class Specimen:
 
     def __init__(self, name):
         case = CASES[name]
+        # A guard would hand a mutant's huge numbers to the exact form, and so hide them.
+        options = case.options | {"assume_finite": True}
         self.kernel = tilelang.compile(
-            case.build(), list(case.out_idx), target=case.target("wormhole"), options=case.options
+            case.build(), list(case.out_idx), target=case.target("wormhole"), options=options
         )
         self.mod, self.inputs = self.kernel._lowered, case.arguments()
         self.expected = self._results(self.mod, "")
