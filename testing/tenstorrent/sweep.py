@@ -209,6 +209,8 @@ def results(names, form, dtype, count, is_moderate=False, **keywords):
     """
     for arity, table in enumerate((UNARY, BINARY), 1):
         chosen, given = [name for name in names if name in table], arguments(arity, count, dtype)
+        if dtype == "bfloat16":  # ttnn makes each such NaN positive as it uploads it
+            given = [np.where(np.isnan(x), np.abs(x), x) for x in given]
         if is_moderate:
             given = [np.where(np.abs(x.astype(np.float32)) < MODERATE, x, np.ones_like(x)) for x in given]
         for first in range(0, len(chosen), _PER_KERNEL):
@@ -225,16 +227,24 @@ def results(names, form, dtype, count, is_moderate=False, **keywords):
                 yield name, given, found, wanted
 
 
+def _has_subnormal_part(name, given):
+    """Such a part may be zero: the quotient whose floor is taken, or one of the terms in which the FPU multiplies."""
+    x, y = np.abs(given[0].astype(np.float64)), np.abs(given[-1].astype(np.float64))
+    if name in ("x // y", "x % y"):
+        return (x / y > 0) & (x / y < LEAST_NORMAL)
+    if name in ("x * y", "x * x"):
+        return (x * y >= LEAST_NORMAL) & (x * y < 2**8 * LEAST_NORMAL)
+    return np.zeros(x.shape, bool)
+
+
 def sweep(names, form, dtype, count, **keywords):
     """The worst result of each function, for `count` arguments. `keywords` go to `results`."""
     worst = {}
     with np.errstate(all="ignore"):
         for name, given, found, wanted in results(names, form, dtype, count, **keywords):
             least = least_errors(found, wanted)
-            if name in ("x // y", "x % y") and dtype == "bfloat16":
-                # A subnormal quotient may be zero, which has another floor.
-                quotient = np.abs(np.divide(*(x.astype(np.float64) for x in given)))
-                least[(quotient > 0) & (quotient < LEAST_NORMAL)] = 0
+            if dtype == "bfloat16":
+                least[_has_subnormal_part(name, given)] = 0
             n = least.argmax()
             worst[name] = Worst(
                 float(least[n]), tuple(float(x[n]) for x in given), float(found[n]), float(wanted[0][n])
