@@ -23,6 +23,7 @@ def _classes(array):
     return np.where(np.isfinite(array), 0, np.where(np.isnan(array), 2, np.sign(array)))
 
 
+@np.errstate(invalid="ignore")  # the chip's NaNs may be signalling ones
 def assert_same_class_and_value(found, expected, tolerance, precise=None):
     """Within `tolerance` of the largest value, or of 1. Gives whether that was a real test.
 

@@ -195,7 +195,7 @@ class _Checker:
         return [_Finding.of(operation, difference, wrong, is_undefined) for is_undefined, wrong in kinds if wrong.any()]
 
     def _probe_dtype(self, value: Region | Expr) -> str:
-        """A float32 tensor among 16-bit ones makes some targets compute more exactly, which could hide the fault."""
+        """Some targets compute more exactly what is stored as float32, which could hide the fault."""
         dtype, own = nodes.dtype_of(value), set(map(nodes.dtype_of, tensor_params(self.func)))
         is_narrow = own <= {"bfloat16", "float16"} and self.tolerance >= _SIXTEEN_BIT / 2
         return "bfloat16" if dtype == "float32" and is_narrow else dtype

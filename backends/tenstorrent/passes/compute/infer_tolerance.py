@@ -102,6 +102,7 @@ class _Flow:
         self.makers = {op.result: root for op, root in zip(self.ops, self.ranges.graphs, strict=True) if root}
         self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
         self.of_nodes: dict[Node, Tolerance] = {}
+        self.stored = self._reaching_tensors()
         while True:
             before = dict(self.of_values)
             for op, root in zip(reversed(self.ops), reversed(self.ranges.graphs), strict=True):
@@ -109,42 +110,47 @@ class _Flow:
             if self.of_values == before:
                 break
 
-    def ask(self, values: list[Buffer], tolerance: Tolerance) -> None:
-        for value in values:
-            self.of_values[value] = min(self.of_values[value], tolerance)
+    def _reaching_tensors(self) -> set[Buffer]:
+        """The values that are more than printed."""
+        stores = (op for op in self.ops if isinstance(op, tile.Store))
+        printers = {name for name, view in self.views.items() if view.placement is Placement.PRINTER}
+        found = {op.source for op in stores if op.window.source.name not in printers}
+        while new := {value for op in self.ops if op.result in found for value in op.operands} - found:
+            found |= new
+        return found
 
-    def is_printed(self, op: tile.Store) -> bool:
-        view = self.views.get(op.window.source.name)
-        return view is not None and view.placement is Placement.PRINTER
+    def ask(self, op: tile.TileOp, values: list[Buffer], tolerance: Tolerance) -> None:
+        """What is only printed is computed in float32, and does not change the values that it shows."""
+        is_printed = op.result is not None and op.result not in self.stored
+        for value in (value for value in values if not (is_printed and value in self.stored)):
+            most = Tolerance.BFLOAT16 if value in self.stored else Tolerance.FLOAT32
+            self.of_values[value] = min(self.of_values[value], tolerance, most)
 
     def of_store(self, op: tile.Store) -> Tolerance:
         if tile.is_scratch(op.window.source):
             return Tolerance.NONE
-        if self.is_printed(op):  # a print should not change what it shows
-            others = (each for each in self.ops if isinstance(each, tile.Store) and not self.is_printed(each))
-            return max(map(self.of_store, others), default=Tolerance.FLOAT32)
         return Tolerance.last_bit_of(nodes.dtype_of(op.source) if self.tensix.dst_is_32_bit else "bfloat16")
 
     def through(self, op: tile.TileOp, root: Node | None) -> None:
         """Passes the tolerance of an op's result on to its operands."""
         if op.result is None:
-            self.ask(op.operands, self.of_store(op) if isinstance(op, tile.Store) else Tolerance.BFLOAT16)
+            self.ask(op, op.operands, self.of_store(op) if isinstance(op, tile.Store) else Tolerance.BFLOAT16)
             return
         dtype = nodes.dtype_of(op.result)
         tolerance = self.of_values[op.result] if nodes.is_float(dtype) else Tolerance.NONE
         if root is not None:
-            self.through_map(root, tolerance, self.cycles.get(op.result, set()))
+            self.through_map(op, root, tolerance)
             return
         tolerance = _before_rounding(dtype, tolerance) if dtype == "bfloat16" else tolerance
         if isinstance(op, tile.Gemm):
             # The FPU cuts the factors to tf32 anyway.
-            self.ask([op.a, op.b], max(tolerance, Tolerance.FLOAT16) if tolerance >= Tolerance.SUMS else tolerance)
-            self.ask(op.operands[2:], _of_terms(True, tolerance))
+            self.ask(op, [op.a, op.b], max(tolerance, Tolerance.FLOAT16) if tolerance >= Tolerance.SUMS else tolerance)
+            self.ask(op, op.operands[2:], _of_terms(True, tolerance))
         elif isinstance(op, tile.Reduce) and op.kind == "sum":
             has_one_sign = self.ranges.of_value(op.source).has_one_sign
-            self.ask(op.operands, tolerance if has_one_sign or self.is_dot_product(op) else _of_terms(True, tolerance))
+            self.ask(op, op.operands, tolerance if has_one_sign or self.is_dot_product(op) else _of_terms(True, tolerance))
         else:
-            self.ask(op.operands, tolerance)
+            self.ask(op, op.operands, tolerance)
 
     def is_dot_product(self, op: tile.Reduce) -> bool:
         """Whether it sums products of bfloat16 numbers. It may then have a gemm's precision."""
@@ -157,11 +163,11 @@ class _Flow:
         maker = self.makers.get(read.sources[0])
         return read.format.is_narrow or (maker is not None and maker.row is fpu.COPY and maker.format.is_narrow)
 
-    def through_map(self, root: Node, tolerance: Tolerance, cycle: set[Buffer]) -> None:
-        order, carried = root.walk(), nodes_reading(root, cycle)
+    def through_map(self, op: tile.TileOp, root: Node, tolerance: Tolerance) -> None:
+        order, carried = root.walk(), nodes_reading(root, self.cycles.get(op.result, set()))
         asked = dict.fromkeys(order, Tolerance.BFLOAT16) | {root: tolerance}
         for node in reversed(order):
-            self.ask([source for source in node.sources if tile.is_tile(source)], asked[node])
+            self.ask(op, [source for source in node.sources if tile.is_tile(source)], asked[node])
             for place, operand in enumerate(node.operands):
                 passed = self.passed_on(node, place, asked[node])
                 # An error in a term is made once, but one in a factor spoils all that was carried.
