@@ -102,3 +102,14 @@ def test_two_spellings_of_one_read_in_a_map_that_fills_dst():
             Y[b, tx] = s + shared[tx]
 
     assert_agrees(main, 0, options={"separate_output_region": True})
+
+
+def test_a_narrow_cast_of_what_simplifies_to_a_large_constant():
+    @T.prim_func
+    def main(X: T.Tensor((2, 32), "int32"), Y: T.Tensor((2, 32), "int32")):
+        with T.Kernel(2) as b:
+            step = T.cast(T.cast(T.max(b, 2147483647), "uint8"), "int32") + 1
+            for j in T.Parallel(32):
+                Y[b, j] = X[b, j] + step
+
+    assert_agrees(main, 0)

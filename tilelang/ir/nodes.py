@@ -1,5 +1,6 @@
 """How this release of TVM spells the things that every pass needs: building, inspecting and rewriting IR."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, wraps
@@ -262,7 +263,8 @@ def equal(a: Any, b: Any) -> bool:
 class Analyzer(tvm.sym.Analyzer):
     """TVM's, but it gives up where that raises over a constant of its own making.
 
-    It folds `x // a % b` by way of `a * b`, which may not fit, and `x - x < c` by way of a division by zero.
+    It folds `x // a % b` by way of `a * b`, which may not fit, as a cast's constant may not; and `x - x < c` by way of
+    a division by zero.
     """
 
     def simplify(self, expr: Expr, steps: int = 2) -> Expr:
@@ -280,7 +282,7 @@ def _unless_folding_fails(ask: Callable[[], Any], otherwise: Any) -> Any:
     try:
         return ask()
     except (ValueError, tvm.error.InternalError) as error:
-        if "exceeds range of" not in str(error) and "divide by zero" not in str(error).lower():
+        if not re.search(r"exceeds (range|maximum|minimum) of|divide by zero", str(error), re.IGNORECASE):
             raise
         return otherwise
 

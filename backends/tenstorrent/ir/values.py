@@ -59,6 +59,7 @@ class ValueType:
     is_pinned: bool = False
     kept_blocks: int = 0  # unless this is 0, its buffer holds exactly so many, and they outlast their pops
     wished_blocks: int = 0  # a depth that helps, and that may be cut where L1 is short
+    is_padded_copy: bool = False  # another value's elements, with a number in their padding
     is_for_guard: bool = False
     is_for_scalar_code: bool = False  # the compiler's own, so that `num_stages` is only a wish
 

@@ -79,7 +79,7 @@ def infer_tolerance(func: PrimFunc, mod: Module) -> PrimFunc:
                 if dtype == "float16" and keeps_overflows and not is_bounded:
                     return _overflowing(replace(node, tolerance=tolerance))
                 return node.operands[0]
-            return replace(node, tolerance=tolerance, may_cancel=flow.may_cancel(original))
+            return replace(node, tolerance=tolerance, has_one_sign=node.row in ADDITIONS and not flow.may_cancel(original))
 
         yield with_graph(op, root.rewritten(mark)) if root and isinstance(op, tile.Map) else op
 
@@ -148,7 +148,9 @@ class _Flow:
             self.ask(op, op.operands[2:], _of_terms(True, tolerance))
         elif isinstance(op, tile.Reduce) and op.kind == "sum":
             has_one_sign = self.ranges.of_value(op.source).has_one_sign
-            self.ask(op, op.operands, tolerance if has_one_sign or self.is_dot_product(op) else _of_terms(True, tolerance))
+            self.ask(
+                op, op.operands, tolerance if has_one_sign or self.is_dot_product(op) else _of_terms(True, tolerance)
+            )
         else:
             self.ask(op, op.operands, tolerance)
 
@@ -192,8 +194,6 @@ class _Flow:
         return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
 
     def may_cancel(self, node: Node) -> bool:
-        if node.row not in ADDITIONS:
-            return False
         a, b = self.ranges.operands_of(node)
         return not intervals.either(a, intervals.negated(b) if node.row in _SUBTRACTIONS else b).has_one_sign
 

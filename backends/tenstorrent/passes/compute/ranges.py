@@ -50,14 +50,16 @@ class Ranges:
         return is_stale
 
     def _widened(self, state: Buffer, old: Interval, new: Interval) -> Interval:
-        """An end that moves goes at once to where a sum would stop, and after two such moves to infinity."""
+        """An end that moves goes at once to where a sum would stop, and after two such moves as far as float32 goes."""
         both, growths = intervals.either(old, new), self._growths.get(state, 0)
 
         def end(before: float, now: float) -> float:
             if now == before or now <= before + abs(before) * 2 / _ABSORBS:
                 return before
             self._growths[state] = growths + 1
-            return 0.0 if now <= 0 else now * _ABSORBS if growths < 2 else math.inf
+            if now <= 0:
+                return 0.0
+            return max(now, min(now * _ABSORBS if growths < 2 else math.inf, intervals.LARGEST))
 
         return intervals.either(replace(both, low=-end(-old.low, -both.low), high=end(old.high, both.high)))
 

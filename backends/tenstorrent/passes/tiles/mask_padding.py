@@ -16,6 +16,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span
 from tilelang.ir.scalar_ops import if_then_else
 
 from ...ir.tensix import Tensix
+from ...ir.values import retyped
 from ..common.kinds import launch_pass
 
 
@@ -72,4 +73,5 @@ def _masking_map(value: Buffer, axis: int, fill: float, side: int, span: Span | 
         inside = [nodes.const(0) if extent == 1 else i for i, extent in zip(index, shape, strict=True)]
         return if_then_else(index[axis] < shape[axis], nodes.load(value, inside), nodes.const(fill, dtype))
 
-    return tile.Map.of(tile.new_value(f"{value.name}_masked", padded, dtype), element, span)
+    result = retyped(tile.new_value(f"{value.name}_masked", padded, dtype), is_padded_copy=True)
+    return tile.Map.of(result, element, span)

@@ -72,11 +72,14 @@ class FpuForms:
             form = self.on_two_tiles(node, operator, a, b) or self.onto_slot(node, operator, a, b, is_own)
             if form:
                 return form
+            if not self.is_allowed(node, operator, a, b):
+                # A chain would take in one more step, or a read that it has anyway, for less.
+                is_cheaper = operator != "mul" and all(is_own[x] or not x.is_read for x in (a, b))
+                is_cheaper &= not any(can_chain(operand, lanes) for operand in (a, b))
+                return (is_cheaper and self.exact_sum(op, node, operator, apart)) or node
             # Beside a chain, one more step of it costs less than another trip through L1.
             if any(can_chain(x, lanes) and x.row not in _OPERATORS for x in (*node.operands, *users[original])):
                 return node
-            if not self.is_allowed(node, operator, a, b):
-                return (operator != "mul" and self.exact_sum(op, node, operator, apart)) or node
             for first, spread in ((a, b),) if operator == "sub" else ((a, b), (b, a)):
                 if spread.row in SPREADS and first.row is fpu.COPY:
                     return self.on_spread_copy(op, node, operator, first, spread, apart) or node
@@ -96,7 +99,7 @@ class FpuForms:
             return self.multiplies and (node.tolerance >= Tolerance.TF32 or not self.tensix.dst_is_32_bit)
         if self.is_short(a) and self.is_short(b):  # the FPU has three bits to spare for these
             return node.tolerance >= Tolerance.FLOAT16 or not self.tensix.dst_is_32_bit
-        return node.tolerance >= Tolerance.TF32 and not node.may_cancel
+        return node.tolerance >= Tolerance.TF32 and node.has_one_sign
 
     def on_two_tiles(self, node: Node, operator: str, a: Node, b: Node) -> Node | None:
         for first, second in ((a, b),) if operator == "sub" else ((a, b), (b, a)):

@@ -18,15 +18,15 @@ from .expr import VECTOR, call_of, is_vector, result_dtype, so_far, vector_of
 SPREADS = (fpu.SPREAD_COLUMN, fpu.SPREAD_ROW, fpu.SPREAD_SCALAR)
 ADDITIONS = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"], *(sfpu.ON_SCALAR[name] for name in ("add", "sub", "rsub"))}
 PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
-_FLAGS = ("is_implied", "may_cancel", "takes_nan", "may_be_nan", "needs_ieee")
+_FLAGS = ("is_implied", "has_one_sign", "takes_nan", "may_be_nan", "needs_ieee")
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """One call. `arguments` are the tiles that it reads and then its scalars. With no row, it is what DST holds.
 
-    `is_implied` marks a rounding that only the dtype of an operation asks for, and no cast. A sum that `may_cancel`
-    has terms of either sign. A call that `takes_nan` may have one among its operands, and one that `may_be_nan`
+    `is_implied` marks a rounding that only the dtype of an operation asks for, and no cast. A sum that `has_one_sign`
+    cannot cancel. A call that `takes_nan` may have one among its operands, and one that `may_be_nan`
     may give one. A sum or a product that `needs_ieee` may meet numbers that the FPU would get wrong.
     """
 
@@ -36,7 +36,7 @@ class Node:
     dtype: str
     tolerance: Tolerance = Tolerance.NONE
     is_implied: bool = False
-    may_cancel: bool = False
+    has_one_sign: bool = False
     takes_nan: bool = False
     may_be_nan: bool = False
     needs_ieee: bool = False

@@ -60,11 +60,9 @@ class Interval:
 
     def limited(self, bound: float, dtype: str, premise: Hashable) -> "Interval":
         """What is left if `premise` says that each number is within `bound`."""
-        if self.is_within(bound):
-            return self
         bound = min(bound, float(ml_dtypes.finfo(numpy_dtype(dtype)).max)) if nodes.is_float(dtype) else bound
         low, high = (min(max(end, -bound), bound) for end in (self.low, self.high))
-        return Interval(low, high, False, (self.premises if self.has_one_sign else frozenset()) | {premise})
+        return Interval(low, high, False, self.premises | {premise})
 
 
 ANYTHING = Interval(-math.inf, math.inf, True)

@@ -20,13 +20,16 @@ from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
 _ON_FPU = {sfpu.SQUARE, *(sfpu.ON_TILES[operator] for operator in ("add", "sub", "mul"))}
 
 
-def suits_fpu(node: Node, ranges: Ranges) -> bool:
-    """Whether the FPU gives a sum or a product its right class. What overflows there becomes infinite too."""
+def suits_fpu(node: Node, ranges: Ranges, tensix: Tensix) -> bool:
+    """Whether the FPU gives a sum or a product its right class."""
     operands = ranges.operands_of(node)
-    if all(map(is_finite, operands)):
-        return True
-    has_nan = any(operand.may_be_nan for operand in operands)
-    return node.row in ADDITIONS and not has_nan and any(operand.is_within(SMALL) for operand in operands)
+    if node.row in PRODUCTS:
+        # Its first pass makes what overflows infinite. A later one shifts that out of DST, if the product is far greater.
+        most = 2.0**153 if tensix.dst_is_32_bit else 2.0**137
+        return all(map(is_finite, operands)) and operands[0].magnitude * operands[-1].magnitude <= most
+    if any(operand.may_be_nan for operand in operands):
+        return False
+    return node.has_one_sign or all(map(is_finite, operands)) or any(operand.is_within(SMALL) for operand in operands)
 
 
 def input_of(premise: Premise, func: PrimFunc, mod: Module) -> str | None:
@@ -89,8 +92,10 @@ class _Chooser:
         if isinstance(op, tile.Gemm):
             yield from self.of_all.factors(op)
             if op.addend is not None:
-                addends = (ranges.of_value(op.addend) for ranges in (self.of_inputs, self.of_all))
-                yield next((addend for addend in addends if not addend.may_be_nan), self.of_all.of_value(op.result))
+                # A sum that a loop carries is tested once, when the loop has ended.
+                guarded = self.of_all.of_value(op.result if tile.is_state(op.result) else op.addend)
+                addends = (self.of_inputs.of_value(op.addend), guarded)
+                yield from [addend for addend in addends if not addend.may_be_nan][:1]
         elif isinstance(op, tile.Reduce) and self.reductions.is_precise_enough(op):
             for ranges in (self.of_inputs, self.of_all):
                 if not (ranges.of_value(op.source).may_be_nan or ranges.of_value(op.result).may_be_nan):
@@ -105,7 +110,7 @@ class _Chooser:
 
     def of_call(self, op: tile.Map, root: Node, node: Node) -> list[Interval]:
         if node.row in _ON_FPU and node.dtype == "float32" and self.may_use_fpu(op, root, node):
-            found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges))
+            found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges, self.tensix))
             return next((ranges.operands_of(node) for ranges in found), [])
         if node.row in sfpu.WITH_NAN or node.row in sfpu.TO_BFLOAT16 or (node.is_implied and node.row in PRODUCTS):
             operands = self.of_inputs.operands_of(node)

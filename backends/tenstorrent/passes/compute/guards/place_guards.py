@@ -15,7 +15,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ....ir.calls import fpu, sfpu
-from ....ir.tensix import option
+from ....ir.tensix import Tensix, option
 from ....ir.types import LaunchType, ProgramType
 from ....ir.values import retyped, type_of, with_types
 from ...common.kinds import launch_pass
@@ -43,7 +43,7 @@ def place_guards(func: PrimFunc, mod: Module) -> PrimFunc:
     inputs = {premise: input_of(premise, func, mod) for premise in premises}
     scanned = {premise: name for premise, name in inputs.items() if name is not None and name not in program.unscanned}
     tested = [premise for premise in premises if premise not in scanned]
-    func = GuardWriter(func, mod, tested).function(dict(zip(ranges.ops, _marked(ranges), strict=True)))
+    func = GuardWriter(func, mod, tested).function(dict(zip(ranges.ops, _marked(ranges, Tensix.of(mod)), strict=True)))
     func = LaunchType.update(func, scanned=sorted(set(scanned.values())), is_steered_by_results=_is_steered(func))
     flags = {
         value: {"may_be_nan": found.may_be_nan, "may_be_infinite": found.may_be_infinite}
@@ -82,7 +82,7 @@ def _split(op: tile.TileOp) -> Iterator[tile.TileOp]:
     yield tile.Map.of(op.result, total, op.span)
 
 
-def _marked(ranges: Ranges) -> Iterator[tile.TileOp]:
+def _marked(ranges: Ranges, tensix: Tensix) -> Iterator[tile.TileOp]:
     def mark(node: Node, original: Node) -> Node:
         own = ranges.of_nodes[original]
         if node.is_implied and node.row in PRODUCTS and not own.may_be_infinite:
@@ -91,7 +91,7 @@ def _marked(ranges: Ranges) -> Iterator[tile.TileOp]:
             node,
             takes_nan=not node.is_read and any(operand.may_be_nan for operand in ranges.operands_of(original)),
             may_be_nan=own.may_be_nan,
-            needs_ieee=(node.row in ADDITIONS or node.row in PRODUCTS) and not suits_fpu(original, ranges),
+            needs_ieee=(node.row in ADDITIONS or node.row in PRODUCTS) and not suits_fpu(original, ranges, tensix),
         )
 
     for op, root in zip(ranges.ops, ranges.graphs, strict=True):

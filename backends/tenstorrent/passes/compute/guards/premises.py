@@ -18,6 +18,7 @@ from ...vectors.graph import ADDITIONS, PRODUCTS, SPREADS, Node, graph_of
 from ...vectors.intervals import ANYTHING, Interval
 from ..cycles import cycles_in, nodes_reading
 from ..ranges import Ranges
+from ....ir.values import type_of
 
 # The FPU reads an infinity as 2**128. Adding no more than this to it changes none of its bits.
 SMALL = 2.0**100
@@ -58,9 +59,9 @@ class Premises:
         self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if _is_testable_load(op, func)}
         # A rounding to float16 between the terms and a gemm must be known not to overflow.
         has_float16 = any(nodes.dtype_of(op.a) == "float16" for op in ranges.ops if isinstance(op, tile.Gemm))
-        for op in self._sums(func.body):
-            bound = _FLOAT16_BOUND if has_float16 else MODERATE
-            self.written.setdefault(self.makers[op.source], Premise(Kind.SUMMED, op.source, op, bound))
+        bound = _FLOAT16_BOUND if has_float16 else MODERATE
+        for terms, op in self._sums(func.body):
+            self.written.setdefault(self.makers[terms], Premise(Kind.SUMMED, terms, op, bound))
         self.written |= dict(self._carried(func.body))
         self.statistics = {
             value: Premise(Kind.STATISTIC, value, op)
@@ -77,17 +78,20 @@ class Premises:
     def all(self) -> list[Premise]:
         return [each for own in (self.arguments, self.written, self.statistics, self.factors) for each in own.values()]
 
-    def _sums(self, body: Stmt) -> Iterator[tile.Reduce]:
-        """Those that run whenever their terms are made, and that no NaN among those can leave finite."""
-        made = set()
+    def _sums(self, body: Stmt) -> Iterator[tuple[Buffer, tile.Reduce]]:
+        """Each value with a sum that runs whenever the value is made, and that no NaN in it can leave finite."""
+        terms: dict[Buffer, Buffer] = {}  # such values, by what a sum of them would read
         for stmt in nodes.statements(body):
             if (op := tile.parse(stmt)) is None:
                 for inner in nodes.bodies(stmt):
                     yield from self._sums(inner)
-            elif isinstance(op, tile.Reduce) and op.kind == "sum" and op.source in made:
-                yield op
-            elif op.result in self.makers and (root := self.graphs[op]) and _has_clear_sign(root):
-                made.add(op.result)
+            elif isinstance(op, tile.Reduce) and op.kind == "sum" and op.source in terms:
+                yield terms[op.source], op
+            elif op.result in self.makers and (root := self.graphs[op]):
+                if _has_clear_sign(root):
+                    terms[op.result] = op.result
+                elif type_of(op.result).is_padded_copy:
+                    terms |= {op.result: terms[source] for source in op.operands if source in terms}
 
     def _carried(self, body: Stmt) -> Iterator[tuple[tile.TileOp, Premise]]:
         for stmt in nodes.statements(body):
@@ -145,9 +149,15 @@ class Speculation(Ranges):
         super().__init__(func, premises.ranges)
 
     def _under(self, premise: Premise | None, found: Interval) -> Interval:
+        """A premise stands for all those that `found` rests on."""
         if premise is None or not self.is_taken(premise):
             return found
-        return found.limited(premise.bound, nodes.dtype_of(premise.subject), premise)
+        # On the way, what a loop carries may be large.
+        bound = intervals.LARGEST if premise.kind is Kind.CARRIED else premise.bound
+        if found.is_within(bound):
+            return found
+        known = self.premises.ranges.of_values.get(premise.subject, ANYTHING)
+        return known.limited(bound, nodes.dtype_of(premise.subject), premise)
 
     def argument(self, scalar: Var) -> Interval:
         return self._under(self.premises.arguments.get(scalar), ANYTHING)
@@ -164,12 +174,7 @@ class Speculation(Ranges):
         return self._under(self.premises.factors[op, op.a], a), self._under(self.premises.factors[op, op.b], b)
 
     def written(self, op: tile.TileOp, found: Interval) -> Interval:
-        premise = self.premises.written.get(op)
-        if premise is not None and premise.kind is Kind.CARRIED:
-            # On the way it may be large, but it is finite.
-            is_needed = found.may_be_nan and self.is_taken(premise)
-            return found.limited(intervals.LARGEST, "float32", premise) if is_needed else found
-        return found if is_finite(found) and not isinstance(op, tile.Load) else self._under(premise, found)
+        return found if is_finite(found) else self._under(self.premises.written.get(op), found)
 
 
 def is_finite(interval: Interval) -> bool:
