@@ -24,7 +24,7 @@ def suits_fpu(node: Node, ranges: Ranges, tensix: Tensix) -> bool:
     """Whether the FPU gives a sum or a product its right class."""
     operands = ranges.operands_of(node)
     if node.row in PRODUCTS:
-        # Its first pass makes what overflows infinite. A later one shifts that out of DST, if the product is far greater.
+        # Its first pass makes what overflows infinite. A later one wipes that out, if the product is far greater.
         most = 2.0**153 if tensix.dst_is_32_bit else 2.0**137
         return all(map(is_finite, operands)) and operands[0].magnitude * operands[-1].magnitude <= most
     if any(operand.may_be_nan for operand in operands):
