@@ -6,6 +6,7 @@ from tilelang.ir.numbers import numpy_dtype
 from .attributes import Keyword
 
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
+SIGNIFICANDS = {"bfloat16": 8, "float16": 11}  # bits, with the leading one
 SHARING_AN_EXPONENT = 16  # neighbours in a row of a block float. A tile starts with a byte for each such group
 
 # bfloat16 holds every value of these, and scalar code rounds to them.

@@ -11,7 +11,7 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Expr, PrimFunc, Region
 
 from .attributes import Keyword, as_qualifiers, from_qualifiers
-from .formats import Format
+from .formats import SIGNIFICANDS, Format
 
 
 class Tolerance(IntEnum):
@@ -49,6 +49,7 @@ class ValueType:
 
     format: Format
     tolerance: Tolerance = Tolerance.NONE
+    bits: int = 24  # of the significand that its numbers use, where its format has more
     may_be_nan: bool = False
     may_be_infinite: bool = False
     # It is read into DST and packed with every bit. Its maps leave in DST only numbers that its format holds.
@@ -77,6 +78,11 @@ def _parsed(qualifiers: str, dtype: str) -> ValueType:
 def format_of(value: Buffer | Region | nodes.Load) -> Format:
     """Of a value, or of the one that a tile or an element is in."""
     return type_of(value if nodes.is_buffer(value) else value.source).format
+
+
+def fits(value: Buffer, dtype: str) -> bool:
+    """Whether its numbers have no more bits than a 16-bit dtype's."""
+    return format_of(value).is_narrow or type_of(value).bits <= SIGNIFICANDS[dtype]
 
 
 def retyped(value: Buffer, **changes: Any) -> Buffer:

@@ -44,7 +44,7 @@ class _Chooser:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
         self.approximates = bool(option(mod, "math_approx_mode"))
-        self.fpu_forms = FpuForms(func, self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
+        self.fpu_forms = FpuForms(self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
         self.setup: list[tile.Map] = []
 
     def expand(self, op: tile.TileOp) -> Iterator[tile.TileOp]:

@@ -13,7 +13,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.formats import Format
 from ...ir.tensix import Tensix
-from ...ir.values import retyped, type_of
+from ...ir.values import ValueType, retyped, type_of
 from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import needs_clean_slot
@@ -52,5 +52,8 @@ def _folded(op: tile.Map, product: Node, axis: int, terms: int) -> tile.Map:
         further = nodes.substitute(list(product.arguments), {op.axes[axis]: op.axes[axis] + term * shape[axis]})
         total = replace(product, operands=(total,), arguments=tuple(further))
     own = type_of(op.result)
-    result = retyped(tile.new_value(op.result.name, shape, "float32"), **(vars(own) | {"format": Format.FLOAT32}))
+    result = retyped(
+        tile.new_value(op.result.name, shape, "float32"),
+        **(vars(own) | {"format": Format.FLOAT32, "bits": ValueType.bits}),
+    )
     return with_graph(replace(op, result=result), total)

@@ -14,15 +14,17 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...ir.calls import fpu, sfpu
+from ...ir.calls import sfpu
 from ...ir.calls.row import DeviceCall
+from ...ir.formats import SIGNIFICANDS, Format
 from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType
-from ...ir.values import Tolerance, with_types
+from ...ir.values import Tolerance, format_of, with_types
 from ..common.kinds import launch_pass
 from ..vectors import intervals
 from ..vectors.arithmetic import number
+from ..vectors.fitting import Fitting
 from ..vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
 from .cycles import cycles_in, nodes_reading
 from .exactness import Origin, origins
@@ -72,6 +74,8 @@ def infer_tolerance(func: PrimFunc, mod: Module) -> PrimFunc:
 
         def mark(node: Node, original: Node) -> Node:
             tolerance, dtype = flow.of_nodes[original], _ROUNDINGS.get(node.row)
+            if flow.fitting.is_idle_rounding(original):
+                return node.operands[0]
             if original is root and dtype == nodes.dtype_of(op.result) == "bfloat16" and flow.suits_packer(original):
                 return node.operands[0]
             if dtype and not (original is root and op.result in stored) and flow.is_needless(original):
@@ -79,14 +83,21 @@ def infer_tolerance(func: PrimFunc, mod: Module) -> PrimFunc:
                 if dtype == "float16" and keeps_overflows and not is_bounded:
                     return _overflowing(replace(node, tolerance=tolerance))
                 return node.operands[0]
-            return replace(node, tolerance=tolerance, has_one_sign=node.row in ADDITIONS and not flow.may_cancel(original))
+            return replace(
+                node, tolerance=tolerance, has_one_sign=node.row in ADDITIONS and not flow.may_cancel(original)
+            )
 
         yield with_graph(op, root.rewritten(mark)) if root and isinstance(op, tile.Map) else op
 
     marked = nodes.with_body(func, tile.rewrite_ops(func.body, expand))
-    return with_types(
-        marked, {op.result: {"tolerance": flow.of_values[op.result]} for op in flow.ops if op.result is not None}
-    )
+    types: dict[Buffer, dict[str, int]] = {
+        op.result: {"tolerance": flow.of_values[op.result]} for op in flow.ops if op.result is not None
+    }
+    fitting = Fitting(list(tile.ops_in(marked.body))).values
+    for dtype, bits in SIGNIFICANDS.items():
+        for value in (value for value in fitting[dtype] if format_of(value) is Format.FLOAT32):
+            types[value]["bits"] = min(bits, types[value].get("bits", bits))
+    return with_types(marked, types)
 
 
 def _overflowing(rounding: Node) -> Node:
@@ -99,6 +110,7 @@ class _Flow:
     def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
         self.ranges, self.views, self.tensix = Ranges(func), LaunchType.of(func).tensors, tensix
         self.ops, self.origins, self.cycles = self.ranges.ops, origins(self.ranges), cycles_in(self.ranges.ops)
+        self.fitting = Fitting(self.ops, self.ranges.graphs)
         self.makers = {op.result: root for op, root in zip(self.ops, self.ranges.graphs, strict=True) if root}
         self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
         self.of_nodes: dict[Node, Tolerance] = {}
@@ -159,11 +171,7 @@ class _Flow:
         root = self.makers.get(op.source)
         if root is None or root.row is not sfpu.ON_TILES["mul"]:
             return False
-        return all(factor.is_read and self.is_bfloat16(factor) for factor in root.operands)
-
-    def is_bfloat16(self, read: Node) -> bool:
-        maker = self.makers.get(read.sources[0])
-        return read.format.is_narrow or (maker is not None and maker.row is fpu.COPY and maker.format.is_narrow)
+        return all(self.fitting.fits(factor, "bfloat16") for factor in root.operands)
 
     def through_map(self, op: tile.TileOp, root: Node, tolerance: Tolerance) -> None:
         order, carried = root.walk(), nodes_reading(root, self.cycles.get(op.result, set()))
@@ -182,6 +190,8 @@ class _Flow:
         """The tolerance of a call's operand, given its own."""
         row = node.row
         if row in _PROPORTIONAL or (row in (sfpu.WHERE, sfpu.SELECT) and place > 0):
+            return tolerance
+        if row in _ROUNDINGS and self.fitting.is_idle_rounding(node):
             return tolerance
         if row in _ROUNDINGS:
             if self.is_exact_cast(node):

@@ -21,11 +21,8 @@ from ...ir.formats import Format
 from ...ir.tensix import Tensix
 from ...ir.values import format_of, type_of, with_types
 from ..common.kinds import launch_pass
+from ..vectors.fitting import SELECTS, Fitting
 from ..vectors.graph import Node, graph_of, with_graph
-from ..vectors.short_values import only_chooses
-
-_SELECTS = (sfpu.WHERE, sfpu.SELECT, sfpu.SELECT_BITS)
-_ROUNDINGS = {form: dtype for dtype, row in sfpu.ROUND_TO.items() for form in (row, sfpu.WITH_NAN[row])}
 
 
 def rounding_for(value: Buffer) -> DeviceCall:
@@ -50,7 +47,7 @@ class _Keeper:
         self.ops = list(tile.ops_in(func.body))
         self.graphs = [graph_of(op) for op in self.ops]
         self.writes = [(op, root) for op, root in zip(self.ops, self.graphs, strict=True) if op.result is not None]
-        self.fitting = {dtype: self.values_that_fit(dtype) for dtype in sfpu.ROUND_TO}
+        self.fitting = Fitting(self.ops, self.graphs)
         self.moves = self.find_moves()
 
     def marked(self) -> PrimFunc:
@@ -68,34 +65,15 @@ class _Keeper:
         func = nodes.with_body(self.func, tile.rewrite_ops(self.func.body, expand))
         return with_types(func, {value: {"keeps_bits": True} for value in new})
 
-    def values_that_fit(self, dtype: str) -> set[Buffer]:
-        """Those that a rounding to `dtype` leaves as they are. A sum may reach its reader in DST, with all its bits."""
-        fitting = {op.result for op, _ in self.writes}
-
-        def stays(op: tile.TileOp, root: Node | None) -> bool:
-            is_narrow = dtype == "bfloat16" and format_of(op.result).is_narrow
-            if root is not None:
-                return is_narrow or _fits(root, dtype, fitting)
-            if isinstance(op, tile.Load):
-                return is_narrow or nodes.dtype_of(op.result) == dtype
-            return isinstance(op, tile.Reduce) and op.kind != "sum" and op.source in fitting
-
-        while wider := {op.result for op, root in self.writes if op.result in fitting and not stays(op, root)}:
-            fitting -= wider
-        return fitting
-
-    def fits(self, node: Node, dtype: str) -> bool:
-        return _fits(node, dtype, self.fitting[dtype])
-
-    def is_idle_rounding(self, node: Node) -> bool:
-        return node.row in _ROUNDINGS and self.fits(node.operands[0], _ROUNDINGS[node.row])
-
     def picked_reads(self, node: Node) -> Iterator[Node]:
         """The reads whose elements may come out of `node` unchanged."""
         if node.is_read:
             yield node
-        elif node.row in _SELECTS or self.is_idle_rounding(node):
-            for side in node.operands[-2:]:
+        elif node.row in SELECTS or self.fitting.is_idle_rounding(node):
+            # What is picked for being NaN has no other bits to keep.
+            test = node.operands[0]
+            picks_nan = test.row is sfpu.FUNCTIONS["isnan"] and test.operands == node.operands[1:2]
+            for side in node.operands[2:] if picks_nan else node.operands[-2:]:
                 yield from self.picked_reads(side)
 
     def find_moves(self) -> set[Buffer]:
@@ -104,7 +82,9 @@ class _Keeper:
 
         def sources(op: tile.TileOp) -> set[Buffer]:
             reads = self.picked_reads(root) if (root := graph_of(op)) else ()
-            return {x.sources[0] for x in reads if not format_of(op.result).is_narrow or self.fits(x, "bfloat16")}
+            return {
+                x.sources[0] for x in reads if not format_of(op.result).is_narrow or self.fitting.fits(x, "bfloat16")
+            }
 
         def after(body: Stmt, loaded: set[Buffer]) -> set[Buffer]:
             """The values that may hold elements just as they were loaded, given those before `body`."""
@@ -143,27 +123,14 @@ class _Keeper:
             return made[node]
 
         def rebuilt(node: Node) -> Node:
-            if self.is_idle_rounding(node):
+            if self.fitting.is_idle_rounding(node):
                 return picked(node.operands[0])
             reads = self.picked_reads(node) if op.result in self.moves else ()
-            if node.row in _SELECTS and any(read.sources[0] in self.moves for read in reads):
+            if node.row in SELECTS and any(read.sources[0] in self.moves for read in reads):
                 condition, *sides = node.operands
                 return replace(node, row=sfpu.SELECT_BITS, operands=(condition, *map(picked, sides)))
-            if needs_rounding and not self.fits(node, "bfloat16"):
+            if needs_rounding and not self.fitting.fits(node, "bfloat16"):
                 return node.call(rounding_for(op.result), [node])
             return node
 
         return picked(root)
-
-
-def _fits(node: Node, dtype: str, values: set[Buffer]) -> bool:
-    """Whether each number of `node` is one of `dtype`'s, given the values for which that holds."""
-    if node.is_read:
-        return node.sources[0] in values
-    if node.row in _SELECTS:
-        return all(_fits(side, dtype, values) for side in node.operands[1:])
-    if node.row in _ROUNDINGS:
-        return _ROUNDINGS[node.row] == dtype
-    # A bfloat16 constant may be beyond float16's range.
-    is_choice = only_chooses(node) and (dtype == "bfloat16" or all(x.value == 0 for x in node.arguments))
-    return is_choice and all(_fits(operand, dtype, values) for operand in node.operands)

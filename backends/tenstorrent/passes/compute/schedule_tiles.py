@@ -21,7 +21,7 @@ from tilelang.transform.tiled_op import TiledOp
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType
 from ...ir.values import Home, type_of
-from .fpu_reductions import FpuReductions
+from .fpu_reductions import reduces_on_fpu
 from .op_steps import COLUMN, ROW, OpSteps, Work
 from .steps import CLOSE, DRAIN, OPEN
 from .subblocks import Subblocks
@@ -47,7 +47,6 @@ class _Scheduler:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix = Tensix.of(mod)
         self.tiling, self.subblocks = Tiling(func, self.tensix), Subblocks(mod)
-        self.reductions = FpuReductions(list(tile.ops_in(func.body)), self.tensix)
         self.waiting: dict[Buffer, tile.TileOp] = {}  # the ops of values in DST, for their readers to schedule
         self.open_sections: dict[Buffer, Buffer] = {}  # the accumulator of each state in DST
         self.unwritten: dict[Buffer, int] = {}  # for a packed state that holds nothing yet, the loops outside it
@@ -113,7 +112,7 @@ class _Scheduler:
             steps.add_gemm(op, first)
             subblock = self.subblocks.of_gemm(op, first, last)
         elif isinstance(op, tile.Reduce):
-            if on_fpu := self.reductions.suits(op):
+            if on_fpu := reduces_on_fpu(op, self.tensix):
                 steps.add_fpu_reduction(op)
             else:
                 steps.add_sfpu_reduction(op)

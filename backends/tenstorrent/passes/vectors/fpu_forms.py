@@ -9,18 +9,17 @@ import math
 from collections.abc import Callable
 
 from tilelang.ir import nodes, scheduled, tile
-from tilelang.ir.nodes import Buffer, Expr, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr
 
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import FIDELITIES
 from ...ir.tensix import Tensix
-from ...ir.values import Tolerance, format_of
+from ...ir.values import Tolerance, fits
 from ..common.room import Room
 from .arithmetic import number
 from .chains import can_chain, lanes_of
 from .expr import SCALER, constant
 from .graph import SPREADS, Node, graph_of, set_apart
-from .short_values import short_values, true_float16
 from .slots import needs_clean_slot
 
 _OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
@@ -43,10 +42,8 @@ def _filled(op: tile.Map, fill: Node, result: Buffer) -> tuple[tile.Map, Node]:
 
 
 class FpuForms:
-    def __init__(self, func: PrimFunc, tensix: Tensix, room: Room) -> None:
+    def __init__(self, tensix: Tensix, room: Room) -> None:
         self.tensix, self.room = tensix, room
-        ops = list(tile.ops_in(func.body))
-        self.short, self.float16 = short_values(ops, lambda op: format_of(op.result).is_narrow), true_float16(ops)
         # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
         self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
 
@@ -92,7 +89,7 @@ class FpuForms:
         return root.rewritten(change)
 
     def is_short(self, node: Node) -> bool:
-        return not self.tensix.dst_is_32_bit or (node.is_read and node.sources[0] in self.short)
+        return not self.tensix.dst_is_32_bit or (node.is_read and fits(node.sources[0], "bfloat16"))
 
     def is_allowed(self, node: Node, operator: str, a: Node, b: Node) -> bool:
         if operator == "mul":
@@ -142,7 +139,7 @@ class FpuForms:
         """Whether the FPU's product of this read and one is exact."""
         if node.row is not fpu.COPY and node.row not in SPREADS:
             return False
-        return node.sources[0] in self.short or node.sources[0] in self.float16
+        return fits(node.sources[0], "float16")
 
     def exact_sum(self, op: tile.Map, node: Node, operator: str, apart: _Apart) -> Node | None:
         """A sum with a 16-bit term, in float32. The other term goes to DST, and the FPU adds this one to it."""
@@ -164,6 +161,6 @@ class FpuForms:
         if sign > 0 and term.row is fpu.COPY and term.format.is_narrow:
             return plus_tile(node, start, term.tiles[0], self.tensix)
         assert term.row is not None
-        side, dtype = self.tensix.tile, "bfloat16" if term.sources[0] in self.short else "float32"
+        side, dtype = self.tensix.tile, "bfloat16" if fits(term.sources[0], "bfloat16") else "float32"
         ones = apart(node.call(sfpu.FILL, (), [number(sign)]), (side, side), "ones", dtype)
         return ones and node.call(fpu.ON_TILES["mul", term.row], [start], [*ones.tiles, *term.tiles])

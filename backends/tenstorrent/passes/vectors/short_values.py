@@ -1,6 +1,6 @@
 """Finds the values that hold only bfloat16 numbers, whatever their dtype: a float32 maximum of such terms, say.
 
-It reads maps both before and after they are vectorised.
+It reads maps before they are vectorised, and `fitting.py` reads them afterwards.
 """
 
 import math
@@ -13,30 +13,21 @@ from tilelang.ir.nodes import Buffer, Expr
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import SCALAR_OPS, as_choice, scalar_op
 
-from ...ir.calls import sfpu
-from .graph import Node, graph_of
-
 HOLD_BFLOAT16 = ("bfloat16", "float32")  # the dtypes to which a cast changes no bfloat16 number
 _TESTS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE, tirx.And, tirx.Or, tirx.Not)
-_CHOICES = {
-    *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
-    *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"], sfpu.WHERE, sfpu.SELECT),
-}
 
 
 def short_values(ops: Sequence[tile.TileOp], is_given: Callable[[tile.TileOp], bool]) -> set[Buffer]:
     """`is_given` picks the ops whose results are short whatever they read."""
-    derived = [(op, graph_of(op)) for op in ops if op.result is not None and not is_given(op)]
+    derived = [op for op in ops if op.result is not None and not is_given(op)]
     short = {op.result for op in ops if op.result is not None}
 
-    def keeps_short(op: tile.TileOp, root: Node | None) -> bool:
-        if root is not None:
-            return all(short.issuperset(n.sources) if n.is_read else only_chooses(n) for n in root.walk())
+    def keeps_short(op: tile.TileOp) -> bool:
         if isinstance(op, tile.Map):
             return is_short(op.expr, short)
         return picks_elements(op) and short.issuperset(op.operands)
 
-    while longer := {op.result for op, root in derived if op.result in short and not keeps_short(op, root)}:
+    while longer := {op.result for op in derived if op.result in short and not keeps_short(op)}:
         short -= longer
     return short
 
@@ -87,22 +78,3 @@ def _is_short_number(expr: Expr) -> bool:
         return False
     number = convert(expr.value, nodes.dtype_of(expr)).item()
     return bool(convert(number, "bfloat16").item() == number)
-
-
-def only_chooses(node: Node) -> bool:
-    return node.row in _CHOICES and all(map(_is_short_number, node.arguments))
-
-
-def true_float16(ops: Sequence[tile.TileOp]) -> set[Buffer]:
-    """The values with no more bits than float16. A float16 sum keeps float32's, and so may what is computed."""
-    found = {op.result for op in ops if op.result is not None and nodes.dtype_of(op.result) == "float16"}
-
-    def is_rounded(op: tile.TileOp) -> bool:
-        if (root := graph_of(op)) is None:
-            return isinstance(op, tile.Load) or (picks_elements(op) and found.issuperset(op.operands))
-        steps = (found.issuperset(n.sources) if n.is_read else only_chooses(n) for n in root.walk())
-        return root.row is sfpu.ROUND_TO["float16"] or all(steps)
-
-    while longer := {op.result for op in ops if op.result in found and not is_rounded(op)}:
-        found -= longer
-    return found

@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable, Iterator
 
-from tilelang.ir import nodes, tile
+from tilelang.ir import tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ....ir.calls import sfpu
 from ....ir.tensix import Tensix, option
 from ....ir.types import LaunchType, ProgramType
-from ....ir.values import Tolerance, format_of
+from ....ir.values import Tolerance, fits, format_of
 from ...common.room import Room
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node
 from ...vectors.intervals import Interval
 from ..choose_units import added_term
-from ..fpu_reductions import FpuReductions
+from ..fpu_reductions import is_precise_enough
 from ..ranges import Ranges
 from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
 
@@ -85,7 +85,7 @@ class _Chooser:
 
     def __init__(self, of_inputs: Ranges, of_all: Ranges, mod: Module) -> None:
         self.of_inputs, self.of_all, self.tensix = of_inputs, of_all, Tensix.of(mod)
-        self.reductions, self.has_fpu_forms = FpuReductions(of_all.ops, self.tensix), option(mod, "fpu_binary_ops")
+        self.has_fpu_forms = option(mod, "fpu_binary_ops")
 
     def wanted(self, op: tile.TileOp, root: Node | None) -> Iterator[Interval]:
         """The intervals that should hold for one op."""
@@ -96,7 +96,7 @@ class _Chooser:
                 guarded = self.of_all.of_value(op.result if tile.is_state(op.result) else op.addend)
                 addends = (self.of_inputs.of_value(op.addend), guarded)
                 yield from [addend for addend in addends if not addend.may_be_nan][:1]
-        elif isinstance(op, tile.Reduce) and self.reductions.is_precise_enough(op):
+        elif isinstance(op, tile.Reduce) and is_precise_enough(op, self.tensix):
             for ranges in (self.of_inputs, self.of_all):
                 if not (ranges.of_value(op.source).may_be_nan or ranges.of_value(op.result).may_be_nan):
                     yield ranges.of_value(op.source)
@@ -123,5 +123,5 @@ class _Chooser:
         if not self.has_fpu_forms or node.tolerance == Tolerance.NONE:
             return False
         reads = [operand for operand in node.operands if operand.is_read]
-        has_short_term = node.row in ADDITIONS and any(nodes.dtype_of(x.sources[0]) != "float32" for x in reads)
+        has_short_term = node.row in ADDITIONS and any(fits(x.sources[0], "float16") for x in reads)
         return has_short_term or node.tolerance >= Tolerance.TF32 or not self.tensix.dst_is_32_bit

@@ -12,13 +12,13 @@ from tilelang.ir.nodes import Buffer, PrimFunc, Stmt, Var
 
 from ....ir.calls import fpu, sfpu
 from ....ir.moderate import MODERATE
+from ....ir.values import Tolerance, type_of
 from ...vectors import intervals
 from ...vectors.chains import lanes_of
 from ...vectors.graph import ADDITIONS, PRODUCTS, SPREADS, Node, graph_of
 from ...vectors.intervals import ANYTHING, Interval
 from ..cycles import cycles_in, nodes_reading
 from ..ranges import Ranges
-from ....ir.values import type_of
 
 # The FPU reads an infinity as 2**128. Adding no more than this to it changes none of its bits.
 SMALL = 2.0**100
@@ -90,8 +90,8 @@ class Premises:
             elif op.result in self.makers and (root := self.graphs[op]):
                 if _has_clear_sign(root):
                     terms[op.result] = op.result
-                elif type_of(op.result).is_padded_copy:
-                    terms |= {op.result: terms[source] for source in op.operands if source in terms}
+                elif type_of(op.result).is_padded_copy and op.operands[0] in terms:
+                    terms[op.result] = terms[op.operands[0]]
 
     def _carried(self, body: Stmt) -> Iterator[tuple[tile.TileOp, Premise]]:
         for stmt in nodes.statements(body):
@@ -164,8 +164,10 @@ class Speculation(Ranges):
 
     def read(self, op: tile.TileOp, node: Node) -> Interval:
         found = super().read(op, node)
-        is_spread = node.row in SPREADS and lanes_of(op.result) == "All" and not is_finite(found)
-        return self._under(self.premises.statistics.get(node.sources[0]), found) if is_spread else found
+        is_spread = node.row in SPREADS and lanes_of(op.result) == "All"
+        if not is_spread or node.tolerance <= Tolerance.FLOAT32 or is_finite(found):  # the FPU would gain nothing
+            return found
+        return self._under(self.premises.statistics.get(node.sources[0]), found)
 
     def factors(self, op: tile.Gemm) -> tuple[Interval, Interval]:
         a, b = super().factors(op)
