@@ -64,7 +64,7 @@ class _Chooser:
             root = root.call(sfpu.RELU, [self.cheapest(op, root.operands[0])])
         else:
             root = self.cheapest(op, root)
-        fitted = self.fitted(op, root.rewritten(lambda node, _: self.with_wide_row(op, node)))
+        fitted = self.fitted(op, root)
         self.setup.append(with_graph(op, fitted))
 
     def cheapest(self, op: tile.Map, root: Node) -> Node:
@@ -85,16 +85,6 @@ class _Chooser:
         return (
             node.call(sfpu.TO_BFLOAT16[node.row], node.operands) if is_spare and node.row in sfpu.TO_BFLOAT16 else node
         )
-
-    def with_wide_row(self, op: tile.Map, node: Node) -> Node:
-        """Spreading a 16-bit row puts it in the wrong place of a 32-bit DST, so it is copied to float32 first."""
-        if node.row is not fpu.SPREAD_ROW or not self.tensix.dst_is_32_bit or not node.format.is_narrow:
-            return node
-        (read,) = node.tiles
-        wide = tile.like(read.source, "float32", f"{read.source.name}_wide")
-        copy = tile.Map.of(wide, lambda *i: node.call(fpu.COPY, (), [nodes.load(read.source, i)]).expr(), op.span)
-        self.setup.append(copy)
-        return node.call(fpu.SPREAD_ROW, (), [nodes.load(wide, read.indices)])
 
     def fitted(self, op: tile.Map, root: Node) -> Node:
         while self.allocator.slots(root) > self.tensix.dst_tiles:
