@@ -148,7 +148,11 @@ def gathering():
 @pytest.mark.parametrize(
     ("func", "figures", "expected"),
     [
-        (kernels.elementwise((256, 256), lambda a, *_: T.exp(T.sin(a))), {}, r"the math thread: 9\d%.* at kernels.py"),
+        (
+            kernels.elementwise((256, 256), lambda a, *_: T.exp(T.sin(a))),
+            {},
+            r"the math thread: (9\d|100)%.* at kernels.py",
+        ),
         (addition((512, 512)), {"packer_pace": {"bfloat16": 2000}}, r"the pack thread: 9\d%.*pack_"),
         (addition((512, 512)), {"bank_bandwidth": 0.2}, r"DRAM: [5-9]\d%"),
         (addition((512, 512)), {"read_latency": 50_000}, r"latency: (9\d|100)%"),
