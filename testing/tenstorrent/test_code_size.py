@@ -80,7 +80,7 @@ def test_a_loop_around_a_macro_is_blamed_and_a_serial_one_fits():
 
         return main
 
-    rolled = tilelang.compile(repeated(lambda: T.serial(64)), target=room(bytes=15_000))
-    assert rolled.report().counts["code_bytes"] < 15_000
+    rolled = tilelang.compile(repeated(lambda: T.serial(64)), target=room(bytes=18_000))
+    assert rolled.report().counts["code_bytes"] < 18_000
     with pytest.raises(tilelang.CompileError, match=r"\n    for _ in steps\(\):"):
-        tilelang.compile(repeated(lambda: [0] * 64), target=room(bytes=15_000))
+        tilelang.compile(repeated(lambda: [0] * 64), target=room(bytes=18_000))

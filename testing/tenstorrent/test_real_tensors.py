@@ -85,7 +85,9 @@ def test_a_program_of_format_2_is_upgraded():
     old = json.loads((Path(__file__).parent / "format_2" / "program.json").read_text())
     new = upgraded(old)
     assert (old["format_version"], new["format_version"]) == (2, FORMAT_VERSION)
-    assert new["launches"] == [old["launches"][0] | {"reader_on_brisc": False}]
+    assert new["launches"] == [
+        old["launches"][0] | dict.fromkeys(("reader_on_brisc", "has_guards", "after_alarm"), False)
+    ]
     assert new["tensors"]["Y"] == old["tensors"]["Y"] | {"filled": False} and not new["assertions"]
     with pytest.raises(ValueError, match=f"formats 2 to {FORMAT_VERSION}, not 99"):
         upgraded(old | {"format_version": 99})

@@ -304,6 +304,10 @@ def emit(op: TileOp) -> list[Stmt]:
     return [tirx.AllocBuffer(op.result, span=op.span), op.to_stmt()] if fresh else [op.to_stmt()]
 
 
+def emit_all(*ops: TileOp) -> list[Stmt]:
+    return [stmt for op in ops for stmt in emit(op)]
+
+
 def is_value_allocation(stmt: Stmt) -> bool:
     return isinstance(stmt, tirx.AllocBuffer) and nodes.scope_of(stmt.buffer) == VALUE
 

@@ -86,10 +86,7 @@ def _outer_products(op: tile.Gemm) -> Stmt:
         made = filled(tile.like(total), element)
         return [made, tile.Carry(total, made.result, op.span)]
 
-    def statements(ops: list[tile.TileOp]) -> Stmt:
-        return nodes.seq(stmt for each in ops for stmt in tile.emit(each))
-
     start = carried(lambda *i: nodes.const(0, "float32") if op.addend is None else wide(op.addend, i))
-    loop = nodes.loop(step, op.depth, statements([*a, *b, *carried(added)]), span=op.span)
+    loop = nodes.loop(step, op.depth, nodes.seq(tile.emit_all(*a, *b, *carried(added))), span=op.span)
     end = filled(op.result, lambda *i: wide(total, i))
-    return nodes.seq([tirx.AllocBuffer(total, span=op.span), statements(start), loop, end.to_stmt()])
+    return nodes.seq([tirx.AllocBuffer(total, span=op.span), *tile.emit_all(*start), loop, end.to_stmt()])

@@ -6,14 +6,13 @@ to add to the product of the finite numbers. Needs vectorised maps.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import product
 
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.scalar_ops import SCALAR_OPS, if_then_else
 
 from ....ir.tensix import Tensix
@@ -43,9 +42,9 @@ def _finite(x: Expr) -> Expr:
     return if_then_else(_is_finite(x), x, _number(0))
 
 
-def _part(x: Expr, sign: int) -> Expr:
+def _positive_part(x: Expr) -> Expr:
     size = if_then_else(_is_finite(x), SCALAR_OPS["abs"](x) * _number(_SCALE) + _number(_LEAST), _number(_NOT_FINITE))
-    return if_then_else(tirx.LT(x, _number(0)) if sign > 0 else tirx.GT(x, _number(0)), _number(0), size)
+    return if_then_else(tirx.LT(x, _number(0)), _number(0), size)
 
 
 @launch_pass
@@ -54,13 +53,18 @@ def expand_exact_gemms(func: PrimFunc, mod: Module) -> PrimFunc:
         return func
     ranges, expander = Ranges(func), _Expander(func, Tensix.of(mod))
 
-    def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
-        if isinstance(op, tile.Gemm) and not has_small_products(op, *ranges.factors(op)):
-            yield from expander.ops(op)
-        else:
-            yield op
+    def expanded(body: Stmt) -> Stmt:
+        parts = []
+        for stmt in (stmt for stmt in nodes.statements(body) if not tile.is_value_allocation(stmt)):
+            if (op := tile.parse(stmt)) is None:
+                parts.append(tile.map_bodies(stmt, expanded))
+            elif isinstance(op, tile.Gemm) and not has_small_products(op, *ranges.factors(op)):
+                parts += expander.statements(op)
+            else:
+                parts += tile.emit(op)
+        return nodes.seq(parts)
 
-    return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
+    return nodes.with_body(func, expanded(func.body))
 
 
 class _Expander:
@@ -82,28 +86,33 @@ class _Expander:
         shape[axis] += -shape[axis] % self.tensix.tile
         return self.map(tile.new_value(f"{source.name}_{name}", shape, dtype), op, element, source)
 
-    def ops(self, op: tile.Gemm) -> Iterator[tile.TileOp]:
+    def statements(self, op: tile.Gemm) -> list[Stmt]:
         def multiplied(a: tile.Map, b: tile.Map) -> tile.Gemm:
             result = tile.like(op.result, "float32", f"{op.result.name}_terms")
             return replace(op, result=result, a=a.result, b=b.result, addend=None)
 
-        beyond: list[Buffer] = []  # what the terms so far add: 0, an infinity or NaN
-        for signs in product((1, -1), repeat=2):
-            a, b = (self.factor(op, n, "part", "bfloat16", lambda x, s=s: _part(x, s)) for n, s in enumerate(signs))  # type: ignore[misc]
-            terms, infinity = multiplied(a, b), _number(math.prod(signs) * math.inf)
+        # What the terms so far add: 0, an infinity or NaN.
+        beyond = tile.new_value(f"{op.result.name}_beyond", nodes.static_shape(op.result), "bfloat16", tile.STATE)
+        pair = nodes.var("signs")
+        sign_a, sign_b = (nodes.cast(1 - 2 * bit, "float32") for bit in (pair // 2, pair % 2))
+        a = self.factor(op, 0, "part", "bfloat16", lambda x: _positive_part(x * sign_a))
+        b = self.factor(op, 1, "part", "bfloat16", lambda x: _positive_part(x * sign_b))
+        terms = multiplied(a, b)
 
-            def added(total: Expr, *earlier: Expr, infinity: Expr = infinity) -> Expr:
-                return sum(earlier, if_then_else(tirx.LT(total, _number(_OVERFLOWS)), _number(0), infinity))
+        def added(total: Expr, earlier: Expr) -> Expr:
+            infinity = if_then_else(tirx.LT(total, _number(_OVERFLOWS)), _number(0), _number(math.inf))
+            return earlier + infinity * sign_a * sign_b
 
-            step = self.map(
-                tile.like(op.result, "bfloat16", f"{op.result.name}_beyond"), op, added, terms.result, *beyond
-            )
-            beyond = [step.result]
-            yield from (a, b, terms, step)
+        trip = tile.emit_all(a, b, terms, self.map(beyond, op, added, terms.result, beyond))
         a, b = (self.factor(op, n, "finite", nodes.dtype_of(op.operands[n]), _finite) for n in (0, 1))
         terms = multiplied(a, b)
 
         def total(finite: Expr, rest: Expr, *addend: Expr) -> Expr:
             return sum(addend, if_then_else(tirx.EQ(rest, _number(0)), finite, rest))
 
-        yield from (a, b, terms, self.map(op.result, op, total, terms.result, *beyond, *op.operands[2:]))
+        return [
+            tirx.AllocBuffer(beyond, span=op.span),
+            self.map(beyond, op, lambda: _number(0)).to_stmt(),
+            nodes.loop(pair, 4, nodes.seq(trip), span=op.span),
+            *tile.emit_all(a, b, terms, self.map(op.result, op, total, terms.result, beyond, *op.operands[2:])),
+        ]

@@ -7,6 +7,7 @@ and with no negative term it then stays infinite. The writer looks at each row's
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 
 from tvm import tirx
@@ -53,8 +54,8 @@ def _read(value: Buffer, index: Sequence[Expr]) -> Expr:
     return vector(fpu.COPY, nodes.load(value, index))
 
 
-def _statements(*ops: tile.TileOp) -> list[Stmt]:
-    return [stmt for op in ops for stmt in tile.emit(op)]
+def _square(value: Buffer, index: Sequence[Expr]) -> Expr:
+    return vector(fpu.MULTIPLY_IN_ONE_PASS, nodes.load(value, index), nodes.load(value, index))
 
 
 class GuardWriter:
@@ -112,11 +113,13 @@ class GuardWriter:
             zeros = tile.Map.of(state, lambda *_: as_vector(number(0)), span)
             outermost.before += [tirx.AllocBuffer(state, span=span), zeros.to_stmt()]
             outermost.after += self.test(state, premise.bound, limits, span)
-            parts = _statements(
-                *ops, tile.Map.of(state, lambda *i: binary("add", _read(state, i), _read(total, i)), span)
+            # The packer adds a statistic's squares as they are made.
+            earlier, term = ([], partial(_square, value)) if len(ops) == 1 else (ops, partial(_read, total))
+            parts = tile.emit_all(
+                *earlier, tile.Map.of(state, lambda *i: binary("add", _read(state, i), term(i)), span)
             )
         else:
-            parts = [*_statements(*ops), *self.test(total, premise.bound, limits, span)]
+            parts = [*tile.emit_all(*ops), *self.test(total, premise.bound, limits, span)]
         turn = self.turn(premise.op, scopes) if premise.kind is Kind.LOADED else None
         return parts if turn is None else [tirx.IfThenElse(turn, nodes.seq(parts), None, span)]
 
@@ -141,10 +144,7 @@ class GuardWriter:
         is_few = shape[lanes[1]] == 1 and shape[lanes[0]] <= _FEW
         whole = [axis for axis in lanes if shape[axis] % side == 0 and axis not in limits]
         if is_few or whole:
-            row = fpu.MULTIPLY_IN_ONE_PASS
-            terms = tile.Map.of(
-                _value(value, "squares", shape), lambda *i: vector(row, *[nodes.load(value, i)] * 2), span
-            )
+            terms = tile.Map.of(_value(value, "squares", shape), lambda *index: _square(value, index), span)
         else:
             terms = self.masked_squares(value, lanes[0], limits.get(lanes[0]), span)
         yield terms
@@ -187,7 +187,7 @@ class GuardWriter:
         # The window hangs over the end of this tensor by as much as is unseen.
         starts = [tirx.max(extent - limits[axis], 0) if axis in limits else 0 for axis, extent in enumerate(shape)]
         window = nodes.region(new_tensor(name, shape, _DTYPE, Placement.GUARD), starts, shape)
-        return _statements(*ops, tile.Store(squares, window, tuple(sorted(limits)), span))
+        return tile.emit_all(*ops, tile.Store(squares, window, tuple(sorted(limits)), span))
 
     def turn(self, op: tile.TileOp, scopes: list[_Scope]) -> Expr | None:
         """Blocks that make the same loads take turns to test them, so that each tile is tested once."""
