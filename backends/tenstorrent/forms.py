@@ -25,8 +25,9 @@ from .ir.program import Program
 from .ir.types import FLAGS, ProgramType
 from .passes.pipeline import PIPELINE
 
-# The exact form is seldom run, and must fit wherever the fast one does.
+# The exact form is seldom run. It must keep NaN, and should fit wherever the fast one does.
 _EXACT_OPTIONS = {
+    "fp32_dest_acc_en": True,
     "math_approx_mode": False,
     "merge_trips": False,
     "compiler_dfbs": True,

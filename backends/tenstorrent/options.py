@@ -80,7 +80,7 @@ OPTIONS = (
         bool,
         False,
         "Use piecewise linear fits on whole tiles: exp and exp2 to within 3.4%, and tanh, sigmoid and erf to within "
-        "0.02. Their arguments must be finite, but for an exponential's -inf.",
+        "0.02. A NaN or an overflow among their results may be lost.",
         is_lossy=True,
     ),
     Option(

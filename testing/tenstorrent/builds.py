@@ -54,12 +54,13 @@ def binaries(kind, source):
 
 
 def estimated_and_built(kernel):
-    """The bytes of each binary of each launch, for a kernel that ttnn has built. Of its forms, the largest counts."""
-    executable = kernel._executable
-    for launch in executable._program.launches:
+    """The bytes of each binary of each launch that ttnn has built for a kernel. Of its forms, the largest counts."""
+    compiled = [kernel._executable._fast, vars(kernel._executable).get("_exact_or_refusal")]
+    ran = [each for each in compiled if getattr(each, "built", None) and any(each.built.values())] or compiled[:1]
+    for sources, launch in ((each.sources, launch) for each in ran for launch in each.program.launches):
         built = Counter()
         for form in (form for each in launch.kernels for form in each.forms or [each]):
-            found = binaries(form.kind, executable._sources[form.file])
+            found = binaries(form.kind, sources[form.file])
             built |= {thread: sum(text_and_data(path)) for thread, path in found.items()}
         yield launch.code_bytes, built
 

@@ -138,7 +138,7 @@ def check_a_cast_rounds_ties_to_even(compile):
     np.testing.assert_array_equal(y, x.astype(BF16))
 
 
-def masked_attention(length=64):
+def masked_attention(length=64, start=-INF, least_total=None):
     """As upstream writes it, with a mask of -inf to start the scores from. Its first query sees no key."""
 
     @T.prim_func
@@ -152,7 +152,7 @@ def masked_attention(length=64):
             T.copy(Q, q)
             T.clear(out)
             T.clear(total)
-            T.fill(peak, -T.infinity("float32"))
+            T.fill(peak, start)
             for k in T.Pipelined(length // 32, num_stages=2):
                 T.copy(KV[k * 32, 0], kv)
                 for i, j in T.Parallel(32, 32):
@@ -171,7 +171,7 @@ def masked_attention(length=64):
                     out[i, j] *= old[i]
                 T.gemm(weights, kv, out)
             for i, j in T.Parallel(32, 32):
-                Y[i, j] = out[i, j] / total[i]
+                Y[i, j] = out[i, j] / (total[i] if least_total is None else T.max(total[i], least_total))
 
     return attention
 

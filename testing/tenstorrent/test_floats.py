@@ -11,7 +11,18 @@ from tilelang import ops
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close
-from .float_cases import BF16, CHECKS, INF, NAN, SQUARE, adding_a_product, reference, subtraction, uniform
+from .float_cases import (
+    BF16,
+    CHECKS,
+    INF,
+    NAN,
+    SQUARE,
+    adding_a_product,
+    masked_attention,
+    reference,
+    subtraction,
+    uniform,
+)
 from .resident import guard_every_tensor, has_run_exact_form
 
 FINITE = {"assume_finite": True}
@@ -59,6 +70,18 @@ def test_padding_junk_and_masks_sound_no_alarm(is_causal, is_guarded):
         kernel = guard_every_tensor(ours.kernel) if is_guarded else ours.kernel
         assert_close(ours(*tensors), exact(*tensors), SIXTEEN_BIT)
         assert kernel._executable._program.has_guards and not has_run_exact_form(kernel)
+
+
+def test_a_row_that_sees_no_key_sounds_no_alarm_if_the_kernel_allows_for_it():
+    func, q, kv = masked_attention(start=-1e30, least_total=1e-30), uniform(SQUARE), uniform((64, 32), seed=1)
+    kernel = assert_agrees(func, SIXTEEN_BIT, [q, kv])
+    assert not kernel(q, kv)[0].astype("f").any() and not has_run_exact_form(kernel)
+
+
+def test_block_float_weights_with_nan_beside_them():
+    a, b = uniform((64, 64)), uniform((64, 64), seed=1)
+    a[1, 2] = NAN
+    assert_agrees(kernels.gemm(64, 64, 64), SIXTEEN_BIT, [a, b], options={"bfloat8_weights": "B"})
 
 
 def test_each_tile_of_a_gemm_is_tested_once_and_none_is_missed():

@@ -273,6 +273,9 @@ class Analyzer(tvm.sym.Analyzer):
     def can_prove(self, expr: Expr, *strength: Any) -> bool:
         return bool(_unless_folding_fails(lambda: super(Analyzer, self).can_prove(expr, *strength), False))
 
+    def bind(self, variable: Var, value: Any, *how: Any, **more: Any) -> None:
+        _unless_folding_fails(lambda: super(Analyzer, self).bind(variable, value, *how, **more), None)
+
     def const_int_bound(self, expr: Expr) -> Any:
         bound = super().const_int_bound
         return _unless_folding_fails(lambda: bound(expr), None) or bound(var("any", dtype_of(expr)))

@@ -17,6 +17,7 @@ from tilelang.ir.scalar_ops import as_choice
 
 from ...ir.tensix import Tensix, option
 from ...ir.types import LaunchType, ProgramType
+from ..common.fills import has_moderate_fill
 from ..vectors.expr import LANE_NUMBERS, constant
 from ..vectors.short_values import HOLD_BFLOAT16, is_short, passed_through, picks_elements, short_values
 from ..vectors.translate import Translator
@@ -50,8 +51,10 @@ class _Roundings:
 
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.ops, self.has_fpu_sums = list(tile.ops_in(func.body)), bool(option(mod, "fpu_binary_ops"))
-        self.loaded = {op.result for op in self.ops if isinstance(op, tile.Load) and _is_bfloat16(op.result)}
-        self.short = short_values(self.ops, lambda op: op.result in self.loaded)
+        loads = {op.result: op for op in self.ops if isinstance(op, tile.Load) and _is_bfloat16(op.result)}
+        self.short = short_values(self.ops, lambda op: op.result in loads)
+        # Only these may be terms on the FPU.
+        self.loaded = {value for value, op in loads.items() if has_moderate_fill(op, func)}
 
     def change_nothing(self) -> bool:
         return all(op.result in self.short or self.rounds_once(op) for op in self.ops)

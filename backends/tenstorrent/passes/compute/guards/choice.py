@@ -18,6 +18,7 @@ from ..ranges import Ranges
 from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
 
 _ON_FPU = {sfpu.SQUARE, *(sfpu.ON_TILES[operator] for operator in ("add", "sub", "mul"))}
+_EXPONENTIALS = {sfpu.FUNCTIONS[name] for name in ("exp", "exp2")}
 
 
 def suits_fpu(node: Node, ranges: Ranges, tensix: Tensix) -> bool:
@@ -46,15 +47,19 @@ def input_of(premise: Premise, func: PrimFunc, mod: Module) -> str | None:
 
 def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hashable]:
     """A gemm's factors are tested whether or not they are among these."""
-    masks = _masks(premises.ranges) if ProgramType.of(mod["main"]).has_gemm else set()
-    room, unscanned = Room(func, mod), ProgramType.of(mod["main"]).unscanned
-    has_room = room.allows_intermediates and room.allowance.share > 0
+    program, room = ProgramType.of(mod["main"]), Room(func, mod)
+    # The exact form of a gemm is so slow that numbers which a kernel may well mean must not call for it.
+    masks = _masks(premises.ranges) if program.has_gemm else set()
+    # A 16-bit DST has no exact sums to fall back on.
+    has_room = (room.allows_intermediates and room.allowance.share > 0) or not room.tensix.dst_is_32_bit
 
     def is_offered(premise: Premise, on_device: bool) -> bool:
         if premise.kind is Kind.LOADED and premise.subject in masks:
             return False
         if (name := input_of(premise, func, mod)) is not None:
-            return has_room or name not in unscanned
+            return has_room or name not in program.unscanned
+        if premise.kind is Kind.LOADED and program.has_gemm:
+            return False
         return premise.kind is Kind.FACTOR or (on_device and (has_room or premise.kind is Kind.CARRIED))
 
     of_inputs = Speculation(func, premises, lambda premise: is_offered(premise, False))
@@ -64,11 +69,9 @@ def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hash
 
 
 def _masks(ranges: Ranges) -> set[Buffer]:
-    """What a maximum is taken of, and all that is added into that. It may well hold -inf.
-
-    The exact form of a gemm is so slow that no such value should call for it.
-    """
-    found = set[Buffer]()
+    """All that goes into a maximum or an exponential, but for a gemm's factors. It may well hold an infinity."""
+    powers = (node for root in ranges.graphs if root for node in root.walk() if node.row in _EXPONENTIALS)
+    found = {source for power in powers for node in power.walk() for source in node.sources}
     while True:
         before = len(found)
         for op in reversed(ranges.ops):

@@ -18,7 +18,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from tilelang.ir.scalar_ops import if_then_else
 from tilelang.ir.signature import scalar_vars
 
-from ....ir.calls import fpu, sfpu
+from ....ir.calls import fpu
 from ....ir.formats import Format
 from ....ir.moderate import MODERATE
 from ....ir.tensix import Tensix
@@ -32,6 +32,7 @@ from ...vectors.translate import Translator
 from .premises import Kind, Premise
 
 _DTYPE = "bfloat16"  # only a sum's size matters
+_SQUARABLE = 2.0**60
 _FEW = 256  # numbers, which the writer looks at in less time than the FPU takes to add them up
 
 
@@ -56,6 +57,13 @@ def _read(value: Buffer, index: Sequence[Expr]) -> Expr:
 
 def _square(value: Buffer, index: Sequence[Expr]) -> Expr:
     return vector(fpu.MULTIPLY_IN_ONE_PASS, nodes.load(value, index), nodes.load(value, index))
+
+
+def _scaled(source: Buffer, scale: float, span: Span | None) -> tile.Map:
+    def element(*index: Expr) -> Expr:
+        return _read(source, index) if scale == 1 else binary("mul", _read(source, index), number(scale))
+
+    return tile.Map.of(_value(source, "scaled", nodes.static_shape(source)), element, span)
 
 
 class GuardWriter:
@@ -102,6 +110,10 @@ class GuardWriter:
         assert premise.op is not None
         value, span = premise.op.result if premise.kind is Kind.SUMMED else premise.subject, premise.op.span
         limits = self.limits(premise, nodes.static_shape(value), known)
+        bound, shrunk = premise.bound, []
+        if bound > _SQUARABLE:
+            shrunk = [_scaled(value, MODERATE / bound, span)]
+            value, bound = shrunk[0].result, MODERATE
         ops = list(self.squares(value, limits, span))
         total = ops[-1].result
         limits = {axis: limit for axis, limit in limits.items() if nodes.static_shape(total)[axis] > 1}
@@ -112,14 +124,15 @@ class GuardWriter:
             state = _value(value, "guard", nodes.static_shape(total), tile.STATE)
             zeros = tile.Map.of(state, lambda *_: as_vector(number(0)), span)
             outermost.before += [tirx.AllocBuffer(state, span=span), zeros.to_stmt()]
-            outermost.after += self.test(state, premise.bound, limits, span)
+            outermost.after += self.test(state, bound, limits, span)
             # The packer adds a statistic's squares as they are made.
             earlier, term = ([], partial(_square, value)) if len(ops) == 1 else (ops, partial(_read, total))
             parts = tile.emit_all(
                 *earlier, tile.Map.of(state, lambda *i: binary("add", _read(state, i), term(i)), span)
             )
         else:
-            parts = [*tile.emit_all(*ops), *self.test(total, premise.bound, limits, span)]
+            parts = [*tile.emit_all(*ops), *self.test(total, bound, limits, span)]
+        parts = [*tile.emit_all(*shrunk), *parts]
         turn = self.turn(premise.op, scopes) if premise.kind is Kind.LOADED else None
         return parts if turn is None else [tirx.IfThenElse(turn, nodes.seq(parts), None, span)]
 
@@ -170,17 +183,8 @@ class GuardWriter:
         """Hands them to the writer, which compares each with the square of `MODERATE`."""
         shape, ops = nodes.static_shape(squares), list[tile.TileOp]()
         if bound != MODERATE or tile.is_state(squares):
-            source, scale = squares, (MODERATE / bound) ** 2
-
-            def scaled(*index: Expr) -> Expr:
-                return (
-                    _read(source, index)
-                    if scale == 1
-                    else vector(sfpu.ON_SCALAR["mul"], _read(source, index), number(scale))
-                )
-
-            squares = _value(source, "scaled", shape)
-            ops.append(tile.Map.of(squares, scaled, span))
+            ops.append(_scaled(squares, (MODERATE / bound) ** 2, span))
+            squares = ops[0].result
         name = f"guard {next(self.numbers)}"
         layout = Layout((len(shape) - 2, len(shape) - 1))
         self.views[name] = TensorType(name, _DTYPE, Format.BFLOAT16, layout, Placement.GUARD, is_written=True)

@@ -60,7 +60,7 @@ class _Exact(Ranges):
 
 
 def _speculated(func: PrimFunc, mod: Module) -> tuple[Ranges, list[Premise]]:
-    premises = Premises(func, Ranges(func))
+    premises = Premises(func, Ranges(func), ProgramType.of(mod["main"]).has_gemm)
     taken: set[Hashable] = chosen_premises(func, mod, premises)
     ranges = Speculation(func, premises, lambda premise: premise in taken or premise.kind is Kind.FACTOR)
     for op in ranges.ops:

@@ -7,12 +7,12 @@ from enum import Enum, auto
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.launch import safe_value
 from tilelang.ir.nodes import Buffer, PrimFunc, Stmt, Var
 
 from ....ir.calls import fpu, sfpu
 from ....ir.moderate import MODERATE
 from ....ir.values import Tolerance, type_of
+from ...common.fills import has_moderate_fill
 from ...vectors import intervals
 from ...vectors.chains import lanes_of
 from ...vectors.graph import ADDITIONS, PRODUCTS, SPREADS, Node, graph_of
@@ -22,7 +22,8 @@ from ..ranges import Ranges
 
 # The FPU reads an infinity as 2**128. Adding no more than this to it changes none of its bits.
 SMALL = 2.0**100
-_CARRIED_BOUND = 2.0**60  # what a loop carries need only be finite, and so must its square be
+# Where an alarm would be dear, these leave room for a sum's reciprocal of 1e30. The FPU can still multiply the two.
+_CARRIED_BOUND, _STATISTIC_BOUND = 2.0**50, 2.0**101
 _FLOAT16_BOUND = 65504.0
 # What is not finite stays so through these.
 _STICKY = {*ADDITIONS, *PRODUCTS, *sfpu.ROUND_TO.values(), fpu.COPY}
@@ -51,20 +52,21 @@ class Premise:
 class Premises:
     """All that could be tested in one launch, by what each is about."""
 
-    def __init__(self, func: PrimFunc, ranges: Ranges) -> None:
+    def __init__(self, func: PrimFunc, ranges: Ranges, has_gemm: bool) -> None:
         self.ranges = ranges
         self.makers = {op.result: op for op in ranges.ops if op.result is not None and not tile.is_state(op.result)}
         self.graphs = dict(zip(ranges.ops, ranges.graphs, strict=True))
         self.arguments = {param: Premise(Kind.ARGUMENT, param, None) for param in func.params}
-        self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if _is_testable_load(op, func)}
+        self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if has_moderate_fill(op, func)}
         # A rounding to float16 between the terms and a gemm must be known not to overflow.
         has_float16 = any(nodes.dtype_of(op.a) == "float16" for op in ranges.ops if isinstance(op, tile.Gemm))
         bound = _FLOAT16_BOUND if has_float16 else MODERATE
         for terms, op in self._sums(func.body):
             self.written.setdefault(self.makers[terms], Premise(Kind.SUMMED, terms, op, bound))
+        self.after_loops: dict[tuple[tile.TileOp, Buffer], Premise] = {}  # by an op that reads a tested state
         self.written |= dict(self._carried(func.body))
         self.statistics = {
-            value: Premise(Kind.STATISTIC, value, op)
+            value: Premise(Kind.STATISTIC, value, op, _STATISTIC_BOUND if has_gemm else MODERATE)
             for value, op in self.makers.items()
             if lanes_of(value) != "All" and nodes.is_float(nodes.dtype_of(value)) and not isinstance(op, tile.Load)
         }
@@ -94,11 +96,15 @@ class Premises:
                     terms[op.result] = terms[op.operands[0]]
 
     def _carried(self, body: Stmt) -> Iterator[tuple[tile.TileOp, Premise]]:
-        for stmt in nodes.statements(body):
+        statements = nodes.statements(body)
+        for place, stmt in enumerate(statements):
             if tile.parse(stmt) is not None:
                 continue
-            if isinstance(stmt, tirx.For | tirx.While):
-                yield from self._carried_by(stmt)
+            for op, premise in self._carried_by(stmt) if isinstance(stmt, tirx.For | tirx.While) else ():
+                yield op, premise
+                later = list(tile.ops_in(nodes.seq(statements[place + 1 :])))
+                if not any(op.result.same_as(other.result) for other in later):
+                    self.after_loops |= {(other, op.result): premise for other in later}
             for inner in nodes.bodies(stmt):
                 yield from self._carried(inner)
 
@@ -115,13 +121,6 @@ class Premises:
             is_the_state = len(states) == 1 and tile.is_state(op.result) and op.result not in own
             if is_the_state and all(_hands_on(other, cycle) for other in ops if other.result in cycle):
                 yield op, Premise(Kind.CARRIED, op.result, op, _CARRIED_BOUND, loop)
-
-
-def _is_testable_load(op: tile.TileOp, func: PrimFunc) -> bool:
-    if not isinstance(op, tile.Load) or not nodes.is_float(nodes.dtype_of(op.result)):
-        return False
-    is_filled = op.fills_padding or bool(op.ragged_axes)
-    return not is_filled or abs(safe_value(func, op.window.source).value) <= MODERATE
 
 
 def _has_clear_sign(root: Node) -> bool:
@@ -164,6 +163,8 @@ class Speculation(Ranges):
 
     def read(self, op: tile.TileOp, node: Node) -> Interval:
         found = super().read(op, node)
+        if (tested := self.premises.after_loops.get((op, node.sources[0]))) and tested in found.premises:
+            return Interval(-tested.bound, tested.bound, premises=frozenset([tested]))
         is_spread = node.row in SPREADS and lanes_of(op.result) == "All"
         if not is_spread or node.tolerance <= Tolerance.FLOAT32 or is_finite(found):  # the FPU would gain nothing
             return found
