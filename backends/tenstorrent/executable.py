@@ -137,8 +137,8 @@ class TenstorrentExecutable(Executable):
 
     def _resident_call(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
         """The form that runs first on ttnn tensors, and the description of the whole call."""
-        program = describe(self._program, scalars)
-        form = self._first_on_device(tuple(name for name in program["scanned"] if name in unscanned))
+        is_tested = any(name in unscanned for launch in self._program.launches for name in launch.scanned)
+        form = self._first_on_device(tuple(sorted(unscanned)) if is_tested else ())
         form = form if passes_scan(describe(form.program, scalars), {}) else self._exact
         if not form.program.has_guards:
             return form, describe(form.program, scalars)

@@ -14,6 +14,7 @@ from .resident import download, one_core, upload
 
 pytestmark = pytest.mark.real_stack
 
+TOO_LONG = {"nan_that_finite_inputs_make"}  # for every run. The fuzzer has such kernels
 # The others have no guard that these lack.
 ON_DEVICE = [
     "softmax_of_nan_and_of_a_masked_row",
@@ -22,7 +23,7 @@ ON_DEVICE = [
 ]
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", sorted(CHECKS.keys() - TOO_LONG))
 def test_the_right_value_for_host_arrays(name, arch):
     CHECKS[name](lambda func: tilelang.compile(func, [-1], "ttnn", one_core(arch)))
 

@@ -38,7 +38,10 @@ class Ranges:
         for op, root in zip(self.ops, self.graphs, strict=True):
             if op.result is None:
                 continue
-            found = self.written(op, self.result_of(op, root))
+            found = self.result_of(op, root)
+            if nodes.dtype_of(op.result) == "bfloat16":  # the packer rounds it
+                found = intervals.rounded("bfloat16", found)
+            found = self.written(op, found)
             if tile.is_state(op.result) and (old := self.of_values.get(op.result)):
                 found = (
                     self._widened(op.result, old, found)

@@ -17,7 +17,6 @@ from ...ir.calls.row import DeviceCall
 
 LARGEST = float(np.finfo(np.float32).max)
 _LEAST_NORMAL = float(np.finfo(np.float32).tiny)
-_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -137,9 +136,10 @@ def _periodic(bound: float, a: Interval) -> Interval:
     return _spanning([-bound, bound], a, makes_nan=a.may_be_infinite)
 
 
-def _as_float16(a: Interval) -> Interval:
-    ends = (math.copysign(math.inf, end) if abs(end) > _LARGEST_FLOAT16 else end for end in (a.low, a.high))
-    return _spanning([0.0 if abs(end) < 2**-24 else end for end in ends], a)
+def rounded(dtype: str, a: Interval) -> Interval:
+    limits = ml_dtypes.finfo(numpy_dtype(dtype))
+    ends = (math.copysign(math.inf, end) if abs(end) > float(limits.max) else end for end in (a.low, a.high))
+    return _spanning([0.0 if abs(end) < float(limits.smallest_subnormal) else end for end in ends], a)
 
 
 def _masked_bits(_a: Interval, mask: Interval) -> Interval:
@@ -187,7 +187,7 @@ _RULES: dict[DeviceCall | None, Callable[..., Interval]] = {
         for name, row in rows.items()
         if name in _FUNCTIONS
     },
-    **dict.fromkeys((sfpu.FILL, sfpu.TRANSPOSE_IN_DST, sfpu.ROUND_TO["bfloat16"], *sfpu.TO_FLOAT.values()), either),
+    **dict.fromkeys((sfpu.FILL, sfpu.TRANSPOSE_IN_DST, *sfpu.TO_FLOAT.values()), either),
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), lambda _condition, a, b: either(a, b)),
     **{
         row: partial(summed, count=32) if key[0] == "sum" else either
@@ -195,7 +195,7 @@ _RULES: dict[DeviceCall | None, Callable[..., Interval]] = {
         for key, row in rows.items()
         if key[1] == "float"
     },
-    sfpu.ROUND_TO["float16"]: _as_float16,
+    **{row: partial(rounded, dtype) for dtype, row in sfpu.ROUND_TO.items()},
     sfpu.RELU: partial(_extreme, max, Interval(0, 0)),
     sfpu.SQUARE: _square,
     sfpu.RECIPROCAL: _reciprocal,

@@ -103,8 +103,8 @@ class Premises:
             for op, premise in self._carried_by(stmt) if isinstance(stmt, tirx.For | tirx.While) else ():
                 yield op, premise
                 later = list(tile.ops_in(nodes.seq(statements[place + 1 :])))
-                if not any(op.result.same_as(other.result) for other in later):
-                    self.after_loops |= {(other, op.result): premise for other in later}
+                if not any(premise.subject.same_as(other.result) for other in later):
+                    self.after_loops |= {(other, premise.subject): premise for other in later}
             for inner in nodes.bodies(stmt):
                 yield from self._carried(inner)
 
