@@ -31,11 +31,15 @@ def ttnn(saved):
 
     def line(case):
         rows = {title: by_case[case, machine] for machine, title in _MACHINES.items()}
-        cycles = {title: _pair(row["ours"], row["TTNN"]) for title, row in rows.items()}
+        cycles = {title: f"{_pair(row['ours'], row['TTNN'])} ({row['assume_finite']:,})" for title, row in rows.items()}
         shares = (f"{by_case[case, 'wormhole 1x1'][key]:.2%}" for key in ("our error", "TTNN's error"))
         return {"Case": case, **cycles, errors: " / ".join(shares)}
 
-    means = {title: f"{tenstorrent_ttnn.mean_speed_up(saved, machine):.2f}" for machine, title in _MACHINES.items()}
+    def mean(machine):
+        default, unguarded = (tenstorrent_ttnn.mean_speed_up(saved, machine, key) for key in ("ours", "assume_finite"))
+        return f"{default:.2f} ({unguarded:.2f})"
+
+    means = {title: mean(machine) for machine, title in _MACHINES.items()}
     return [
         *map(line, tenstorrent_ttnn.CASES),
         {"Case": "Geometric mean speed-up of these eight", **means, errors: ""},
