@@ -1,15 +1,14 @@
 """A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
-from tilelang.errors import CompileError, SimulationError
+from tilelang.errors import SimulationError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
@@ -19,8 +18,7 @@ from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 
 from .emit.description import describe
 from .emit.export import export_files
-from .forms import Form, exact_form, followed_by_exact, guarded_form
-from .ir.moderate import MODERATE
+from .forms import Form, Forms
 from .ir.program import Tapes
 from .report.floor import Floor
 from .report.summary import make_report
@@ -43,7 +41,6 @@ class TenstorrentExecutable(Executable):
     def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
         self._mod, self._execution_backend, self._fast = mod, execution_backend, Form.of(mod, sources)
         self._program, self._sources = self._fast.program, self._fast.sources
-        self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that it must test
 
     def save(self) -> Mapping[str, bytes] | None:
         """Printing the kernels again would take most of the time to load them."""
@@ -57,27 +54,8 @@ class TenstorrentExecutable(Executable):
         return TenstorrentExecutable(from_json_graph_str(texts.pop(_MODULE)), execution_backend, texts)
 
     @cached_property
-    def _exact_or_refusal(self) -> Form | CompileError:
-        assert self.kernel is not None
-        try:
-            return exact_form(self.kernel)
-        except CompileError as refusal:
-            return refusal
-
-    @property
-    def _exact(self) -> Form:
-        if isinstance(form := self._exact_or_refusal, Form):
-            return form
-        raise ValueError(
-            f"{self._program.name} has met NaN, an infinity or a number beyond {MODERATE:,.0f}. Its exact form is for "
-            f"those, and cannot be compiled; assume_finite does without it.\n{form}"
-        )
-
-    @cached_property
-    def _may_run_astray(self) -> bool:
-        """Whether a wrong number could keep the fast form from ending, before its alarm is heard."""
-        is_steered = any(launch.is_steered_by_results for launch in self._program.launches)
-        return is_steered and self.kernel is not None and bool(nodes.find(self.kernel["main"].body, tirx.While))
+    def _forms(self) -> Forms:
+        return Forms(self._fast, self.kernel)  # the core sets the kernel after this is made
 
     def source(self) -> str:
         return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._sources.items())
@@ -111,58 +89,30 @@ class TenstorrentExecutable(Executable):
 
     def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
         """Of a call on host arrays, which are left as they are."""
-        program, inputs = _describe(self._fast, arguments), _inputs(arguments)
+        fast, inputs = self._forms.fast, _inputs(arguments)
+        program = _describe(fast, arguments)
         try:
-            is_tried = not (self._program.has_guards and self._may_run_astray)
-            results = run_if_moderate(program, device_for(self._fast, program), inputs) if is_tried else None
+            is_tried = not (fast.program.has_guards and self._forms.may_run_astray)
+            results = run_if_moderate(program, device_for(fast, program), inputs) if is_tried else None
         except SimulationError:
             # A wrong number may fail an assertion before its guard is tested. A real failure comes again.
-            if not (self._program.has_guards and self._program.type.assertions):
+            if not (fast.program.has_guards and fast.program.type.assertions):
                 raise
             results = None
         if results is not None:
             return results
-        program = _describe(self._exact, arguments)
-        return run_program(program, device_for(self._exact, program), inputs)
+        program = _describe(self._forms.exact, arguments)
+        return run_program(program, device_for(self._forms.exact, program), inputs)
 
     def _run_resident(self, arguments: Arguments) -> None:
-        form, program = self._resident_call(arguments.scalars, _unscanned(arguments))
+        form, program = self._forms.call_on_device(arguments.scalars, _unscanned(arguments))
         is_followed = any(launch["after_alarm"] for launch in program["launches"])
-        sources = {**form.sources, **(self._exact.sources if is_followed else {})}
+        sources = {**form.sources, **(self._forms.exact.sources if is_followed else {})}
         with TTNN_LOCK:
             device = run_resident(program, arguments, sources, form.built)
             # With no exact form to follow on the device, the host must wait and see.
             if form.program.has_guards and not is_followed and device.alarm_has_sounded():
-                _ = self._exact
-
-    def _resident_call(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
-        """The form that runs first on ttnn tensors, and the description of the whole call."""
-        is_tested = any(name in unscanned for launch in self._program.launches for name in launch.scanned)
-        form = self._first_on_device(tuple(sorted(unscanned)) if is_tested else ())
-        form = form if passes_scan(describe(form.program, scalars), {}) else self._exact
-        if not form.program.has_guards:
-            return form, describe(form.program, scalars)
-        exact = self._exact_or_refusal
-        after = describe(exact.program, scalars) if isinstance(exact, Form) else None
-        return form, followed_by_exact(describe(form.program, scalars), after, form.unrepeatable)
-
-    def _first_on_device(self, unscanned: tuple[str, ...]) -> Form:
-        if unscanned not in self._on_device:
-            self._on_device[unscanned] = self._choose_for_device(unscanned)
-        return self._on_device[unscanned]
-
-    def _choose_for_device(self, unscanned: tuple[str, ...]) -> Form:
-        if not unscanned and not self._program.has_guards:
-            return self._fast
-        # The exact form of anything but a gemm takes less time than a spare copy of a tensor.
-        is_wasteful = self._fast.updates_in_place and not self._program.type.has_gemm
-        if self._may_run_astray or (is_wasteful and isinstance(self._exact_or_refusal, Form)):
-            return self._exact
-        assert self.kernel is not None
-        try:
-            return guarded_form(self.kernel, unscanned) if unscanned else self._fast
-        except CompileError:  # the guards do not fit
-            return self._exact
+                raise self._forms.lack_of_exact()
 
     def wait(self, arguments: Arguments) -> None:
         if _is_resident(arguments):  # otherwise, reading the results back has waited
@@ -170,21 +120,21 @@ class TenstorrentExecutable(Executable):
 
     def report(self, arguments: Arguments | None) -> Report:
         """Of a call whose guards all pass."""
-        form, described = self._fast, _describe(self._fast, arguments)
+        form, described = self._forms.fast, _describe(self._forms.fast, arguments)
         outputs, rehearsal, arrays = None if arguments is None else arguments.outputs, None, {}
         if arguments is not None and _is_resident(arguments):
-            form, described = self._resident_call(arguments.scalars, _unscanned(arguments))
+            form, described = self._forms.call_on_device(arguments.scalars, _unscanned(arguments))
             with TTNN_LOCK:
                 rehearsal = rehearse_resident(described, arguments)
         elif arguments is not None and not passes_scan(described, arrays := _inputs(arguments)):
-            form, described = self._exact, _describe(self._exact, arguments)
+            form, described = self._forms.exact, _describe(self._forms.exact, arguments)
         assert self.kernel is not None
         floor = Floor(form.program, self.kernel, _describe(form, arguments), arrays)
         return make_report(form.program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments, form))
 
-    def timing_on_device(self, tensors: Mapping[str, StoredTensor], scanned: Collection[str] = ()) -> Timing:
-        """Of a call on ttnn tensors that are stored so, with no device at hand. The host has `scanned` some."""
-        form, described = self._resident_call({}, set(tensors) - set(scanned))
+    def timing_on_device(self, tensors: Mapping[str, StoredTensor]) -> Timing:
+        """Of a call on ttnn tensors that are stored so, with no device at hand."""
+        form, described = self._forms.call_on_device({}, tensors)
         rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described)
         return Timing(assemble(form.program, rehearsal), described, form.program.machine, None, rehearsal)
 
@@ -192,17 +142,16 @@ class TenstorrentExecutable(Executable):
         """The data that steers a call, from a run of the simulator."""
         if arguments is None or _is_resident(arguments):
             return None
-        form = form or self._fast
+        form = form or self._forms.fast
         device = _simulated(form, program := _describe(form, arguments))
         run_program(program, device, _inputs(arguments))
         return device.tapes
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         program, sources, arrays = _describe(self._fast, arguments), dict(self._sources), {}
-        if self._program.has_guards or program["scanned"]:
-            exact = self._exact_or_refusal
-            if isinstance(exact, Form):
-                program["exact"], sources = _describe(exact, arguments), {**sources, **exact.sources}
+        if (self._program.has_guards or program["scanned"]) and self._forms.has_exact:
+            program["exact"] = _describe(self._forms.exact, arguments)
+            sources |= self._forms.exact.sources
         if arguments is not None and not _is_resident(arguments):
             arrays = {"inputs": _inputs(arguments), "expected": self._results(arguments, _simulated)}
         return export_files(program, sources, arrays)

@@ -4,14 +4,16 @@ The *fast* form counts on moderate numbers. The *exact* form counts on nothing, 
 guard has found others. For tensors that the host cannot scan, the fast form is compiled again with more guards.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import tvm
 from tvm import tirx
 
 from tilelang import pass_warnings
+from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
@@ -20,10 +22,13 @@ from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.run import run_in_order
 
 from .chips import LATITUDE
+from .emit.description import describe
 from .emit.kernels import print_kernel
+from .ir.moderate import MODERATE
 from .ir.program import Program
 from .ir.types import FLAGS, ProgramType
 from .passes.pipeline import PIPELINE
+from .runtime.launcher import passes_scan
 
 # The exact form is seldom run. It must keep NaN, and should fit wherever the fast one does.
 _EXACT_OPTIONS = {
@@ -74,13 +79,77 @@ def compiled_again(kernel: Module, main: PrimFunc, options: Mapping[str, Any] | 
         return run_in_order(PIPELINE, resolve_scopes(attach(tvm.IRModule({"main": main}), own, given), LATITUDE))
 
 
-def guarded_form(kernel: Module, unscanned: tuple[str, ...]) -> Form:
-    return Form.of(compiled_again(kernel, ProgramType.update(kernel["main"], unscanned=unscanned)))
+class Forms:
+    """`kernel` is the kernel IR of `fast`. The other forms are compiled from it when they are first needed."""
 
+    def __init__(self, fast: Form, kernel: Module | None) -> None:
+        self.fast, self._kernel = fast, kernel
+        self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
 
-def exact_form(kernel: Module) -> Form:
-    main = nodes.with_body(kernel["main"], nodes.rewrite(kernel["main"].body, tirx.For, _without_stages))
-    return Form.of(compiled_again(kernel, ProgramType.update(main, is_exact=True), _EXACT_OPTIONS))
+    def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
+        assert self._kernel is not None
+        main = ProgramType.update(self._kernel["main"], **changes)
+        if changes.get("is_exact"):
+            main = nodes.with_body(main, nodes.rewrite(main.body, tirx.For, _without_stages))
+        return Form.of(compiled_again(self._kernel, main, options))
+
+    @cached_property
+    def _exact_or_refusal(self) -> Form | CompileError:
+        try:
+            return self._compiled(_EXACT_OPTIONS, is_exact=True)
+        except CompileError as refusal:
+            return refusal
+
+    @property
+    def has_exact(self) -> bool:
+        return isinstance(self._exact_or_refusal, Form)
+
+    @property
+    def exact(self) -> Form:
+        if isinstance(form := self._exact_or_refusal, Form):
+            return form
+        raise self.lack_of_exact()
+
+    def lack_of_exact(self) -> ValueError:
+        return ValueError(
+            f"{self.fast.program.name} has met NaN, an infinity or a number beyond {MODERATE:,.0f}. Its exact form is "
+            f"for those, and cannot be compiled; assume_finite does without it.\n{self._exact_or_refusal}"
+        )
+
+    @cached_property
+    def may_run_astray(self) -> bool:
+        """Whether a wrong number could keep the fast form from ending, before its alarm is heard."""
+        is_steered = any(launch.is_steered_by_results for launch in self.fast.program.launches)
+        return is_steered and self._kernel is not None and bool(nodes.find(self._kernel["main"].body, tirx.While))
+
+    def first_on_device(self, unscanned: Collection[str]) -> Form:
+        is_tested = any(name in unscanned for launch in self.fast.program.launches for name in launch.scanned)
+        names = tuple(sorted(unscanned)) if is_tested else ()
+        if names not in self._on_device:
+            self._on_device[names] = self._choose_for_device(names)
+        return self._on_device[names]
+
+    def _choose_for_device(self, unscanned: tuple[str, ...]) -> Form:
+        if not unscanned and not self.fast.program.has_guards:
+            return self.fast
+        # The exact form of anything but a gemm takes less time than a spare copy of a tensor.
+        is_wasteful = self.fast.updates_in_place and not self.fast.program.type.has_gemm
+        if self.may_run_astray or (is_wasteful and self.has_exact):
+            return self.exact
+        try:
+            return self._compiled(unscanned=unscanned) if unscanned else self.fast
+        except CompileError:  # the guards do not fit
+            return self.exact
+
+    def call_on_device(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
+        """The form that runs first on ttnn tensors, and the description of the whole call."""
+        form = self.first_on_device(unscanned)
+        if not passes_scan(first := describe(form.program, scalars), {}):
+            return self.exact, describe(self.exact.program, scalars)
+        if not form.program.has_guards:
+            return form, first
+        after = describe(self.exact.program, scalars) if self.has_exact else None
+        return form, _followed_by_exact(first, after, form.unrepeatable)
 
 
 def _without_stages(loop: Stmt) -> Stmt:
@@ -91,7 +160,7 @@ def _without_stages(loop: Stmt) -> Stmt:
     return tirx.For(*parts, span=loop.span)
 
 
-def followed_by_exact(
+def _followed_by_exact(
     fast: Mapping[str, Any], exact: Mapping[str, Any] | None, unrepeatable: list[str]
 ) -> dict[str, Any]:
     """The description of one call that makes both forms' launches. Those of `exact` only run after an alarm."""

@@ -80,8 +80,6 @@ def check(target, feature, func, inputs, *expected):
 def assert_right(found, expected, target):
     with np.errstate(all="ignore"):
         expected = np.asarray(expected).astype(found.dtype).reshape(found.shape)
-    if target == "tenstorrent" and found.dtype.name == "bfloat16":
-        expected[np.isnan(expected)] = np.inf  # as its packer stores it
     if "float" not in found.dtype.name:
         np.testing.assert_array_equal(found, expected)
     elif found.itemsize == 2:

@@ -11,6 +11,8 @@ import pytest
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device
 from tilelang_backends.tenstorrent.runtime.ttnn_device import TtnnDevice
 
+from .resident import exact_form_of
+
 BINARIES = {"reader": ["*risc"], "compute": ["trisc0", "trisc1", "trisc2"], "writer": ["*risc"]}
 THREADS = {"reader": ["reader"], "compute": ["unpack", "math", "pack"], "writer": ["writer"]}
 
@@ -55,8 +57,8 @@ def binaries(kind, source):
 
 def estimated_and_built(kernel):
     """The bytes of each binary of each launch that ttnn has built for a kernel. Of its forms, the largest counts."""
-    compiled = [kernel._executable._fast, vars(kernel._executable).get("_exact_or_refusal")]
-    ran = [each for each in compiled if getattr(each, "built", None) and any(each.built.values())] or compiled[:1]
+    compiled = [kernel._executable._fast, exact_form_of(kernel)]
+    ran = [each for each in compiled if each and any(each.built.values())] or compiled[:1]
     for sources, launch in ((each.sources, launch) for each in ran for launch in each.program.launches):
         built = Counter()
         for form in (form for each in launch.kernels for form in each.forms or [each]):

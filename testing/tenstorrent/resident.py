@@ -40,13 +40,18 @@ def download(tensor):
 
 def guard_every_tensor(kernel):
     """Host arrays then run the form that ttnn tensors would, whose guards stand in for the host's scan."""
-    executable = kernel._executable
-    executable._fast = executable._first_on_device(tuple(param.name for param in kernel.params))
-    executable._program = executable._fast.program
+    forms = kernel._executable._forms
+    forms.fast = forms.first_on_device([param.name for param in kernel.params])
     return kernel
+
+
+def exact_form_of(kernel):
+    """None unless it has been needed, and could be compiled."""
+    forms = kernel._executable._forms
+    return forms.exact if "_exact_or_refusal" in vars(forms) and forms.has_exact else None
 
 
 def has_run_exact_form(kernel):
     """Whether a scan or an alarm has sent a call there, on the built-in simulator."""
-    exact = vars(kernel._executable).get("_exact_or_refusal")
-    return bool(getattr(exact, "code", None)) and exact is not kernel._executable._fast
+    exact = exact_form_of(kernel)
+    return exact is not None and bool(exact.code) and exact is not kernel._executable._forms.fast

@@ -69,13 +69,30 @@ def test_padding_junk_and_masks_sound_no_alarm(is_causal, is_guarded):
         ours, exact = (operation.compile(*tensors, **keywords, target=each) for each in ("wormhole", "reference"))
         kernel = guard_every_tensor(ours.kernel) if is_guarded else ours.kernel
         assert_close(ours(*tensors), exact(*tensors), SIXTEEN_BIT)
-        assert kernel._executable._program.has_guards and not has_run_exact_form(kernel)
+        assert kernel._executable._forms.fast.program.has_guards and not has_run_exact_form(kernel)
 
 
 def test_a_row_that_sees_no_key_sounds_no_alarm_if_the_kernel_allows_for_it():
     func, q, kv = masked_attention(start=-1e30, least_total=1e-30), uniform(SQUARE), uniform((64, 32), seed=1)
     kernel = assert_agrees(func, SIXTEEN_BIT, [q, kv])
     assert not kernel(q, kv)[0].astype("f").any() and not has_run_exact_form(kernel)
+
+
+def test_a_large_sum_of_squares_after_a_float16_gemm_sounds_no_alarm():
+    @T.prim_func
+    def normed(A: T.Tensor(SQUARE, "float16"), Y: T.Tensor(SQUARE, "bfloat16")):
+        with T.Kernel(1):
+            a, total = T.alloc_shared(SQUARE, "float16"), T.alloc_fragment(32, "float32")
+            c, squares = T.alloc_fragment(SQUARE, "float32"), T.alloc_fragment(SQUARE, "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(32, 32):
+                squares[i, j] = (c[i, j] * c[i, j]) ** 2
+            T.reduce_sum(squares, total)
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = c[i, j] * T.rsqrt(total[i] + 1)
+
+    assert not has_run_exact_form(assert_agrees(normed, SIXTEEN_BIT, [uniform(SQUARE, "float16", -50, 50)]))
 
 
 def test_block_float_weights_with_nan_beside_them():

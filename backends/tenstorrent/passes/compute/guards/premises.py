@@ -23,7 +23,7 @@ from ..ranges import Ranges
 # The FPU reads an infinity as 2**128. Adding no more than this to it changes none of its bits.
 SMALL = 2.0**100
 # Where an alarm would be dear, these leave room for a sum's reciprocal of 1e30. The FPU can still multiply the two.
-_CARRIED_BOUND, _STATISTIC_BOUND = 2.0**50, 2.0**101
+_CARRIED_BOUND, _ROOMY_BOUND = 2.0**50, 2.0**101
 _FLOAT16_BOUND = 65504.0
 # What is not finite stays so through these.
 _STICKY = {*ADDITIONS, *PRODUCTS, *sfpu.ROUND_TO.values(), fpu.COPY}
@@ -58,15 +58,13 @@ class Premises:
         self.graphs = dict(zip(ranges.ops, ranges.graphs, strict=True))
         self.arguments = {param: Premise(Kind.ARGUMENT, param, None) for param in func.params}
         self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if has_moderate_fill(op, func)}
-        # A rounding to float16 between the terms and a gemm must be known not to overflow.
-        has_float16 = any(nodes.dtype_of(op.a) == "float16" for op in ranges.ops if isinstance(op, tile.Gemm))
-        bound = _FLOAT16_BOUND if has_float16 else MODERATE
+        roomy, factors = _ROOMY_BOUND if has_gemm else MODERATE, _factor_bounds(ranges.ops)
         for terms, op in self._sums(func.body):
-            self.written.setdefault(self.makers[terms], Premise(Kind.SUMMED, terms, op, bound))
+            self.written.setdefault(self.makers[terms], Premise(Kind.SUMMED, terms, op, factors.get(terms, roomy)))
         self.after_loops: dict[tuple[tile.TileOp, Buffer], Premise] = {}  # by an op that reads a tested state
         self.written |= dict(self._carried(func.body))
         self.statistics = {
-            value: Premise(Kind.STATISTIC, value, op, _STATISTIC_BOUND if has_gemm else MODERATE)
+            value: Premise(Kind.STATISTIC, value, op, roomy)
             for value, op in self.makers.items()
             if lanes_of(value) != "All" and nodes.is_float(nodes.dtype_of(value)) and not isinstance(op, tile.Load)
         }
@@ -121,6 +119,17 @@ class Premises:
             is_the_state = len(states) == 1 and tile.is_state(op.result) and op.result not in own
             if is_the_state and all(_hands_on(other, cycle) for other in ops if other.result in cycle):
                 yield op, Premise(Kind.CARRIED, op.result, op, _CARRIED_BOUND, loop)
+
+
+def _factor_bounds(ops: list[tile.TileOp]) -> dict[Buffer, float]:
+    """For each value that maps make a gemm's factor of. A rounding to float16 on the way must not overflow."""
+    bounds: dict[Buffer, float] = {}
+    for op in reversed(ops):
+        if isinstance(op, tile.Gemm):
+            bounds |= dict.fromkeys([op.a, op.b], _FLOAT16_BOUND if nodes.dtype_of(op.a) == "float16" else MODERATE)
+        elif isinstance(op, tile.Map) and op.result in bounds:
+            bounds |= dict.fromkeys(op.operands, bounds[op.result])
+    return bounds
 
 
 def _has_clear_sign(root: Node) -> bool:
