@@ -23,7 +23,12 @@ from .sfpu_rows import CUSTOM_INIT
 from .table import CALLS, add_row
 
 # The part of a tile that a chain computes, and how many vectors hold it. It leaves junk in the rest.
-LANES = {"All": (np.s_[:, :], 32), "FirstColumn": (np.s_[:, :1], 8), "FirstRow": (np.s_[:1, :], 4)}
+LANES = {
+    "All": (np.s_[:, :], 32),
+    "Rolled": (np.s_[:, :], 32),  # by a loop that is slower and takes less code
+    "FirstColumn": (np.s_[:, :1], 8),
+    "FirstRow": (np.s_[:1, :], 4),
+}
 REGISTERS = 7  # of the SFPU's eight: its compiler cannot spill, so one is left over
 
 

@@ -14,6 +14,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu
 from ...ir.tensix import Tensix, option
+from ...ir.types import ProgramType
 from ...ir.values import Tolerance
 from ..common.kinds import launch_pass
 from ..common.room import Room
@@ -44,6 +45,7 @@ class _Chooser:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
         self.approximates = bool(option(mod, "math_approx_mode"))
+        self.saves_code = ProgramType.of(mod["main"]).is_exact
         self.fpu_forms = FpuForms(self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
         self.setup: list[tile.Map] = []
 
@@ -74,7 +76,7 @@ class _Chooser:
         root = root.rewritten(_right_for_nan)
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
-        return join_chains(root, lanes, self.tensix.dst_tiles)
+        return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code)
 
     def with_rough_fit(self, node: Node, _original: Node) -> Node:
         if self.approximates and node.operands and (approximation := _approximation(node)):

@@ -88,7 +88,7 @@ class _Chain:
         return is_small and chain.registers_needed(self.steps) <= chain.REGISTERS
 
 
-def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
+def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool) -> Node:
     """From the result back, each chain takes every operation that only it reads, while the registers last."""
     users, unfused = root.users(), _unfused_sums(root)
     place = {node: number for number, node in enumerate(_depth_first(root))}
@@ -112,11 +112,12 @@ def join_chains(root: Node, lanes: str, dst_tiles: int) -> Node:
             joined |= taken
 
     new: dict[Node, Node] = {}
+    loop = "Rolled" if saves_code and lanes == "All" else lanes
 
     def join(node: Node, original: Node) -> Node:
         if original in members:
             made = _Chain.of(members[original], unfused)
-            node = node.call(chain.chain_of(lanes, made.steps), map(new.__getitem__, made.inputs), made.scalars)
+            node = node.call(chain.chain_of(loop, made.steps), map(new.__getitem__, made.inputs), made.scalars)
         new[original] = node
         return node
 

@@ -1,5 +1,5 @@
 // Runs a chain's steps on each vector of a tile that holds one of the wanted lanes, `width` at a time.
-enum class Lanes { All, FirstColumn, FirstRow };
+enum class Lanes { All, Rolled, FirstColumn, FirstRow };
 #ifdef TRISC_MATH
 template <Lanes lanes, int32_t width, typename Steps>
 sfpi_inline void for_each_vector(Steps steps) {
@@ -8,6 +8,12 @@ sfpi_inline void for_each_vector(Steps steps) {
         for (int32_t vector = 0; vector < tile_vectors; vector += width) {
             steps();
             sfpi::dst_reg += width;
+        }
+    } else if constexpr (lanes == Lanes::Rolled) {
+#pragma GCC unroll 0
+        for (int32_t vector = 0; vector < tile_vectors; ++vector) {
+            steps();
+            sfpi::dst_reg += 1;
         }
     } else {
         constexpr bool is_column = lanes == Lanes::FirstColumn;
