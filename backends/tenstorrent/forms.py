@@ -5,6 +5,7 @@ guard has found others. For tensors that the host cannot scan, the fast form is 
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 from tilelang.targets.description import OPTIONS, attach, own_entries
 from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.run import run_in_order
+from tilelang.transform.variables import loops_on_floats
 
 from .chips import LATITUDE
 from .emit.description import describe
@@ -41,6 +43,9 @@ _EXACT_OPTIONS = {
     "separate_output_region": False,
     "dst_capacity": 0,
 }
+_LEAST_CODE = dict.fromkeys(
+    ["maximize_dst", "combine_pack_tiles", "block_matmul", "fpu_binary_ops", "multicast"], False
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +100,10 @@ class Forms:
 
     @cached_property
     def _exact_or_refusal(self) -> Form | CompileError:
-        try:
+        with suppress(CompileError):
             return self._compiled(_EXACT_OPTIONS, is_exact=True)
+        try:
+            return self._compiled(_EXACT_OPTIONS | _LEAST_CODE, is_exact=True)
         except CompileError as refusal:
             return refusal
 
@@ -118,9 +125,8 @@ class Forms:
 
     @cached_property
     def may_run_astray(self) -> bool:
-        """Whether a wrong number could keep the fast form from ending, before its alarm is heard."""
-        is_steered = any(launch.is_steered_by_results for launch in self.fast.program.launches)
-        return is_steered and self._kernel is not None and bool(nodes.find(self._kernel["main"].body, tirx.While))
+        """Whether a wrong number could keep the fast form from ending, so that the exact one is to run instead."""
+        return self._kernel is not None and loops_on_floats(self._kernel["main"].body) and self.has_exact
 
     def first_on_device(self, unscanned: Collection[str]) -> Form:
         is_tested = any(name in unscanned for launch in self.fast.program.launches for name in launch.scanned)
@@ -138,8 +144,13 @@ class Forms:
             return self.exact
         try:
             return self._compiled(unscanned=unscanned) if unscanned else self.fast
-        except CompileError:  # the guards do not fit
-            return self.exact
+        except CompileError as refusal:
+            if self.has_exact:
+                return self.exact
+            raise ValueError(
+                f"{self.fast.program.name} has no room for the guards that find NaN in ttnn tensors, nor for its "
+                f"exact form; assume_finite does without them.\n{refusal}"
+            ) from None
 
     def call_on_device(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
         """The form that runs first on ttnn tensors, and the description of the whole call."""

@@ -212,3 +212,112 @@ def test_an_exact_form_that_does_not_fit_is_an_error_only_for_the_numbers_that_n
     assert_close(kernel(a, a), reference(func)(a, a), SIXTEEN_BIT)
     with pytest.raises(ValueError, match=r"(?s)has met NaN.*assume_finite does without it.*bytes of L1"):
         kernel(a * BF16(NAN), a)
+
+
+def test_a_store_that_an_earlier_launch_steers_is_repeated_on_a_spare():
+    @T.prim_func
+    def route(X: T.Tensor(SQUARE, "bfloat16"), Place: T.Tensor(SQUARE, "int32"), Y: T.Tensor((64, 32), "bfloat16")):
+        with T.Kernel(1):
+            x, scores = T.alloc_shared(SQUARE, "bfloat16"), T.alloc_fragment(SQUARE, "float32")
+            T.copy(X, x)
+            T.gemm(x, x, scores, clear_accum=True)
+            for i, j in T.Parallel(*SQUARE):
+                Place[i, j] = T.if_then_else(scores[i, j] > 0, 1, 0)
+        with T.Kernel(1):
+            x = T.alloc_shared(SQUARE, "bfloat16")
+            T.copy(X, x)
+            T.copy(x, Y[Place[0, 0] * 32, 0])
+
+    _, call = compiled(route)._executable._forms.call_on_device({}, {"X", "Place"})
+    assert set(call["spares"].values()) == {"Place", "Y"}
+
+
+@pytest.mark.parametrize("is_steered_by_floats", [False, True])
+def test_only_a_loop_that_floats_keep_going_calls_for_the_exact_form(is_steered_by_floats):
+    @T.prim_func
+    def squares(A: T.Tensor(SQUARE, "bfloat16"), Trips: T.Tensor((2,), "int32"), C: T.Tensor(SQUARE, "bfloat16")):
+        with T.Kernel(1):
+            a, c = T.alloc_shared(SQUARE, "bfloat16"), T.alloc_fragment(SQUARE, "float32")
+            trips, top = T.alloc_shared((2,), "int32"), T.alloc_fragment((32,), "float32")
+            done = T.alloc_var("int32", 0)
+            T.copy(A, a)
+            for i in T.Parallel(2):
+                trips[i] = Trips[i] + 1
+            while done < trips[0]:
+                T.gemm(a, a, c, clear_accum=True)
+                T.copy(c, a)
+                T.reduce_max(c, top, dim=1)
+                done += T.if_then_else(top[0] > 100, 2, 1) if is_steered_by_floats else 1
+            T.copy(a, C)
+
+    kernel, given = compiled(squares), (uniform(SQUARE), np.ones(2, "int32"))
+    assert_close(kernel(*given), reference(squares)(*given), SIXTEEN_BIT)
+    assert has_run_exact_form(kernel) == is_steered_by_floats
+
+
+def test_a_mask_that_is_a_scalar_argument_does_not_call_for_the_exact_form():
+    @T.prim_func
+    def weights(Q: T.Tensor(SQUARE, "bfloat16"), masked: T.float32, P: T.Tensor(SQUARE, "bfloat16")):
+        with T.Kernel(1):
+            q, scores = T.alloc_shared(SQUARE, "bfloat16"), T.alloc_fragment(SQUARE, "float32")
+            top = T.alloc_fragment((32,), "float32")
+            T.copy(Q, q)
+            for i, j in T.Parallel(*SQUARE):
+                scores[i, j] = T.if_then_else(i >= j, 0.0, masked)
+            T.gemm(q, q, scores)
+            T.reduce_max(scores, top, dim=1)
+            for i, j in T.Parallel(*SQUARE):
+                P[i, j] = T.exp(scores[i, j] - top[i])
+
+    kernel, q = compiled(weights), uniform(SQUARE)
+    assert_close(kernel(q, -1e9), reference(weights)(q, -1e9), SIXTEEN_BIT)
+    assert not has_run_exact_form(kernel)
+
+
+def test_an_angle_from_a_gemm_whose_factors_have_a_leading_axis():
+    @T.prim_func
+    def features(A: T.Tensor((1, 32, 32), "bfloat16"), C: T.Tensor(SQUARE, "float32")):
+        with T.Kernel(1):
+            a, angle = T.alloc_shared((1, 32, 32), "bfloat16"), T.alloc_fragment(SQUARE, "float32")
+            T.copy(A, a)
+            T.gemm(a, a, angle, clear_accum=True)
+            for i, j in T.Parallel(*SQUARE):
+                C[i, j] = T.cos(angle[i, j])
+
+    a = uniform((1, 32, 32), low=-8, high=8)
+    np.testing.assert_allclose(compiled(features)(a), np.cos(a[0].astype("d") @ a[0].astype("d")), atol=1e-4)
+
+
+def test_the_exact_form_of_attention_backward_has_room_for_its_code():
+    length, side, half = 1024, 64, "float16"
+    rows, statistic = T.Tensor((length, side), half), T.Tensor((length,), "float32")
+    block, summed = (side, side), T.Tensor((length, side), "float32")
+
+    @T.prim_func
+    def backward(Q: rows, K: rows, V: rows, dO: rows, L: statistic, D: statistic, dQ: summed, dK: rows, dV: rows):
+        with T.Kernel(length // side) as own:
+            k, v, q, do, short_p, short_ds = (T.alloc_shared(block, half) for _ in range(6))
+            p, ds, dv, dk, dq = (T.alloc_fragment(block, "float32") for _ in range(5))
+            T.copy(K[own * side, 0], k)
+            T.copy(V[own * side, 0], v)
+            T.clear(dv)
+            T.clear(dk)
+            for n in T.Pipelined(own, length // side, num_stages=2):
+                T.copy(Q[n * side, 0], q)
+                T.gemm(k, q, p, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(*block):
+                    is_seen = own * side + i <= n * side + j
+                    p[i, j] = T.if_then_else(is_seen, T.exp2(p[i, j] * 0.18 - L[n * side + j]), 0)
+                T.copy(dO[n * side, 0], do)
+                T.gemm(v, do, ds, transpose_B=True, clear_accum=True)
+                T.copy(p, short_p)
+                T.gemm(short_p, do, dv)
+                for i, j in T.Parallel(*block):
+                    short_ds[i, j] = p[i, j] * (ds[i, j] - D[n * side + j]) * 0.125
+                T.gemm(short_ds, q, dk)
+                T.gemm(short_ds, k, dq, transpose_A=True, clear_accum=True)
+                T.atomic_add(dQ[n * side : (n + 1) * side, :], dq)
+            T.copy(dv, dV[own * side, 0])
+            T.copy(dk, dK[own * side, 0])
+
+    assert tilelang.compile(backward, target="wormhole")._executable._forms.has_exact

@@ -35,6 +35,25 @@ def from_data(body: Stmt) -> set[Var]:
     return dependents(body, [*filter(_holds_data, dict.fromkeys(nodes.find(body, Var))), *in_scalar_code])
 
 
+def loops_on_floats(body: Stmt) -> bool:
+    """Whether a float may have a say, through memory too, in how long a loop goes on."""
+    found = {each for each in nodes.find(body, Var) if nodes.is_float(nodes.dtype_of(each))}
+
+    def mark(body: Stmt, is_conditional: bool) -> None:
+        for stmt in nodes.statements(body):
+            for inner in nodes.bodies(stmt):
+                mark(inner, is_conditional or threads.diverges(stmt, found))
+            if not nodes.bodies(stmt) and (is_conditional or nodes.mentions(stmt, found)):
+                found.update([stmt.var] if isinstance(stmt, tirx.Bind) else [], accesses.written(stmt))
+
+    known = 0
+    while known != len(found):
+        known = len(found)
+        mark(body, False)
+    has_extent = any(nodes.mentions(nodes.header(loop), found) for loop in nodes.find(body, tirx.For))
+    return has_extent or any(threads.diverges(loop, found) for loop in nodes.find(body, tirx.While))
+
+
 def from_lanes(body: Stmt) -> set[Var]:
     """The names and variables that may differ between the iterations of a `T.Parallel` loop."""
     loops = list(filter(accesses.is_parallel, nodes.find(body, tirx.For)))

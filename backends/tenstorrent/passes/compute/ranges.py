@@ -109,7 +109,7 @@ class Ranges:
             return Interval.of_number(scalar.value)
         if isinstance(scalar, nodes.Var) and nodes.is_float(nodes.dtype_of(scalar)):
             return self.argument(scalar)
-        is_index = not any(nodes.is_float(nodes.dtype_of(part)) for part in nodes.find(scalar, (nodes.Var, nodes.Load)))
+        is_index = not nodes.is_float(nodes.dtype_of(scalar.value if isinstance(scalar, tirx.Cast) else scalar))
         return Interval.of_dtype("int64") if is_index else ANYTHING
 
     def argument(self, _scalar: nodes.Var) -> Interval:

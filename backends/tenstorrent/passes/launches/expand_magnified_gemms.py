@@ -57,7 +57,8 @@ def _outer_products(op: tile.Gemm) -> Stmt:
     total = tile.new_value(name, shape, "float32", tile.STATE)
 
     def wide(value: Buffer, index: tuple[Expr | int, ...]) -> Expr:
-        return nodes.cast(nodes.load(value, index), "float32")
+        leading = [0] * (len(value.shape) - 2)  # such axes of a gemm's operand have one element
+        return nodes.cast(nodes.load(value, [*leading, *index[-2:]]), "float32")
 
     def filled(result: Buffer, element: Callable[..., Expr]) -> tile.Map:
         return tile.Map.of(result, element, op.span)
@@ -65,6 +66,7 @@ def _outer_products(op: tile.Gemm) -> Stmt:
     def line(factor: Buffer, axis: int) -> list[tile.TileOp]:
         """The factor's elements at this step of K, as the sum of those and zeros."""
         zero, extents = nodes.const(0, "float32"), list(nodes.static_shape(factor))
+        axis += len(extents) - 2
         picked = filled(
             tile.like(factor, "float32"), lambda *i: if_then_else(tirx.EQ(i[axis], step), wide(factor, i), zero)
         )
@@ -78,7 +80,8 @@ def _outer_products(op: tile.Gemm) -> Stmt:
 
     a, b = line(op.a, 0 if op.transpose_a else 1), line(op.b, 1 if op.transpose_b else 0)
 
-    def added(i: Expr, j: Expr) -> Expr:
+    def added(*index: Expr) -> Expr:
+        i, j = index[-2:]
         column = wide(a[-1].result, (0, i) if op.transpose_a else (i, 0))
         return wide(total, (i, j)) + column * wide(b[-1].result, (j, 0) if op.transpose_b else (0, j))
 

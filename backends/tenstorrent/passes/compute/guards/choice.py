@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from tilelang.ir import tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ....ir.calls import sfpu
@@ -40,9 +40,12 @@ def input_of(premise: Premise, func: PrimFunc, mod: Module) -> str | None:
     if not isinstance(premise.op, tile.Load) or premise.kind is not Kind.LOADED:
         return None
     view = LaunchType.of(func).tensors.get(premise.op.window.source.name)
+    return None if view is None or view.tensor in written_tensors(mod) else view.tensor
+
+
+def written_tensors(mod: Module) -> set[str]:
     launches = filter(None, map(LaunchType.find, mod.functions.values()))
-    written = {each.tensor for launch in launches for each in launch.tensors.values() if each.is_written}
-    return None if view is None or view.tensor in written else view.tensor
+    return {view.tensor for launch in launches for view in launch.tensors.values() if view.is_written}
 
 
 def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hashable]:
@@ -54,7 +57,7 @@ def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hash
     has_room = (room.allows_intermediates and room.allowance.share > 0) or not room.tensix.dst_is_32_bit
 
     def is_offered(premise: Premise, on_device: bool) -> bool:
-        if premise.kind is Kind.LOADED and premise.subject in masks:
+        if premise.kind in (Kind.LOADED, Kind.ARGUMENT) and premise.subject in masks:
             return False
         if (name := input_of(premise, func, mod)) is not None:
             return has_room or name not in program.unscanned
@@ -70,7 +73,7 @@ def chosen_premises(func: PrimFunc, mod: Module, premises: Premises) -> set[Hash
 
 def _masks(ranges: Ranges) -> set[Buffer]:
     """All that goes into a maximum or an exponential, but for a gemm's factors. It may well hold an infinity."""
-    powers = (node for root in ranges.graphs if root for node in root.walk() if node.row in _EXPONENTIALS)
+    powers = [node for root in ranges.graphs if root for node in root.walk() if node.row in _EXPONENTIALS]
     found = {source for power in powers for node in power.walk() for source in node.sources}
     while True:
         before = len(found)
@@ -80,7 +83,10 @@ def _masks(ranges: Ranges) -> set[Buffer]:
             elif op.result in found and isinstance(op, tile.Map | tile.Gemm):
                 found.update(op.operands[2:] if isinstance(op, tile.Gemm) else op.operands)
         if len(found) == before:
-            return found
+            break
+    roots = [root for op, root in zip(ranges.ops, ranges.graphs, strict=True) if root and op.result in found]
+    scalars = [scalar for root in (*powers, *roots) for node in root.walk() for scalar in node.arguments]
+    return found | {variable for scalar in scalars for variable in nodes.find(scalar, nodes.Var)}
 
 
 class _Chooser:

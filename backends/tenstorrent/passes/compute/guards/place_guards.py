@@ -23,7 +23,7 @@ from ...vectors.expr import vector
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
 from ...vectors.intervals import LARGEST, Interval
 from ..ranges import Ranges
-from .choice import chosen_premises, input_of, suits_fpu
+from .choice import chosen_premises, input_of, suits_fpu, written_tensors
 from .guard_ops import GuardWriter
 from .premises import Kind, Premise, Premises, Speculation
 
@@ -44,7 +44,7 @@ def place_guards(func: PrimFunc, mod: Module) -> PrimFunc:
     scanned = {premise: name for premise, name in inputs.items() if name is not None and name not in program.unscanned}
     tested = [premise for premise in premises if premise not in scanned]
     func = GuardWriter(func, mod, tested).function(dict(zip(ranges.ops, _marked(ranges, Tensix.of(mod)), strict=True)))
-    func = LaunchType.update(func, scanned=sorted(set(scanned.values())), is_steered_by_results=_is_steered(func))
+    func = LaunchType.update(func, scanned=sorted(set(scanned.values())), is_steered_by_results=_is_steered(func, mod))
     flags = {
         value: {"may_be_nan": found.may_be_nan, "may_be_infinite": found.may_be_infinite}
         for value, found in ranges.of_values.items()
@@ -98,12 +98,12 @@ def _marked(ranges: Ranges, tensix: Tensix) -> Iterator[tile.TileOp]:
         yield with_graph(op, root.rewritten(mark)) if root and isinstance(op, tile.Map) else op
 
 
-def _is_steered(func: PrimFunc) -> bool:
-    """Whether a fetch reads what the launch has computed."""
-    views = LaunchType.of(func).tensors
+def _is_steered(func: PrimFunc, mod: Module) -> bool:
+    """Whether a fetch reads what this launch or another has computed."""
+    views, written = LaunchType.of(func).tensors, written_tensors(mod)
     elements = map(tile.fetched, nodes.find(func.body, tirx.Bind))
     fetched = (element.source for element in elements if element is not None)
-    return any(tile.is_scratch(source) or views[source.name].is_written for source in fetched)
+    return any(tile.is_scratch(source) or views[source.name].tensor in written for source in fetched)
 
 
 def _without_edges(func: PrimFunc) -> PrimFunc:
