@@ -23,13 +23,9 @@ import tilelang
 import tilelang.language as T
 from tilelang import ops
 from tilelang.report.report import rich_table
-from tilelang_backends.tenstorrent.emit.description import describe
-from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.ir.tensors import Distribution, Placement
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device, import_ttnn
-from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
 from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor, stored_as
-from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 BFLOAT16 = ml_dtypes.bfloat16
 MEDIAN_BOUND, WORST_BOUND = 0.10, 0.25
@@ -117,8 +113,6 @@ def measure(name, machine):
         inputs = [upload(array, PLACED.get(name)) for array in inputs]
     if saved := results.unchanged(results.file_of("timing", machine), name, kernel):
         row["simulated"] = saved["simulated"]
-    elif saved := results.unchanged(results.file_of("ttnn", machine), name, kernel):
-        row["simulated"] = saved["ours"]
     else:
         row["simulated"] = logged_cycles(lambda: kernel(*inputs))
     row["modelled"] = (kernel.report(*inputs) if name in RESIDENT else kernel.report()).cycles
@@ -132,14 +126,12 @@ def recomputed(row):
     kernel, _ = compile_case(row["case"], row["machine"])
     if "tensors" not in row:
         return row | {"code": results.fingerprint(kernel), "modelled": kernel.report().cycles}
-    program, given = Program(kernel._lowered), {}
-    described = describe(program, {})
-    for name, tensor in zip(described["tensors"], row["tensors"], strict=False):
+    given = {}
+    for param, tensor in zip(kernel.params, row["tensors"], strict=False):
         distribution = tensor["distribution"] and Distribution(**tensor["distribution"])
         form = tuple(tensor["shape"]), tuple(tensor["padded_shape"]), tensor["dtype"]
-        given[name] = StoredTensor(*form, Placement(tensor["placement"]), distribution)
-    rehearsal = Rehearsal(given, tuple(program.grid)).rehearse(described)
-    timing = Timing(assemble(program, rehearsal), described, program.machine, rehearsal=rehearsal)
+        given[param.name] = StoredTensor(*form, Placement(tensor["placement"]), distribution)
+    timing = kernel._executable.timing_on_device(given)
     return row | {"code": results.fingerprint(kernel), "modelled": timing.cycles}
 
 
