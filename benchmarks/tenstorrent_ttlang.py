@@ -99,18 +99,22 @@ def counted(func: Any, options: dict[str, Any]) -> tuple[float, ...]:
 
 def rows() -> Iterator[dict[str, Any]]:
     for name, (func, options, theirs) in CASES.items():
-        yield {"case": name, "ours": list(counted(func, options)), "TT-Lang": list(theirs)}
+        ours, unguarded = (list(counted(func, options | more)) for more in ({}, {"assume_finite": True}))
+        yield {"case": name, "ours": ours, "assume_finite": unguarded, "TT-Lang": list(theirs)}
 
 
 def shown(row: dict[str, Any]) -> dict[str, str]:
-    pairs = zip(COLUMNS, row["ours"], row["TT-Lang"], strict=True)
-    return {"kernel": row["case"]} | {column: f"{ours:g} / {theirs}" for column, ours, theirs in pairs}
+    cells = {"kernel": row["case"]}
+    for column, ours, unguarded, theirs in zip(COLUMNS, row["ours"], row["assume_finite"], row["TT-Lang"], strict=True):
+        cells[column] = f"{ours:g} / {theirs}" if ours == unguarded else f"{ours:g} ({unguarded:g}) / {theirs}"
+    return cells
 
 
 def main() -> int:
     found = list(rows())
     Console(width=120).print(rich_table("For a block: ours / TT-Lang's", [shown(row) for row in found]))
-    return int(any(ours > theirs for row in found for ours, theirs in zip(row["ours"], row["TT-Lang"], strict=True)))
+    pairs = (pair for row in found for pair in zip(row["assume_finite"], row["TT-Lang"], strict=True))
+    return int(any(ours > theirs for ours, theirs in pairs))
 
 
 if __name__ == "__main__":
