@@ -33,9 +33,12 @@ def assert_same_class_and_value(found, expected, tolerance, precise=None):
     found, expected = found.astype("d"), expected.astype("d")
     precise = expected if precise is None else precise.astype("d")
     is_settled = _classes(precise) == _classes(expected)
-    np.testing.assert_array_equal(_classes(found)[is_settled], _classes(expected)[is_settled], "0 is finite, 2 is NaN")
     finite = is_settled & np.isfinite(expected)
     bound = tolerance * np.abs(expected[finite]).max(initial=1)
     noise = 4 * np.abs(precise[finite] - expected[finite]).max(initial=0)
+    # Beside a pole, one rounding can move a result by a large share of itself, and the next one to infinity.
+    is_at_pole = finite & np.isinf(found) & (np.abs(precise - expected) > np.maximum(np.abs(expected) / 4, bound))
+    is_settled, finite = is_settled & ~is_at_pole, finite & ~is_at_pole
+    np.testing.assert_array_equal(_classes(found)[is_settled], _classes(expected)[is_settled], "0 is finite, 2 is NaN")
     np.testing.assert_allclose(found[finite], expected[finite], 0, bound + noise)
     return noise <= bound and (is_settled.size == 0 or is_settled.mean() > 0.9)
