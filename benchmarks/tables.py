@@ -58,6 +58,7 @@ def multicast(saved):
         yield {
             "Cores": row["case"].split()[1],
             "Ours": row["ours"],
+            "With `assume_finite`": row["assume_finite"],
             "TTNN's best": row["TTNN"],
             "Its configuration": f"Steps of {depth} tiles along K, and {rows}x{columns} subblocks",
         }

@@ -8,6 +8,7 @@ import pytest
 import tilelang
 import tilelang.language as T
 from tilelang import ops
+from tilelang.codegen.cpp import float_literal
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close
@@ -321,3 +322,7 @@ def test_the_exact_form_of_attention_backward_has_room_for_its_code():
             T.copy(dk, dK[own * side, 0])
 
     assert tilelang.compile(backward, target="wormhole")._executable._forms.has_exact
+
+
+def test_a_float_is_printed_alike_under_any_numpy():
+    assert [float_literal(x) for x in (2.0**47, 0.1, 1e30)] == ["140737490000000.0f", "0.1f", "1e+30f"]

@@ -12,6 +12,7 @@ from tvm import tirx
 from ..errors import source_line
 from ..ir import nodes
 from ..ir.nodes import Expr, Span, Stmt
+from ..ir.numbers import float32_text
 from .printer import OPERATORS, Printer
 
 _LONGEST_LOOP_LINE = 100
@@ -44,7 +45,7 @@ def float_literal(value: float) -> str:
     with np.errstate(over="ignore"):
         single = np.float32(value)
     if math.isfinite(single):
-        return f"{single!s}f"
+        return f"{float32_text(value)}f"
     infinity = "-__builtin_inff()" if value < 0 else "__builtin_inff()"
     return '__builtin_nanf("")' if math.isnan(single) else infinity
 

@@ -64,6 +64,11 @@ def convert(value: Any, dtype: str) -> np.ndarray:
         return np.asarray(array).astype(target)
 
 
+def float32_text(value: float) -> str:
+    """The fewest digits that give this float32, written the same way by every version of NumPy."""
+    return repr(float(str(np.float32(value))))
+
+
 def _truncate(array: np.ndarray, dtype: str) -> np.ndarray:
     least, greatest = integer_range(dtype)
     wide = array.astype(np.float64)

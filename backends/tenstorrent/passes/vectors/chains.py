@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Expr
+from tilelang.ir.numbers import float32_text
 
 from ...ir.calls import chain, sfpu
 from ...ir.calls.row import DeviceCall
@@ -79,7 +79,7 @@ class _Chain:
 
     def scalar(self, value: Expr) -> str:
         if isinstance(value, tirx.FloatImm):
-            return str(np.float32(value.value))
+            return float32_text(value.value)
         self.scalars.append(value)
         return f"s{len(self.scalars) - 1}"
 
