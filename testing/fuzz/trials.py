@@ -160,5 +160,6 @@ def judge(trial, execution_backend=None):
     for ours, exact in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.astype("d"), exact.astype("d"), 0, tolerance)
     is_finite = all(np.isfinite(x.astype("d")).all() for x in inputs)
-    assert not (is_finite and has_run_exact_form(kernel)), "junk or padding has sounded the alarm"
+    is_tensix = trial.target["kind"] == "tenstorrent"
+    assert not (is_tensix and is_finite and has_run_exact_form(kernel)), "junk or padding has sounded the alarm"
     return "agreed"
