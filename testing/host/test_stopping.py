@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import numpy as np
@@ -141,11 +141,26 @@ def test_ctrl_c_stops_a_kernel_whose_earlier_calls_were_brief():
 def test_ctrl_c_stops_a_sweeps_threads():
     tuner = AutoTuner(lambda: endless("while"), [{}, {}]).set_compile_args(target="wormhole")
     with ThreadPoolExecutor(1) as executor, set_autotune_inputs(zeros()):
-        threads = threading.active_count()
-        with interrupted(lambda: threading.active_count() >= threads + 3):
+        before = set(threading.enumerate())
+        with interrupted(lambda: threading.active_count() >= len(before) + 3):
             tuner.run(timeout=None, executor=executor)
         assert executor.submit(abs, -1).result(30) == 1
+    for thread in set(threading.enumerate()) - before:  # an executor forgets a thread that it was still starting
+        thread.join(30)
     assert_idle()
+
+
+def test_ctrl_c_stops_work_whose_future_was_never_returned():
+    class Interrupted(ThreadPoolExecutor):
+        def submit(self, *work):
+            self.started = super().submit(*work)
+            raise KeyboardInterrupt
+
+    tuner = AutoTuner(lambda: endless("while"), [{}]).set_compile_args(target="wormhole")
+    with Interrupted(1) as executor, set_autotune_inputs(zeros()):
+        with pytest.raises(KeyboardInterrupt):
+            tuner.run(timeout=60, executor=executor)
+        assert wait([executor.started], 30).done
 
 
 def test_a_worker_process_is_free_after_a_timeout():

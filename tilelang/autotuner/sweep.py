@@ -182,7 +182,8 @@ def _answers(entrants: Sequence[_Entrant], settings: Settings) -> Generator[tupl
                 answer = Answer(error=reason(error))
             yield futures[future], answer
     finally:
-        if unfinished := [future for future in futures if not future.done()]:
+        unfinished = [future for future in futures if not future.done()]
+        if unfinished or len(futures) < len(orders):  # Ctrl-C may come after work has started, and before its future
             for future in unfinished:
                 future.cancel()
             stop_file.touch()  # an executor cannot cancel what has started, but this machine's workers see this
