@@ -50,15 +50,17 @@ LIBRARY = {
 }
 
 
+def stored(param):
+    """A ttnn tensor for a kernel's parameter: tiled, and interleaved in DRAM."""
+    *leading, rows, columns = (1,) * (2 - len(param.shape)) + tuple(param.shape)
+    padded = (*leading, *(32 * math.ceil(side / 32) for side in (rows, columns)))
+    return StoredTensor(tuple(param.shape), padded, str(param.dtype))
+
+
 def on_device(kernel):
-    """The cycles of a call whose inputs are interleaved in DRAM."""
+    """The cycles of a call on ttnn tensors."""
     inputs = (param for place, param in enumerate(kernel.params) if place not in kernel.out_idx)
-    tensors = {}
-    for param in inputs:
-        *leading, rows, columns = (1,) * (2 - len(param.shape)) + tuple(param.shape)
-        padded = (*leading, *(32 * math.ceil(side / 32) for side in (rows, columns)))
-        tensors[param.name] = StoredTensor(tuple(param.shape), padded, str(param.dtype))
-    return kernel._executable.timing_on_device(tensors).cycles
+    return kernel._executable.timing_on_device({param.name: stored(param) for param in inputs}).cycles
 
 
 def row(case, build):

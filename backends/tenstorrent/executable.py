@@ -132,9 +132,11 @@ class TenstorrentExecutable(Executable):
         floor = Floor(form.program, self.kernel, _describe(form, arguments), arrays)
         return make_report(form.program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments, form))
 
-    def timing_on_device(self, tensors: Mapping[str, StoredTensor]) -> Timing:
+    def timing_on_device(
+        self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
+    ) -> Timing:
         """Of a call on ttnn tensors that are stored so, with no device at hand."""
-        form, described = self._forms.call_on_device({}, tensors)
+        form, described = self._forms.call_on_device(scalars or {}, tensors)
         rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described)
         return Timing(assemble(form.program, rehearsal), described, form.program.machine, None, rehearsal)
 

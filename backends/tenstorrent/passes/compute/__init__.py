@@ -1,1 +1,1 @@
-"""Third stage: maps become calls on whole tiles, which are made cheaper and then scheduled."""
+"""Fourth stage: maps become calls on whole tiles, which are made cheaper and then scheduled."""

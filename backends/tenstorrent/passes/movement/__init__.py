@@ -1,1 +1,1 @@
-"""Fifth stage: blocks go to cores, and loads and stores become the data movers' calls."""
+"""Sixth stage: blocks go to cores, and loads and stores become the data movers' calls."""

@@ -1,1 +1,1 @@
-"""Fourth stage: the queues' waits and pops, and the device calls of all but the transfers."""
+"""Fifth stage: the queues' waits and pops, and the device calls of all but the transfers."""

@@ -1,1 +1,1 @@
-"""Second stage: values and tensors lie in 32x32 tiles, and each value fits a queue."""
+"""Third stage: values and tensors lie in 32x32 tiles, and each value fits a queue."""

@@ -1,0 +1,162 @@
+"""Production kernels against their floor, in modelled cycles on a whole Wormhole. It needs no device.
+
+Every kernel is compiled with default options. Give some names to run only those rows, and `--save` to keep the
+results for the manual. Each row runs in a process of its own, so that its times and its memory are its own.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import production_kernels as kernels
+import results
+from tenstorrent_guards import operation, stored
+
+import tilelang
+
+MOST_MEAN = 2.5
+LIMITS = {"compile seconds": 2, "report seconds": 10, "MiB": 2048, "MiB moved": 16}
+APPEND = "kv_append"
+
+
+@dataclass(frozen=True)
+class Case:
+    """`most` is the aim, in times the floor. `steering` gives the inputs of a kernel whose report needs some."""
+
+    title: str
+    build: Callable
+    most: float = 8
+    steering: Callable = lambda _kernel: ()
+
+
+def authored(kernel, *sizes, outputs=(-1,)):
+    return lambda **how: tilelang.compile(kernel(*sizes), list(outputs), **how)
+
+
+def routing(sizes, block=128):
+    """The four tables of `routed_experts`. Spare blocks go to the last expert, and have no rows."""
+    blocks = -(-np.array(sizes) // block)
+    expert_of_block = np.full(-(-sum(sizes) // block) + len(sizes), len(sizes) - 1)
+    expert_of_block[: blocks.sum()] = np.repeat(np.arange(len(sizes)), blocks)
+    tables = sizes, np.cumsum(sizes) - sizes, np.cumsum(blocks) - blocks, expert_of_block
+    return [np.array(table, np.int32) for table in tables]
+
+
+def routed_inputs(kernel):
+    """Each token goes to an expert at random. The tensors that do not steer are left uninitialised."""
+    sizes = np.random.default_rng(0).multinomial(kernel.params[0].shape[0], [1 / 8] * 8)
+    return [*(np.empty(param.shape, np.float16) for param in kernel.params[:5]), *routing(sizes)]
+
+
+SQUARE, CUBE = (4096, 4096), (1024, 1024, 1024)
+AUTHORED = {
+    "gemm": Case("GEMM, 1024 cubed", authored(kernels.gemm, *CUBE)),
+    "persistent": Case("Persistent GEMM, 8192 cubed", authored(kernels.persistent_gemm, 8192, 8192, 8192)),
+    "split_k": Case("Split-K GEMM, 1024 cubed", authored(kernels.split_k_gemm, *CUBE, outputs=())),
+    "stream_k": Case("Stream-K GEMM, 256 x 512 x 1024", authored(kernels.stream_k_gemm, 256, 1024, 512, outputs=())),
+    "fp8_gemm": Case("float8 GEMM, 1024 cubed", authored(kernels.float8_gemm, *CUBE)),
+    "int8_int4": Case("int8 by int4 GEMM, 512 cubed", authored(kernels.int4_gemm, 512, 512, 512)),
+    "mxfp4": Case("bfloat16 by 4-bit float GEMM, 4096 cubed", authored(kernels.float4_gemm, 4096, 4096, 4096)),
+    "experts": Case(
+        "Routed experts, 32,768 tokens, 8 of 7168 x 2048",
+        authored(kernels.routed_experts, 32768, 8, 7168, 2048, outputs=(-2, -1)),
+        steering=routed_inputs,
+    ),
+    "gemv_reducer": Case("GEMV by a reducer, 1024 x 1024", authored(kernels.gemv_by_reducer, 1024, 1024)),
+    "gemv_threads": Case("GEMV by threads, 1024 x 1024", authored(kernels.gemv_by_threads, 1024, 1024)),
+    "rms_norm": Case("RMS norm, float32, 8192 x 8192", authored(kernels.rms_norm, 8192, 8192)),
+    "layer_norm": Case("Layer norm, 4096 x 8192", authored(kernels.layer_norm, 4096, 8192, outputs=(3, 4, 5))),
+    "softmax": Case("Softmax, 8192 x 8192", authored(kernels.softmax, 8192, 8192)),
+    "topk": Case("Top 6 of 128, 320 rows", authored(kernels.top_k, 320, 128, 6, outputs=(1, 2))),
+    "conv": Case("3x3 convolution, 128 x 64 x 64 x 128", authored(kernels.convolution, 128, 64, 64, 128, 128)),
+    "fp8_cast": Case("float32 to float8, 8192 x 8192", authored(kernels.cast_to_float8, 8192, 8192, outputs=(1, 2))),
+}
+LIBRARY = {
+    "ops_gemm": Case("`matmul`, 4096 cubed", operation("matmul", SQUARE, SQUARE), 1.4),
+    "ops_gemv": Case("`matmul`, 32 x 4096 x 14336", operation("matmul", (32, 4096), (4096, 14336)), 1.2),
+    "ops_long_softmax": Case("`softmax`, 32 x 128256", operation("softmax", (32, 128256)), 3),
+    "ops_softmax": Case("`softmax`, 4096 x 4096", operation("softmax", SQUARE), 3),
+    "ops_layer_norm": Case("`layer_norm`, 32 x 5120", operation("layer_norm", (32, 5120), 5120, (5120,), (5120,)), 3),
+    "ops_add": Case("`add`, three million elements", operation("add", (3_000_000,), (3_000_000,)), 3),
+}
+OTHERS = {"rotary": Case("Rotary embedding, 131,072 x 128", authored(kernels.rotary, 131072, 128))}
+CASES = AUTHORED | LIBRARY | OTHERS
+NAMES = [*CASES, APPEND]
+
+
+def measure(name):
+    """Times are of the CPU. The first compilation and the first large report of a process are part of them."""
+    if name == APPEND:
+        return measure_append()
+    case, start = CASES[name], time.process_time()
+    row = {"case": name}
+    try:
+        kernel = case.build(target="wormhole")
+        row["compile seconds"] = round((compiled := time.process_time()) - start, 1)
+        report = kernel.report(*case.steering(kernel))
+    except tilelang.CompileError as refusal:
+        return row | {"refused": str(refusal).partition("\n")[0]}
+    return row | {
+        "cycles": report.cycles,
+        "floor": report.counts["floor_cycles"],
+        "bottleneck": report.bottleneck,
+        "report seconds": round(time.process_time() - compiled, 1),
+        "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+
+
+def measure_append():
+    """One row is added to each head of a ttnn cache of 256 MiB."""
+    kernel = tilelang.compile(kernels.append_to_cache(32, 8, 4096, 128), target="wormhole")
+    tensors = {param.name: stored(param) for param in kernel.params[:2]}
+    timing = kernel._executable.timing_on_device(tensors, {"position": 1000})
+    moved = sum(size for name, size in timing.traffic().items() if name.endswith("bytes"))
+    return {"case": APPEND, "cycles": timing.cycles, "MiB moved": round(moved / 2**20, 1)}
+
+
+def ratio(row):
+    return row["cycles"] / row["floor"] if "cycles" in row else float("inf")
+
+
+def mean_ratio(rows, cases):
+    return statistics.geometric_mean(ratio(row) for row in rows if row["case"] in cases)
+
+
+def shortfalls(rows):
+    for row in rows:
+        if row["case"] in CASES and ratio(row) > (most := CASES[row["case"]].most):
+            yield f"{row['case']}: {row.get('refused') or f'{ratio(row):.2f} times the floor, and the aim is {most}'}"
+        yield from (f"{row['case']}: {row[key]} {key}" for key, limit in LIMITS.items() if row.get(key, 0) >= limit)
+    if set(AUTHORED) <= {row["case"] for row in rows} and (mean := mean_ratio(rows, AUTHORED)) > MOST_MEAN:
+        yield f"the geometric mean is {mean:.2f}, and the aim is {MOST_MEAN}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--save", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+    tilelang.disable_cache()
+    rows = []
+    for name in arguments.names or NAMES:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            rows.append(row := process.submit(measure, name).result())
+        times = f" {ratio(row):.2f} times the floor." if "floor" in row else ""
+        print(f"{name}:{times}", *(f"{key}: {row[key]}" for key in list(row)[1:]), sep="  ", flush=True)
+        if arguments.save:
+            results.save_case("production", row)
+    missed = list(shortfalls(rows))
+    print(*missed, sep="\n")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
