@@ -17,6 +17,12 @@ OPTIONS = (
         choices=("auto", "dst", "l1-pack"),
     ),
     Option(
+        "resize_blocks",
+        bool,
+        True,
+        "Merge and split the kernel's blocks, to fill tiles and cores. Off, each block runs at its author's size.",
+    ),
+    Option(
         "merge_trips",
         bool,
         True,

@@ -8,6 +8,8 @@ from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
+from .blocks.resize_blocks import resize_blocks
+from .blocks.stack_rows import stack_rows
 from .compute.choose_accumulation import choose_accumulation
 from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
@@ -78,6 +80,9 @@ PIPELINE = (
     separate_launches,
     adopt_launch_scopes,
     scalarize_ops,
+    # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
+    stack_rows,
+    resize_blocks,
     split_atomics,
     note_authors_values,
     expand_magnified_gemms,

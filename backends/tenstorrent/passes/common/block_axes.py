@@ -5,13 +5,13 @@ A kernel that takes `head = bz % 8` and `sequence = bz // 8` has two axes of blo
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
 from tilelang.ir import indices, nodes
 from tilelang.ir.launch import Launch
-from tilelang.ir.nodes import Analyzer, Expr, Var
+from tilelang.ir.nodes import Analyzer, Expr, Stmt, Var
 
 UNKNOWN_EXTENT = 64  # what a run-time extent is taken to be, where choices are weighed
 
@@ -38,6 +38,24 @@ def unravel(number: Expr, block_axes: Sequence[BlockAxis]) -> list[tuple[Var, Ex
         values.append((block_axis.var, number if is_last else tirx.truncmod(number, block_axis.extent)))
         number = number if is_last else tirx.truncdiv(number, block_axis.extent)
     return values
+
+
+def indices_of(number: Expr, block_axes: Sequence[BlockAxis]) -> dict[Var, Expr]:
+    """As `unravel`, but even the last is a remainder, which shows later passes its range."""
+    values = {}
+    for block_axis in block_axes:
+        extent = tirx.max(block_axis.extent, 1)
+        values[block_axis.var], number = number % extent, number // extent
+    return values
+
+
+def launched_over(launch: Launch, block_axes: Sequence[BlockAxis], body: Stmt) -> Launch:
+    """`launch` with another body and any number of block axes. It has one to three, so its last may be several."""
+    if not 1 <= len(block_axes) <= 3:
+        rest = BlockAxis(nodes.var("rest"), count(block_axes[2:]))
+        block_axes, body = [*block_axes[:2], rest], nodes.substitute(body, indices_of(rest.var, block_axes[2:]))
+    block_vars, grid = zip(*((block_axis.var, block_axis.extent) for block_axis in block_axes), strict=True)
+    return replace(launch, block_vars=block_vars, grid=grid, body=body)
 
 
 class BlockAxes:

@@ -13,6 +13,8 @@ from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
 from ...ir.tensix import Tensix, option
 
+_SHARE_OF_DRAM = 0.75  # the rest is lost where packets meet on the NoC
+
 
 class Estimator(CostModel):
     """In cycles. The passes ask it, and so does the library when it picks block sizes."""
@@ -46,6 +48,11 @@ class Estimator(CostModel):
     def read(self, size: int) -> float:
         # The tiles of a batch come from several banks at once, and then pass one by one through the core's own link.
         return self.machine.read_cycles(self.tile_bytes("bfloat16")) + size / self.machine.link_bandwidth
+
+    @property
+    def streaming_bandwidth(self) -> float:
+        """What all the cores together get of DRAM."""
+        return _SHARE_OF_DRAM * self.machine.dram_bandwidth
 
     def gemm_loop(self, loop: GemmLoop, strategy: str | None = None) -> float:
         """`strategy` is a value of the option `accumulation_strategy`, in place of the module's."""

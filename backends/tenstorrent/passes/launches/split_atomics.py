@@ -20,13 +20,13 @@ from tvm import tirx
 from tilelang.ir import nodes, ops, tile
 from tilelang.ir.indices import analyzer_for
 from tilelang.ir.launch import Launch, launches
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.ops.reduce import partial_dtype
 from tilelang.targets.description import query
 
 from ...ir.tensors import Placement, new_tensor
 from ...ir.types import LaunchType
-from ..common.block_axes import BlockAxes, BlockAxis, count, estimate
+from ..common.block_axes import BlockAxes, BlockAxis, count, estimate, indices_of, launched_over
 from ..common.collisions import separating_block_axes
 from ..common.kinds import launch_pass
 from ..common.sites import Site, find_sites
@@ -64,15 +64,6 @@ def _best_parts(colliding: int, separate: int, cores: int, must_divide: bool) ->
 
     allowed = (n for n in range(1, min(colliding, cores) + 1) if not (must_divide and colliding % n))
     return min(allowed, key=cost, default=1)
-
-
-def _indices_of(number: Expr, block_axes: Sequence[BlockAxis]) -> dict[Var, Expr]:
-    """Even the last is a remainder, which shows later passes its range."""
-    values = {}
-    for block_axis in block_axes:
-        extent = tirx.max(block_axis.extent, 1)
-        values[block_axis.var], number = number % extent, number // extent
-    return values
 
 
 class _Splitter:
@@ -124,14 +115,7 @@ class _Splitter:
             )
             after += self._combined(replace(store, window=window), state)
         axes = [BlockAxis(self.part, nodes.const(self.parts)), *self.separate] if self.parts > 1 else self.separate
-        values: dict[Var, Expr] = {}
-        if len(axes) > 3 or not axes:  # a launch has one to three
-            rest = BlockAxis(nodes.var("rest"), count(axes[2:]))
-            axes, values = [*axes[:2], rest], _indices_of(rest.var, axes[2:])
-        body = nodes.substitute(nodes.seq([*before, body, *after]), values)
-        return replace(
-            self.original, block_vars=tuple(a.var for a in axes), grid=tuple(a.extent for a in axes), body=body
-        )
+        return launched_over(self.original, axes, nodes.seq([*before, body, *after]))
 
     def _in_turns(self, body: Stmt) -> Stmt:
         """The loop over this part's share of the colliding blocks."""
@@ -144,7 +128,7 @@ class _Splitter:
         number = turn * self.parts + self.part if self.has_turns else self.part
         is_whole = len(self.colliding) == 1 and (nodes.as_int(self.count) or 1) % self.parts == 0
         body = nodes.substitute(
-            body, {self.colliding[0].var: number} if is_whole else _indices_of(number, self.colliding)
+            body, {self.colliding[0].var: number} if is_whole else indices_of(number, self.colliding)
         )
         if (nodes.as_int(self.count) or 1) % self.parts:
             body = tirx.IfThenElse(number < self.count, body, None, span)

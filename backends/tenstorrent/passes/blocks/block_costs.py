@@ -1,0 +1,157 @@
+"""How long a launch would take with blocks of another size, and how much L1 they would need."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import permutations
+
+from tvm import tirx
+
+from tilelang.ir import evaluate, nodes, tile
+from tilelang.ir.launch import stages_in
+from tilelang.ir.nodes import Buffer, Module, Stmt
+from tilelang.ir.scalar_ops import scalar_op
+from tilelang.targets.description import query
+
+from ...ir import l1
+from ...ir.tensix import option
+from ...ir.values import format_of
+from ..common.block_axes import BlockAxis, estimate
+from ..common.estimates import Estimator
+from ..common.sites import likely_trips
+from .block import Block, Transfer, value_of
+from .sides import Side
+
+Lengths = Mapping[Side, int]
+_MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
+
+
+@dataclass(frozen=True)
+class _Step:
+    """An op, and how often a block runs it. `merged` of those trips are taken to become one."""
+
+    op: tile.TileOp
+    visits: int
+    stages: int
+    merged: int
+
+
+class BlockCosts:
+    """In cycles and bytes. A core's loading, computing and storing overlap, and cores share loads."""
+
+    def __init__(self, block: Block, sides: list[Side], mod: Module) -> None:
+        self.block, self.sides, self.estimator = block, sides, Estimator(mod)
+        self.grid, self.may_share = nodes.plain(query(mod, "grid")), bool(option(mod, "multicast"))
+        self.may_merge, self.machine = bool(option(mod, "merge_trips")), self.estimator.machine
+        self.steps = [step for step in self._steps(block.body, 1, 0, 1) if not isinstance(step.op, tile.Carry)]
+        self.shapes = {op.result: nodes.static_shape(op.result) for op in block.ops if op.result is not None}
+        self.formats = {value: format_of(value) for value in self.shapes}
+        self.tile_cycles = {step.op: self._tile_cycles(step.op) for step in self.steps}
+        self.latency = self.estimator.op_latency()
+        own = {side.block_axis: side for side in sides}
+        self.axes = [*block.axes, *(axis for axis in own if axis not in block.axes)]
+        self.sharers: dict[tile.TileOp, set[BlockAxis]] = {
+            op: {
+                axis
+                for axis in self.axes
+                if not (nodes.mentions(op.window, [axis.var]) or axis.var in block.steering)
+                and not (axis in own and op.result in own[axis].axes)
+            }
+            for op in block.transfers
+            if isinstance(op, tile.Load)
+        }
+        self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
+
+    def _steps(self, body: Stmt, visits: int, stages: int, merged: int) -> Iterator[_Step]:
+        for stmt in nodes.statements(body):
+            if op := tile.parse(stmt):
+                yield _Step(op, visits, stages, merged)
+                continue
+            for inner in nodes.bodies(stmt):
+                trips = likely_trips(stmt, self.block.analyzer)
+                yield from self._steps(inner, visits * trips, stages_in(stmt) or stages, self._merged(stmt, trips))
+
+    def _merged(self, loop: Stmt, trips: int) -> int:
+        ops = list(filter(None, map(tile.parse, nodes.statements(loop.body)))) if isinstance(loop, tirx.For) else []
+        depths = [self.estimator.tensix.tiles(op.depth) for op in ops if isinstance(op, tile.Gemm)]
+        is_plain = self.may_merge and depths and not any(isinstance(op, tile.Reduce) for op in ops)
+        return max(min(_MERGED_DEPTH // min(depths), trips), 1) if is_plain else 1
+
+    def _tile_cycles(self, op: tile.TileOp) -> float:
+        """For each tile of the result, or of what is reduced."""
+        estimator = self.estimator
+        if isinstance(op, tile.Gemm):
+            return estimator.tensix.tiles(op.depth) * estimator.product(self.formats[op.a])
+        if isinstance(op, tile.Map):
+            functions = [call for call in nodes.find(op.expr, nodes.Call) if scalar_op(call)]
+            steps = nodes.find(op.expr, (nodes.Load, *evaluate.BINARY_OPS))
+            return len(functions) * estimator.exponential() + max(len(steps), 1) * estimator.arithmetic()
+        return 0 if isinstance(op, Transfer) else 2 * estimator.arithmetic()
+
+    def _bytes(self, value: Buffer, lengths: Lengths) -> int:
+        shape = list(self.shapes[value])
+        for side, length in lengths.items():
+            if value in side.axes:
+                shape[side.axes[value]] = length
+        return l1.block_bytes([extent for extent in shape if extent > 1], self.formats[value], self.estimator.tile)
+
+    def _tiles(self, value: Buffer, lengths: Lengths) -> int:
+        return self._bytes(value, lengths) // self.formats[value].page_bytes(self.estimator.tile)
+
+    def memory(self, lengths: Lengths) -> int:
+        """If no value shared a buffer."""
+        depths = {value: l1.DOUBLE_BUFFERED if tile.is_state(value) else 1 for value in self.shapes}
+        depths |= {value: 0 for value in self.carried if not tile.is_state(value)}
+        for step in self.steps:
+            if isinstance(step.op, Transfer):
+                depths[value_of(step.op)] = max(step.stages, l1.DOUBLE_BUFFERED) * step.merged
+        return sum(depth * self._bytes(value, lengths) for value, depth in depths.items())
+
+    def cycles(self, lengths: Lengths) -> float:
+        blocks = {axis: estimate(axis.extent) for axis in self.axes}
+        for side, length in lengths.items():
+            blocks[side.block_axis] = -(-blocks[side.block_axis] * side.length // length)
+        work, moved = 0.0, {}
+        for step in self.steps:
+            op = step.op
+            if isinstance(op, Transfer):
+                moved[step] = self._bytes(value_of(op), lengths) * step.visits
+                continue
+            tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths)
+            work += step.visits * (tiles * self.tile_cycles[op] + self.latency / step.merged)
+        shared = [axis for axis in self.axes if any(axis in sharers for sharers in self.sharers.values())]
+        lines = permutations([None, None, *shared] if self.may_share else [None, None], 2)
+        return min(self._on_subgrids(work, moved, blocks, across, down) for across, down in dict.fromkeys(lines))
+
+    def _on_subgrids(
+        self,
+        work: float,
+        moved: Mapping[_Step, int],
+        blocks: Mapping[BlockAxis, int],
+        across: BlockAxis | None,
+        down: BlockAxis | None,
+    ) -> float:
+        """With one block axis along the rows of each subgrid, and one along its columns."""
+        lines = {
+            axis: max(min(side, blocks[axis]), 1) for axis, side in zip((across, down), self.grid, strict=True) if axis
+        }
+        subgrids = math.prod(
+            side // lines.get(axis, 1) if axis else side for axis, side in zip((across, down), self.grid, strict=True)
+        )
+        waves = max(-(-math.prod(-(-count // lines.get(axis, 1)) for axis, count in blocks.items()) // subgrids), 1)
+        cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
+        loading = storing = on_dram = ends = 0.0
+        for step, size in moved.items():
+            sharing = max((n for axis, n in lines.items() if axis in self.sharers.get(step.op, ())), default=1)
+            own = max(size / link, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
+            on_dram += from_dram
+            ends += own * step.merged / step.visits
+            if isinstance(step.op, tile.Load):
+                loading += size / link
+            else:
+                storing += size / link
+        # A wave takes as long as its slowest part. Nothing hides the first loads, or the last work and stores.
+        wave = max(work, loading, storing, on_dram)
+        trips = max(step.visits / step.merged for step in moved)
+        last = max(work + ends, max(loading, storing, on_dram) + work / trips)
+        return self.machine.firmware + self.estimator.read(0) + (waves - 1) * wave + last

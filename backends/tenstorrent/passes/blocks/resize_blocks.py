@@ -1,0 +1,68 @@
+"""Gives a launch's blocks the size that suits the chip: it merges neighbours, or splits a block among several cores.
+
+An author's size suits a GPU's shared memory and its hundred or so processors. Here a block should fill whole tiles,
+give every core work, and be as large as L1 allows where that saves reading a factor again. `sides.py` says which sides
+may change. Needs tile IR, and leaves other blocks that store the same.
+"""
+
+from tilelang.ir import nodes
+from tilelang.ir.nodes import Module, PrimFunc
+
+from ...ir import l1
+from ...ir.tensix import Tensix, option
+from ..common.kinds import launch_pass
+from ..common.room import Room
+from .block import Block
+from .block_costs import BlockCosts, Lengths
+from .sides import Side, find_sides, resized
+
+_MOST_TILES = 16  # along a side, unless its author gave it more
+_WORTHWHILE = 0.9  # the estimate is rough, so the author's size stays unless another is this much quicker
+
+
+@launch_pass
+def resize_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
+    block = Block.of(func) if option(mod, "resize_blocks") else None
+    if block is None or not (sides := find_sides(block)):
+        return func
+    lengths = _Search(block, sides, Room(func, mod), mod).best()
+    changed = {side: length for side, length in lengths.items() if length != side.length}
+    return resized(block, changed).to_func() if changed else func
+
+
+class _Search:
+    def __init__(self, block: Block, sides: list[Side], room: Room, mod: Module) -> None:
+        self.costs, self.tile = BlockCosts(block, sides, mod), Tensix.of(mod).tile
+        self.authors = {side: side.length for side in sides}
+        self.is_static = all(nodes.as_int(axis.extent) is not None for axis in block.axes)
+        # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
+        budget, own = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.costs.memory(self.authors)
+        share = room.allowance.share
+        self.most_memory = own + (budget - own) * share if own < budget else own if share == 1 else budget
+
+    def lengths(self, side: Side) -> list[int]:
+        """With a run-time number of blocks, there may be too few to merge. So they grow only to fill a tile."""
+        most = max(side.length, _MOST_TILES * self.tile if self.is_static else self.tile)
+        if (blocks := nodes.as_int(side.blocks)) is not None:
+            most = min(most, blocks * side.length + self.tile - 1)
+        tiles = [*range(1, _MOST_TILES + 1), *(2**n for n in range(_MOST_TILES.bit_length(), most.bit_length()))]
+        whole = (count * self.tile for count in tiles if count * self.tile <= most)
+        if blocks is not None:
+            whole = (min(length, blocks * side.length) for length in whole)
+        return [side.length, *(length for length in whole if length > 0 and side.allows(length))]
+
+    def score(self, lengths: Lengths) -> tuple[float, float]:
+        cycles = self.costs.cycles(lengths) * (_WORTHWHILE if lengths == self.authors else 1)
+        return max(self.costs.memory(lengths) - self.most_memory, 0), cycles
+
+    def best(self) -> Lengths:
+        """Two sides change at a time, since one may have to shrink for the other to grow."""
+        best, sides = self.authors, list(self.authors)
+        for pair in zip(sides, [*sides[1:], sides[0]] if len(sides) != 2 else sides[1:], strict=False):
+            choices = (
+                {**best, pair[0]: first, pair[1]: second}
+                for first in (self.lengths(pair[0]) if len(sides) > 1 else [0])
+                for second in self.lengths(pair[1])
+            )
+            best = min([best, *choices], key=self.score)
+        return best

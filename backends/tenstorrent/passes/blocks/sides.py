@@ -1,0 +1,211 @@
+"""Finds the sides of a block that may have another length, and builds the block at that length.
+
+Ops tie axes of their values together: a map's index runs along its operands, and a gemm's rows are those of its A. A
+*side* is a set of axes that are tied so, where no op mixes the elements along it. Each position along a side is then
+work of its own, which any block can do. If a block axis steps along the side, and does nothing else, neighbouring
+blocks can merge. Otherwise the side can still be split.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
+
+from ..common.block_axes import BlockAxis
+from .block import Block, Transfer, value_of, window_axes
+
+_Axis = tuple[Buffer, int]
+_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """`axes` has the axis of each value that lies along it. All the blocks together cover `length * blocks` positions.
+
+    If it `ends_with_tensors`, nothing is stored past those positions, so a last block may hang over them.
+    """
+
+    axes: Mapping[Buffer, int]
+    length: int
+    block_axis: BlockAxis
+    ends_with_tensors: bool
+
+    @property
+    def blocks(self) -> Expr:
+        return self.block_axis.extent
+
+    def allows(self, length: int) -> bool:
+        blocks = nodes.as_int(self.blocks) or 1
+        return self.ends_with_tensors or self.length * blocks % length == 0
+
+    def blocks_at(self, length: int) -> Expr:
+        return Analyzer().simplify(tirx.ceildiv(self.blocks * self.length, length))
+
+
+def find_sides(block: Block) -> list[Side]:
+    sides = []
+    for axes in _Ties(block.ops).free_sets():
+        places = {op: window_axes(op)[axes[value_of(op)]] for op in block.transfers if value_of(op) in axes}
+        if not block.may_be_cut(places):
+            continue
+        value, axis = next(iter(axes.items()))
+        length = nodes.static_shape(value)[axis]
+        stepping = (
+            each
+            for each in block.axes
+            if block.steps_only(each.var, places, length)
+            and all(_is_by_position(op, axes, each.var, length) for op in block.ops if isinstance(op, tile.Map))
+        )
+        block_axis = next(stepping, BlockAxis(nodes.var("piece"), nodes.const(1)))
+        sides.append(Side(axes, length, block_axis, block.ends_with_tensors(places, block_axis, length)))
+    return sides
+
+
+class _Ties:
+    """Axes of extent 1 are left out."""
+
+    def __init__(self, ops: list[tile.TileOp]) -> None:
+        self.neighbours: dict[_Axis, list[_Axis]] = defaultdict(list)
+        self.mixed: set[_Axis] = set()
+        for op in ops:
+            self._follow(op)
+
+    def free_sets(self) -> Iterator[dict[Buffer, int]]:
+        seen: set[_Axis] = set()
+        for first in list(self.neighbours):
+            members, pending = [], [first]
+            while pending:
+                if (axis := pending.pop()) not in seen:
+                    seen.add(axis)
+                    members.append(axis)
+                    pending += self.neighbours[axis]
+            if members and self.mixed.isdisjoint(members) and len(dict(members)) == len(members):
+                yield dict(members)
+
+    def _tie(self, a: _Axis, b: _Axis) -> None:
+        extents = {nodes.static_shape(value)[axis] for value, axis in (a, b)}
+        if len(extents) > 1:
+            self.mixed |= {a, b}
+        elif extents != {1}:
+            self.neighbours[a].append(b)
+            self.neighbours[b].append(a)
+
+    def _follow(self, op: tile.TileOp) -> None:
+        if isinstance(op, Transfer):
+            value = value_of(op)
+            for axis in _long_axes(value):
+                self._tie((value, axis), (value, axis))
+                if axis not in window_axes(op):
+                    self.mixed.add((value, axis))
+        elif isinstance(op, tile.Map):
+            self._map(op)
+        elif isinstance(op, tile.Gemm):
+            self._gemm(op)
+        elif isinstance(op, tile.Carry):
+            for own, theirs in zip(_long_axes(op.result), _long_axes(op.source), strict=True):
+                self._tie((op.result, own), (op.source, theirs))
+        elif isinstance(op, tile.Reduce | tile.Scan):
+            self.mixed |= {(op.source, op.dim), (op.result, op.dim)}
+            for axis in _long_axes(op.result):
+                self._tie((op.result, axis), (op.source, axis))
+
+    def _map(self, op: tile.Map) -> None:
+        for load in tile.tile_loads(op.expr):
+            for axis, index in enumerate(load.indices):
+                used = [n for n, variable in enumerate(op.axes) if nodes.mentions(index, [variable])]
+                if used and index.same_as(op.axes[used[0]]):
+                    self._tie((op.result, used[0]), (load.source, axis))
+                else:
+                    self.mixed |= {(load.source, axis), *((op.result, n) for n in used)}
+
+    def _gemm(self, op: tile.Gemm) -> None:
+        def last_two(value: Buffer, transposed: bool = False) -> list[_Axis]:
+            return [(value, len(value.shape) - n) for n in ((1, 2) if transposed else (2, 1))]
+
+        (rows, depth_of_a), (depth_of_b, columns) = last_two(op.a, op.transpose_a), last_two(op.b, op.transpose_b)
+        self.mixed |= {depth_of_a, depth_of_b}
+        for total in (op.result, *op.operands[2:]):
+            for own, theirs in zip(last_two(total), (rows, columns), strict=True):
+                self._tie(own, theirs)
+
+
+def _long_axes(value: Buffer) -> list[int]:
+    return [axis for axis, extent in enumerate(nodes.static_shape(value)) if extent > 1]
+
+
+def _is_by_position(op: tile.Map, axes: Mapping[Buffer, int], variable: Var, length: int) -> bool:
+    """Whether a map uses a block index, and its own along the side, only as the position `variable * length + own`."""
+    if op.result not in axes:
+        return not nodes.mentions(op.expr, [variable])
+    position, both = nodes.var("position"), [variable, op.axes[axes[op.result]]]
+
+    def by_position(index: Expr) -> Expr:
+        if nodes.dtype_of(index) != "int32" or nodes.find(index, nodes.Load) or not nodes.mentions(index, both):
+            return index
+        form = indices.linear_form(index, both)
+        return position * form[0][1] + form[1] if form and form[0][0] == form[0][1] * length else index
+
+    def rewritten(part: Expr) -> Expr:
+        if isinstance(part, _COMPARISONS) and nodes.dtype_of(part.a) == "int32":
+            return type(part)(by_position(part.a - part.b), nodes.const(0))
+        return by_position(part)
+
+    expr = _reading_at(op.expr, axes, position)
+    return not nodes.mentions(nodes.rewrite(expr, (tirx.Add, tirx.Sub, *_COMPARISONS), rewritten), both)
+
+
+def _reading_at(expr: Expr, axes: Mapping[Buffer, int], index: Expr) -> Expr:
+    """`expr`, with `index` for its reads along the side."""
+
+    def read(load: nodes.Load) -> Expr:
+        if load.source not in axes:
+            return load
+        position = list(load.indices)
+        position[axes[load.source]] = index
+        return nodes.load(load.source, position)
+
+    return nodes.rewrite(expr, nodes.Load, read)
+
+
+def resized(block: Block, lengths: Mapping[Side, int]) -> Block:
+    """The block whose sides have these lengths."""
+    new: dict[Buffer, Buffer] = {}
+    for side, length in lengths.items():
+        for value, axis in side.axes.items():
+            shape = list(nodes.static_shape(new.get(value, value)))
+            shape[axis] = length
+            new[value] = nodes.qualified(value, nodes.qualifiers_of(value), shape)
+    block_axes = {
+        side: BlockAxis(nodes.var(side.block_axis.var.name), side.blocks_at(length)) for side, length in lengths.items()
+    }
+    firsts = {side: block_axes[side].var * length for side, length in lengths.items()}
+    at_origin = {side.block_axis.var: 0 for side in lengths}
+
+    def moved(op: Transfer) -> Transfer:
+        starts, extents = list(nodes.substitute(nodes.starts_of(op.window), at_origin)), nodes.extents_of(op.window)
+        for side, length in lengths.items():
+            if (axis := side.axes.get(value_of(op))) is not None:
+                place = window_axes(op)[axis]
+                first = nodes.cast(firsts[side], nodes.dtype_of(starts[place]))
+                starts[place], extents[place] = Analyzer().simplify(first + starts[place]), length
+        return replace(op, window=nodes.region(op.window.source, starts, extents))
+
+    def stretched(op: tile.Map) -> tile.Map:
+        expr = op.expr
+        for side in lengths:
+            if op.result in side.axes:
+                axis, inside = op.axes[side.axes[op.result]], nodes.var("inside")
+                expr = _reading_at(expr, side.axes, inside)
+                expr = nodes.substitute(nodes.substitute(expr, {axis: firsts[side] + axis}), {inside: axis})
+        return replace(op, expr=nodes.substitute(expr, at_origin))
+
+    def changed(op: tile.TileOp) -> tile.TileOp:
+        return moved(op) if isinstance(op, Transfer) else stretched(op) if isinstance(op, tile.Map) else op
+
+    replaced = {side.block_axis: block_axis for side, block_axis in block_axes.items()}
+    pieces = [block_axis for side, block_axis in block_axes.items() if side.block_axis not in block.axes]
+    return block.rebuilt([*pieces, *(replaced.get(each, each) for each in block.axes)], new, changed)
