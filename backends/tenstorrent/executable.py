@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
@@ -14,37 +14,52 @@ from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
 from tilelang.ir.signature import tensor_params
 from tilelang.report import Report
-from tilelang.targets.backend import Arguments, DeviceTensor, Executable
+from tilelang.targets.backend import Arguments, BlankTensor, DeviceTensor, Executable
 
 from .emit.description import describe
 from .emit.export import export_files
 from .forms import Form, Forms
-from .ir.program import Tapes
 from .report.floor import Floor
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
 from .runtime.launcher import Device, passes_scan, run_if_moderate, run_program
-from .runtime.memory import is_moderate_weight
+from .runtime.memory import TtnnMemory, is_moderate_weight
 from .runtime.rehearsal import Rehearsal
 from .runtime.resident import rehearse_resident, run_resident
 from .runtime.tensors import StoredTensor, describe_tensor, is_plain
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
+from .simulator.steering import Steering
+from .timing.launch_code import LaunchCode
 from .timing.model import Timing, assemble
 
 _MODULE = "module.json"
 _DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
 
 
+class _ResidentCall(NamedTuple):
+    """A call on ttnn tensors. It runs `form`, and if it `is_followed`, the exact form after an alarm."""
+
+    key: tuple[str, set[str]]
+    form: Form
+    described: Mapping[str, Any]
+    sources: Mapping[str, str]
+    is_followed: bool
+
+
 class TenstorrentExecutable(Executable):
+    runs_to_report = False
+
     def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
         self._mod, self._execution_backend, self._fast = mod, execution_backend, Form.of(mod, sources)
-        self._program, self._sources = self._fast.program, self._fast.sources
+        self._dtypes = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(self._fast.program.main)}
+        self._steerings: dict[Form, Steering] = {}
+        self._last_resident_call: _ResidentCall | None = None
 
     def save(self) -> Mapping[str, bytes] | None:
         """Printing the kernels again would take most of the time to load them."""
-        return {file: text.encode() for file, text in self._sources.items()} | {
+        return {file: text.encode() for file, text in self._fast.sources.items()} | {
             _MODULE: to_json_graph_str(self._mod).encode()
         }
 
@@ -57,8 +72,12 @@ class TenstorrentExecutable(Executable):
     def _forms(self) -> Forms:
         return Forms(self._fast, self.kernel)  # the core sets the kernel after this is made
 
+    @property
+    def _tries_fast_form(self) -> bool:
+        return not (self._fast.program.has_guards and self._forms.may_run_astray)
+
     def source(self) -> str:
-        return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._sources.items())
+        return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._fast.sources.items())
 
     def device_tensor(self, value: Any) -> DeviceTensor | None:
         tensor = describe_tensor(value)
@@ -70,7 +89,7 @@ class TenstorrentExecutable(Executable):
         try:
             is_ours = self.device_tensor(value) is not None
         except ValueError as error:
-            raise ValueError(f"{self._program.name}: an operand {error}") from None
+            raise ValueError(f"{self._fast.program.name}: an operand {error}") from None
         # ttnn's reshape takes padding beyond the last tiles for data.
         return super().reshaped(plain_copy(value) if is_ours and not is_plain(value) else value, shape)
 
@@ -83,17 +102,15 @@ class TenstorrentExecutable(Executable):
                 results = self._results(arguments, _on_ttnn)
         else:
             results = self._results(arguments, _simulated)
-        dtypes = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(self._program.main)}
         for name, result in results.items():
-            arguments.tensors[name][...] = convert(result, dtypes[name])
+            arguments.tensors[name][...] = convert(result, self._dtypes[name])
 
     def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
         """Of a call on host arrays, which are left as they are."""
         fast, inputs = self._forms.fast, _inputs(arguments)
         program = _describe(fast, arguments)
         try:
-            is_tried = not (fast.program.has_guards and self._forms.may_run_astray)
-            results = run_if_moderate(program, device_for(fast, program), inputs) if is_tried else None
+            results = run_if_moderate(program, device_for(fast, program), inputs) if self._tries_fast_form else None
         except SimulationError:
             # A wrong number may fail an assertion before its guard is tested. A real failure comes again.
             if not (fast.program.has_guards and fast.program.type.assertions):
@@ -105,53 +122,89 @@ class TenstorrentExecutable(Executable):
         return run_program(program, device_for(self._forms.exact, program), inputs)
 
     def _run_resident(self, arguments: Arguments) -> None:
-        form, program = self._forms.call_on_device(arguments.scalars, _unscanned(arguments))
-        is_followed = any(launch["after_alarm"] for launch in program["launches"])
-        sources = {**form.sources, **(self._forms.exact.sources if is_followed else {})}
+        call = self._resident_call(arguments)
         with TTNN_LOCK:
-            device = run_resident(program, arguments, sources, form.built)
+            device = run_resident(call.described, arguments, call.sources, call.form.built)
             # With no exact form to follow on the device, the host must wait and see.
-            if form.program.has_guards and not is_followed and device.alarm_has_sounded():
+            if call.form.program.has_guards and not call.is_followed and device.alarm_has_sounded():
                 raise self._forms.lack_of_exact()
+
+    def _resident_call(self, arguments: Arguments) -> _ResidentCall:
+        """The last is kept, as the next call is mostly like it."""
+        unscanned, call = _unscanned(arguments), self._last_resident_call
+        key = repr(arguments.scalars), unscanned  # the text tells 0.0 from -0.0
+        if call is None or call.key != key:
+            form, described = self._forms.call_on_device(arguments.scalars, unscanned)
+            is_followed = any(launch["after_alarm"] for launch in described["launches"])
+            sources = {**form.sources, **(self._forms.exact.sources if is_followed else {})}
+            call = self._last_resident_call = _ResidentCall(key, form, described, sources, is_followed)
+        return call
 
     def wait(self, arguments: Arguments) -> None:
         if _is_resident(arguments):  # otherwise, reading the results back has waited
             import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
 
     def report(self, arguments: Arguments | None) -> Report:
-        """Of a call whose guards all pass."""
-        form, described = self._forms.fast, _describe(self._forms.fast, arguments)
-        outputs, rehearsal, arrays = None if arguments is None else arguments.outputs, None, {}
+        """Of a call whose guards all pass. A tensor that does not steer it is not read, and is taken to be moderate."""
+        scalars = {} if arguments is None else arguments.scalars
         if arguments is not None and _is_resident(arguments):
-            form, described = self._forms.call_on_device(arguments.scalars, _unscanned(arguments))
+            _, form, described, _, _ = self._resident_call(arguments)
             with TTNN_LOCK:
                 rehearsal = rehearse_resident(described, arguments)
-        elif arguments is not None and not passes_scan(described, arrays := _inputs(arguments)):
-            form, described = self._forms.exact, _describe(self._forms.exact, arguments)
+        else:
+            form, rehearsal = self._form_to_report(arguments), None
+            described = describe(form.program, scalars)
+        timing = self._timing(form, described, rehearsal, arguments)
         assert self.kernel is not None
-        floor = Floor(form.program, self.kernel, _describe(form, arguments), arrays)
-        return make_report(form.program, described, floor, outputs, rehearsal, lambda: self.tapes(arguments, form))
+        floor = Floor(form.program, self.kernel, describe(form.program, scalars), self._steering_data(form, arguments))
+        return make_report(form.program, described, timing, floor, None if arguments is None else arguments.outputs)
 
     def timing_on_device(
         self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
     ) -> Timing:
         """Of a call on ttnn tensors that are stored so, with no device at hand."""
         form, described = self._forms.call_on_device(scalars or {}, tensors)
-        rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described)
-        return Timing(assemble(form.program, rehearsal), described, form.program.machine, None, rehearsal)
+        return self._timing(form, described, Rehearsal(tensors, tuple(form.program.grid)).rehearse(described), None)
 
-    def tapes(self, arguments: Arguments | None, form: Form | None = None) -> Tapes | None:
-        """The data that steers a call, from a run of the simulator."""
-        if arguments is None or _is_resident(arguments):
-            return None
-        form = form or self._forms.fast
-        device = _simulated(form, program := _describe(form, arguments))
-        run_program(program, device, _inputs(arguments))
-        return device.tapes
+    def _form_to_report(self, arguments: Arguments | None) -> Form:
+        """That which a call on host arrays ends in, as far as its scalars and what steers it can tell."""
+        fast = self._fast
+        is_scanned = passes_scan(_describe(fast, arguments), self._steering_data(fast, arguments))
+        return fast if is_scanned and self._tries_fast_form else self._forms.exact
+
+    def _timing(
+        self, form: Form, described: Mapping[str, Any], rehearsal: Rehearsal | None, arguments: Arguments | None
+    ) -> Timing:
+        steering, tapes = self._steering(form), None
+        given = {name for name, value in described["scalars"].items() if value is not None}
+        if steering.names <= given or arguments is not None:
+            tapes = steering.tapes(described, self._steering_data(form, arguments))
+        return Timing(assemble(form.program, rehearsal), described, form.program.machine, tapes, rehearsal)
+
+    def _steering(self, form: Form) -> Steering:
+        if form not in self._steerings:
+            fetching = (launch for launch in form.program.launches if launch.subroutines)
+            steered = [launch.number for launch in fetching if LaunchCode(form.program, launch).depends_on_data]
+            self._steerings[form] = Steering(form.program, steered)
+        return self._steerings[form]
+
+    def _steering_data(self, form: Form, arguments: Arguments | None) -> dict[str, np.ndarray]:
+        """The contents of the inputs that steer a call."""
+        arrays, names = {}, self._steering(form).names
+        for name, tensor in {} if arguments is None else _inputs(arguments).items():
+            if name in names and isinstance(tensor, BlankTensor):
+                problem = "steers the kernel, so a report needs its contents, but it is on the device meta"
+                raise ValueError(f"{form.program.name}: parameter {name} {problem}")
+            if name in names and isinstance(tensor, DeviceTensor):
+                with TTNN_LOCK:
+                    arrays[name] = TtnnMemory().download(tensor.handle, self._dtypes[name]).reshape(tensor.shape)
+            elif name in names:
+                arrays[name] = tensor
+        return arrays
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
-        program, sources, arrays = _describe(self._fast, arguments), dict(self._sources), {}
-        if (self._program.has_guards or program["scanned"]) and self._forms.has_exact:
+        program, sources, arrays = _describe(self._fast, arguments), dict(self._fast.sources), {}
+        if (self._fast.program.has_guards or program["scanned"]) and self._forms.has_exact:
             program["exact"] = _describe(self._forms.exact, arguments)
             sources |= self._forms.exact.sources
         if arguments is not None and not _is_resident(arguments):
@@ -183,5 +236,5 @@ def _unscanned(arguments: Arguments) -> set[str]:
     return {name for name, handle in handles.items() if handle is not None and not is_moderate_weight(handle)}
 
 
-def _inputs(arguments: Arguments) -> dict[str, np.ndarray]:
+def _inputs(arguments: Arguments) -> dict[str, Any]:
     return {name: array for name, array in arguments.tensors.items() if name not in arguments.outputs}

@@ -37,8 +37,8 @@ class _Observed(TenstorrentExecutable):
 
     def __init__(self, mod: Module, execution_backend: str | None) -> None:
         super().__init__(mod, execution_backend)
-        self._prints = self._program.type.has_prints
-        self._failures = self._program.type.assertions
+        self._prints = self._fast.program.type.has_prints
+        self._failures = self._fast.program.type.assertions
 
     def save(self) -> None:
         """`restore` would give a plain executable, so the cache calls `load` again."""

@@ -14,6 +14,7 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.options import OPTIONS
 
 from ..tenstorrent.resident import guard_every_tensor, has_run_exact_form
+from ..tenstorrent.steering import assert_steered_alike
 from .cancellations import cancelling_program
 from .layers import layer
 from .loops import loop_program
@@ -162,4 +163,6 @@ def judge(trial, execution_backend=None):
     is_finite = all(np.isfinite(x.astype("d")).all() for x in inputs)
     is_tensix = trial.target["kind"] == "tenstorrent"
     assert not (is_tensix and is_finite and has_run_exact_form(kernel)), "junk or padding has sounded the alarm"
+    if is_tensix and is_finite:
+        assert_steered_alike(kernel, inputs)
     return "agreed"

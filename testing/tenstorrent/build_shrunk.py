@@ -26,9 +26,9 @@ def main(arch, *names):
             kernel = tilelang.compile(getattr(long_kernels, name)(LONG[name]), target={"kind": arch, "grid": [1, 1]})
         else:
             kernel = tilelang.compile(CASES[name].build(), target=CASES[name].target(arch), options=CASES[name].options)
-        program = describe(kernel._executable._program, {})
+        program = describe(kernel._executable._fast.program, {})
         for number in range(len(program["launches"])):
-            build(program, kernel._executable._sources, number)
+            build(program, kernel._executable._fast.sources, number)
         for sizes in estimated_and_built(kernel):
             print("sizes", json.dumps([name, *sizes]), flush=True)
 

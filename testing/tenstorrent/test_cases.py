@@ -4,8 +4,6 @@ import tilelang
 from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.calls import printing
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
-from tilelang_backends.tenstorrent.ir.program import Program
-from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 from .cases import CASES
 
@@ -26,10 +24,9 @@ def test_the_real_stack_cases_make_every_device_call():
         kernel = tilelang.compile(
             case.build(), list(case.out_idx), target=case.target("wormhole"), options=case.options
         )
-        program = Program(kernel._lowered)
-        arguments = kernel._rehearsal(tuple(case.arguments()))
-        tapes = kernel._executable.tapes(arguments) if any(code.depends_on_data for code in assemble(program)) else None
-        timing = Timing(assemble(program), describe(program, arguments.scalars), program.machine, tapes)
+        executable, arguments = kernel._executable, kernel.copied_arguments(case.arguments())
+        described = describe(executable._fast.program, arguments.scalars)
+        timing = executable._timing(executable._fast, described, None, arguments)
         made |= {row.name for row in timing.calls()}
     made |= set(printing.ROW_NAMES)  # test_prints.py holds its own kernels to these
     # The two pointer calls are arguments of every transfer, and not statements of their own.

@@ -191,10 +191,10 @@ def test_float16_sums_go_to_the_fpu_and_keep_the_last_bit():
     assert "reduce_tile" in ops.sum.compile(a, -1, target="wormhole").report().counts
 
 
-def test_a_report_is_of_the_form_that_the_scan_picks():
+def test_a_report_lists_the_scan_and_does_not_make_it():
     kernel, a = compiled(kernels.gemm(64, 64, 64)), uniform((64, 64))
     assert "scan A, B for NaN, infinities and huge numbers" in kernel.report(a, a).host_work
-    assert kernel.report(a, a).cycles == kernel.report().cycles < kernel.report(a * BF16(NAN), a).cycles
+    assert kernel.report(a, a).cycles == kernel.report().cycles == kernel.report(a * BF16(NAN), a).cycles
 
 
 def test_an_export_has_both_forms(tmp_path):

@@ -40,11 +40,11 @@ def test_64_unrolled_steps(arch):
 
 def test_data_movers_that_change_places(arch):
     func, target = kernels.flash_attention(1, 1, 40, 32, dtype="bfloat16"), {"kind": arch, "grid": [2, 1]}
-    sizes = tilelang.compile(func, target=target)._executable._program.launches[0].code_bytes
+    sizes = tilelang.compile(func, target=target)._executable._fast.program.launches[0].code_bytes
     assert sizes["writer"] < sizes["reader"]
     target["code"] = {"ncrisc_bytes": sizes["writer"]}
     kernel = assert_agrees(func, SIXTEEN_BIT, target=target, execution_backend="ttnn")
-    assert describe(kernel._executable._program, {})["launches"][0]["reader_on_brisc"]
+    assert describe(kernel._executable._fast.program, {})["launches"][0]["reader_on_brisc"]
 
 
 def test_the_estimate_of_shrunk_kernels(arch):

@@ -15,6 +15,7 @@ from tilelang_backends.tenstorrent.report.floor import Floor
 from tilelang_backends.tenstorrent.report.summary import make_report
 from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
 from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor, stored_as
+from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 from .. import kernels
 from .resident import upload
@@ -29,12 +30,13 @@ def report_on(kernel, **given):
     described = describe(program, {})
     floor = Floor(program, kernel._executable.kernel, described, {})
     rehearsal = Rehearsal(given, (8, 8)).rehearse(described)
-    return make_report(program, described, floor, described["tensors"].keys() - given.keys(), rehearsal, lambda: None)
+    timing = Timing(assemble(program, rehearsal), described, program.machine, None, rehearsal)
+    return make_report(program, described, timing, floor, described["tensors"].keys() - given.keys())
 
 
 def test_a_tensor_is_read_from_where_it_is():
     func = kernels.elementwise(SHAPE, lambda a, b, *_: a + b, "bfloat16", (32, 512))
-    kernel = tilelang.compile(func, target="wormhole")
+    kernel = tilelang.compile(func, target="wormhole", options={"resize_blocks": False})  # a block is a shard
 
     def placed(*where):
         return report_on(kernel, **{name: StoredTensor(SHAPE, SHAPE, "bfloat16", *where) for name in "ABY"})

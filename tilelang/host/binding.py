@@ -4,7 +4,7 @@ import itertools
 import math
 import numbers
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..ir import accesses, nodes
 from ..ir.nodes import Expr, PrimFunc, Var
 from ..ir.numbers import convert, integer_range, numpy_dtype
 from ..ir.signature import PACKED, callers_params, kernel_name, scalar_vars
-from ..targets.backend import Arguments, DeviceTensor, Executable
+from ..targets.backend import Arguments, BlankTensor, DeviceTensor, Executable
 from ..tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
 from .sizes import Size, find_sources
 
@@ -122,6 +122,29 @@ class Binder:
             )
 
     def bind(self, values: Sequence[Any], executable: Executable, on_copies: bool = False) -> Call:
+        given, known = self._checked(values, executable, in_place=not on_copies)
+        tensors, copied = {slot.name: tensor for slot, tensor in given.items()}, {}
+        on_device = _is_on_device(given)
+        for slot, tensor in {} if on_device else given.items():
+            if on_copies or not (tensor.flags.aligned and tensor.flags.c_contiguous):
+                tensors[slot.name] = tensor.copy(order="C")
+                if slot.is_written:
+                    copied[slot.name] = tensor
+        if not (on_device or on_copies):
+            self._check_overlaps(given, tensors, executable.shares_memory)
+        arguments = self._with_outputs(tensors, known, _unallocated if on_device else _zeros)
+        return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
+
+    def bind_for_report(self, values: Sequence[Any], executable: Executable) -> Arguments:
+        """It reads, copies and allocates no tensor."""
+        given, known = self._checked(values, executable, in_place=False, takes_blanks=True)
+        tensors = {slot.name: _read_only(tensor) for slot, tensor in given.items()}
+        return self._with_outputs(tensors, known, _unallocated if _is_on_device(given) else _blank)
+
+    def _checked(
+        self, values: Sequence[Any], executable: Executable, in_place: bool, takes_blanks: bool = False
+    ) -> tuple[dict[_Slot, Any], dict[Var, Any]]:
+        """The tensors, and the scalars and sizes."""
         if len(values) != len(self._inputs):
             names, count = ", ".join(slot.name for slot in self._inputs), len(self._inputs)
             noun = "argument" if count == 1 else "arguments"
@@ -131,39 +154,30 @@ class Binder:
         for slot, value in zip(self._inputs, values, strict=True):
             try:
                 if slot.is_tensor:
-                    given[slot] = _read_tensor(slot, value, executable)
+                    given[slot] = _read_tensor(slot, value, executable, takes_blanks)
                 else:
                     known[slot.var] = _read_scalar(slot.dtype, value)
             except ValueError as error:
                 raise self._error(slot, str(error)) from None
         on_device = [slot for slot, tensor in given.items() if isinstance(tensor, DeviceTensor)]
         self._read_sizes(given, known)
-
-        tensors, copied = {}, {}
         for slot, tensor in given.items():
             if on_device and slot not in on_device:
                 raise self._error(slot, f"is on the host, but {on_device[0].name} is on the device")
-            self._check_layout(slot, tensor, known, in_place=slot.is_written and not on_copies)
-            tensors[slot.name] = tensor
-            if on_device:
-                continue
-            if on_copies or not (tensor.flags.aligned and tensor.flags.c_contiguous):
-                tensors[slot.name] = tensor.copy(order="C")
-                if slot.is_written:
-                    copied[slot.name] = tensor
-        if not (on_device or on_copies):
-            self._check_overlaps(given, tensors, executable.shares_memory)
+            self._check_layout(slot, tensor, known, in_place=slot.is_written and in_place)
+        return given, known
+
+    def _with_outputs(
+        self, tensors: dict[str, Any], known: dict[Var, Any], make: Callable[[tuple[int, ...], str], Any]
+    ) -> Arguments:
         allocated = [*self._outputs, *self._workspaces]
         for slot in allocated:
             shape = slot.shape_given(known)
             if min(shape, default=0) < 0:
                 raise self._error(slot, f"would have the negative shape {shape}")
-            tensors[slot.name] = (
-                DeviceTensor(None, shape, (slot.dtype,)) if on_device else np.zeros(shape, numpy_dtype(slot.dtype))
-            )
+            tensors[slot.name] = make(shape, slot.dtype)
         scalars = {var.name: value for var, value in known.items()}
-        arguments = Arguments(tensors, scalars, frozenset(slot.name for slot in allocated))
-        return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
+        return Arguments(tensors, scalars, frozenset(slot.name for slot in allocated))
 
     def _check_overlaps(self, given: dict[_Slot, Any], tensors: dict[str, Any], shares_memory: bool) -> None:
         """Where the executable works on a copy, a store through one name would be lost to the other.
@@ -194,7 +208,7 @@ class Binder:
             declared = _show(slot.param.shape or ())
             wanted = shape if declared == _show(shape) else f"{declared} = {shape}"
             raise self._error(slot, f"must have shape {wanted}, but has shape {tuple(tensor.shape)}")
-        if isinstance(tensor, DeviceTensor):
+        if not isinstance(tensor, np.ndarray):
             return
         if in_place and not tensor.flags.writeable:
             raise self._error(slot, "is written by the kernel, but the array is read-only")
@@ -229,7 +243,27 @@ def _output_positions(out_idx: Any, params: Sequence[Param]) -> list[int]:
     return positions
 
 
-def _read_tensor(slot: _Slot, value: Any, executable: Executable) -> Any:
+def _is_on_device(given: Mapping[_Slot, Any]) -> bool:
+    return any(isinstance(tensor, DeviceTensor) for tensor in given.values())
+
+
+def _zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    return np.zeros(shape, numpy_dtype(dtype))
+
+
+def _unallocated(shape: tuple[int, ...], dtype: str) -> DeviceTensor:
+    return DeviceTensor(None, shape, (dtype,))
+
+
+def _blank(shape: tuple[int, ...], _dtype: str) -> BlankTensor:
+    return BlankTensor(shape, _row_major(shape))
+
+
+def _read_only(tensor: Any) -> Any:
+    return np.broadcast_to(tensor, tensor.shape) if isinstance(tensor, np.ndarray) else tensor
+
+
+def _read_tensor(slot: _Slot, value: Any, executable: Executable, takes_blanks: bool) -> Any:
     device_tensor = None
     if isinstance(value, np.ndarray) or is_torch(value):
         if slot.is_packed and host_dtype(value) in ("int8", "float4_e2m1fn_x2"):
@@ -241,7 +275,10 @@ def _read_tensor(slot: _Slot, value: Any, executable: Executable) -> Any:
         raise ValueError(f"must be a tensor, not {type(value).__name__}")
     if slot.dtype not in dtypes:
         raise ValueError(f"must have dtype {slot.dtype}, but has dtype {dtypes[0]}")
-    tensor = device_tensor or as_array(value)
+    if takes_blanks and is_torch(value) and value.is_meta:
+        tensor: Any = BlankTensor(tuple(value.shape), tuple(value.stride()))
+    else:
+        tensor = device_tensor or as_array(value)
     if len(tensor.shape) != len(slot.shape):
         raise ValueError(f"must have shape {_show(slot.param.shape or ())}, but has shape {tensor.shape}")
     return tensor
@@ -271,6 +308,8 @@ def _strides(tensor: Any) -> tuple[int, ...]:
     """In elements."""
     if isinstance(tensor, DeviceTensor):
         return _row_major(tensor.shape)
+    if isinstance(tensor, BlankTensor):
+        return tensor.strides
     return tuple(stride // tensor.itemsize for stride in tensor.strides)
 
 

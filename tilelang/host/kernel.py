@@ -137,8 +137,14 @@ class JITKernel(CompiledKernel):
         return self._binder.bind(inputs, self._executable, on_copies=True).arguments
 
     def report(self, *inputs: Any) -> Report:
-        """What one call costs. Inputs are needed only for dynamic sizes or data-dependent trip counts."""
-        report = self._executable.report(self._rehearsal(inputs))
+        """What one call costs. Inputs are needed only for dynamic sizes, or where data steers the kernel.
+
+        Only the tensors that steer it are read. The others may be uninitialised, or on torch's meta device.
+        """
+        if inputs and not self._executable.runs_to_report:
+            report = self._executable.report(self._binder.bind_for_report(inputs, self._executable))
+        else:
+            report = self._executable.report(self._rehearsal(inputs))
         return replace(report, listing=Listing(source_lines(self.prim_func), self.get_kernel_source()))
 
     def check(self, *inputs: Any, tolerance: float | None = None) -> Agreement:

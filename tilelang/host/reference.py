@@ -14,6 +14,7 @@ from ..targets.scopes import Latitude
 
 
 class _Interpreted(Executable):
+    runs_to_report = False
     shares_memory = True
 
     def __init__(self, func: PrimFunc) -> None:

@@ -25,15 +25,22 @@ class DeviceTensor:
     dtypes: tuple[str, ...]  # the parameter dtypes that it can stand for; the first is its own
 
 
+@dataclass(frozen=True)
+class BlankTensor:
+    """A tensor with no contents, which only a report is given: an output, or one on torch's meta device."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+
 @dataclass
 class Arguments:
     """One call's arguments, checked against the kernel's parameters and keyed by their names.
 
-    `tensors` has every tensor parameter. It is a C-contiguous, aligned NumPy array that the executable
-    updates in place, or else a `DeviceTensor`; one call never mixes the two. The tensors named in `outputs`
-    are the call's to allocate: an array among them holds nothing yet, and a `DeviceTensor` has the
-    handle None until the executable replaces the entry. `scalars` has the scalar parameters and the
-    dynamic sizes.
+    `tensors` has every tensor parameter. It is a C-contiguous, aligned NumPy array that the executable updates in
+    place, or else a `DeviceTensor`; one call never mixes the two. The tensors named in `outputs` are the call's to
+    allocate: an array among them holds nothing yet, and a `DeviceTensor` has the handle None until the executable
+    replaces the entry. `scalars` has the scalar parameters and the dynamic sizes.
     """
 
     tensors: dict[str, Any]
@@ -57,6 +64,8 @@ class Executable(ABC):
     shares_memory = False
     # The tensors of which every run writes each element and reads none, so that they need not start as zeros.
     fills: frozenset[str] = frozenset()
+    # Whether its report may run it, and so needs copies. If not, it gets read-only arrays, or `BlankTensor`s.
+    runs_to_report = True
     # The verified kernel IR that it was compiled from, with the target attached. The core sets it.
     kernel: tvm.IRModule | None = None
 

@@ -1,6 +1,6 @@
-"""The part of a kernel that decides whether some of its assertions hold."""
+"""The part of a kernel that some of its statements depend on."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Hashable
 
 from tvm import tirx
 
@@ -13,7 +13,15 @@ def assertions_of(body: Stmt, wanted: Container[Stmt]) -> Stmt:
 
     Stores to memory are left out. A loop whose trips are all alike makes one at most.
     """
-    needed: set[Var] = set()
+    return nodes.rewrite(backward_slice(body, wanted.__contains__, set()), tirx.For, _once_if_alike)
+
+
+def backward_slice(body: Stmt, is_wanted: Callable[[Stmt], bool], needed: set[Hashable]) -> Stmt:
+    """The wanted statements, with the names, variables, branches and loops that they depend on.
+
+    All that these mention joins `needed`. `is_wanted` may go by that set and add to it, and is asked until it is
+    stable.
+    """
 
     def kept(body: Stmt, keeps_jumps: bool) -> Stmt:
         return nodes.seq(reversed([part(stmt, keeps_jumps) for stmt in reversed(nodes.statements(body))]))
@@ -31,15 +39,15 @@ def assertions_of(body: Stmt, wanted: Container[Stmt]) -> Stmt:
 
     def is_needed(stmt: Stmt, keeps_jumps: bool) -> bool:
         if isinstance(stmt, tirx.BufferStore | tirx.AllocBuffer):
-            return accesses.is_variable(stmt.buffer) and stmt.buffer in needed
+            return stmt.buffer in needed if accesses.is_variable(stmt.buffer) else is_wanted(stmt)
         if isinstance(stmt, tirx.Break | tirx.Continue):
             return keeps_jumps
-        return stmt.var in needed if isinstance(stmt, tirx.Bind) else stmt in wanted
+        return (isinstance(stmt, tirx.Bind) and stmt.var in needed) or is_wanted(stmt)
 
     while True:
         known, result = len(needed), kept(body, False)
         if known == len(needed):
-            return nodes.rewrite(result, tirx.For, _once_if_alike)
+            return result
 
 
 _NOTHING = nodes.seq([])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,12 @@ from tilelang.report import Report
 from tilelang.report.profile import Profile
 
 from ..ir import l1
-from ..ir.program import Launch, Program, Tapes
+from ..ir.program import Launch, Program
 from ..ir.queues import CircularBuffer, Queue
 from ..ir.tensors import Placement
 from ..runtime.launcher import Arrangement
-from ..runtime.rehearsal import Rehearsal
 from ..timing import explain
-from ..timing.model import Timing, assemble
+from ..timing.model import Timing
 from . import buffer_map
 from .floor import Floor
 from .scalar_path import scalar_tables
@@ -24,21 +23,10 @@ from .sharing import sharing_tables
 
 
 def make_report(
-    program: Program,
-    described: Mapping[str, Any],
-    floor: Floor,
-    outputs: Collection[str] | None,
-    rehearsal: Rehearsal | None,
-    simulate: Callable[[], Tapes | None],
+    program: Program, described: Mapping[str, Any], timing: Timing, floor: Floor, outputs: Collection[str] | None
 ) -> Report:
-    """The call allocates `outputs`, if those are known. A call on ttnn tensors has a `rehearsal`.
-
-    `simulate` runs the call on the simulator, if it has the inputs.
-    """
-    is_resident = rehearsal is not None
-    codes = assemble(program, rehearsal)
-    tapes = simulate() if any(code.depends_on_data for code in codes) else None
-    timing = Timing(codes, described, program.machine, tapes, rehearsal)
+    """The call allocates `outputs`, if those are known."""
+    is_resident, codes = timing.is_resident, timing.codes
     calls: Counter[str] = Counter()
     for row, count in timing.calls().items():
         calls[row.function] += count

@@ -31,10 +31,11 @@ class Timing:
         tapes: Tapes | None = None,
         rehearsal: Rehearsal | None = None,
     ) -> None:
-        self.machine, moves = machine, rehearsal.moves if rehearsal else []
+        self.codes, self.machine, self.is_resident = codes, machine, rehearsal is not None
+        moves = rehearsal.moves if rehearsal else []
         playing = {number: d["cores"] for number, d in enumerate(described["launches"][: len(codes)]) if d["cores"]}
         if tapes is None and any(codes[number].depends_on_data for number in playing):
-            raise ValueError(f"{described['name']} needs its inputs here, as host arrays: their contents steer it")
+            raise ValueError(f"{described['name']} needs its inputs here, because their contents steer it")
         events = _EVENTS // max(len(playing) + len(moves), 1)
         self.launches: list[PlayedLaunch] = []
         self.moves: list[tuple[Move, PlayedLaunch]] = []

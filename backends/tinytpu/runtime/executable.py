@@ -29,6 +29,8 @@ from .report import report
 class TinyTpuExecutable(Executable):
     """Holds a lowered module, or kernel IR that is lowered for each set of scalars and sizes."""
 
+    runs_to_report = False
+
     def __init__(self, mod: Module) -> None:
         self._mod = mod
         self._scalars = scalar_vars(mod["main"])

@@ -22,6 +22,7 @@ _Pair = tuple[int, int]  # the positions of two tensors
 class CpuExecutable(Executable):
     """The code takes its tensors to lie apart. A call where they do not gets a variant, compiled when first needed."""
 
+    runs_to_report = False
     shares_memory = True
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
