@@ -126,7 +126,7 @@ class _KernelSlicer:
 
     def effects(self, stmt: Stmt, row: DeviceCall) -> tuple[set[Any], set[Any]]:
         """What a call makes, and what it uses."""
-        named = self.buffers_in([arg for arg in stmt.value.args if isinstance(arg, Var)])
+        named = self.buffers_in([arg for arg in stmt.value.args if isinstance(arg, nodes.Var)])
         if row in (*queues.QUEUE_CALLS, scalar.SEND_WORD, scalar.RECEIVE_WORD):
             return named, named
         if self.kernel.kind == "compute":
