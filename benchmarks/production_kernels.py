@@ -67,9 +67,14 @@ def split_k_gemm(M, N, K, parts=4, block_M=128, block_N=128, block_K=32, dtype=T
 
 
 def stream_k_gemm(M, N, K, workers=108, block_M=16, block_N=128, block_K=32, dtype=T.float16):
-    """Each worker takes an even share of all the blocks' trips, and adds to the blocks that it shares with others."""
+    """The blocks that would make a ragged last wave go first. Each worker takes an even share of their trips, and adds
+    to the blocks that it shares with others. The rest are whole waves of whole blocks.
+    """
     columns, trips = T.ceildiv(N, block_N), T.ceildiv(K, block_K)
-    share, extra = divmod(T.ceildiv(M, block_M) * columns * trips, workers)
+    waves, streamed = divmod(T.ceildiv(M, block_M) * columns, workers)
+    if waves > 1:
+        waves, streamed = waves - 1, streamed + workers
+    share, extra = divmod(streamed * trips, workers)
 
     @T.prim_func
     def main(A: T.Tensor((M, K), dtype), B: T.Tensor((N, K), dtype), C: T.Tensor((M, N), T.float32)):
@@ -94,6 +99,14 @@ def stream_k_gemm(M, N, K, workers=108, block_M=16, block_N=128, block_K=32, dty
                     for i, j in T.Parallel(block_M, block_N):
                         T.atomic_add(C[row * block_M + i, column * block_N + j], C_local[i, j])
                 start = end
+            for wave in T.serial(waves):
+                block = streamed + wave * workers + worker
+                T.clear(C_local)
+                for k in T.Pipelined(trips, num_stages=1):
+                    T.copy(A[block // columns * block_M, k * block_K], A_shared)
+                    T.copy(B[block % columns * block_N, k * block_K], B_shared)
+                    T.gemm(A_shared, B_shared, C_local, transpose_B=True)
+                T.copy(C_local, C[block // columns * block_M, block % columns * block_N])
 
     return main
 

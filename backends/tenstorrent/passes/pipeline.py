@@ -29,6 +29,7 @@ from .launches.contain_faults import contain_faults
 from .launches.expand_magnified_gemms import expand_magnified_gemms
 from .launches.flag_assertions import flag_assertions
 from .launches.merge_trips import merge_trips
+from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
 from .launches.split_atomics import split_atomics
@@ -72,8 +73,9 @@ PIPELINE = (
     insert_checks,
     flag_assertions,
     *TO_WRAPPING_TILE_IR,
-    note_filled_tensors,
     # Launches. This leaves a function for each launch, with only the ops and dtypes that the device has.
+    regrid_launches,
+    note_filled_tensors,
     contain_faults,
     stage_prints,
     choose_dst_width,

@@ -25,8 +25,9 @@ nodes.register_op(_RUN_ROUTINE)
 # What stands today for a pass of that format. A pass that it lacked counts as run once the next one has.
 _PASSES = {
     "FlagAssertions": ["InsertChecks", "FlagAssertions"],
-    "StagePrints": ["NoteFilledTensors", "ContainFaults", "StagePrints"],
+    "StagePrints": ["RegridLaunches", "NoteFilledTensors", "ContainFaults", "StagePrints"],
     "DivertOps": ["ScalarizeOps"],
+    "SplitAtomics": ["StackRows", "ResizeBlocks", "SplitAtomics"],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],

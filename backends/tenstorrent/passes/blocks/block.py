@@ -11,20 +11,9 @@ from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, PrimFunc, Stmt, Var
 
 from ..common.block_axes import BlockAxes, BlockAxis, launched_over
+from ..common.windows import Transfer, is_opaque, starting_at, with_edges_found, with_names_written_out
 
-Transfer = tile.Load | tile.Store
 Places = Mapping[Transfer, int]  # for some transfers, an axis of the window
-
-
-def value_of(op: Transfer) -> Buffer:
-    return op.result if isinstance(op, tile.Load) else op.source
-
-
-def window_axes(op: Transfer) -> dict[int, int]:
-    """The window's axis for each long axis of the value. The two may differ in their axes of extent 1."""
-    own = {axis: extent for axis, extent in enumerate(nodes.static_shape(value_of(op))) if extent > 1}
-    theirs = {axis: int(extent) for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1}
-    return dict(zip(own, theirs, strict=True)) if list(own.values()) == list(theirs.values()) else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,23 +28,18 @@ class Block:
     def of(func: PrimFunc) -> "Block | None":
         """None if the block does what only its author's size gives a meaning: it prints, or has scalar code."""
         (launch,) = launches(func)
-        ops = list(tile.ops_in(launch.body))
-        written = {op.window.source for op in ops if isinstance(op, tile.Store)}
-        fetched = {load.source for load in map(tile.fetched, nodes.find(launch.body, tirx.Bind)) if load is not None}
-        is_opaque = any(isinstance(op, tile.ScalarCode | tile.Print) for op in ops)
-        if is_opaque or not written or written & fetched or any(map(tile.is_scratch, written)):
+        if is_opaque(launch.body) or not any(isinstance(op, tile.Store) for op in tile.ops_in(launch.body)):
             return None
-        block_axes, body = BlockAxes(launch, indices.analyzer_for(func)), _with_names_written_out(launch.body)
+        block_axes, body = BlockAxes(launch, indices.analyzer_for(func)), with_names_written_out(launch.body)
         windows = [op.window for op in tile.ops_in(body) if isinstance(op, Transfer)]
         block_axes.cut_for([start for window in windows for start in nodes.starts_of(window)])
         if not block_axes.values:
             return Block(func, block_axes.all, body)
 
         def spelled(op: tile.TileOp) -> list[tile.TileOp]:
-            if not isinstance(op, Transfer):
-                return [op]
-            starts = map(block_axes.spell, nodes.starts_of(op.window))
-            return [replace(op, window=nodes.region(op.window.source, starts, nodes.extents_of(op.window)))]
+            return [
+                starting_at(op, map(block_axes.spell, nodes.starts_of(op.window))) if isinstance(op, Transfer) else op
+            ]
 
         return Block(func, block_axes.all, nodes.substitute(tile.rewrite_ops(body, spelled), block_axes.values))
 
@@ -139,15 +123,7 @@ class Block:
         )
         single = {each.var: 0 for each in axes if nodes.as_int(each.extent) == 1}
         block = Block(self.func, [each for each in axes if each.var not in single], nodes.substitute(body, single))
-
-        def with_edges(op: tile.TileOp) -> list[tile.TileOp]:
-            if not isinstance(op, Transfer):
-                return [op]
-            starts = [indices.simplified(block.analyzer, start) for start in nodes.starts_of(op.window)]
-            window = nodes.region(op.window.source, starts, nodes.extents_of(op.window))
-            return [replace(op, window=window, ragged_axes=indices.ragged_axes(block.analyzer, window))]
-
-        return replace(block, body=tile.rewrite_ops(block.body, with_edges))
+        return replace(block, body=with_edges_found(block.analyzer, block.body))
 
 
 def _on(op: tile.TileOp, new: Mapping[Buffer, Buffer]) -> tile.TileOp:
@@ -157,16 +133,3 @@ def _on(op: tile.TileOp, new: Mapping[Buffer, Buffer]) -> tile.TileOp:
             op.expr, nodes.Load, lambda load: nodes.load(new.get(load.source, load.source), load.indices)
         )
     return replace(op, **values)
-
-
-def _with_names_written_out(body: Stmt) -> Stmt:
-    """Those that stand for arithmetic on indices, as `row` does in `row = bx * 64`."""
-    values: dict[Var, Expr] = {}
-    for stmt in nodes.find(body, tirx.Bind):
-        if not nodes.find(stmt.value, nodes.Load):
-            values[stmt.var] = nodes.substitute(stmt.value, values)
-    if not values:
-        return body
-    return nodes.substitute(
-        nodes.rewrite(body, tirx.Bind, lambda stmt: nodes.seq([]) if stmt.var in values else stmt), values
-    )

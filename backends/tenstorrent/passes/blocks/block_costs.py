@@ -19,7 +19,8 @@ from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
 from ..common.estimates import Estimator
 from ..common.sites import likely_trips
-from .block import Block, Transfer, value_of
+from ..common.windows import Transfer, value_of
+from .block import Block
 from .sides import Side
 
 Lengths = Mapping[Side, int]

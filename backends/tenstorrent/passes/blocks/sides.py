@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from tilelang.ir import indices, nodes, tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
 
 from ..common.block_axes import BlockAxis
-from .block import Block, Transfer, value_of, window_axes
+from ..common.windows import Transfer, by_position, value_of, window_axes
+from .block import Block
 
 _Axis = tuple[Buffer, int]
-_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,21 +141,8 @@ def _is_by_position(op: tile.Map, axes: Mapping[Buffer, int], variable: Var, len
     """Whether a map uses a block index, and its own along the side, only as the position `variable * length + own`."""
     if op.result not in axes:
         return not nodes.mentions(op.expr, [variable])
-    position, both = nodes.var("position"), [variable, op.axes[axes[op.result]]]
-
-    def by_position(index: Expr) -> Expr:
-        if nodes.dtype_of(index) != "int32" or nodes.find(index, nodes.Load) or not nodes.mentions(index, both):
-            return index
-        form = indices.linear_form(index, both)
-        return position * form[0][1] + form[1] if form and form[0][0] == form[0][1] * length else index
-
-    def rewritten(part: Expr) -> Expr:
-        if isinstance(part, _COMPARISONS) and nodes.dtype_of(part.a) == "int32":
-            return type(part)(by_position(part.a - part.b), nodes.const(0))
-        return by_position(part)
-
-    expr = _reading_at(op.expr, axes, position)
-    return not nodes.mentions(nodes.rewrite(expr, (tirx.Add, tirx.Sub, *_COMPARISONS), rewritten), both)
+    axis, expr = op.axes[axes[op.result]], _reading_at(op.expr, axes, nodes.var("inside"))
+    return not nodes.mentions(by_position(expr, variable, axis, length), [variable, axis])
 
 
 def _reading_at(expr: Expr, axes: Mapping[Buffer, int], index: Expr) -> Expr:

@@ -15,7 +15,8 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc
 from ...ir.tensix import Tensix, option
 from ..common.block_axes import BlockAxis
 from ..common.kinds import launch_pass
-from .block import Block, Places, Transfer, value_of
+from ..common.windows import Transfer, value_of
+from .block import Block, Places
 
 
 @launch_pass

@@ -18,8 +18,9 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
 
+from ..common.windows import by_position, window_axes
+
 _KINDS = {tirx.Add: "sum", tirx.Max: "max", tirx.Min: "min"}
-_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 
 
 class _CannotMerge(Exception):
@@ -84,7 +85,7 @@ class TripAxes:
             if isinstance(op, tile.Load):
                 extents = nodes.extents_of(op.window)
                 if op.result in longer:
-                    extents[_window_axes(op)[self.axes[op.result]]] = self.step(op.result) * count
+                    extents[window_axes(op)[self.axes[op.result]]] = self.step(op.result) * count
                 starts = map(Analyzer().simplify, nodes.substitute(nodes.starts_of(op.window), first_trip))
                 return replace(op, result=new(op.result), window=nodes.region(op.window.source, starts, extents))
             if isinstance(op, tile.Map):
@@ -137,7 +138,7 @@ class TripAxes:
         moving = [place for place, start in enumerate(starts) if nodes.mentions(start, [self.trip])]
         if not moving:
             return
-        axes = {place: axis for axis, place in _window_axes(op).items()}
+        axes = {place: axis for axis, place in window_axes(op).items()}
         _require(len(moving) == 1 and moving[0] in axes)
         self.axes[op.result] = axes[moving[0]]
         form = indices.linear_form(starts[moving[0]], [self.trip])
@@ -154,27 +155,17 @@ class TripAxes:
 
     def _runs_along(self, expr: Expr, axis: Var, step: int) -> bool:
         """Whether `expr` depends on the trip and on `axis` only through the position `trip * step + axis`."""
-        position, both = nodes.var("position"), [self.trip, axis]
 
-        def by_position(index: Expr) -> Expr:
-            if nodes.dtype_of(index) != "int32" or nodes.find(index, nodes.Load) or not nodes.mentions(index, both):
-                return index
-            form = indices.linear_form(index, both)
-            return position * form[0][1] + form[1] if form and form[0][0] == form[0][1] * step else index
+        def read(load: nodes.Load) -> Expr:
+            if load.source not in self.axes:
+                return load
+            index, place = list(load.indices), self.axes[load.source]
+            is_in_step = index[place].same_as(axis) and self.step(load.source) == step
+            index[place] = nodes.var("inside") if is_in_step else self.trip
+            return nodes.load(load.source, index)
 
-        def rewritten(part: Expr) -> Expr:
-            if isinstance(part, nodes.Load):
-                if part.source not in self.axes:
-                    return part
-                index, place = list(part.indices), self.axes[part.source]
-                is_in_step = index[place].same_as(axis) and self.step(part.source) == step
-                index[place] = position if is_in_step else self.trip
-                return nodes.load(part.source, index)
-            if isinstance(part, _COMPARISONS) and nodes.dtype_of(part.a) == "int32":
-                return type(part)(by_position(part.a - part.b), nodes.const(0))
-            return by_position(part)
-
-        return not nodes.mentions(nodes.rewrite(expr, (nodes.Load, tirx.Add, tirx.Sub, *_COMPARISONS), rewritten), both)
+        expr = by_position(nodes.rewrite(expr, nodes.Load, read), self.trip, axis, step)
+        return not nodes.mentions(expr, [self.trip, axis])
 
     def _combination(self, op: tile.Map, expr: Expr) -> _Total:
         """There is no cast or scale in it, as a longer total could overflow where each trip's does not."""
@@ -228,10 +219,3 @@ class TripAxes:
             self.contractions.append(op)
         elif op.source in self.axes:
             self.axes[op.result] = self.axes[op.source]
-
-
-def _window_axes(op: tile.Load) -> dict[int, int]:
-    """The window's axis for each long axis of the result. The two may differ in their axes of extent 1."""
-    own = {axis: extent for axis, extent in enumerate(nodes.static_shape(op.result)) if extent > 1}
-    theirs = {axis: int(extent) for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1}
-    return dict(zip(own, theirs, strict=True)) if list(own.values()) == list(theirs.values()) else {}

@@ -1,0 +1,1 @@
+"""What `regrid_launches` stands on: templates, tasks, stretches of a sum, and grids."""
