@@ -93,12 +93,14 @@ def block_program(random):
     constants = {name: max(block * count - random.choice([0, 0, 5]), 1) for name, block, count in sizes}
     constants |= counts | {"m": m, "n": n, "step": step, "workers": random.choice([1, 2, 3, 7, 12])}
     tensors, allocations, body = (_gemm if is_gemm else _rows)(random, dtype)
+    each = "for i, j in T.Parallel(m, n):"
     if is_gemm and random.random() > 0.5:
+        body += [each, "    total[i, j] = total[i, j] / 16"]
         head, body = random.choice([_stream_k, _split_k])(random, body)
         tensors["Y"] = "(M, N)", "float32"
     else:
         old = random.choice(["0", "0", "Y[row * m + i, column * n + j]"])
-        body += ["for i, j in T.Parallel(m, n):", f"    total[i, j] = total[i, j] / {16 if is_gemm else 2} + {old}"]
+        body += [each, f"    total[i, j] = total[i, j] / {16 if is_gemm else 2} + {old}"]
         head, body = _dealt(random, ["first, trips = 0, steps", *body, "T.copy(total, Y[row * m, column * n])"])
         tensors["Y"] = "(M, N)", dtype
     body = ["total = T.alloc_fragment((m, n), 'float32')", *allocations, *body]

@@ -1,10 +1,7 @@
 """The timing model."""
 
 import dataclasses
-import json
-import os
 import re
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -32,6 +29,7 @@ from tilelang_backends.tenstorrent.timing.translate import run_compiled
 
 from .. import kernels
 from ..compare import random_inputs
+from .simulated import assert_model_is_near, timed_target
 
 ARCHS = ("wormhole", "blackhole")
 
@@ -282,11 +280,6 @@ def test_cycles_follow_a_dynamic_shape():
 @pytest.mark.real_stack
 @pytest.mark.parametrize("func", [kernels.softmax(32, 64), kernels.gemm(64, 64, 128)], ids=["softmax", "gemm"])
 def test_the_model_is_near_the_simulator(func, arch):
-    """Simulated cycles do not depend on the host's speed."""
-    if "TT_LAUNCH_LOG" not in os.environ:
-        pytest.skip("TT_LAUNCH_LOG names no log of the simulator's cycles")
-    target = {"kind": "tenstorrent", "arch": arch, "grid": [1, 1], "cost_model": "wolfpine"}
-    kernel = tilelang.compile(func, [-1], target=target, execution_backend="ttnn")
+    kernel = tilelang.compile(func, [-1], target=timed_target(arch, (1, 1)), execution_backend="ttnn")
     kernel(*random_inputs(kernel))
-    simulated = json.loads(Path(os.environ["TT_LAUNCH_LOG"]).read_text().splitlines()[-1])["cycles"]
-    assert kernel.report().cycles == pytest.approx(simulated, rel=0.25)
+    assert_model_is_near(kernel, 0.25)

@@ -52,9 +52,11 @@ class _Regridder:
         self.cores, self.tensix = math.prod(query(mod, "grid")), Tensix.of(mod)
 
     def launches(self) -> list[Stmt]:
-        is_scrambled, body = self.is_scrambled(), self.launch.body
+        sites, block_axes = self.sites(self.launch)
+        is_scrambled, body = _is_scrambled(sites, block_axes), self.launch.body
         has_sums = any(store.combine == "sum" for store in stores_in(body))
-        require(is_scrambled or has_sums or any(map(may_schedule, nodes.find(body, (tirx.For, tirx.While)))))
+        has_loops = any(map(may_schedule, nodes.find(body, (tirx.For, tirx.While))))
+        require(is_scrambled or has_sums or has_loops or len(block_axes.all) > len(self.launch.grid))
         tasks, most = list_tasks(self.func, self.launch)
         sums, is_mixed = joined(tasks), tasks.is_plain.any()
         if sums is not None and (is_scrambled or len(sums.tasks.table) * self.parts(sums) < len(tasks.table)):
@@ -65,8 +67,10 @@ class _Regridder:
             return [*([self.clearing()] if is_mixed else []), launch.to_stmt()]
         waves = -(-math.prod(map(int, self.launch.grid)) // self.cores)
         is_uneven = -(-len(tasks.table) // self.cores) < _WORTHWHILE * waves * most
-        require(not is_mixed and (is_scrambled or is_uneven or (most > 1 and self.has_short_rows())))
-        launch = self.over(grid_of(tasks.table), tasks)
+        grid = grid_of(tasks.table)
+        is_plainer = is_scrambled or len(grid.extents) < len(block_axes.all)
+        require(not is_mixed and (is_plainer or is_uneven or (most > 1 and self.has_short_rows())))
+        launch = self.over(grid, tasks)
         require(self.is_independent(launch, with_atomics=True))
         return [launch.to_stmt()]
 
@@ -75,15 +79,6 @@ class _Regridder:
         sites, block_axes = find_sites(self.func, launch.block_vars, launch.body, analyzer), BlockAxes(launch, analyzer)
         block_axes.cut_for([start for site in sites if site.traceable for start in site.starts])
         return sites, block_axes
-
-    def is_scrambled(self) -> bool:
-        """Whether a window moves with the block in any way but by even steps."""
-        sites, block_axes = self.sites(self.launch)
-        variables = [block_axis.var for block_axis in block_axes.all]
-        starts = [start for site in sites if site.traceable for start in site.starts]
-        loads = nodes.find([list(site.starts) for site in sites], nodes.Load)
-        has_counter = any(accesses.is_variable(load.source) for load in loads)
-        return has_counter or any(indices.linear_form(block_axes.spell(start), variables) is None for start in starts)
 
     def has_short_rows(self) -> bool:
         """Whether a store leaves most of a tile empty, so that its trips are better merged as blocks are."""
@@ -136,6 +131,15 @@ class _Regridder:
 
         launch = self.launch.with_body(tile.rewrite_ops(self.launch.body, cleared))
         return without_dead_ops(nodes.with_body(self.func, launch.to_stmt())).body
+
+
+def _is_scrambled(sites: Sequence[Site], block_axes: BlockAxes) -> bool:
+    """Whether a window moves with the block in any way but by even steps."""
+    variables = [block_axis.var for block_axis in block_axes.all]
+    starts = [start for site in sites if site.traceable for start in site.starts]
+    loads = nodes.find([list(site.starts) for site in sites], nodes.Load)
+    has_counter = any(accesses.is_variable(load.source) for load in loads)
+    return has_counter or any(indices.linear_form(block_axes.spell(start), variables) is None for start in starts)
 
 
 def _in_parts(grid: Grid, sums: Sums, parts: int) -> Grid:

@@ -7,7 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.nodes import Buffer, Stmt
+from tilelang.ir.nodes import Buffer, Expr, Stmt
 
 from .tasks import Tasks, stores_in
 
@@ -90,11 +90,23 @@ def _adds_to(op: tile.TileOp, total: Buffer) -> bool:
 
 def _keeps_sums(op: tile.TileOp, total: Buffer) -> bool:
     """Whether its result for a sum is the sum of its results, but for rounding."""
-    if not isinstance(op, tile.Reduce | tile.Map):
-        return False
-    dtypes = {nodes.dtype_of(total), nodes.dtype_of(op.result)}
-    if len(dtypes) > 1 and not all(map(nodes.is_float, dtypes)):
-        return False
     if isinstance(op, tile.Reduce):
-        return op.kind == "sum"
-    return isinstance(op.expr.value if isinstance(op.expr, tirx.Cast) else op.expr, nodes.Load)
+        return op.kind == "sum" and _casts_evenly(total, op.result)
+    return isinstance(op, tile.Map) and _is_linear(op.expr, total)
+
+
+def _is_linear(expr: Expr, total: Buffer) -> bool:
+    """It reads `total` once."""
+    if isinstance(expr, tirx.Cast):
+        return _casts_evenly(expr.value, expr) and _is_linear(expr.value, total)
+    if isinstance(expr, tirx.Mul):
+        return _is_linear(expr.a, total) or _is_linear(expr.b, total)
+    if isinstance(expr, tirx.Div):
+        return nodes.is_float(nodes.dtype_of(expr)) and _is_linear(expr.a, total)
+    return isinstance(expr, nodes.Load) and expr.source.same_as(total)
+
+
+def _casts_evenly(source: Expr, result: Expr) -> bool:
+    """An integer sum wraps in its own dtype."""
+    dtypes = {nodes.dtype_of(source), nodes.dtype_of(result)}
+    return len(dtypes) == 1 or all(map(nodes.is_float, dtypes))

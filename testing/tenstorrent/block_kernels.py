@@ -1,0 +1,109 @@
+"""Kernels whose blocks, or whose way of dealing them out, suit a GPU."""
+
+import tilelang.language as T
+
+
+def gemm(M, N, K, m, n, dtype="bfloat16"):
+    @T.prim_func
+    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), dtype)):
+        with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m)) as (bx, by):
+            total = T.alloc_fragment((m, n), "float32")
+            _product(A, B, total, by * m, bx * n, 0, K // 32)
+            T.copy(total, C[by * m, bx * n])
+
+    return main
+
+
+@T.macro
+def _product(A, B, total, row, column, first, trips):
+    a, b = T.alloc_shared((total.shape[0], 32), A.dtype), T.alloc_shared((32, total.shape[1]), B.dtype)
+    T.clear(total)
+    for k in T.Pipelined(trips, num_stages=2):
+        T.copy(A[row, (first + k) * 32], a)
+        T.copy(B[(first + k) * 32, column], b)
+        T.gemm(a, b, total)
+
+
+def swizzled_gemm(M, N, K, workers, dtype="bfloat16"):
+    """Each worker strides through the blocks, which are numbered in groups of two rows."""
+    rows, columns = M // 32, N // 32
+
+    @T.prim_func
+    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), dtype)):
+        with T.Kernel(workers) as worker:
+            total = T.alloc_fragment((32, 32), "float32")
+            for wave in T.serial(T.ceildiv(rows * columns, workers)):
+                block = wave * workers + worker
+                if block < rows * columns:
+                    row, column = block // (2 * columns) * 2 + block % 2, block // 2 % columns
+                    _product(A, B, total, row * 32, column * 32, 0, K // 32)
+                    T.copy(total, C[row * 32, column * 32])
+
+    return main
+
+
+def stream_k(M, N, K, workers, dtype="bfloat16"):
+    """A block that one worker has whole is stored, and the others are added to."""
+    columns, steps = N // 32, K // 32
+    work = M // 32 * columns * steps
+
+    @T.prim_func
+    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(workers) as worker:
+            total, start = T.alloc_fragment((32, 32), "float32"), T.alloc_var("int32")
+            start = work * worker // workers
+            last = work * (worker + 1) // workers
+            while start < last:
+                first, trips = start % steps, T.min(steps - start % steps, last - start)
+                row, column = start // steps // columns * 32, start // steps % columns * 32
+                _product(A, B, total, row, column, first, trips)
+                if trips == steps:
+                    T.copy(total, C[row, column])
+                else:
+                    T.atomic_add(C[row, column], total)
+                start = start + trips
+
+    return main
+
+
+def split_k(M, N, K, parts, epilogue=lambda total: total, dtype="bfloat16"):
+    trips = K // 32 // parts
+
+    @T.prim_func
+    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(N // 32, M // 32, parts) as (bx, by, bz):
+            total = T.alloc_fragment((32, 32), "float32")
+            _product(A, B, total, by * 32, bx * 32, bz * trips, trips)
+            for i, j in T.Parallel(32, 32):
+                T.atomic_add(C[by * 32 + i, bx * 32 + j], epilogue(total[i, j]))
+
+    return main
+
+
+def centred_rows(M, N, rows_a_block=1, blocks=None, dtype="bfloat16"):
+    """Each row, less its maximum, plus its number. A block takes its rows one at a time."""
+
+    @T.prim_func
+    def main(X: T.Tensor((M, N), dtype), Y: T.Tensor((M, N), dtype)):
+        with T.Kernel(blocks or T.ceildiv(M, rows_a_block)) as block:
+            row, most = T.alloc_fragment((N,), "float32"), T.alloc_fragment((1,), "float32")
+            for n in T.serial(rows_a_block):
+                T.copy(X[block * rows_a_block + n, :], row)
+                T.reduce_max(row, most, dim=0)
+                for j in T.Parallel(N):
+                    Y[block * rows_a_block + n, j] = row[j] - most[0] + (block * rows_a_block + n) / 64.0
+
+    return main
+
+
+def running_sum(blocks):
+    """Each trip reads what the one before has stored."""
+
+    @T.prim_func
+    def main(X: T.Tensor((32 * (blocks + 1), 32), "float32")):
+        with T.Kernel(1):
+            for n in T.serial(blocks):
+                for i, j in T.Parallel(32, 32):
+                    X[n * 32 + 32 + i, j] = X[n * 32 + 32 + i, j] + X[n * 32 + i, j]
+
+    return main
