@@ -128,6 +128,20 @@ def mean_ratio(rows, cases):
     return statistics.geometric_mean(ratio(row) for row in rows if row["case"] in cases)
 
 
+def shown(saved):
+    """The rows of the manual's table. A ratio that misses its aim is in bold."""
+    by_case = {row["case"]: row for row in saved}
+
+    def line(name):
+        row, case = by_case[name], CASES[name]
+        times = f"{ratio(row):.2f}" if ratio(row) <= case.most else f"**{ratio(row):.2f}**"
+        return {"Kernel": case.title, "Modelled cycles": row["cycles"], "Floor": row["floor"], "Times the floor": times}
+
+    mean = {"Kernel": f"Geometric mean of these {len(AUTHORED)}", "Modelled cycles": "", "Floor": ""}
+    mean["Times the floor"] = f"{mean_ratio(saved, AUTHORED):.2f}"
+    return [*map(line, AUTHORED), mean, *map(line, OTHERS | LIBRARY)]
+
+
 def shortfalls(rows):
     for row in rows:
         if row["case"] in CASES and ratio(row) > (most := CASES[row["case"]].most):

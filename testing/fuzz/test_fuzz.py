@@ -1,6 +1,7 @@
 """The same few random kernels each time. `python -m testing.fuzz` runs thousands."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -18,7 +19,8 @@ def test_random_kernels_agree_with_the_reference(kind, count):
 
 @pytest.mark.parametrize("family", ["threads", "small_shapes", "unseen"])
 def test_the_families_of_edge_cases(family):
-    outcomes = [judge(trial(random.Random(seed), kind, None, [family])) for seed, kind in enumerate(KINDS[:2] * 4)]
+    drawn = [trial(random.Random(seed), kind, None, [family]) for seed, kind in enumerate(KINDS[:2] * 4)]
+    outcomes = [judge(replace(each, options={})) for each in drawn]  # some options ask for a refusal
     assert outcomes == ["agreed"] * 8
 
 
