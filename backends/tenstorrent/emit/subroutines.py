@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
 from tvm import tirx
 
 from tilelang.codegen.cpp import CppPrinter, comment
@@ -17,6 +15,7 @@ from tilelang.ir.scalar_ops import REINTERPRET, as_choice, scalar_op
 
 from ..ir.calls.printing import MOVER, say, stop
 from ..ir.calls.row import helper_source
+from ..ir.calls.sfpu_steps import float_format
 from ..ir.calls.table import device_call
 from ..ir.formats import is_narrow_float
 from ..ir.scalar.costs import SPEND
@@ -58,17 +57,6 @@ def print_subroutines(subroutines: Iterable[tuple[int, Subroutine]]) -> list[str
         texts.append("\n".join([*printer.lines, ""]))
     includes = [f'#include "{header}"\n' for header in sorted(filter(None, headers))]
     return [*includes, _OPTIONS_ON, *needs, *texts, _OPTIONS_OFF] if texts else []
-
-
-def float_format(dtype: str) -> str:
-    """The type in cpp/small_floats.h that rounds to a dtype."""
-    limits = ml_dtypes.finfo(numpy_dtype(dtype))
-    if limits.nmant == 0:
-        return "PowerOfTwo"
-    greatest = int(np.array(limits.max).view(f"uint{limits.bits}"))
-    has_infinity, has_signed_zero = np.isinf(convert(math.inf, dtype)), np.signbit(convert(-0.0, dtype))
-    specials = "Ieee" if has_infinity else "OnlyNan" if has_signed_zero else "UnsignedZero"
-    return f"SmallFloat<{limits.bits}, {limits.nmant}, {limits.minexp}, {greatest:#x}, Specials::{specials}>"
 
 
 def _type(dtype: str) -> str:

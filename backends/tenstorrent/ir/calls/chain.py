@@ -3,6 +3,7 @@
 A call of the library spends four fifths of its time loading and storing DST. A chain's C++ is generated from its
 text, such as "All; mul_unary_tile x0 0.5; add_binary_tile t0 x1": the lanes that it computes, and then a step for
 each call that it stands for. `x0` is its first slot, `s0` its first scalar and `t0` the result of its first step.
+An integer is written in hexadecimal.
 """
 
 import hashlib
@@ -16,10 +17,11 @@ import numpy as np
 
 from tilelang.errors import CompileError
 
-from . import sfpu
+from . import sfpu, sfpu_steps
 from .row import DeviceCall
 from .sfpu_meanings import Meaning
 from .sfpu_rows import CUSTOM_INIT
+from .sfpu_steps import STEP_ROWS, float_format
 from .table import CALLS, add_row
 
 # The part of a tile that a chain computes, and how many vectors hold it. It leaves junk in the rest.
@@ -30,6 +32,7 @@ LANES = {
     "FirstRow": (np.s_[:1, :], 4),
 }
 REGISTERS = 7  # of the SFPU's eight: its compiler cannot spill, so one is left over
+_LONG = 5  # instructions on bits, beside which a loop's own hardly count
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Step:
     """How a call is done on one vector: its C++, its instructions with their stalls, and its own registers.
 
     Unless `suits_whole_tiles`, the library's call is as fast there, and is used. `meaning` is for a step that
-    treats NaN otherwise than its call does.
+    treats NaN otherwise than its call does. One that `uses_bits` may take integers, as vectors or as constants.
     """
 
     cpp: str
@@ -46,12 +49,47 @@ class Step:
     helper: str | None = None
     suits_whole_tiles: bool = True
     meaning: Meaning | None = None
+    uses_bits: bool = False
 
 
 def _function(row: DeviceCall, cpp: str, instructions: int, helper: str) -> dict[DeviceCall, Step]:
     """These are right for NaN, and so serve both of a function's calls."""
     right = sfpu.WITH_NAN.get(row, row)
     return dict.fromkeys((row, right), Step(cpp, instructions, 3, helper, False, right.meaning))
+
+
+def _on_bits(cpp: str, instructions: int, registers: int = 0, helper: str | None = None) -> Step:
+    return Step(cpp, instructions, registers, helper, uses_bits=True)
+
+
+def _steps_on_bits() -> dict[DeviceCall, Step]:
+    def operator(symbol: str, instructions: int) -> Step:
+        return _on_bits(f"as_float(words_of({{0}}) {symbol} word_of({{1}}))", instructions, 1)
+
+    operators = {"add": "+", "sub": "-", "and": "&", "or": "|", "xor": "^", "shl": "<<"}
+    steps = {
+        **{sfpu.ON_INTEGERS[name, "int32"]: operator(symbol, 1) for name, symbol in operators.items()},
+        sfpu.ON_INTEGERS["shr", "uint32"]: operator(">>", 1),
+        sfpu.ON_INTEGERS["shr", "int32"]: _on_bits("lane_signed_shift({0}, {1})", 8, 2),
+        sfpu.MASK_BITS: operator("&", 1),
+        sfpu_steps.ZERO_IF_LONG_SHIFT: _on_bits("lane_zero_if_long_shift({0}, {1})", 6, 2),
+        sfpu_steps.SHORTENED_SHIFT: _on_bits("lane_shortened_shift(words_of({0}))", 6, 2),
+        sfpu_steps.NATURAL_TO_FLOAT: _on_bits("lane_natural_to_float(words_of({0}))", 1),
+        sfpu_steps.WHOLE_TO_INTEGER: _on_bits("lane_whole_to_integer({0})", 5, 1),
+        sfpu_steps.TO_BITS["float32"]: _on_bits("{0}", 0),
+        sfpu_steps.FROM_BITS["float32"]: _on_bits("as_float(words_of({0}))", 0),
+        sfpu_steps.TO_BITS["bfloat16"]: _on_bits("as_float(word_of({0}) >> 16)", 1, 1),
+        sfpu_steps.FROM_BITS["bfloat16"]: _on_bits("as_float(words_of({0}) << 16)", 1, 1),
+    }
+    for rows, call, instructions in (
+        (sfpu_steps.ROUND_TO, "round({0})", 20),
+        (sfpu_steps.TO_BITS, "encode({0})", 22),
+        (sfpu_steps.FROM_BITS, "decode(words_of({0}))", 20),
+    ):
+        for dtype, row in rows.items():
+            cpp = f"Lanewise<{float_format(dtype)}>::{call}"
+            steps.setdefault(row, _on_bits(cpp, instructions, 4, "lane_small_floats"))
+    return steps
 
 
 _OPERATORS = {
@@ -90,19 +128,22 @@ STEPS = {
     **_function(sfpu.FUNCTIONS["sqrt"], "lane_sqrt({0})", 70, "lane_roots"),
     **_function(sfpu.FUNCTIONS["exp2"], "lane_exp<Base2>({0})", 52, "lane_exp"),
     **_function(sfpu.FUNCTIONS["exp"], "lane_exp<BaseE>({0})", 62, "lane_exp"),
+    **_steps_on_bits(),
 }
 
 Steps = Sequence[tuple[DeviceCall, Sequence[str]]]
-_OPERAND = re.compile(r"[xst]\d+|-?(\d[\d.e+-]*|inf|nan)")
+_OPERAND = re.compile(r"[xst]\d+|0x[\da-f]+|-?(\d[\d.e+-]*|inf|nan)")
 
 
 def chain_of(lanes: str, steps: Steps) -> DeviceCall:
+    if lanes == "All" and _uses_bits(steps) and sum(STEPS[row].instructions for row, _ in steps) >= _LONG:
+        lanes = "Rolled"
     return _variant("; ".join([lanes, *(" ".join([row.name, *operands]) for row, operands in steps)]))
 
 
 def _parse(text: str) -> tuple[str, Steps]:
     lanes, *lines = text.split("; ")
-    steps = [(CALLS.get(name), operands) for name, *operands in map(str.split, lines)]
+    steps = [(CALLS.get(name) or STEP_ROWS.get(name), operands) for name, *operands in map(str.split, lines)]
     if lanes not in LANES or not all(row in STEPS and all(map(_OPERAND.fullmatch, given)) for row, given in steps):
         raise CompileError(f"malformed device program: {text!r} is no chain of SFPU steps")
     return lanes, [(row, operands) for row, operands in steps if row]
@@ -112,9 +153,17 @@ def _names(steps: Steps, prefixes: str) -> list[str]:
     return list(dict.fromkeys(name for _, operands in steps for name in operands if name[0] in prefixes))
 
 
+def _uses_bits(steps: Steps) -> bool:
+    return any(STEPS[row].uses_bits for row, _ in steps)
+
+
+def _is_integer(name: str) -> bool:
+    return name.startswith("0x")
+
+
 def _width(lanes: str, steps: Steps) -> int:
     """A sum or a product stalls its reader for a cycle, so two vectors take turns if there are registers for both."""
-    is_arithmetic = all(STEPS[row].helper is None for row, _ in steps)
+    is_arithmetic = all(STEPS[row].helper is None for row, _ in steps) and not _uses_bits(steps)
     return 2 if lanes == "All" and is_arithmetic and registers_needed(steps, 2) < REGISTERS else 1
 
 
@@ -132,13 +181,16 @@ def registers_needed(steps: Steps, width: int = 1) -> int:
 
 def _is_immediate(name: str) -> bool:
     """Whether a number fits the 16 bits that an instruction has for one."""
+    if _is_integer(name):
+        return not (int(name, 16) & 0xFFFF and 0xFFFF < int(name, 16) < 0xFFFF8000)
     return name[0] not in "xst" and not np.float32(name).view(np.uint32) & 0xFFFF
 
 
 def _kept_in_registers(lanes: str, steps: Steps) -> list[str]:
     """The scalars and numbers that are loaded once, before the loop."""
     wanted = dict.fromkeys(n for _, operands in steps for n in operands if n[0] not in "xt" and not _is_immediate(n))
-    return list(wanted)[: max(REGISTERS - registers_needed(steps, _width(lanes, steps)), 0)]
+    floats = [name for name in wanted if not _is_integer(name)]
+    return floats[: max(REGISTERS - registers_needed(steps, _width(lanes, steps)), 0)]
 
 
 def instructions(row: DeviceCall) -> int:
@@ -147,6 +199,7 @@ def instructions(row: DeviceCall) -> int:
     kept = _kept_in_registers(lanes, steps)
     numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in kept]
     loads = len(_names(steps, "x")) + 2 * sum(not _is_immediate(name) for name in numbers)
+    loads += sum(_is_integer(name) and _is_immediate(name) for name in numbers)
     work = sum(STEPS[step].instructions for step, _ in steps)
     stalls = sum(STEPS[step].instructions == 2 for step, _ in steps) if _width(lanes, steps) > 1 else 0
     return LANES[lanes][1] * (loads + work - stalls + 1) + LANES[lanes][1] // _width(lanes, steps)
@@ -170,14 +223,24 @@ def _literal(name: str) -> str:
 def _statements(steps: Steps, constants: dict[str, str], suffix: str, offset: str) -> list[str]:
     """For one vector, whose names end in `suffix`."""
     spelled, lines = dict(constants), []
+    # The SFPU may flush a subnormal float that it stores, and a small integer looks like one.
+    load, store = ("as_float({})", "word_of({})") if _uses_bits(steps) else ("{}", "{}")
     for number, (row, operands) in enumerate(steps):
         for slot in dict.fromkeys(x for x in operands if x[0] == "x" and x not in spelled):
-            lines.append(f"const sfpi::vFloat {slot}{suffix} = sfpi::dst_reg[dst_{slot[1:]} * tile_vectors{offset}];")
+            vector = load.format(f"sfpi::dst_reg[dst_{slot[1:]} * tile_vectors{offset}]")
+            lines.append(f"const sfpi::vFloat {slot}{suffix} = {vector};")
             spelled[slot] = slot + suffix
-        given = [spelled.get(x) or f"sfpi::vFloat({_literal(x)})" for x in operands]
+        given = [spelled.get(x) or (f"{x}u" if _is_integer(x) else f"sfpi::vFloat({_literal(x)})") for x in operands]
         spelled[f"t{number}"] = f"t{number}{suffix}"
         lines.append(f"const sfpi::vFloat t{number}{suffix} = {STEPS[row].cpp.format(*given)};")
-    return [*lines, f"sfpi::dst_reg[dst_out * tile_vectors{offset}] = t{len(steps) - 1}{suffix};"]
+    return [*lines, f"sfpi::dst_reg[dst_out * tile_vectors{offset}] = {store.format(f't{len(steps) - 1}{suffix}')};"]
+
+
+def _constant(name: str, param: str) -> Any:
+    """As a step's meaning takes it."""
+    if not _is_integer(name):
+        return np.float32(name)
+    return int(name, 16) if param == "bits" else np.array(int(name, 16), np.uint32).view(np.float32)
 
 
 def _definition(name: str, params: Sequence[str], lanes: str, steps: Steps) -> str:
@@ -211,7 +274,8 @@ def _variant(text: str) -> DeviceCall:
         for number, (row, operands) in enumerate(steps):
             compute = STEPS[row].meaning or row.meaning
             assert compute is not None
-            result = compute(*(values[name] if name in values else np.float32(name) for name in operands))
+            pairs = zip(operands, row.params, strict=False)
+            result = compute(*(values[name] if name in values else _constant(name, param) for name, param in pairs))
             values[f"t{number}"] = np.asarray(result, np.float32)
         if lanes == "All" or not inputs:
             return values[f"t{len(steps) - 1}"]
@@ -221,7 +285,11 @@ def _variant(text: str) -> DeviceCall:
 
     params = (*(f"dst_{name[1:]}" for name in inputs), "dst_out", *(f"scalar_{name[1:]}" for name in scalars))
     name = f"chain_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    helpers = (helper for row, _ in steps if (helper := STEPS[row].helper))
+    helpers = [helper for row, _ in steps if (helper := STEPS[row].helper)]
+    if "lane_small_floats" in helpers:
+        helpers.insert(0, "small_floats")
+    if _uses_bits(steps):
+        helpers.insert(0, "lane_integers")
     return replace(
         CHAIN,
         params=params,

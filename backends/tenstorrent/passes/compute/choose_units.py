@@ -24,6 +24,8 @@ from ..vectors.fpu_forms import FpuForms
 from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.slots import Allocator
 
+_MANY_MAPS = 32
+
 
 def added_term(op: tile.Map, root: Node) -> Node | None:
     """What a map adds to the state that it writes, if that is all it does with the state."""
@@ -46,6 +48,7 @@ class _Chooser:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
         self.approximates = bool(option(mod, "math_approx_mode"))
         self.saves_code = ProgramType.of(mod["main"]).is_exact
+        self.is_crowded = sum(isinstance(op, tile.Map) for op in tile.ops_in(func.body)) > _MANY_MAPS
         self.fpu_forms = FpuForms(self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
         self.setup: list[tile.Map] = []
 
@@ -76,7 +79,7 @@ class _Chooser:
         root = root.rewritten(_right_for_nan)
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
-        return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code)
+        return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code, self.is_crowded)
 
     def with_rough_fit(self, node: Node, _original: Node) -> Node:
         if self.approximates and node.operands and (approximation := _approximation(node)):

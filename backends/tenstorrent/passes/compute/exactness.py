@@ -8,7 +8,7 @@ from enum import IntEnum
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, sfpu_steps
 from ..vectors.graph import Node
 from .ranges import Ranges
 
@@ -19,7 +19,10 @@ _INEXACT = {
     *(row for rows in (sfpu.FOLD_ROWS, sfpu.SCAN_ROWS) for key, row in rows.items() if key[:2] == ("sum", "float")),
 }
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge")
-_WHOLE = {*sfpu.TO_FLOAT.values(), *(rows[test] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for test in _TESTS)}
+_WHOLE = {
+    *(*sfpu.TO_FLOAT.values(), sfpu_steps.NATURAL_TO_FLOAT),
+    *(rows[test] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for test in _TESTS),
+}
 _SHORT_INTEGERS = 256  # bfloat16 holds every integer up to this
 
 

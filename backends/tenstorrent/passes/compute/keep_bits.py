@@ -1,7 +1,8 @@
 """Marks the values whose bits the usual reads and packs would change, and makes their maps fit for exact ones.
 
 Those are the values that may be NaN, and the moves: what only copies or picks elements on their way from a load to a
-store. An exact pack does not round, so whatever such a map computes is rounded on the SFPU first.
+store. `T.reinterpret` counts as both, and a rounding to an 8-bit float as a load. An exact pack does not round, so
+whatever such a map computes is rounded on the SFPU first.
 
 Needs vectorised maps. `keep_bits` runs before the SFPU's calls are joined into chains, and `keep_bits_of_temporaries`
 does the same for the values that later passes have added.
@@ -15,13 +16,13 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, sfpu_steps
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix
 from ...ir.values import format_of, type_of, with_types
 from ..common.kinds import launch_pass
-from ..vectors.fitting import SELECTS, Fitting
+from ..vectors.fitting import MAKING_BITS, SELECTS, Fitting
 from ..vectors.graph import Node, graph_of, with_graph
 
 
@@ -66,19 +67,26 @@ class _Keeper:
         return with_types(func, {value: {"keeps_bits": True} for value in new})
 
     def picked_reads(self, node: Node) -> Iterator[Node]:
-        """The reads whose elements may come out of `node` unchanged."""
-        if node.is_read:
+        return (source for source in self.picked(node) if source.is_read)
+
+    def picked(self, node: Node) -> Iterator[Node]:
+        """The reads, and the steps that make a float's bits, whose elements may come out of `node` unchanged."""
+        if node.is_read or node.row in MAKING_BITS:
             yield node
         elif node.row in SELECTS or self.fitting.is_idle_rounding(node):
             # What is picked for being NaN has no other bits to keep.
             test = node.operands[0]
             picks_nan = test.row is sfpu.FUNCTIONS["isnan"] and test.operands == node.operands[1:2]
             for side in node.operands[2:] if picks_nan else node.operands[-2:]:
-                yield from self.picked_reads(side)
+                yield from self.picked(side)
 
     def find_moves(self) -> set[Buffer]:
         steps: set[tuple[Buffer, Buffer]] = set()
         stored: set[Buffer] = set()
+        roots = [(op, root) for op, root in self.writes if root]
+        made = {op.result for op, root in roots if any(not x.is_read for x in self.picked(root))}
+        looks = (node for _, root in roots for node in root.walk() if node.row in sfpu_steps.TO_BITS.values())
+        seen = {read.sources[0] for node in looks for read in self.picked_reads(node.operands[0])}
 
         def sources(op: tile.TileOp) -> set[Buffer]:
             reads = self.picked_reads(root) if (root := graph_of(op)) else ()
@@ -96,7 +104,7 @@ class _Keeper:
                 elif op is not None and op.result is not None:
                     found = loaded & sources(op)
                     steps.update((source, op.result) for source in found)
-                    loaded = loaded | {op.result} if found else loaded - {op.result}
+                    loaded = loaded | {op.result} if found or op.result in made else loaded - {op.result}
                 elif isinstance(stmt, tirx.IfThenElse):
                     loaded = after(stmt.then_case, loaded) | after(stmt.else_case, loaded)
                 elif op is None and nodes.bodies(stmt):
@@ -107,10 +115,10 @@ class _Keeper:
             return loaded
 
         after(self.func.body, set())
-        moves = stored & {result for _, result in steps}
+        moves = seen | (stored & {*made, *(result for _, result in steps)})
         while earlier := {source for source, result in steps if result in moves} - moves:
             moves |= earlier
-        return {value for value in moves if format_of(value).is_float}
+        return {value for value in moves if tile.is_tile(value) and format_of(value).is_float}
 
     def exact(self, op: tile.Map, root: Node) -> Node:
         is_cut = self.tensix.dst_is_32_bit and format_of(op.result) is Format.BFLOAT16

@@ -1,11 +1,8 @@
 """Turns the parts of a map that the vector unit cannot compute into scalar code. Needs tile axes last."""
 
-from tvm import tirx
-
 from tilelang.errors import CompileError
 from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.nodes import Expr, Module, PrimFunc
-from tilelang.ir.scalar_ops import as_choice
 
 from ...ir.formats import SMALL_FLOATS, WIDE
 from ...ir.tensix import Tensix
@@ -22,8 +19,6 @@ def scalarize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     lane_numbers = constant(LANE_NUMBERS, tensix.tile)
 
     def is_refused(op: tile.Map) -> bool:
-        if any(map(_makes_small_float, nodes.find(op.expr, (tirx.Cast, nodes.Call, *evaluate.BINARY_OPS)))):
-            return True
         for axis, extent in zip(op.axes, op.result.shape, strict=True):
             indices.bind(analyzer, axis, extent)
         try:
@@ -38,18 +33,12 @@ def scalarize_maps(func: PrimFunc, mod: Module) -> PrimFunc:
     return with_ops_rewritten(func, expand)
 
 
-def _makes_small_float(expr: Expr) -> bool:
-    return nodes.dtype_of(expr) in SMALL_FLOATS and not as_choice(expr) and not isinstance(expr, tirx.Max | tirx.Min)
-
-
 def _reason(expr: Expr) -> str:
     dtypes = [nodes.dtype_of(part) for part in (expr, *evaluate.operands(expr))]
     if dtypes[0] in SMALL_FLOATS and not isinstance(expr, nodes.Call):
         return f"rounding to {dtypes[0]}"
     if wide := [dtype for dtype in dtypes if dtype in WIDE]:
         return f"arithmetic in {wide[0]}"
-    if isinstance(expr, tirx.LShift | tirx.RShift):
-        return "a shift that may be by 32 or more"
     if type(expr) in evaluate.DIVISIONS:
         return "an integer division"
     return f"{(nodes.op_name(expr) or type(expr).__name__).rpartition('.')[2].lower()} of {dtypes[-1]}"

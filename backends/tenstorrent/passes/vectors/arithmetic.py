@@ -1,7 +1,6 @@
 """Picks the device calls for one operation.
 
-A float operand is a vector expression or a float32 scalar, and a condition is 0.0 or 1.0. An integer operand is
-a vector expression of 32 bits, to which narrower integers are extended.
+A float operand is a vector expression or a float32 scalar, and a condition is 0.0 or 1.0.
 """
 
 import math
@@ -12,9 +11,9 @@ from tvm import tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr
-from tilelang.ir.numbers import convert, integer_range
+from tilelang.ir.numbers import convert
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, sfpu_steps
 from ...ir.formats import kind_of
 from .expr import is_vector, vector
 
@@ -94,9 +93,11 @@ FUNCTIONS = frozenset({*sfpu.FUNCTIONS, *_EXPANSIONS})
 
 
 def rounded(operand: Expr, dtype: str, is_implied: bool) -> Expr:
-    """A float32 rounded to the precision of a 16-bit float."""
+    """A float32 rounded to the precision of a narrower float."""
     if isinstance(operand, tirx.FloatImm):
         return number(convert(operand.value, dtype).item())
+    if dtype in sfpu_steps.ROUND_TO:
+        return vector(sfpu_steps.ROUND_TO[dtype], as_vector(operand))
     return vector(sfpu.ROUND_TO[dtype], as_vector(operand), is_implied=int(is_implied))
 
 
@@ -108,14 +109,3 @@ def integer(value: Expr | int) -> Expr:
 
 def integer_binary(operator: str, a: Expr, b: Expr, dtype: str) -> Expr:
     return vector(sfpu.ON_INTEGERS[operator, kind_of(dtype)], a, b)
-
-
-def wrapped(operand: Expr, dtype: str) -> Expr:
-    """32 bits cut to the width of `dtype`, and extended again."""
-    least, greatest = integer_range(dtype)
-    spare = 32 - (greatest - least).bit_length()
-    if spare <= 0:
-        return operand
-    if least == 0:
-        return vector(sfpu.MASK_BITS, operand, greatest)
-    return integer_binary("shr", integer_binary("shl", operand, integer(spare), dtype), integer(spare), dtype)

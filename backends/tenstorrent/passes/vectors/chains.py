@@ -1,6 +1,6 @@
 """Joins the SFPU operations of a graph into chains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
@@ -10,9 +10,11 @@ from tilelang.ir.numbers import float32_text
 
 from ...ir.calls import chain, sfpu
 from ...ir.calls.row import DeviceCall
+from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.values import Tolerance
 from .graph import Node
 
+_INTEGER_CALLS = {sfpu.MASK_BITS, *sfpu.ON_INTEGERS.values()}
 _MOST_STEPS = 24  # bounds the size of the code
 _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
 
@@ -31,9 +33,14 @@ def lanes_of(value: Buffer) -> str:
 
 
 def can_chain(node: Node, lanes: str) -> bool:
-    if node.row not in chain.STEPS or node.dtype != "float32":
+    if node.row not in chain.STEPS or not (node.dtype == "float32" or chain.STEPS[node.row].uses_bits):
         return False
     return chain.STEPS[node.row].suits_whole_tiles or (lanes != "All" and node.tolerance > Tolerance.NONE)
+
+
+def _is_number(node: Node) -> bool:
+    """A chain makes these for itself."""
+    return node.row is sfpu.FILL or (node.row is sfpu.FILL_INTEGER and isinstance(node.arguments[0], tirx.IntImm))
 
 
 def _unfused_sums(root: Node) -> set[Node]:
@@ -68,7 +75,7 @@ class _Chain:
                     names[operand] = f"x{len(made.inputs)}"
                     made.inputs.append(operand)
             given = [*(names[operand] for operand in node.operands), *map(made.scalar, node.arguments)]
-            if node.row is sfpu.FILL and node is not members[-1]:
+            if _is_number(node) and node is not members[-1]:
                 names[node] = given[0]
                 continue
             made.steps.append((node.row, given))
@@ -80,6 +87,8 @@ class _Chain:
     def scalar(self, value: Expr) -> str:
         if isinstance(value, tirx.FloatImm):
             return float32_text(value.value)
+        if isinstance(value, tirx.IntImm):
+            return hex(int(value) % 2**32)
         self.scalars.append(value)
         return f"s{len(self.scalars) - 1}"
 
@@ -88,26 +97,32 @@ class _Chain:
         return is_small and chain.registers_needed(self.steps) <= chain.REGISTERS
 
 
-def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool) -> Node:
-    """From the result back, each chain takes every operation that only it reads, while the registers last."""
+def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_crowded: bool) -> Node:
+    """From the result back, each chain takes every operation that only it reads, while the registers last.
+
+    Chains that differ in a constant share no code. So a launch that `is_crowded` keeps the calls on integers.
+    """
+
+    def may_join(node: Node) -> bool:
+        return can_chain(node, lanes) and not (is_crowded and node.row in _INTEGER_CALLS)
+
     users, unfused = root.users(), _unfused_sums(root)
     place = {node: number for number, node in enumerate(_depth_first(root))}
     members: dict[Node, list[Node]] = {}
     joined: set[Node] = set()
     for last in reversed(users):
-        if last in joined or not can_chain(last, lanes):
+        if last in joined or not may_join(last):
             continue
         taken = {last}
         for node in reversed(users):
-            if node in taken or not can_chain(node, lanes) or taken.isdisjoint(users[node]):
+            if node in taken or not (_is_number(node) or may_join(node)) or taken.isdisjoint(users[node]):
                 continue
-            # A number is made wherever it is needed.
-            if node.row is sfpu.FILL or taken.issuperset(users[node]):
-                fills = {operand for operand in node.operands if operand.row is sfpu.FILL}
+            if _is_number(node) or taken.issuperset(users[node]):
+                fills = {operand for operand in node.operands if _is_number(operand)}
                 trial = sorted({*taken, node, *fills}, key=place.__getitem__)
                 if _Chain.of(trial, unfused).fits(min(_MOST_INPUTS, dst_tiles)):
                     taken = set(trial)
-        if len(taken) > 1 or (lanes != "All" and last.row is not sfpu.FILL):
+        if len(taken) > 1 or last.row in STEP_ROWS.values() or (lanes != "All" and last.row is not sfpu.FILL):
             members[last] = sorted(taken, key=place.__getitem__)
             joined |= taken
 
@@ -118,6 +133,7 @@ def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool) -> Nod
         if original in members:
             made = _Chain.of(members[original], unfused)
             node = node.call(chain.chain_of(loop, made.steps), map(new.__getitem__, made.inputs), made.scalars)
+            node = replace(node, dtype=original.dtype)
         new[original] = node
         return node
 

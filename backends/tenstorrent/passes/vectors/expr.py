@@ -9,6 +9,7 @@ from tilelang.ir.nodes import Buffer, Expr
 
 from ...ir.calls.row import DeviceCall
 from ...ir.calls.sfpu import TRANSPOSE_IN_DST
+from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.calls.table import CALLS
 from ...ir.formats import kind_of
 
@@ -61,7 +62,7 @@ def is_vector(expr: Expr) -> bool:
 def call_of(expr: Expr) -> DeviceCall | None:
     if nodes.op_name(expr) != VECTOR:
         return None
-    row = CALLS[expr.attrs["call"]]
+    row = STEP_ROWS.get(name := expr.attrs["call"]) or CALLS[name]
     return row.variants(str(expr.attrs["variant"])) if row.variants else row
 
 

@@ -1,14 +1,15 @@
-"""Finds the numbers that a 16-bit dtype holds as they are, so that rounding them to it changes nothing."""
+"""Finds the numbers that a narrow float holds as they are, so that rounding them to it changes nothing."""
 
 from collections.abc import Sequence
 
+import ml_dtypes
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr
-from tilelang.ir.numbers import convert
+from tilelang.ir.numbers import convert, numpy_dtype
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, sfpu_steps
 from ...ir.calls.row import DeviceCall
 from ...ir.values import format_of
 from .graph import Node, graph_of
@@ -20,7 +21,12 @@ _CHOICES = {
     *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"]),
 }
 _ROUNDINGS: dict[DeviceCall | None, str] = {
-    form: dtype for dtype, row in sfpu.ROUND_TO.items() for form in (row, sfpu.WITH_NAN[row])
+    **{form: dtype for dtype, row in sfpu.ROUND_TO.items() for form in (row, sfpu.WITH_NAN[row])},
+    **{row: dtype for dtype, row in sfpu_steps.ROUND_TO.items()},
+}
+# The steps that set every bit of a float, with its dtype.
+MAKING_BITS: dict[DeviceCall | None, str] = {
+    row: dtype for rows in (sfpu_steps.FROM_BITS, sfpu_steps.ROUND_TO) for dtype, row in rows.items()
 }
 
 
@@ -30,7 +36,10 @@ class Fitting:
     def __init__(self, ops: Sequence[tile.TileOp], graphs: Sequence[Node | None] | None = None) -> None:
         pairs = zip(ops, map(graph_of, ops) if graphs is None else graphs, strict=True)
         writes = [(op, root) for op, root in pairs if op.result is not None]
-        self.values: dict[str, set[Buffer]] = {dtype: {op.result for op, _ in writes} for dtype in sfpu.ROUND_TO}
+        small = {nodes.dtype_of(op.result) for op, _ in writes}.intersection(sfpu_steps.ROUND_TO)
+        self.values: dict[str, set[Buffer]] = {
+            dtype: {op.result for op, _ in writes} for dtype in (*sfpu.ROUND_TO, *small)
+        }
         for dtype, found in self.values.items():
             while wider := {
                 op.result for op, root in writes if op.result in found and not self._stays(op, root, dtype)
@@ -47,16 +56,21 @@ class Fitting:
 
     def fits(self, node: Node, dtype: str) -> bool:
         if node.is_read:
-            return node.sources[0] in self.values[dtype]
+            return node.sources[0] in self.values.get(dtype, ())
         if node.row in SELECTS:
             return all(self.fits(side, dtype) for side in node.operands[1:])
-        if node.row in _ROUNDINGS:
-            return _ROUNDINGS[node.row] == dtype
+        if made := MAKING_BITS.get(node.row) or _ROUNDINGS.get(node.row):
+            return _holds(dtype, made)
         is_choice = node.row in _CHOICES and all(_is_number_of(dtype, argument) for argument in node.arguments)
         return is_choice and all(self.fits(operand, dtype) for operand in node.operands)
 
     def is_idle_rounding(self, node: Node) -> bool:
         return node.row in _ROUNDINGS and self.fits(node.operands[0], _ROUNDINGS[node.row])
+
+
+def _holds(dtype: str, other: str) -> bool:
+    own, theirs = (ml_dtypes.finfo(numpy_dtype(name)) for name in (dtype, other))
+    return dtype == other or bool(theirs.bits < own.bits and theirs.nexp <= own.nexp)
 
 
 def _is_number_of(dtype: str, scalar: Expr) -> bool:

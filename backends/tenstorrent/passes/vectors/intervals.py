@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 
 from tilelang.ir import nodes
-from tilelang.ir.numbers import integer_range, numpy_dtype
+from tilelang.ir.numbers import convert, integer_range, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, sfpu_steps
 from ...ir.calls.row import DeviceCall
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -142,6 +142,17 @@ def rounded(dtype: str, a: Interval) -> Interval:
     return _spanning([0.0 if abs(end) < float(limits.smallest_subnormal) else end for end in ends], a)
 
 
+def _in_small_float(dtype: str, a: Interval) -> Interval:
+    """Where the format has no infinity, what is too large becomes NaN."""
+    limits = ml_dtypes.finfo(numpy_dtype(dtype))
+    if np.isinf(convert(math.inf, dtype)):
+        ends = convert(np.array([a.low, a.high]), dtype)
+        return _spanning(convert(ends, "float64").tolist(), a)
+    ends = convert(np.clip([a.low, a.high], float(limits.min), float(limits.max)), dtype)
+    is_outside = a.low < float(limits.min) or a.high > float(limits.max)
+    return _spanning(convert(ends, "float64").tolist(), a, makes_nan=is_outside)
+
+
 def _masked_bits(_a: Interval, mask: Interval) -> Interval:
     return Interval(0, mask.high) if mask.low >= 0 else _ANY_INTEGER
 
@@ -196,6 +207,8 @@ _RULES: dict[DeviceCall | None, Callable[..., Interval]] = {
         if key[1] == "float"
     },
     **{row: partial(rounded, dtype) for dtype, row in sfpu.ROUND_TO.items()},
+    **{row: partial(_in_small_float, dtype) for dtype, row in sfpu_steps.ROUND_TO.items()},
+    sfpu_steps.NATURAL_TO_FLOAT: lambda _a, greatest: Interval(0, greatest.high),
     sfpu.RELU: partial(_extreme, max, Interval(0, 0)),
     sfpu.SQUARE: _square,
     sfpu.RECIPROCAL: _reciprocal,

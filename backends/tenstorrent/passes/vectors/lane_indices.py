@@ -17,13 +17,21 @@ from tilelang.transform.check_overflow import STEPS, overflows
 
 from ...ir.calls import fpu
 from ...ir.tensix import Tensix
-from .arithmetic import binary, function, is_number, number
+from . import integers
+from .arithmetic import as_vector, binary, function, integer, integer_binary, is_number, number
 from .expr import constant_vector
 
 _OPERATORS = {tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Max: "max", tirx.Min: "min"}
 _SCALAR_DTYPES = ("bool", "int32", "int64")
 # An offset that is made from a dynamic size has a bound a little over 2**31. A product that wraps has far more.
 _LARGEST_OFFSET = 2**33
+
+
+def _is_shifts_and_masks(expr: Expr) -> bool:
+    steps = nodes.find(expr, (tirx.FloorDiv, tirx.FloorMod, tirx.Mul))
+    if nodes.dtype_of(expr) != "int32" or nodes.find(expr, tirx.Cast) or not steps:
+        return False
+    return all((nodes.as_int(step.b) or 0) > 0 and int(step.b).bit_count() == 1 for step in steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +75,26 @@ class LaneIndices:
                 terms.append(lanes if coefficient == 1 else binary("mul", lanes, number(coefficient)))
         corner = nodes.substitute(expr, {axis: axis // side * side for axis in self.axes})
         return reduce(lambda a, b: binary("add", a, b), terms), corner
+
+    def as_integer(self, expr: Expr) -> Expr | None:
+        """`expr` as an integer operand. None also where a shift or a mask of its own operands is the cheaper way."""
+        if parts := self.linear(expr):
+            lanes = integers.from_whole(parts[0], self.magnitude(self.analyzer.simplify(expr - parts[1])))
+            corner = self.analyzer.simplify(nodes.cast(parts[1], "int32"))
+            return lanes if nodes.as_int(corner) == 0 else integer_binary("add", lanes, integer(corner), "int32")
+        if _is_shifts_and_masks(expr):
+            return self.low_bits(expr)
+        exact = self.exactly(expr)
+        return None if exact is None else integers.from_whole(as_vector(exact), self.magnitude(expr))
+
+    def low_bits(self, expr: Expr) -> Expr | None:
+        """A remainder that is the same in every tile, such as `j % 2`."""
+        if not isinstance(expr, tirx.FloorMod) or (parts := self.linear(expr.a)) is None:
+            return None
+        if not indices.is_multiple(self.analyzer, parts[1], int(expr.b)):
+            return None
+        lanes = integers.from_whole(parts[0], self.magnitude(self.analyzer.simplify(expr.a - parts[1])))
+        return integers.masked(lanes, int(expr.b) - 1)
 
     def compare(self, operator: str, a: Expr, b: Expr) -> Expr | None:
         # Comparing lane numbers with a scalar stays exact however large the indices are.
