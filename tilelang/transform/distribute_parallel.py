@@ -3,9 +3,11 @@
 Needs the result of `fetch_steering_data`. Leaves kernel IR in which, scalar code apart, a parallel nest holds one
 store or atomic update, perhaps under one `if`; loops and branches outside the nests depend on indices, fetches and
 control variables alone; and only such values are named. This is legal because the iterations of `T.Parallel` are
-independent: all of them may finish one statement before any starts the next.
+independent: all of them may finish one statement before any starts the next. A serial loop becomes a parallel one if
+its trips are independent too, or only add terms to a reduction.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 
 from tvm import tirx
@@ -16,6 +18,8 @@ from ..ir.definitions import Definitions, is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import FETCH
+from .reductions import in_load_order
+from .serial_folds import Fold, folds_in, piece_length
 from .variables import control_variables, steers
 
 _DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
@@ -39,7 +43,7 @@ class _Lanes:
 
 class _Distributor:
     def __init__(self, func: PrimFunc) -> None:
-        self.analyzer = indices.analyzer_for(func)
+        self.analyzer, self.kernel = indices.analyzer_for(func), func.body
         self.controls = control_variables(func.body)
         self.names: dict[Var, Expr] = {}
         self.private: dict[Buffer, nodes.Load] = {}  # a variable's element for the current parallel index
@@ -97,8 +101,9 @@ class _Distributor:
         if isinstance(stmt, tirx.IfThenElse):
             return self.branch(stmt, lanes)
         if isinstance(stmt, tirx.For):
-            is_parallel = stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls)
-            return self.parallel_loop(stmt, lanes) if is_parallel else self.serial_loop(stmt, lanes)
+            if stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls):
+                return self.parallel_loop(stmt, lanes)
+            return self.folded_loop(stmt, lanes) or self.serial_loop(stmt, lanes)
         if lanes.extents or lanes.guards:
             message = "on this target, whether this runs cannot depend on a variable that T.Parallel assigns"
             raise CompileError(message, stmt.span, "give the condition a variable of its own")
@@ -197,6 +202,56 @@ class _Distributor:
         body = nodes.seq(self.body(loop.body, lanes))
         return [*setup, nodes.loop(loop.loop_var, extent, body, span=loop.span, annotations=loop.annotations)]
 
+    def folded_loop(self, loop: Stmt, lanes: _Lanes) -> list[Stmt]:
+        """Reductions that stand for a serial loop, each of a piece of its trips. Empty if there are none."""
+        loop = nodes.substitute(loop, self.names)  # so that its indices show their parallel axes
+        folds, span = folds_in(loop, lanes.extents, self.kernel), loop.span
+        extent = self.expr(loop.extent, span)
+        if not folds or any(fold.store.buffer in self.controls for fold in folds):
+            return []
+        if not steers(extent, set()) or nodes.mentions(extent, lanes.extents):
+            return []
+        width = max(math.prod((lanes.extents | fold.inner).values()) for fold in folds)
+        length = piece_length(trips := nodes.as_int(extent), width)
+        piece, step = nodes.var("piece"), nodes.var(loop.loop_var.name)
+        terms = {fold: _terms_of(fold, lanes.extents | fold.inner | {loop.loop_var: length}) for fold in folds}
+        number = step if length == trips else piece * length + step
+
+        def kept(store: Stmt) -> Stmt:
+            fold = next((fold for fold in folds if fold.store.buffer.same_as(store.buffer)), None)
+            if fold is None:
+                return store
+            at = nodes.substitute(list(terms[fold].indices), {loop.loop_var: step})
+            return nodes.store(terms[fold].source, at, fold.term, store.span)
+
+        body = nodes.substitute(nodes.rewrite(loop.body, tirx.BufferStore, kept), {loop.loop_var: number})
+        if trips is None or trips % length:
+            body = tirx.IfThenElse(number < extent, body, None, span)
+        trip = nodes.loop(step, length, body, span=span)
+        if len(accesses.written(loop)) > len(folds) and not _is_elementwise(trip, self.controls):
+            return []
+        indices.bind(self.analyzer, step, length)
+        starts = [stmt for fold in folds for stmt in _filled(terms[fold].source, fold.kind, span)]
+        work = self.parallel_loop(trip, lanes)
+        ends = [stmt for fold in folds for stmt in self.combined(fold, terms[fold], loop.loop_var, lanes)]
+        if length == trips:
+            return [*starts, *work, *ends]
+        pieces = self.analyzer.simplify(tirx.ceildiv(extent, length))
+        return [nodes.loop(piece, pieces, nodes.seq([*starts, *work, *ends]), span=span, annotations=loop.annotations)]
+
+    def combined(self, fold: Fold, terms: nodes.Load, trip: Var, lanes: _Lanes) -> list[Stmt]:
+        """Reduces the terms along `trip`, and combines that into the fold's element."""
+        span, dim = fold.store.span, next(n for n, index in enumerate(terms.indices) if index.same_as(trip))
+        shape = [1 if n == dim else extent for n, extent in enumerate(nodes.static_shape(terms.source))]
+        total = nodes.buffer(terms.source.name, shape, nodes.dtype_of(terms), nodes.FRAGMENT)
+        regions = {"src": nodes.whole(terms.source), "dst": nodes.whole(total)}
+        reduction = ops.REDUCE.make(span, **regions, kind=fold.kind, dim=dim, clear=True, nan_propagate=False)
+        target = self.expr(fold.target, span)
+        part = nodes.load(total, nodes.substitute(list(terms.indices), {trip: 0}))
+        value = ops.REDUCTIONS[fold.kind].combine_exprs(target, part)
+        update = _nest(target, value, replace(lanes, extents=lanes.extents | fold.inner), span)
+        return [tirx.AllocBuffer(total, span=span), reduction, update]
+
     def bounded(self, loop: Stmt, lanes: _Lanes) -> tuple[int | None, _Lanes]:
         """The most trips that a loop can make, and the lanes with a guard for those that it does not make."""
         extent = self.control(loop.extent, "a trip count", loop.span)
@@ -212,6 +267,16 @@ def _is_fetch(stmt: Stmt) -> bool:
 def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
     buffer = nodes.buffer(name, list(extents.values()) or [1], dtype, nodes.FRAGMENT)
     return nodes.load(buffer, list(extents) or [0])
+
+
+def _terms_of(fold: Fold, extents: dict[Var, int]) -> nodes.Load:
+    axes = dict.fromkeys(in_load_order(fold.term, list(extents)))
+    return _temporary(fold.store.buffer.name, nodes.dtype_of(fold.term), {axis: extents[axis] for axis in axes})
+
+
+def _filled(terms: Buffer, kind: str, span: Span | None) -> list[Stmt]:
+    identity = ops.REDUCTIONS[kind].identity_expr(nodes.dtype_of(terms))
+    return [tirx.AllocBuffer(terms, span=span), ops.FILL.make(span, dst=nodes.whole(terms), value=identity)]
 
 
 def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> Stmt:

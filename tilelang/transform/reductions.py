@@ -85,7 +85,7 @@ def combine_into(
     if idle:
         steps = {step: n for step, n in zip(window.steps, window.shape, strict=True) if step is not None}
         used = [axis for axis in dict.fromkeys(nodes.find(value, Var)) if axis in steps or axis in idle]
-        extents = {axis: (steps | idle)[axis] for axis in dict.fromkeys([*_in_load_order(value, used), *idle])}
+        extents = {axis: (steps | idle)[axis] for axis in dict.fromkeys([*in_load_order(value, used), *idle])}
 
         def term(*at: Expr) -> Expr:
             return nodes.substitute(value, dict(zip(extents, at, strict=True)))
@@ -101,7 +101,7 @@ def combine_into(
         values.write(window, reduction.combine_exprs(values.elements(nodes.load(buffer, window.index), {}), value), [])
 
 
-def _in_load_order(value: Expr, axes: list[Var]) -> list[Var]:
+def in_load_order(value: Expr, axes: list[Var]) -> list[Var]:
     """The axes as the widest load has them, so that its value need not be transposed."""
     widest = max(nodes.indices_in(value), key=lambda index: len(set(nodes.find(index, Var))), default=[])
     return [*(axis for axis in nodes.find(widest, Var) if axis in set(axes)), *axes]
