@@ -1,6 +1,7 @@
 """A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from .report.floor import Floor
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
-from .runtime.launcher import Device, passes_scan, run_if_moderate, run_program
+from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarmed
 from .runtime.memory import TtnnMemory, is_moderate_weight
 from .runtime.rehearsal import Rehearsal
 from .runtime.resident import rehearse_resident, run_resident
@@ -107,13 +108,14 @@ class TenstorrentExecutable(Executable):
 
     def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
         """Of a call on host arrays, which are left as they are."""
-        fast, inputs = self._forms.fast, _inputs(arguments)
-        program = _describe(fast, arguments)
+        forms, inputs = self._forms, _inputs(arguments)
+        first = forms.first_on_host(arguments.scalars, inputs) if self._tries_fast_form else forms.exact
+        program = _describe(first, arguments)
         try:
-            results = run_if_moderate(program, device_for(fast, program), inputs) if self._tries_fast_form else None
+            results = run_unless_alarmed(program, device_for(first, program), inputs)
         except SimulationError:
             # A wrong number may fail an assertion before its guard is tested. A real failure comes again.
-            if not (fast.program.has_guards and fast.program.type.assertions):
+            if not (first.program.has_guards and first.program.type.assertions):
                 raise
             results = None
         if results is not None:
@@ -207,6 +209,10 @@ class TenstorrentExecutable(Executable):
         if (self._fast.program.has_guards or program["scanned"]) and self._forms.has_exact:
             program["exact"] = _describe(self._forms.exact, arguments)
             sources |= self._forms.exact.sources
+        if self._fast.has_flushed:
+            with suppress(ValueError):  # run.py says so, if its inputs need it
+                program["wide"] = _describe(self._forms.widest, arguments)
+                sources |= self._forms.widest.sources
         if arguments is not None and not _is_resident(arguments):
             arrays = {"inputs": _inputs(arguments), "expected": self._results(arguments, _simulated)}
         return export_files(program, sources, arrays)

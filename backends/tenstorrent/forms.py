@@ -1,7 +1,8 @@
 """The forms of one kernel, each a program of its own.
 
 The *fast* form counts on moderate numbers. The *exact* form counts on nothing, and runs where the host's scan or a
-guard has found others. For tensors that the host cannot scan, the fast form is compiled again with more guards.
+guard has found others. For tensors that the host cannot scan, the fast form is compiled again with more guards. A
+*wide* form is the fast one with some tensors not encoded: those of ttnn, and float16 that is too small for the FPU.
 """
 
 from collections.abc import Collection, Mapping
@@ -18,6 +19,7 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
+from tilelang.ir.signature import tensor_params
 from tilelang.targets.description import OPTIONS, attach, own_entries
 from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.run import run_in_order
@@ -26,11 +28,12 @@ from tilelang.transform.variables import loops_on_floats
 from .chips import LATITUDE
 from .emit.description import describe
 from .emit.kernels import print_kernel
+from .ir.formats import ENCODED
 from .ir.moderate import MODERATE
 from .ir.program import Program
 from .ir.types import FLAGS, ProgramType
 from .passes.pipeline import PIPELINE
-from .runtime.launcher import passes_scan
+from .runtime.launcher import passes_scan, too_small_for_fpu
 
 # The exact form is seldom run. It must keep NaN, and should fit wherever the fast one does.
 _EXACT_OPTIONS = {
@@ -72,6 +75,14 @@ class Form:
         return sorted({view.tensor for view in views if view.is_written and (is_steered or view.tensor in read)})
 
     @property
+    def has_encoded(self) -> bool:
+        return any(view.format in ENCODED for launch in self.program.launches for view in launch.tensors.values())
+
+    @property
+    def has_flushed(self) -> bool:
+        return any(view.is_flushed for launch in self.program.launches for view in launch.tensors.values())
+
+    @property
     def updates_in_place(self) -> bool:
         return bool(set(self.unrepeatable) - {FLAGS})
 
@@ -90,6 +101,7 @@ class Forms:
     def __init__(self, fast: Form, kernel: Module | None) -> None:
         self.fast, self._kernel = fast, kernel
         self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
+        self._wide: dict[tuple[str, ...], Form] = {(): fast}  # by the tensors that are not to be encoded
 
     def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
         assert self._kernel is not None
@@ -128,22 +140,54 @@ class Forms:
         """Whether a wrong number could keep the fast form from ending, so that the exact one is to run instead."""
         return self._kernel is not None and loops_on_floats(self._kernel["main"].body) and self.has_exact
 
+    def wide(self, names: Collection[str]) -> Form:
+        """The exact form encodes nothing, and stands in for one that does not fit."""
+        if (key := tuple(sorted(names))) not in self._wide:
+            try:
+                self._wide[key] = self._compiled(wide=key)
+            except CompileError as refusal:
+                if not self.has_exact:
+                    raise ValueError(
+                        f"{self.fast.program.name} does not fit a core with {', '.join(key)} widened, as this call "
+                        f"needs.\n{refusal}"
+                    ) from None
+                self._wide[key] = self.exact
+        return self._wide[key]
+
+    @property
+    def widest(self) -> Form:
+        """The fast form with nothing encoded."""
+        return self.wide(self._narrow_params if self.fast.has_encoded else ())
+
+    @property
+    def _narrow_params(self) -> tuple[str, ...]:
+        return tuple(each.name for each in tensor_params(self.fast.program.main) if nodes.dtype_of(each) in ENCODED)
+
+    def first_on_host(self, scalars: Mapping[str, float], arrays: Mapping[str, Any]) -> Form:
+        """The form that runs first on these host arrays. Its scan has passed."""
+        form, names = self.fast, set[str]()
+        while passes_scan(program := describe(form.program, scalars), arrays):
+            if not (small := too_small_for_fpu(program, arrays)):
+                return form
+            form = self.wide(names := names | small)
+        return self.exact
+
     def first_on_device(self, unscanned: Collection[str]) -> Form:
-        is_tested = any(name in unscanned for launch in self.fast.program.launches for name in launch.scanned)
+        is_tested = any(name in unscanned for launch in self.widest.program.launches for name in launch.scanned)
         names = tuple(sorted(unscanned)) if is_tested else ()
         if names not in self._on_device:
             self._on_device[names] = self._choose_for_device(names)
         return self._on_device[names]
 
     def _choose_for_device(self, unscanned: tuple[str, ...]) -> Form:
-        if not unscanned and not self.fast.program.has_guards:
-            return self.fast
+        if not unscanned and not self.widest.program.has_guards:
+            return self.widest
         # The exact form of anything but a gemm takes less time than a spare copy of a tensor.
         is_wasteful = self.fast.updates_in_place and not self.fast.program.type.has_gemm
         if self.may_run_astray or (is_wasteful and self.has_exact):
             return self.exact
         try:
-            return self._compiled(unscanned=unscanned) if unscanned else self.fast
+            return self._compiled(unscanned=unscanned, wide=self._narrow_params) if unscanned else self.widest
         except CompileError as refusal:
             if self.has_exact:
                 return self.exact

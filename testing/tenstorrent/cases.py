@@ -434,6 +434,7 @@ CASES = {
         lambda: unary("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh", "asinh"), FLOAT32, values=(1.1, 4)
     ),
     "angles": Case(lambda: unary("sin", "cos", "tan", "asin", "acos", "atan", "atanh"), FLOAT32, values=(-0.9, 0.9)),
+    "float16_codes": Case(lambda: each_of(lambda a, b: T.sqrt(a) - b, dtype="float16"), TF32),
     "angles_float16": Case(lambda: unary("sin", "cos", "tan", dtype="float16"), TF32),
     "pairs": Case(
         lambda: each_of(

@@ -64,10 +64,9 @@ def test_report_counts_what_the_simulator_does(monkeypatch):
     kernel(*random_inputs(kernel))
     report = kernel.report()
     assert report.counts["noc_async_read_page"] == len(pages)
-    assert report.counts["dram_read_bytes"] == 4096 * len(pages)
+    assert report.counts["dram_read_bytes"] == 2048 * len(pages)
     assert report.counts["rearranged_tensors"] == 4
-    assert "widen float16 to float32, tile and upload Q" in report.host_work
-    assert "download and untile Out, and round float32 to float16" in report.host_work
+    assert {"tile and upload Q", "download and untile Out"} <= set(report.host_work)
     assert json.loads(report.to_json())["counts"] == report.counts and "k_tile" in str(report)
 
 
@@ -92,7 +91,7 @@ def test_export_holds_all_that_a_run_needs(tmp_path):
     a, b = random_inputs(kernel)
     kernel.export(tmp_path, a, b)
     program = json.loads((tmp_path / "program.json").read_text())
-    assert program["format_version"] == 4 and program["launches"][0]["cores"] == 4
+    assert program["format_version"] == 5 and program["launches"][0]["cores"] == 4
     for name in ("reader", "compute", "writer"):
         assert (tmp_path / f"{name}.cpp").read_text() in kernel.get_kernel_source()
     np.testing.assert_array_equal(np.load(tmp_path / "inputs/A.npy"), a.astype("f"))

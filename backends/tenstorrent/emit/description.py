@@ -50,6 +50,7 @@ def describe(program: Program, scalars: Mapping[str, float]) -> dict[str, Any]:
         "assertions": {"tensor": FLAGS, "messages": list(assertions)} if assertions else None,
         "scanned": sorted({name for launch in program.launches for name in launch.scanned}),
         "exact": None,  # an export has the kernel's exact form here
+        "wide": None,  # and here the form that widens all its float16 tensors
         "launches": [_launch(launch, program.tensix, value) for launch in program.launches],
     }
 
@@ -84,6 +85,7 @@ def _view(view: TensorType) -> dict[str, Any]:
         "chunks": list(view.layout.chunks),
         "storage": view.format.value,
         **({"wide": view.dtype} if view.dtype in WIDE else {}),
+        **({"flushed": True} if view.is_flushed else {}),
         "reads": view.is_read,
         "writes": view.is_written,
     }

@@ -12,6 +12,7 @@ from ..ir.calls.noc import ADDRESSES
 from ..ir.calls.row import helper_source
 from ..ir.calls.scalar import RUN_SUBROUTINE
 from ..ir.calls.table import CALLS, device_call
+from ..ir.formats import UNPACKED_AS
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program, declarations
 from ..ir.tensors import is_handle
 from .subroutines import print_subroutines, subroutine_name
@@ -45,6 +46,8 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     ]
     if kernel.kind == "compute" and program.tensix.dst_is_32_bit:
         sections.append("#define INP_FLOAT32 1  // selects the float32 fits of the SFPU functions\n")
+    if kernel.kind == "compute":
+        sections += _unpacker_formats(launch)
     includes = [
         "<algorithm>",
         "<cstdint>",
@@ -54,6 +57,22 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     sections.append("".join(f"#include {header}\n" for header in includes))
     definitions = dict.fromkeys([*printer.definitions, *print_subroutines(kernel.subroutines.items())])
     return "\n".join([*sections, *definitions, *printer.lines, ""])
+
+
+def _unpacker_formats(launch: Launch) -> list[str]:
+    """ttnn cannot declare an encoded buffer. TT-Metal's calls find each format in two tables, so those are replaced."""
+    own = {queue.index: code for queue in launch.queues if (code := UNPACKED_AS.get(queue.buffer.format))}
+    if not own:
+        return []
+    lines = ["#ifndef UCK_CHLKC_PACK"]
+    for table in ("unpack_src_format", "unpack_dst_format"):
+        codes = (
+            f"uint8_t(DataFormat::{own[queue.index]})" if queue.index in own else f"{table}[{queue.index}]"
+            for queue in launch.queues
+        )
+        lines += [f"constexpr uint8_t own_{table}[sizeof({table})] = {{{', '.join(codes)}}};"]
+        lines += [f"#define {table} own_{table}"]
+    return ["".join(f"{line}\n" for line in [*lines, "#endif"])]
 
 
 def _first_argument(kernel: Kernel, launch: Launch) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .calls import chain, printing
 from .calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
-from .formats import BLOCK_FLOATS
+from .formats import Format
 from .tensix import Tensix
 
 THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
@@ -92,7 +92,7 @@ def timed_cost(arch: str, row: DeviceCall, setting: Setting, formats: tuple[str,
     if not cases:
         raise LookupError(f"{row.name} has no cost: time it with benchmarks/tenstorrent_calls.py, or see PRICED_LIKE")
     mover = max(found.mover for found in cases.values())
-    (name,) = {"bfloat16" if name in BLOCK_FLOATS else name for name in formats} or {"bfloat16"}
+    (name,) = set(map(Format.priced_as, formats)) or {"bfloat16"}
     wishes = {
         "dst_bits": ["32" if setting.dst_is_32_bit else "16"],
         "format": [name, "float32"],  # the integers are as wide as float32

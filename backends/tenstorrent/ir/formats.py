@@ -16,18 +16,24 @@ WIDE = ("int64", "uint64", "float64")
 
 
 class Format(Keyword):
-    """Each has ttnn's name."""
+    """Each has ttnn's name, or its dtype's if it is encoded."""
 
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     INT32 = "int32"
     UINT32 = "uint32"
     BFLOAT8 = "bfloat8_b"  # for weights only, and only where an option asks
+    FLOAT16 = "float16"
 
     @staticmethod
     def holding(dtype: str) -> "Format":
         """The format that a tensor or a value starts in: the narrowest that holds all of its dtype's values."""
         return Format.INT32 if dtype in WIDE else _HOLDING[dtype]
+
+    @staticmethod
+    def encoding(dtype: str) -> "Format | None":
+        """The format that has a dtype's own bits, if that is narrower than the one holding it."""
+        return Format(dtype) if dtype in ENCODED else None
 
     @property
     def is_float(self) -> bool:
@@ -47,13 +53,21 @@ class Format(Keyword):
         """Of one tile."""
         if self is Format.BFLOAT8:
             return side * side // SHARING_AN_EXPONENT + side * side
-        return (2 if self is Format.BFLOAT16 else 4) * side * side
+        return numpy_dtype(self.value).itemsize * side * side
+
+    @staticmethod
+    def priced_as(name: str) -> str:
+        """The format on which calls cost what they do on this one."""
+        return Format.BFLOAT16.value if name in (*BLOCK_FLOATS, *ENCODED) else name
 
 
-# Neighbours share an exponent, so elements cannot be moved one by one. Calls on these cost as they do on bfloat16.
+# Neighbours share an exponent, so elements cannot be moved one by one.
 BLOCK_FLOATS = (Format.BFLOAT8,)
+# Only what is loaded or stored has one of these. The SFPU decodes it for computing, and encodes what is to be stored.
+ENCODED = (Format.FLOAT16,)
+UNPACKED_AS = {Format.FLOAT16: "Float16"}  # TT-Metal's name for what the unpacker is to take each for
 
-# ttnn has no float16, and a bool is 0.0 or 1.0.
+# The packer cannot make every float16, and a bool is 0.0 or 1.0.
 _HOLDING = {
     "bfloat16": Format.BFLOAT16,
     "float16": Format.FLOAT32,

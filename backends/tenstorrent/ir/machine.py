@@ -19,7 +19,7 @@ from tilelang.targets.description import query
 
 from .calls.row import DeviceCall
 from .costs import THREADS, Cost, Setting, timed_cost
-from .formats import BLOCK_FLOATS, FIDELITIES, Format
+from .formats import FIDELITIES, Format
 
 COST_MODEL = "cost_model"  # the target's entry
 CARD, WOLFPINE = "card", "wolfpine"
@@ -81,7 +81,7 @@ class Machine:
 
     def pack_cycles(self, format: str) -> float:
         """The packer's own time for a tile. The pack thread may issue its calls faster than that."""
-        return self.packer_pace["bfloat16" if format in (Format.BFLOAT16, *BLOCK_FLOATS) else "float32"]
+        return self.packer_pace["bfloat16" if Format.priced_as(format) == Format.BFLOAT16 else "float32"]
 
     def cycles(
         self,

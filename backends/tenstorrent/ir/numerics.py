@@ -5,6 +5,7 @@ import numpy as np
 from .formats import SHARING_AN_EXPONENT, Format
 
 _LEAST_NORMAL = np.float32(2.0**-126)
+_SIGN = np.uint32(1 << 31)
 
 
 def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:
@@ -44,8 +45,45 @@ def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
     return rounded.reshape(padded.shape)[..., :columns]
 
 
+def encoded(values: np.ndarray, format: Format) -> np.ndarray:
+    """The nearest codes of an encoded format, in the top bits of each word."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        codes = values.astype(format.value).view(np.uint16)
+    return (codes.astype(np.uint32) << 16).view(np.float32)
+
+
+def decoded(words: np.ndarray, format: Format) -> np.ndarray:
+    """The numbers whose codes `encoded` gives."""
+    return (words.view(np.uint32) >> 16).astype(np.uint16).view(format.value).astype(np.float32)
+
+
+def float16_fields(values: np.ndarray) -> np.ndarray:
+    """As the unpacker leaves float16 numbers: each field in its place in a float32, with no change of bias."""
+    words = encoded(values, Format.FLOAT16).view(np.uint32)
+    return (words & _SIGN | (words & ~_SIGN) >> 3).view(np.float32)
+
+
+def float16_from_fields(fields: np.ndarray, is_finite: bool = False) -> np.ndarray:
+    """With `is_finite`, the greatest exponent is one like any other."""
+    words = fields.view(np.uint32)
+    numbers = decoded((words & _SIGN | words << 3 & ~_SIGN).view(np.float32), Format.FLOAT16)
+    return np.where(is_finite & ~np.isfinite(numbers), _rebiased(fields), numbers)
+
+
+def float16_on_fpu(values: np.ndarray) -> np.ndarray:
+    """It takes subnormals for zero, and infinity and NaN for numbers from 65,536 up."""
+    fields = float16_fields(values)
+    return np.where(np.abs(fields) < _LEAST_NORMAL, np.float32(0), _rebiased(fields))
+
+
+def _rebiased(fields: np.ndarray) -> np.ndarray:
+    return (fields.view(np.uint32) + np.uint32(112 << 23)).view(np.float32)
+
+
 def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:
     """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
+    if format_of_a is Format.FLOAT16:
+        return float16_on_fpu(src_a), float16_on_fpu(src_b)
     if format_of_a.is_narrow:
         return truncate(src_a, 7), truncate(src_b, 7)
     return through_source_register(src_a), through_source_register(src_b)

@@ -126,7 +126,8 @@ def _fields(declared: LaunchType | KernelType) -> dict[str, Any]:
 
 def _launch(func: PrimFunc, mod: Module, has_own_folder: bool) -> Launch:
     declared, name = LaunchType.of(func), str(func.attrs["global_symbol"])
-    folder = "exact/" if ProgramType.of(mod["main"]).is_exact else ""
+    program = ProgramType.of(mod["main"])
+    folder = "exact/" if program.is_exact else "wide/" if program.wide else ""
     folder += f"launch_{declared.number:03}/" if has_own_folder else ""
     subroutines = Subroutine.all_of(declared, mod)
     own = [other for other in mod.functions.values() if (kernel := KernelType.find(other)) and kernel.launch == name]

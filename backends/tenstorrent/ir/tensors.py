@@ -78,6 +78,7 @@ class TensorType:
     is_written: bool = False
     safe_value: float = 0.0  # what a read outside it gives
     distribution: Distribution | None = None  # unless it is interleaved in DRAM
+    is_flushed: bool = False  # the FPU reads its subnormals as zero, so the host must find them negligible
 
 
 def new_tensor(name: str, shape: tuple[nodes.Expr | int, ...], dtype: str, placement: Placement) -> Buffer:

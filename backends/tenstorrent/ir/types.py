@@ -33,6 +33,7 @@ class ProgramType(FunctionType):
     has_gemm: bool = False  # of floats
     is_exact: bool = False  # the form that is right for any numbers, and so has no guards
     unscanned: tuple[str, ...] = ()  # the tensors that the host cannot look at, as they are on the device
+    wide: tuple[str, ...] = ()  # the tensors that this form must not encode
 
 
 @dataclass(frozen=True, eq=False)

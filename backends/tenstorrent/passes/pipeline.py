@@ -13,6 +13,7 @@ from .blocks.stack_rows import stack_rows
 from .compute.choose_accumulation import choose_accumulation
 from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
+from .compute.encode_tensors import encode_tensors
 from .compute.fold_products import fold_products
 from .compute.forward_copies import forward_copies
 from .compute.guards.exact_gemms import expand_exact_gemms
@@ -112,6 +113,7 @@ PIPELINE = (
     expand_exact_gemms,
     place_guards,
     keep_bits,
+    encode_tensors,
     choose_units,
     fold_products,
     choose_accumulation,

@@ -35,7 +35,7 @@ _PASSES = {
     "MeasureSlack": ["InferTolerance"],
     "HoistStatistics": ["HoistInvariants"],
     "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
-    "ChooseUnits": ["ExpandExactGemms", "PlaceGuards", "KeepBits", "ChooseUnits"],
+    "ChooseUnits": ["ExpandExactGemms", "PlaceGuards", "KeepBits", "EncodeTensors", "ChooseUnits"],
     "LockRoutines": ["LockSubroutines"],
     "SpecializeCores": ["FitCode", "SpecializeCores"],
 }

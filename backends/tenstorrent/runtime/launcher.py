@@ -13,7 +13,10 @@ import numpy as np
 
 from ..ir.moderate import MODERATE
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
+# ttnn lacks these formats. Their bits travel in a tensor of another dtype, and their buffers are declared bfloat16.
+CARRIERS = {"float16": "uint16"}
+_LEAST_NORMAL_FLOAT16, _NEGLIGIBLE = 2.0**-14, 2.0**-11
 
 
 def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -27,6 +30,8 @@ def upgraded(program: Mapping[str, Any]) -> Mapping[str, Any]:
     if program["format_version"] == 3:
         launches = [{**launch, "has_guards": False, "after_alarm": False} for launch in program["launches"]]
         program = {**program, "format_version": 4, "launches": launches, "scanned": [], "exact": None}
+    if program["format_version"] == 4:
+        program = {**program, "format_version": 5, "wide": None}
     return program
 
 
@@ -161,9 +166,21 @@ def passes_scan(program: Mapping[str, Any], tensors: Mapping[str, Any]) -> bool:
     return all(given.get(name) is None or is_moderate(given[name]) for name in program["scanned"])
 
 
-def run_if_moderate(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
-    """As `run_program`, on host arrays. It gives None if the call needs the kernel's exact form."""
-    if not passes_scan(upgraded(program), tensors):
-        return None
+def too_small_for_fpu(program: Mapping[str, Any], tensors: Mapping[str, Any]) -> set[str]:
+    """The float16 host arrays whose subnormals the FPU would drop, and which have a row or a column that needs them."""
+    found = set()
+    for view in (view for launch in program["launches"] for view in launch["views"].values()):
+        if view.get("flushed") and (array := tensors.get(view["tensor"])) is not None:
+            with np.errstate(invalid="ignore"):
+                squares = np.square(array, dtype=np.float32)
+            lost = np.where(squares < _LEAST_NORMAL_FLOAT16**2, squares, 0)
+            axes = [axis for axis in view["axes"] if axis is not None and array.shape[axis] > 1] or [()]
+            if any((lost.sum(axis) > _NEGLIGIBLE**2 * squares.sum(axis)).any() for axis in axes):
+                found.add(view["tensor"])
+    return found
+
+
+def run_unless_alarmed(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As `run_program`, on host arrays that have passed the scan. It gives None if the call needs the exact form."""
     results = run_program(program, device, tensors)
     return None if device.alarm_has_sounded() else results

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .devices import default_device
-from .launcher import run_if_moderate, run_program, upgraded
+from .launcher import passes_scan, run_program, run_unless_alarmed, too_small_for_fpu, upgraded
 from .ttnn_device import TtnnDevice
 
 
@@ -58,7 +58,12 @@ def main(folder: Path) -> int:
             tensors[name] = np.random.default_rng(len(tensors)).uniform(-1, 1, described["shape"])
     (folder / "outputs").mkdir(exist_ok=True)
     status = 0
-    if (results := run_if_moderate(program, device_for(program, folder), tensors)) is None:
+    if passes_scan(program, tensors) and too_small_for_fpu(program, tensors):
+        if program["wide"] is None:
+            sys.exit("these float16 numbers are so small that they must travel as float32, which does not fit a core")
+        program = {**program["wide"], "exact": program["exact"]}
+    is_moderate = passes_scan(program, tensors)
+    if (results := run_unless_alarmed(program, device_for(program, folder), tensors) if is_moderate else None) is None:
         if program["exact"] is None:
             sys.exit("these numbers need the kernel's exact form, which does not fit a core; use smaller blocks")
         results = run_program(program["exact"], device_for(program["exact"], folder), tensors)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ir.numbering import core_position
 from .devices import chip_of, import_ttnn, open_devices
-from .launcher import Arrangement, Device, host_dtype, scalar_word
+from .launcher import CARRIERS, Arrangement, Device, host_dtype, scalar_word
 
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
@@ -97,8 +97,9 @@ class TtnnDevice(Device):
         ttnn = self.ttnn
         if is_zeroed:
             return self.upload(np.zeros(shape, host_dtype(storage)), storage)
+        dtype = getattr(ttnn, CARRIERS.get(storage, storage))
         return ttnn.allocate_tensor_on_device(
-            ttnn.Shape(list(shape)), getattr(ttnn, storage), ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
+            ttnn.Shape(list(shape)), dtype, ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
         )
 
     def upload(self, array: np.ndarray, storage: str) -> Any:
@@ -106,6 +107,8 @@ class TtnnDevice(Device):
         ttnn = self.ttnn
         if array.size == 0:
             return self.allocate(array.shape, storage)
+        if storage in CARRIERS:
+            array, storage = array.astype(storage).view(CARRIERS[storage]), CARRIERS[storage]
         if storage == "bfloat8_b":
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
             matrices = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -size % 32) for size in array.shape[-2:]])
@@ -119,6 +122,8 @@ class TtnnDevice(Device):
         ttnn, dtype = self.ttnn, host_dtype(storage)
         if 0 in tensor.shape:
             return [np.empty(tuple(tensor.shape), dtype)]
+        if storage in CARRIERS:
+            return [part.view(storage).astype(dtype) for part in self.download(tensor, CARRIERS[storage])]
         rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, dtype))
         return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
 
@@ -224,7 +229,7 @@ class TtnnDevice(Device):
                 format_descriptors=[
                     ttnn.CBFormatDescriptor(
                         buffer_index=view["index"],
-                        data_format=getattr(ttnn, buffer["storage"]),
+                        data_format=getattr(ttnn, "bfloat16" if buffer["storage"] in CARRIERS else buffer["storage"]),
                         page_size=buffer["page_bytes"],
                     )
                     for view in buffer["indices"]

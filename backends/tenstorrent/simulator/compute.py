@@ -8,7 +8,7 @@ import numpy as np
 from ..ir import numerics
 from ..ir.calls import fpu, registers, sfpu
 from ..ir.calls.row import DeviceCall
-from ..ir.formats import Format
+from ..ir.formats import ENCODED, Format
 from ..ir.queues import Fault, Wait
 from .core import Core
 from .memory import TileQueue
@@ -61,6 +61,9 @@ class Unpacker(ComputeThread):
         if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.format is Format.BFLOAT16:
             raise Fault(f"{call.function} cannot spread a bfloat16 row of {queue.label} into a 32-bit DST")
         page = queue.readable(tile)[0]
+        if queue.format is Format.FLOAT16:
+            keeps_bits = call in fpu.KEEPING_BITS.values()
+            page = numerics.float16_fields(page) if keeps_bits else numerics.float16_on_fpu(page)
         self._send(page.copy() if queue.unpacks_to_dst else numerics.through_source_register(page))
         return None
 
@@ -333,7 +336,9 @@ class Packer(ComputeThread):
         page = queue.writable(tile)
         queue.storage.packed.add(queue.back + tile)
         is_rounded = queue.format is Format.BFLOAT16 or not self.core.tensix.dst_is_32_bit
-        if call in registers.KEEPING_BITS.values():
+        if queue.format in ENCODED:
+            values = numerics.decoded(values, queue.format)
+        elif call in registers.KEEPING_BITS.values():
             values = numerics.truncate(values, 7)
         elif is_rounded:
             values = numerics.round_to_bfloat16(values)

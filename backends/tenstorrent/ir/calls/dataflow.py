@@ -42,6 +42,7 @@ def _by_format(name: str, params: str) -> dict[Format, DeviceCall]:
 
 WRITE_SCALER = _by_format("write_scaler", "address")
 FILL_OUTSIDE = _by_format("fill_outside", "address kept_rows kept_columns rows columns value")
+FILL_OUTSIDE[Format.FLOAT16] = FILL_OUTSIDE[Format.BFLOAT16]  # only with zeros
 # Only with zeros, which are 0 whatever their exponent. The elements come after a tile's 64 exponents.
 FILL_OUTSIDE[Format.BFLOAT8] = add_row(
     "fill_outside_8",

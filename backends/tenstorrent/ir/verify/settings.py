@@ -6,7 +6,7 @@ from typing import Any
 
 from ..calls import fpu, queues, registers
 from ..calls.row import UNITS, DeviceCall
-from ..formats import Format
+from ..formats import ENCODED, Format
 from ..queues import PRODUCER, Queue
 from .state import UNKNOWN, Rule, State
 from .steps import Call
@@ -34,8 +34,11 @@ def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
     elif row.actions.get("math") == "uninit":
         yield partial(_set, call, dict.fromkeys((*UNITS, _OWED)))
     elif row in registers.PACKS:
-        if dst_is_32_bit and row in registers.KEEPING_BITS.values() and call.queue.buffer.format is not Format.BFLOAT16:
+        format, keeps_bits = call.queue.buffer.format, row in registers.KEEPING_BITS.values()
+        if dst_is_32_bit and keeps_bits and format not in (Format.BFLOAT16, *ENCODED):
             call.refuse(f"packs 16 bits of each number, and {call.queue} holds 32")
+        if format in ENCODED and not keeps_bits:
+            call.refuse(f"rounds what it packs, and {call.queue} holds the bits of {format}")
         yield partial(_pack, call)
     elif row is queues.PUSH:
         yield partial(_push, call)
@@ -69,6 +72,8 @@ def _check_operands(call: Call, src_a: Queue, src_b: Queue, dst_is_32_bit: bool)
             call.refuse(f"reads {queue}, which unpacks to DST and cannot feed the FPU")
     if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.buffer.format is Format.BFLOAT16:
         call.refuse(f"cannot spread a bfloat16 row of {src_a} into a 32-bit DST")
+    if (src_a.buffer.format is Format.FLOAT16) != (src_b.buffer.format is Format.FLOAT16):
+        call.refuse(f"reads {src_a} and {src_b} in one format, and only one of them is float16")
     # Between two values, that loss is a choice of precision. A scaler is the compiler's own, so it never is.
     is_scaler = src_a is call.args.get("cb_scaler")
     if dst_is_32_bit and is_scaler and (src_a.buffer.format, src_b.buffer.format) == (Format.BFLOAT16, Format.FLOAT32):

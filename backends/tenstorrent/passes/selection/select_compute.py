@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt
 
 from ...ir.calls import queues, registers
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import Format
+from ...ir.formats import ENCODED, Format
 from ...ir.tensix import Tensix, option
 from ...ir.values import format_of, tile_count, tile_number, type_of
 from ..common.kinds import launch_pass
@@ -95,7 +95,7 @@ class _Group:
     def rounding_loses_bits(self, result: nodes.Buffer) -> bool:
         """The FPU makes no NaN, -0 or subnormal, so the packer may round what a gemm or its reduction leaves."""
         *_, (_, last) = nests.leaves(self.work)
-        is_rounded = format_of(result) is Format.BFLOAT16 or not Tensix.of(self.mod).dst_is_32_bit
+        is_rounded = format_of(result) in (Format.BFLOAT16, *ENCODED) or not Tensix.of(self.mod).dst_is_32_bit
         return type_of(result).keeps_bits and is_rounded and nodes.op_name(last) == EVALUATE
 
     def in_mode(self, parts: list[Stmt], switch: DeviceCall, is_on: Expr | int) -> list[Stmt]:

@@ -1,0 +1,219 @@
+"""Stores each tensor of a narrow dtype at its own width, and adds the calls that decode and encode it.
+
+The FPU reads a float16 as it is wherever that is harmless, and the SFPU decodes the rest. A value that several ops read
+is decoded once, into a copy. A tensor stays *wide*, in the format that its values are computed in, if scalar code or an
+atomic touches it, if several blocks would each decode the same floats, or if there is no room for such a copy.
+
+Needs maps whose moves are marked, before their sums and products go to the FPU.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import tvm
+from tvm import tirx
+
+from tilelang.ir import nodes, tile
+from tilelang.ir.launch import launches
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
+
+from ...ir.calls import fpu, sfpu
+from ...ir.calls.codecs import CODECS
+from ...ir.formats import Format
+from ...ir.tensix import Tensix, option
+from ...ir.tensors import Placement
+from ...ir.types import LaunchType, ProgramType
+from ...ir.values import format_of, retyped, type_of
+from ..common.room import Room
+from ..vectors.expr import vector
+from ..vectors.graph import Node, graph_of, with_graph
+from .flushing import bears_flushing
+from .guards.choice import written_tensors
+
+
+@nodes.module_pass
+def encode_tensors(mod: Module) -> Module:
+    program, functions = ProgramType.of(mod["main"]), nodes.functions_of(mod)
+    own = {name: func for name, func in functions.items() if LaunchType.find(func)}
+    views = [view for func in own.values() for view in LaunchType.of(func).tensors.values()]
+    formats = {view.tensor: format for view in views if (format := Format.encoding(view.dtype))}
+    formats = {name: format for name, format in formats.items() if name not in program.wide}
+    if program.is_exact or not formats:
+        return mod
+    encoders = {name: _Encoder(func, nodes.as_seen_by(func, mod)) for name, func in own.items()}
+    wide = {tensor for encoder in encoders.values() for tensor in encoder.unfit(formats)}
+    formats = {name: format for name, format in formats.items() if name not in wide}
+    changed = {name: encoder.function(formats) for name, encoder in encoders.items()}
+    return tvm.IRModule(functions | changed, attrs=mod.attrs)
+
+
+def _copy(source: Buffer, result: Buffer, span: nodes.Span | None) -> tuple[tile.Map, Node]:
+    op = tile.Map.of(result, lambda *index: vector(fpu.COPY, nodes.load(source, index)), span)
+    root = graph_of(op)
+    assert root is not None
+    return op, replace(root, may_be_nan=type_of(source).may_be_nan)
+
+
+def _ops_with_loops(body: Stmt, loops: tuple[Stmt, ...] = ()) -> Iterator[tuple[tile.TileOp, tuple[Stmt, ...]]]:
+    for stmt in nodes.statements(body):
+        if op := tile.parse(stmt):
+            yield op, loops
+            continue
+        for inner in nodes.bodies(stmt):
+            yield from _ops_with_loops(inner, (*loops, stmt) if isinstance(stmt, tirx.For | tirx.While) else loops)
+
+
+class _Encoder:
+    """Of one launch."""
+
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.func, self.mod, self.launch = func, mod, LaunchType.of(func)
+        self.loops = dict(_ops_with_loops(func.body))
+        self.ops = list(self.loops)
+        self.graphs = {op: graph_of(op) for op in self.ops}
+        self.readers: dict[Buffer, list[tile.TileOp]] = defaultdict(list)
+        for op in self.ops:
+            for value in dict.fromkeys(op.operands):
+                self.readers[value].append(op)
+        self.transfers = {
+            op: self.launch.tensors[op.window.source.name]
+            for op in self.ops
+            if isinstance(op, tile.Load | tile.Store) and op.window.source.name in self.launch.tensors
+        }
+        self.assumes_finite, written = bool(option(mod, "assume_finite")), written_tensors(mod)
+        self.flushed = {
+            op
+            for op, view in self.transfers.items()
+            if view.dtype == "float16" and view.tensor not in written
+            if self.assumes_finite or view.tensor in self.launch.scanned
+            if bears_flushing(op.result, self.ops, list(self.graphs.values()))
+        }
+        self.encoded: dict[Buffer, Buffer] = {}  # for each loaded value, the one that has its bits
+        self.steps: dict[tile.TileOp, list[tile.TileOp]] = {op: [op] for op in self.ops}  # what each op becomes
+
+    def unfit(self, formats: dict[str, Format]) -> Iterator[str]:
+        """The tensors that this launch needs wide."""
+        room, is_32_bit = Room(self.func, self.mod), Tensix.of(self.mod).dst_is_32_bit
+        has_room = room.allows_intermediates and room.allowance.share > 0
+        elements = nodes.find(self.func.body, (nodes.Load, tirx.BufferStore))
+        touched = (each.source if isinstance(each, nodes.Load) else each.buffer for each in elements)
+        by_element = {each.name for each in touched if nodes.scope_of(each) == nodes.GLOBAL}
+        moved = {op.window.source.name for op in self.transfers}
+        for name, view in self.launch.tensors.items():
+            is_plain = view.placement is Placement.DRAM and view.format is Format.holding(view.dtype)
+            if not (is_32_bit and is_plain) or view.safe_value or name in by_element or name not in moved:
+                yield view.tensor
+        for op, view in self.transfers.items():
+            if view.tensor not in formats:
+                continue
+            if isinstance(op, tile.Store):
+                if op.combine or not (has_room or self.maker_for_writer(op)):
+                    yield view.tensor
+            elif (op not in self.flushed and self.is_shared(op)) or not (has_room or self.only_map(op)):
+                yield view.tensor
+
+    def is_shared(self, op: tile.Load) -> bool:
+        """Whether several blocks make this very load. DRAM is then read once for them all."""
+        (blocks,) = launches(self.func)
+        bound = {stmt.var: stmt.value for stmt in nodes.find(self.func.body, tirx.Bind)}
+        steering = [*nodes.starts_of(op.window), *(loop.min for loop in self.loops[op] if isinstance(loop, tirx.For))]
+        while named := {name: bound[name] for name in nodes.find(steering, Var) if name in bound}:
+            steering = nodes.substitute(steering, named)
+        axes = zip(blocks.block_vars, blocks.grid, strict=True)
+        return any(nodes.as_int(extent) != 1 and not nodes.mentions(steering, [block]) for block, extent in axes)
+
+    def only_map(self, load: tile.Load) -> tile.Map | None:
+        """The map that reads each tile of a loaded value once, if nothing else reads it."""
+        readers = self.readers[load.result]
+        if len(readers) != 1 or not isinstance(op := readers[0], tile.Map) or (root := self.graphs[op]) is None:
+            return None
+        reads = [node for node in root.walk() if load.result in set(node.sources)]
+        if len(reads) != 1 or self.loops[op] != self.loops[load]:
+            return None
+        is_once = sorted(nodes.static_shape(op.result)) == sorted(nodes.static_shape(load.result))
+        return op if is_once and reads[0].row in (fpu.COPY, fpu.TRANSPOSE) else None
+
+    def maker_for_writer(self, store: tile.Store) -> tile.Map | None:
+        """The map whose result only this store takes."""
+        makers = [op for op in self.ops if store.source.same_as(op.result)]
+        is_own = len(makers) == 1 and len(self.readers[store.source]) == 1 and not tile.is_state(store.source)
+        return makers[0] if is_own and isinstance(makers[0], tile.Map) and self.graphs[makers[0]] else None
+
+    def function(self, formats: dict[str, Format]) -> PrimFunc:
+        chosen = {op: formats[view.tensor] for op, view in self.transfers.items() if view.tensor in formats}
+        if not chosen:
+            return self.func
+        loads = {op.result: op for op in chosen if isinstance(op, tile.Load)}
+        stores = [op for op in chosen if isinstance(op, tile.Store)]
+        self.encoded = {value: retyped(tile.like(value), format=chosen[op]) for value, op in loads.items()}
+        direct = self.direct_gemms(loads)
+        for gemm in direct:
+            self.steps[gemm] = [replace(gemm, a=self.encoded[gemm.a], b=self.encoded[gemm.b])]
+        for value, load in loads.items():
+            self.steps[load] = [replace(load, result=self.encoded[value])]
+            readers = [op for op in self.readers[value] if op not in direct]
+            if moves := [op for op in stores if readers == [op] and chosen[op] is chosen[load]]:
+                stores.remove(moves[0])  # it goes straight to the writer
+                self.steps[moves[0]] = [replace(moves[0], source=self.encoded[value])]
+            elif reader := self.only_map(load):
+                self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
+            elif readers:
+                self.steps[load].append(self.decoding(_copy(value, value, load.span)[0], load))
+        for store in stores:
+            bits = retyped(tile.like(store.source), format=chosen[store], keeps_bits=True)
+            self.steps[store] = [replace(store, source=bits)]
+            if maker := self.maker_for_writer(store):
+                self.steps[maker] = [self.encoding(*self.so_far(maker), store.source, bits)]
+            else:
+                self.steps[store].insert(0, self.encoding(*_copy(store.source, bits, store.span), store.source, bits))
+        in_order = iter(self.steps.values())
+        func = nodes.with_body(self.func, tile.rewrite_ops(self.func.body, lambda _: next(in_order)))
+        flushed = {op.window.source.name for op in self.flushed if op in chosen}
+        views = {
+            name: replace(view, format=formats[view.tensor], is_flushed=name in flushed)
+            for name, view in self.launch.tensors.items()
+            if view.tensor in formats
+        }
+        return LaunchType.update(func, tensors={**self.launch.tensors, **views})
+
+    def so_far(self, op: tile.Map) -> tuple[tile.Map, Node]:
+        """A map and its graph, with the changes that have been made."""
+        (changed,) = self.steps[op]
+        root = graph_of(changed)
+        assert isinstance(changed, tile.Map) and root is not None
+        return changed, root
+
+    def direct_gemms(self, loads: dict[Buffer, tile.Load]) -> list[tile.Gemm]:
+        """The FPU reads both factors in one format, so both must be float16 as it is stored."""
+        gemms = (op for op in self.ops if isinstance(op, tile.Gemm))
+        return [op for op in gemms if loads.get(op.a) in self.flushed and loads.get(op.b) in self.flushed]
+
+    def decoding(self, op: tile.Map, load: tile.Load) -> tile.Map:
+        """`op`, with its read of a loaded value made from that value's bits."""
+        bits, own = self.encoded[load.result], type_of(load.result)
+        codec = CODECS[format_of(bits)]
+        is_finite = not (self.assumes_finite or own.may_be_nan or own.may_be_infinite)
+
+        def decoded(node: Node, _original: Node) -> Node:
+            if load.result not in set(node.sources):
+                return node
+            assert node.row is not None
+            element = [nodes.load(bits, node.tiles[0].indices)]
+            if load in self.flushed:
+                return node.call(fpu.COPY_THROUGH_FPU if node.row is fpu.COPY else node.row, (), element)
+            fields = node.call(fpu.KEEPING_BITS[node.row], (), element)
+            return node.call(codec.decode_finite if is_finite else codec.decode, [fields])
+
+        root = graph_of(op)
+        assert root is not None
+        return with_graph(op, root.rewritten(decoded))
+
+    def encoding(self, op: tile.Map, root: Node, value: Buffer, bits: Buffer) -> tile.Map:
+        """`op`, which makes `value`, as a map that makes its bits. An encoder rounds too."""
+        codec, own = CODECS[format_of(bits)], type_of(value)
+        if root.row is sfpu.ROUND_TO.get(nodes.dtype_of(value)):
+            root = root.operands[0]
+        is_move = own.keeps_bits or any(value.same_as(each.result) for each in self.transfers)
+        encode = codec.encode if own.may_be_nan or (self.assumes_finite and is_move) else codec.encode_without_nan
+        return with_graph(replace(op, result=bits), root.call(encode, [root]))
