@@ -1,10 +1,12 @@
 """Production kernels against their floor, in modelled cycles on a whole Wormhole. It needs no device.
 
-Every kernel is compiled with default options. Give some names to run only those rows, and `--save` to keep the
-results for the manual. Each row runs in a process of its own, so that its times and its memory are its own.
+Every kernel is compiled with default options, unless its title names one. Give some names to run only those rows,
+and `--save` to keep the results for the manual. Each row runs in a process of its own, so that its times and its memory
+are its own.
 """
 
 import argparse
+import math
 import multiprocessing
 import resource
 import statistics
@@ -19,6 +21,9 @@ import results
 from tenstorrent_guards import operation, stored
 
 import tilelang
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.machine import machine_of
+from tilelang_backends.tenstorrent.report.floor import LAUNCH_CYCLES
 
 MOST_MEAN = 2.5
 LIMITS = {"compile seconds": 2, "report seconds": 10, "MiB": 2048, "MiB moved": 16}
@@ -33,6 +38,7 @@ class Case:
     build: Callable
     most: float = 8
     steering: Callable = lambda _kernel: ()
+    floor: Callable = lambda _kernel, report: report.counts["floor_cycles"]
 
 
 def authored(kernel, *sizes, outputs=(-1,)):
@@ -54,6 +60,18 @@ def routed_inputs(kernel):
     return [*(np.empty(param.shape, np.float16) for param in kernel.params[:5]), *routing(sizes)]
 
 
+def with_block_floats(build, option):
+    return lambda **how: build(options={option: "B"}, **how)
+
+
+def floor_of_stored_bytes(kernel, report):
+    """The report's floor counts a tensor in its declared dtype. This counts the format that it is stored in."""
+    formats = {row["tensor"]: Format(row["format"]) for row in report.tables["Tensors"]}
+    size = sum(math.prod(param.shape) / 32**2 * formats[param.name].page_bytes(32) for param in kernel.params)
+    return LAUNCH_CYCLES + round(size / machine_of(kernel.target_description()).peak_dram_bandwidth)
+
+
+GEMV = operation("matmul", (32, 4096), (4096, 14336))
 SQUARE, CUBE = (4096, 4096), (1024, 1024, 1024)
 AUTHORED = {
     "gemm": Case("GEMM, 1024 cubed", authored(kernels.gemm, *CUBE)),
@@ -79,7 +97,10 @@ AUTHORED = {
 }
 LIBRARY = {
     "ops_gemm": Case("`matmul`, 4096 cubed", operation("matmul", SQUARE, SQUARE), 1.4),
-    "ops_gemv": Case("`matmul`, 32 x 4096 x 14336", operation("matmul", (32, 4096), (4096, 14336)), 1.2),
+    "ops_gemv": Case("`matmul`, 32 x 4096 x 14336", GEMV, 1.2),
+    "ops_gemv_bfloat8": Case(
+        "The same, with `bfloat8_weights`", with_block_floats(GEMV, "bfloat8_weights"), 1.2, floor=floor_of_stored_bytes
+    ),
     "ops_long_softmax": Case("`softmax`, 32 x 128256", operation("softmax", (32, 128256)), 3),
     "ops_softmax": Case("`softmax`, 4096 x 4096", operation("softmax", SQUARE), 3),
     "ops_layer_norm": Case("`layer_norm`, 32 x 5120", operation("layer_norm", (32, 5120), 5120, (5120,), (5120,)), 3),
@@ -104,7 +125,7 @@ def measure(name):
         return row | {"refused": str(refusal).partition("\n")[0]}
     return row | {
         "cycles": report.cycles,
-        "floor": report.counts["floor_cycles"],
+        "floor": case.floor(kernel, report),
         "bottleneck": report.bottleneck,
         "report seconds": round(time.process_time() - compiled, 1),
         "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,

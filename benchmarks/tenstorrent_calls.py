@@ -68,8 +68,8 @@ CHAINS = [
 class Trial:
     """One kernel of measurements. `zero` hides a value from the C++ compiler, as a loop's counter would."""
 
-    def __init__(self, kind, is_32_bit=True, fidelity="HiFi2"):
-        self.kind, self.is_32_bit, self.fidelity = kind, is_32_bit, fidelity
+    def __init__(self, kind, is_32_bit=True, fidelity="HiFi2", dynamic_noc=False):
+        self.kind, self.is_32_bit, self.fidelity, self.dynamic_noc = kind, is_32_bit, fidelity, dynamic_noc
         self.script = Script(lines=["[[maybe_unused]] const int32_t zero = get_arg_val<int32_t>(0);"])
         self.dst_bits = "" if kind != "compute" else "32" if is_32_bit else "16"
         self.script.time("nothing", "")
@@ -87,6 +87,7 @@ class Trial:
             "scalar": "0.5f", "value": 0 if "semaphore" in row.params else "0.5f", "bits": 1, "count": 1, "depth": RUN,
             "tensor": "tensor_bfloat16", "address": address, "target": address,
             "x": "zero + 1", "y": "zero", "last_x": "zero + 1", "last_y": "zero", "bytes": 2048,
+            "noc": "zero" if "page" in row.params else 0,
         }  # fmt: skip
         return row.cpp.format(**{name: given.get(name, values.get(name, 0)) for name in row.params})
 
@@ -113,7 +114,7 @@ class Trial:
 
     def costs(self):
         """Yields each call, its case and its cost."""
-        readings = run({self.kind: self.script}, self.is_32_bit, self.fidelity)
+        readings = run({self.kind: self.script}, self.is_32_bit, self.fidelity, dynamic_noc=self.dynamic_noc)
         del readings["entry"]
         idle = min(reading.done - reading.issued for reading in readings.pop("nothing").values())
         for (row, case), group in itertools.groupby(readings.items(), lambda item: item[0][:2]):
@@ -208,16 +209,19 @@ def control_trial(is_32_bit, startup, rows):
     return trial
 
 
-def mover_trial(rows):
-    trial = Trial("reader")
-    for row in QUEUE:
+def mover_trial(rows, dynamic_noc=False):
+    trial = Trial("reader", dynamic_noc=dynamic_noc)
+    for row in () if dynamic_noc else QUEUE:
         trial.once(row, cb=BUFFERS["float32"][0])
     for row in rows:
         if row.function in SIZES:
             trial.sized(row)
         else:
             (trial.repeatedly if "page" in row.params else trial.once)(row)
-        trial.script.lines.append("noc_async_full_barrier();")
+        barriers = (
+            "noc_async_read_barrier(); noc_async_write_barrier();" if dynamic_noc else "noc_async_full_barrier();"
+        )
+        trial.script.lines.append(barriers)
     return trial
 
 
@@ -236,7 +240,9 @@ def trials(wanted):
     controls = [row for row in CALLS.values() if row in wanted and not row.init and row not in inits]
     others = [row for row in controls if row not in (*SECTION, *QUEUE, *STARTUPS)]
     if any(row.runs_in("reader") for row in controls):
-        yield mover_trial([row for row in others if row.runs_in("reader")])
+        yield mover_trial([row for row in others if row.runs_in("reader") and "noc" not in row.params])
+    if naming_a_noc := [row for row in others if "noc" in row.params]:
+        yield mover_trial(naming_a_noc, dynamic_noc=True)
     for is_32_bit in (True, False):
         if any(row.runs_in("compute") for row in controls):
             yield control_trial(is_32_bit, STARTUPS[0], [row for row in others if row.runs_in("compute")])

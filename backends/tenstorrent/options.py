@@ -134,7 +134,11 @@ OPTIONS = (
         "Keep semaphores in L1 as ttnn's global semaphores, and leave a core's own 16 free.",
     ),
     Option(
-        "dynamic_noc", bool, False, "Launch the data movers in dynamic-NoC mode, and read tiles over both NoCs in turn."
+        "dynamic_noc",
+        bool,
+        None,
+        "Launch the data movers in dynamic-NoC mode, and move tiles to and from DRAM over both NoCs. The default is on "
+        "where one NoC would hold a launch back.",
     ),
     Option(
         "specialize_cores",

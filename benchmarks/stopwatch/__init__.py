@@ -3,12 +3,14 @@
 import json
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
+from tilelang_backends.tenstorrent.runtime.ttnn_device import TtnnDevice
 
 THREADS = ("reader", "unpack", "math", "pack", "writer")
 PAGE_WORDS, FINISHED, BUFFER_PAGES = 1024, 1 << 30, 16
@@ -88,11 +90,11 @@ class Script:
         )
 
 
-def run(scripts, is_32_bit=True, fidelity="HiFi2", buffer_count=None):
+def run(scripts, is_32_bit=True, fidelity="HiFi2", buffer_count=None, dynamic_noc=False):
     """Runs the scripts of the kernels named, and gives {label: {thread: Reading}}."""
     scripts = {kind: scripts.get(kind, Script()) for kind in _OPENINGS}
     sources = {kind: script.source(kind, is_32_bit) for kind, script in scripts.items()}
-    results = _launch(sources, is_32_bit, fidelity, buffer_count)
+    results = _launch(sources, is_32_bit, fidelity, buffer_count, dynamic_noc)
     pages = np.array(results.cpu().to_numpy()).view(np.uint32).tolist()
     readings = {}
     for thread, page in zip(THREADS, pages, strict=True):
@@ -118,7 +120,7 @@ def logged_cycles(call):
     return sum(json.loads(line)["cycles"] for line in log.read_text().splitlines())
 
 
-def _launch(sources, is_32_bit, fidelity, buffer_count):
+def _launch(sources, is_32_bit, fidelity, buffer_count, dynamic_noc=False):
     ttnn, device = import_ttnn(), default_device()
     tensors = [
         ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, ttnn.DRAM_MEMORY_CONFIG)
@@ -131,10 +133,13 @@ def _launch(sources, is_32_bit, fidelity, buffer_count):
     core = ttnn.CoreCoord(0, 0)
     cores = ttnn.CoreRangeSet([ttnn.CoreRange(core, core)])
     here, next_door = (device.worker_core_from_logical_core(ttnn.CoreCoord(x, 0)) for x in range(2))
+    mover = partial(
+        TtnnDevice(device, {}, {}).mover_config, launch={"dynamic_noc": dynamic_noc, "reader_on_brisc": False}
+    )
     configs = {
-        "reader": ttnn.ReaderConfigDescriptor(),
+        "reader": mover("reader"),
         "compute": _compute_config(ttnn, is_32_bit, fidelity),
-        "writer": ttnn.WriterConfigDescriptor(),
+        "writer": mover("writer"),
     }
     kernels = [
         ttnn.KernelDescriptor(

@@ -44,11 +44,13 @@ class Sizer:
             return 2 * ((bm + bn) * bk * factor_bytes + bm * bn * self._bytes([_SUM, *moved]))
 
         def time(bm: int, bn: int, bk: int) -> float:
-            blocks = self._waves(batch * cdiv(down, bm) * cdiv(across, bn))
+            blocks = self._waves(count := batch * cdiv(down, bm) * cdiv(across, bn))
+            cores = min(count, self.costs.cores)
             # A factor that all blocks share is read by the first alone.
             unshared = (bm if bm < down else 0) + (bn if bn < across else 0)
             read, fresh = (bm + bn) * bk * factor_bytes, unshared * bk * factor_bytes
-            loop = GemmLoop(blocks, cdiv(deep, bk), bm * bn, bk, read, fresh, dtype)
+            own = ((bm if bn == across else 0) + (bn if bm == down else 0)) * bk * factor_bytes
+            loop = GemmLoop(blocks, cdiv(deep, bk), bm * bn, bk, read, fresh, dtype, own * cores)
             # The last block's result is written while nothing else happens.
             return self.costs.gemm_loop(loop) + self.costs.read(bm * bn * self._bytes(moved[:1]))
 

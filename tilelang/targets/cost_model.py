@@ -11,7 +11,7 @@ class GemmLoop:
     """A core's `blocks`, each a sum of `tiles` over `trips` that are `depth` tiles deep and read `bytes_a_trip`.
 
     After the first block only `fresh_bytes` of those are read, as a factor that every block shares stays in the core.
-    `dtype` is that of the factors.
+    `dtype` is that of the factors. In each trip, all the cores together read `unshared_bytes` that only one needs.
     """
 
     blocks: int
@@ -21,6 +21,7 @@ class GemmLoop:
     bytes_a_trip: int
     fresh_bytes: int
     dtype: str
+    unshared_bytes: int = 0
 
 
 class CostModel:

@@ -148,5 +148,5 @@ def _launch(func: PrimFunc, mod: Module, has_own_folder: bool) -> Launch:
         **_fields(declared),
         kernels=kernels,
         has_global_semaphores=bool(option(mod, "pipe_global_semaphores_only")),
-        has_dynamic_noc=bool(option(mod, "dynamic_noc")),
+        has_dynamic_noc=declared.uses_both_nocs or bool(option(mod, "dynamic_noc")),
     )

@@ -121,6 +121,7 @@ class LaunchType(FunctionType):
     scanned: tuple[str, ...] = ()  # the parameters that the host must find moderate
     has_guards: bool = False  # it sounds the alarm if a number that it tests is not moderate
     is_steered_by_results: bool = False  # so a wrong number may make it store elsewhere
+    uses_both_nocs: bool = False  # each data mover does, for the tiles that it moves to and from DRAM
 
     @property
     def dealt_to(self) -> Cores:

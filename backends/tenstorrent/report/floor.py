@@ -14,7 +14,7 @@ from tilelang.report.profile import Roofline
 from ..ir.program import Program
 from ..ir.tensix import option
 
-_LAUNCH_CYCLES = 2000
+LAUNCH_CYCLES = 2000
 _FIDELITY = "HiFi3"  # unless an option sets another. It is the compiler's own choice for the usual gemm
 
 
@@ -32,7 +32,7 @@ class Floor:
         for tensor in filter(nodes.is_buffer, callers_params(func)):
             size += math.prod(described["tensors"][tensor.name]["shape"]) * numpy_dtype(nodes.dtype_of(tensor)).itemsize
         multiplying = count_multiply_adds(func, described["scalars"], arrays) / self._peak_multiply_adds
-        self.cycles = _LAUNCH_CYCLES + round(max(multiplying, size / self._peak_bytes))
+        self.cycles = LAUNCH_CYCLES + round(max(multiplying, size / self._peak_bytes))
 
     def roofline(self, operations: int, dram_bytes: int) -> Roofline:
         """The work that the device does, under the floor's own peaks."""

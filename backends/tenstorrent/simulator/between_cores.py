@@ -95,13 +95,17 @@ class NetworkedMover(DataMover):
         for watcher in self.core.chip.values():
             watcher.events += 1
 
-    def noc_async_writes_flushed(self, call: DeviceCall) -> None:
-        super().noc_async_writes_flushed(call)
+    def noc_async_writes_flushed(self, call: DeviceCall, noc: int | None = None) -> None:
+        super().noc_async_writes_flushed(call, noc)
+        if noc is not None:
+            return
         self.unflushed.clear()
         self.multicasts.clear()
 
-    def noc_async_write_barrier(self, call: DeviceCall) -> None:
-        super().noc_async_write_barrier(call)
+    def noc_async_write_barrier(self, call: DeviceCall, noc: int | None = None) -> None:
+        super().noc_async_write_barrier(call, noc)
+        if noc is not None:
+            return
         self.owes.pop(call.function, None)
 
     def noc_async_atomic_barrier(self, call: DeviceCall) -> None:

@@ -71,10 +71,12 @@ class DataMover(Thread):
         self._require_done(self.writes, queue, page, 1, "reads into", "noc_async_writes_flushed")
         self.reads.append(Transfer(queue, page, tensor.page(number), noc, self.transaction))
 
-    def noc_async_write_page(self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int) -> None:
+    def noc_async_write_page(
+        self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int, noc: int | None = None
+    ) -> None:
         queue, page = self._locate(address, tensor)
         queue.readable(page - queue.front)
-        self.writes.append(Transfer(queue, page, tensor.page(number)))
+        self.writes.append(Transfer(queue, page, tensor.page(number), noc))
 
     def noc_async_read_set_trid(self, _call: DeviceCall, transaction: int) -> None:
         self.transaction = transaction
@@ -91,17 +93,18 @@ class DataMover(Thread):
         for queue, page, part, _, _ in reads:
             queue.storage.pages[page, : part.shape[0], : part.shape[1]] = part
 
-    def noc_async_writes_flushed(self, _call: DeviceCall) -> None:
-        for write in self.writes:
+    def noc_async_writes_flushed(self, _call: DeviceCall, noc: int | None = None) -> None:
+        for write in (write for write in self.writes if write.noc == noc):
             rows, columns = write.far.shape
             self.on_their_way.append((write, write.queue.storage.pages[write.page, :rows, :columns].copy()))
-        self.writes.clear()
+        self.writes = [write for write in self.writes if write.noc != noc]
 
-    def noc_async_write_barrier(self, call: DeviceCall) -> None:
-        self.noc_async_writes_flushed(call)
+    def noc_async_write_barrier(self, call: DeviceCall, noc: int | None = None) -> None:
+        self.noc_async_writes_flushed(call, noc)
         for write, contents in self.on_their_way:
-            write.far[...] = contents
-        self.on_their_way.clear()
+            if write.noc == noc:
+                write.far[...] = contents
+        self.on_their_way = [(write, contents) for write, contents in self.on_their_way if write.noc != noc]
 
     def cb_push_back(self, call: DeviceCall, cb: int, count: int) -> None:
         queue = self.queues[cb]

@@ -28,7 +28,17 @@ READ_PAGE_ON = add_row(
     READ_PAGE.actions,
     "noc_async_read_page({page}, {tensor}, {address}, 0, {noc})",
 )
-READ_BARRIER_ON = add_row("noc_async_read_barrier_on", "noc", None, READ_BARRIER.actions, READ_BARRIER.function)
+WRITE_PAGE_ON = add_row(
+    "noc_async_write_page_on",
+    "page tensor address noc",
+    None,
+    WRITE_PAGE.actions,
+    "noc_async_write_page({page}, {tensor}, {address}, 0, 0, {noc})",
+)
+READ_BARRIER_ON, WRITE_BARRIER_ON, WRITES_FLUSHED_ON = (
+    add_row(f"{row.name}_on", "noc", None, row.actions, row.function)
+    for row in (READ_BARRIER, WRITE_BARRIER, WRITES_FLUSHED)
+)
 
 
 def _by_format(name: str, params: str) -> dict[Format, DeviceCall]:

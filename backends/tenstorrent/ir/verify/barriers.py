@@ -13,7 +13,7 @@ from .pages import touched
 from .state import UNKNOWN, Rule, State
 from .steps import Address, Call
 
-# A transfer in flight is a fact. Its key is the call that waits for it, what it uses, and a read's NoC.
+# A transfer in flight is a fact. Its key is the call that waits for it, what it uses, and the NoC that it names.
 _READ, _FLUSH, _WRITE = dataflow.READ_BARRIER, dataflow.WRITES_FLUSHED, dataflow.WRITE_BARRIER
 _READS = (dataflow.READ_PAGE, dataflow.READ_PAGE_ON)
 _SENDS_TILES = (dataflow.WRITE_PAGE, noc.WRITE_TO_CORE, noc.MULTICAST)
@@ -23,7 +23,9 @@ _WAITS_FOR = {
     _READ: (_READ,),
     dataflow.READ_BARRIER_ON: (_READ,),
     _FLUSH: (_FLUSH,),
+    dataflow.WRITES_FLUSHED_ON: (_FLUSH,),
     _WRITE: (_FLUSH, _WRITE),
+    dataflow.WRITE_BARRIER_ON: (_FLUSH, _WRITE),
     noc.ATOMIC_BARRIER: (noc.ATOMIC_BARRIER,),
 }
 
@@ -32,14 +34,15 @@ def rules(call: Call) -> Iterator[Rule]:
     row, args = call.row, call.args
     buffer = address.queue.buffer if isinstance(address := args.get("address"), Address) else None
     if row in _WAITS_FOR:
-        yield partial(_wait, _WAITS_FOR[row], args.get("noc", "own") if _READ in _WAITS_FOR[row] else None)
+        yield partial(_wait, _WAITS_FOR[row], args.get("noc", "own" if _READ in _WAITS_FOR[row] else None))
     elif row is dataflow.READ_BARRIER_OF:
         yield partial(_wait, (_READ,), UNKNOWN)
     elif row is dataflow.SET_READ_ID:
         yield lambda state: state.set(row, True)
     elif row in _READS:
-        nocs = ["own"] if "noc" not in args else [] if args["noc"] is None else np.unique(args["noc"]).tolist()
-        yield partial(_read, [(_READ, buffer, each) for each in nocs])
+        yield partial(_read, [(_READ, buffer, each) for each in _nocs(call)])
+    elif row is dataflow.WRITE_PAGE_ON:
+        yield partial(_send, [key for each in _nocs(call) for key in ((_FLUSH, buffer, each), (_WRITE, row, each))])
     elif row in (queues.PUSH, queues.POP) and call.count:
         end, barrier = (PRODUCER, _READ) if row is queues.PUSH else (CONSUMER, _FLUSH)
         yield partial(_require_done, call, barrier, call.queue, end, call.count)
@@ -67,8 +70,16 @@ def finish(state: State, calls: Sequence[Call]) -> None:
             calls[-1].refuse(f"ends the kernel with a transfer in flight: {key[0].function} is missing")
     # Whatever the branches do, some barrier must be there.
     rows = {call.row for call in calls}
-    for call in (call for call in calls if call.row in _FINAL and _FINAL[call.row] not in rows):
-        call.refuse(f"is never waited for: {_FINAL[call.row].function} is missing")
+    final = _FINAL | {dataflow.WRITE_PAGE_ON: dataflow.WRITE_BARRIER_ON}
+    for call in (call for call in calls if call.row in final and final[call.row] not in rows):
+        call.refuse(f"is never waited for: {final[call.row].function} is missing")
+
+
+def _nocs(call: Call) -> list[Any]:
+    """Those that a transfer may take."""
+    if "noc" not in call.args:
+        return ["own"]
+    return list(dataflow.NOCS) if call.args["noc"] is None else list(np.unique(call.args["noc"]).tolist())
 
 
 def _is_transfer(key: Any) -> bool:

@@ -75,5 +75,6 @@ class Estimator(CostModel):
         # The first trip's reading, or the last one's computing, overlaps with nothing, and nor does its multicast.
         # A core on its own reads the first two factors at once, one on each NoC.
         alone = self.read(loop.bytes_a_trip if self.cores > 1 else loop.bytes_a_trip // 2)
-        waiting = min(alone, computing) + (alone if self.cores > 1 else 0)
+        together = loop.unshared_bytes / self.machine.dram_bandwidth  # all the cores ask for their first at once
+        waiting = min(alone, computing) + (max(alone, together) if self.cores > 1 else 0)
         return waiting + blocks[0] + (loop.blocks - 1) * blocks[1]

@@ -54,6 +54,7 @@ class _Merger:
         known = [extent for extent in grid if extent is not None]
         waves = -(-math.prod(known) // math.prod(query(mod, "grid")))
         self.blocks = max(waves, 1) if known == grid else _BLOCKS_OF_A_DYNAMIC_GRID
+        self.cores = min(math.prod(known), self.estimator.cores) if known == grid else self.estimator.cores
         self.has_removed_state, self.uses = False, _uses(func.body)
 
     def body(self, body: Stmt) -> Stmt:
@@ -121,13 +122,14 @@ class _Merger:
         loads = [op for op in axes.ops if isinstance(op, tile.Load) and op.result in axes.axes]
         sizes = {op: self.room.size(axes.longer(op.result, count)) for op in loads}
         fresh = sum(size for op, size in sizes.items() if nodes.mentions(op.window, self.block_vars))
+        own = sum(size for op, size in sizes.items() if all(nodes.mentions(op.window, [v]) for v in self.block_vars))
         ops = axes.merged(count)
         contractions = [new for old, new in zip(axes.ops, ops, strict=True) if old in axes.contractions]
         addends = {op.addend for op in contractions if isinstance(op, tile.Gemm)}
         sums = [op.result for op in contractions if op.result not in addends]
         tiles, storage = sum(map(self.tiles, sums)), format_of(contractions[0].operands[0])
         depth = -(-sum(map(self.tile_steps, ops)) // tiles)
-        loop = GemmLoop(self.blocks, trips, tiles, depth, sum(sizes.values()), fresh, storage)
+        loop = GemmLoop(self.blocks, trips, tiles, depth, sum(sizes.values()), fresh, storage, own * self.cores)
         others = sum(not isinstance(op, tile.Load | tile.Carry) for op in ops) - 1
         # A sum stays in DST only while the loop computes nothing else.
         is_alone = len(sums) == 1 and others == len(contractions) - 1

@@ -13,8 +13,8 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 from tilelang.targets.description import query
 
 from ...ir import l1
-from ...ir.calls import queues, table
-from ...ir.tensix import Tensix
+from ...ir.calls import queues, scalar, table
+from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType, Pipe, SharedLoad
 from ...ir.values import tile_count, type_of, with_types
@@ -25,6 +25,8 @@ from ..common.prefetch import wished_depth
 from ..common.room import Room, moved_values
 from ..common.sections import kernel_of
 from ..common.sites import Site, find_sites, likely_trips
+from ..common.windows import value_of
+from .sharing.nocs import needs_both_nocs
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
@@ -53,6 +55,7 @@ class _Dealer:
         self.factors = {value for call in products for value in list(call.args)[:2]}
         pops = [call.args for row, call in calls if row is queues.POP]
         self.popped_in_parts = {value for value, pages in pops if nodes.as_int(pages) != tile_count(value)}
+        self.work = self.compute_cycles(launch.body) * self.estimator.machine.link_bandwidth
 
     def operand(self, site: Site) -> Operand:
         value, exprs = site.op.result, [*site.starts, *site.steering]
@@ -67,23 +70,20 @@ class _Dealer:
             is_factor=value in self.factors,
         )
 
-    def plan(self, pipes: int, room: int) -> Plan:
+    def plan(self, limits: Limits) -> Plan:
         operands, other_traffic = [], 0
         for site in self.sites:
-            value = site.op.result if isinstance(site.op, tile.Load) else site.op.source
             if (view := self.views[site.op.window.source.name]).placement is Placement.GUARD:
                 continue
             if view.is_written:
-                other_traffic += self.room.size(value) * site.visits
+                other_traffic += self.room.size(value_of(site.op)) * site.visits
             else:
                 operands.append(self.operand(site))
-        work = self.compute_cycles(self.launch.body) * self.estimator.machine.link_bandwidth
-        limits = Limits(nodes.plain(query(self.mod, "grid")), pipes, room, query(self.mod, "dram_links"))
         # Blocks of unequal length go slowest, so that each core gets some of every length.
         steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
         first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
-        return Planner(operands, work, other_traffic, limits).best(order, self.parts)
+        return Planner(operands, self.work, other_traffic, limits).best(order, self.parts)
 
     def compute_cycles(self, body: Stmt) -> float:
         """Of the calls that work on tiles."""
@@ -104,12 +104,29 @@ class _Dealer:
     def deal(self) -> PrimFunc:
         allowance = self.room.allowance
         pipes = pipes_that_fit(self.func, self.mod) if allowance.has_pipes else 0
-        plan = self.plan(pipes, self.room.spare if allowance.keeps_loads else -1)
-        waves = Waves(self.launch, self.block_axes, plan, nodes.plain(query(self.mod, "grid")))
+        grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
+        plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links")))
+        waves = Waves(self.launch, self.block_axes, plan, grid)
         body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
         func = with_types(nodes.with_body(self.func, body), self.buffering(plan))
         shared = [_shared_load(choice) for choice in plan.choices if choice.pipe or choice.stay.loops]
-        return LaunchType.update(func, cores=waves.cores, shared_loads=shared)
+        uses_both_nocs = self.uses_both_nocs(plan, limits)
+        return LaunchType.update(func, cores=waves.cores, shared_loads=shared, uses_both_nocs=uses_both_nocs)
+
+    def uses_both_nocs(self, plan: Plan, limits: Limits) -> bool:
+        if (given := option(self.mod, "dynamic_noc")) is not None:
+            return bool(given)
+        # In that mode a barrier also waits for the other data mover's transfers, and scalar code has many barriers.
+        sections = (stmt for stmt in nodes.find(self.launch.body, tirx.AttrStmt) if kernel_of(stmt) == "writer")
+        if any(scalar.RUN_SUBROUTINE in table.rows_in(section) for section in sections):
+            return False
+        written = sum(
+            self.room.size(value_of(site.op)) * site.visits
+            for site in self.sites
+            if (view := self.views[site.op.window.source.name]).is_written and view.placement is Placement.DRAM
+        )
+        in_flight = query(self.mod, "dram_latency_tiles") * self.estimator.tile_bytes("bfloat16")
+        return needs_both_nocs(plan, self.work, written, limits, in_flight)
 
     def buffering(self, plan: Plan) -> dict[Buffer, dict[str, int]]:
         """What each loaded value now needs of its circular buffer."""

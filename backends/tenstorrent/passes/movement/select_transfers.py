@@ -14,7 +14,6 @@ from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
-from tilelang.targets.description import query
 
 from ...ir.calls import dataflow, noc, queues
 from ...ir.calls.row import DATA_MOVERS, DeviceCall
@@ -27,6 +26,7 @@ from ..common.sections import in_kernel
 from .bounds import analyzer_with_bindings
 from .routes import Route
 from .semaphores import Semaphores
+from .sharing.nocs import noc_of_read, noc_of_write
 from .transfers.mailboxes import Mailboxes
 from .transfers.pipes import Line, Pipe, PipeOptions
 from .transfers.tiles import Tiles
@@ -43,7 +43,7 @@ class _Selector:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.func, self.side, self.analyzer = func, Tensix.of(mod).tile, analyzer_with_bindings(func)
         self.cores, self.semaphores, self.options = LaunchType.of(func).dealt_to, Semaphores(func), PipeOptions.of(mod)
-        self.on_both_nocs = bool(query(mod, "options", "dynamic_noc"))
+        self.on_both_nocs = LaunchType.of(func).uses_both_nocs
         self.views = LaunchType.of(func).tensors
         self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_handle(v)}
         self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
@@ -60,7 +60,7 @@ class _Selector:
         counters = [pipe.blocks for pipe in self.pipes.values()]
         counters += [self.mailboxes.sent, self.mailboxes.received] if self.mailboxes else []
         before = [*(part for line in self.lines.values() for part in line.bindings), *(c.declaration for c in counters)]
-        after = [in_kernel(k, [row.stmt(span=span)], span) for k in self.owed for row, span in self.owed[k].items()]
+        after = [in_kernel(k, _barriers(row, span), span) for k in self.owed for row, span in self.owed[k].items()]
         func = nodes.with_body(self.func, nodes.seq([*before, body, *after]))
         if self.mailboxes:
             func = with_types(
@@ -94,12 +94,22 @@ class _Selector:
         if (box := self.mailboxes) and name in box.inboxes:
             self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
             return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
-        tiles, barrier = self.tiles(op), dataflow.WRITE_BARRIER
+        tiles = self.tiles(op)
         if self.views[name].placement is Placement.GUARD:
             return in_kernel("writer", [tiles.locate(), tiles.tests()], op.span)
+        barrier, flush, on_noc = dataflow.WRITE_BARRIER, dataflow.WRITES_FLUSHED, None
+        if self.on_both_nocs:
+            barrier, flush, on_noc = dataflow.WRITE_BARRIER_ON, dataflow.WRITES_FLUSHED_ON, noc_of_write(tiles.page())
         if not self.views[name].is_read and name not in self.by_element:
-            self.owed["writer"][barrier], barrier = op.span, dataflow.WRITES_FLUSHED
-        return in_kernel("writer", [tiles.locate(), tiles.writes(), barrier.stmt(span=op.span)], op.span)
+            self.owed["writer"][barrier], barrier = op.span, flush
+        return in_kernel("writer", [tiles.locate(), tiles.writes(on_noc), *_barriers(barrier, op.span)], op.span)
+
+    def reads(self, route: Route, tiles: Tiles) -> Stmt:
+        """A pipe's sender keeps to its own NoC, for which it was chosen."""
+        if not self.on_both_nocs:
+            return tiles.reads()
+        own = nodes.const(DATA_MOVERS.index(route.kernel))
+        return tiles.reads(own if route.along else self.analyzer.simplify(noc_of_read(tiles.loops, self.cores.number)))
 
     def tiles(self, op: tile.Load | tile.Store) -> Tiles:
         name = op.window.source.name
@@ -129,14 +139,19 @@ class _Selector:
                 steps["offer"].append((receiving, pipe.offer(tiles)))
                 steps["receive"] += [(receiving, pipe.receive()), (fresh, [pipe.blocks.increment(span)])]
             if not route.sits_out:
-                steps["read"].append((reading, [tiles.reads(self.on_both_nocs)]))
+                steps["read"].append((reading, [self.reads(route, tiles)]))
                 steps["send"].append((reading, sending))
             steps["push"].append(((), [queues.PUSH.stmt(value, tile_count(value), span=last)]))
         if reads := steps["read"]:
-            barriers = [dataflow.READ_BARRIER_ON.stmt(n, span=last) for n in dataflow.NOCS if self.on_both_nocs]
+            barriers = _barriers(dataflow.READ_BARRIER_ON if self.on_both_nocs else dataflow.READ_BARRIER, last)
             is_one_condition = all(nodes.equal(list(conditions), list(reads[0][0])) for conditions, _ in reads)
-            reads.append((reads[0][0] if is_one_condition else (), barriers or [dataflow.READ_BARRIER.stmt(span=last)]))
+            reads.append((reads[0][0] if is_one_condition else (), barriers))
         return _branches(step for phase in steps.values() for step in phase)
+
+
+def _barriers(row: DeviceCall, span: Span | None) -> list[Stmt]:
+    """One that names a NoC is made for each."""
+    return [row.stmt(n, span=span) for n in dataflow.NOCS] if row.params else [row.stmt(span=span)]
 
 
 def _branches(steps: Iterable[_Guarded]) -> list[Stmt]:

@@ -27,7 +27,9 @@ _PLAIN = {
     queues.WAIT,
     dataflow.READ_POINTER,
     dataflow.WRITE_PAGE,
+    dataflow.WRITE_PAGE_ON,
     dataflow.WRITES_FLUSHED,
+    dataflow.WRITES_FLUSHED_ON,
     dataflow.TEST_SQUARES,
     queues.POP,
 }

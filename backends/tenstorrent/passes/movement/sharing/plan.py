@@ -139,7 +139,7 @@ class Planner:
     def _with_writer(self, plan: Plan) -> Plan:
         """The writer has a NoC of its own, and so takes a share of the loads where that does not hold up the stores."""
         looping = [spread for spread in plan.subgrids.spreads if not spread.is_one_wave]
-        cores = math.prod(spread.step for spread in plan.subgrids.spreads)
+        cores = plan.subgrids.cores
         # Between stores it helps only a reader that would fall behind. A sender moves each tile twice, and on the
         # reader's NoC the senders of a subgrid's rows all read through one column of links.
         alone = sum(choice.traffic * (2 if choice.pipe else 1) for choice in plan.choices)

@@ -81,6 +81,10 @@ class Subgrids:
         return self.across.cores, self.down.cores
 
     @property
+    def cores(self) -> int:
+        return math.prod(spread.step for spread in self.spreads)
+
+    @property
     def waves(self) -> float:
         return math.prod(spread.waves for spread in self.spreads)
 

@@ -9,6 +9,7 @@ from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 from tilelang.ir.numbers import convert
 
 from ....ir.calls import dataflow
+from ....ir.calls.row import DeviceCall
 from ....ir.moderate import MODERATE
 from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
@@ -84,16 +85,16 @@ class Tiles:
             stmt = nodes.loop(own, count, stmt, span=self.op.span) if count > 1 else stmt
         return stmt
 
-    def reads(self, on_both_nocs: bool) -> Stmt:
-        arguments = [self.page(), self.handle, self.address()]
-        if on_both_nocs:
-            noc = self.analyzer.simplify(row_major(self.loops.items()) % len(dataflow.NOCS))
-            return self.each(dataflow.READ_PAGE_ON.stmt(*arguments, noc, span=self.op.span), self.inside())
-        return self.each(dataflow.READ_PAGE.stmt(*arguments, span=self.op.span), self.inside())
+    def reads(self, noc: Expr | None = None) -> Stmt:
+        """Without a `noc`, a transfer takes the data mover's own."""
+        return self._moves(dataflow.READ_PAGE, dataflow.READ_PAGE_ON, noc)
 
-    def writes(self) -> Stmt:
-        write = dataflow.WRITE_PAGE.stmt(self.page(), self.handle, self.address(), span=self.op.span)
-        return self.each(write, self.inside())
+    def writes(self, noc: Expr | None = None) -> Stmt:
+        return self._moves(dataflow.WRITE_PAGE, dataflow.WRITE_PAGE_ON, noc)
+
+    def _moves(self, on_own: DeviceCall, on_named: DeviceCall, noc: Expr | None) -> Stmt:
+        row, named = (on_own, []) if noc is None else (on_named, [noc])
+        return self.each(row.stmt(self.page(), self.handle, self.address(), *named, span=self.op.span), self.inside())
 
     def edges(self) -> list[Stmt]:
         """Gives the safe value to what lies outside the tensor. Its own padding in DRAM holds anything."""

@@ -1,0 +1,52 @@
+"""Chooses whether a launch's transfers to and from DRAM use both NoCs, and which one each tile takes.
+
+Reads suit NoC 0 and writes NoC 1, as their data then leaves or reaches a bank along its row. But some rows have two
+banks, and one link cannot keep up with both. On the other NoC the data shares the two columns that have all the banks,
+and those carry about a third as much. Together the two fill the banks, if about every fourth tile takes
+the other.
+"""
+
+from collections.abc import Iterable
+
+from tvm import tirx
+
+from tilelang.ir.nodes import Expr
+
+from .plan import Limits, Plan
+
+READS_NOC, WRITES_NOC = 0, 1
+_READS_IN_TURN = 4
+_WRITES_IN_TURN = 5  # pages go round the banks, and this shares no factor with their number
+_BUSY = 0.75  # one NoC is in the way once DRAM is this busy
+_MOST_SHARED = 1 / 8  # of DRAM's traffic. Senders are few, and the pipes are laid out for one NoC each
+_LEAST_TRIPS = 4  # to DRAM and back, in a launch that is long enough to pay for dearer calls
+
+
+def needs_both_nocs(plan: Plan, work: float, written: int, limits: Limits, in_flight: int) -> bool:
+    """A block computes for `work` and moves `written` bytes of the tensors that the launch writes.
+
+    `in_flight` is the bytes that one link carries while DRAM answers. A reader on both NoCs does not read ahead, so the
+    cores' batches together must cover that.
+    """
+    cores = plan.subgrids.cores
+    own = [choice for choice in plan.choices if not choice.pipe]
+    traffic = cores * (written + sum(choice.traffic for choice in own)) / limits.links
+    shared = sum(choice.traffic * cores / choice.pipe.cores for choice in plan.choices if choice.pipe) / limits.links
+    batch = max((choice.operand.size for choice in own), default=2 * in_flight)
+    return (
+        cores >= 2 * limits.links
+        and traffic >= _BUSY * work
+        and shared <= _MOST_SHARED * traffic
+        and cores * batch >= 2 * limits.links * in_flight
+        and traffic * plan.subgrids.waves >= _LEAST_TRIPS * in_flight
+    )
+
+
+def noc_of_read(position: Iterable[Expr], core: Expr) -> Expr:
+    """For the tile at this `position` in its block. The turns run along diagonals, so that every bank has its share."""
+    return tirx.Select(tirx.EQ(tirx.truncmod(sum(position, core), _READS_IN_TURN), 0), WRITES_NOC, READS_NOC)
+
+
+def noc_of_write(page: Expr) -> Expr:
+    """A page always goes the same way, so that two writes of it arrive in order."""
+    return tirx.Select(tirx.EQ(tirx.truncmod(page, _WRITES_IN_TURN), 0), READS_NOC, WRITES_NOC)

@@ -1,0 +1,43 @@
+"""Both NoCs, folded tensors, and tensors that are used where they lie, on the real stack."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilelang
+
+from .. import kernels
+from .test_nocs import BOTH, check_running_sum
+
+pytestmark = pytest.mark.real_stack
+
+
+def target_of(arch):
+    return {"kind": arch, "grid": [2, 2], "cost_model": "wolfpine"}
+
+
+def assert_timed_alike(kernel, *inputs):
+    """Where the simulator keeps a log of its cycles. Gives the call's result."""
+    if "TT_LAUNCH_LOG" not in os.environ:
+        return kernel(*inputs)
+    log = Path(os.environ["TT_LAUNCH_LOG"])
+    before = len(log.read_text().splitlines()) if log.exists() else 0
+    result = kernel(*inputs)
+    simulated = sum(json.loads(line)["cycles"] for line in log.read_text().splitlines()[before:])
+    print(f"{kernel.report(*inputs).cycles} modelled, {simulated} simulated")
+    assert kernel.report(*inputs).cycles == pytest.approx(simulated, rel=0.15)
+    return result
+
+
+def test_both_nocs_keep_a_tensors_loads_and_stores_in_order(arch):
+    check_running_sum((70, 150), (64, 96), target=target_of(arch), execution_backend="ttnn", options=BOTH)
+
+
+def test_a_stream_on_both_nocs(arch):
+    func = kernels.elementwise((128, 512), lambda a, b, *_: a + b, "bfloat16", (32, 128))
+    a, b = np.random.default_rng(0).integers(-99, 99, (2, 128, 512)).astype("bfloat16")
+    kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch), options=BOTH)
+    np.testing.assert_array_equal(assert_timed_alike(kernel, a, b), a + b)
