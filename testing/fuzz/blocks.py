@@ -14,6 +14,10 @@ def _gemm(random, dtype):
     ]
     body = ["T.copy(A[row * m, (first + k) * step], a)", f"T.copy({b}, b)", f"T.gemm(a, b, total, False, {turned})"]
     loop = ["T.clear(total)", f"for k in T.Pipelined(trips, num_stages={random.choice('0123')}):", *indented(body)]
+    if random.random() > 0.75:
+        tensors["Table"] = "(rows,)", "int32"
+        loop = [line.replace("A[row * m", "A[chosen * m") for line in ["chosen = Table[row] % rows", *loop]]
+        loop = [line.replace("(trips,", random.choice(["(trips,", "(trips - chosen % 2,"])) for line in loop]
     return tensors, shared, loop
 
 

@@ -107,3 +107,22 @@ def running_sum(blocks):
                     X[n * 32 + 32 + i, j] = X[n * 32 + 32 + i, j] + X[n * 32 + i, j]
 
     return main
+
+
+def gathered_gemm(blocks, N, K, dtype="bfloat16"):
+    """Tables give each row of blocks its rows of A, and how deep its sum goes."""
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((blocks * 32, K), dtype),
+        B: T.Tensor((K, N), dtype),
+        order: T.Tensor((blocks,), "int32"),
+        depths: T.Tensor((blocks,), "int32"),
+        C: T.Tensor((blocks * 32, N), dtype),
+    ):
+        with T.Kernel(N // 32, blocks) as (bx, by):
+            total, row = T.alloc_fragment((32, 32), "float32"), order[by]
+            _product(A, B, total, row * 32, bx * 32, 0, depths[row])
+            T.copy(total, C[by * 32, bx * 32])
+
+    return main

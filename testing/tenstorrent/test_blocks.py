@@ -97,3 +97,14 @@ def test_trips_that_see_one_another_stay_in_order():
     expected = x.reshape(9, 32, 32).cumsum(0).reshape(x.shape)
     kernel(x)
     assert_close(x, expected, FLOAT32)
+
+
+@pytest.mark.parametrize("columns", [4, 7])
+def test_blocks_that_fetch_the_same_offset_share_a_load(columns):
+    func, target = kernels.gathered_gemm(3, columns * 32, 128), {"kind": "wormhole", "grid": [4, 1]}
+    kernel = tilelang.compile(func, [-1], target=target, options=AS_WRITTEN)
+    a, b, _ = product(kernel)
+    order, depths = np.array([2, 0, 1], "int32"), np.array([4, 0, 3], "int32")
+    rows = [a[n * 32 : n * 32 + 32, : depths[n] * 32].astype("f") @ b[: depths[n] * 32].astype("f") for n in order]
+    assert_close(kernel(a, b, order, depths).astype("f"), np.concatenate(rows), SIXTEEN_BIT)
+    assert kernel.report(a, b, order, depths).counts["noc_async_write_multicast"] == 7 * -(-columns // 4)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from tvm import ir, tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Span, Stmt
+from tilelang.ir.nodes import Span, Stmt, Var
 
-from ...ir.calls import table
+from ...ir.calls import scalar, table
 from ...ir.pruning import pruned
 
 _KERNEL = "tt.kernel"
@@ -36,3 +36,11 @@ def _part(body: Stmt, kernel: str) -> Stmt:
         elif owner == kernel:
             parts.append(stmt.body)
     return nodes.seq(parts)
+
+
+def word_of(stmt: Stmt) -> Var | None:
+    """The variable to which a section binds the word of a fetch, if it is such a section."""
+    last = nodes.statements(stmt.body)[-1:] if kernel_of(stmt) else []
+    if not (last and isinstance(last[0], tirx.Bind)):
+        return None
+    return last[0].var if scalar.WORD in map(table.device_call, nodes.find(last[0].value, nodes.Call)) else None

@@ -1,19 +1,19 @@
 """Each load and store of a block, with all that decides which tiles it moves and how often."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Expr, PrimFunc, Stmt, Var
 from tilelang.ir.signature import scalar_vars
 
 from ...ir.calls import table
-from .sections import kernel_of
+from .sections import kernel_of, word_of
 
 _UNKNOWN_TRIPS = 16
 
@@ -34,7 +34,8 @@ class Site:
     """`starts`, and the `steering` of the loops and branches round the transfer, have their variables written out.
 
     They are `traceable` if they then depend on nothing but block indices, loop indices and the kernel's scalars.
-    The last `unconditional` of the `loops` have no branch between them and the transfer.
+    `deciders` is what they depend on, if that is only such things: a fetch from a tensor that the launch does not write
+    is decided by its arguments. The last `unconditional` of the `loops` have no branch between them and the transfer.
     """
 
     stmt: Stmt
@@ -44,6 +45,7 @@ class Site:
     unconditional: int = 0
     has_branch: bool = False
     traceable: bool = True
+    deciders: tuple[Expr, ...] | None = None
 
     @cached_property
     def op(self) -> Any:
@@ -66,21 +68,31 @@ def likely_trips(stmt: Stmt, analyzer: Analyzer) -> int:
 
 def find_sites(func: PrimFunc, block_vars: tuple[Var, ...], body: Stmt, analyzer: Analyzer) -> list[Site]:
     known = {*block_vars, *scalar_vars(func)}
+    fetches: dict[Var, list[Expr]] = {}  # the arguments of each that gives the same word for the same arguments
 
-    def is_traceable(exprs: list[Expr]) -> bool:
+    def is_traceable(exprs: list[Expr], words: Collection[Var] = ()) -> bool:
         calls = nodes.find(exprs, nodes.Call)
-        return known.issuperset(nodes.find(exprs, Var)) and not any(map(table.device_call, calls))
+        return known.union(words).issuperset(nodes.find(exprs, Var)) and not any(map(table.device_call, calls))
+
+    def deciders(exprs: list[Expr]) -> tuple[Expr, ...] | None:
+        words = [word for word in dict.fromkeys(nodes.find(exprs, Var)) if word in fetches]
+        exprs = [*exprs, *(argument for word in words for argument in fetches[word])]
+        return tuple(exprs) if is_traceable(exprs, fetches) else None
 
     def walk(body: Stmt, values: Mapping[Var, Expr], around: Site) -> Iterator[Site]:
         values = dict(values)
         for stmt in nodes.statements(body):
             if kernel_of(stmt):
+                if kernel_of(stmt) == "reader" and (word := word_of(stmt)) is not None:
+                    given = nodes.statements(stmt.body)[0].value.args[-1].args
+                    arguments = deciders([nodes.substitute(each, values) for each in given if not _is_address(each)])
+                    fetches.update({} if arguments is None else {word: list(arguments)})
                 continue
             if isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
                 starts = [nodes.substitute(start, values) for start in nodes.starts_of(op.window)]
-                yield replace(
-                    around, stmt=stmt, starts=tuple(starts), traceable=is_traceable([*starts, *around.steering])
-                )
+                exprs = [*starts, *around.steering]
+                around_it = replace(around, traceable=is_traceable(exprs), deciders=deciders(exprs))
+                yield replace(around_it, stmt=stmt, starts=tuple(starts))
             elif isinstance(stmt, tirx.Bind):
                 values[stmt.var] = nodes.substitute(stmt.value, values)
             elif op is None and isinstance(stmt, tirx.For):
@@ -99,3 +111,7 @@ def find_sites(func: PrimFunc, block_vars: tuple[Var, ...], body: Stmt, analyzer
                     yield from walk(inner, values, replace(around, steering=steering, unconditional=0, has_branch=True))
 
     return list(walk(body, {}, Site(body)))
+
+
+def _is_address(argument: Expr) -> bool:
+    return isinstance(argument.ty, ir.PointerType)

@@ -63,7 +63,7 @@ class _Dealer:
             site,
             self.room.size(value),
             depth=self.depths[value] or 1,
-            depends_on=self.block_axes.of(exprs) if site.traceable else frozenset(self.block_axes.all),
+            depends_on=frozenset(self.block_axes.all) if site.deciders is None else self.block_axes.of(site.deciders),
             loop_vars=frozenset(nodes.find(exprs, nodes.Var)),
             may_stay=site.traceable and value not in self.popped_in_parts,
             precedes_stores=value in self.early,

@@ -8,12 +8,12 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
 
-from ...ir.calls import queues, scalar, table
+from ...ir.calls import queues, scalar
 from ...ir.calls.row import KERNELS
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType
 from ..common.kinds import launch_pass
-from ..common.sections import in_kernel, kernel_body, kernel_of
+from ..common.sections import in_kernel, kernel_body, kernel_of, word_of
 
 
 @launch_pass
@@ -26,10 +26,10 @@ def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
 
     def shared(section: Stmt) -> Stmt:
         owner, binding = kernel_of(section), nodes.statements(section.body)[-1:]
-        if not (owner and binding and is_word(binding[0])):
+        if not owner or (word := word_of(section)) is None:
             return section
         parts, span = [section], section.span
-        for kernel in (kernel for kernel in KERNELS if kernel != owner and binding[0].var in used[kernel]):
+        for kernel in (kernel for kernel in KERNELS if kernel != owner and word in used[kernel]):
             name = f"{owner}_to_{kernel}"
             box = mailboxes.setdefault(name, tile.new_value(name, (1, 1, side, side), "int32"))
             reserve, push, wait, pop = (
@@ -40,8 +40,3 @@ def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
         return nodes.seq(parts)
 
     return nodes.with_body(func, nodes.rewrite(func.body, tirx.AttrStmt, shared))
-
-
-def is_word(stmt: Stmt) -> bool:
-    """Whether a statement binds a variable to the word of a fetch."""
-    return isinstance(stmt, tirx.Bind) and scalar.WORD in map(table.device_call, nodes.find(stmt.value, nodes.Call))

@@ -13,7 +13,7 @@ from ....ir.calls import queues, table
 from ....ir.types import Cores
 from ....ir.values import tile_count
 from ...common.block_axes import BlockAxes, count, unravel
-from ...common.sections import in_kernel, kernel_of
+from ...common.sections import in_kernel, kernel_of, word_of
 from ...common.sites import Loop
 from ..routes import Route
 from .plan import Choice, Plan
@@ -150,18 +150,20 @@ class Waves:
         return _with_own_variables(skeleton) if nodes.statements(skeleton) else None
 
     def _only_pipes(self, body: Stmt, values: set[Buffer]) -> Stmt:
-        parts, has_pipes = [], False
-        for stmt in nodes.statements(body):
+        """With the loops, branches, names and fetches that they need."""
+        parts: list[Stmt] = []
+        needed: set[Var] = set()
+        for stmt in reversed(nodes.statements(body)):
             inner = [self._only_pipes(part, values) for part in nodes.bodies(stmt)]
             if (route := Route.match(stmt)) and route.load.result in values:
-                parts += [replace(route, sits_out=True).to_stmt(), self._discard(route.load.result)]
+                kept = [replace(route, sits_out=True).to_stmt(), self._discard(route.load.result)]
             elif any(map(nodes.statements, inner)):
-                parts.append(nodes.with_bodies(stmt, inner))
+                kept = [nodes.with_bodies(stmt, inner)]
             else:
-                parts += [stmt] if isinstance(stmt, tirx.Bind) else []
-                continue
-            has_pipes = True
-        return nodes.seq(parts if has_pipes else [])
+                kept = [stmt] if (stmt.var if isinstance(stmt, tirx.Bind) else word_of(stmt)) in needed else []
+            parts[:0] = kept
+            needed.update(nodes.find(kept, Var))
+        return nodes.seq(parts)
 
 
 def _with_own_variables(body: Stmt) -> Stmt:
