@@ -132,7 +132,7 @@ class Trial:
 
 def chain_cost(timed):
     """`timed` has each chain's cost."""
-    sizes, cycles = [chain.instructions(row) for row in timed], [cost.math for cost in timed.values()]
+    sizes, cycles = [row.instructions for row in timed], [cost.math for cost in timed.values()]
     each, fixed = statistics.linear_regression(sizes, cycles)
     for row, size, found in zip(timed, sizes, cycles, strict=True):
         print(f"{row.variant}: {found} cycles, and {fixed + each * size:.0f} by the line")

@@ -127,7 +127,7 @@ def sharded(storage):
 
 def main():
     arch = chip_of(default_device())
-    skipped = {*printing.ROW_NAMES, chain.CHAIN.name, scalar.RUN_SUBROUTINE.name}
+    skipped = {*printing.ROW_NAMES, *(name for name, row in CALLS.items() if row.variants), scalar.RUN_SUBROUTINE.name}
     rows = [row for row in CALLS.values() if row.name not in skipped]
     moving = [row for row in rows if row.runs_in("writer")]
     table = {}

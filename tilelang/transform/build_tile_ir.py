@@ -18,7 +18,7 @@ from . import reductions
 from .scalar_code import allocate_scratch
 from .values import RECTANGLE_HINT, Values, is_tensor, nest, on_chip_buffers, temporary
 from .variables import control_variables, has_floats
-from .windows import Reshape, Window, blocks_stay_apart, narrowed
+from .windows import Reshape, Stride, Window, blocks_stay_apart, narrowed
 
 
 @nodes.function_pass
@@ -136,6 +136,14 @@ class _Builder(Values):
                 indices.bind(self.analyzer, axis, extent)
             parts = nodes.substitute([value, guards], reshape.inverse)
             (value, guards), index = indices.with_simple_indices(self.analyzer, parts), reshape.window.index
+        elif not nodes.find(nodes.indices_in([value, guards]), nodes.Load) and (
+            stride := Stride.match(self.analyzer, nodes.load(target.source, index), extents)
+        ):
+            extents = {axis: n for axis, n in extents.items() if not axis.same_as(stride.axis)}
+            extents[stride.step] = stride.length
+            indices.bind(self.analyzer, stride.step, stride.length)
+            value, guards = nodes.substitute([value, [*guards, stride.condition]], {stride.axis: stride.inverse})
+            guards, index = [indices.all_of(guards)], stride.index
         target, window = nodes.load(target.source, index), Window.swept(target.source, index, extents)
         name, conditions = target.source.name, [part for guard in guards for part in indices.conjuncts(guard)]
         if window is None:

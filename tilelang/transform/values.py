@@ -14,7 +14,7 @@ from ..ir.nodes import Analyzer, Buffer, Expr, Region, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from .scalar_code import from_scratch, scratch_like, to_scratch
 from .variables import steers
-from .windows import Reshape, Window
+from .windows import Hull, Reshape, Window
 
 RECTANGLE_HINT = "index each axis by its own loop variable plus an offset, so that the access sweeps a rectangle"
 
@@ -117,10 +117,12 @@ class Values:
 
     def elements(self, expr: Expr, extents: dict[Var, int], guards: Sequence[Expr] = ()) -> Expr:
         """`expr` reading values instead of buffers and tensors. It is used only where `guards` hold."""
+        loaded: list[tuple[Window, Buffer]] = []
 
         @_once_for_each_element
-        def part(load: nodes.Load) -> Reshape | Window | None:
-            return Reshape.match(load.source, load.indices, extents) or Window.swept(load.source, load.indices, extents)
+        def part(load: nodes.Load) -> Reshape | Window | Hull | None:
+            access = load.source, load.indices, extents
+            return Reshape.match(*access) or Window.swept(*access) or Hull.match(self.analyzer, *access)
 
         @_once_for_each_element
         def regular(load: nodes.Load) -> Expr:
@@ -130,8 +132,11 @@ class Values:
         def read(load: nodes.Load) -> Expr:
             if not is_tensor(load.source):
                 return nodes.load(self.read(load.source), load.indices)
-            window = found.window if isinstance(found := part(load), Reshape) else found
-            return nodes.load(self.load(window, load.source.name, window.shape), found.position)
+            window = found if isinstance(found := part(load), Window) else found.window
+            value = next((value for other, value in loaded if window.is_same(other)), None)
+            if value is None:
+                loaded.append((window, value := self.load(window, load.source.name, window.shape)))
+            return nodes.load(value, found.position)
 
         return nodes.rewrite(nodes.rewrite(expr, nodes.Load, regular), nodes.Load, read)
 

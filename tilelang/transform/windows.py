@@ -8,8 +8,11 @@ from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import indices, nodes
+from ..ir.index_patterns import IndexPattern, remainders
 from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Region, Span, Var
+
+_SPARSEST = 4  # of a row's elements, a hull's reader takes at least one in so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,9 @@ class Window:
         """The index within the buffer."""
         return [start + offset for start, offset in zip(self.starts, self.position, strict=True)]
 
+    def is_same(self, other: "Window") -> bool:
+        return self.buffer.same_as(other.buffer) and self.shape == other.shape and nodes.equal(self.starts, other.starts)
+
     def is_whole(self) -> bool:
         at_origin = all(nodes.as_int(start) == 0 for start in self.starts)
         return at_origin and self.shape == tuple(map(nodes.as_int, self.buffer.shape))
@@ -103,6 +109,67 @@ class Reshape:
             return None
         window = Window(buffer, starts, tuple(None if n == 1 else nodes.var("step") for n in shape), shape)
         return Reshape(window, position, dict(zip(axes, inverse.map_indices(window.position), strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Hull:
+    """The window round what an index such as `[i, first + j // 2]` or `[i, 2 * j + 1]` visits, if it is dense enough."""
+
+    window: Window
+    position: list[Expr]  # within the window, in terms of the index's own variables
+
+    @staticmethod
+    def match(analyzer: Analyzer, buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int]) -> "Hull | None":
+        used = [[axis for axis in extents if nodes.mentions(at, [axis])] for at in index]
+        axes = [axis for own in used for axis in own]
+        if max(map(len, used), default=0) > 1 or len(set(axes)) < len(axes):
+            return None
+        starts, shape, position = [], [], []
+        for place, (at, own) in enumerate(zip(index, used, strict=True)):
+            axis, extent = (own[0], extents[own[0]]) if own else (None, 1)
+            if (pattern := IndexPattern.match(analyzer, at, axis, extent)) is None:
+                return None
+            # Whole rows are cheap to fetch one by one.
+            if pattern.length > extent * (_SPARSEST if place == len(index) - 1 else 1):
+                return None
+            # Reads of the even and of the odd elements get one window.
+            stride = max(math.gcd(*pattern.steps.tolist()), 1)
+            early = rest[0] if len(rest := remainders(analyzer, pattern.start, stride)) == 1 else 0
+            starts.append(analyzer.simplify(pattern.start - early))
+            shape.append(pattern.length - 1 + stride)
+            position.append(analyzer.simplify(nodes.cast(pattern.own + early, "int32")))
+        steps = tuple(None if extent == 1 else nodes.var("step") for extent in shape)
+        return Hull(Window(buffer, tuple(starts), steps, tuple(shape)), position)
+
+
+@dataclass(frozen=True, eq=False)
+class Stride:
+    """A store to `x[i, 2 * j + 1]`, as one to every element along `step` for which `condition` holds."""
+
+    axis: Var
+    step: Var
+    length: int
+    index: list[Expr]
+    inverse: Expr  # the axis, in terms of the step
+    condition: Expr
+
+    @staticmethod
+    def match(analyzer: Analyzer, target: nodes.Load, extents: Mapping[Var, int]) -> "Stride | None":
+        index, axes = list(target.indices), list(extents)
+        places = [len(index) - 1] if nodes.scope_of(target.source) == nodes.GLOBAL else range(len(index))
+        for place in places if not nodes.find(index, nodes.Load) else ():
+            coefficients, start = indices.linear_form(index[place], axes) or ([], None)
+            strides = {axis: stride for axis, stride in zip(axes, coefficients, strict=False) if stride}
+            if len(strides) != 1 or not 1 < (stride := max(strides.values())) <= _SPARSEST:
+                continue
+            (axis,), step, others = strides, nodes.var("step"), [*index[:place], *index[place + 1 :]]
+            if nodes.mentions(others, [axis]) or not indices.sweeps_rectangle(others, axes):
+                continue
+            early = rest[0] if len(rest := remainders(analyzer, start, stride)) == 1 else 0
+            index[place] = analyzer.simplify(start - early) + step
+            inverse, condition = nodes.cast(step // stride, nodes.dtype_of(axis)), tirx.EQ(step % stride, early)
+            return Stride(axis, step, extents[axis] * stride, index, inverse, condition)
+        return None
 
 
 def narrowed(extents: Mapping[Var, int], conditions: Sequence[Expr]) -> tuple[dict[Var, int], dict[Var, Expr]]:

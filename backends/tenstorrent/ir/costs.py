@@ -9,7 +9,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from .calls import chain, printing
+from .calls import printing
 from .calls.row import COMPUTE_THREADS, DATA_MOVERS, DeviceCall
 from .formats import Format
 from .tensix import Tensix
@@ -21,6 +21,7 @@ PRICED_LIKE: dict[str, str] = {
     # A report is of the kernel without its prints, and a kernel that stops has no time.
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     "copy_tile_through_fpu": "copy_tile",
+    "move_lanes": "sfpu_chain",
     "fill_outside_8": "fill_outside_16",
     # The scalar path adds what its subroutines and its lock take.
     **dict.fromkeys(("run_subroutine", "current_word", "send_word", "receive_word"), "cb_push_back"),
@@ -105,7 +106,7 @@ def timed_cost(arch: str, row: DeviceCall, setting: Setting, formats: tuple[str,
                 break
     found = _scaled(cases, shape)._replace(mover=mover)
     if row.variant:
-        return found._replace(math=found.math + found.each * chain.instructions(row), each=0)
+        return found._replace(math=found.math + found.each * row.instructions, each=0)
     return found
 
 

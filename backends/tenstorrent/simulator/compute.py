@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir import numerics
 from ..ir.calls import fpu, registers, sfpu
-from ..ir.calls.row import DeviceCall
+from ..ir.calls.row import SPARE, DeviceCall
 from ..ir.formats import ENCODED, Format
 from ..ir.queues import Fault, Wait
 from .core import Core
@@ -134,6 +134,10 @@ class _Section:
             raise Fault(f"{subject} overwrites DST slot {slot} before anything reads the result of {self.unread[slot]}")
         self.slots[self.check(slot, subject)], self.unread[slot] = tile, subject
 
+    def spoil(self, slot: int, junk: np.ndarray, subject: str) -> None:
+        self.write(slot, junk, subject)
+        del self.unread[slot]
+
     def release(self) -> None:
         for slot, writer in self.unread.items():
             raise Fault(f"releases DST slot {slot} before anything reads or packs the result of {writer}")
@@ -259,6 +263,8 @@ class Math(ComputeThread):
         section, subject = self._begin(call, args)
         named = dict(zip(call.params, args, strict=True))
         output = section.check(named.pop("dst_out", args[0]), subject)
+        if SPARE in named:
+            section.spoil(named.pop(SPARE), np.full(self.shape, np.nan, np.float32), subject)
         operands = [
             section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
             for name, value in named.items()

@@ -1,5 +1,5 @@
 """The device calls that generated kernels make."""
 
-from . import chain, codecs, dataflow, fpu, noc, printing, queues, registers, scalar, sfpu, table
+from . import chain, codecs, dataflow, fpu, lane_moves, noc, printing, queues, registers, scalar, sfpu, table
 
-__all__ = ["chain", "codecs", "dataflow", "fpu", "noc", "printing", "queues", "registers", "scalar", "sfpu", "table"]
+__all__ = ["chain", "codecs", "dataflow", "fpu", "lane_moves", "noc", "printing", "queues", "registers", "scalar", "sfpu", "table"]

@@ -193,9 +193,8 @@ def _kept_in_registers(lanes: str, steps: Steps) -> list[str]:
     return floats[: max(REGISTERS - registers_needed(steps, _width(lanes, steps)), 0)]
 
 
-def instructions(row: DeviceCall) -> int:
+def _instructions(lanes: str, steps: Steps) -> int:
     """How many cycles of the SFPU one call of a chain takes, but for the start and end of any call."""
-    lanes, steps = _parse(row.variant)
     kept = _kept_in_registers(lanes, steps)
     numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in kept]
     loads = len(_names(steps, "x")) + 2 * sum(not _is_immediate(name) for name in numbers)
@@ -205,13 +204,12 @@ def instructions(row: DeviceCall) -> int:
     return LANES[lanes][1] * (loads + work - stalls + 1) + LANES[lanes][1] // _width(lanes, steps)
 
 
-def code_bytes(row: DeviceCall) -> int:
+def _code_bytes(lanes: str, steps: Steps) -> int:
     """At most. The loop over a whole tile is unrolled four times, and the RISC-V makes each load's and store's word."""
-    lanes, steps = _parse(row.variant)
     numbers = sum(name[0] not in "xt" for _, operands in steps for name in operands)
     work = sum(STEPS[step].instructions for step, _ in steps) + 2 * numbers + 2 * (len(_names(steps, "x")) + 1)
     copies = 4 * _width(lanes, steps) if lanes == "All" else 1
-    return 4 * (copies * (work + 1) + 8 * len(row.params) + 32)
+    return 4 * (copies * (work + 1) + 8 * (len(_names(steps, "xs")) + 1) + 32)
 
 
 def _literal(name: str) -> str:
@@ -298,6 +296,8 @@ def _variant(text: str) -> DeviceCall:
         helpers=(*CHAIN.helpers, *helpers),
         variant=text,
         definition=_definition(name, params, lanes, steps),
+        instructions=_instructions(lanes, steps),
+        code_bytes=_code_bytes(lanes, steps),
     )
 
 

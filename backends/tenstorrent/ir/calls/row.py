@@ -16,6 +16,7 @@ COMPUTE_THREADS = ("unpack", "math", "pack")
 UNITS = ("fpu", "sfpu")  # each has a current init of its own
 
 PREFIX = "tt."
+SPARE = "dst_spare"  # a slot that a call needs for itself, and leaves junk in
 
 
 @cache
@@ -37,7 +38,8 @@ class DeviceCall:
     a computed tile, where that is not the last operand's.
 
     A row with `variants` stands for calls whose C++ is generated. It makes the row of each from its `variant`,
-    a text that the call carries, and that row has the C++ as its `definition`.
+    a text that the call carries, and that row has the C++ as its `definition`. Its time goes by its `instructions`,
+    and it has at most `code_bytes`.
     """
 
     name: str
@@ -57,6 +59,8 @@ class DeviceCall:
     variants: "Callable[[str], DeviceCall] | None" = None
     variant: str = ""
     definition: str = ""
+    instructions: int = 0
+    code_bytes: int = 0
 
     @property
     def function(self) -> str:

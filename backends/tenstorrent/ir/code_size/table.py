@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from ..calls import chain, printing, scalar
+from ..calls import printing, scalar
 from ..calls.row import DATA_MOVERS, DeviceCall
 
 REST = "(rest)"  # in place of a call: a kernel's start, and all the tables and functions that calls may refer to
@@ -38,7 +38,7 @@ def size_by_name(name: str, thread: str, arch: str, dst_is_32_bit: bool) -> Size
 
 def size_of(row: DeviceCall, thread: str, arch: str, dst_is_32_bit: bool) -> Size:
     if row.variant:
-        size = chain.code_bytes(row) if thread == "math" else 0
+        size = row.code_bytes if thread == "math" else 0
         return Size(size, shared=size)
     if row is scalar.RUN_SUBROUTINE or row.name in printing.ROW_NAMES:
         return Size(0)  # a subroutine is counted by itself, and a print is compiled away

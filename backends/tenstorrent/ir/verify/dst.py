@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..calls import registers
+from ..calls.row import SPARE
 from .state import Rule, State
 from .steps import Call
 
@@ -34,7 +35,7 @@ def rules(call: Call, capacity: int) -> Iterator[Rule]:
         yield partial(_use, call, registers.AWAIT_DST, slots["dst"] or [], [])
         return
     reads_dst = row.formats is None or row.actions["math"] == _READS_ITS_SLOT
-    read = [slot for name in names if reads_dst and name != "dst_out" for slot in slots[name] or ()]
+    read = [slot for name in names if reads_dst and name not in ("dst_out", SPARE) for slot in slots[name] or ()]
     yield partial(_use, call, registers.ACQUIRE, read, slots.get("dst_out", slots[names[0]]) or range(capacity))
 
 

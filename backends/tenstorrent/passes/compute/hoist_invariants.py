@@ -13,6 +13,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.calls import chain, fpu, sfpu
+from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.values import Tolerance, retyped, type_of
 from ..common.estimates import Estimator
@@ -27,7 +28,7 @@ _VARIES: dict[DeviceCall | None, set[int]] = {
     fpu.SPREAD_ROW: {_COLUMN},
     fpu.SPREAD_SCALAR: set(),
 }
-_MIXES_LANES = {sfpu.TRANSPOSE_IN_DST, *sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values()}
+_MIXES_LANES = {*sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values()}
 
 
 @launch_pass
@@ -62,7 +63,8 @@ class _Hoister:
     def varies(self, node: Node) -> set[int]:
         """The axes along which a node's elements differ."""
         if node not in self.known:
-            axes = set(_VARIES.get(node.row, _BOTH)) if node.is_read or node.row in _MIXES_LANES else set()
+            mixes = node.row in _MIXES_LANES or only_moves(node.row)
+            axes = set(_VARIES.get(node.row, _BOTH)) if node.is_read or mixes else set()
             axes.update(axis for axis in _BOTH if nodes.mentions(list(node.arguments), [self.op.axes[axis - 2]]))
             self.known[node] = axes.union(*map(self.varies, node.operands)) & self.long_axes
         return self.known[node]

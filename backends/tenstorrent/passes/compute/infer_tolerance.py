@@ -15,6 +15,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import sfpu
+from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import SIGNIFICANDS, Format
 from ...ir.tensix import Tensix, option
@@ -41,7 +42,7 @@ _SUBTRACTIONS = _rows("sub rsub")
 _PROPORTIONAL = {
     *PRODUCTS,
     *_rows("div max min", "abs sqrt rsqrt"),
-    *(sfpu.RECIPROCAL, sfpu.RELU, sfpu.TRANSPOSE_IN_DST),
+    *(sfpu.RECIPROCAL, sfpu.RELU),
 }
 _FLATTENING = _rows(functions="tanh sigmoid erf atan asinh")
 _EXPONENTIAL = _rows(functions="exp exp2 exp10 log log1p")
@@ -189,7 +190,7 @@ class _Flow:
     def passed_on(self, node: Node, place: int, tolerance: Tolerance) -> Tolerance:
         """The tolerance of a call's operand, given its own."""
         row = node.row
-        if row in _PROPORTIONAL or (row in (sfpu.WHERE, sfpu.SELECT) and place > 0):
+        if row in _PROPORTIONAL or only_moves(row) or (row in (sfpu.WHERE, sfpu.SELECT) and place > 0):
             return tolerance
         if row in _ROUNDINGS and self.fitting.is_idle_rounding(node):
             return tolerance

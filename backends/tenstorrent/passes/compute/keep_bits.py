@@ -17,6 +17,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix
@@ -73,6 +74,8 @@ class _Keeper:
         """The reads, and the steps that make a float's bits, whose elements may come out of `node` unchanged."""
         if node.is_read or node.row in MAKING_BITS:
             yield node
+        elif only_moves(node.row):
+            yield from self.picked(node.operands[0])
         elif node.row in SELECTS or self.fitting.is_idle_rounding(node):
             # What is picked for being NaN has no other bits to keep.
             test = node.operands[0]

@@ -1,7 +1,7 @@
 """Gives every value the shape (batch axes..., rows, columns), where the last two are the tiled ones.
 
-Where an op needs a value to lie the other way, a transposing map is put before it, and where tiles cannot
-serve at all, a gather in scalar code. Afterwards a gemm's A is never transposed, and every map reads whole tiles,
+Where an op needs a value to lie the other way, a transposing map is put before it, and where it moves elements
+within tiles, lane moves or else a gather in scalar code. Afterwards a gemm's A is never transposed, and every map reads whole tiles,
 which it may transpose or broadcast but not both. Scratch that values pass through gets their shape.
 """
 
@@ -18,11 +18,12 @@ from ..common.cutting import map_in_scalar_code
 from ..common.element_loops import with_ops_rewritten
 from ..common.kinds import launch_pass
 from .axis_roles import Roles, assign_roles, long_axes, paired_axes, same_axes, transfer_roles
+from .lane_moves import as_lane_moves
 
 
 @launch_pass
 def choose_tile_axes(func: PrimFunc, mod: Module) -> PrimFunc:
-    rewriter = _Rewriter(func, Tensix.of(mod).tile)
+    rewriter = _Rewriter(func, Tensix.of(mod))
     body = with_ops_rewritten(func, rewriter.expand).body
     if rewriter.scratch:
         body = nodes.rewrite(body, (nodes.Load, tirx.BufferStore), rewriter.in_shaped_scratch)
@@ -58,9 +59,9 @@ def _index(roles: Roles, index: list[Expr]) -> list[Expr]:
 
 
 class _Rewriter:
-    def __init__(self, func: PrimFunc, side: int) -> None:
-        self.analyzer, self.side = indices.analyzer_for(func), side
-        self.roles = assign_roles(list(tile.ops_in(func.body)), side)
+    def __init__(self, func: PrimFunc, tensix: Tensix) -> None:
+        self.analyzer, self.tensix, self.side = indices.analyzer_for(func), tensix, tensix.tile
+        self.roles = assign_roles(list(tile.ops_in(func.body)), self.side)
         self.shaped = {value: _shaped(value, roles, nodes.scope_of(value)) for value, roles in self.roles.items()}
         self.scratch: dict[Buffer, tuple[Buffer, Roles]] = {}
         self.setup: list[tile.TileOp] = []
@@ -123,7 +124,8 @@ class _Rewriter:
         return nodes.load(shaped, index) if is_load else nodes.store(shaped, index, access.value, access.span)
 
     def gather(self, op: tile.Map, source: Buffer) -> None:
-        self.setup += map_in_scalar_code(op, self.analyzer, f"a gather from {source.name}")
+        moves = as_lane_moves(op, self.analyzer, self.tensix)
+        self.setup += moves or map_in_scalar_code(op, self.analyzer, f"a gather from {source.name}")
 
     def along_axis(self, op: tile.Reduce | tile.Scan) -> tuple[tile.TileOp, Roles]:
         source, lanes = self.shaped[op.source], self.roles[op.source]

@@ -39,10 +39,15 @@ def vector(call: DeviceCall, *operands: Expr | int, **attributes: int) -> Expr:
     return nodes.call(VECTOR, operands, dtype, call=call.name, **call.attributes, **attributes)
 
 
+def on_tile(call: DeviceCall, operand: Expr, *scalars: Expr) -> Expr:
+    """A call within a map's own expression, which keeps its operand's dtype. A read takes the element's whole tile."""
+    return nodes.call(VECTOR, [operand, *scalars], nodes.dtype_of(operand), call=call.name, **call.attributes)
+
+
 def across_lanes(call: DeviceCall, operand: Expr, axis: int) -> Expr:
     """A call that works along rows, made to work along a tile's `axis`. `operand` may be a map's own expression."""
     for step in (call,) if axis == 1 else (TRANSPOSE_IN_DST, call, TRANSPOSE_IN_DST):
-        operand = nodes.call(VECTOR, [operand], nodes.dtype_of(operand), call=step.name)
+        operand = on_tile(step, operand)
     return operand
 
 

@@ -10,6 +10,7 @@ from tilelang.ir.nodes import Buffer, Expr
 from tilelang.ir.numbers import convert, numpy_dtype
 
 from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.values import format_of
 from .graph import Node, graph_of
@@ -59,6 +60,8 @@ class Fitting:
             return node.sources[0] in self.values.get(dtype, ())
         if node.row in SELECTS:
             return all(self.fits(side, dtype) for side in node.operands[1:])
+        if only_moves(node.row):
+            return self.fits(node.operands[0], dtype)
         if made := MAKING_BITS.get(node.row) or _ROUNDINGS.get(node.row):
             return _holds(dtype, made)
         is_choice = node.row in _CHOICES and all(_is_number_of(dtype, argument) for argument in node.arguments)

@@ -13,6 +13,7 @@ from tilelang.ir.numbers import convert, integer_range, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
 from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -198,7 +199,7 @@ _RULES: dict[DeviceCall | None, Callable[..., Interval]] = {
         for name, row in rows.items()
         if name in _FUNCTIONS
     },
-    **dict.fromkeys((sfpu.FILL, sfpu.TRANSPOSE_IN_DST, *sfpu.TO_FLOAT.values()), either),
+    **dict.fromkeys((sfpu.FILL, *sfpu.TO_FLOAT.values()), either),
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), lambda _condition, a, b: either(a, b)),
     **{
         row: partial(summed, count=32) if key[0] == "sum" else either
@@ -219,4 +220,6 @@ def of_call(row: DeviceCall | None, dtype: str, operands: Sequence[Interval]) ->
     """`operands` are those of the slots that a call takes, and then of its scalars."""
     if dtype != "float32":
         return _masked_bits(*operands) if row is sfpu.MASK_BITS else _ANY_INTEGER
+    if only_moves(row):
+        return operands[0]
     return _RULES[row](*operands) if row in _RULES else ANYTHING

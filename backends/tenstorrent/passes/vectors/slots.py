@@ -11,6 +11,7 @@ from itertools import count
 from tilelang.ir.nodes import Module
 
 from ...ir.calls import sfpu
+from ...ir.calls.row import SPARE
 from ...ir.tensix import Tensix, option
 from .graph import Node
 
@@ -38,7 +39,7 @@ class Allocator:
         self.copy = sfpu.COMBINE[("bitor", "int32") if Tensix.of(mod).dst_is_32_bit else ("max", "float")]
 
     def slots(self, root: Node) -> int:
-        return 1 + max((placed.output for placed in self.place(root)), default=0)
+        return 1 + max((max(placed.output, *placed.inputs, 0) for placed in self.place(root)), default=0)
 
     def place(self, root: Node) -> list[Placed]:
         order = self._with_copies(_order(root))
@@ -61,7 +62,11 @@ class Allocator:
                 slot = next(n for n in count(lowest) if n not in barred)
             slot_of[node] = slot
             taken, written = taken | {slot}, written | {slot}
-            placed.append(Placed(node, tuple(slot_of[operand] for operand in node.operands), slot))
+            inputs = [slot_of[operand] for operand in node.operands]
+            if node.row is not None and SPARE in node.row.params:
+                inputs.append(next(n for n in count(int(self.separates_output)) if n not in taken))
+                written.add(inputs[-1])
+            placed.append(Placed(node, tuple(inputs), slot))
         return self._ending_in_first_slot(placed, bool(in_dst))
 
     def _with_copies(self, order: list[Node]) -> list[Node]:

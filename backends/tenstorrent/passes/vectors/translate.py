@@ -129,7 +129,10 @@ class Translator:
             # Two spellings of one read must be one node before slots are counted, since sharing it takes a slot.
             return self.load(with_simple_indices(self.analyzer, expr))
         if call := call_of(expr):
-            return vector(call, self.tile(expr.args[0], dtype))
+            if call.unpacks_to_dst:
+                self.require_32_bits("a move of lanes")
+                return vector(call, with_simple_indices(self.analyzer, expr.args[0]))
+            return vector(call, self.tile(expr.args[0], dtype), *expr.args[1:])
         if choice := as_choice(expr):
             call = sfpu.WHERE if self.tensix.dst_is_32_bit else sfpu.SELECT
             sides = (self.tile(side, dtype) for side in choice[1:])
