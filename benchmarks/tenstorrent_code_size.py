@@ -14,7 +14,7 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from tilelang_backends.tenstorrent.ir.calls import chain, printing, scalar, shared
+from tilelang_backends.tenstorrent.ir.calls import printing, scalar, shared
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.code_size.table import REST, Size

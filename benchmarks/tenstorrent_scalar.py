@@ -72,7 +72,7 @@ def gather_32_elements(X, Order, Y):
 @kernel()
 def read_256_strided(X, Order, Y):
     for i, j in T.Parallel(8, 32):
-        Y[i, j] = X[i, 2 * j]
+        Y[i, j] = X[i, i + 2 * j]
 
 
 @kernel()
@@ -86,18 +86,13 @@ def gather_512_on_chip(X, Order, Y):
     x = T.alloc_shared((32, 32), "bfloat16")
     T.copy(X[0, 0], x)
     for i, j in T.Parallel(16, 32):
-        Y[i, j] = x[i, j // 2]
+        Y[i, j] = x[i, (i + j) // 2]
 
 
 @kernel("int32", "int32")
 def divide_256_integers(X, Order, Y):
     for i, j in T.Parallel(8, 32):
         Y[i, j] = 1000 // X[i, j]
-
-
-@kernel("float32", "float8_e4m3fn")
-def round_256_to_float8(X, Order, Y):
-    T.copy(X[:8, :32], Y[:8, :32])
 
 
 def in_a_search(X, Y, count, step):

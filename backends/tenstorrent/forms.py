@@ -72,7 +72,8 @@ class Form:
         views = [view for launch in self.program.launches for view in launch.tensors.values()]
         is_steered = any(launch.is_steered_by_results for launch in self.program.launches)
         read = {view.tensor for view in views if view.is_read}
-        return sorted({view.tensor for view in views if view.is_written and (is_steered or view.tensor in read)})
+        written = {view.tensor for view in views if view.is_written} - set(self.program.type.temporaries)
+        return sorted(written if is_steered else written & read)
 
     @property
     def has_encoded(self) -> bool:

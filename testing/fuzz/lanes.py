@@ -56,7 +56,10 @@ def _weights(random):
     word = f"B[{pair(f'bx * {n} + i', f'(k * {step} + j) // {count}')}]"
     staging = []
     if random.random() > 0.5:
-        word, staging = f"b[{pair('i', f'j // {count}')}]", [f"T.copy(B[{pair(f'bx * {n}', f'k * {step // count}')}], b)"]
+        word, staging = (
+            f"b[{pair('i', f'j // {count}')}]",
+            [f"T.copy(B[{pair(f'bx * {n}', f'k * {step // count}')}], b)"],
+        )
     code = f"({word} >> (j % {count} * {bits}).astype({packed!r})) & {2**bits - 1}"
     scale = f"S[{pair(f'bx * {n} + i', f'(k * {step} + j) // {group}')}]"
     weight = f"(({code}).astype({dtype!r}) - {2 ** (bits - 1)}) * {random.choice([scale, scale, '1'])} / 64"
@@ -66,7 +69,11 @@ def _weights(random):
     body += [f"b, c = T.alloc_shared(({pair(n, step // count)}), {packed!r}), T.alloc_fragment(({m}, {n}), 'float32')"]
     body += ["T.clear(c)", f"for k in T.Pipelined({K // step}, num_stages=2):", *indented(trip)]
     body += [f"T.copy(c, Out[by * {m}, bx * {n}])"]
-    tensors = {"A": ((M, K), dtype), "B": (f"({pair(N, K // count)})", packed), "S": (f"({pair(N, K // group)})", dtype)}
+    tensors = {
+        "A": ((M, K), dtype),
+        "B": (f"({pair(N, K // count)})", packed),
+        "S": (f"({pair(N, K // group)})", dtype),
+    }
     launch = [f"with T.Kernel({-(-N // n)}, {-(-M // m)}) as (bx, by):", *indented(body)]
     return Program(source_of({}, tensors | {"Out": ((M, N), dtype)}, launch), dtype)
 
@@ -89,7 +96,9 @@ def _sums(random):
     tensors = {"A": "(N, K)", "Turned": "(K, N)", "X": "(K,)", "Out": "(N,)"}
     launch = [f"with T.Kernel(2, threads={n}) as bx:", *indented(body)]
     sizes = {"N": 2 * n - random.choice([0, 7]), "K": K}
-    return Program(source_of(sizes, {name: (shape, dtype) for name, shape in tensors.items()}, launch), _precision(dtype))
+    return Program(
+        source_of(sizes, {name: (shape, dtype) for name, shape in tensors.items()}, launch), _precision(dtype)
+    )
 
 
 def lane_program(random):

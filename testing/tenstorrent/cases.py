@@ -126,6 +126,16 @@ def broadcasts(dtype):
     return spread
 
 
+def swapped_pairs():
+    @T.prim_func
+    def swapped(X: T.Tensor((32, 32), "float32"), Y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = X[i ^ 1, j ^ 1]
+
+    return swapped
+
+
 def scaled_rows():
     n = T.dynamic("n")
 
@@ -334,6 +344,7 @@ CASES = {
         SIXTEEN_BIT,
         inputs=lambda: [np.repeat(-np.logspace(0, 38, 32)[:, None], 32, axis=1).astype("bfloat16")],
     ),
+    "lane_moves": Case(swapped_pairs, 0),
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
     "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),
     "gemm_multicast": Case(lambda: kernels.gemm(128, 60, 96, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),

@@ -1,8 +1,11 @@
-"""test_bit_steps.py and test_lane_moves.py on the real stack."""
+"""Bit steps, lane moves and precomputed factors on the real stack."""
 
+import numpy as np
 import pytest
 
-from . import test_bit_steps, test_lane_moves, test_real_bits
+import tilelang
+
+from . import test_bit_steps, test_lane_moves, test_precomputed_factors, test_real_bits
 
 pytestmark = pytest.mark.real_stack
 
@@ -14,3 +17,13 @@ test_the_bits_of_other_floats = test_bit_steps.test_the_bits_of_other_floats
 test_integer_steps = test_bit_steps.test_integer_steps
 test_moves_keep_every_bit = test_lane_moves.test_moves_keep_every_bit
 test_nibbles_with_scales = test_lane_moves.test_nibbles_with_a_scale_for_each_group_are_read_from_tensors
+
+
+def test_weights_are_decoded_once_on_ttnn_tensors(ttnn, device, arch):
+    target = {"kind": "tenstorrent", "arch": arch, "grid": [2, 2]}
+    kernel = tilelang.compile(test_precomputed_factors.quantised(128), [-1], "ttnn", target)
+    a, b, weights = test_precomputed_factors.operands(128)
+    hosts = ttnn.Tensor(a.astype("float32"), ttnn.bfloat16), ttnn.Tensor(b.astype("int32"), ttnn.int32)
+    found = kernel(*(ttnn.to_device(host.to(ttnn.TILE_LAYOUT), device) for host in hosts))
+    assert "w_precomputed" in test_precomputed_factors.tensors_of(kernel)
+    np.testing.assert_array_equal(found.cpu().to(ttnn.ROW_MAJOR_LAYOUT).to_numpy(), a.astype("d") @ weights.T)

@@ -97,7 +97,7 @@ def an_extent_without_a_bound(x, index, out, b):
 @takes("gather from x", "gather from x")
 def gathers(x, index, out, b):
     for i, j in T.Parallel(4, 8):
-        out[b * 4 + i, j] = T.exp(x[index[i], j] / 64) + x[i * 2, j // 2]
+        out[b * 4 + i, j] = T.exp(x[index[i], j] / 64) + x[i * 2, (i + j) // 2]
 
 
 @takes("scatter to out", "scatter to tile")

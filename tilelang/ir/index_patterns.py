@@ -26,7 +26,9 @@ class IndexPattern:
             return None
         if axis is None:
             return IndexPattern(index, nodes.const(0), np.zeros(1, int))
-        if (parts := _parts(analyzer, index, axis) or _parts(analyzer, indices.simplified(analyzer, index), axis)) is None:
+        if (
+            parts := _parts(analyzer, index, axis) or _parts(analyzer, indices.simplified(analyzer, index), axis)
+        ) is None:
             return None
         if any((nodes.as_int(step.b) or 0) == 0 for step in nodes.find(parts[1], (tirx.FloorDiv, tirx.FloorMod))):
             return None

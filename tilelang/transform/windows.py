@@ -68,7 +68,9 @@ class Window:
         return [start + offset for start, offset in zip(self.starts, self.position, strict=True)]
 
     def is_same(self, other: "Window") -> bool:
-        return self.buffer.same_as(other.buffer) and self.shape == other.shape and nodes.equal(self.starts, other.starts)
+        return (
+            self.buffer.same_as(other.buffer) and self.shape == other.shape and nodes.equal(self.starts, other.starts)
+        )
 
     def is_whole(self) -> bool:
         at_origin = all(nodes.as_int(start) == 0 for start in self.starts)
@@ -113,7 +115,7 @@ class Reshape:
 
 @dataclass(frozen=True, eq=False)
 class Hull:
-    """The window round what an index such as `[i, first + j // 2]` or `[i, 2 * j + 1]` visits, if it is dense enough."""
+    """The window round what an index such as `[i, first + j // 2]` or `[i, 2 * j + 1]` visits, if that is dense."""
 
     window: Window
     position: list[Expr]  # within the window, in terms of the index's own variables
@@ -158,7 +160,7 @@ class Stride:
         index, axes = list(target.indices), list(extents)
         places = [len(index) - 1] if nodes.scope_of(target.source) == nodes.GLOBAL else range(len(index))
         for place in places if not nodes.find(index, nodes.Load) else ():
-            coefficients, start = indices.linear_form(index[place], axes) or ([], None)
+            coefficients, start = indices.linear_form(index[place], axes) or ([], index[place])
             strides = {axis: stride for axis, stride in zip(axes, coefficients, strict=False) if stride}
             if len(strides) != 1 or not 1 < (stride := max(strides.values())) <= _SPARSEST:
                 continue

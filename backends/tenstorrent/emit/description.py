@@ -38,6 +38,8 @@ def describe(program: Program, scalars: Mapping[str, float]) -> dict[str, Any]:
             "storage": storage and storage.value,
             "filled": tensor.name in filled,
         }
+        if tensor.name in program.type.temporaries:
+            tensors[tensor.name] |= {"filled": True, "temporary": True}
     assertions = program.type.assertions
     return {
         "format_version": FORMAT_VERSION,

@@ -32,6 +32,7 @@ class ProgramType(FunctionType):
     has_prints: bool = False
     has_gemm: bool = False  # of floats
     is_exact: bool = False  # the form that is right for any numbers, and so has no guards
+    temporaries: tuple[str, ...] = ()  # the compiler's own tensors, each of which one launch fills for a later one
     unscanned: tuple[str, ...] = ()  # the tensors that the host cannot look at, as they are on the device
     wide: tuple[str, ...] = ()  # the tensors that this form must not encode
 

@@ -8,6 +8,7 @@ from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
+from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
 from .blocks.stack_rows import stack_rows
 from .compute.choose_accumulation import choose_accumulation
@@ -84,6 +85,7 @@ PIPELINE = (
     adopt_launch_scopes,
     scalarize_ops,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
+    precompute_factors,
     stack_rows,
     resize_blocks,
     split_atomics,

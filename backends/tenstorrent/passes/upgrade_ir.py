@@ -27,7 +27,7 @@ _PASSES = {
     "FlagAssertions": ["InsertChecks", "FlagAssertions"],
     "StagePrints": ["RegridLaunches", "NoteFilledTensors", "ContainFaults", "StagePrints"],
     "DivertOps": ["ScalarizeOps"],
-    "SplitAtomics": ["StackRows", "ResizeBlocks", "SplitAtomics"],
+    "SplitAtomics": ["PrecomputeFactors", "StackRows", "ResizeBlocks", "SplitAtomics"],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],

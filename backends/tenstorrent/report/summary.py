@@ -133,6 +133,8 @@ class _LaidOut:
 
     def host_work(self, described: Mapping[str, Any], outputs: Collection[str] | None, is_resident: bool) -> list[str]:
         name, steps = self.view["tensor"], []
+        if described["tensors"][name].get("temporary"):
+            return []
         dtype, storage = described["tensors"][name]["dtype"], self.view["storage"]
         is_widened = dtype != storage and not self.layout.wide
         is_fresh = self.is_first and (self.view["writes"] if outputs is None else name in outputs)

@@ -152,7 +152,7 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
             if view["writes"]:
                 written[name], copies[name] = layout, {layout.key: placed[view_name]}
         device.launch(number, program, placed)
-    return {name: contents(name) for name in written}
+    return {name: contents(name) for name in written if not program["tensors"][name].get("temporary")}
 
 
 def is_moderate(numbers: Any) -> bool:

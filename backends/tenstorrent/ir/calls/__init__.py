@@ -2,4 +2,17 @@
 
 from . import chain, codecs, dataflow, fpu, lane_moves, noc, printing, queues, registers, scalar, sfpu, table
 
-__all__ = ["chain", "codecs", "dataflow", "fpu", "lane_moves", "noc", "printing", "queues", "registers", "scalar", "sfpu", "table"]
+__all__ = [
+    "chain",
+    "codecs",
+    "dataflow",
+    "fpu",
+    "lane_moves",
+    "noc",
+    "printing",
+    "queues",
+    "registers",
+    "scalar",
+    "sfpu",
+    "table",
+]

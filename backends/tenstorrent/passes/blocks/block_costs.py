@@ -7,7 +7,7 @@ from itertools import permutations
 
 from tvm import tirx
 
-from tilelang.ir import evaluate, nodes, tile
+from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, Stmt
 from tilelang.ir.scalar_ops import scalar_op
@@ -86,7 +86,9 @@ class BlockCosts:
         if isinstance(op, tile.Map):
             functions = [call for call in nodes.find(op.expr, nodes.Call) if scalar_op(call)]
             steps = nodes.find(op.expr, (nodes.Load, *evaluate.BINARY_OPS))
-            return len(functions) * estimator.exponential() + max(len(steps), 1) * estimator.arithmetic()
+            moves = sum(not indices.sweeps_rectangle(load.indices, op.axes) for load in tile.tile_loads(op.expr))
+            work = len(functions) * estimator.exponential() + max(len(steps), 1) * estimator.arithmetic()
+            return work + moves * estimator.lane_move()
         return 0 if isinstance(op, Transfer) else 2 * estimator.arithmetic()
 
     def _bytes(self, value: Buffer, lengths: Lengths) -> int:

@@ -5,6 +5,8 @@ give every core work, and be as large as L1 allows where that saves reading a fa
 may change. Needs tile IR, and leaves other blocks that store the same.
 """
 
+import math
+
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc
 
@@ -25,19 +27,26 @@ def resize_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
     if block is None or not (sides := find_sides(block)):
         return func
-    lengths = _Search(block, sides, Room(func, mod), mod).best()
+    lengths = _Search(block, sides, Room(func, mod).allowance.share, mod).best()
     changed = {side: length for side, length in lengths.items() if length != side.length}
     return resized(block, changed).to_func() if changed else func
 
 
+def best_cycles(func: PrimFunc, mod: Module) -> float:
+    """The estimate for a launch once its blocks have the best size. It is infinite where there is none."""
+    if (block := Block.of(func)) is None:
+        return math.inf
+    search = _Search(block, find_sides(block), 1, mod)
+    return search.costs.cycles(search.best() if search.authors else {})
+
+
 class _Search:
-    def __init__(self, block: Block, sides: list[Side], room: Room, mod: Module) -> None:
+    def __init__(self, block: Block, sides: list[Side], share: float, mod: Module) -> None:
         self.costs, self.tile = BlockCosts(block, sides, mod), Tensix.of(mod).tile
         self.authors = {side: side.length for side in sides}
         self.is_static = all(nodes.as_int(axis.extent) is not None for axis in block.axes)
         # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
         budget, own = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.costs.memory(self.authors)
-        share = room.allowance.share
         self.most_memory = own + (budget - own) * share if own < budget else own if share == 1 else budget
 
     def lengths(self, side: Side) -> list[int]:

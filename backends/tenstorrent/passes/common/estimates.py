@@ -7,7 +7,7 @@ from tilelang.targets.cost_model import CostModel, GemmLoop
 from tilelang.targets.description import query
 
 from ...ir import costs, l1
-from ...ir.calls import fpu, queues, registers, sfpu
+from ...ir.calls import fpu, lane_moves, queues, registers, sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
@@ -39,6 +39,11 @@ class Estimator(CostModel):
 
     def exponential(self) -> float:
         return self.cycles(sfpu.FUNCTIONS["exp"])
+
+    def lane_move(self) -> float:
+        """Of a tile's columns, which go through two transposes."""
+        rows = (fpu.TRANSPOSE, lane_moves.move_of("rows", range(self.tile)), sfpu.TRANSPOSE_IN_DST)
+        return sum(self.cycles(row, costs.DIRECT) for row in rows)
 
     def op_latency(self) -> float:
         """Its settings, its queue, and the first tile's way through."""

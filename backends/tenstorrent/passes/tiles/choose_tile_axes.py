@@ -1,8 +1,9 @@
 """Gives every value the shape (batch axes..., rows, columns), where the last two are the tiled ones.
 
 Where an op needs a value to lie the other way, a transposing map is put before it, and where it moves elements
-within tiles, lane moves or else a gather in scalar code. Afterwards a gemm's A is never transposed, and every map reads whole tiles,
-which it may transpose or broadcast but not both. Scratch that values pass through gets their shape.
+within tiles, lane moves or else a gather in scalar code. Afterwards a gemm's A is never transposed, and every map
+reads whole tiles, which it may transpose or broadcast but not both. Scratch that values pass through gets
+their shape.
 """
 
 from collections.abc import Callable, Iterator

@@ -49,7 +49,9 @@ def as_lane_moves(op: tile.Map, analyzer: Analyzer, tensix: Tensix) -> list[tile
 
     def add(shape: Sequence[int], order: Sequence[Var], expr: Expr, is_last: bool) -> nodes.Buffer:
         result = op.result if is_last else tile.new_value(source.name, [*counts, *shape], nodes.dtype_of(source))
-        maps.append(tile.Map.of(result, lambda *at: tile.Map(result, (*op.axes[:-2], *order), expr, None).at(at), op.span))
+        maps.append(
+            tile.Map.of(result, lambda *at: tile.Map(result, (*op.axes[:-2], *order), expr, None).at(at), op.span)
+        )
         return result
 
     def next_batch() -> list[Expr]:
@@ -91,10 +93,11 @@ class _Move:
         firsts = [int(own[0] - steps[0]) for own in tiles]
         if any((own != first + steps[: len(own)]).any() for own, first in zip(tiles, firsts, strict=True)):
             return None
-        if len(strides := set(np.diff(firsts).tolist())) > 1:
+        strides, first = set(np.diff(firsts).tolist()), pattern.start + firsts[0]
+        if axis is not None and len(strides) > 1:
             first = nodes.substitute(index, {axis: axis // side * side}) - int(steps[0])
-        else:
-            first = pattern.start + firsts[0] + (axis // side * strides.pop() if strides else 0)
+        elif axis is not None and strides:
+            first += axis // side * strides.pop()
         shifts = sorted({(start + own) % side for start in remainders(analyzer, pattern.start, side) for own in firsts})
         move = _Move(axis, index, first, steps, shifts, side)
         return move if move.tiles <= _MOST_TILES else None
@@ -138,5 +141,9 @@ class _Move:
         if is_fixed and lane_axis == 1 and keeps_lanes(sources):
             return on_tile(move_of("columns", sources), on_tile(fpu.COPY, element))
         rows = on_tile(fpu.TRANSPOSE if lane_axis else fpu.COPY, element)
-        rows = on_tile(move_of("rows", sources), rows) if is_fixed else on_tile(move_of("shifted_rows", sources), rows, self._shift)
+        rows = (
+            on_tile(move_of("rows", sources), rows)
+            if is_fixed
+            else on_tile(move_of("shifted_rows", sources), rows, self._shift)
+        )
         return on_tile(sfpu.TRANSPOSE_IN_DST, rows) if lane_axis else rows
