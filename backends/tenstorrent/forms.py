@@ -102,7 +102,8 @@ class Forms:
     def __init__(self, fast: Form, kernel: Module | None) -> None:
         self.fast, self._kernel = fast, kernel
         self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
-        self._wide: dict[tuple[str, ...], Form] = {(): fast}  # by the tensors that are not to be encoded
+        # By the tensors that are not to be encoded, and whether none may be folded.
+        self._wide: dict[tuple[tuple[str, ...], bool], Form] = {((), False): fast}
 
     def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
         assert self._kernel is not None
@@ -141,24 +142,25 @@ class Forms:
         """Whether a wrong number could keep the fast form from ending, so that the exact one is to run instead."""
         return self._kernel is not None and loops_on_floats(self._kernel["main"].body) and self.has_exact
 
-    def wide(self, names: Collection[str]) -> Form:
-        """The exact form encodes nothing, and stands in for one that does not fit."""
-        if (key := tuple(sorted(names))) not in self._wide:
+    def wide(self, names: Collection[str], is_on_device: bool = False) -> Form:
+        """The exact form encodes and folds nothing, and stands in for one that does not fit."""
+        if (key := (tuple(sorted(names)), is_on_device)) not in self._wide:
             try:
-                self._wide[key] = self._compiled(wide=key)
+                self._wide[key] = self._compiled(wide=key[0], is_on_device=is_on_device)
             except CompileError as refusal:
                 if not self.has_exact:
+                    change = f"{', '.join(key[0])} widened" if names else "its tensors unfolded"
                     raise ValueError(
-                        f"{self.fast.program.name} does not fit a core with {', '.join(key)} widened, as this call "
-                        f"needs.\n{refusal}"
+                        f"{self.fast.program.name} does not fit a core with {change}, as this call needs.\n{refusal}"
                     ) from None
                 self._wide[key] = self.exact
         return self._wide[key]
 
     @property
     def widest(self) -> Form:
-        """The fast form with nothing encoded."""
-        return self.wide(self._narrow_params if self.fast.has_encoded else ())
+        """The fast form with nothing encoded or folded, as ttnn tensors need."""
+        has_folds = any(launch.folds for launch in self.fast.program.launches)
+        return self.wide(self._narrow_params if self.fast.has_encoded else (), has_folds)
 
     @property
     def _narrow_params(self) -> tuple[str, ...]:
@@ -188,7 +190,9 @@ class Forms:
         if self.may_run_astray or (is_wasteful and self.has_exact):
             return self.exact
         try:
-            return self._compiled(unscanned=unscanned, wide=self._narrow_params) if unscanned else self.widest
+            if not unscanned:
+                return self.widest
+            return self._compiled(unscanned=unscanned, wide=self._narrow_params, is_on_device=True)
         except CompileError as refusal:
             if self.has_exact:
                 return self.exact

@@ -17,6 +17,7 @@ from ..tenstorrent.resident import guard_every_tensor, has_run_exact_form
 from ..tenstorrent.steering import assert_steered_alike
 from .blocks import block_program
 from .cancellations import cancelling_program
+from .folds import fold_program
 from .lanes import lane_program
 from .layers import layer
 from .loops import loop_program
@@ -42,7 +43,9 @@ _WRITERS = {
     "tinytpu": [layer, small_int8_program],
 }
 # These aim at single passes of one backend, and run only when they are named.
-_AIMED = {"tenstorrent": [block_program, lane_program, loop_program, rounding_program, cancelling_program]}
+_AIMED = {
+    "tenstorrent": [block_program, fold_program, lane_program, loop_program, rounding_program, cancelling_program]
+}
 _ALL = [writer for writers in (*_WRITERS.values(), *_AIMED.values()) for writer in writers]
 FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writer in _ALL})
 _MARGIN = 256  # elements of junk before and after each input

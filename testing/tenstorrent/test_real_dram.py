@@ -10,6 +10,8 @@ import pytest
 import tilelang
 
 from .. import kernels
+from .fold_kernels import BLOCK, by_elements, inputs_of
+from .resident import download, upload
 from .test_nocs import BOTH, check_running_sum
 
 pytestmark = pytest.mark.real_stack
@@ -41,3 +43,20 @@ def test_a_stream_on_both_nocs(arch):
     a, b = np.random.default_rng(0).integers(-99, 99, (2, 128, 512)).astype("bfloat16")
     kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch), options=BOTH)
     np.testing.assert_array_equal(assert_timed_alike(kernel, a, b), a + b)
+
+
+def test_a_folded_tensor_with_a_ragged_end(arch):
+    func, twin = by_elements(64 * BLOCK - 5, "bfloat16")
+    kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch))
+    inputs = inputs_of(kernel, None)
+    assert kernel.report().counts["rearranged_tensors"] == 3
+    np.testing.assert_array_equal(assert_timed_alike(kernel, *inputs), twin(*inputs))
+
+
+def test_ttnn_tensors_of_one_axis_stay_as_they_are(arch, device):
+    func, twin = by_elements(2 * BLOCK - 5, "float32")
+    kernel = tilelang.compile(func, [-1], target=target_of(arch))
+    inputs = inputs_of(kernel, None)
+    tensors = [upload(device, array) for array in inputs]
+    assert kernel.report(*tensors).counts["rearranged_tensors"] == 0
+    np.testing.assert_array_equal(download(kernel(*tensors)), twin(*inputs))

@@ -1,6 +1,7 @@
 """A program's types as plain data, for one call: what the runtime takes, and an export's program.json."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from tilelang.ir import nodes
@@ -13,7 +14,7 @@ from ..ir.formats import TILE_DTYPES, WIDE, Format
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program
 from ..ir.queues import CircularBuffer, Queue
 from ..ir.tensix import Tensix
-from ..ir.tensors import TensorType
+from ..ir.tensors import Fold, TensorType
 from ..ir.types import FLAGS
 from ..runtime.launcher import FORMAT_VERSION
 
@@ -63,7 +64,7 @@ def _launch(launch: Launch, tensix: Tensix, value: Callable[[Expr], int]) -> dic
         "cores": value(launch.cores.count) if blocks else 0,
         "team": list(launch.cores.subgrid),
         "blocks": blocks,
-        "views": {name: _view(view) for name, view in launch.tensors.items()},
+        "views": {name: _view(view, launch.folds.get(view.tensor)) for name, view in launch.tensors.items()},
         "circular_buffers": [_buffer(*pair) for pair in launch.circular_buffers.items()],
         "semaphores": [{"name": each.name, "source": each.source} for each in launch.semaphores],
         "global_semaphores": launch.has_global_semaphores,
@@ -80,7 +81,7 @@ def _launch(launch: Launch, tensix: Tensix, value: Callable[[Expr], int]) -> dic
     }
 
 
-def _view(view: TensorType) -> dict[str, Any]:
+def _view(view: TensorType, fold: Fold | None) -> dict[str, Any]:
     return {
         "tensor": view.tensor,
         "axes": list(view.layout.axes),
@@ -88,6 +89,7 @@ def _view(view: TensorType) -> dict[str, Any]:
         "storage": view.format.value,
         **({"wide": view.dtype} if view.dtype in WIDE else {}),
         **({"flushed": True} if view.is_flushed else {}),
+        **({"fold": asdict(fold)} if fold else {}),
         "reads": view.is_read,
         "writes": view.is_written,
     }

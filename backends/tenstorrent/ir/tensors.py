@@ -66,6 +66,14 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Fold:
+    """A tensor's `axis` is cut into rows of `width`. Any later axes have the extent 1, and are dropped."""
+
+    axis: int
+    width: int
+
+
+@dataclass(frozen=True)
 class TensorType:
     """One *view* of the kernel's parameter `tensor`, whose shape it has. One that is only read may have several."""
 

@@ -14,7 +14,7 @@ from tilelang.ir.nodes import Analyzer, Expr, Var
 from .attributes import FunctionType
 from .numbering import core_position
 from .queues import Queue
-from .tensors import TensorType
+from .tensors import Fold, TensorType
 
 # The tensor in which a failed assertion leaves its mark. A wider dtype would change how exactly the kernel computes.
 FLAGS, FLAG_DTYPE = "failed assertions", "bfloat16"
@@ -35,6 +35,7 @@ class ProgramType(FunctionType):
     temporaries: tuple[str, ...] = ()  # the compiler's own tensors, each of which one launch fills for a later one
     unscanned: tuple[str, ...] = ()  # the tensors that the host cannot look at, as they are on the device
     wide: tuple[str, ...] = ()  # the tensors that this form must not encode
+    is_on_device: bool = False  # the form for ttnn tensors, which the host does not lay out
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +124,7 @@ class LaunchType(FunctionType):
     has_guards: bool = False  # it sounds the alarm if a number that it tests is not moderate
     is_steered_by_results: bool = False  # so a wrong number may make it store elsewhere
     uses_both_nocs: bool = False  # each data mover does, for the tiles that it moves to and from DRAM
+    folds: Mapping[str, Fold] = field(default_factory=dict)  # by tensor. Its views are of the folded one
 
     @property
     def dealt_to(self) -> Cores:

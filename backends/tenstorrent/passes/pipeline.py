@@ -8,6 +8,7 @@ from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
+from .blocks.fold_tensors import fold_tensors
 from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
 from .blocks.stack_rows import stack_rows
@@ -86,6 +87,7 @@ PIPELINE = (
     scalarize_ops,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
     precompute_factors,
+    fold_tensors,
     stack_rows,
     resize_blocks,
     split_atomics,

@@ -27,7 +27,7 @@ _PASSES = {
     "FlagAssertions": ["InsertChecks", "FlagAssertions"],
     "StagePrints": ["RegridLaunches", "NoteFilledTensors", "ContainFaults", "StagePrints"],
     "DivertOps": ["ScalarizeOps"],
-    "SplitAtomics": ["PrecomputeFactors", "StackRows", "ResizeBlocks", "SplitAtomics"],
+    "SplitAtomics": ["PrecomputeFactors", "FoldTensors", "StackRows", "ResizeBlocks", "SplitAtomics"],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],

@@ -122,7 +122,11 @@ class _LaidOut:
             for axis, chunk in zip(self.view["axes"], self.view["chunks"], strict=True)
             if axis is not None
         ]
-        where = "on the device" if is_resident else "on the host; a ttnn tensor on the device"
+        if fold := self.layout.fold:
+            axes = [f"{fold['axis']}, folded into rows of {fold['width']}"]
+        where = (
+            "on the host" if fold else "on the device" if is_resident else "on the host; a ttnn tensor on the device"
+        )
         return {
             "tensor": self.view["tensor"],
             "format": self.view["storage"],

@@ -45,13 +45,20 @@ class Arrangement:
 
     Two of its axes, or fewer, become the matrices' rows and columns. Such an axis may first be padded and cut
     into chunks. The stack runs over the other axes in order, then over the chunks.
+
+    Before all that, a view may *fold* the tensor: its last long axis is cut into rows, and zeros fill up the last.
+    `shape` is then that of the folded tensor, and `whole` the tensor's own.
     """
 
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
+        self.whole, self.fold = list(shape), view.get("fold")
+        if self.fold:
+            *outer, self.length = self.whole[: self.fold["axis"] + 1]
+            shape = [*outer, -(-self.length // self.fold["width"]), self.fold["width"]]
         self.shape, self.storage = list(shape), view["storage"]
         self.host_dtype = host_dtype(self.storage)
         self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
-        self.key = (*view["axes"], *view["chunks"])
+        self.key = (*view["axes"], *view["chunks"], *([self.fold["width"]] if self.fold else []))
         self.is_native = self.key == (
             len(shape) - 2 if len(shape) > 1 else None,
             len(shape) - 1 if shape else None,
@@ -77,6 +84,10 @@ class Arrangement:
         self.stacked = [math.prod(self.permuted[: self.depth]), matrix[0], matrix[1] * (2 if self.wide else 1)]
 
     def arrange(self, array: np.ndarray) -> np.ndarray:
+        if self.fold:
+            *outer, rows, width = self.shape
+            ends = [(0, 0)] * len(outer) + [(0, rows * width - self.length)]
+            array = np.pad(array.reshape(*outer, self.length), ends).reshape(self.shape)
         if self.padded != self.shape:
             array = np.pad(array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)])
         arranged = array.reshape(self.split).transpose(self.order).astype(self.wide or self.host_dtype, order="C")
@@ -85,7 +96,11 @@ class Arrangement:
     def restore(self, stacked: np.ndarray) -> np.ndarray:
         stacked = np.ascontiguousarray(stacked).view(self.wide or stacked.dtype)
         padded = stacked.reshape(self.permuted).transpose(self.inverse).reshape(self.padded)
-        return padded[tuple(slice(size) for size in self.shape)]
+        array = padded[tuple(slice(size) for size in self.shape)]
+        if self.fold:
+            *outer, rows, width = self.shape
+            return array.reshape(*outer, rows * width)[..., : self.length].reshape(self.whole)
+        return array
 
 
 class Device(ABC):

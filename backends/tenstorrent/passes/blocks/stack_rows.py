@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang.ir import nodes, tile
+from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.tensix import Tensix, option
@@ -26,6 +26,14 @@ def stack_rows(func: PrimFunc, mod: Module) -> PrimFunc:
     while block and (stack := next(filter(None, (_Stack.of(block, axis, side) for axis in block.axes)), None)):
         block = stack.block_of_rows()
     return func if block is None or block is original else block.to_func()
+
+
+def stacks_into_tiles(block: Block, axis: BlockAxis, side: int) -> bool:
+    """Whether the blocks along an axis can be stacked, and a layout then has each stack at the top of its tiles."""
+    if (stack := _Stack.of(block, axis, side)) is None:
+        return False
+    firsts = (nodes.substitute(op.window.region[place].min, {axis.var: 0}) for op, place in stack.places.items())
+    return all(indices.is_multiple(block.analyzer, first, stack.count) for first in firsts)
 
 
 class _Stack:

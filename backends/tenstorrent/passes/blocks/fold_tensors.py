@@ -1,0 +1,132 @@
+"""Folds a tensor that is one long row into a matrix, so that it fills its tiles.
+
+As it is, such a tensor has one row of numbers in each tile. If a block index steps along it by some width, it is also
+a matrix of that width, in which each block works on one row. `stack_rows` then stacks those rows. The host makes this
+layout, and fills up the last row with zeros. A ttnn tensor is not folded, as that would take longer than the launch.
+
+Needs tile IR. Leaves the folded tensors as the launch's parameters, and their folds in its type.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import safe_value
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
+from tilelang.ir.scalar_ops import if_then_else
+from tilelang.ir.signature import tensor_params
+
+from ...ir.tensix import Tensix, option
+from ...ir.tensors import Fold
+from ...ir.types import LaunchType, ProgramType
+from ..common.block_axes import BlockAxis
+from ..common.kinds import launch_pass
+from ..common.windows import Transfer, window_axes, with_edges_found
+from .block import Block
+from .stack_rows import stacks_into_tiles
+
+
+@launch_pass
+def fold_tensors(func: PrimFunc, mod: Module) -> PrimFunc:
+    form, side = ProgramType.of(mod["main"]), Tensix.of(mod).tile
+    is_on_host = not (form.is_on_device or form.is_exact)  # the exact form serves both
+    if not (is_on_host and option(mod, "resize_blocks") and any(_has_few_rows(t, side) for t in tensor_params(func))):
+        return func
+    if (block := Block.of(func)) is None:
+        return func
+    for axis in block.axes:
+        if widths := _widths(block, axis, side):
+            folded = _Folder(block, widths, mod).folded()
+            if folded is not None and stacks_into_tiles(folded, axis, side):
+                folds = {each.name: Fold(_long_axis(each), width) for each, width in widths.items()}
+                return LaunchType.update(folded.to_func(), folds=folds)
+    return func
+
+
+def _long_axis(tensor: Buffer) -> int:
+    """The last whose extent is not 1."""
+    return max((axis for axis, size in enumerate(tensor.shape) if nodes.as_int(size) != 1), default=-1)
+
+
+def _has_few_rows(tensor: Buffer, side: int) -> bool:
+    """Whether its tiles are mostly padding, however long it is."""
+    axis = _long_axis(tensor)
+    return axis == 0 or (axis > 0 and (nodes.as_int(tensor.shape[axis - 1]) or side) < side // 2)
+
+
+def _widths(block: Block, axis: BlockAxis, side: int) -> dict[Buffer, int]:
+    """For each tensor of few rows along which this block index takes steps of several elements, the step."""
+    widths = {}
+    for op in block.transfers:
+        if _has_few_rows(tensor := op.window.source, side):
+            form = indices.linear_form(op.window.region[_long_axis(tensor)].min, [axis.var])
+            if form is not None and form[0][0] > 1:
+                widths[tensor] = form[0][0]
+    return widths
+
+
+class _Folder:
+    def __init__(self, block: Block, widths: Mapping[Buffer, int], mod: Module) -> None:
+        self.block, self.widths, self.analyzer = block, widths, block.analyzer
+        self.matrices = {}
+        for tensor, width in widths.items():
+            *outer, length = list(tensor.shape)[: _long_axis(tensor) + 1]
+            shape = [*outer, self.analyzer.simplify(tirx.ceildiv(length, width)), width]
+            self.matrices[tensor] = nodes.qualified(tensor, nodes.qualifiers_of(tensor), shape)
+        ops = (op for func in mod.functions.values() for op in tile.ops_in(func.body))
+        self.stored = {op.window.source.name for op in ops if isinstance(op, tile.Store)}
+
+    def folded(self) -> Block | None:
+        """None unless each use of these tensors is a window within one row."""
+        if not all(self.is_in_one_row(op) for op in self.block.transfers if op.window.source in self.widths):
+            return None
+        body = tile.rewrite_ops(self.block.body, self.on_matrix)
+        if nodes.mentions(body, self.widths):
+            return None
+        func = self.block.func
+        params = [self.matrices.get(param, param) for param in func.params]
+        func = tirx.PrimFunc(params, func.body, attrs=func.attrs, span=func.span)
+        return Block(func, self.block.axes, with_edges_found(self.analyzer, body))
+
+    def row_and_column(self, op: Transfer) -> tuple[Expr, Expr]:
+        start, width = op.window.region[_long_axis(op.window.source)].min, self.widths[op.window.source]
+        return self.analyzer.simplify(start // width), self.analyzer.simplify(start % width)
+
+    def is_in_one_row(self, op: Transfer) -> bool:
+        tensor, (_, column) = op.window.source, self.row_and_column(op)
+        axis, ranges = _long_axis(tensor), list(op.window.region)
+        return (
+            list(window_axes(op).values()) == [axis]
+            and all(nodes.as_int(part.min) == 0 for part in ranges[axis + 1 :])
+            and indices.is_multiple(self.analyzer, column, int(ranges[axis].extent))
+            and self.analyzer.can_prove(column + ranges[axis].extent <= self.widths[tensor])
+        )
+
+    def on_matrix(self, op: tile.TileOp) -> Iterator[tile.TileOp]:
+        if not isinstance(op, Transfer) or (tensor := op.window.source) not in self.widths:
+            yield op
+            return
+        axis, starts, extents = _long_axis(tensor), nodes.starts_of(op.window), nodes.extents_of(op.window)
+        corner, shape = [*starts[:axis], *self.row_and_column(op)], [*extents[:axis], 1, extents[axis]]
+        moved = replace(op, window=nodes.region(self.matrices[tensor], corner, shape))
+        if isinstance(moved, tile.Store) or not self.needs_mask(op):
+            yield moved
+            return
+        assert isinstance(op, tile.Load)
+        (place,), loaded, safe = window_axes(op), tile.like(op.result), safe_value(self.block.func, tensor)
+        start, length = (nodes.cast(each, "int32") for each in (starts[axis], tensor.shape[axis]))
+        yield replace(moved, result=loaded)
+        yield tile.Map.of(
+            op.result, lambda *at: if_then_else(start + at[place] < length, nodes.load(loaded, at), safe), op.span
+        )
+
+    def needs_mask(self, op: Transfer) -> bool:
+        """Whether a load may reach the end of the last row, and find other numbers there than its safe value."""
+        tensor = op.window.source
+        axis = _long_axis(tensor)
+        has_end = axis in op.ragged_axes and not indices.is_multiple(
+            self.analyzer, tensor.shape[axis], self.widths[tensor]
+        )
+        return has_end and (tensor.name in self.stored or safe_value(self.block.func, tensor).value != 0)
