@@ -30,6 +30,7 @@ from .scalars import scalar_program
 from .small_shapes import small_int8_program, small_program
 from .threads import thread_program
 from .unseen import unseen_program
+from .windows import window_program
 
 KINDS = ("tenstorrent", "cpu", "tinytpu")
 HANG = 600  # seconds
@@ -44,7 +45,15 @@ _WRITERS = {
 }
 # These aim at single passes of one backend, and run only when they are named.
 _AIMED = {
-    "tenstorrent": [block_program, fold_program, lane_program, loop_program, rounding_program, cancelling_program]
+    "tenstorrent": [
+        block_program,
+        fold_program,
+        lane_program,
+        loop_program,
+        rounding_program,
+        cancelling_program,
+        window_program,
+    ]
 }
 _ALL = [writer for writers in (*_WRITERS.values(), *_AIMED.values()) for writer in writers]
 FAMILIES = sorted({writer.__module__.rpartition(".")[2] for writer in _ALL})

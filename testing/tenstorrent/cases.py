@@ -12,7 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels
+from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels, window_kernels
 
 
 @dataclass
@@ -495,6 +495,7 @@ CASES = {
         0,
         inputs=coarse_inputs,
     ),
+    "pieces_2x1": Case(window_kernels.every_piece, 0, grid=(2, 1)),
     "hashed_offsets": scalar_case(scalar_kernels.hashed_offsets),
     "steered_by_data": scalar_case(scalar_kernels.steered, tolerance=FLOAT32),
     "shifted_parts_2x2": scalar_case(scalar_kernels.shifted_parts, "bfloat16", grid=(2, 2), returns=False),

@@ -20,10 +20,8 @@ def test_case_agrees_on_blackhole(name):
 
 def test_the_real_stack_cases_make_every_device_call():
     made = set()
-    for case in CASES.values():
-        kernel = tilelang.compile(
-            case.build(), list(case.out_idx), target=case.target("wormhole"), options=case.options
-        )
+    for case, arch in [*((case, "wormhole") for case in CASES.values()), (CASES["pieces_2x1"], "blackhole")]:
+        kernel = tilelang.compile(case.build(), list(case.out_idx), target=case.target(arch), options=case.options)
         executable, arguments = kernel._executable, kernel.copied_arguments(case.arguments())
         described = describe(executable._fast.program, arguments.scalars)
         timing = executable._timing(executable._fast, described, None, arguments)

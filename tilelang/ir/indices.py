@@ -99,7 +99,22 @@ def sweeps_rectangle(position: Sequence[Expr], variables: Sequence[Var]) -> bool
 
 
 def is_multiple(analyzer: Analyzer, index: Expr, step: int) -> bool:
-    return step == 1 or bool(analyzer.can_prove(tirx.floormod(index, step) == 0))
+    known = analyzer.modular_set(nodes.index(index))  # the simplifier loses sight of this in nested remainders
+    return known.coeff % step == known.base % step == 0 or bool(analyzer.can_prove(tirx.floormod(index, step) == 0))
+
+
+def without_carries(root: Any, variable: Var, length: int | None, analyzer: Analyzer) -> Any:
+    """Takes a variable that stays below `length` out of the divisions whose quotient it cannot change."""
+
+    def divide(division: Expr) -> Expr:
+        divisor, step = nodes.as_int(division.b) or 0, stepped_by(division.a, [variable])
+        if not (length and divisor > 0 and divisor % length == 0 and step and step[0] is not None):
+            return division
+        if not is_multiple(analyzer, step[1], length):
+            return division
+        return step[1] // divisor if isinstance(division, tirx.FloorDiv) else step[1] % divisor + variable
+
+    return nodes.rewrite(root, (tirx.FloorDiv, tirx.FloorMod), divide)
 
 
 def ragged_axes(analyzer: Analyzer, window: Region) -> tuple[int, ...]:
@@ -115,6 +130,14 @@ def conjuncts(condition: Expr) -> list[Expr]:
     if isinstance(condition, tirx.And):
         return conjuncts(condition.a) + conjuncts(condition.b)
     return [condition]
+
+
+def excess_of(test: Expr) -> Expr | None:
+    """For an inequality of int32, what is negative where it holds."""
+    if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) or nodes.dtype_of(test.a) != "int32":
+        return None
+    less, more = (test.a, test.b) if isinstance(test, tirx.LT | tirx.LE) else (test.b, test.a)
+    return less - more - int(isinstance(test, tirx.LE | tirx.GE))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr | None:

@@ -50,7 +50,7 @@ class View(Buffer):
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         if self.dtype == self.base.dtype:
-            return self.base.load(self._places(indices)[0][0])
+            return self.base.load(self._same_element(indices))
         return encodings.from_bits(self._pattern(indices), str(self.dtype))
 
     def _pattern(self, indices: Sequence[Expr]) -> Scalar:
@@ -62,10 +62,11 @@ class View(Buffer):
         return reduce(operator.or_, (part << n * self._base_width if n else part for n, part in enumerate(wide)))
 
     def store(self, indices: Sequence[Expr], value: Any) -> None:
-        builder, places, dtype = current("a store"), self._places(indices), str(self.base.dtype)
+        builder, dtype = current("a store"), str(self.base.dtype)
         if self.dtype == dtype:
-            self.base.store(places[0][0], value)
+            self.base.store(self._same_element(indices), value)
             return
+        places = self._places(indices)
         source = value.buffer if isinstance(value, Element) and value.snapshot is None else None
         if isinstance(source, View) and source.dtype == self.dtype:
             pattern = source._pattern(value.indices)
@@ -81,6 +82,18 @@ class View(Buffer):
                 part = old & ~(old.dtype(2**self.width - 1) << shift) | old.dtype(pattern) << shift
             self.base.store(at, encodings.from_bits(part, dtype))
 
+    def _same_element(self, position: Sequence[Expr]) -> list[Expr]:
+        """The last axes that a view shares with a tensor keep their indices, so that its rows stay plain to see."""
+        is_dense, shared = self.steps is None and self.scope() == nodes.GLOBAL, 0
+        for own, theirs in zip(self.extents[:0:-1], self.base.extents[:0:-1], strict=False) if is_dense else ():
+            if not nodes.equal(own, theirs):
+                break
+            shared += 1
+        if not shared:
+            return self._places(position)[0][0]
+        offset = offset_of(position[:-shared], self.extents[:-shared], None)
+        return [*self._in_base(offset, position[:-shared], shared), *position[-shared:]]
+
     def _places(self, position: Sequence[Expr]) -> list[tuple[list[Expr], Scalar]]:
         """The index of each element of the buffer beneath that holds some of the bits, and the first bit's number."""
         bounds, offset = current("a view").bounds, offset_of(position, self.extents, self.steps)
@@ -89,15 +102,16 @@ class View(Buffer):
         shift_in_kind = Scalar(shift).astype(encodings.bits_dtype(str(self.base.dtype)))
         return [(self._in_base(binary("+", first, n), position), shift_in_kind) for n in range(count)]
 
-    def _in_base(self, offset: Expr, position: Sequence[Expr]) -> list[Expr]:
+    def _in_base(self, offset: Expr, position: Sequence[Expr], shared: int = 0) -> list[Expr]:
+        """Both count as if there were not the last `shared` axes."""
         bounds, found = current("a view").bounds, []
-        for extent in reversed(self.base.extents[1:]):
+        for extent in reversed(self.base.extents[1 : len(self.base.extents) - shared]):
             found.append(bounds.simplest(binary("%", offset, extent)))
             offset = binary("//", offset, extent)
         first = bounds.simplest(offset)
         if self.scope() == nodes.GLOBAL:
             # What leaves an inner axis of the view must read as outside the tensor, not as the next row.
-            axes = list(zip(position, self.extents, strict=True))[0 if self.steps else 1 :]
+            axes = list(zip(position, self.extents, strict=False))[0 if self.steps else 1 :]
             tests = [test for at, extent in axes for test in (binary(">=", at, 0), binary("<", at, extent))]
             inside = indices.all_of(test for test in tests if nodes.as_int(bounds.simplify(test)) != 1)
             if inside is not None:

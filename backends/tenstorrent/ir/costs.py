@@ -23,6 +23,10 @@ PRICED_LIKE: dict[str, str] = {
     "copy_tile_through_fpu": "copy_tile",
     "move_lanes": "sfpu_chain",
     "fill_outside_8": "fill_outside_16",
+    # timing/pieces.py plays the loops of these.
+    **dict.fromkeys(("read_pieces", "read_staged_pieces"), "noc_async_read_page"),
+    "write_pieces": "noc_async_write_page",
+    **dict.fromkeys(("fill_pieces", "fill_edge"), "fill_outside_32"),
     # The scalar path adds what its subroutines and its lock take.
     **dict.fromkeys(("run_subroutine", "current_word", "send_word", "receive_word"), "cb_push_back"),
     **dict.fromkeys(("acquire_lock", "release_lock"), "noc_async_write_page"),

@@ -10,6 +10,9 @@ from tilelang.targets.description import query
 
 from .types import ProgramType
 
+# A read from DRAM must land at the same place in a line of this many bytes, by TT-Metal's noc_parameters.h.
+_DRAM_LINES = {"wormhole": 32, "blackhole": 64}
+
 
 def option(mod: Module, name: str) -> Any:
     return query(mod, "options", name)
@@ -23,6 +26,7 @@ class Tensix:
     dst_tiles: int  # in a section
     safe_fidelity: str
     fidelity: str
+    dram_line: int
 
     @staticmethod
     def of(mod: Module) -> "Tensix":
@@ -38,7 +42,8 @@ class Tensix:
         if (capacity := int(option(mod, "dst_capacity"))) > tiles:
             hint = "dst_full_sync_en=True and fp32_dest_acc_en=False each double that"
             raise CompileError(f"dst_capacity is {capacity}, and a section of DST has {tiles} tiles", hint=hint)
-        return Tensix(query(mod, "tile"), is_32_bit, sections, capacity or tiles, safe, fidelity)
+        line = _DRAM_LINES[str(query(mod, "arch"))]
+        return Tensix(query(mod, "tile"), is_32_bit, sections, capacity or tiles, safe, fidelity, line)
 
     def tiles(self, extent: int) -> int:
         return -(-extent // self.tile)

@@ -1,12 +1,13 @@
 """The type of a tensor, as one launch sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from tvm import ir
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Buffer
+from tilelang.ir.nodes import Buffer, Expr, Var
 
 from .attributes import Keyword
 from .formats import Format
@@ -53,16 +54,36 @@ class Distribution:
 class Layout:
     """For a tile's rows and then its columns: the tensor's axis, if any, and the chunks that it is cut into.
 
-    Each chunk is padded to whole tiles. An axis that is not cut has the chunk 0.
+    Each chunk is padded to whole tiles. An axis that is not cut has the chunk 0. A ttnn tensor that
+    `is_row_major` has no tiles, and a page for each row.
     """
 
     axes: tuple[int | None, ...]
     chunks: tuple[int, ...] = (0, 0)
+    is_row_major: bool = False
 
     @staticmethod
     def native(rank: int) -> "Layout":
         """That of a ttnn tensor, whose last two axes are tiled."""
         return Layout((rank - 2 if rank > 1 else None, rank - 1 if rank else None))
+
+
+@dataclass(frozen=True, eq=False)
+class IndexMap:
+    """Defines a tensor of the compiler's own, whose element at `axes` is that of the parameter `tensor` at `index`.
+
+    It has that element only where each of `excesses` is negative. So a gather is a plain window of such a tensor.
+    """
+
+    tensor: str
+    axes: tuple[Var, ...]
+    index: tuple[Expr, ...]
+    excesses: tuple[Expr, ...] = ()
+
+    def at(self, position: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+        values = dict(zip(self.axes, position, strict=True))
+        index, excesses = nodes.substitute([list(self.index), list(self.excesses)], values)
+        return list(index), list(excesses)
 
 
 @dataclass(frozen=True)
@@ -87,6 +108,7 @@ class TensorType:
     safe_value: float = 0.0  # what a read outside it gives
     distribution: Distribution | None = None  # unless it is interleaved in DRAM
     is_flushed: bool = False  # the FPU reads its subnormals as zero, so the host must find them negligible
+    moves_pieces: bool = False  # some load or store is not whole tiles of it
 
 
 def new_tensor(name: str, shape: tuple[nodes.Expr | int, ...], dtype: str, placement: Placement) -> Buffer:

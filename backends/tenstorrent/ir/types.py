@@ -14,7 +14,7 @@ from tilelang.ir.nodes import Analyzer, Expr, Var
 from .attributes import FunctionType
 from .numbering import core_position
 from .queues import Queue
-from .tensors import Fold, TensorType
+from .tensors import Fold, IndexMap, TensorType
 
 # The tensor in which a failed assertion leaves its mark. A wider dtype would change how exactly the kernel computes.
 FLAGS, FLAG_DTYPE = "failed assertions", "bfloat16"
@@ -123,6 +123,7 @@ class LaunchType(FunctionType):
     scanned: tuple[str, ...] = ()  # the parameters that the host must find moderate
     has_guards: bool = False  # it sounds the alarm if a number that it tests is not moderate
     is_steered_by_results: bool = False  # so a wrong number may make it store elsewhere
+    index_maps: Mapping[str, IndexMap] = field(default_factory=dict)  # by the name of the tensor that each defines
     uses_both_nocs: bool = False  # each data mover does, for the tiles that it moves to and from DRAM
     folds: Mapping[str, Fold] = field(default_factory=dict)  # by tensor. Its views are of the folded one
 

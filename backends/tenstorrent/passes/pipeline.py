@@ -3,6 +3,7 @@
 from tilelang.ir.scheduled import verify_scheduled_ir
 from tilelang.ir.verify_tile import verify_tile_ir
 from tilelang.targets.scopes import adopt_launch_scopes
+from tilelang.transform.drop_edge_tests import drop_edge_tests
 from tilelang.transform.fuse_maps import fuse_shared_maps
 from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
@@ -31,6 +32,7 @@ from .launches.choose_dst_width import choose_dst_width
 from .launches.contain_faults import contain_faults
 from .launches.expand_magnified_gemms import expand_magnified_gemms
 from .launches.flag_assertions import flag_assertions
+from .launches.map_indices import map_indices
 from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
@@ -75,6 +77,7 @@ PIPELINE = (
     # Shared passes. They need verified kernel IR, and leave tile IR whose assertions mark a tensor.
     insert_checks,
     flag_assertions,
+    drop_edge_tests,
     *TO_WRAPPING_TILE_IR,
     # Launches. This leaves a function for each launch, with only the ops and dtypes that the device has.
     regrid_launches,
@@ -84,6 +87,7 @@ PIPELINE = (
     choose_dst_width,
     separate_launches,
     adopt_launch_scopes,
+    map_indices,
     scalarize_ops,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
     precompute_factors,

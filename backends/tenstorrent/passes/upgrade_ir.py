@@ -25,8 +25,9 @@ nodes.register_op(_RUN_ROUTINE)
 # What stands today for a pass of that format. A pass that it lacked counts as run once the next one has.
 _PASSES = {
     "FlagAssertions": ["InsertChecks", "FlagAssertions"],
+    "LowerReducers": ["DropEdgeTests", "LowerReducers"],
     "StagePrints": ["RegridLaunches", "NoteFilledTensors", "ContainFaults", "StagePrints"],
-    "DivertOps": ["ScalarizeOps"],
+    "DivertOps": ["MapIndices", "ScalarizeOps"],
     "SplitAtomics": ["PrecomputeFactors", "FoldTensors", "StackRows", "ResizeBlocks", "SplitAtomics"],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],

@@ -6,11 +6,12 @@ A multicast and a semaphore's new value arrive at once, which is the worst for a
 from ..ir.calls.row import DeviceCall
 from ..ir.queues import Fault, Wait
 from .core import Core
-from .data_mover import DataMover, Transfer
+from .data_mover import Transfer
 from .memory import TileQueue
+from .pieces import PieceMover
 
 
-class NetworkedMover(DataMover):
+class NetworkedMover(PieceMover):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
         self.owes: dict[str, str] = {}  # by barrier, what it has yet to wait for

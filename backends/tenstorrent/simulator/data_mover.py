@@ -25,6 +25,12 @@ class Transfer(NamedTuple):
     far: np.ndarray
     noc: int | None = None  # unless it is the thread's own
     transaction: int = 0
+    corner: tuple[int, int] = (0, 0)  # in the page
+
+    @property
+    def near(self) -> np.ndarray:
+        (row, column), (rows, columns) = self.corner, self.far.shape
+        return self.queue.storage.pages[self.page, row : row + rows, column : column + columns]
 
 
 class DataMover(Thread):
@@ -90,13 +96,11 @@ class DataMover(Thread):
         self.reads = [read for read in self.reads if read.transaction != transaction]
 
     def _land(self, reads: list[Transfer]) -> None:
-        for queue, page, part, _, _ in reads:
-            queue.storage.pages[page, : part.shape[0], : part.shape[1]] = part
+        for read in reads:
+            read.near[...] = read.far
 
     def noc_async_writes_flushed(self, _call: DeviceCall, noc: int | None = None) -> None:
-        for write in (write for write in self.writes if write.noc == noc):
-            rows, columns = write.far.shape
-            self.on_their_way.append((write, write.queue.storage.pages[write.page, :rows, :columns].copy()))
+        self.on_their_way += [(write, write.near.copy()) for write in self.writes if write.noc == noc]
         self.writes = [write for write in self.writes if write.noc != noc]
 
     def noc_async_write_barrier(self, call: DeviceCall, noc: int | None = None) -> None:

@@ -4,17 +4,20 @@ import numpy as np
 
 from tilelang.ir.nodes import Span
 
+from ..ir.calls.pieces import Rectangle
 from ..ir.queues import PRODUCER, CircularBuffer, Fault, Queue, QueueState
 
 
 class TiledTensor:
     """A stack of matrices, addressed by tile. Only their own elements are kept, as the padding is junk."""
 
-    def __init__(self, matrices: np.ndarray, storage: str, side: int) -> None:
-        self.matrices, self.storage, self.side = matrices, storage, side
+    def __init__(self, matrices: np.ndarray, storage: str, side: int, is_row_major: bool = False) -> None:
+        self.matrices, self.storage, self.side, self.is_row_major = matrices, storage, side, is_row_major
         self.rows, self.columns = (-(-extent // side) for extent in matrices.shape[1:])
 
     def page(self, number: int) -> np.ndarray:
+        if self.is_row_major:
+            raise Fault("a row-major tensor has no tiles")
         matrix, place = divmod(number, max(self.rows * self.columns, 1))
         if not (0 <= matrix < len(self.matrices) and self.matrices.size):
             raise Fault(
@@ -22,6 +25,22 @@ class TiledTensor:
             )
         row, column = place // self.columns * self.side, place % self.columns * self.side
         return self.matrices[matrix, row : row + self.side, column : column + self.side]
+
+    def rectangle(self, r: Rectangle) -> np.ndarray:
+        """Without the columns that are padding."""
+        count, height, width = self.matrices.shape
+        across, pages = (1, 1) if self.is_row_major else (self.columns, self.rows * self.columns)
+        if (r.across, r.is_row_major) != (across, self.is_row_major) or r.page % pages or r.page_step % pages:
+            raise Fault(f"page {r.page}, with {r.across} in a row, is not the start of one of the tensor's matrices")
+        matrix, step = r.page // pages, r.page_step // pages
+        last = matrix + step * (r.rows - 1), r.row + r.row_step * (r.rows - 1)
+        room = width if self.is_row_major else across * self.side
+        if min(matrix, r.row, r.column) < 0 or last[0] >= count or last[1] >= height or r.column + r.columns > room:
+            raise Fault(f"{r.rows} x {r.columns} elements from {matrix, r.row, r.column} are outside the tensor")
+        columns = slice(r.column, r.column + r.columns)
+        if step:
+            return self.matrices[matrix : last[0] + 1 : step, r.row, columns]
+        return self.matrices[matrix, r.row : last[1] + 1 : r.row_step or 1, columns]
 
 
 class Storage:

@@ -188,6 +188,14 @@ class Assembler:
         numbers = [register.number for register in (counter, self.value(end), self.value(step))]
         self.code.append(Instruction((op.REPEAT, *numbers, top - len(self.code))))
 
+    @contextmanager
+    def provided(self, condition: Register, steers: bool = True) -> Iterator[None]:
+        """Likewise, a branch. Unless it `steers`, the trips of a loop round it still count as alike."""
+        top = len(self.code)
+        yield
+        number = (self.steer(condition) if steers else condition).number
+        self.code.insert(top, Instruction((op.JUMP_UNLESS, number, 0, 0, len(self.code) - top + 1)))
+
     def _jump_unless(self, condition: Operand, distance: int) -> None:
         number = self.steer(condition).number
         self.code.append(Instruction((op.JUMP_UNLESS, number, 0, 0, distance)))

@@ -16,6 +16,7 @@ from ..ir.costs import DIRECT, Cost, Setting
 from ..ir.program import Launch, Program
 from . import instructions as op
 from .assembler import Assembler, Operand, Register, Site
+from .pieces import PieceCall
 
 SECTIONS, CONTEXTS, FIRST_BUFFER = range(3)  # queues
 _LEAST_ISSUE = 8  # cycles for a RISC-V to start a call that its unit then runs from a macro
@@ -205,6 +206,20 @@ class Call:
 
     def noc_async_write_page(self) -> None:
         self._page(op.WRITE_PAGE, op.WRITES)
+
+    def read_pieces(self) -> None:
+        PieceCall(self).move(op.READ_PAGE, self._transaction(self.assembler.read_id))
+
+    read_staged_pieces = read_pieces
+
+    def write_pieces(self) -> None:
+        PieceCall(self).move(op.WRITE_PAGE, op.WRITES)
+
+    def fill_pieces(self) -> None:
+        PieceCall(self).fill()
+
+    def fill_edge(self) -> None:
+        PieceCall(self).fill_edge()
 
     def noc_async_read_barrier(self) -> None:
         self._barrier(self.assembler.calculate(op.ADD, op.READS, self.noc), "reads to arrive")

@@ -1,6 +1,6 @@
 """The device calls that generated kernels make."""
 
-from . import chain, codecs, dataflow, fpu, lane_moves, noc, printing, queues, registers, scalar, sfpu, table
+from . import chain, codecs, dataflow, fpu, lane_moves, noc, pieces, printing, queues, registers, scalar, sfpu, table
 
 __all__ = [
     "chain",
@@ -9,6 +9,7 @@ __all__ = [
     "fpu",
     "lane_moves",
     "noc",
+    "pieces",
     "printing",
     "queues",
     "registers",

@@ -11,9 +11,10 @@ from tilelang.ir.nodes import Analyzer, Expr, Region, Stmt, Var
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.scalar_ops import scalar_op
 
+from ..calls.pieces import FACE
 from ..formats import is_narrow_float
 from .memories import BLOCK, SCRATCH, TENSOR
-from .rectangles import FACE, SETTLE
+from .rectangles import SETTLE
 
 SPEND = "tt.spend"  # (cycles)
 nodes.register_op(SPEND)

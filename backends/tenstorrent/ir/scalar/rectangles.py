@@ -14,12 +14,12 @@ from tilelang.ir import accesses, indices, nodes, ops
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Span, Stmt, Var
 from tilelang.ir.scalar_ops import as_choice
 
+from ..calls.pieces import FACE
 from .memories import Memory
 
 SETTLE = "tt.settle"  # (memory)
 nodes.register_op(SETTLE)
 
-FACE = 16  # the side of the four squares that a tile is stored as
 _PIECES = (FACE, 8, 4)
 _SHORTEST_ROW = _PIECES[-1]
 
@@ -74,18 +74,7 @@ def _in_pieces(axes: list[_Axis], body: Stmt) -> Iterator[tuple[list[_Axis], Stm
 
 
 def _without_carries(root: Any, last: _Axis, analyzer: Analyzer) -> Any:
-    """Takes the last axis out of the divisions whose quotient it cannot change."""
-    lane, length = last[0], nodes.as_int(last[1])
-
-    def divide(division: Expr) -> Expr:
-        divisor, step = nodes.as_int(division.b) or 0, indices.stepped_by(division.a, [lane])
-        if not (length and divisor > 0 and divisor % length == 0 and step and step[0] is not None):
-            return division
-        if not indices.is_multiple(analyzer, step[1], length):
-            return division
-        return step[1] // divisor if isinstance(division, tirx.FloorDiv) else step[1] % divisor + lane
-
-    return nodes.rewrite(root, (tirx.FloorDiv, tirx.FloorMod), divide)
+    return indices.without_carries(root, last[0], nodes.as_int(last[1]), analyzer)
 
 
 def _as_move(body: Stmt, last: _Axis, memories: Mapping[Buffer, Memory], analyzer: Analyzer) -> _Move | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..calls import dataflow, noc, queues
+from ..calls import dataflow, noc, pieces, queues
 from ..calls.row import DeviceCall
 from ..queues import CONSUMER, PRODUCER, Queue
 from .pages import touched
@@ -15,8 +15,8 @@ from .steps import Address, Call
 
 # A transfer in flight is a fact. Its key is the call that waits for it, what it uses, and the NoC that it names.
 _READ, _FLUSH, _WRITE = dataflow.READ_BARRIER, dataflow.WRITES_FLUSHED, dataflow.WRITE_BARRIER
-_READS = (dataflow.READ_PAGE, dataflow.READ_PAGE_ON)
-_SENDS_TILES = (dataflow.WRITE_PAGE, noc.WRITE_TO_CORE, noc.MULTICAST)
+_READS = (dataflow.READ_PAGE, dataflow.READ_PAGE_ON, *pieces.READS)
+_SENDS_TILES = (dataflow.WRITE_PAGE, pieces.WRITE, noc.WRITE_TO_CORE, noc.MULTICAST)
 _SENDS_A_WORD = (noc.SEMAPHORE_COPY, noc.SEMAPHORE_MULTICAST)
 _FINAL = {**dict.fromkeys((*_SENDS_TILES, *_SENDS_A_WORD), _WRITE), noc.SEMAPHORE_INCREMENT: noc.ATOMIC_BARRIER}
 _WAITS_FOR = {

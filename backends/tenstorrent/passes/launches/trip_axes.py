@@ -115,7 +115,10 @@ class TripAxes:
             _require(op.result is not None and op.result.same_as(self._totals[op.operands[0]].state))
 
     def _within_group(self, expr: Expr) -> Expr:
-        """`expr` with a name for each number of a group of trips, such as `trip // 4`, which merging leaves alone."""
+        """`expr` with a name for each number of a group of trips, such as `trip // 4`, which merging leaves alone.
+
+        Within a group, `trip % 4` steps as the trip does.
+        """
 
         def named(division: Expr) -> Expr:
             form, divisor = indices.linear_form(division.a, [self.trip]), nodes.as_int(division.b) or 0
@@ -124,9 +127,10 @@ class TripAxes:
             if not indices.is_multiple(self.analyzer, form[1], divisor):
                 return division
             self.group = math.gcd(self.group, divisor // form[0][0])
-            return (nodes.var("group", nodes.dtype_of(division)) + form[1]) // divisor
+            group = (nodes.var("group", nodes.dtype_of(division)) + form[1]) // divisor
+            return group if isinstance(division, tirx.FloorDiv) else division.a - group * divisor
 
-        return nodes.rewrite(expr, tirx.FloorDiv, named)
+        return nodes.rewrite(expr, (tirx.FloorDiv, tirx.FloorMod), named)
 
     def _is_same(self, expr: Expr) -> bool:
         sources = {load.source for load in tile.tile_loads(expr)}

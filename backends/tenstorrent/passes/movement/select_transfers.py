@@ -8,6 +8,7 @@ Needs blocks that are dealt to cores, and leaves no tile op.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
 from tvm import tirx
@@ -16,20 +17,27 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt
 
 from ...ir.calls import dataflow, noc, queues
+from ...ir.calls.pieces import STAGING_BYTES
 from ...ir.calls.row import DATA_MOVERS, DeviceCall
+from ...ir.calls.scalar import WORKSPACE
+from ...ir.formats import Format
 from ...ir.tensix import Tensix
 from ...ir.tensors import Placement, is_handle
 from ...ir.types import LaunchType
 from ...ir.values import tile_count, with_types
 from ..common.kinds import launch_pass
+from ..common.runs import mapping_of
 from ..common.sections import in_kernel
+from ..common.whole_tiles import is_whole_tiles
 from .bounds import analyzer_with_bindings
 from .routes import Route
 from .semaphores import Semaphores
 from .sharing.nocs import noc_of_read, noc_of_write
 from .transfers.mailboxes import Mailboxes
+from .transfers.pieces import Pieces, lane_axes
 from .transfers.pipes import Line, Pipe, PipeOptions
 from .transfers.tiles import Tiles
+from .transfers.transfer import Transfer
 
 _Guarded = tuple[Sequence[Expr], Sequence[Stmt]]  # statements, and the conditions under which they run
 
@@ -44,7 +52,8 @@ class _Selector:
         self.func, self.side, self.analyzer = func, Tensix.of(mod).tile, analyzer_with_bindings(func)
         self.cores, self.semaphores, self.options = LaunchType.of(func).dealt_to, Semaphores(func), PipeOptions.of(mod)
         self.on_both_nocs = LaunchType.of(func).uses_both_nocs
-        self.views = LaunchType.of(func).tensors
+        self.views, self.tensix = LaunchType.of(func).tensors, Tensix.of(mod)
+        self.stagings: dict[str, Buffer] = {}  # by data mover
         self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_handle(v)}
         self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
         self.lines: dict[str, Line] = {}
@@ -94,26 +103,36 @@ class _Selector:
         if (box := self.mailboxes) and name in box.inboxes:
             self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
             return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
-        tiles = self.tiles(op)
-        if self.views[name].placement is Placement.GUARD:
+        tiles = self.transfer(op, "writer")
+        if isinstance(tiles, Tiles) and self.views[name].placement is Placement.GUARD:
             return in_kernel("writer", [tiles.locate(), tiles.tests()], op.span)
         barrier, flush, on_noc = dataflow.WRITE_BARRIER, dataflow.WRITES_FLUSHED, None
-        if self.on_both_nocs:
+        if self.on_both_nocs and isinstance(tiles, Tiles):
             barrier, flush, on_noc = dataflow.WRITE_BARRIER_ON, dataflow.WRITES_FLUSHED_ON, noc_of_write(tiles.page())
         if not self.views[name].is_read and name not in self.by_element:
             self.owed["writer"][barrier], barrier = op.span, flush
         return in_kernel("writer", [tiles.locate(), tiles.writes(on_noc), *_barriers(barrier, op.span)], op.span)
 
-    def reads(self, route: Route, tiles: Tiles) -> Stmt:
+    def reads(self, route: Route, tiles: Transfer) -> Stmt:
         """A pipe's sender keeps to its own NoC, for which it was chosen."""
-        if not self.on_both_nocs:
+        if not (self.on_both_nocs and isinstance(tiles, Tiles)):
             return tiles.reads()
         own = nodes.const(DATA_MOVERS.index(route.kernel))
         return tiles.reads(own if route.along else self.analyzer.simplify(noc_of_read(tiles.loops, self.cores.number)))
 
-    def tiles(self, op: tile.Load | tile.Store) -> Tiles:
+    def transfer(self, op: tile.Load | tile.Store, kernel: str) -> Transfer:
         name = op.window.source.name
-        return Tiles(op, self.views[name], self.handles[name], self.analyzer, self.side)
+        view, mapped = self.views[name], mapping_of(self.func, op.window.source)
+        if view.moves_pieces:
+            lanes = lane_axes(op, None if mapped else view.layout.axes[1])
+            if mapped or not is_whole_tiles(op, lanes, view.layout, self.analyzer, self.side):
+                staging = partial(self.staging, kernel)
+                return Pieces(op, view, self.handles[name], self.analyzer, self.tensix, mapped, staging)
+        return Tiles(op, view, self.handles[name], self.analyzer, self.side)
+
+    def staging(self, kernel: str) -> Buffer:
+        shape = STAGING_BYTES // Format.INT32.page_bytes(self.side), self.side, self.side
+        return self.stagings.setdefault(kernel, nodes.buffer(f"{kernel}_staging", shape, "int32", WORKSPACE))
 
     def pipe(self, route: Route) -> Pipe:
         if route.along not in self.lines:
@@ -128,7 +147,7 @@ class _Selector:
         steps: dict[str, list[_Guarded]] = {name: [] for name in ("room", "offer", "read", "send", "receive", "push")}
         last = routes[-1].load.span
         for route in routes:
-            tiles, value, span = self.tiles(route.load), route.load.result, route.load.span
+            tiles, value, span = self.transfer(route.load, route.kernel), route.load.result, route.load.span
             fresh = [] if isinstance(route.is_fresh, tirx.IntImm) else [route.is_fresh]
             reading, sending = fresh, tiles.edges()
             steps["room"].append(((), [queues.RESERVE.stmt(value, tile_count(value), span=span), tiles.locate()]))

@@ -21,7 +21,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt, Var
 
-from ...ir.calls import dataflow, queues, table
+from ...ir.calls import dataflow, pieces, queues, table
 from ...ir.calls.row import DeviceCall
 from ...ir.program import declarations, launch_of
 from ...ir.pruning import pruned
@@ -34,8 +34,8 @@ from .delay_line import DelayLine, calls_only, can_delay, constant_trips
 
 _IDS = 8  # transaction ids in use, from 1
 _MOST_BATCHES = 6  # in one loop; each start may need a copy of each finish, and the reader's code must fit its memory
-_START = {queues.RESERVE, dataflow.READ_PAGE}
-_FINISH = {*dataflow.FILL_OUTSIDE.values(), queues.PUSH}
+_START = {queues.RESERVE, dataflow.READ_PAGE, pieces.READ, pieces.FILL}
+_FINISH = {*dataflow.FILL_OUTSIDE.values(), pieces.FILL_EDGE, queues.PUSH}
 _PLAIN = {*_START, *_FINISH, dataflow.WRITE_POINTER, dataflow.READ_BARRIER}
 
 

@@ -16,7 +16,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt, Var
 
-from ...ir.calls import dataflow, queues, table
+from ...ir.calls import dataflow, pieces, queues, table
 from ...ir.program import launch_of
 from ...ir.types import KernelType
 from ..common.kinds import kernel_pass
@@ -28,6 +28,7 @@ _PLAIN = {
     dataflow.READ_POINTER,
     dataflow.WRITE_PAGE,
     dataflow.WRITE_PAGE_ON,
+    pieces.WRITE,
     dataflow.WRITES_FLUSHED,
     dataflow.WRITES_FLUSHED_ON,
     dataflow.TEST_SQUARES,

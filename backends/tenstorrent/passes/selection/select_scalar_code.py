@@ -74,10 +74,11 @@ class _Selector:
         for alias in self.aliases:
             self.memories[alias.scratch] = self.block(alias.scratch, alias.value, alias.is_result)
         tensors = {param.name: param for param in func.params}
+        index_maps = LaunchType.of(func).index_maps
         for view in dict.fromkeys(nodes.find(body, Var)):
             if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
                 described = self.views[view.name]
-                if described.placement in (Placement.MAILBOX, Placement.GUARD):
+                if described.placement in (Placement.MAILBOX, Placement.GUARD) or view.name in index_maps:
                     continue
                 self.memories[view] = Memory.in_dram(
                     view, described.layout, safe_value(func, tensors[described.tensor])

@@ -1,53 +1,60 @@
-"""Chooses how each tensor lies in DRAM, so that every load and store moves whole tiles.
+"""Chooses how each tensor lies in DRAM, so that the data movers can copy what is loaded and stored.
 
-A ttnn tensor has its last two axes tiled, and that layout is used wherever it serves. Otherwise other axes
-are tiled, or an axis is cut into *chunks* the size of a block, each padded to whole tiles. A tensor that is
-only read may have several such *views*. Each window is left naming its view, and the launch's type has the view's.
+A ttnn tensor has its last two axes tiled, and that layout is used wherever it serves: for whole tiles, or for runs of
+rows that start anywhere. Otherwise other axes are tiled, or the axes are cut into *chunks* the size of a block, each
+padded to whole tiles. A tensor that is only read may have several such *views*. Each window is left naming its view,
+and the launch's type has the view's.
 
 Needs the result of `scalarize_transfers`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from enum import IntEnum
 from itertools import chain
 
 from tvm import tirx
 
 from tilelang.ir import accesses, indices, nodes, tile
 from tilelang.ir.launch import safe_value
-from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.formats import Format
 from ...ir.tensix import Tensix
-from ...ir.tensors import Layout, TensorType, placement_of
+from ...ir.tensors import IndexMap, Layout, Placement, TensorType, placement_of
 from ...ir.types import LaunchType
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
 from ..common.kinds import launch_pass
+from ..common.runs import Runs, mapping_of
+from ..common.weights import compressed_tensors
+from ..common.whole_tiles import is_aligned, is_whole_tiles
 
 Transfer = tile.Load | tile.Store
 
 
 @launch_pass
 def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
-    """Turns the loads and stores that no layout makes whole tiles into scalar code. Needs tile axes last."""
-    chooser, transfers = _Chooser(indices.analyzer_for(func), Tensix.of(mod).tile), _transfers(func)
+    """Turns the loads and stores that the NoC can make in no layout into scalar code. Needs tile axes last."""
+    chooser, transfers = _Chooser(func, mod), _transfers(func)
     written = accesses.written(func.body)
     layouts = {tensor: chooser.choose(moves) for tensor, moves in transfers.items() if tensor in written}
 
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
         if not isinstance(op, Transfer) or (tensor := op.window.source) not in transfers:
             return [op]
-        if chooser.serves(layouts.get(tensor) or chooser.choose([op]), op):
+        if chooser.way(layouts.get(tensor) or chooser.choose([op]), op) is not _Way.ELEMENTS:
             return [op]
-        return as_scalar_code(op, f"a part of {tensor.name} that is not whole tiles")
+        ops = as_scalar_code(op, f"a part of {chooser.parameter(op).name} that is not whole tiles")
+        mapped = mapping_of(func, tensor)
+        return [_through_map(each, tensor, *mapped) for each in ops] if mapped else ops
 
     return with_ops_rewritten(func, expand)
 
 
 @launch_pass
 def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
-    chooser, transfers = _Chooser(indices.analyzer_for(func), Tensix.of(mod).tile), _transfers(func)
+    chooser, transfers = _Chooser(func, mod), _transfers(func)
     elements = nodes.find(func.body, (nodes.Load, tirx.BufferStore))
     by_element = {access.source if isinstance(access, nodes.Load) else access.buffer for access in elements}
     written = accesses.written(func.body)
@@ -63,7 +70,7 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
                 name += "_again"
             buffers[tensor, layout] = nodes.buffer(name, tensor.shape, dtype)
             views[name] = TensorType(
-                tensor.name,
+                chooser.parameter(op).name if op else tensor.name,
                 dtype,
                 Format.holding(dtype),
                 layout,
@@ -72,6 +79,9 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
                 is_written=tensor in written,
                 safe_value=float(safe_value(func, tensor).value),
             )
+        if op and chooser.way(layout, op) is not _Way.TILES:
+            name = buffers[tensor, layout].name
+            views[name] = replace(views[name], moves_pieces=True)
         return buffers[tensor, layout]
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
@@ -82,6 +92,23 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
     body = tile.rewrite_ops(func.body, expand)
     body = nodes.substitute(body, {param: view_of(param, None) for param in func.params if param in by_element})
     return LaunchType.update(nodes.with_body(func, body), tensors=views)
+
+
+def _through_map(op: tile.TileOp, defined: Buffer, found: IndexMap, tensor: Buffer) -> tile.TileOp:
+    """Scalar code on the parameter itself, in place of the tensor that an index map has `defined`."""
+
+    def direct(access: nodes.Load | Stmt) -> nodes.Load | Stmt:
+        if not defined.same_as(nodes.buffer_of(access)):
+            return access
+        index, excesses = found.at(access.indices)
+        if isinstance(access, nodes.Load):
+            return nodes.load(tensor, index)
+        store, guard = nodes.store(tensor, index, access.value, op.span), indices.all_of(e < 0 for e in excesses)
+        return store if guard is None else tirx.IfThenElse(guard, store, None, op.span)
+
+    if not isinstance(op, tile.ScalarCode):
+        return op
+    return replace(op, body=nodes.rewrite(op.body, (nodes.Load, tirx.BufferStore), direct))
 
 
 def _transfers(func: PrimFunc) -> dict[Buffer, list[Transfer]]:
@@ -114,42 +141,74 @@ def _lane_axes(op: Transfer) -> tuple[int | None, int | None]:
     return (long.pop() if rows > 1 else None), column
 
 
-@dataclass(frozen=True)
+class _Way(IntEnum):
+    """How a layout lets a window be moved, from the quickest."""
+
+    TILES = 0
+    RUNS = 1  # in pieces of up to 16 rows
+    ROWS = 2  # in pieces of one row
+    ELEMENTS = 3  # by scalar code
+
+
 class _Chooser:
-    analyzer: Analyzer
-    side: int
+    def __init__(self, func: PrimFunc, mod: Module) -> None:
+        self.func, self.analyzer, self.side = func, indices.analyzer_for(func), Tensix.of(mod).tile
+        self.compressed = compressed_tensors(mod)
+        self.ways: dict[tuple[Layout, Transfer], _Way] = {}
 
     def choose(self, moves: list[Transfer]) -> Layout:
-        """The first layout that serves the most."""
-        own = (layout for op in moves if self.serves(layout := self.own_layout(op), op))
-        best, most = Layout.native(len(moves[0].window.source.shape)), -1
-        for layout in chain([best], own):
-            if (served := sum(self.serves(layout, op) for op in moves)) > most:
-                best, most = layout, served
-            if most == len(moves):
+        """The first layout that leaves least to scalar code, and then to single rows."""
+        native = Layout.native(len(self.parameter(moves[0]).shape))
+        own = (layout for is_cut in (False, True) for op in moves for layout in self.own_layouts(op, is_cut))
+        best, least = native, (len(moves) + 1, 0)
+        for layout in chain([native], own):
+            ways = [self.way(layout, op) for op in moves]
+            if (slow := (ways.count(_Way.ELEMENTS), ways.count(_Way.ROWS))) < least:
+                best, least = layout, slow
+            if not any(least):
                 break
         return best
 
-    def own_layout(self, op: Transfer) -> Layout:
+    def parameter(self, op: Transfer) -> Buffer:
+        mapped = mapping_of(self.func, op.window.source)
+        return mapped[1] if mapped else op.window.source
+
+    def own_layouts(self, op: Transfer, is_cut: bool) -> Iterator[Layout]:
+        """Those that tile the axes along which the value's rows and columns run."""
         axes = _lane_axes(op)
-        row, column = (
-            0 if axis is None or self.is_aligned(op, axis, 0) else int(op.window.region[axis].extent) for axis in axes
-        )
-        return Layout(axes, (row, column))
+        if mapped := mapping_of(self.func, op.window.source):
+            for column_axis in range(0 if is_cut else len(mapped[1].shape)):
+                if (runs := Runs.of(op, axes, column_axis, mapped)) and runs.axis is not None:
+                    yield Layout((runs.axis, column_axis))
+            return
+        extents = [0 if axis is None else int(op.window.region[axis].extent) for axis in axes]
+        chunks = [
+            extent if is_cut and axis is not None and not is_aligned(op, axis, 0, self.analyzer, self.side) else 0
+            for axis, extent in zip(axes, extents, strict=True)
+        ]
+        if self.way(layout := Layout(axes, tuple(chunks)), op) is not _Way.ELEMENTS:
+            yield layout
 
-    def serves(self, layout: Layout, op: Transfer) -> bool:
-        for axis, chunk, needed in zip(layout.axes, layout.chunks, _lane_axes(op), strict=True):
-            is_long = axis is not None and int(op.window.region[axis].extent) > 1
-            if needed != (axis if is_long else None) or (axis is not None and not self.is_aligned(op, axis, chunk)):
-                return False
-        return True
+    def way(self, layout: Layout, op: Transfer) -> _Way:
+        if (layout, op) not in self.ways:
+            self.ways[layout, op] = self._way(layout, op)
+        return self.ways[layout, op]
 
-    def is_aligned(self, op: Transfer, axis: int, chunk: int) -> bool:
-        """Whether the window starts at a tile's edge, and a store also leaves nothing else in its last tile."""
-        part, size = op.window.region[axis], op.window.source.shape[axis]
-        extent = int(part.extent)
-        if not indices.is_multiple(self.analyzer, part.min, chunk or self.side) or 0 < chunk < extent:
-            return False
-        if isinstance(op, tile.Load) or extent % self.side == 0 or extent == chunk:
-            return True
-        return bool(self.analyzer.can_prove(tirx.GE(part.min + extent, nodes.cast(size, nodes.dtype_of(part.min)))))
+    def _way(self, layout: Layout, op: Transfer) -> _Way:
+        lanes, mapped = _lane_axes(op), mapping_of(self.func, op.window.source)
+        if not mapped and is_whole_tiles(op, lanes, layout, self.analyzer, self.side):
+            return _Way.TILES
+        tensor, (row_axis, column_axis) = self.parameter(op), layout.axes
+        has_pieces = placement_of(tensor) is Placement.DRAM and tensor.name not in self.compressed
+        if not has_pieces or any(layout.chunks) or column_axis is None or (mapped and lanes[1] is None):
+            return _Way.ELEMENTS
+        runs = Runs.of(op, lanes, column_axis, mapped)
+        if (
+            runs is None
+            or not runs.starts_at_face(column_axis, self.analyzer)
+            or (not mapped and lanes[0] == column_axis)
+        ):
+            return _Way.ELEMENTS
+        if lanes[0] is None or ((runs.axis, runs.stride) == (row_axis, 1) and not layout.is_row_major):
+            return _Way.RUNS
+        return _Way.ROWS

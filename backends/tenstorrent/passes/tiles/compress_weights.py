@@ -10,17 +10,17 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 from tilelang.ir.signature import tensor_params
-from tilelang.targets.description import query
 from tilelang.targets.options import nearest
 
 from ...ir.formats import Format
 from ...ir.types import LaunchType
 from ...ir.values import with_types
+from ..common.weights import compressed_tensors
 
 
 @nodes.function_pass
 def compress_weights(func: PrimFunc, mod: Module) -> PrimFunc:
-    names = str(query(mod, "options", "bfloat8_weights")).replace(",", " ").split()
+    names = compressed_tensors(mod)
     tensors = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(func)}
     for name in names:
         if name not in tensors:

@@ -22,7 +22,7 @@ from ..semaphores import Semaphores
 from ..sharing.subgrids import ROW
 from .counters import Counter
 from .mailboxes import Mailboxes
-from .tiles import Tiles
+from .transfer import Transfer
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Pipe:
     def _after_credit(self, stmt: Stmt) -> Stmt:
         return tirx.IfThenElse(self.blocks.value >= self.credit, stmt, None, self.span) if self.credit else stmt
 
-    def offer(self, tiles: Tiles) -> list[Stmt]:
+    def offer(self, tiles: Transfer) -> list[Stmt]:
         """A receiver says that it has room."""
         span, sender = self.span, (self.line.x, self.line.y)
         offer = self._after_credit(noc.SEMAPHORE_INCREMENT.stmt(self.ready, *sender, span=span))
@@ -93,7 +93,7 @@ class Pipe:
         # One multicast has one address, so the first receiver speaks for all.
         return [tirx.IfThenElse(tirx.EQ(self.line.place, 1), nodes.seq(publish), None, span), offer]
 
-    def send(self, tiles: Tiles) -> list[Stmt]:
+    def send(self, tiles: Transfer) -> list[Stmt]:
         span, receivers, sent = self.span, self.line.receivers(), self.blocks.value + 1
         offers = (self.blocks.value - (self.credit - 1) if self.credit else sent) * (self.line.length - 1)
         parts, target = [self._after_credit(noc.SEMAPHORE_WAIT.stmt(self.ready, offers, span=span))], tiles.pointer

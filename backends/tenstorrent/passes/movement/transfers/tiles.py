@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
-from tilelang.ir.numbers import convert
+from tilelang.ir.nodes import Analyzer, Expr, Stmt
 
 from ....ir.calls import dataflow
 from ....ir.calls.row import DeviceCall
 from ....ir.moderate import MODERATE
 from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
+from .transfer import Transfer
 
 
-class Tiles:
+class Tiles(Transfer):
     """The tiles of one transfer: each one's page in the tensor, its address in L1, and how much of it is inside."""
 
     def __init__(
@@ -26,9 +26,7 @@ class Tiles:
         analyzer: Analyzer,
         side: int,
     ) -> None:
-        self.op, self.view, self.handle, self.analyzer, self.side = op, view, handle, analyzer, side
-        self.value: Buffer = op.result if isinstance(op, tile.Load) else op.source
-        self.pointer, self.page_bytes = nodes.var(f"at_{self.value.name}"), view.format.page_bytes(side)
+        super().__init__(op, view, handle, analyzer, side)
         counts = tile_counts(self.value)
         names = [*(f"batch{axis}" for axis in range(len(counts) - 2)), "row", "column"]
         self.loops = {nodes.var(name): count for name, count in zip(names, counts, strict=True)}
@@ -62,11 +60,6 @@ class Tiles:
             elif axis is not None:
                 tiles.append((self.starts[axis] // self.side + variable, tirx.ceildiv(self.sizes[axis], self.side)))
         return self.analyzer.simplify(row_major([*position, *tiles]))
-
-    def locate(self) -> Stmt:
-        """Binds `pointer`, once for all the tiles."""
-        row = dataflow.WRITE_POINTER if isinstance(self.op, tile.Load) else dataflow.READ_POINTER
-        return tirx.Bind(self.pointer, row.expr(self.value), self.op.span)
 
     def address(self) -> Expr:
         return self.pointer + self.analyzer.simplify(row_major(self.loops.items())) * self.page_bytes
@@ -112,8 +105,7 @@ class Tiles:
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
         if (inside := self.inside(seen)) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
-        fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.view.safe_value
-        safe = nodes.const(safe, "float32") if self.view.format.is_float else convert(int(safe), "int32").item()
+        fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.safe_value()
         return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]
 
     def tests(self) -> Stmt:

@@ -1,0 +1,97 @@
+"""Loads and stores that are not whole tiles, which the data movers copy in pieces."""
+
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang.ir.numbers import numpy_dtype
+from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor
+
+from . import window_kernels as kernels
+from .window_kernels import any_bits, convolved, on_four_cores, small_integers
+
+ARCHS = ["wormhole", "blackhole"]
+
+
+def scalar_work(kernel, *inputs):
+    reasons = (str(list(row.values())) for row in kernel.report(*inputs).tables.get("Scalar path", []))
+    return [reason for reason in reasons if "that steers" not in reason]
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_a_row_is_appended_in_place(arch):
+    kernel = tilelang.compile(kernels.append(2, 3, 40, 48), target=on_four_cores(arch))
+    for position in (0, 33, 39, 40, -1):
+        cache, new = any_bits((2, 3, 40, 48), "bfloat16"), any_bits((2, 3, 48), "bfloat16", 1)
+        expected = cache.copy()
+        if 0 <= position < 40:
+            expected[:, :, position] = new
+        kernel(cache, new, position)
+        assert cache.tobytes() == expected.tobytes()
+
+
+def test_appending_to_a_large_cache_moves_only_the_rows():
+    kernel = tilelang.compile(kernels.append(32, 8, 4096, 128), target="wormhole")
+    shapes = {"Cache": [(32, 8, 4096, 128)] * 2, "New": [(32, 8, 128), (32, 32, 128)]}
+    tensors = {name: StoredTensor(*pair, "bfloat16") for name, pair in shapes.items()}
+    traffic = kernel._executable.timing_on_device(tensors, {"position": 1000}).traffic()
+    assert traffic["dram_read_bytes"] == traffic["dram_write_bytes"] == 32 * 8 * 128 * 2
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(
+    ("dtype", "block", "column", "safe"),
+    [("bfloat16", (64, 64), 0, 0), ("float32", (20, 40), 32, 2.5), ("int32", (5, 20), -16, -3)],
+)
+def test_blocks_on_several_cores_share_tiles_and_keep_the_other_bits(arch, dtype, block, column, safe):
+    (rows, columns), shape = block, (70, 70)
+    kernel = tilelang.compile(kernels.move(shape, block, dtype, column, 3, safe), target=on_four_cores(arch))
+    for source, target in [(5, 19), (-7, 50), (60, -3), (2**31 - 300, 0), (0, -(2**31))]:
+        x, y = any_bits(shape, dtype), any_bits(shape, dtype, 1)
+        padded, expected = np.pad(x, 64, constant_values=safe), y.copy()
+        for row in (row for row in range(3 * rows) if 0 <= target + row < 70):
+            expected[target + row, :columns] = padded[np.clip(source + row, -1, 70) + 64, 64 + column :][:columns]
+        kernel(x, y, source, target)
+        assert y.tobytes() == expected.tobytes()
+    assert not scalar_work(kernel, x, y, 5, 19) and kernel.report(x, y, 5, 19).counts["rearranged_tensors"] == 0
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"image": (1, 3, 64, 64), "filters": 32},
+        {"image": (2, 5, 14, 32), "filters": 40, "by_hand": True},
+        {"image": (1, 9, 20, 16), "filters": 32, "stride": 2},
+        {"image": (1, 6, 12, 48), "filters": 32, "dilation": 2, "by_hand": True},
+    ],
+    ids=str,
+)
+def test_a_convolution_has_no_scalar_code(how):
+    kernel = tilelang.compile(kernels.convolution(**how), [-1], target=on_four_cores("wormhole"))
+    image, filters = (small_integers(param.shape) for param in kernel.params[:2])
+    expected = convolved(image, filters, how.get("stride", 1), how.get("dilation", 1))
+    np.testing.assert_array_equal(kernel(image, filters).astype("f"), expected)
+    assert not scalar_work(kernel)
+
+
+def test_packed_sequences_store_only_their_own_rows():
+    kernel = tilelang.compile(kernels.packed_sequences(100, 3, 2, 48, 64), target=on_four_cores("blackhole"))
+    x, y, starts = small_integers((100, 2, 48)), any_bits((100, 2, 48), "bfloat16"), np.array([2, 5, 50, 97], "int32")
+    expected = y.copy()
+    expected[2:97] = x[2:97] + x[2:97]
+    kernel(x, starts, y)
+    assert y.tobytes() == expected.tobytes() and not scalar_work(kernel, x, starts, y)
+
+
+def test_a_test_that_is_stricter_than_the_edge_is_kept():
+    @T.prim_func
+    def main(X: T.Tensor((40, 32), "float32"), Y: T.Tensor((2, 64, 32), "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(64, 32):
+                Y[0, i, j] = T.if_then_else(i - 3 >= 1 and i - 3 < 40, X[i - 3, j], 0.0)
+                Y[1, i, j] = T.if_then_else(i - 3 >= 0 and i - 3 < 40, X[i - 3, j], -0.0)
+
+    x, expected = np.ones((40, 32), numpy_dtype("float32")), np.zeros((2, 64, 32), "f")
+    expected[1], expected[0, 4:43], expected[1, 3:43] = -0.0, 1, 1
+    assert tilelang.compile(main, [-1], target="wormhole")(x).tobytes() == expected.tobytes()
