@@ -100,3 +100,23 @@ def column_loop(dtype, start, step):
 def test_what_depends_on_the_running_result_keeps_its_order(where, start, step, fill, expected):
     found = run(column_loop("float32", start, step), where, np.full((300, 32), fill, "float32"))
     np.testing.assert_array_equal(found, np.full(32, expected, "float32"))
+
+
+@pytest.mark.parametrize(("result", "is_gemm", "error"), [("float16", True, 2e-3), ("float32", False, 1e-6)])
+def test_a_dot_product_of_16_bit_numbers_is_a_gemm_if_its_result_is_as_narrow(where, result, is_gemm, error):
+    @T.prim_func
+    def gemv(A: T.Tensor((50, 256), "float16"), x: T.Tensor((256,), "float16"), y: T.Tensor((50,), result)):
+        with T.Kernel(1):
+            for i in T.Parallel(50):
+                total = T.alloc_var("float32")
+                for k in T.serial(256):
+                    total += x[k].astype("float32") * A[i, k].astype("float32")
+                y[i] = total
+
+    kernel = tilelang.compile(gemv, [-1], **where)
+    assert ("matmul" in kernel.get_kernel_source()) == is_gemm
+    a, x = numbers(50, 256, dtype="float16") / 8, numbers(256, dtype="float16") / 8
+    expected = a.astype("d") @ x
+    np.testing.assert_allclose(kernel(a, x), expected, 0, error * abs(expected).max())
+    a[3, 7], a[4, 9] = np.inf, np.nan
+    np.testing.assert_array_equal(kernel(a, x)[3:5], [np.inf * x[7], np.nan])

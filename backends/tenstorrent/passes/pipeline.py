@@ -26,6 +26,7 @@ from .compute.infer_tolerance import infer_tolerance
 from .compute.intermediates import check_intermediates, note_authors_values
 from .compute.keep_bits import keep_bits, keep_bits_of_temporaries
 from .compute.keep_in_dst import keep_in_dst
+from .compute.multiply_vectors import multiply_vectors
 from .compute.schedule_tiles import schedule_tiles
 from .compute.vectorize_maps import vectorize_maps
 from .launches.choose_dst_width import choose_dst_width
@@ -117,6 +118,7 @@ PIPELINE = (
     vectorize_maps,
     infer_tolerance,
     forward_copies,
+    multiply_vectors,
     hoist_invariants,
     expand_exact_gemms,
     place_guards,

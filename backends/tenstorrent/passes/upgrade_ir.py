@@ -34,7 +34,7 @@ _PASSES = {
     "DivertMaps": ["ScalarizeMaps"],
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],
     "MeasureSlack": ["InferTolerance"],
-    "HoistStatistics": ["HoistInvariants"],
+    "HoistStatistics": ["MultiplyVectors", "HoistInvariants"],
     "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
     "ChooseUnits": ["ExpandExactGemms", "PlaceGuards", "KeepBits", "EncodeTensors", "ChooseUnits"],
     "LockRoutines": ["LockSubroutines"],
