@@ -29,10 +29,10 @@ def multiply_vectors(func: PrimFunc, mod: Module) -> PrimFunc:
     makers = {op.result: op for op in ops if isinstance(op, tile.Map) and readers[op.result] == 1}
     gemms: dict[Buffer, tile.Gemm] = {}
     for op in ops:
-        is_row_sum = isinstance(op, tile.Reduce) and op.kind == "sum" and op.dim == 1
-        if is_row_sum and op.source in makers and type_of(op.result).tolerance >= Tolerance.SUMS:
-            if factors := _factors(makers[op.source]):
-                gemms[op.source] = tile.Gemm(op.result, *factors, None, False, True, op.span)
+        if not isinstance(op, tile.Reduce) or op.kind != "sum" or op.dim != 1 or op.source not in makers:
+            continue
+        if type_of(op.result).tolerance >= Tolerance.SUMS and (factors := _factors(makers[op.source])):
+            gemms[op.source] = tile.Gemm(op.result, *factors, None, False, True, op.span)
     if not gemms:
         return func
 
