@@ -102,11 +102,11 @@ def test_without_reuse_each_of_the_authors_buffers_keeps_to_itself():
 def test_a_budget_is_kept_to_the_byte():
     func = kernels.elementwise((256, 64), lambda a, b, *_: a + b)
     roomy, least = compiled(func), 3 * 2 * 4096  # one block of each tensor
-    tight = compiled(func, l1_budget=least)
+    tight = compiled(func, l1_budget=least, resize_blocks=False)
     assert l1_bytes(tight) == tight.report().counts["l1_budget_bytes"] == least < l1_bytes(roomy)
     assert_only_the_code_differs(roomy, tight)
     assert f"needs {least:,} bytes of L1 for its buffers, and l1_budget allows {least - 1:,}" in refusal(
-        func, l1_budget=least - 1
+        func, l1_budget=least - 1, resize_blocks=False
     )
 
 
