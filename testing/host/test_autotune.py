@@ -145,7 +145,10 @@ def test_refusals(configs, error, message):
 def test_block_sizes_and_options_are_ranked_by_the_timing_model():
     configs = [{"block": block, "math_fidelity": fidelity} for block in (32, 64) for fidelity in ("LoFi", "HiFi3")]
     kernel = tuned(
-        [*configs, {"block": 1024, "resize_blocks": False}], "wormhole", ref_prog=product, supply_type=tilelang.TensorSupplyType.One
+        [*configs, {"block": 1024, "resize_blocks": False}],
+        "wormhole",
+        ref_prog=product,
+        supply_type=tilelang.TensorSupplyType.One,
     )(64)
     cycles = [
         tilelang.compile(

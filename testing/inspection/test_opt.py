@@ -12,7 +12,7 @@ from tilelang.cli.main import main
 
 from .. import kernels
 
-GEMM = f"{kernels.__file__}:gemm(128, 128, 64)"
+GEMM = f"{kernels.__file__}:gemm(512, 512, 64)"
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_one_pass_at_a_time_gives_the_code_that_compile_gives(opt, tmp_path, tar
 
 
 def test_options_reach_the_passes(opt, tmp_path):
-    func = kernels.gemm(128, 128, 64)
+    func = kernels.gemm(512, 512, 64)
     expected = tilelang.compile(func, target="wormhole", options={"maximize_dst": False}).get_kernel_source()
     assert opt(GEMM, "-t", "wormhole", "--emit", "code") != expected
     assert opt(GEMM, "-t", "wormhole", "--emit", "code", "--options=--no-ttl-maximize-dst") == expected

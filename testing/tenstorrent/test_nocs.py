@@ -11,6 +11,7 @@ from tilelang_backends.tenstorrent.ir.calls import dataflow
 from tilelang_backends.tenstorrent.passes.movement import select_transfers
 
 from .. import kernels
+from . import block_kernels
 
 BOTH = {"dynamic_noc": True}
 
@@ -54,6 +55,12 @@ def test_a_stream_of_weights_is_quicker_on_both():
     assert uses_both(one) + uses_both(both) == [False, True]
     assert both.report().counts["dram_read_bytes"] == one.report().counts["dram_read_bytes"]
     assert both.report().cycles < 0.9 * one.report().cycles
+
+
+def test_a_writer_reads_back_on_both():
+    func = block_kernels.split_k(1024, 1024, 256, 2)
+    one, both = (tilelang.compile(func, target="wormhole", options=options) for options in ({"dynamic_noc": False}, {}))
+    assert both.report().cycles < 0.8 * one.report().cycles
 
 
 def test_other_launches_keep_to_one():

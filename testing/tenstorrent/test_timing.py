@@ -234,7 +234,9 @@ def test_the_engine_gives_a_queue_the_meaning_that_the_verifiers_do():
 
 def test_a_multicast_takes_the_place_of_reads():
     func = kernels.gemm(512, 512, 1024, (64, 64, 64))
-    shared, separate = (compiled(func, (8, 8), multicast=is_on, resize_blocks=False).report() for is_on in (True, False))
+    shared, separate = (
+        compiled(func, (8, 8), multicast=is_on, resize_blocks=False).report() for is_on in (True, False)
+    )
     assert shared.counts["dram_read_bytes"] == shared.counts["core_to_core_bytes"] == 2 * 512 * 1024 * 2
     assert separate.counts["dram_read_bytes"] == 8 * shared.counts["dram_read_bytes"]
     assert "NoC" in separate.bottleneck and separate.cycles > 2 * shared.cycles

@@ -59,11 +59,14 @@ class _Regridder:
         require(is_scrambled or has_sums or has_loops or len(block_axes.all) > len(self.launch.grid))
         tasks, most = list_tasks(self.func, self.launch)
         sums, is_mixed = joined(tasks), tasks.is_plain.any()
-        if sums is not None and (is_scrambled or len(sums.tasks.table) * self.parts(sums) < len(tasks.table)):
+        # An even split that gives the cores work stays.
+        if sums is not None and (
+            is_scrambled or (self.most_parts(sums) < 2 and len(sums.tasks.table) < len(tasks.table))
+        ):
             grid = grid_of(sums.tasks.table)
             # A plain store that became an addition must have had its window to itself.
             require(not is_mixed or self.is_independent(self.over(grid, tasks), with_atomics=False))
-            launch = self.over(_in_parts(grid, sums, self.parts(sums)), tasks)
+            launch = self.over(_in_parts(grid, sums, self.most_parts(sums)), tasks)
             return [*([self.clearing()] if is_mixed else []), launch.to_stmt()]
         waves = -(-math.prod(map(int, self.launch.grid)) // self.cores)
         is_uneven = -(-len(tasks.table) // self.cores) < _WORTHWHILE * waves * most
@@ -85,13 +88,11 @@ class _Regridder:
         shapes = (nodes.extents_of(store.window)[-2:-1] for store in stores_in(self.launch.body))
         return any(int(rows) < self.tensix.tile for shape in shapes for rows in shape)
 
-    def parts(self, sums: Sums) -> int:
-        """How many even stretches each sum should have, for every core to have a tile."""
-        (store,), table = stores_in(sums.tasks.body), sums.tasks.table
-        elements = len(table) * math.prod(map(int, nodes.extents_of(store.window)))
-        most, trips = self.cores * self.tensix.tile**2 // elements, int(np.gcd.reduce(table[:, sums.trips]))
-        is_even = (table[:, sums.trips] == trips).all()
-        return max((n for n in range(1, min(most, trips) + 1) if is_even and trips % n == 0), default=1)
+    def most_parts(self, sums: Sums) -> int:
+        """How many cores there are for each tile of the result."""
+        (store,) = stores_in(sums.tasks.body)
+        elements = len(sums.tasks.table) * math.prod(map(int, nodes.extents_of(store.window)))
+        return self.cores * self.tensix.tile**2 // elements
 
     def over(self, grid: Grid, tasks: Tasks) -> Launch:
         axes = [BlockAxis(nodes.var(f"task_{n}"), nodes.const(extent)) for n, extent in enumerate(grid.extents)]
@@ -142,8 +143,11 @@ def _is_scrambled(sites: Sequence[Site], block_axes: BlockAxes) -> bool:
     return has_counter or any(indices.linear_form(block_axes.spell(start), variables) is None for start in starts)
 
 
-def _in_parts(grid: Grid, sums: Sums, parts: int) -> Grid:
-    if parts == 1:
+def _in_parts(grid: Grid, sums: Sums, most: int) -> Grid:
+    """With an axis that cuts each sum into even stretches, if the sums are of one length."""
+    trips = int(grid.origin[sums.trips])
+    parts = max((n for n in range(1, min(most, trips) + 1) if trips % n == 0), default=1)
+    if parts == 1 or grid.steps[:, sums.trips].any():
         return grid
     origin = grid.origin.copy()
     origin[sums.trips] //= parts

@@ -26,7 +26,7 @@ from ..common.room import Room, moved_values
 from ..common.sections import kernel_of
 from ..common.sites import Site, find_sites, likely_trips
 from ..common.windows import value_of
-from .sharing.nocs import needs_both_nocs
+from .sharing.nocs import is_slowed_by_reading_back, needs_both_nocs
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
@@ -122,13 +122,15 @@ class _Dealer:
         sections = (stmt for stmt in nodes.find(self.launch.body, tirx.AttrStmt) if kernel_of(stmt) == "writer")
         if any(scalar.RUN_SUBROUTINE in table.rows_in(section) for section in sections):
             return False
-        written = sum(
-            self.room.size(value_of(site.op)) * site.visits
+        moved = {
+            site.op: self.room.size(value_of(site.op)) * site.visits
             for site in self.sites
             if (view := self.views[site.op.window.source.name]).is_written and view.placement is Placement.DRAM
-        )
+        }
+        read_back = sum(size for op, size in moved.items() if isinstance(op, tile.Load))
         in_flight = query(self.mod, "dram_latency_tiles") * self.estimator.tile_bytes("bfloat16")
-        return needs_both_nocs(plan, self.work, written, limits, in_flight)
+        is_bound = needs_both_nocs(plan, self.work, sum(moved.values()), limits, in_flight)
+        return is_bound or is_slowed_by_reading_back(plan, read_back, limits)
 
     def buffering(self, plan: Plan) -> dict[Buffer, dict[str, int]]:
         """What each loaded value now needs of its circular buffer."""

@@ -19,6 +19,7 @@ _READS_IN_TURN = 4
 _WRITES_IN_TURN = 5  # pages go round the banks, and this shares no factor with their number
 _BUSY = 0.75  # one NoC is in the way once DRAM is this busy
 _MOST_SHARED = 1 / 8  # of DRAM's traffic. Senders are few, and the pipes are laid out for one NoC each
+_SLOWER_READS, _MUCH = 3, 0.25  # on the writer's NoC; and the share of a block's time from which that matters
 _LEAST_TRIPS = 4  # to DRAM and back, in a launch that is long enough to pay for dearer calls
 
 
@@ -40,6 +41,13 @@ def needs_both_nocs(plan: Plan, work: float, written: int, limits: Limits, in_fl
         and cores * batch >= 2 * limits.links * in_flight
         and traffic * plan.subgrids.waves >= _LEAST_TRIPS * in_flight
     )
+
+
+def is_slowed_by_reading_back(plan: Plan, read_back: int, limits: Limits) -> bool:
+    """The writer loads `read_back` bytes of a block, on the NoC that is the slow one for reads."""
+    cores = plan.subgrids.cores
+    time = cores * read_back * _SLOWER_READS / limits.links
+    return cores >= 2 * limits.links and time >= _MUCH * plan.block_cost
 
 
 def noc_of_read(position: Iterable[Expr], core: Expr) -> Expr:
