@@ -19,6 +19,7 @@ class Program:
     source: str
     precision: str
     dynamic_sizes: dict = field(default_factory=dict)
+    machine: dict = field(default_factory=dict)  # what it asks of a Tenstorrent target
 
 
 def indented(lines):

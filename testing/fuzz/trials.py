@@ -20,6 +20,7 @@ from .cancellations import cancelling_program
 from .folds import fold_program
 from .lanes import lane_program
 from .layers import layer
+from .long_rows import long_row_program
 from .loops import loop_program
 from .movement import movement_program
 from .numbers import NUMBERS, assert_same_class_and_value, season
@@ -49,6 +50,7 @@ _AIMED = {
         block_program,
         fold_program,
         lane_program,
+        long_row_program,
         loop_program,
         rounding_program,
         cancelling_program,
@@ -95,6 +97,7 @@ def trial(random, kind, arch=None, families=None, is_seasoned=False):
     if kind == "tenstorrent":
         grid = random.choice([[1, 1], [2, 2], [2, 1]] + [[3, 2], [8, 8]] * (arch is None))
         target |= {"arch": arch or random.choice(["wormhole", "blackhole"]), "grid": grid}
+        target |= program.machine
         options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3])))
     elif kind == "tinytpu":
         target |= random.choice([{}, {}, {"T": 8}, {"DMA_WORDS": 4}, {"mvoutrelu": True}])

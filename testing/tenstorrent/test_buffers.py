@@ -22,7 +22,7 @@ F32 = "float32"
 
 
 def compiled(func, **options):
-    return tilelang.compile(func, [-1], target=ONE_CORE, options=options)
+    return tilelang.compile(func, [-1], target=ONE_CORE, options={"resize_blocks": False, **options})
 
 
 def refusal(func, **options):

@@ -27,11 +27,9 @@ class Sizer:
         return self._extent(_even(down, most // width), rows), self._extent(width, columns)
 
     def along_rows(self, batch: int, rows: int, length: int, buffers: Sequence[str], steps: int) -> tuple[int, int]:
-        """Whole rows if they fit, and else the part of them that one trip takes. The work has `steps` passes."""
+        """Whole rows, however long they are. The work has `steps` passes."""
         down, across = self._tiles(rows), self._tiles(length)
         room = self.memory // self._bytes(buffers)
-        if across > room:
-            return self._extent(1, rows), self._extent(_even(across, min(room, 16)), length)
         most = min(min(room, steps * _TILES_A_STEP) // across, self._waves(batch * down))
         return self._extent(_even(down, most), rows), max(length, 1)
 

@@ -10,7 +10,7 @@ from ..ir.numbers import numpy_dtype
 from .elements import widened
 from .operands import Operand, float_tensor, working_dtype
 from .operation import Operation, Plan
-from .rows import Band, Rows, cached, fold, write_rows
+from .rows import Band, Rows, computed, write_rows
 
 
 def row_norm(
@@ -29,15 +29,15 @@ def row_norm(
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
         band = Band(rows, by, bx, block)
         scale = T.alloc_fragment(bm, wide)
-        x = cached(band, lambda i, j: band.read(X, i, j), X.dtype)
+        x = computed(band, lambda i, j: X[band.index(i, j)], X.dtype)
         if centres:
             # The variance is summed about the mean, as a difference of two moments would cancel.
             mean = T.alloc_fragment(bm, wide)
-            fold(band, "sum", x, mean)
+            x.reduce("sum", mean)
             for i in T.Parallel(bm):
                 mean[i] *= share
-        deviation = cached(band, lambda i, j: x(i, j) - mean[i], wide) if centres else x
-        fold(band, "sum", lambda i, j: _square(deviation(i, j)), scale)
+        deviation = computed(band, lambda i, j: x(i, j) - mean[i], wide) if centres else x
+        computed(band, lambda i, j: _square(deviation(i, j)), wide).reduce("sum", scale)
         for i in T.Parallel(bm):
             scale[i] = T.rsqrt(scale[i] * share + eps)
         write_rows(band, Y, lambda i, j: _affine(deviation(i, j) * scale[i], Weight, Bias, j))

@@ -9,7 +9,7 @@ from ..ir.nodes import is_float
 from .elements import elements_at, widened
 from .operands import Operand, axis_of, float_tensor, tensor, working_dtype
 from .operation import Operation, Plan
-from .rows import Band, Rows, fold
+from .rows import Band, Rows, computed
 
 Dims = int | Sequence[int] | None
 
@@ -32,7 +32,8 @@ def row_reduce(
     with T.Kernel(T.ceildiv(rows.count, bm), rows.batch) as (bx, by):
         band = Band(rows, by, bx, block)
         result = T.alloc_fragment(bm, working_dtype(dtype) if sums else X.dtype)
-        fold(band, "sum" if sums else kind, lambda i, j: X[band.index(i, j)], result, keeps_nan=True)
+        terms = computed(band, lambda i, j: X[band.index(i, j)], result.dtype)
+        terms.reduce("sum" if sums else kind, result, keeps_nan=True)
         for i in T.Parallel(bm):
             index = band.index(i, 0)
             value = result[i] / rows.length if kind == "mean" else result[i]

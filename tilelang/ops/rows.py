@@ -44,16 +44,12 @@ class Rows:
 
 @dataclass(frozen=True)
 class Band:
-    """The rows of one block."""
+    """The rows of one block, at their whole length. The compiler cuts those that are too long for a core."""
 
     rows: Rows
     matrix: Any
     number: Any
     block: tuple[int, int]
-
-    @property
-    def trips(self) -> int:
-        return math.ceil(self.rows.length / self.block[1])
 
     @property
     def first(self) -> Any:
@@ -62,61 +58,37 @@ class Band:
     def index(self, i: Any, position: Any) -> tuple[Any, Any, Any]:
         return self.rows.index(self.matrix, self.first + i, position)
 
-    def read(self, tensor: Any, i: Any, position: Any) -> Any:
-        return widened(tensor[self.index(i, position)])
-
-
-def _identity(kind: str, dtype: str) -> Any:
-    if kind == "sum":
-        return T.cast(0, dtype)
-    if "float" in dtype:
-        return -T.infinity(dtype) if kind == "max" else T.infinity(dtype)
-    return T.min_value(dtype) if kind == "max" else T.max_value(dtype)
+    def lying(self, i: Any, position: Any) -> tuple[Any, Any]:
+        """The two in the order of the tensor's axes, or back again."""
+        return (position, i) if self.rows.are_columns else (i, position)
 
 
 @T.macro
-def fold(band: Band, kind: str, term: Callable[[Any, Any], Any], out: Any, keeps_nan: bool = False) -> None:
-    """Sets `out[i]` to the sum, max or min of `term(i, position)` along each row, a part at a time."""
-    (bm, bn), length, dtype = band.block, band.rows.length, str(out.dtype)
-    reduce = getattr(T, f"reduce_{kind}")
-    keywords = {"nan_propagate": True} if keeps_nan and kind != "sum" and "float" in dtype else {}
-    terms = T.alloc_fragment((bm, bn), dtype)
-    if band.trips == 1:
-        for i, j in T.Parallel(bm, bn):
-            terms[i, j] = term(i, j)
-        reduce(terms, out, dim=1, **keywords)
-    else:
-        T.fill(out, _identity(kind, dtype))
-        for k in T.Pipelined(band.trips, num_stages=2):
-            for i, j in T.Parallel(bm, bn):
-                value = term(i, start_of(k, bn, length) + j).astype(dtype)
-                terms[i, j] = (
-                    T.if_then_else(start_of(k, bn, length) + j < length, value, _identity(kind, dtype))
-                    if length % bn
-                    else value
-                )
-            reduce(terms, out, dim=1, clear=False, **keywords)
+def computed(band: Band, element: Callable[[Any, Any], Any], dtype: Any) -> "Fragment":
+    """`element(i, j)` for position `j` of each row `i`."""
+    fragment = T.alloc_fragment(band.lying(*band.block), dtype)
+    for down, across in T.Parallel(*fragment.shape):
+        fragment[down, across] = element(*band.lying(down, across))
+    return Fragment(band, fragment)
 
 
 @T.macro
 def write_rows(band: Band, tensor: Any, element: Callable[[Any, Any], Any]) -> None:
-    """Stores `element(i, position)` along each row, a part at a time."""
-    (bm, bn), length = band.block, band.rows.length
-    if band.trips == 1:
-        for i, j in T.Parallel(bm, bn):
-            tensor[band.index(i, j)] = element(i, j)
-    else:
-        for k in T.Pipelined(band.trips, num_stages=2):
-            for i, j in T.Parallel(bm, bn):
-                tensor[band.index(i, start_of(k, bn, length) + j)] = element(i, start_of(k, bn, length) + j)
+    for down, across in T.Parallel(*band.lying(*band.block)):
+        tensor[band.index(*band.lying(down, across))] = element(*band.lying(down, across))
 
 
-@T.macro
-def cached(band: Band, element: Callable[[Any, Any], Any], dtype: Any) -> Callable[[Any, Any], Any]:
-    """`element` for several readers: computed once and kept on chip if the rows fit, and else computed for each."""
-    if band.trips != 1:
-        return element
-    kept = T.alloc_fragment(band.block, dtype)
-    for i, j in T.Parallel(*band.block):
-        kept[i, j] = element(i, j)
-    return lambda row, position: widened(kept[row, position])
+@dataclass(frozen=True)
+class Fragment:
+    """An element for each position of a band's rows."""
+
+    band: Band
+    buffer: Any
+
+    def __call__(self, i: Any, j: Any) -> Any:
+        return widened(self.buffer[self.band.lying(i, j)])
+
+    def reduce(self, kind: str, out: Any, keeps_nan: bool = False) -> None:
+        """Sets `out[i]` to the sum, max or min of each row."""
+        keywords = {"nan_propagate": True} if keeps_nan and kind != "sum" and "float" in str(out.dtype) else {}
+        getattr(T, f"reduce_{kind}")(self.buffer, out, dim=0 if self.band.rows.are_columns else 1, **keywords)

@@ -5,7 +5,7 @@ from typing import Any
 from .. import language as T
 from .operands import Operand, axis_of, float_tensor, working_dtype
 from .operation import Operation, Plan
-from .rows import Band, Rows, cached, fold, write_rows
+from .rows import Band, Rows, computed, write_rows
 
 
 def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]) -> Any:
@@ -15,14 +15,14 @@ def row_softmax(X: T.Tensor, *, rows: Rows, is_log: bool, block: tuple[int, int]
         band = Band(rows, by, bx, block)
         peak = T.alloc_fragment(bm, X.dtype)
         total = T.alloc_fragment(bm, wide)
-        x = cached(band, lambda i, j: X[band.index(i, j)], X.dtype)
-        fold(band, "max", x, peak)
-        power = cached(band, lambda i, j: T.exp(x(i, j).astype(wide) - peak[i].astype(wide)), wide)
-        fold(band, "sum", power, total)
+        x = computed(band, lambda i, j: X[band.index(i, j)], X.dtype)
+        x.reduce("max", peak)
+        power = computed(band, lambda i, j: T.exp(x(i, j) - peak[i].astype(wide)), wide)
+        power.reduce("sum", total)
         for i in T.Parallel(bm):
             total[i] = T.log(total[i]) if is_log else 1 / total[i]
         if is_log:
-            write_rows(band, Y, lambda i, j: x(i, j).astype(wide) - peak[i].astype(wide) - total[i])
+            write_rows(band, Y, lambda i, j: x(i, j) - peak[i].astype(wide) - total[i])
         else:
             write_rows(band, Y, lambda i, j: power(i, j) * total[i])
     return Y

@@ -14,13 +14,14 @@ from .formats import Format
 
 
 class Placement(Keyword):
-    """Where a tensor's pages are. Only passes see the last three, which are ways out of a queue and hold nothing."""
+    """Where a tensor's pages are. Only passes see the last four, which are ways out of a queue and hold nothing."""
 
     DRAM = "dram"  # interleaved over the banks
     L1 = "l1"  # interleaved over the cores
     DRAM_SHARDED = "dram_sharded"
     L1_SHARDED = "l1_sharded"
     MAILBOX = "mailbox"  # in another core's queue
+    GATHER = "gather"  # in the queues of all the cores that share a block
     PRINTER = "printer"
     GUARD = "guard"  # the writer tests what is stored there
 

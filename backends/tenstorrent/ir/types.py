@@ -113,7 +113,7 @@ class LaunchType(FunctionType):
     number: int
     authors_values: tuple[str, ...] = ()  # their names, under the options that treat them apart
     tensors: Mapping[str, TensorType] = field(default_factory=dict)  # by the name of the view
-    parts: int = 0  # how many cores combine each result of its tile atomics, if it has any
+    parts: int = 0  # how many cores combine each result of its tile atomics, or of its gathers, if it has any
     subroutines: tuple[str, ...] = ()  # their names in the module
     cores: Cores | None = None
     shared_loads: tuple[SharedLoad, ...] = ()
@@ -126,6 +126,7 @@ class LaunchType(FunctionType):
     index_maps: Mapping[str, IndexMap] = field(default_factory=dict)  # by the name of the tensor that each defines
     uses_both_nocs: bool = False  # each data mover does, for the tiles that it moves to and from DRAM
     folds: Mapping[str, Fold] = field(default_factory=dict)  # by tensor. Its views are of the folded one
+    shares_blocks: bool = False  # its `parts` cores each take a stretch of a block's long axis
 
     @property
     def dealt_to(self) -> Cores:

@@ -9,6 +9,7 @@ from tilelang.transform.insert_checks import insert_checks
 from tilelang.transform.note_filled_tensors import note_filled_tensors
 from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
+from .blocks.cut_long_axes import cut_long_axes
 from .blocks.fold_tensors import fold_tensors
 from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
@@ -96,6 +97,7 @@ PIPELINE = (
     stack_rows,
     resize_blocks,
     split_atomics,
+    cut_long_axes,
     note_authors_values,
     expand_magnified_gemms,
     merge_trips,

@@ -28,7 +28,7 @@ _PASSES = {
     "LowerReducers": ["DropEdgeTests", "LowerReducers"],
     "StagePrints": ["RegridLaunches", "NoteFilledTensors", "ContainFaults", "StagePrints"],
     "DivertOps": ["MapIndices", "ScalarizeOps"],
-    "SplitAtomics": ["PrecomputeFactors", "FoldTensors", "StackRows", "ResizeBlocks", "SplitAtomics"],
+    "SplitAtomics": ["PrecomputeFactors", "FoldTensors", "StackRows", "ResizeBlocks", "SplitAtomics", "CutLongAxes"],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],

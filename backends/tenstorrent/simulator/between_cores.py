@@ -44,12 +44,43 @@ class NetworkedMover(PieceMover):
         self.multicasts += [Transfer(queue, page, queue.storage.pages[page]) for page in range(first, first + count)]
 
     def noc_async_write(self, _call: DeviceCall, address: int, target: int, size: int, x: int, y: int) -> None:
+        if size < self._holding(self.core, address)[0].page_bytes:
+            self._write_row(address, target, size, self.core.at(x, y))
+            return
         queue, first, count = self._run_of_pages(self.core, address, size)
         queue.readable(first - queue.front, count)
         far, start, _ = self._run_of_pages(self.core.at(x, y), target, size)
         if not far.back <= start <= start + count <= far.back + far.reserved:
             raise Fault(f"writes to {far.label} on core ({x}, {y}), which has not reserved those tiles")
         self.writes += [Transfer(queue, first + n, far.storage.pages[start + n]) for n in range(count)]
+
+    def _holding(self, core: Core, address: int) -> tuple[TileQueue, int, int]:
+        """The queue and the page that an address is in, and its offset there."""
+        start = max((start for start in core.pages if start <= address), default=address)
+        queue, page = self._locate(start)
+        if address - start >= queue.page_bytes:
+            raise Fault(f"the L1 address {address} is in no circular buffer")
+        return core.pages[start][0], page, address - start
+
+    def _face_row(self, core: Core, address: int, size: int) -> tuple[TileQueue, int, int, slice]:
+        """A tile is four square faces, each in row-major order. Gives the queue, the page, the row and the columns."""
+        queue, page, offset = self._holding(core, address)
+        half = queue.storage.pages.shape[-1] // 2
+        if size * half * 4 != queue.page_bytes or offset % size:
+            raise Fault(f"{size} bytes from byte {offset} are not a row of a face of {queue.label}")
+        face, row = divmod(offset // size, half)
+        return queue, page, face // 2 * half + row, slice(face % 2 * half, (face % 2 + 1) * half)
+
+    def _write_row(self, address: int, target: int, size: int, core: Core) -> None:
+        queue, page, row, columns = self._face_row(self.core, address, size)
+        far, far_page, far_row, far_columns = self._face_row(core, target, size)
+        queue.readable(page - queue.front)
+        if far.format != queue.format:
+            raise Fault(f"{queue.label} holds {queue.format}, and {far.label} {far.format}")
+        if (far_page - far.front) % far.capacity < far.size:
+            raise Fault(f"writes over a tile that {core.label} has not popped from {far.label}")
+        place = far.storage.pages[far_page, far_row : far_row + 1, far_columns]
+        self.writes.append(Transfer(queue, page, place, corner=(row, columns.start)))
 
     def noc_semaphore_wait_min(self, _call: DeviceCall, semaphore: int, value: int) -> Wait:
         words, name = self.core.semaphores, self.core.semaphore_names[semaphore]

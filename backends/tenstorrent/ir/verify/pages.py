@@ -50,7 +50,7 @@ def touched(call: Call) -> Iterator[tuple[Queue, str, int, int]]:
     elif isinstance(address := args.get("address"), Address):
         size = address.queue.buffer.page_bytes
         first, last = _span(address.offset, args.get("bytes", 1))
-        if first % size:
+        if first % size and row is not noc.WRITE_TO_CORE:  # which may send a row of a tile
             call.refuse(f"is given an address {first} bytes into {address.queue}, whose tiles have {size}")
         yield address.queue, address.end, first // size, last // size
     if row is noc.WRITE_TO_CORE and isinstance(target := args["target"], Address):

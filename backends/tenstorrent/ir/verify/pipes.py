@@ -2,7 +2,7 @@
 
 A queue has one thread at each end and a semaphore only counts up, so a wait that can end stays so, and whether the
 threads deadlock does not depend on their order: one run decides it, with the buffers' true capacities. A core may write
-to another's buffer only where an increment that it has waited for, or the empty buffer at the start, shows room.
+to another's buffer only where a signal that it has waited for, or the empty buffer at the start, shows room.
 
 So that the time does not grow with the problem, it plays the first and the last subgrid, and the first and the last
 trips of long loops. A fault that this shows counts only if the whole loops show it too.
@@ -118,6 +118,8 @@ class _Chip:
         self.words: dict[tuple[Position, int], int] = defaultdict(int)
         # For each increment of a semaphore: who made it, and how far that core's buffers were reserved then.
         self.offers: dict[tuple[Position, int], deque[tuple[Position, dict[int, int]]]] = defaultdict(deque)
+        # The same for each value that another core has given a semaphore.
+        self.notices: dict[tuple[Position, int, int], tuple[Position, dict[int, int]]] = {}
         self.calls = 0  # that changed something
 
     def count_call(self) -> None:
@@ -190,7 +192,12 @@ class _Thread:
         while self.heard[semaphore] < value and self.chip.offers[word]:
             position, reserved = self.chip.offers[word].popleft()
             self.room[position], self.heard[semaphore] = reserved, self.heard[semaphore] + 1
+        if notice := self.chip.notices.pop((*word, value), None):
+            self.room[notice[0]] = notice[1]
         return None
+
+    def _reserved(self) -> tuple[Position, dict[int, int]]:
+        return self.position, {index: queue.pushed + queue.reserved for index, queue in self.queues.items()}
 
     def noc_semaphore_value(self, semaphore: int) -> int:
         return self.chip.words[self.position, semaphore]
@@ -201,27 +208,32 @@ class _Thread:
 
     def noc_semaphore_inc(self, semaphore: int, x: int, y: int) -> None:
         self.chip.words[(x, y), semaphore] += 1
-        reserved = {index: queue.pushed + queue.reserved for index, queue in self.queues.items()}
-        self.chip.offers[(x, y), semaphore].append((self.position, reserved))
+        self.chip.offers[(x, y), semaphore].append(self._reserved())
         self.chip.count_call()
 
     def noc_semaphore_set_remote(self, semaphore: int, x: int, y: int) -> None:
         self.noc_semaphore_set_multicast(semaphore, x, y, x, y)
 
     def noc_semaphore_set_multicast(self, semaphore: int, *corners: int) -> None:
+        value, notice = self.noc_semaphore_value(semaphore), self._reserved()
         for position in self._rectangle(*corners):
-            self.chip.words[position, semaphore] = self.noc_semaphore_value(semaphore)
+            self.chip.words[position, semaphore] = value
+            self.chip.notices[position, semaphore, value] = notice
         self.chip.count_call()
 
     def noc_async_write(self, _address: int, target: int, size: int, x: int, y: int) -> None:
         far = self.chip.queues[x, y][target // _BUFFER_SPACING]
-        self._arrive((x, y), target, size, far.pushed)
+        # A row goes to the block that the sender is about to receive.
+        self._arrive((x, y), target, size, self._place(target) if size < far.page_bytes else far.pushed)
 
     def noc_async_write_multicast(self, address: int, target: int, size: int, *corners: int) -> None:
-        own = self.queues[address // _BUFFER_SPACING]
-        place = own.pushed + (address % _BUFFER_SPACING // own.page_bytes - own.pushed) % own.capacity
         for position in self._rectangle(*corners):
-            self._arrive(position, target, size, place)
+            self._arrive(position, target, size, self._place(address))
+
+    def _place(self, address: int) -> int:
+        """The number of pages that this core pushes before the one at `address`."""
+        own = self.queues[address // _BUFFER_SPACING]
+        return own.pushed + (address % _BUFFER_SPACING // own.page_bytes - own.pushed) % own.capacity
 
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Position]:
         positions = [(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
@@ -237,5 +249,5 @@ class _Thread:
             raise Fault(
                 f"writes to {far.queue.buffer.name} on core {position}, which is at another place in that buffer"
             )
-        if place + size // far.page_bytes > max(self.room[position].get(cb, 0), far.capacity):
+        if place + -(-size // far.page_bytes) > max(self.room[position].get(cb, 0), far.capacity):
             raise Fault(f"writes to {far.queue.buffer.name} on core {position}, which has not said that it has room")

@@ -7,10 +7,9 @@ from itertools import permutations
 
 from tvm import tirx
 
-from tilelang.ir import evaluate, indices, nodes, tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, Stmt
-from tilelang.ir.scalar_ops import scalar_op
 from tilelang.targets.description import query
 
 from ...ir import l1
@@ -47,7 +46,7 @@ class BlockCosts:
         self.steps = [step for step in self._steps(block.body, 1, 0, 1) if not isinstance(step.op, tile.Carry)]
         self.shapes = {op.result: nodes.static_shape(op.result) for op in block.ops if op.result is not None}
         self.formats = {value: format_of(value) for value in self.shapes}
-        self.tile_cycles = {step.op: self._tile_cycles(step.op) for step in self.steps}
+        self.tile_cycles = {step.op: self.estimator.tile_cycles(step.op) for step in self.steps}
         self.latency = self.estimator.op_latency()
         own = {side.block_axis: side for side in sides}
         self.axes = [*block.axes, *(axis for axis in own if axis not in block.axes)]
@@ -77,19 +76,6 @@ class BlockCosts:
         depths = [self.estimator.tensix.tiles(op.depth) for op in ops if isinstance(op, tile.Gemm)]
         is_plain = self.may_merge and depths and not any(isinstance(op, tile.Reduce) for op in ops)
         return max(min(_MERGED_DEPTH // min(depths), trips), 1) if is_plain else 1
-
-    def _tile_cycles(self, op: tile.TileOp) -> float:
-        """For each tile of the result, or of what is reduced."""
-        estimator = self.estimator
-        if isinstance(op, tile.Gemm):
-            return estimator.tensix.tiles(op.depth) * estimator.product(self.formats[op.a])
-        if isinstance(op, tile.Map):
-            functions = [call for call in nodes.find(op.expr, nodes.Call) if scalar_op(call)]
-            steps = nodes.find(op.expr, (nodes.Load, *evaluate.BINARY_OPS))
-            moves = sum(not indices.sweeps_rectangle(load.indices, op.axes) for load in tile.tile_loads(op.expr))
-            work = len(functions) * estimator.exponential() + max(len(steps), 1) * estimator.arithmetic()
-            return work + moves * estimator.lane_move()
-        return 0 if isinstance(op, Transfer) else 2 * estimator.arithmetic()
 
     def _bytes(self, value: Buffer, lengths: Lengths) -> int:
         shape = list(self.shapes[value])

@@ -2,7 +2,9 @@
 
 import math
 
+from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.nodes import Module
+from tilelang.ir.scalar_ops import scalar_op
 from tilelang.targets.cost_model import CostModel, GemmLoop
 from tilelang.targets.description import query
 
@@ -12,6 +14,7 @@ from ...ir.calls.row import DeviceCall
 from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
 from ...ir.tensix import Tensix, option
+from ...ir.values import format_of
 
 _SHARE_OF_DRAM = 0.75  # the rest is lost where packets meet on the NoC
 
@@ -44,6 +47,18 @@ class Estimator(CostModel):
         """Of a tile's columns, which go through two transposes."""
         rows = (fpu.TRANSPOSE, lane_moves.move_of("rows", range(self.tile)), sfpu.TRANSPOSE_IN_DST)
         return sum(self.cycles(row, costs.DIRECT) for row in rows)
+
+    def tile_cycles(self, op: tile.TileOp) -> float:
+        """For each tile of the result, or of what is reduced."""
+        if isinstance(op, tile.Gemm):
+            return self.tensix.tiles(op.depth) * self.product(format_of(op.a))
+        if isinstance(op, tile.Map):
+            functions = [call for call in nodes.find(op.expr, nodes.Call) if scalar_op(call)]
+            steps = nodes.find(op.expr, (nodes.Load, *evaluate.BINARY_OPS))
+            moves = sum(not indices.sweeps_rectangle(load.indices, op.axes) for load in tile.tile_loads(op.expr))
+            work = len(functions) * self.exponential() + max(len(steps), 1) * self.arithmetic()
+            return work + moves * self.lane_move()
+        return 0 if isinstance(op, tile.Load | tile.Store) else 2 * self.arithmetic()
 
     def op_latency(self) -> float:
         """Its settings, its queue, and the first tile's way through."""

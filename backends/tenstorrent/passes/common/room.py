@@ -22,11 +22,15 @@ _ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed 
 
 @dataclass(frozen=True)
 class Allowance:
-    """The `share` of the free L1 that one pass may spend, and whether loads may stay in L1 or go through pipes."""
+    """The `share` of the free L1 that one pass may spend, and whether loads may stay in L1 or go through pipes.
+
+    If it `is_last`, long axes are cut as finely as they can be, whatever time that costs.
+    """
 
     share: float
     keeps_loads: bool = False
     has_pipes: bool = True
+    is_last: bool = False
 
 
 _ALLOWANCES = (
@@ -36,6 +40,7 @@ _ALLOWANCES = (
     Allowance(1 / 4),
     Allowance(0),
     Allowance(0, has_pipes=False),
+    Allowance(0, has_pipes=False, is_last=True),
 )
 
 
@@ -65,6 +70,9 @@ class Room:
     def size(self, value: Buffer) -> int:
         """Of one block."""
         return l1.block_bytes(nodes.static_shape(value), format_of(value), self.tensix.tile)
+
+    def tiles(self, value: Buffer) -> int:
+        return self.size(value) // format_of(value).page_bytes(self.tensix.tile)
 
     def take(self, value: Buffer) -> bool:
         """Whether a temporary that only saves time may be added. If so, it is counted."""

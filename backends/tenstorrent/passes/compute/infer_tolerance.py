@@ -113,6 +113,7 @@ class _Flow:
         self.ops, self.origins, self.cycles = self.ranges.ops, origins(self.ranges), cycles_in(self.ranges.ops)
         self.fitting = Fitting(self.ops, self.ranges.graphs)
         self.makers = {op.result: root for op, root in zip(self.ops, self.ranges.graphs, strict=True) if root}
+        self.sums = {op.result for op in self.ops if isinstance(op, tile.Reduce) and op.kind == "sum"}
         self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
         self.of_nodes: dict[Node, Tolerance] = {}
         self.stored = self._reaching_tensors()
@@ -142,6 +143,9 @@ class _Flow:
     def of_store(self, op: tile.Store) -> Tolerance:
         if tile.is_scratch(op.window.source):
             return Tolerance.NONE
+        for rows, vector in self.ranges.gathered.items():
+            if vector.same_as(op.source):
+                return self.of_values[rows]
         return Tolerance.last_bit_of(nodes.dtype_of(op.source) if self.tensix.dst_is_32_bit else "bfloat16")
 
     def through(self, op: tile.TileOp, root: Node | None) -> None:
@@ -198,11 +202,17 @@ class _Flow:
             if self.is_exact_cast(node):
                 return min(tolerance, Tolerance.FLOAT32)
             return _before_rounding(_ROUNDINGS[row], tolerance)
+        if row in ADDITIONS and not self.may_cancel(node) and all(map(self.is_partial_sum, node.operands)):
+            return tolerance
         if row in ADDITIONS:
             return _of_terms(self.may_cancel(node), tolerance)
         if row in _FLATTENING or row in _EXPONENTIAL:
             return min(tolerance, Tolerance.TF32 if row in _FLATTENING else Tolerance.SUMS)
         return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
+
+    def is_partial_sum(self, node: Node) -> bool:
+        """To add two of these is to go on with one reduction, whose terms keep its tolerance."""
+        return node.is_read and (tile.is_state(node.sources[0]) or node.sources[0] in self.sums)
 
     def may_cancel(self, node: Node) -> bool:
         a, b = self.ranges.operands_of(node)

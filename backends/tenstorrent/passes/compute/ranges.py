@@ -8,6 +8,7 @@ from tvm import tirx
 from tilelang.ir import nodes, ops, tile
 from tilelang.ir.nodes import Buffer, Expr, PrimFunc
 
+from ..common.gathers import gathered
 from ..vectors import intervals
 from ..vectors.graph import Node, graph_of
 from ..vectors.intervals import ANYTHING, Interval
@@ -24,6 +25,7 @@ class Ranges:
         """`like` is another analysis of `func`. The two then have the same nodes."""
         self.ops: list[tile.TileOp] = like.ops if like else list(tile.ops_in(func.body))
         self.graphs: list[Node | None] = like.graphs if like else [graph_of(op) for op in self.ops]
+        self.gathered: dict[Buffer, Buffer] = like.gathered if like else gathered(self.ops, func)
         self.of_values: dict[Buffer, Interval] = {}
         self.of_nodes: dict[Node, Interval] = {}
         self._growths: dict[Buffer, int] = {}
@@ -77,6 +79,8 @@ class Ranges:
         if root is not None:
             for node in root.walk():
                 self.of_nodes[node] = self._of_node(op, node)
+        if op.result in self.gathered:
+            return self.of_value(self.gathered[op.result])
         if not nodes.is_float(dtype) or not isinstance(op, tile.Map | tile.Gemm | tile.Reduce):
             return Interval.of_dtype(dtype)
         if isinstance(op, tile.Gemm):

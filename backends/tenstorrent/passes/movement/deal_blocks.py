@@ -103,7 +103,9 @@ class _Dealer:
 
     def deal(self) -> PrimFunc:
         allowance = self.room.allowance
-        pipes = pipes_that_fit(self.func, self.mod) if allowance.has_pipes else 0
+        # A gather's multicast needs the parts of a block to be neighbours.
+        has_pipes = allowance.has_pipes and not LaunchType.of(self.func).shares_blocks
+        pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
         grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
         plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links")))
         waves = Waves(self.launch, self.block_axes, plan, grid)

@@ -33,6 +33,7 @@ from .bounds import analyzer_with_bindings
 from .routes import Route
 from .semaphores import Semaphores
 from .sharing.nocs import noc_of_read, noc_of_write
+from .transfers.gathers import Gathers
 from .transfers.mailboxes import Mailboxes
 from .transfers.pieces import Pieces, lane_axes
 from .transfers.pipes import Line, Pipe, PipeOptions
@@ -58,28 +59,35 @@ class _Selector:
         self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
         self.lines: dict[str, Line] = {}
         self.pipes: dict[Buffer, Pipe] = {}
-        self.mailbox_names = [name for name, view in self.views.items() if view.placement is Placement.MAILBOX]
-        loads = [op for op in tile.ops_in(func.body) if isinstance(op, tile.Load)]
-        arrivals = [op for op in loads if op.window.source.name in self.mailbox_names]
-        self.mailboxes = Mailboxes(arrivals, self.side, self.cores, self.semaphores) if arrivals else None
+        self.exchange = self._exchange()
         self.owed: dict[str, dict[DeviceCall, Span | None]] = {kernel: {} for kernel in DATA_MOVERS}  # last barriers
+
+    def _exchange(self) -> Mailboxes | Gathers | None:
+        """How the launch's parts pass their results to each other."""
+        loads = (op for op in tile.ops_in(self.func.body) if isinstance(op, tile.Load))
+        placements = Placement.MAILBOX, Placement.GATHER
+        if not (arrivals := [op for op in loads if self.views[op.window.source.name].placement in placements]):
+            return None
+        if (launch := LaunchType.of(self.func)).shares_blocks:
+            return Gathers(arrivals, self.side, self.cores, launch.parts, self.semaphores)
+        return Mailboxes(arrivals, self.side, self.cores, self.semaphores)
 
     def function(self) -> PrimFunc:
         body = self.body(self.func.body)
         counters = [pipe.blocks for pipe in self.pipes.values()]
-        counters += [self.mailboxes.sent, self.mailboxes.received] if self.mailboxes else []
         before = [*(part for line in self.lines.values() for part in line.bindings), *(c.declaration for c in counters)]
+        before += self.exchange.declarations if self.exchange else []
         after = [in_kernel(k, _barriers(row, span), span) for k in self.owed for row, span in self.owed[k].items()]
         func = nodes.with_body(self.func, nodes.seq([*before, body, *after]))
-        if self.mailboxes:
-            func = with_types(
-                func, {inbox: {"is_pinned": True, "kept_blocks": 1} for inbox in self.mailboxes.inboxes.values()}
-            )
+        if self.exchange:
+            needs = {"is_pinned": True, "kept_blocks": self.exchange.BLOCKS}
+            func = with_types(func, dict.fromkeys(self.exchange.inboxes.values(), needs))
         views = {name: view for name, view in self.views.items() if view.placement is Placement.DRAM}
         return LaunchType.update(self.semaphores.declared(func), tensors=views)
 
     def route(self, stmt: Stmt) -> Route | None:
-        if isinstance(op := tile.parse(stmt), tile.Load) and op.window.source.name not in self.mailbox_names:
+        inboxes = self.exchange.inboxes if self.exchange else {}
+        if isinstance(op := tile.parse(stmt), tile.Load) and op.window.source.name not in inboxes:
             return Route(op, "writer")
         return Route.match(stmt)
 
@@ -100,8 +108,8 @@ class _Selector:
         if not isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
             return nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)])
         name = op.window.source.name
-        if (box := self.mailboxes) and name in box.inboxes:
-            self.owed["writer"][noc.ATOMIC_BARRIER] = op.span
+        if (box := self.exchange) and name in box.inboxes:
+            self.owed["writer"] |= dict.fromkeys(box.LAST_BARRIERS, op.span)
             return in_kernel("writer", box.receive(op) if isinstance(op, tile.Load) else box.send(op), op.span)
         tiles = self.transfer(op, "writer")
         if isinstance(tiles, Tiles) and self.views[name].placement is Placement.GUARD:

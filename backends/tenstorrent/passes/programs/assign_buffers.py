@@ -4,7 +4,6 @@ Temporaries whose lives do not overlap always share. If L1 or the indices run sh
 depths that the author did not ask for drop. Each step tries first-fit, and then an exact search. If all fail,
 the passes start again, and spend less of L1 on speed.
 
-
 float32 that is read both by the FPU and exactly, past its 19-bit registers, needs two indices on one buffer.
 """
 
@@ -25,6 +24,7 @@ from ...ir.calls.queues import QUEUE_CALLS
 from ...ir.queues import CircularBuffer, Queue
 from ...ir.tensix import option
 from ...ir.types import LaunchType
+from ...ir.values import tile_counts
 from ..common.room import next_attempt
 from .buffers.colouring import Colour, Inconclusive, exact_fit, first_fit, total
 from .buffers.lives import Life, find_lives
@@ -123,8 +123,8 @@ class _NoRoom(Exception):
         if needed.bytes > room.bytes:
             has = "l1_budget allows" if option(mod, "l1_budget") else "a core has"
             problem = f"{needed.bytes:,} bytes of L1 for its buffers, and {has} {room.bytes:,}"
-            ways = "use smaller blocks or fewer num_stages, or loop over the long axis in blocks"
-            hints = [f"shrink {_names(by_size[0])} first: {ways}"]
+            hints = [f"shrink {_names(by_size[0])} first: {_ways_to_shrink(by_size[0], room.bytes / needed.bytes)}"]
+            hints += [f"or leave {name} on" for name in ("resize_blocks", "compiler_dfbs") if not option(mod, name)]
         else:
             problem = f"{needed.queues} circular buffers, and a core has {room.queues}"
             hints = ["keep fewer buffers live at once, or split the kernel into two launches"]
@@ -138,6 +138,26 @@ class _NoRoom(Exception):
         if not option(mod, "reuse_user_dfbs"):
             hints.append("or leave reuse_user_dfbs on")
         return CompileError("\n".join(lines), by_size[0].lives[0].span, "; ".join(hints))
+
+
+def _ways_to_shrink(colour: Colour, share: float) -> str:
+    """`share` is how much of all the buffers there is room for."""
+    value = max(colour.lives, key=lambda life: life.tiles).value
+    *across, along = sorted(tile_counts(value))
+    side, stages = (
+        nodes.static_shape(value)[-1],
+        ", or use fewer num_stages" if colour.depth > l1.DOUBLE_BUFFERED else "",
+    )
+    if along == 1:
+        return f"it has only one tile, so keep fewer buffers live at once{stages}"
+    if math.prod(across) > 1:
+        return f"use smaller blocks, or loop over the long axis in blocks{stages}"
+    # A loop adds a second block to each buffer that is loaded or stored.
+    length = side * 2 ** int(math.log2(max(along * share / l1.DOUBLE_BUFFERED, 1)))
+    return (
+        f"it takes as much room as {side} rows however few it has, and its long axis is needed whole; "
+        f"loop over that axis, at most {length:,} elements at a time{stages}"
+    )
 
 
 def _line(colour: Colour) -> str:

@@ -78,7 +78,10 @@ class _Selector:
         for view in dict.fromkeys(nodes.find(body, Var)):
             if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
                 described = self.views[view.name]
-                if described.placement in (Placement.MAILBOX, Placement.GUARD) or view.name in index_maps:
+                if (
+                    described.placement in (Placement.MAILBOX, Placement.GATHER, Placement.GUARD)
+                    or view.name in index_maps
+                ):
                     continue
                 self.memories[view] = Memory.in_dram(
                     view, described.layout, safe_value(func, tensors[described.tensor])

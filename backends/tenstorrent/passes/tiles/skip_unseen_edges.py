@@ -20,6 +20,7 @@ from tilelang.ir.scalar_ops import as_choice, scalar_op
 
 from ...ir.types import Edge, LaunchType
 from ...ir.values import with_types
+from ..common.gathers import gathered
 from ..common.kinds import launch_pass
 
 _Edges: TypeAlias = list[Edge]
@@ -71,6 +72,8 @@ class _Sight:
         inside = nodes.find([launch.body for launch in launches(func)], (tirx.For, tirx.Bind))
         self.changing = {stmt.var if isinstance(stmt, tirx.Bind) else stmt.loop_var for stmt in inside}
         self.known: dict[Buffer, _Edges] = {}
+        self.gathered = gathered(tile.ops_in(func.body), func)
+        self.sent = set(self.gathered.values())
 
     def unseen(self, ops: Sequence[tile.TileOp]) -> dict[Buffer, _Edges]:
         # A state's reader may come before its writer. An op waits until some reader of its result has been met.
@@ -96,8 +99,11 @@ class _Sight:
     def operands(self, op: tile.TileOp) -> Iterator[tuple[Buffer, _Edges]]:
         """What `op` leaves unseen in each."""
         edges = [] if op.result is None else self.known[op.result]
-        if isinstance(op, tile.Store):
-            yield op.source, list(ends_of(op, op.source, self.analyzer).values())
+        if op.result in self.gathered:
+            yield self.gathered[op.result], [edge for edge in edges if edge.axis == 1]
+        elif isinstance(op, tile.Store):
+            if op.source not in self.sent:
+                yield op.source, list(ends_of(op, op.source, self.analyzer).values())
         elif isinstance(op, tile.Map):
             yield from self.reads(op.expr, op.axes, edges)
         elif isinstance(op, tile.Carry):

@@ -57,7 +57,8 @@ class Premises:
         self.makers = {op.result: op for op in ranges.ops if op.result is not None and not tile.is_state(op.result)}
         self.graphs = dict(zip(ranges.ops, ranges.graphs, strict=True))
         self.arguments = {param: Premise(Kind.ARGUMENT, param, None) for param in func.params}
-        self.written = {op: Premise(Kind.LOADED, op.result, op) for op in ranges.ops if has_moderate_fill(op, func)}
+        loads = (op for op in ranges.ops if has_moderate_fill(op, func) and op.result not in ranges.gathered)
+        self.written = {op: Premise(Kind.LOADED, op.result, op) for op in loads}
         roomy, factors = _ROOMY_BOUND if has_gemm else MODERATE, _factor_bounds(ranges.ops)
         for terms, op in self._sums(func.body):
             self.written.setdefault(self.makers[terms], Premise(Kind.SUMMED, terms, op, factors.get(terms, roomy)))

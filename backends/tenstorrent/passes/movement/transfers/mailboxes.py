@@ -21,13 +21,14 @@ from .counters import Counter
 class Mailboxes:
     """`loads` are where partial results arrive. The first index of a window says how far off the other subgrid is."""
 
-    SEMAPHORES = 2
+    SEMAPHORES, BLOCKS, LAST_BARRIERS = 2, 1, (noc.ATOMIC_BARRIER,)
 
     def __init__(self, loads: Sequence[tile.Load], side: int, cores: Cores, semaphores: Semaphores) -> None:
         self.inboxes = {load.window.source.name: load.result for load in loads}
         self.side, self.cores = side, cores
         self.ready, self.valid = (semaphores.new(f"parts_{role}", loads[0].span) for role in ("ready", "valid"))
         self.sent, self.received = Counter("parts_sent"), Counter("parts_received")
+        self.declarations = [self.sent.declaration, self.received.declaration]
 
     def _partner(self, op: tile.Load | tile.Store) -> tuple[list[Stmt], list[Expr]]:
         distance = nodes.cast(nodes.starts_of(op.window)[0], "int32")

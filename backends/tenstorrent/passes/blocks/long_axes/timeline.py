@@ -1,0 +1,145 @@
+"""How long a launch's tile IR would take, and how much L1 it needs.
+
+Within a block, an op waits for what it reads. Only a loop's trips and a core's blocks overlap with one another, and
+only where their buffers have room for two.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import launches, stages_in
+from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt, Var
+
+from ....ir import l1
+from ....ir.tensors import Placement, placement_of
+from ...common.block_axes import estimate
+from ...common.estimates import Estimator
+from ...common.room import Room, moved_values
+from ...common.sites import likely_trips
+from .streams import LEAST_TILES
+
+WORTHWHILE = 0.9  # the estimate is rough, so a block stays as it is unless a change is this much quicker
+_FEW_PARTS = (2, 4, 8, 16)
+_GATHER_FLIGHTS = 3  # a row, its signal and the answer, each about as long on its way as a read
+
+
+@dataclass(frozen=True)
+class _Time:
+    """`alone` is from start to end with nothing else in flight. In a series, the other two overlap."""
+
+    alone: float = 0
+    computing: float = 0
+    moving: float = 0
+
+    def plus(self, other: "_Time") -> "_Time":
+        return _Time(self.alone + other.alone, self.computing + other.computing, self.moving + other.moving)
+
+    def repeated(self, times: int, overlaps: bool) -> "_Time":
+        later = max(self.computing, self.moving) if overlaps else self.alone
+        return _Time(self.alone + (times - 1) * later, times * self.computing, times * self.moving)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all the candidates for one launch have in common. Its `blocks` differ in their `block_vars`."""
+
+    estimator: Estimator
+    room: Room
+    analyzer: Analyzer
+    block_vars: tuple[Var, ...]
+    blocks: int
+    budget: int
+
+    @staticmethod
+    def of(func: PrimFunc, mod: Module) -> "Setting":
+        (launch,), budget = launches(func), l1.spare_bytes(l1.capacity(mod).bytes, 0)
+        blocks = math.prod(map(estimate, launch.grid))
+        analyzer = indices.analyzer_for(func)
+        return Setting(Estimator(mod), Room(func, mod), analyzer, launch.block_vars, blocks, budget)
+
+    def part_counts(self, pieces: int) -> list[int]:
+        """The numbers of cores worth trying for a block of so many pieces. Whole tiles of them need no mask."""
+        cores = self.estimator.cores
+        most = min(cores // max(self.blocks, 1), pieces)
+        evenly = (
+            max(n for n in range(1, limit + 1) if pieces % n == 0) for limit in (most, most // 2, most // 4) if limit
+        )
+        counts = {most, most - most % self.estimator.tile, min(most, self.estimator.tile), *evenly}
+        # More parts than there are spare cores make a block's share small enough to stay in L1.
+        counts |= {n for n in _FEW_PARTS if most < n <= min(cores, pieces // LEAST_TILES)}
+        return sorted(count for count in counts if count > 1)
+
+
+class Timeline:
+    def __init__(self, body: Stmt, parts: int, setting: Setting) -> None:
+        self.body, self.parts, self.setting, self.estimator = body, parts, setting, setting.estimator
+        self.waves = max(-(-setting.blocks // (self.estimator.cores // parts)), 1)
+        self.moved = dict(moved_values(body))
+        self.latency = self.estimator.op_latency()
+
+    @cached_property
+    def memory(self) -> int:
+        """The least, in bytes. Values that are computed take turns in their buffers, and moved ones seldom can."""
+        size, ops = self.setting.room.size, list(tile.ops_in(self.body))
+        last = {operand: place for place, op in enumerate(ops) for operand in op.operands}
+        carried = {op.source for op in ops if isinstance(op, tile.Carry)}
+        states = {op.result for op in ops if isinstance(op, tile.Carry)}
+        live: dict[Buffer, int] = {}
+        most = 0
+        for place, op in enumerate(ops):
+            live = {value: own for value, own in live.items() if last.get(value, 0) >= place}
+            if op.result is not None and not any(op.result in others for others in (self.moved, carried, states)):
+                live[op.result] = size(op.result)
+            most = max(most, sum(live.values()))
+        moved = sum(max(stages, 1) * size(value) for value, stages in self.moved.items())
+        return most + moved + l1.DOUBLE_BUFFERED * sum(map(size, states))
+
+    @cached_property
+    def cycles(self) -> float:
+        second_blocks = sum(self.setting.room.size(value) for value, stages in self.moved.items() if not stages)
+        self._may_overlap = self.memory + second_blocks <= self.setting.budget
+        return self._time(self.body).repeated(self.waves, self._may_overlap).alone + self.estimator.machine.firmware
+
+    def _time(self, body: Stmt) -> _Time:
+        total, waits = _Time(), False
+        for stmt in nodes.statements(body):
+            if op := tile.parse(stmt):
+                total = total.plus(self._of_op(op))
+                waits |= isinstance(op, tile.Load)
+            elif bodies := nodes.bodies(stmt):
+                once = max(map(self._time, bodies), key=lambda time: time.alone)
+                overlaps = stages_in(stmt) > 1 or (not stages_in(stmt) and self._may_overlap)
+                trips = 1 if isinstance(stmt, tirx.IfThenElse) else likely_trips(stmt, self.setting.analyzer)
+                time = once.repeated(trips, overlaps)
+                # Its buffers hold only a few trips, so other work cannot hide what a long loop waits for.
+                total = total.plus(replace(time, computing=time.alone) if trips > l1.DOUBLE_BUFFERED else time)
+        return total.plus(_Time(self.estimator.read(0))) if waits else total
+
+    def _of_op(self, op: tile.TileOp) -> _Time:
+        estimator, room = self.estimator, self.setting.room
+        if isinstance(op, tile.Load | tile.Store):
+            return self._of_transfer(op, room.size(op.result if isinstance(op, tile.Load) else op.source))
+        if op.result is None or isinstance(op, tile.Carry):
+            return _Time()
+        tiles = room.tiles(op.source if isinstance(op, tile.Reduce) else op.result)
+        cycles = self.latency + tiles * estimator.tile_cycles(op)
+        if isinstance(op, tile.Reduce):
+            # Its lanes are folded once for each tile of the result, and masked unless they are whole tiles.
+            is_ragged = nodes.static_shape(op.source)[op.dim] % estimator.tile != 0
+            cycles += (room.tiles(op.result) + (tiles if is_ragged else 0)) * estimator.exponential()
+        return _Time(cycles, cycles)
+
+    def _of_transfer(self, op: tile.Load | tile.Store, size: int) -> _Time:
+        estimator = self.estimator
+        if placement_of(op.window.source) is Placement.GATHER:
+            cycles = _GATHER_FLIGHTS * estimator.read(0) / 2 + size / estimator.machine.link_bandwidth + self.latency
+            return _Time(cycles, cycles)
+        # What all blocks load alike is read by few of them, unless they are cut into parts.
+        is_shared = self.parts == 1 and not nodes.mentions(op.window, self.setting.block_vars)
+        cores = 1 if is_shared else math.ceil(self.setting.blocks * self.parts / self.waves)
+        cycles = size / min(estimator.machine.link_bandwidth, estimator.streaming_bandwidth / max(cores, 1))
+        return _Time(cycles, 0, cycles)

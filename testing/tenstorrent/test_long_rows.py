@@ -1,0 +1,100 @@
+"""Blocks whose long axis is cut into passes, or shared among cores."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang_backends.tenstorrent.passes.blocks import cut_long_axes
+from tilelang_backends.tenstorrent.passes.blocks.long_axes.chunks import Cut, Keeps
+
+from ..compare import FLOAT32, SIXTEEN_BIT, assert_close
+from .resident import guard_every_tensor, has_run_exact_form
+from .row_kernels import centre_in_place, check_centring, cores_to_a_block, normal, softmax, softmax_of
+from .test_pipes import cores
+
+
+def compiled(func, target, **options):
+    return tilelang.compile(func, [-1], target=target, options=options)
+
+
+@pytest.mark.parametrize(("l1_bytes", "reads"), [(900_000, 1), (100_000, 3)])
+def test_a_row_that_is_too_long_goes_in_passes_and_is_read_again_only_if_it_cannot_stay(l1_bytes, reads):
+    x, target = normal((5, 2048)), cores(1, 1, l1_bytes=l1_bytes)
+    kernel = compiled(softmax(*x.shape), target)
+    assert_close(kernel(x), softmax_of(x), FLOAT32)
+    assert kernel.report().counts["dram_read_bytes"] == reads * 64 * 4096
+
+
+def test_one_block_uses_many_cores_and_is_read_once():
+    x = normal((32, 2048), "bfloat16")
+    kernel = compiled(softmax(*x.shape, 32, "bfloat16"), "wormhole")
+    assert_close(kernel(x), softmax_of(x), SIXTEEN_BIT)
+    counts = kernel.report().counts
+    assert counts["cores"] == cores_to_a_block(kernel) >= 16 and counts["dram_read_bytes"] == x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("cut", "grid"),
+    [
+        (Cut(1, 4, Keeps.LOADS, 2), (2, 1)),
+        (Cut(3, 2, Keeps.NOTHING, 2), (2, 2)),  # two waves, and a core to spare
+        (Cut(5, 2, Keeps.EVERYTHING, 1), (4, 3)),  # the second block starts in the middle of a row of cores
+        (Cut(35, 4, Keeps.EVERYTHING, 2), (8, 8)),  # the partial results are more than one tile
+    ],
+)
+def test_any_cut_is_right_for_ragged_rows(cut, grid, monkeypatch):
+    monkeypatch.setattr(cut_long_axes._Search, "best", lambda _search: cut)
+    x = normal((40, 1190)) - np.float32(20)
+    kernel = compiled(softmax(*x.shape, 32), cores(*grid))
+    assert_close(kernel(x), softmax_of(x), FLOAT32)
+    assert cores_to_a_block(kernel) == cut.parts
+
+
+def test_nan_in_one_cores_stretch_reaches_the_whole_row():
+    x = normal((32, 1024), "bfloat16")
+    kernel = guard_every_tensor(compiled(softmax(*x.shape, 32, "bfloat16"), cores(2, 2)))
+    assert_close(kernel(x), softmax_of(x), SIXTEEN_BIT)
+    assert cores_to_a_block(kernel) == 4 and not has_run_exact_form(kernel)
+    x[3, 1000], x[4, :512] = np.nan, -np.inf
+    assert_close(kernel(x), softmax_of(x), SIXTEEN_BIT)
+
+
+def test_columns_of_integers_are_updated_in_place():
+    kernel = compiled(centre_in_place(40, 1000), cores(3, 2))
+    check_centring(kernel, 40, 1000)
+    assert cores_to_a_block(kernel) > 1
+
+
+def test_the_number_of_rows_may_be_dynamic():
+    kernel = compiled(softmax(T.dynamic("rows"), 1024), cores(2, 2, l1_bytes=200_000))
+    for x in normal((3, 1024)), normal((70, 1024)):
+        assert_close(kernel(x), softmax_of(x), FLOAT32)
+
+
+def running_sums(length, step):
+    @T.prim_func
+    def main(X: T.Tensor((4, length)), Y: T.Tensor((4, length))):
+        with T.Kernel(4) as row:
+            x = T.alloc_fragment(step, "float32")
+            for k in T.serial(length // step):
+                T.copy(X[row, k * step], x)
+                T.cumsum(x)
+                T.copy(x, Y[row, k * step])
+
+    return main
+
+
+def test_a_row_that_is_needed_whole_is_refused_with_a_length_that_fits():
+    with pytest.raises(tilelang.CompileError, match="bytes of L1") as refusal:
+        compiled(running_sums(16384, 16384), "wormhole")
+    assert "smaller blocks" not in str(refusal.value)
+    step = int(re.search(r"at most ([\d,]+) elements at a time", str(refusal.value))[1].replace(",", ""))
+    assert step >= 1024 and compiled(running_sums(16384, step), "wormhole").report().counts["launches"] == 1
+
+
+def test_without_resizing_the_refusal_names_the_option():
+    with pytest.raises(tilelang.CompileError, match="leave resize_blocks on"):
+        compiled(softmax(32, 8192), "wormhole", resize_blocks=False)
