@@ -27,7 +27,7 @@ from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
 from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarmed
 from .runtime.memory import TtnnMemory, is_moderate_weight
 from .runtime.rehearsal import Rehearsal
-from .runtime.resident import rehearse_resident, run_resident
+from .runtime.resident import moved_to, rehearse_resident, run_resident
 from .runtime.tensors import StoredTensor, describe_tensor, is_plain
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
@@ -93,6 +93,10 @@ class TenstorrentExecutable(Executable):
             raise ValueError(f"{self._fast.program.name}: an operand {error}") from None
         # ttnn's reshape takes padding beyond the last tiles for data.
         return super().reshaped(plain_copy(value) if is_ours and not is_plain(value) else value, shape)
+
+    def moved(self, value: Any, memory_config: Any) -> Any:
+        with TTNN_LOCK:
+            return moved_to(value, memory_config)
 
     def run(self, arguments: Arguments) -> None:
         if _is_resident(arguments):

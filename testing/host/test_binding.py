@@ -224,3 +224,20 @@ def test_autograd_sees_that_a_saved_tensor_was_overwritten(target):
     with torch.inference_mode():
         kernel(torch.ones(4, 6), 3, y := torch.zeros(4, 6))
     assert y[0, 0] == 3
+
+
+def test_a_memory_config_needs_outputs_on_a_device():
+    @tilelang.jit(target="reference")
+    def double(X: T.Tensor((4,), "float32")):
+        Y = T.empty((4,), "float32")
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                Y[i] = X[i] * 2
+        return Y
+
+    x = np.ones(4, np.float32)
+    np.testing.assert_array_equal(double(x, memory_config=None), 2 * x)
+    with pytest.raises(ValueError, match="parameter Y goes to the host, as the inputs are there"):
+        double(x, memory_config="L1")
+    with pytest.raises(ValueError, match="allocates 1 of its tensors, but memory_config has 2"):
+        double.compile(x).report(x, memory_config=["L1", "L1"])

@@ -2,16 +2,19 @@
 
 import json
 import os
+import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilelang
+import tilelang.ops
 
 from .. import kernels
 from .fold_kernels import BLOCK, by_elements, inputs_of
-from .resident import download, upload
+from .placements import check_random_call
+from .resident import copying, download, upload
 from .test_nocs import BOTH, check_running_sum
 
 pytestmark = pytest.mark.real_stack
@@ -60,3 +63,35 @@ def test_ttnn_tensors_of_one_axis_stay_as_they_are(arch, device):
     tensors = [upload(device, array) for array in inputs]
     assert kernel.report(*tensors).counts["rearranged_tensors"] == 0
     np.testing.assert_array_equal(download(kernel(*tensors)), twin(*inputs))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILELANG_PLACEMENT_TRIALS", "2"))))
+def test_random_placements(ttnn, device, arch, seed):
+    check_random_call(ttnn, device, arch, random.Random(seed))
+
+
+def test_the_library_writes_straight_to_a_shard_and_keeps_leading_axes(ttnn, device, arch):
+    cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(1, 0))])
+    spec = ttnn.ShardSpec(cores, [32, 32], ttnn.ShardOrientation.ROW_MAJOR)
+    config = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, spec)
+    x = np.arange(64 * 32, dtype=np.int32).reshape(1, 1, 64, 32)
+    tensor = upload(device, x, config)
+    add = tilelang.ops.add.compile(tensor, tensor, target=target_of(arch))
+    result = add(tensor, tensor, memory_config=config)
+    assert result.memory_config() == config
+    np.testing.assert_array_equal(download(result), 2 * x)
+    report = add.kernel.report(tensor, tensor, memory_config=config)
+    assert report.counts["dram_read_bytes"] == report.counts["dram_write_bytes"] == 0
+
+
+def test_a_memory_config_that_cannot_serve(ttnn, device, arch):
+    kernel = tilelang.compile(copying((64, 64), "float32"), [-1], target=target_of(arch))
+    x = np.ones((64, 64), np.float32)
+    cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(0, 0))])
+    spec = ttnn.ShardSpec(cores, [32, 64], ttnn.ShardOrientation.ROW_MAJOR)
+    too_small = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, spec)
+    for config, problem in ((too_small, "ttnn cannot give it this memory_config"), ("L1", "needs a ttnn.MemoryConfig")):
+        with pytest.raises(ValueError, match=f"parameter Y .*{problem}"):
+            kernel(upload(device, x), memory_config=config)
+    with pytest.raises(ValueError, match="must have shape"):
+        kernel(upload(device, np.stack([x, x])))

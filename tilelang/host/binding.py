@@ -5,7 +5,7 @@ import math
 import numbers
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -121,7 +121,9 @@ class Binder:
                 f"so this needs its inputs: {', '.join(slot.name for slot in self._inputs)}"
             )
 
-    def bind(self, values: Sequence[Any], executable: Executable, on_copies: bool = False) -> Call:
+    def bind(
+        self, values: Sequence[Any], executable: Executable, on_copies: bool = False, memory_config: Any = None
+    ) -> Call:
         given, known = self._checked(values, executable, in_place=not on_copies)
         tensors, copied = {slot.name: tensor for slot, tensor in given.items()}, {}
         on_device = _is_on_device(given)
@@ -133,13 +135,32 @@ class Binder:
         if not (on_device or on_copies):
             self._check_overlaps(given, tensors, executable.shares_memory)
         arguments = self._with_outputs(tensors, known, _unallocated if on_device else _zeros)
+        self._place_outputs(arguments, memory_config)
         return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
 
-    def bind_for_report(self, values: Sequence[Any], executable: Executable) -> Arguments:
+    def bind_for_report(self, values: Sequence[Any], executable: Executable, memory_config: Any = None) -> Arguments:
         """It reads, copies and allocates no tensor."""
         given, known = self._checked(values, executable, in_place=False, takes_blanks=True)
         tensors = {slot.name: _read_only(tensor) for slot, tensor in given.items()}
-        return self._with_outputs(tensors, known, _unallocated if _is_on_device(given) else _blank)
+        arguments = self._with_outputs(tensors, known, _unallocated if _is_on_device(given) else _blank)
+        self._place_outputs(arguments, memory_config)
+        return arguments
+
+    def _place_outputs(self, arguments: Arguments, memory_config: Any) -> None:
+        """One config is for every output. A list has one, or None, for each."""
+        if memory_config is None:
+            return
+        count, is_list = len(self._outputs), isinstance(memory_config, list | tuple)
+        if not count:
+            raise ValueError(f"{self.name} allocates no output, so memory_config has nothing to place")
+        if is_list and len(memory_config) != count:
+            raise ValueError(
+                f"{self.name} allocates {count} of its tensors, but memory_config has {len(memory_config)}"
+            )
+        for slot, config in zip(self._outputs, memory_config if is_list else [memory_config] * count, strict=True):
+            if not isinstance(tensor := arguments.tensors[slot.name], DeviceTensor):
+                raise self._error(slot, "goes to the host, as the inputs are there; memory_config is for ttnn tensors")
+            arguments.tensors[slot.name] = replace(tensor, memory_config=config)
 
     def _checked(
         self, values: Sequence[Any], executable: Executable, in_place: bool, takes_blanks: bool = False
@@ -279,6 +300,8 @@ def _read_tensor(slot: _Slot, value: Any, executable: Executable, takes_blanks: 
         tensor: Any = BlankTensor(tuple(value.shape), tuple(value.stride()))
     else:
         tensor = device_tensor or as_array(value)
+    if device_tensor and set(tensor.shape[: (extra := max(len(tensor.shape) - len(slot.shape), 0))]) == {1}:
+        tensor = replace(tensor, shape=tensor.shape[extra:])
     if len(tensor.shape) != len(slot.shape):
         raise ValueError(f"must have shape {_show(slot.param.shape or ())}, but has shape {tensor.shape}")
     return tensor

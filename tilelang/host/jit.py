@@ -89,6 +89,7 @@ class JITFunction:
         self._keywords = keywords
         parameters = self._function.signature.parameters.values()
         self._keeps_options = any(each.name == "options" or each.kind is each.VAR_KEYWORD for each in parameters)
+        self._keeps_memory_config = any(p.name == "memory_config" or p.kind is p.VAR_KEYWORD for p in parameters)
         self._by_call: dict[Hashable, tuple[JITKernel, Trace]] = {}
         self._by_program: dict[Hashable, Variants] = {}
         update_wrapper(self, self._func, updated=())
@@ -97,7 +98,9 @@ class JITFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._finish(self._prepare(args, *self._split_options(kwargs), will_run=True))
+        takes_config = isinstance(self._function, EagerFunction) and not self._keeps_memory_config
+        memory_config = kwargs.pop("memory_config", None) if takes_config else None
+        return self._finish(self._prepare(args, *self._split_options(kwargs), will_run=True), memory_config)
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, not run. An eager function takes `T.const` sizes by keyword in place of tensors."""
@@ -158,12 +161,12 @@ class JITFunction:
         own = dict(kwargs)
         return own, None if self._keeps_options else own.pop("options", None)
 
-    def _finish(self, prepared: Prepared) -> Any:
+    def _finish(self, prepared: Prepared, memory_config: Any = None) -> Any:
         """What a call gives: a lazy function's kernel, or the results of an eager one."""
         kernel, trace, request = prepared
         if not isinstance(self._function, EagerFunction):
             return kernel
-        result = kernel(*request.inputs(trace, kernel.out_idx))
+        result = kernel(*request.inputs(trace, kernel.out_idx), memory_config=memory_config)
         if trace.returns:
             return trace.returns([result] if len(kernel.out_idx) == 1 else result)
         return result if kernel.out_idx else None

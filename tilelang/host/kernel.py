@@ -77,19 +77,22 @@ class JITKernel(CompiledKernel):
         """The positions of the parameters that a call allocates and returns, none negative."""
         return list(self._binder.out_idx)
 
-    def __call__(self, *inputs: Any, options: Given = None) -> Any:
-        """Runs the kernel. One output comes back bare; several, or none, as a list. `options` last for this call."""
+    def __call__(self, *inputs: Any, options: Given = None, memory_config: Any = None) -> Any:
+        """Runs the kernel. One output comes back bare; several, or none, as a list. `options` last for this call.
+
+        With tensors on a device, `memory_config` says where the outputs go.
+        """
         if options is not None:
             assert self._with_options is not None
-            return self._with_options(options)(*inputs)
-        outputs = None if switches.compile_only() else self._repeats.run(inputs)
+            return self._with_options(options)(*inputs, memory_config=memory_config)
+        outputs = None if switches.compile_only() or memory_config is not None else self._repeats.run(inputs)
         if outputs is None:
-            outputs = self._checked_call(inputs)
+            outputs = self._checked_call(inputs, memory_config)
         outputs = record_call(self._binder.name, inputs, self._binder.written_inputs, outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _checked_call(self, inputs: Sequence[Any]) -> list[Any]:
-        call = self._binder.bind(inputs, self._executable)
+    def _checked_call(self, inputs: Sequence[Any], memory_config: Any) -> list[Any]:
+        call = self._binder.bind(inputs, self._executable, memory_config=memory_config)
         if watcher := WATCHER.get():
             watcher(self, inputs)
         self._runner.run(self._executable, call.arguments)
@@ -136,15 +139,18 @@ class JITKernel(CompiledKernel):
     def copied_arguments(self, inputs: Sequence[Any]) -> Arguments:
         return self._binder.bind(inputs, self._executable, on_copies=True).arguments
 
-    def report(self, *inputs: Any) -> Report:
+    def report(self, *inputs: Any, memory_config: Any = None) -> Report:
         """What one call costs. Inputs are needed only for dynamic sizes, or where data steers the kernel.
 
         Only the tensors that steer it are read. The others may be uninitialised, or on torch's meta device.
         """
-        if inputs and not self._executable.runs_to_report:
-            report = self._executable.report(self._binder.bind_for_report(inputs, self._executable))
+        if not inputs and memory_config is None:
+            arguments = self._rehearsal(inputs)
+        elif self._executable.runs_to_report:
+            arguments = self._binder.bind(inputs, self._executable, True, memory_config).arguments
         else:
-            report = self._executable.report(self._rehearsal(inputs))
+            arguments = self._binder.bind_for_report(inputs, self._executable, memory_config)
+        report = self._executable.report(arguments)
         return replace(report, listing=Listing(source_lines(self.prim_func), self.get_kernel_source()))
 
     def check(self, *inputs: Any, tolerance: float | None = None) -> Agreement:

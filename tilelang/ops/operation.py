@@ -71,15 +71,25 @@ class CompiledOp:
         self._operands, self._shape = operands, shape
         self._expected: list[Shape] | None = None
 
-    def __call__(self, *tensors: Any) -> Any:
+    def __call__(self, *tensors: Any, memory_config: Any = None) -> Any:
         shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
         if self._expected is not None and shapes != self._expected:
             raise ValueError(f"this was compiled for tensors of the shapes {self._expected}, not {shapes}")
-        result = self.kernel(*(self._reshaped(tensors[each.position], each.shape) for each in self._operands))
-        return self._reshaped(result, self._shape)
+        operands = [self._operand(tensors[each.position], each.shape) for each in self._operands]
+        if memory_config is None or any(map(_is_on_host, tensors)):
+            return self._reshaped(self.kernel(*operands, memory_config=memory_config), self._shape)
+        # A config describes the caller's shape. It suits the kernel's too if they have the same rows.
+        is_direct = (self.kernel.params[self.kernel.out_idx[0]].shape or ())[-1:] == self._shape[-1:]
+        result = self.kernel(*operands, memory_config=memory_config if is_direct else None)
+        return self.kernel.executable.moved(self._reshaped(result, self._shape), memory_config)
 
     def report(self) -> Report:
         return self.kernel.report()
+
+    def _operand(self, tensor: Any, shape: Shape) -> Any:
+        """A kernel takes a device's tensor with any more leading axes of 1."""
+        with_ones = (1,) * (len(tensor.shape) - len(shape)) + shape
+        return tensor if tuple(tensor.shape) == with_ones and not _is_on_host(tensor) else self._reshaped(tensor, shape)
 
     def _reshaped(self, tensor: Any, shape: Shape) -> Any:
         if isinstance(tensor, np.ndarray):
@@ -87,6 +97,10 @@ class CompiledOp:
         if is_torch(tensor):
             return tensor.contiguous().reshape(shape)
         return tensor if tuple(tensor.shape) == shape else self.kernel._executable.reshaped(tensor, shape)
+
+
+def _is_on_host(tensor: Any) -> bool:
+    return isinstance(tensor, np.ndarray) or is_torch(tensor)
 
 
 class Operation:
@@ -99,9 +113,9 @@ class Operation:
         parameters = [*self._signature.parameters.values(), *(p.replace(kind=p.KEYWORD_ONLY) for p in settings)]
         self.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, memory_config: Any = None, **kwargs: Any) -> Any:
         compiled, tensors = self._compile(*args, **kwargs)
-        return compiled(*tensors)
+        return compiled(*tensors, memory_config=memory_config)
 
     def compile(self, *args: Any, **kwargs: Any) -> CompiledOp:
         """Takes what a call takes, and runs nothing."""

@@ -18,11 +18,16 @@ from .scopes import Latitude
 
 @dataclass(frozen=True)
 class DeviceTensor:
-    """A tensor that lives on the device. The core checks it and hands it on, and never reads it."""
+    """A tensor that lives on the device. The core checks it and hands it on, and never reads it.
+
+    The handle may have more leading axes than `shape`, of extent 1. For an output, the caller may give a
+    `memory_config`, which says in the device's own terms where to allocate it.
+    """
 
     handle: Any
     shape: tuple[int, ...]
     dtypes: tuple[str, ...]  # the parameter dtypes that it can stand for; the first is its own
+    memory_config: Any = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,10 @@ class Executable(ABC):
     def reshaped(self, value: Any, shape: Sequence[int]) -> Any:
         """One of this device's own tensors, in another shape."""
         return value.reshape(list(shape))
+
+    def moved(self, value: Any, memory_config: Any) -> Any:
+        """One of this device's own tensors, in the place that `memory_config` names."""
+        raise ValueError("this target has no places for a memory_config to name")
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,13 @@ def stacked_axes(layout: Arrangement) -> list[Axis]:
     return axes
 
 
+def paired_axes(shape: Sequence[int], source: Sequence[Axis], target: Sequence[Axis]) -> list[tuple[int, Axis, Axis]]:
+    """Each extent, and where the source and the target have it. Either may have more leading axes, of extent 1."""
+    return list(zip(reversed(list(shape)), reversed(source), reversed(target), strict=False))[::-1]
+
+
 def are_tiled_alike(axes: Sequence[tuple[int, Axis, Axis]]) -> bool:
-    """Takes each axis as its extent, and where the source and the target have it."""
+    """Takes what `paired_axes` gives."""
     return all((source.role, source.chunk) == (target.role, target.chunk) for _, source, target in axes)
 
 
@@ -70,7 +75,7 @@ def copy_into(
 ) -> None:
     if 0 in shape:
         return
-    axes = list(zip(shape, source_axes, target_axes, strict=True))
+    axes = paired_axes(shape, source_axes, target_axes)
     size = source.device().compute_with_storage_grid_size()
     cores = min(tiles_of_copy(axes), size.x * size.y)
     text = f"""#include <cstdint>

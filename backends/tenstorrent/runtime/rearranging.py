@@ -36,6 +36,10 @@ class Rearranger(Device):
     def with_padding(self, tensor: Any) -> Any:
         """A view whose shape takes in the padding."""
 
+    @abstractmethod
+    def is_same(self, result: Any, own: Any) -> bool:
+        """Whether a result is already in the caller's own tensor."""
+
     # ttnn's operations of these names
 
     @abstractmethod
@@ -49,6 +53,19 @@ class Rearranger(Device):
 
     @abstractmethod
     def slice(self, tensor: Any, ends: Sequence[int]) -> Any: ...
+
+    def run_in_place(
+        self, program: Mapping[str, Any], given: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """As `run`, but a result ends up in its tensor among the `given`, or among the new `outputs`."""
+        views = [view for launch in program["launches"] for view in launch["views"].values()]
+        shapes = {name: tensor["shape"] for name, tensor in program["tensors"].items()}
+        rearranged = {view["tensor"] for view in views if not Arrangement(shapes[view["tensor"]], view).is_native}
+        results = self.run(program, {**given, **{name: outputs[name] for name in outputs.keys() - rearranged}})
+        for name, own in {**given, **outputs}.items():
+            if name in results and not self.is_same(results[name], own):
+                self.write_back(results[name], own)
+        return results | dict(outputs)
 
     def run(self, program: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         """As `run_program`. The launches after an alarm work on a spare of each tensor that cannot be written twice."""

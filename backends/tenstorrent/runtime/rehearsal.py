@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .copying import Axis
+from .copying import Axis, paired_axes
 from .rearranging import Rearranger
 from .tensors import TILE, StoredTensor
 
@@ -43,11 +43,13 @@ class Rehearsal(Rearranger):
         self._given, self._grid, self._next_launch = given, grid, 0
         self._names = {tensor: name for name, tensor in given.items()}
 
-    def rehearse(self, program: Mapping[str, Any]) -> "Rehearsal":
-        for name, result in self.run(program, self._given).items():
-            if name in self._given and result is not self._given[name]:
-                self.write_back(result, self._given[name])
+    def rehearse(self, program: Mapping[str, Any], outputs: Mapping[str, StoredTensor] | None = None) -> "Rehearsal":
+        self._names |= {tensor: name for name, tensor in (outputs or {}).items()}
+        self.run_in_place(program, self._given, outputs or {})
         return self
+
+    def is_same(self, result: StoredTensor, own: StoredTensor) -> bool:
+        return result is own
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         launch = program["launches"][number]
@@ -78,7 +80,7 @@ class Rehearsal(Rearranger):
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
         self._names[target] = self._names[source]
         if 0 not in shape:
-            self._moved(COPY, source, target, axes=list(zip(shape, *axes, strict=True)))
+            self._moved(COPY, source, target, axes=paired_axes(shape, *axes))
 
     def with_padding(self, tensor: StoredTensor) -> StoredTensor:
         return self._viewed(tensor, tensor.padded_shape)

@@ -15,8 +15,11 @@ from .ttnn_device import TtnnDevice
 
 
 class ResidentDevice(Rearranger, TtnnDevice):
-    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
-        return TtnnDevice.allocate(self, shape, storage, is_zeroed)
+    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False, memory_config: Any = None) -> Any:
+        return TtnnDevice.allocate(self, shape, storage, is_zeroed, memory_config)
+
+    def is_same(self, result: Any, own: Any) -> bool:
+        return share_memory(result, own)
 
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
         copy_into(source, target, shape, *axes)
@@ -71,11 +74,55 @@ def _given(program: Mapping[str, Any], arguments: Arguments) -> dict[str, Any]:
     return given
 
 
+def _allocated_in(device: TtnnDevice, memory_config: Any, shape: Sequence[int], storage: str, is_zeroed: bool) -> Any:
+    """Raises a `ValueError` that reads on from the tensor's name."""
+    if not isinstance(memory_config, device.ttnn.MemoryConfig):
+        raise ValueError(f"needs a ttnn.MemoryConfig as its memory_config, not {type(memory_config).__name__}")
+    try:
+        return device.allocate(shape, storage, is_zeroed, memory_config)
+    except RuntimeError as error:
+        reason = str(error).partition("info:")[2].partition("backtrace:")[0].strip() or str(error)
+        raise ValueError(f"has shape {tuple(shape)}, and ttnn cannot give it this memory_config: {reason}") from None
+
+
+def _placed_outputs(
+    program: Mapping[str, Any], arguments: Arguments, device: TtnnDevice, needs_zeros: bool
+) -> dict[str, Any]:
+    """A new tensor for each output that the caller has given a place."""
+    outputs = {}
+    for name, tensor in arguments.tensors.items():
+        if tensor.memory_config is not None:
+            described = program["tensors"][name]
+            form = tensor.shape, described["storage"], needs_zeros and not described["filled"]
+            try:
+                outputs[name] = _allocated_in(device, tensor.memory_config, *form)
+            except ValueError as error:
+                raise ValueError(f"{program['name']}: parameter {name} {error}") from None
+    return outputs
+
+
 def rehearse_resident(program: Mapping[str, Any], arguments: Arguments) -> Rehearsal:
     """What `run_resident` would do."""
     given = _given(program, arguments)
-    size = next(iter(given.values())).device().compute_with_storage_grid_size()
-    return Rehearsal({name: stored_as(tensor) for name, tensor in given.items()}, (size.x, size.y)).rehearse(program)
+    device = TtnnDevice(next(iter(given.values())).device(), {}, {})
+    outputs = {name: stored_as(each) for name, each in _placed_outputs(program, arguments, device, False).items()}
+    size = device.device.compute_with_storage_grid_size()
+    rehearsal = Rehearsal({name: stored_as(tensor) for name, tensor in given.items()}, (size.x, size.y))
+    return rehearsal.rehearse(program, outputs)
+
+
+def moved_to(tensor: Any, memory_config: Any) -> Any:
+    """A copy, unless the tensor is there already."""
+    if tensor.memory_config() == memory_config:
+        return tensor
+    device = ResidentDevice(tensor.device(), {}, {})
+    try:
+        moved = _allocated_in(device, memory_config, tuple(tensor.shape), storage_of(tensor), False)
+    except ValueError as error:
+        raise ValueError(f"the result {error}") from None
+    moved.update_tensor_topology(tensor.tensor_topology())
+    device.write_back(tensor, moved)
+    return moved
 
 
 def run_resident(
@@ -85,7 +132,7 @@ def run_resident(
     given = _given(program, arguments)
     device = ResidentDevice(next(iter(given.values())).device(), sources, built)
     device.check(program)
-    results = device.run(program, given)
+    results = device.run_in_place(program, given, _placed_outputs(program, arguments, device, True))
     topologies = [tensor.tensor_topology() for tensor in given.values()]
     split = [t for t in topologies if any(isinstance(each, device.ttnn.PlacementShard) for each in t.placements())]
     for name, tensor in arguments.tensors.items():
@@ -95,6 +142,4 @@ def run_resident(
             if split:  # as in ttnn's own operations. Otherwise one chip's part would pass for the whole
                 handle.update_tensor_topology(split[0])
             arguments.tensors[name] = DeviceTensor(handle, tensor.shape, tensor.dtypes)
-        elif name in results and not share_memory(results[name], tensor.handle):
-            device.write_back(results[name], tensor.handle)
     return device

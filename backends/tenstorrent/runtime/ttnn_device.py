@@ -93,16 +93,16 @@ class TtnnDevice(Device):
                 f'{[size.x, size.y]}; give the target that "grid"'
             )
 
-    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
-        ttnn = self.ttnn
-        if is_zeroed:
-            return self.upload(np.zeros(shape, host_dtype(storage)), storage)
+    def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False, memory_config: Any = None) -> Any:
+        ttnn, memory_config = self.ttnn, memory_config or self.ttnn.DRAM_MEMORY_CONFIG
+        if is_zeroed and 0 not in shape:
+            return self.upload(np.zeros(shape, host_dtype(storage)), storage, memory_config)
         dtype = getattr(ttnn, CARRIERS.get(storage, storage))
         return ttnn.allocate_tensor_on_device(
-            ttnn.Shape(list(shape)), dtype, ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG
+            ttnn.Shape(list(shape)), dtype, ttnn.TILE_LAYOUT, self.device, memory_config
         )
 
-    def upload(self, array: np.ndarray, storage: str) -> Any:
+    def upload(self, array: np.ndarray, storage: str, memory_config: Any = None) -> Any:
         """Tiling on the host keeps ttnn from launching kernels of its own."""
         ttnn = self.ttnn
         if array.size == 0:
@@ -115,7 +115,7 @@ class TtnnDevice(Device):
             tiled = ttnn.to_dtype(ttnn.Tensor(matrices, ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
         else:
             tiled = ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
-        return ttnn.to_device(tiled, self.device, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+        return ttnn.to_device(tiled, self.device, memory_config=memory_config or ttnn.DRAM_MEMORY_CONFIG)
 
     def download(self, tensor: Any, storage: str) -> list[np.ndarray]:
         """What each chip of the device holds."""
