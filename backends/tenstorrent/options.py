@@ -103,7 +103,14 @@ OPTIONS = (
         str,
         "",
         "The tensors to hold as bfloat8_b, with commas between their names. That is about half of bfloat16's bytes: 16 "
-        "neighbours share an exponent, and each keeps 7 bits. They may only be factors of gemms.",
+        "neighbours share an exponent, and each keeps 7 bits. The kernel may only read them.",
+        is_lossy=True,
+    ),
+    Option(
+        "bfloat4_weights",
+        str,
+        "",
+        "The same for bfloat4_b, which is 28% of bfloat16's bytes. Each number keeps 3 bits.",
         is_lossy=True,
     ),
     Option(

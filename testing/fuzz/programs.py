@@ -20,6 +20,7 @@ class Program:
     precision: str
     dynamic_sizes: dict = field(default_factory=dict)
     machine: dict = field(default_factory=dict)  # what it asks of a Tenstorrent target
+    options: dict = field(default_factory=dict)  # that it is meant for, on Tenstorrent
 
 
 def indented(lines):

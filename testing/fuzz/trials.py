@@ -18,6 +18,7 @@ from ..tenstorrent.steering import assert_steered_alike
 from .blocks import block_program
 from .cancellations import cancelling_program
 from .folds import fold_program
+from .formats import format_program
 from .lanes import lane_program
 from .layers import layer
 from .long_rows import long_row_program
@@ -49,6 +50,7 @@ _AIMED = {
     "tenstorrent": [
         block_program,
         fold_program,
+        format_program,
         lane_program,
         long_row_program,
         loop_program,
@@ -98,7 +100,7 @@ def trial(random, kind, arch=None, families=None, is_seasoned=False):
         grid = random.choice([[1, 1], [2, 2], [2, 1]] + [[3, 2], [8, 8]] * (arch is None))
         target |= {"arch": arch or random.choice(["wormhole", "blackhole"]), "grid": grid}
         target |= program.machine
-        options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3])))
+        options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3]))) | program.options
     elif kind == "tinytpu":
         target |= random.choice([{}, {}, {"T": 8}, {"DMA_WORDS": 4}, {"mvoutrelu": True}])
     if kind != "tenstorrent" or program.precision == "exact" or re.search(r"def (prepare|expected)", program.source):

@@ -363,6 +363,16 @@ CASES = {
     "gemm_bfloat8_weights": Case(
         lambda: kernels.gemm(64, 40, 40, (32, 64, 32)), SIXTEEN_BIT, grid=(1, 2), options={"bfloat8_weights": "B"}
     ),
+    "gemm_bfloat4_weights": Case(
+        lambda: kernels.gemm(32, 20, 43, (32, 32, 32)),
+        SIXTEEN_BIT,
+        inputs=lambda: [np.resize(np.arange(-7, 8) / 8, shape).astype("bfloat16") for shape in ((32, 43), (43, 20))],
+        options={"bfloat4_weights": "B"},
+    ),
+    "gemm_of_ragged_bytes": Case(
+        lambda: kernels.gemm(32, 20, 43, (32, 32, 32), "int8", accum="int32"), 0, values=(-128, 127)
+    ),
+    "bytes_in_pairs": Case(lambda: kernels.elementwise((32, 64), lambda a, *_: a + a, "int8"), 0, values=(-128, 127)),
     "attention_causal_2x2": Case(
         lambda: kernels.flash_attention(1, 2, 64, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT, grid=(2, 2)
     ),

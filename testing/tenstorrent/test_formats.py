@@ -7,9 +7,12 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.numerics import round_to_block_float
 
 from .. import kernels
-from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close
+from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close, random_inputs
+from .move_kernels import moves
 from .resident import has_run_exact_form
 from .test_bits import FAST, any_bits, assert_same_bits
 
@@ -114,3 +117,158 @@ def test_an_export_has_the_wide_form(tmp_path):
     program = json.loads((tmp_path / "program.json").read_text())
     assert [form["tensors"]["A"]["storage"] for form in (program, program["wide"])] == ["float16", "float32"]
     assert (tmp_path / program["wide"]["launches"][0]["kernels"]["compute"]["file"]).exists()
+
+
+BYTES = ["int8", "uint8", "float8_e4m3fn", "float8_e5m2"]
+
+
+def every_byte(dtype, shape):
+    return np.random.default_rng(0).permutation(np.prod(shape)).astype("uint8").reshape(shape).view(dtype)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_bytes_are_read_every_way_and_written_back(where, dtype):
+    x = every_byte(dtype, (32, 64))
+    kernel = tilelang.compile(moves(dtype), [1], options=FAST, **where)
+    assert set(storage(kernel).values()) == {dtype}
+    expected = tilelang.compile(moves(dtype), [1], target="reference")(x)
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(kernel(x), expected)
+
+
+@pytest.mark.parametrize("dtype", BYTES[2:])
+def test_float8_results_are_rounded_to_even(where, dtype):
+    """Each number, the tie above it, and that tie's neighbours."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        sizes = np.arange(128, dtype="uint8").view(dtype).astype("float32")
+        sizes = sizes[np.isfinite(sizes)]
+        ties = (sizes + np.append(sizes[1:], 2 * sizes[-1] - sizes[-2])) / 2
+        x = np.concatenate([sizes, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.inf, np.nan, 1e30]])
+        x = np.resize(np.concatenate([x, -x]), (20, 70)).astype("float32")
+        kernel = tilelang.compile(cast("float32", dtype, x.shape), [1], **where)
+        assert storage(kernel)["Y"] == dtype
+        assert_same_bits(kernel(x), x.astype(dtype))
+
+
+def quantised_gemv(M, N, K, dtype, block_N=32, block_K=64):
+    @T.prim_func
+    def gemv(
+        X: T.Tensor((M, K), "bfloat16"),
+        W: T.Tensor((N, K), dtype),
+        Scale: T.Tensor((N,), "bfloat16"),
+        Y: T.Tensor((M, N), "bfloat16"),
+    ):
+        with T.Kernel(T.ceildiv(N, block_N)) as bx:
+            x, stored = T.alloc_shared((M, block_K), "bfloat16"), T.alloc_shared((block_N, block_K), dtype)
+            w, y = T.alloc_fragment((block_N, block_K), "bfloat16"), T.alloc_fragment((M, block_N), "float32")
+            T.clear(y)
+            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=2):
+                T.copy(X[0, k * block_K], x)
+                T.copy(W[bx * block_N, k * block_K], stored)
+                T.copy(stored, w)
+                T.gemm(x, w, y, transpose_B=True)
+            for i, j in T.Parallel(M, block_N):
+                Y[i, bx * block_N + j] = y[i, j] * Scale[bx * block_N + j]
+
+    return gemv
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_weights_of_one_byte_with_ragged_edges(where, dtype):
+    rng, w = np.random.default_rng(0), every_byte(dtype, (20, 75))
+    w[~np.isfinite(w.astype("float32"))] = 0
+    inputs = [rng.uniform(-1, 1, (8, 75)).astype("bfloat16"), w, rng.uniform(-1, 1, 20).astype("bfloat16")]
+    kernel = assert_agrees(quantised_gemv(8, 20, 75, dtype), SIXTEEN_BIT / 2, inputs, **where)
+    assert storage(kernel)["W"] == dtype and not has_run_exact_form(kernel)
+
+
+def test_bytes_that_are_not_stored_to_stay(where):
+    @T.prim_func
+    def main(X: T.Tensor((32, 40), "int32"), Y: T.Tensor((70, 40), "int8")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 40):
+                Y[32 + i, j] = X[i, j] * 2
+
+    inputs = [np.arange(-640, 640, dtype="int32").reshape(32, 40), every_byte("int8", (70, 40))]
+    assert storage(assert_agrees(main, 0, inputs, (), **where))["Y"] == "int8"
+
+
+BLOCK_KERNELS = {
+    "ragged": (lambda: kernels.gemm(32, 40, 43, (32, 64, 32)), "B"),
+    "transposed": (lambda: kernels.gemm(32, 32, 64, (32, 32, 32), "float16", True, True), "A B"),
+    "attention": (lambda: kernels.flash_attention(1, 1, 40, 32, dtype="bfloat16"), "Q K V"),
+    "norm": (lambda: kernels.rms_norm(32, 40), "X W"),
+    "moves": (lambda: moves("bfloat16"), "X"),
+}
+
+
+@pytest.mark.parametrize("format", [Format.BFLOAT8, Format.BFLOAT4], ids=str)
+@pytest.mark.parametrize("name", BLOCK_KERNELS)
+def test_block_floats_are_any_operand(where, name, format):
+    """Whichever way its tiles lie, the format holds these numbers, so nothing is lost."""
+    build, names = BLOCK_KERNELS[name]
+    option, top = ("bfloat8_weights", 127) if format is Format.BFLOAT8 else ("bfloat4_weights", 7)
+    reference = tilelang.compile(build(), [-1], target="reference")
+    inputs = [(np.rint(x.astype("f") * top) / (top + 1)).astype(x.dtype) for x in random_inputs(reference)]
+    kernel = assert_agrees(build(), SIXTEEN_BIT, inputs, options={option: names}, **where)
+    assert {tensor for tensor, own in storage(kernel).items() if own == format} == set(names.split())
+
+
+def test_bfloat4_keeps_three_bits(where):
+    b = np.random.default_rng(0).normal(size=(32, 32)).astype("bfloat16")
+    kernel = tilelang.compile(kernels.gemm(32, 32, 32), [2], options="--ttl-bfloat4-weights B", **where)
+    found = kernel(np.eye(32, dtype="bfloat16"), b).astype("f")
+    np.testing.assert_array_equal(found, round_to_block_float(b.astype("f"), Format.BFLOAT4))
+    assert len(np.unique(np.abs(found[0, :16]))) <= 8 and np.abs(found - b).max() <= np.abs(b).max() / 7
+
+
+def test_a_tensor_has_one_format():
+    with pytest.raises(tilelang.CompileError, match="bfloat8_weights and bfloat4_weights both name B"):
+        options = {"bfloat8_weights": "A, B", "bfloat4_weights": "B"}
+        tilelang.compile(kernels.gemm(32, 32, 32), target="wormhole", options=options)
+
+
+def integer_gemm(K, dtype, a_of=lambda a: a, b_of=lambda b: b, block_K=64):
+    @T.prim_func
+    def main(A: T.Tensor((32, K), dtype), B: T.Tensor((K, 32), dtype), C: T.Tensor((32, 32), "int32")):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((32, block_K), dtype), T.alloc_shared((block_K, 32), dtype)
+            c = T.alloc_fragment((32, 32), "int32")
+            T.fill(c, 2**30 + 1)
+            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=2):
+                for i, j in T.Parallel(32, block_K):
+                    a[i, j] = a_of(A[i, k * block_K + j])
+                for i, j in T.Parallel(block_K, 32):
+                    b[i, j] = b_of(B[k * block_K + i, j])
+                T.gemm(a, b, c)
+            T.copy(c, C)
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("dtype", "changes", "fidelity", "gemms"),
+    [
+        ("int8", {}, "LoFi", 2),
+        ("uint8", {}, None, 2),
+        ("int8", {"a_of": lambda a: a >> 4}, None, 1),
+        ("uint8", {"b_of": lambda b: b >> 4}, None, 1),
+        ("int8", {"a_of": lambda a: a & 15}, "LoFi", 2),
+        ("int8", {"b_of": lambda b: b >> 3}, None, 2),
+    ],
+    ids=["int8", "uint8", "int4_by_int8", "uint8_by_int4", "one_pass", "int5"],
+)
+def test_an_integer_gemm_takes_the_digits_that_its_factors_have(where, dtype, changes, fidelity, gemms):
+    a, b = every_byte(dtype, (32, 128)), every_byte(dtype, (128, 32))
+    a[0, ::2] = b[::2, 0] = a[1] = b[:, 1] = -128 if dtype == "int8" else 255
+    options = {"math_fidelity": fidelity, "block_matmul": False}
+    kernel = assert_agrees(integer_gemm(128, dtype, **changes), 0, [a, b], options=options, **where)
+    assert kernel.report().counts["matmul_tiles"] == 4 * gemms and not has_run_exact_form(kernel)
+
+
+@pytest.mark.parametrize("K", [8704, 8960])
+def test_the_longest_sums_of_integers_are_exact(K):
+    """The first is nearly the most that float32 adds up, and the second is too long for it."""
+    a, b = np.full((32, K), -128, "int8"), np.full((K, 32), 127, "int8")
+    a[:, 0] = 1
+    assert_agrees(integer_gemm(K, "int8", block_K=256), 0, [a, b], target={"kind": "wormhole", "grid": [1, 1]})

@@ -102,7 +102,7 @@ def test_export_holds_all_that_a_run_needs(tmp_path):
             imported |= {alias.name.split(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             imported.add(node.module.split(".")[0])
-    assert imported - sys.stdlib_module_names == {"numpy", "ttnn"}
+    assert imported - sys.stdlib_module_names == {"numpy", "ml_dtypes", "ttnn"}  # ttnn needs the other two
 
 
 def test_names_that_cpp_cannot_take():

@@ -1,6 +1,5 @@
 """The generated C++, compiled by SFPI and run through ttnn."""
 
-import os
 import runpy
 import shutil
 from pathlib import Path
@@ -10,7 +9,8 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.ir.numerics import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.numerics import round_to_block_float
 from tilelang_backends.tenstorrent.runtime import run_export
 
 from .. import kernels
@@ -25,8 +25,6 @@ pytestmark = pytest.mark.real_stack
 
 @pytest.mark.parametrize("name", CASES)
 def test_case_agrees_with_the_reference(name, arch):
-    if "bfloat8_weights" in CASES[name].options and os.environ.get("TT_METAL_SIMULATOR"):
-        pytest.skip("wolfpine cannot unpack bfloat8_b, so without a card such a kernel is only built and linked")
     assert_estimate_holds(CASES[name].check(arch, "ttnn"))
 
 
@@ -149,7 +147,7 @@ def test_bfloat8_is_rounded_as_ttnn_rounds_it_and_must_be_asked_for(ttnn, device
     )
     a, b = random_inputs(plain)
     weights = ttnn.to_dtype(ttnn.Tensor(b.astype("f"), ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
-    np.testing.assert_array_equal(np.array(weights.to_list(), "f"), round_to_bfloat8(b.astype("f")))
+    np.testing.assert_array_equal(np.array(weights.to_list(), "f"), round_to_block_float(b.astype("f"), Format.BFLOAT8))
     with pytest.raises(ValueError, match="parameter B must be bfloat8_b, and is bfloat16"):
         compressed(upload(device, a), upload(device, b))
     with pytest.raises(ValueError, match="parameter B must be bfloat16, and is bfloat8_b"):

@@ -174,7 +174,7 @@ def test_what_is_refused(ttnn, arch, device):
         (made(layout=ttnn.ROW_MAJOR_LAYOUT), "X must be a ttnn tensor in TILE_LAYOUT"),
         (made(tile=ttnn.Tile((16, 32))), "X must be a ttnn tensor with plain 32x32 tiles, and has 16x32 ones"),
         (made(tile=ttnn.Tile((32, 32), transpose_tile=True)), "and has 32x32 transposed ones"),
-        (made(ttnn.bfloat4_b), "X is a ttnn tensor of bfloat4_b, which no kernel reads"),
+        (made(ttnn.bfloat4_b), "X must be bfloat16, and is bfloat4_b; name it in the option bfloat4_weights"),
         (made(ttnn.bfloat8_b), "X must be bfloat16, and is bfloat8_b"),
         (made(ttnn.float32), "X must have dtype bfloat16, but has dtype float32"),
         (y, "Y is written, and shares memory with X"),

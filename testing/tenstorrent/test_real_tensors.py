@@ -8,7 +8,8 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.ir.numerics import round_to_bfloat8
+from tilelang_backends.tenstorrent.ir.formats import Format
+from tilelang_backends.tenstorrent.ir.numerics import round_to_block_float
 from tilelang_backends.tenstorrent.runtime.launcher import FORMAT_VERSION, upgraded
 
 from .. import kernels
@@ -20,7 +21,7 @@ from .test_pipes import ONE_TILE, TILE, checked, cores
 def test_weights_in_bfloat8(dtype, transposed):
     func = kernels.gemm(64, 64, 50, ONE_TILE, dtype, trans_b=transposed)
     counts = checked(func, cores(2, 2), bfloat8_weights="B")
-    assert counts["dram_read_bytes"] == 4 * (TILE if dtype == "bfloat16" else 2 * TILE) + 4 * 1088
+    assert counts["dram_read_bytes"] == 4 * TILE + 4 * 1088
 
 
 def test_a_large_weight_costs_its_neighbours_their_bits():
@@ -29,7 +30,8 @@ def test_a_large_weight_costs_its_neighbours_their_bits():
     kernel = tilelang.compile(kernels.gemm(32, 32, 32), [-1], target=cores(1, 1), options="--ttl-bfloat8-weights B")
     product = kernel(np.eye(32, dtype="bfloat16"), weights)
     assert list(product[0, [0, 1, 15, 16]]) == [1000, 0, 0, 0.75] and (product[1:] == 0.75).all()
-    np.testing.assert_array_equal(round_to_bfloat8(np.array([[64, 2.5, 3.5, 127.9]], "f")), [[64, 2, 4, 127]])
+    rounded = round_to_block_float(np.array([[64, 2.5, 3.5, 127.9]], "f"), Format.BFLOAT8)
+    np.testing.assert_array_equal(rounded, [[64, 2, 4, 127]])
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,6 @@ def test_a_large_weight_costs_its_neighbours_their_bits():
     [
         (lambda: kernels.gemm(32, 32, 32), "W", "names 'W', which is no tensor"),
         (lambda: kernels.gemm(32, 32, 32), "A, C", "C cannot be held as bfloat8_b: it is written here\n.*kernels.py"),
-        (lambda: kernels.softmax(32, 32), "X", "X cannot be held as bfloat8_b: this needs its elements"),
         (lambda: kernels.elementwise((32, 32), lambda a, *_: a, "int32"), "A", "names A, which is int32"),
     ],
 )

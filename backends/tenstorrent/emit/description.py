@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Expr
 from tilelang.ir.signature import scalar_vars, tensor_params
 from tilelang.transform.note_filled_tensors import filled_tensors
 
-from ..ir.formats import TILE_DTYPES, WIDE, Format
+from ..ir.formats import BYTES, TILE_DTYPES, WIDE, Format
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program
 from ..ir.queues import CircularBuffer, Queue
 from ..ir.tensix import Tensix
@@ -90,6 +90,7 @@ def _view(view: TensorType, fold: Fold | None) -> dict[str, Any]:
         **({"wide": view.dtype} if view.dtype in WIDE else {}),
         **({"flushed": True} if view.is_flushed else {}),
         **({"fold": asdict(fold)} if fold else {}),
+        **({"paired": True} if view.format in BYTES and view.is_written else {}),
         "reads": view.is_read,
         "writes": view.is_written,
     }

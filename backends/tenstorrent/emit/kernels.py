@@ -12,7 +12,7 @@ from ..ir.calls.noc import ADDRESSES
 from ..ir.calls.row import helper_source
 from ..ir.calls.scalar import RUN_SUBROUTINE
 from ..ir.calls.table import CALLS, device_call
-from ..ir.formats import UNPACKED_AS
+from ..ir.formats import BLOCK_FLOATS, ENCODED, Format
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program, declarations
 from ..ir.tensors import is_handle
 from .subroutines import print_subroutines, subroutine_name
@@ -60,19 +60,25 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
 
 
 def _unpacker_formats(launch: Launch) -> list[str]:
-    """ttnn cannot declare an encoded buffer. TT-Metal's calls find each format in two tables, so those are replaced."""
-    own = {queue.index: code for queue in launch.queues if (code := UNPACKED_AS.get(queue.buffer.format))}
-    if not own:
-        return []
-    lines = ["#ifndef UCK_CHLKC_PACK"]
-    for table in ("unpack_src_format", "unpack_dst_format"):
-        codes = (
-            f"uint8_t(DataFormat::{own[queue.index]})" if queue.index in own else f"{table}[{queue.index}]"
-            for queue in launch.queues
-        )
-        lines += [f"constexpr uint8_t own_{table}[sizeof({table})] = {{{', '.join(codes)}}};"]
-        lines += [f"#define {table} own_{table}"]
-    return ["".join(f"{line}\n" for line in [*lines, "#endif"])]
+    """ttnn cannot declare an encoded buffer. TT-Metal's calls find each format in two tables, so those are replaced.
+
+    The math thread is not told of bytes, as it would put the FPU in its integer mode. To the FPU a block float is a
+    bfloat16, and wolfpine's moves must be told so.
+    """
+    formats = {queue.index: queue.buffer.format for queue in launch.queues}
+    lines, entries = [], max(formats, default=0) + 1
+    for_math = {Format.FLOAT16: ENCODED[Format.FLOAT16], **dict.fromkeys(BLOCK_FLOATS, "Float16_b")}
+    for thread, names in (("UNPACK", ENCODED), ("MATH", for_math)):
+        own = {index: names[format] for index, format in formats.items() if format in names}
+        if not own:
+            continue
+        lines.append(f"#ifdef UCK_CHLKC_{thread}")
+        for table in ("unpack_src_format", "unpack_dst_format"):
+            codes = (f"uint8_t(DataFormat::{own[n]})" if n in own else f"{table}[{n}]" for n in range(entries))
+            lines.append(f"constexpr uint8_t own_{table}[sizeof({table})] = {{{', '.join(codes)}}};")
+            lines.append(f"#define {table} own_{table}")
+        lines.append("#endif")
+    return ["".join(f"{line}\n" for line in lines)] if lines else []
 
 
 def _first_argument(kernel: Kernel, launch: Launch) -> int:

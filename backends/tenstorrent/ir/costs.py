@@ -22,7 +22,8 @@ PRICED_LIKE: dict[str, str] = {
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     "copy_tile_through_fpu": "copy_tile",
     "move_lanes": "sfpu_chain",
-    "fill_outside_8": "fill_outside_16",
+    **dict.fromkeys(("fill_outside_8", "fill_outside_bytes", "fill_outside_4"), "fill_outside_16"),
+    **{f"{name}_pairs": f"{name}_bits" for name in ("pack_tile", "pack_block")},
     # timing/pieces.py plays the loops of these.
     **dict.fromkeys(("read_pieces", "read_staged_pieces"), "noc_async_read_page"),
     "write_pieces": "noc_async_write_page",

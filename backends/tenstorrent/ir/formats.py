@@ -22,8 +22,13 @@ class Format(Keyword):
     FLOAT32 = "float32"
     INT32 = "int32"
     UINT32 = "uint32"
-    BFLOAT8 = "bfloat8_b"  # for weights only, and only where an option asks
+    BFLOAT8 = "bfloat8_b"
+    BFLOAT4 = "bfloat4_b"
     FLOAT16 = "float16"
+    FLOAT8_E4M3 = "float8_e4m3fn"
+    FLOAT8_E5M2 = "float8_e5m2"
+    INT8 = "int8"
+    UINT8 = "uint8"
 
     @staticmethod
     def holding(dtype: str) -> "Format":
@@ -37,7 +42,7 @@ class Format(Keyword):
 
     @property
     def is_float(self) -> bool:
-        return self not in (Format.INT32, Format.UINT32)
+        return "float" in self.value
 
     @property
     def is_narrow(self) -> bool:
@@ -47,12 +52,12 @@ class Format(Keyword):
     @property
     def kind(self) -> str:
         """How DST holds it: as a "float", an "int32" or a "uint32"."""
-        return "float" if self.is_float else self.value
+        return "float" if self.is_float else Format.holding(self.value).value
 
     def page_bytes(self, side: int) -> int:
         """Of one tile."""
-        if self is Format.BFLOAT8:
-            return side * side // SHARING_AN_EXPONENT + side * side
+        if self in BLOCK_FLOATS:
+            return side * side // SHARING_AN_EXPONENT + side * side * BLOCK_FLOATS[self] // 8
         return numpy_dtype(self.value).itemsize * side * side
 
     @staticmethod
@@ -61,11 +66,20 @@ class Format(Keyword):
         return Format.BFLOAT16.value if name in (*BLOCK_FLOATS, *ENCODED) else name
 
 
-# Neighbours share an exponent, so elements cannot be moved one by one.
-BLOCK_FLOATS = (Format.BFLOAT8,)
-# Only what is loaded or stored has one of these. The SFPU decodes it for computing, and encodes what is to be stored.
-ENCODED = (Format.FLOAT16,)
-UNPACKED_AS = {Format.FLOAT16: "Float16"}  # TT-Metal's name for what the unpacker is to take each for
+# With the bits of each element, its sign included. Neighbours share an exponent, so none can be moved by itself.
+# They are only loaded, and only where an option asks.
+BLOCK_FLOATS = {Format.BFLOAT8: 8, Format.BFLOAT4: 4}
+# Only what is loaded or stored is *encoded*. The SFPU decodes it for computing, and encodes what is to be stored.
+# Each has TT-Metal's name for what the unpacker is to take it for. Int8 is a sign and a magnitude.
+ENCODED = {
+    Format.FLOAT16: "Float16",
+    Format.FLOAT8_E4M3: "Int8",
+    Format.FLOAT8_E5M2: "Int8",
+    Format.INT8: "UInt8",
+    Format.UINT8: "UInt8",
+}
+# The packer writes these in *pairs*: each element of a tile's top half, and then the one 16 rows below it.
+BYTES: tuple[Format, ...] = tuple(format for format in ENCODED if format is not Format.FLOAT16)
 
 # The packer cannot make every float16, and a bool is 0.0 or 1.0.
 _HOLDING = {
@@ -78,6 +92,11 @@ _HOLDING = {
     **dict.fromkeys(SMALL_FLOATS, Format.BFLOAT16),
 }
 TILE_DTYPES = tuple(_HOLDING)  # those that tiles can hold
+
+
+def option_for(block_float: str) -> str:
+    """The option that names the tensors to hold in it."""
+    return f"{block_float.removesuffix('_b')}_weights"
 
 
 def is_narrow_float(dtype: str) -> bool:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .formats import SHARING_AN_EXPONENT, Format
+from .formats import BLOCK_FLOATS, SHARING_AN_EXPONENT, Format
 
 _LEAST_NORMAL = np.float32(2.0**-126)
-_SIGN = np.uint32(1 << 31)
+_FIELDS = 13  # the bits of a float32's mantissa that a float16 lacks
 
 
 def truncate(values: np.ndarray, mantissa_bits: int) -> np.ndarray:
@@ -33,51 +33,66 @@ def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
     return truncate((plus_zero(values).view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7)
 
 
-def round_to_bfloat8(matrices: np.ndarray) -> np.ndarray:
-    """As ttnn's host does: to 7 bits from the top of each group's largest number, with ties to even."""
-    *leading, columns = matrices.shape
+def round_to_block_float(matrices: np.ndarray, format: Format) -> np.ndarray:
+    """As ttnn's host does: to a few bits from the top of each group's largest number, with ties to even."""
+    (*leading, columns), bits = matrices.shape, BLOCK_FLOATS[format] - 1
     with np.errstate(invalid="ignore"):
         padded = widened(np.pad(matrices, [*[(0, 0)] * len(leading), (0, -columns % SHARING_AN_EXPONENT)]))
     groups = padded.reshape(*leading, padded.shape[-1] // SHARING_AN_EXPONENT, SHARING_AN_EXPONENT)
-    unit = np.ldexp(1.0, np.frexp(np.abs(groups).max(-1, keepdims=True))[1] - 7)
+    unit = np.ldexp(1.0, np.frexp(np.abs(groups).max(-1, keepdims=True))[1] - bits)
     with np.errstate(over="ignore"):
-        rounded = (np.clip(np.rint(groups / unit), -127, 127) * unit).astype(np.float32)
+        rounded = (np.clip(np.rint(groups / unit), 1 - 2**bits, 2**bits - 1) * unit).astype(np.float32)
     return rounded.reshape(padded.shape)[..., :columns]
 
 
-def encoded(values: np.ndarray, format: Format) -> np.ndarray:
-    """The nearest codes of an encoded format, in the top bits of each word."""
+def codes_of(values: np.ndarray, format: Format) -> np.ndarray:
+    """The bits of the nearest numbers of an encoded format, as uint32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        codes = values.astype(format.value).view(np.uint16)
-    return (codes.astype(np.uint32) << 16).view(np.float32)
+        own = (values if format.is_float else values.view(np.int32)).astype(format.value)
+    return own.view(f"uint{8 * own.itemsize}").astype(np.uint32)
 
 
-def decoded(words: np.ndarray, format: Format) -> np.ndarray:
-    """The numbers whose codes `encoded` gives."""
-    return (words.view(np.uint32) >> 16).astype(np.uint16).view(format.value).astype(np.float32)
+def numbers_of(codes: np.ndarray, format: Format) -> np.ndarray:
+    """The opposite of `codes_of`. It ignores the bits above a code."""
+    own = codes.astype(f"uint{8 * np.dtype(format.value).itemsize}").view(format.value)
+    with np.errstate(invalid="ignore"):
+        return own.astype(np.float32 if format.is_float else np.int32).view(np.float32)
 
 
-def float16_fields(values: np.ndarray) -> np.ndarray:
-    """As the unpacker leaves float16 numbers: each field in its place in a float32, with no change of bias."""
-    words = encoded(values, Format.FLOAT16).view(np.uint32)
-    return (words & _SIGN | (words & ~_SIGN) >> 3).view(np.float32)
+def fields_of(values: np.ndarray, format: Format) -> np.ndarray:
+    """What a read that keeps bits leaves in DST: a float16's fields, each in its place in a float32.
+
+    The unpacker makes a byte the mantissa of a float16, whose exponent is 16 unless that mantissa is 0.
+    """
+    codes = codes_of(values, format)
+    if format is Format.FLOAT16:
+        return (codes >> 15 << 31 | (codes & 0x7FFF) << _FIELDS).view(np.float32)
+    sign, size = (codes >> 7, codes & 0x7F) if format.is_float else (np.uint32(0), codes)
+    return (sign << 31 | np.where(size > 0, size | 16 << 10, size) << _FIELDS).astype(np.uint32).view(np.float32)
 
 
-def float16_from_fields(fields: np.ndarray, is_finite: bool = False) -> np.ndarray:
-    """With `is_finite`, the greatest exponent is one like any other."""
-    words = fields.view(np.uint32)
-    numbers = decoded((words & _SIGN | words << 3 & ~_SIGN).view(np.float32), Format.FLOAT16)
-    return np.where(is_finite & ~np.isfinite(numbers), _rebiased(fields), numbers)
+def codes_in(fields: np.ndarray, format: Format) -> np.ndarray:
+    """The codes that `fields_of` has spread."""
+    words, width = fields.view(np.uint32), 8 * np.dtype(format.value).itemsize - format.is_float
+    return words >> 31 << width | words >> _FIELDS & 2**width - 1
+
+
+def paired(codes: np.ndarray) -> np.ndarray:
+    """Two bytes in the top of each word of a tile's first half. The rest of the tile stays as it is."""
+    upper, lower = np.split(codes, 2)
+    return np.concatenate([(upper & 255) << 16 | lower << 24, lower])
+
+
+def unpaired(words: np.ndarray) -> np.ndarray:
+    pairs = words[: len(words) // 2]
+    return np.concatenate([pairs >> 16 & 255, pairs >> 24])
 
 
 def float16_on_fpu(values: np.ndarray) -> np.ndarray:
     """It takes subnormals for zero, and infinity and NaN for numbers from 65,536 up."""
-    fields = float16_fields(values)
-    return np.where(np.abs(fields) < _LEAST_NORMAL, np.float32(0), _rebiased(fields))
-
-
-def _rebiased(fields: np.ndarray) -> np.ndarray:
-    return (fields.view(np.uint32) + np.uint32(112 << 23)).view(np.float32)
+    fields = fields_of(values, Format.FLOAT16)
+    rebiased = (fields.view(np.uint32) + np.uint32(112 << 23)).view(np.float32)
+    return np.where(np.abs(fields) < _LEAST_NORMAL, np.float32(0), rebiased)
 
 
 def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:

@@ -40,7 +40,7 @@ from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
 from .launches.split_atomics import split_atomics
-from .launches.split_integer_gemms import split_integer_gemms
+from .launches.split_integer_gemms import split_integer_gemms, sum_digits_in_loops
 from .launches.stage_prints import stage_prints
 from .launches.widen_reductions import widen_reductions
 from .movement.deal_blocks import deal_blocks
@@ -91,6 +91,7 @@ PIPELINE = (
     adopt_launch_scopes,
     map_indices,
     scalarize_ops,
+    sum_digits_in_loops,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
     precompute_factors,
     fold_tensors,

@@ -14,8 +14,6 @@ import numpy as np
 from ..ir.moderate import MODERATE
 
 FORMAT_VERSION = 5
-# ttnn lacks these formats. Their bits travel in a tensor of another dtype, and their buffers are declared bfloat16.
-CARRIERS = {"float16": "uint16"}
 _LEAST_NORMAL_FLOAT16, _NEGLIGIBLE = 2.0**-14, 2.0**-11
 
 
@@ -58,6 +56,7 @@ class Arrangement:
         self.shape, self.storage = list(shape), view["storage"]
         self.host_dtype = host_dtype(self.storage)
         self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
+        self.is_paired = bool(view.get("paired"))  # its tiles have bytes in the order in which the packer writes them
         self.key = (*view["axes"], *view["chunks"], *([self.fold["width"]] if self.fold else []))
         self.is_native = self.key == (
             len(shape) - 2 if len(shape) > 1 else None,

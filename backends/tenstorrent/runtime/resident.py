@@ -5,7 +5,7 @@ from typing import Any
 
 from tilelang.targets.backend import Arguments, DeviceTensor
 
-from ..ir.formats import BLOCK_FLOATS, WIDE, Format
+from ..ir.formats import BLOCK_FLOATS, WIDE, option_for
 from .copying import Axis, copy_into, own_axes
 from .launcher import Arrangement, Device
 from .rearranging import Rearranger
@@ -52,7 +52,9 @@ def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         if tensor.device().id() != given[first].device().id():
             raise refusal(name, f"is on another device than {first}")
         if (own := storage_of(tensor)) != (wanted := program["tensors"][name]["storage"]):
-            hint = "name it in the option bfloat8_weights" if own == Format.BFLOAT8 else "convert it with ttnn.typecast"
+            hint = (
+                f"name it in the option {option_for(own)}" if own in BLOCK_FLOATS else "convert it with ttnn.typecast"
+            )
             raise refusal(name, f"must be {wanted}, and is {own}; {hint}")
     for name, tensor in program["tensors"].items():
         if tensor["dtype"] in WIDE:

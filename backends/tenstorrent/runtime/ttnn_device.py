@@ -6,12 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..ir.numbering import core_position
 from .devices import chip_of, import_ttnn, open_devices
-from .launcher import CARRIERS, Arrangement, Device, host_dtype, scalar_word
+from .launcher import Arrangement, Device, host_dtype, scalar_word
 
+# ttnn lacks these formats, so their bits travel in a tensor of another dtype.
+CARRIERS = {
+    "float16": "uint16",
+    **{np.dtype(x).name: "uint8" for x in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)},
+}
+_ENCODED = (*CARRIERS, "int8", "uint8")  # their buffers are declared bfloat16, and the kernel knows better
 _ACCESSOR_WORDS = 2  # the compile-time arguments that describe an interleaved tensor
 _UNPACK_MODES = 64  # ttnn wants one for every index that any chip has
 # The alarm is never cleared. A guard sounds it by writing a word that is this call's own.
@@ -45,6 +52,21 @@ def _lack_of_room(error: str, launch: Mapping[str, Any]) -> str | None:
             'leave less; do without them, or give the target a smaller "code"'
         )
     return None
+
+
+def _in_whole_tiles(array: np.ndarray) -> np.ndarray:
+    return np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -size % 32) for size in array.shape[-2:]])
+
+
+def _with_pairs(matrices: np.ndarray, is_undone: bool = False) -> np.ndarray:
+    """Whole tiles, permuted so that ttnn stores each element of a top half just before the one 16 rows below it."""
+    stored = np.arange(1024).reshape(2, 16, 2, 16).swapaxes(1, 2).ravel()  # the elements, in the order of their bytes
+    sources = np.empty(1024, int)
+    sources[stored] = stored.reshape(2, 512).T.ravel()
+    count, rows, columns = matrices.shape
+    tiles = matrices.reshape(count, rows // 32, 32, columns // 32, 32).swapaxes(2, 3)
+    moved = tiles.reshape(-1, 1024)[:, np.argsort(sources) if is_undone else sources]
+    return np.ascontiguousarray(moved.reshape(tiles.shape).swapaxes(2, 3)).reshape(matrices.shape)
 
 
 @dataclass
@@ -109,10 +131,10 @@ class TtnnDevice(Device):
             return self.allocate(array.shape, storage)
         if storage in CARRIERS:
             array, storage = array.astype(storage).view(CARRIERS[storage]), CARRIERS[storage]
-        if storage == "bfloat8_b":
+        if storage.endswith("_b"):
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
-            matrices = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -size % 32) for size in array.shape[-2:]])
-            tiled = ttnn.to_dtype(ttnn.Tensor(matrices, ttnn.float32).to(ttnn.TILE_LAYOUT), ttnn.bfloat8_b)
+            tiled = ttnn.Tensor(_in_whole_tiles(array), ttnn.float32).to(ttnn.TILE_LAYOUT)
+            tiled = ttnn.to_dtype(tiled, getattr(ttnn, storage))
         else:
             tiled = ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
         return ttnn.to_device(tiled, self.device, memory_config=memory_config or ttnn.DRAM_MEMORY_CONFIG)
@@ -128,13 +150,17 @@ class TtnnDevice(Device):
         return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
 
     def create(self, layout: Arrangement, is_zeroed: bool) -> Any:
-        return self.allocate(layout.stacked, layout.storage, is_zeroed)
+        count, *sides = layout.stacked
+        shape = [count, *(size + -size % 32 for size in sides)] if layout.is_paired else layout.stacked
+        return self.allocate(shape, layout.storage, is_zeroed)
 
     def place(self, tensor: Any, layout: Arrangement) -> Any:
-        return self.upload(layout.arrange(tensor), layout.storage)
+        matrices = layout.arrange(tensor)
+        return self.upload(_with_pairs(_in_whole_tiles(matrices)) if layout.is_paired else matrices, layout.storage)
 
     def fetch(self, placed: Any, layout: Arrangement) -> Any:
-        return layout.restore(self.download(placed, layout.storage)[0])
+        matrices, (_, rows, columns) = self.download(placed, layout.storage)[0], layout.stacked
+        return layout.restore(_with_pairs(matrices, True)[:, :rows, :columns] if layout.is_paired else matrices)
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         ttnn, launch = self.ttnn, program["launches"][number]
@@ -229,7 +255,7 @@ class TtnnDevice(Device):
                 format_descriptors=[
                     ttnn.CBFormatDescriptor(
                         buffer_index=view["index"],
-                        data_format=getattr(ttnn, "bfloat16" if buffer["storage"] in CARRIERS else buffer["storage"]),
+                        data_format=getattr(ttnn, "bfloat16" if buffer["storage"] in _ENCODED else buffer["storage"]),
                         page_size=buffer["page_bytes"],
                     )
                     for view in buffer["indices"]

@@ -58,12 +58,13 @@ class Unpacker(ComputeThread):
         queue = self.queues[cb]
         if not self._is_ready(call, cb=queue):
             return _free_source_registers
-        if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.format is Format.BFLOAT16:
+        if call is fpu.SPREAD_ROW and self.core.tensix.dst_is_32_bit and queue.format.is_narrow:
             raise Fault(f"{call.function} cannot spread a bfloat16 row of {queue.label} into a 32-bit DST")
         page = queue.readable(tile)[0]
-        if queue.format is Format.FLOAT16:
-            keeps_bits = call in fpu.KEEPING_BITS.values()
-            page = numerics.float16_fields(page) if keeps_bits else numerics.float16_on_fpu(page)
+        if queue.format in ENCODED and call in fpu.KEEPING_BITS.values():
+            page = numerics.fields_of(page, queue.format)
+        elif queue.format is Format.FLOAT16:
+            page = numerics.float16_on_fpu(page)
         self._send(page.copy() if queue.unpacks_to_dst else numerics.through_source_register(page))
         return None
 
@@ -343,7 +344,9 @@ class Packer(ComputeThread):
         queue.storage.packed.add(queue.back + tile)
         is_rounded = queue.format is Format.BFLOAT16 or not self.core.tensix.dst_is_32_bit
         if queue.format in ENCODED:
-            values = numerics.decoded(values, queue.format)
+            words = values.view(np.uint32)
+            codes = numerics.unpaired(words) if call in registers.OF_PAIRS.values() else words >> 16
+            values = numerics.numbers_of(codes, queue.format)
         elif call in registers.KEEPING_BITS.values():
             values = numerics.truncate(values, 7)
         elif is_rounded:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tilelang import limits
 
-from ..ir.formats import Format
-from ..ir.numerics import round_to_bfloat8
+from ..ir.formats import BLOCK_FLOATS, BYTES, Format
+from ..ir.numerics import round_to_block_float
 from ..ir.program import Kernel, Program, Tapes
 from ..runtime.launcher import Arrangement, Device
 from .between_cores import NetworkedMover
@@ -46,11 +46,13 @@ class SimulatedDevice(Device):
 
     def place(self, tensor: Any, layout: Arrangement) -> TiledTensor:
         matrices = layout.arrange(tensor)
-        matrices = round_to_bfloat8(matrices) if layout.storage == Format.BFLOAT8 else matrices
+        if layout.storage in BLOCK_FLOATS:
+            matrices = round_to_block_float(matrices, Format(layout.storage))
+        matrices = matrices.astype(_word_of(layout), copy=False)
         return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
 
     def fetch(self, placed: TiledTensor, layout: Arrangement) -> np.ndarray:
-        return layout.restore(placed.matrices.view(layout.host_dtype))
+        return layout.restore(placed.matrices.view(_word_of(layout)).astype(layout.host_dtype, copy=False))
 
     def launch(self, number: int, program: Mapping[str, Any], placed: Mapping[str, Any]) -> None:
         launch, chance = self._program.launches[number], _chance()
@@ -86,6 +88,11 @@ class SimulatedDevice(Device):
                 ThreadProgram(kernel.func, name, is_interrupted) for name in kernel.threads
             ]
         return self._code[kernel, is_interrupted]
+
+
+def _word_of(layout: Arrangement) -> str:
+    """Every element takes 32 bits here."""
+    return "int32" if layout.host_dtype in BYTES else layout.host_dtype
 
 
 def check_limits(program: Program, described: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tilelang.errors import CompileError
 
-from . import sfpu, sfpu_steps
+from . import codecs, sfpu, sfpu_steps
 from .row import DeviceCall
 from .sfpu_meanings import Meaning
 from .sfpu_rows import CUSTOM_INIT
@@ -129,6 +129,7 @@ STEPS = {
     **_function(sfpu.FUNCTIONS["exp2"], "lane_exp<Base2>({0})", 52, "lane_exp"),
     **_function(sfpu.FUNCTIONS["exp"], "lane_exp<BaseE>({0})", 62, "lane_exp"),
     **_steps_on_bits(),
+    **{row: _on_bits(*code, 3, "float_codes") for row, code in codecs.STEP_CODE.items()},
 }
 
 Steps = Sequence[tuple[DeviceCall, Sequence[str]]]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..formats import Format
+from ..formats import BYTES, Format
 from .row import DATA_MOVERS, DeviceCall
 from .table import add_control, add_row
 
@@ -52,16 +52,20 @@ def _by_format(name: str, params: str) -> dict[Format, DeviceCall]:
 
 WRITE_SCALER = _by_format("write_scaler", "address")
 FILL_OUTSIDE = _by_format("fill_outside", "address kept_rows kept_columns rows columns value")
-FILL_OUTSIDE[Format.FLOAT16] = FILL_OUTSIDE[Format.BFLOAT16]  # only with zeros
-# Only with zeros, which are 0 whatever their exponent. The elements come after a tile's 64 exponents.
-FILL_OUTSIDE[Format.BFLOAT8] = add_row(
-    "fill_outside_8",
-    " ".join(FILL_OUTSIDE[Format.FLOAT32].params),
-    None,
-    FILL_OUTSIDE[Format.FLOAT32].actions,
-    "fill_outside<uint8_t>({address} + 64, {kept_rows}, {kept_columns}, {rows}, {columns}, {value})",
-    helpers=FILL_OUTSIDE[Format.FLOAT32].helpers,
-)
+
+
+def _zeros_outside(suffix: str, function: str, first: str = "{address}") -> DeviceCall:
+    like = FILL_OUTSIDE[Format.FLOAT32]
+    cpp = f"{function}({first}, {{kept_rows}}, {{kept_columns}}, {{rows}}, {{columns}}, {{value}})"
+    helpers = ("tile_element", function.split("<")[0])
+    return add_row(f"fill_outside_{suffix}", " ".join(like.params), None, like.actions, cpp, helpers=helpers)
+
+
+# These formats are only filled with zeros. A block float's are 0 whatever their exponent, of which a tile has 64 first.
+FILL_OUTSIDE[Format.FLOAT16] = FILL_OUTSIDE[Format.BFLOAT16]
+FILL_OUTSIDE.update(dict.fromkeys(BYTES, _zeros_outside("bytes", "fill_outside<uint8_t>")))
+FILL_OUTSIDE[Format.BFLOAT8] = _zeros_outside("8", "fill_outside<uint8_t>", "{address} + 64")
+FILL_OUTSIDE[Format.BFLOAT4] = _zeros_outside("4", "clear_nibbles", "{address} + 64")
 
 # A guard's last step. One of `rows` and `columns` is at most 1.
 TEST_SQUARES = _mover("test_squares", "address rows columns value", helpers=("tile_element", "test_squares"))

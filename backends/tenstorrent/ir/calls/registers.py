@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .row import COMPUTE_THREADS
+from .row import COMPUTE_THREADS, DeviceCall
 from .table import add_control, add_row
 
 ACQUIRE = add_control("tile_regs_acquire", "", "compute/reg_api", ("math",))
@@ -13,12 +13,19 @@ RELEASE = add_control("tile_regs_release", "", "compute/reg_api", ("pack",))
 PACK = add_control("pack_tile", "dst cb tile", "compute/pack", ("pack",), cpp="pack_tile<true>")
 # It takes adjacent slots, and goes on from where the last one ended, until a push.
 PACK_BLOCK = add_control("pack_block", "dst cb count", "compute/pack", ("pack",))
-# The same two for numbers that are bfloat16 already. They do not round, so they keep NaN, -0 and subnormals.
-KEEPING_BITS = {
-    row: add_row(f"{row.name}_bits", " ".join(row.params), "compute/pack", row.actions, helpers=("pack_bits",))
-    for row in (PACK, PACK_BLOCK)
-}
-PACKS = (*KEEPING_BITS, *KEEPING_BITS.values())
+
+
+def _raw_packs(suffix: str) -> dict[DeviceCall, DeviceCall]:
+    return {
+        row: add_row(f"{row.name}_{suffix}", " ".join(row.params), "compute/pack", row.actions, helpers=("pack_bits",))
+        for row in (PACK, PACK_BLOCK)
+    }
+
+
+# The same two for numbers that are 16 bits already. They do not round, so they keep NaN, -0 and subnormals.
+KEEPING_BITS = _raw_packs("bits")
+OF_PAIRS = _raw_packs("pairs")  # and for pairs of bytes
+PACKS = (*KEEPING_BITS, *KEEPING_BITS.values(), *OF_PAIRS.values())
 # Both of these stay on until they are turned off.
 SET_PACK_ADDS = add_control("pack_reconfig_l1_acc", "is_on", "compute/pack", ("pack",))
 SET_PACK_RELU = add_control(

@@ -51,16 +51,18 @@ def by_faces(
     helper: str = "lanewise",
     init: DeviceCall = CUSTOM_INIT,
     then: DeviceCall | None = None,
+    mode: str = "RC",
 ) -> DeviceCall:
     """A call that does `face`, a C++ expression of its parameters, on each face of a tile, and `then` another call.
 
-    A call that works in place finds its tile as slot 0.
+    A call that works in place finds its tile as slot 0. In the `mode` "R", only the top two faces take turns.
     """
     names = params.split()
+    place = ("dst" if "dst" in names else "0") + ("" if mode == "RC" else f", VectorMode::{mode}")
     lines = [
         "namespace own {",
         f"inline void {name}({', '.join(f'uint32_t {param}' for param in names)}) {{",
-        f"    MATH((_llk_math_eltwise_unary_sfpu_params_([=] {{ {face}; }}, {'dst' if 'dst' in names else 0})));",
+        f"    MATH((_llk_math_eltwise_unary_sfpu_params_([=] {{ {face}; }}, {place})));",
         *([f"    {then.cpp.format(dst='dst')};"] if then else []),
         "}",
         "}",

@@ -20,7 +20,7 @@ from .sfpu_rows import IN_DST
 STEP_ROWS: dict[str, DeviceCall] = {}
 
 
-def _step(name: str, params: str, meaning: Meaning, yields: str) -> DeviceCall:
+def add_step(name: str, params: str, meaning: Meaning, yields: str) -> DeviceCall:
     STEP_ROWS[name] = DeviceCall(name, tuple(params.split()), "", None, IN_DST, meaning, yields=yields)
     return STEP_ROWS[name]
 
@@ -61,20 +61,20 @@ def _is_short(count: Any) -> Any:
 
 _FLOATS = ("float32", "bfloat16", "float16", *SMALL_FLOATS)
 # By the float's dtype. Its bits are the low ones of an integer. `TO_BITS` clears the rest, and `FROM_BITS` ignores it.
-TO_BITS = {dtype: _step(f"bits_of_{dtype}", "dst", partial(_encoded, dtype), "int32") for dtype in _FLOATS}
-FROM_BITS = {dtype: _step(f"{dtype}_of_bits", "dst", partial(_decoded, dtype), "float32") for dtype in _FLOATS}
-ROUND_TO = {dtype: _step(f"round_to_{dtype}", "dst", partial(_rounded, dtype), "float32") for dtype in SMALL_FLOATS}
+TO_BITS = {dtype: add_step(f"bits_of_{dtype}", "dst", partial(_encoded, dtype), "int32") for dtype in _FLOATS}
+FROM_BITS = {dtype: add_step(f"{dtype}_of_bits", "dst", partial(_decoded, dtype), "float32") for dtype in _FLOATS}
+ROUND_TO = {dtype: add_step(f"round_to_{dtype}", "dst", partial(_rounded, dtype), "float32") for dtype in SMALL_FLOATS}
 
 # Of an integer from 0 to `bits`.
-NATURAL_TO_FLOAT = _step("natural_to_float", "dst bits", lambda x, _: x.view(np.int32).astype(np.float32), "float32")
+NATURAL_TO_FLOAT = add_step("natural_to_float", "dst bits", lambda x, _: x.view(np.int32).astype(np.float32), "float32")
 GREATEST_WHOLE = 2**22
 # Of a whole number that is no greater in size than that.
-WHOLE_TO_INTEGER = _step("whole_to_integer", "dst", lambda x: convert(x, "int32").view(np.float32), "int32")
+WHOLE_TO_INTEGER = add_step("whole_to_integer", "dst", lambda x: convert(x, "int32").view(np.float32), "int32")
 
 # The SFPU's shifts read only the low bits of a count.
-ZERO_IF_LONG_SHIFT = _step(
+ZERO_IF_LONG_SHIFT = add_step(
     "zero_if_long_shift", "dst dst_count", lambda x, count: np.where(_is_short(count), x, np.float32(0)), "int32"
 )
-SHORTENED_SHIFT = _step(
+SHORTENED_SHIFT = add_step(
     "shortened_shift", "dst", lambda count: np.where(_is_short(count), count, np.int32(31).view(np.float32)), "int32"
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..calls import fpu, queues, registers
 from ..calls.row import UNITS, DeviceCall
-from ..formats import ENCODED, Format
+from ..formats import BYTES, Format
 from ..queues import PRODUCER, Queue
 from .state import UNKNOWN, Rule, State
 from .steps import Call
@@ -35,9 +35,11 @@ def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
         yield partial(_set, call, dict.fromkeys((*UNITS, _OWED)))
     elif row in registers.PACKS:
         format, keeps_bits = call.queue.buffer.format, row in registers.KEEPING_BITS.values()
-        if dst_is_32_bit and keeps_bits and format not in (Format.BFLOAT16, *ENCODED):
+        if dst_is_32_bit and keeps_bits and format not in (Format.BFLOAT16, Format.FLOAT16):
             call.refuse(f"packs 16 bits of each number, and {call.queue} holds 32")
-        if format in ENCODED and not keeps_bits:
+        if (format in BYTES) != (row in registers.OF_PAIRS.values()):
+            call.refuse(f"is not the pack for {call.queue}, which holds {format}: only bytes go in pairs")
+        if format is Format.FLOAT16 and not keeps_bits:
             call.refuse(f"rounds what it packs, and {call.queue} holds the bits of {format}")
         yield partial(_pack, call)
     elif row is queues.PUSH:
@@ -70,7 +72,9 @@ def _check_operands(call: Call, src_a: Queue, src_b: Queue, dst_is_32_bit: bool)
     for queue in (src_a, src_b):
         if queue.unpacks_to_dst and not call.row.unpacks_to_dst:
             call.refuse(f"reads {queue}, which unpacks to DST and cannot feed the FPU")
-    if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.buffer.format is Format.BFLOAT16:
+        if queue.buffer.format in BYTES and call.row not in fpu.KEEPING_BITS.values():
+            call.refuse(f"reads {queue}, whose bytes only the SFPU can decode")
+    if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.buffer.format.is_narrow:
         call.refuse(f"cannot spread a bfloat16 row of {src_a} into a 32-bit DST")
     if (src_a.buffer.format is Format.FLOAT16) != (src_b.buffer.format is Format.FLOAT16):
         call.refuse(f"reads {src_a} and {src_b} in one format, and only one of them is float16")

@@ -2,7 +2,9 @@
 
 The FPU reads a float16 as it is wherever that is harmless, and the SFPU decodes the rest. A value that several ops read
 is decoded once, into a copy. A tensor stays *wide*, in the format that its values are computed in, if scalar code or an
-atomic touches it, if several blocks would each decode the same floats, or if there is no room for such a copy.
+atomic touches it, if several blocks would each decode the same floats, or if there is no room for such a copy. So do
+bytes that are both written and read, as the packer cannot write them in the unpacker's order, and bytes that move
+in pieces, whose rows are too short for DRAM.
 
 Needs maps whose moves are marked, before their sums and products go to the FPU.
 """
@@ -17,19 +19,23 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
+from tilelang.ir.numbers import integer_range
 
 from ...ir.calls import fpu, sfpu
-from ...ir.calls.codecs import CODECS
-from ...ir.formats import Format
+from ...ir.calls.codecs import CODECS, PAIR_BYTES, TO_NATURAL
+from ...ir.formats import BYTES, Format
 from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType, ProgramType
 from ...ir.values import format_of, retyped, type_of
 from ..common.room import Room
 from ..vectors.expr import vector
+from ..vectors.fitting import rounded_to
 from ..vectors.graph import Node, graph_of, with_graph
 from .flushing import bears_flushing
 from .guards.choice import written_tensors
+
+_ADD_INTEGERS = sfpu.ON_INTEGERS["add", "int32"]
 
 
 @nodes.module_pass
@@ -38,7 +44,10 @@ def encode_tensors(mod: Module) -> Module:
     own = {name: func for name, func in functions.items() if LaunchType.find(func)}
     views = [view for func in own.values() for view in LaunchType.of(func).tensors.values()]
     formats = {view.tensor: format for view in views if (format := Format.encoding(view.dtype))}
+    written = written_tensors(mod)
+    unsuited = {view.tensor for view in views if view.moves_pieces or (view.is_read and view.tensor in written)}
     formats = {name: format for name, format in formats.items() if name not in program.wide}
+    formats = {name: format for name, format in formats.items() if name not in unsuited or format not in BYTES}
     if program.is_exact or not formats:
         return mod
     encoders = {name: _Encoder(func, nodes.as_seen_by(func, mod)) for name, func in own.items()}
@@ -110,7 +119,10 @@ class _Encoder:
             if isinstance(op, tile.Store):
                 if op.combine or not (has_room or self.maker_for_writer(op)):
                     yield view.tensor
-            elif (op not in self.flushed and self.is_shared(op)) or not (has_room or self.only_map(op)):
+                continue
+            # A wide integer goes through the SFPU too, and a wide float need not.
+            is_repeated = view.format.is_float and op not in self.flushed and self.is_shared(op)
+            if is_repeated or not (has_room or self.only_map(op)):
                 yield view.tensor
 
     def is_shared(self, op: tile.Load) -> bool:
@@ -153,7 +165,8 @@ class _Encoder:
         for value, load in loads.items():
             self.steps[load] = [replace(load, result=self.encoded[value])]
             readers = [op for op in self.readers[value] if op not in direct]
-            if moves := [op for op in stores if readers == [op] and chosen[op] is chosen[load]]:
+            moves = [op for op in stores if readers == [op] and chosen[op] is chosen[load]]
+            if moves and chosen[load] not in BYTES:
                 stores.remove(moves[0])  # it goes straight to the writer
                 self.steps[moves[0]] = [replace(moves[0], source=self.encoded[value])]
             elif reader := self.only_map(load):
@@ -192,18 +205,19 @@ class _Encoder:
     def decoding(self, op: tile.Map, load: tile.Load) -> tile.Map:
         """`op`, with its read of a loaded value made from that value's bits."""
         bits, own = self.encoded[load.result], type_of(load.result)
-        codec = CODECS[format_of(bits)]
         is_finite = not (self.assumes_finite or own.may_be_nan or own.may_be_infinite)
 
         def decoded(node: Node, _original: Node) -> Node:
             if load.result not in set(node.sources):
-                return node
+                return _with_constants_added(node)
             assert node.row is not None
             element = [nodes.load(bits, node.tiles[0].indices)]
             if load in self.flushed:
                 return node.call(fpu.COPY_THROUGH_FPU if node.row is fpu.COPY else node.row, (), element)
             fields = node.call(fpu.KEEPING_BITS[node.row], (), element)
-            return node.call(codec.decode_finite if is_finite else codec.decode, [fields])
+            if codec := CODECS.get(format := format_of(bits)):
+                return node.call(codec.decode_finite if is_finite else codec.decode, [fields])
+            return _plus(node.call(TO_NATURAL[format], [fields]), integer_range(format.value)[0])
 
         root = graph_of(op)
         assert root is not None
@@ -211,9 +225,29 @@ class _Encoder:
 
     def encoding(self, op: tile.Map, root: Node, value: Buffer, bits: Buffer) -> tile.Map:
         """`op`, which makes `value`, as a map that makes its bits. An encoder rounds too."""
-        codec, own = CODECS[format_of(bits)], type_of(value)
-        if root.row is sfpu.ROUND_TO.get(nodes.dtype_of(value)):
-            root = root.operands[0]
-        is_move = own.keeps_bits or any(value.same_as(each.result) for each in self.transfers)
-        encode = codec.encode if own.may_be_nan or (self.assumes_finite and is_move) else codec.encode_without_nan
-        return with_graph(replace(op, result=bits), root.call(encode, [root]))
+        format, own = format_of(bits), type_of(value)
+        if codec := CODECS.get(format):
+            if rounded_to(root.row) == format.value:
+                root = root.operands[0]
+            is_move = own.keeps_bits or any(value.same_as(each.result) for each in self.transfers)
+            has_nan = own.may_be_nan or (self.assumes_finite and is_move)
+            root = root.call(codec.encode if has_nan else codec.encode_without_nan, [root])
+        return with_graph(replace(op, result=bits), root.call(PAIR_BYTES, [root]) if format in BYTES else root)
+
+
+def _plus(node: Node, amount: int) -> Node:
+    if amount == 0:
+        return node
+    return node.call(_ADD_INTEGERS, [node, node.call(sfpu.FILL_INTEGER, (), [nodes.const(amount)])])
+
+
+def _addend(node: Node) -> int | None:
+    """The constant that a call adds to an integer."""
+    is_sum = node.row is _ADD_INTEGERS and node.operands[1].row is sfpu.FILL_INTEGER
+    return nodes.as_int(node.operands[1].arguments[0]) if is_sum else None
+
+
+def _with_constants_added(node: Node) -> Node:
+    """An int8 is decoded as a natural number less 128, and its conversion to a float starts by adding that again."""
+    is_undone = (outer := _addend(node)) is not None and _addend(node.operands[0]) == -outer
+    return node.operands[0].operands[0] if is_undone else node

@@ -74,7 +74,7 @@ class _Merger:
             if NUM_STAGES in merged.annotations and not is_served and self.room.allowance.share:
                 kept.append((len(parts), merged))
             parts += nodes.statements(nodes.substitute(merged.body, {merged.loop_var: 0}))
-        parts = _with_states_forwarded(parts) if has_trip else parts
+        parts = with_states_forwarded(parts) if has_trip else parts
         outside = self.uses - _uses(body) if kept else Counter()
         for start, loop in reversed(kept):
             rest = nodes.seq(parts[start:])
@@ -171,7 +171,7 @@ def _uses(body: Stmt) -> Counter[Buffer]:
     return Counter(value for value in touched if value is not None and tile.is_state(value))
 
 
-def _with_states_forwarded(statements: list[Stmt]) -> list[Stmt]:
+def with_states_forwarded(statements: list[Stmt]) -> list[Stmt]:
     """An op that follows a carry, with no other between them, reads the carried value itself."""
     contents: dict[Buffer, Buffer] = {}
     parts = []

@@ -96,10 +96,10 @@ class MathCalls:
     def read(self, node: Node, row: DeviceCall) -> DeviceCall:
         """The cheapest form of `row` that loses nothing that matters."""
         # The library's call would put a 16-bit row in the wrong place of a 32-bit DST.
-        is_misplaced = row is fpu.SPREAD_ROW and self.tensix.dst_is_32_bit and node.format is Format.BFLOAT16
+        is_misplaced = row is fpu.SPREAD_ROW and self.tensix.dst_is_32_bit and node.format.is_narrow
         if not type_of(node.sources[0]).keeps_bits and not is_misplaced:
             return fpu.COPY_THROUGH_FPU if row is fpu.COPY and self.bears_tf32(node) else row
-        is_exact = node.format is not Format.BFLOAT16 if self.tensix.dst_is_32_bit else row is fpu.COPY
+        is_exact = not node.format.is_narrow if self.tensix.dst_is_32_bit else row is fpu.COPY
         return row if is_exact else fpu.KEEPING_BITS[row]
 
     def bears_tf32(self, read: Node) -> bool:

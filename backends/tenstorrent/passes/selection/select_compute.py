@@ -10,7 +10,7 @@ from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt
 
 from ...ir.calls import queues, registers
 from ...ir.calls.row import DeviceCall
-from ...ir.formats import ENCODED, Format
+from ...ir.formats import BYTES, Format
 from ...ir.tensix import Tensix, option
 from ...ir.values import format_of, tile_count, tile_number, type_of
 from ..common.kinds import launch_pass
@@ -75,6 +75,7 @@ class _Group:
         pushes_subblocks = is_in_order and option(self.mod, "subblock_sync")
         is_plain = nodes.as_int(adds) == 0 and not drain.value.attrs["relu"]
         rows = registers.KEEPING_BITS if is_plain and self.rounding_loses_bits(result) else {}
+        rows = registers.OF_PAIRS if format_of(result) in BYTES else rows
         pack_tile, pack_block = (rows.get(row, row) for row in (registers.PACK, registers.PACK_BLOCK))
         if is_in_order and count > 1 and option(self.mod, "combine_pack_tiles"):
             pack = self.call(pack_block, 0, result, count)
@@ -95,7 +96,7 @@ class _Group:
     def rounding_loses_bits(self, result: nodes.Buffer) -> bool:
         """The FPU makes no NaN, -0 or subnormal, so the packer may round what a gemm or its reduction leaves."""
         *_, (_, last) = nests.leaves(self.work)
-        is_rounded = format_of(result) in (Format.BFLOAT16, *ENCODED) or not Tensix.of(self.mod).dst_is_32_bit
+        is_rounded = format_of(result) in (Format.BFLOAT16, Format.FLOAT16) or not Tensix.of(self.mod).dst_is_32_bit
         return type_of(result).keeps_bits and is_rounded and nodes.op_name(last) == EVALUATE
 
     def in_mode(self, parts: list[Stmt], switch: DeviceCall, is_on: Expr | int) -> list[Stmt]:

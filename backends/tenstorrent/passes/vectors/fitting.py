@@ -31,6 +31,11 @@ MAKING_BITS: dict[DeviceCall | None, str] = {
 }
 
 
+def rounded_to(row: DeviceCall | None) -> str | None:
+    """The dtype that a call rounds to, if that is all it does."""
+    return _ROUNDINGS.get(row)
+
+
 class Fitting:
     """`values` has those that fit, by dtype. A sum does not, as it may reach its reader in DST with all its bits."""
 

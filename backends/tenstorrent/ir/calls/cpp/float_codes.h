@@ -56,4 +56,49 @@ inline void encode_float16_face() {
         sfpi::dst_reg++;
     }
 }
+
+// e4m3 or e5m2. The unpacker leaves its sign in a float32's, and its other bits from bit 13 up.
+template <int32_t mantissa>
+struct Float8 {
+    using Code = FloatCode<mantissa, (1 << (6 - mantissa)) - 1>;
+    static constexpr float past_greatest = mantissa == 3 ? 480.0f : 65536.0f;
+
+    template <bool is_finite>
+    static sfpi_inline sfpi::vFloat decode(sfpi::vFloat fields) {
+        const sfpi::vUInt in_place = sfpi::as<sfpi::vUInt>(fields) << (10 - mantissa);
+        sfpi::vFloat size = Code::size_of(sfpi::as<sfpi::vFloat>(in_place));
+        if constexpr (!is_finite) {
+            v_if(size >= past_greatest) { size = sfpi::setexp(size, 255); }
+            v_endif;
+        }
+        return sfpi::copysgn(size, fields);
+    }
+
+    template <bool tests_for_nan>
+    static sfpi_inline sfpi::vFloat encode(sfpi::vFloat x) {
+        sfpi::vUInt code = Code::template code_of<8>(sfpi::min(magnitude_of(x), past_greatest), Code::shifter);
+        if constexpr (tests_for_nan) {
+            v_if(holds_nan(x)) { code = 0x7E000000u; }
+            v_endif;
+        }
+        return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(sfpi::copysgn(sfpi::as<sfpi::vFloat>(code), x)) >> 24);
+    }
+};
+
+// Turning its sign adds 128 to an int8.
+template <bool is_signed>
+sfpi_inline sfpi::vFloat lane_natural_of_fields(sfpi::vFloat fields) {
+    const sfpi::vFloat at_top = sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(fields) << 11);
+    if constexpr (is_signed) return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(-at_top) >> 24);
+    return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(at_top) >> 24);
+}
+
+inline void pair_bytes_of_face() {
+#pragma GCC unroll 8
+    for (int32_t vector = 0; vector < face_vectors; ++vector) {
+        const sfpi::vUInt upper = sfpi::dst_reg[0], lower = sfpi::dst_reg[2 * face_vectors];
+        store_bits((upper << 24 >> 8) | (lower << 24));
+        sfpi::dst_reg++;
+    }
+}
 #endif

@@ -10,23 +10,23 @@ inline void read_dst_raw() {
 }
 
 // Read 16 bits at a time, a 32-bit DST has eight rows of top halves, and then their eight rows of bottom halves.
-template <uint32_t eighth = 0>
+template <uint32_t faces, uint32_t eighth = 0>
 inline void pack_top_halves() {
 #ifdef ARCH_BLACKHOLE
-    constexpr bool is_last = eighth == 7;
+    constexpr bool is_last = eighth == 2 * faces - 1;
     TTI_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_Y, 16 * eighth);
     TTI_PACR(0, 0, 0, ADDR_MOD_0, 0, 0, p_pacr::ALL_INTF_ACTIVE, 0, 0, 0, 0, 0);
     TTI_PACR(0, 0, 0, ADDR_MOD_1, 0, 0, p_pacr::ALL_INTF_ACTIVE, 0, 0, 0, 0, is_last);
 #else
     // Each face has a packer of its own, which starts 16 rows after the one before.
-    constexpr uint32_t face = eighth % 4, half = eighth / 4;
+    constexpr uint32_t face = eighth % faces, half = eighth / faces;
     TTI_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_Y, 16 * (face + half));
     TTI_PACR(ADDR_MOD_1, 0, 1 << face, 0, 1, 0, half);
 #endif
-    if constexpr (eighth < 7) pack_top_halves<eighth + 1>();
+    if constexpr (eighth < 2 * faces - 1) pack_top_halves<faces, eighth + 1>();
 }
 
-template <bool is_placed>
+template <bool is_placed, uint32_t faces = 4>
 inline void pack_slots_raw(uint32_t dst, uint32_t cb, uint32_t tile, uint32_t count) {
     read_dst_raw<true>();
 #ifndef ARCH_BLACKHOLE
@@ -37,7 +37,7 @@ inline void pack_slots_raw(uint32_t dst, uint32_t cb, uint32_t tile, uint32_t co
         if constexpr (DST_ACCUM_MODE) {
             TT_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_W, 2 * slot);
             program_packer_destination(get_output_tile_address<is_placed, PackMode::Default>(get_output_id(cb), tile));
-            pack_top_halves();
+            pack_top_halves<faces>();
         } else {
             llk_pack<false, is_placed>(slot, cb, tile);
         }
@@ -50,3 +50,6 @@ inline void pack_slots_raw(uint32_t dst, uint32_t cb, uint32_t tile, uint32_t co
 #endif
 inline void pack_tile_bits(uint32_t dst, uint32_t cb, uint32_t tile) { PACK((pack_slots_raw<true>(dst, cb, tile, 1))); }
 inline void pack_block_bits(uint32_t dst, uint32_t cb, uint32_t count) { PACK((pack_slots_raw<false>(dst, cb, 0, count))); }
+// Bytes that have been paired fill the top two faces.
+inline void pack_tile_pairs(uint32_t dst, uint32_t cb, uint32_t tile) { PACK((pack_slots_raw<true, 2>(dst, cb, tile, 1))); }
+inline void pack_block_pairs(uint32_t dst, uint32_t cb, uint32_t count) { PACK((pack_slots_raw<false, 2>(dst, cb, 0, count))); }
