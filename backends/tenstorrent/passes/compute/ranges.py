@@ -1,6 +1,7 @@
 """Finds the interval of each value of a launch, and of each call of its maps. Needs vectorised maps."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tvm import tirx
@@ -19,10 +20,13 @@ _LANE_NUMBERS = Interval(0, 32)
 
 
 class Ranges:
-    """With nothing known of what the launch loads. A subclass may know more, and say so in the last four methods."""
+    """With next to nothing known of what the launch loads. A subclass may know more, and say so in the last four methods."""
 
-    def __init__(self, func: PrimFunc, like: "Ranges | None" = None) -> None:
-        """`like` is another analysis of `func`. The two then have the same nodes."""
+    def __init__(
+        self, func: PrimFunc, like: "Ranges | None" = None, loaded: Mapping[Buffer, Interval] | None = None
+    ) -> None:
+        """`like` is another analysis of `func`. The two then have the same nodes, and know the same `loaded` values."""
+        self.loaded: Mapping[Buffer, Interval] = like.loaded if like else loaded or {}
         self.ops: list[tile.TileOp] = like.ops if like else list(tile.ops_in(func.body))
         self.graphs: list[Node | None] = like.graphs if like else [graph_of(op) for op in self.ops]
         self.gathered: dict[Buffer, Buffer] = like.gathered if like else gathered(self.ops, func)
@@ -79,6 +83,8 @@ class Ranges:
         if root is not None:
             for node in root.walk():
                 self.of_nodes[node] = self._of_node(op, node)
+        if op.result in self.loaded:
+            return self.loaded[op.result]
         if op.result in self.gathered:
             return self.of_value(self.gathered[op.result])
         if not nodes.is_float(dtype) or not isinstance(op, tile.Map | tile.Gemm | tile.Reduce):

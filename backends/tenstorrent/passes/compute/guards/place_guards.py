@@ -6,13 +6,14 @@ not moderate. Then the call is done again by the kernel's exact form, which rest
 Needs maps that are marked with their tolerance. Leaves no gemm whose class the FPU could get wrong.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.nodes import Module, PrimFunc
+from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ....ir.calls import fpu, sfpu
 from ....ir.tensix import Tensix, option
@@ -21,7 +22,7 @@ from ....ir.values import retyped, type_of, with_types
 from ...common.kinds import launch_pass
 from ...vectors.expr import vector
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
-from ...vectors.intervals import LARGEST, Interval
+from ...vectors.intervals import ANYTHING, LARGEST, Interval, either
 from ..ranges import Ranges
 from .choice import chosen_premises, input_of, suits_fpu, written_tensors
 from .guard_ops import GuardWriter
@@ -59,8 +60,25 @@ class _Exact(Ranges):
         return a, b
 
 
+def _of_temporaries(func: PrimFunc, mod: Module) -> dict[Buffer, Interval]:
+    """The values that are whole tiles of a temporary, with what the launch that fills it is sure to store there."""
+    temporaries, views = ProgramType.of(mod["main"]).temporaries, LaunchType.of(func).tensors
+    loads = (op for op in tile.ops_in(func.body) if isinstance(op, tile.Load) and not op.ragged_axes)
+    sources = {op.result: view.tensor for op in loads if (view := views.get(op.window.source.name))}
+    sources = {value: name for value, name in sources.items() if name in temporaries}
+    stored: dict[str, list[Interval]] = defaultdict(list)
+    for other in filter(LaunchType.find, mod.functions.values()):
+        written = {name: view.tensor for name, view in LaunchType.of(other).tensors.items() if view.is_written}
+        if not set(written.values()).isdisjoint(sources.values()):
+            ranges = Ranges(other)
+            for op in ranges.ops:
+                if isinstance(op, tile.Store) and (name := written.get(op.window.source.name)):
+                    stored[name].append(ANYTHING if op.combine else ranges.of_value(op.source))
+    return {value: either(*stored[name]) for value, name in sources.items() if stored[name]}
+
+
 def _speculated(func: PrimFunc, mod: Module) -> tuple[Ranges, list[Premise]]:
-    premises = Premises(func, Ranges(func), ProgramType.of(mod["main"]).has_gemm)
+    premises = Premises(func, Ranges(func, loaded=_of_temporaries(func, mod)), ProgramType.of(mod["main"]).has_gemm)
     taken: set[Hashable] = chosen_premises(func, mod, premises)
     ranges = Speculation(func, premises, lambda premise: premise in taken or premise.kind is Kind.FACTOR)
     for op in ranges.ops:
