@@ -2,7 +2,12 @@
 
 import pytest
 
+import tilelang
+
+from .. import kernels
+from ..compare import SIXTEEN_BIT, assert_close, random_inputs
 from . import test_formats
+from .test_real_dram import assert_timed_alike
 
 pytestmark = pytest.mark.real_stack
 
@@ -24,3 +29,20 @@ test_bfloat4_keeps_three_bits = test_formats.test_bfloat4_keeps_three_bits
 test_an_integer_gemm_takes_the_digits_that_its_factors_have = (
     test_formats.test_an_integer_gemm_takes_the_digits_that_its_factors_have
 )
+test_a_sum_is_encoded_and_stored_in_strips = test_formats.test_a_sum_is_encoded_and_stored_in_strips
+
+TIMED = {
+    "float16_gemm": (lambda: kernels.gemm(96, 64, 64, (96, 64, 32), "float16"), {"merge_trips": False}),
+    "int8_weights": (lambda: test_formats.quantised_gemv(32, 32, 384, "int8"), {}),
+    "float8_weights": (lambda: test_formats.quantised_gemv(32, 32, 384, "float8_e4m3fn"), {}),
+    "bfloat4_weights": (lambda: kernels.gemm(32, 64, 256), {"bfloat4_weights": "B"}),
+    "to_float8": (lambda: test_formats.cast("float32", "float8_e4m3fn", (64, 128)), {}),
+}
+
+
+@pytest.mark.parametrize("name", TIMED)
+def test_the_model_follows_the_simulator(arch, name):
+    (build, options), target = TIMED[name], {"kind": arch, "grid": [1, 1], "cost_model": "wolfpine"}
+    ours, theirs = (tilelang.compile(build(), [-1], each, target, options=options) for each in ("sim", "ttnn"))
+    inputs = random_inputs(ours, 0, -8, 8)
+    assert_close(assert_timed_alike(theirs, *inputs), ours(*inputs), SIXTEEN_BIT)

@@ -38,6 +38,7 @@ _PASSES = {
         "CutLongAxes",
     ],
     "MergeTrips": ["ExpandMagnifiedGemms", "MergeTrips"],
+    "ChooseTileAxes": ["StoreInStrips", "ChooseTileAxes"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],

@@ -26,7 +26,7 @@ from ..common.room import Room, moved_values
 from ..common.sections import kernel_of
 from ..common.sites import Site, find_sites, likely_trips
 from ..common.windows import value_of
-from .sharing.nocs import is_slowed_by_reading_back, needs_both_nocs
+from .sharing.nocs import is_slowed_by_last_writes, is_slowed_by_reading_back, needs_both_nocs
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
@@ -132,6 +132,7 @@ class _Dealer:
         read_back = sum(size for op, size in moved.items() if isinstance(op, tile.Load))
         in_flight = query(self.mod, "dram_latency_tiles") * self.estimator.tile_bytes("bfloat16")
         is_bound = needs_both_nocs(plan, self.work, sum(moved.values()), limits, in_flight)
+        is_bound |= is_slowed_by_last_writes(plan, sum(moved.values()), limits)
         return is_bound or is_slowed_by_reading_back(plan, read_back, limits)
 
     def buffering(self, plan: Plan) -> dict[Buffer, dict[str, int]]:

@@ -20,6 +20,7 @@ _WRITES_IN_TURN = 5  # pages go round the banks, and this shares no factor with 
 _BUSY = 0.75  # one NoC is in the way once DRAM is this busy
 _MOST_SHARED = 1 / 8  # of DRAM's traffic. Senders are few, and the pipes are laid out for one NoC each
 _SLOWER_READS, _MUCH = 3, 0.25  # on the writer's NoC; and the share of a block's time from which that matters
+_SLOWER_WRITES = 2  # than DRAM could take them, on one NoC
 _LEAST_TRIPS = 4  # to DRAM and back, in a launch that is long enough to pay for dearer calls
 
 
@@ -48,6 +49,13 @@ def is_slowed_by_reading_back(plan: Plan, read_back: int, limits: Limits) -> boo
     cores = plan.subgrids.cores
     time = cores * read_back * _SLOWER_READS / limits.links
     return cores >= 2 * limits.links and time >= _MUCH * plan.block_cost
+
+
+def is_slowed_by_last_writes(plan: Plan, written: int, limits: Limits) -> bool:
+    """A launch with pipes has one block on each core, so that no later work hides its `written` bytes."""
+    cores = plan.subgrids.cores
+    is_busy = cores >= 2 * limits.links and cores * written * _SLOWER_WRITES / limits.links >= _MUCH * plan.block_cost
+    return is_busy and plan.subgrids.waves == 1 and any(choice.pipe for choice in plan.choices)
 
 
 def noc_of_read(position: Iterable[Expr], core: Expr) -> Expr:
