@@ -36,8 +36,9 @@ def fold_tensors(func: PrimFunc, mod: Module) -> PrimFunc:
         return func
     if (block := Block.of(func)) is None:
         return func
+    mapped = {name for own, found in LaunchType.of(func).index_maps.items() for name in (own, found.tensor)}
     for axis in block.axes:
-        if widths := _widths(block, axis, side):
+        if widths := {each: width for each, width in _widths(block, axis, side).items() if each.name not in mapped}:
             folded = _Folder(block, widths, mod).folded()
             if folded is not None and stacks_into_tiles(folded, axis, side):
                 folds = {each.name: Fold(_long_axis(each), width) for each, width in widths.items()}
