@@ -26,6 +26,7 @@ PRICED_LIKE: dict[str, str] = {
     **{f"{name}_pairs": f"{name}_bits" for name in ("pack_tile", "pack_block")},
     # timing/pieces.py plays the loops of these.
     **dict.fromkeys(("read_pieces", "read_staged_pieces"), "noc_async_read_page"),
+    "read_pieces_on": "noc_async_read_page_on",
     "write_pieces": "noc_async_write_page",
     **dict.fromkeys(("fill_pieces", "fill_edge"), "fill_outside_32"),
     # The scalar path adds what its subroutines and its lock take.

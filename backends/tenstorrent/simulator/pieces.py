@@ -43,12 +43,12 @@ class PieceMover(DataMover):
     def read_pieces(self, call: DeviceCall, tensor: TiledTensor, *numbers: int) -> None:
         r = Rectangle(*numbers[: len(Rectangle._fields)])
         transfers = self._transfers(tensor, r)
-        if transfers and call is pieces.READ and not _is_aligned(r, self.core.tensix.dram_line):
+        if transfers and call is not pieces.READ_STAGED and not _is_aligned(r, self.core.tensix.dram_line):
             raise Fault(f"reads row {r.row} to row {r.block_row}, which is at another place in a line of DRAM")
         for queue, page, *_ in transfers:
             queue.writable((page - queue.back) % queue.capacity, may_wrap=True)
             self._require_done(self.writes, queue, page, 1, "reads into", "noc_async_writes_flushed")
-        self.reads += transfers
+        self.reads += [each._replace(noc=numbers[-1]) for each in transfers] if call is pieces.READ_ON else transfers
 
     read_staged_pieces = read_pieces
 

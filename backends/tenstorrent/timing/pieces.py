@@ -42,7 +42,7 @@ class PieceCall:
         self.is_row_major = bool(self.assembler.constant(self.given.get("is_row_major", 0)))
 
     def share(self, share: float) -> Register:
-        row = dataflow.WRITE_PAGE if self.call.row is pieces.WRITE else dataflow.READ_PAGE
+        row = dataflow.READ_PAGE if self.call.row in (pieces.FILL, pieces.FILL_EDGE) else self.call.row
         return self.assembler.price(lambda machine: share * machine.cost(row, self.call.setting).mover)
 
     def fill(self) -> None:

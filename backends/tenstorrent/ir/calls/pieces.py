@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .row import DATA_MOVERS, DeviceCall
-from .table import add_control
+from .table import add_control, add_row
 
 FACE = 16  # the side of the four squares that a tile is stored as
 STAGING_BYTES, STAGED_MOVES_BYTES = 16384, 2048  # as in cpp/staged_pieces.h
@@ -47,10 +47,18 @@ def _moving(name: str, *helpers: str, cb: str = "") -> DeviceCall:
 
 
 READ = _moving("read_pieces")
+READ_ON = add_row(
+    "read_pieces_on",
+    f"{' '.join(READ.params)} noc",
+    None,
+    READ.actions,
+    f"{READ.cpp.removesuffix(')')}, {{noc}})",
+    helpers=READ.helpers,
+)
 READ_STAGED = _moving("read_staged_pieces", "staged_pieces", cb="cb")  # for pieces that are not aligned as DRAM needs
 WRITE = _moving("write_pieces")
 _filling = partial(add_control, header="dataflow/dataflow_api", threads=DATA_MOVERS, helpers=("pieces", "fill_pieces"))
 FILL = _filling("fill_pieces", "address block_across block_row block_column rows columns size value")
 FILL_EDGE = _filling("fill_edge", "address block_across block_column rows size value")
 ZEROS_BYTES = 512  # that the firmware keeps
-READS = (READ, READ_STAGED, FILL)  # these land at the read barrier
+READS = (READ, READ_ON, READ_STAGED, FILL)  # these land at the read barrier

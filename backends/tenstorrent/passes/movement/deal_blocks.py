@@ -116,8 +116,6 @@ class _Dealer:
         return LaunchType.update(func, cores=waves.cores, shared_loads=shared, uses_both_nocs=uses_both_nocs)
 
     def uses_both_nocs(self, plan: Plan, limits: Limits) -> bool:
-        if any(view.moves_pieces for view in self.views.values()):
-            return False  # pieces take their data mover's own
         if (given := option(self.mod, "dynamic_noc")) is not None:
             return bool(given)
         # In that mode a barrier also waits for the other data mover's transfers, and scalar code has many barriers.

@@ -115,7 +115,7 @@ class _Selector:
         if isinstance(tiles, Tiles) and self.views[name].placement is Placement.GUARD:
             return in_kernel("writer", [tiles.locate(), tiles.tests()], op.span)
         barrier, flush, on_noc = dataflow.WRITE_BARRIER, dataflow.WRITES_FLUSHED, None
-        if self.on_both_nocs and isinstance(tiles, Tiles):
+        if self.on_both_nocs and isinstance(tiles, Tiles) and not self.views[name].moves_pieces:
             barrier, flush, on_noc = dataflow.WRITE_BARRIER_ON, dataflow.WRITES_FLUSHED_ON, noc_of_write(tiles.page())
         if not self.views[name].is_read and name not in self.by_element:
             self.owed["writer"][barrier], barrier = op.span, flush
@@ -123,10 +123,10 @@ class _Selector:
 
     def reads(self, route: Route, tiles: Transfer) -> Stmt:
         """A pipe's sender keeps to its own NoC, for which it was chosen."""
-        if not (self.on_both_nocs and isinstance(tiles, Tiles)):
+        if not self.on_both_nocs:
             return tiles.reads()
         own = nodes.const(DATA_MOVERS.index(route.kernel))
-        return tiles.reads(own if route.along else self.analyzer.simplify(noc_of_read(tiles.loops, self.cores.number)))
+        return tiles.reads(own if route.along else self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number)))
 
     def transfer(self, op: tile.Load | tile.Store, kernel: str) -> Transfer:
         name = op.window.source.name
@@ -171,6 +171,8 @@ class _Selector:
             steps["push"].append(((), [queues.PUSH.stmt(value, tile_count(value), span=last)]))
         if reads := steps["read"]:
             barriers = _barriers(dataflow.READ_BARRIER_ON if self.on_both_nocs else dataflow.READ_BARRIER, last)
+            if self.on_both_nocs and any(self.views[route.load.window.source.name].moves_pieces for route in routes):
+                barriers.append(dataflow.READ_BARRIER.stmt(span=last))  # fills and staged pieces name no NoC
             is_one_condition = all(nodes.equal(list(conditions), list(reads[0][0])) for conditions, _ in reads)
             reads.append((reads[0][0] if is_one_condition else (), barriers))
         return _branches(step for phase in steps.values() for step in phase)

@@ -15,7 +15,7 @@ inline uint32_t column_in_tiles(uint32_t column) { return column / 32 * 1024 + c
 
 // Calls `move(far, near, bytes)` for each piece that is unbroken on both sides: some rows of one face.
 template <typename Accessor, typename Move>
-FORCE_INLINE void for_each_piece(const Accessor& tensor, const Rectangle& r, Move move) {
+FORCE_INLINE void for_each_piece(const Accessor& tensor, const Rectangle& r, uint8_t noc, Move move) {
     const bool has_runs = r.row_step == 1 && r.columns % 16 == 0;
     uint32_t page = r.page, row = r.row, block_row = r.block_row;
 #pragma GCC unroll 0
@@ -29,9 +29,9 @@ FORCE_INLINE void for_each_piece(const Accessor& tensor, const Rectangle& r, Mov
         for (int32_t done = 0; done < r.columns; done += width) {
             const uint32_t column = r.column + done;
             if (done == 0 || (!r.is_row_major && column % 32 == 0)) {
-                far = r.is_row_major ? tensor.get_noc_addr(first, column * r.size)
+                far = r.is_row_major ? tensor.get_noc_addr(first, column * r.size, noc)
                                      : tensor.get_noc_addr(first + column / 32,
-                                                           (row_in_tile(row) + column % 32 * 16) * r.size);
+                                                           (row_in_tile(row) + column % 32 * 16) * r.size, noc);
             } else {
                 far += (r.is_row_major ? 16 : 256) * r.size;
             }
@@ -51,16 +51,16 @@ FORCE_INLINE Rectangle rectangle(
 }
 
 template <typename Accessor>
-FORCE_INLINE void read_pieces(const Accessor& tensor, const Rectangle& r) {
-    for_each_piece(tensor, r, [](uint64_t far, uint32_t near, uint32_t bytes) {
-        noc_async_read<NOC_MAX_BURST_SIZE>(far, near, bytes);
+FORCE_INLINE void read_pieces(const Accessor& tensor, const Rectangle& r, uint8_t noc = noc_index) {
+    for_each_piece(tensor, r, noc, [noc](uint64_t far, uint32_t near, uint32_t bytes) {
+        noc_async_read<NOC_MAX_BURST_SIZE>(far, near, bytes, noc);
     });
 }
 
 // It sends only the rectangle's own bytes, so other cores may write the rest of a tile.
 template <typename Accessor>
 FORCE_INLINE void write_pieces(const Accessor& tensor, const Rectangle& r) {
-    for_each_piece(tensor, r, [](uint64_t far, uint32_t near, uint32_t bytes) {
+    for_each_piece(tensor, r, noc_index, [](uint64_t far, uint32_t near, uint32_t bytes) {
         noc_async_write<NOC_MAX_BURST_SIZE>(near, far, bytes);
     });
 }

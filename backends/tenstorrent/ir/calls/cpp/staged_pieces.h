@@ -17,7 +17,7 @@ FORCE_INLINE void read_staged_pieces(const Accessor& tensor, const Rectangle& r,
     static_assert((end - start) / 64 * 8 <= start, "each piece takes 64 bytes or more, and its move 8");
     auto* moves = reinterpret_cast<volatile tt_l1_ptr uint32_t*>(staging);
     uint32_t count = 0, room = start;
-    for_each_piece(tensor, r, [&](uint64_t far, uint32_t near, uint32_t bytes) {
+    for_each_piece(tensor, r, noc_index, [&](uint64_t far, uint32_t near, uint32_t bytes) {
         if ((uint32_t(far) ^ near) % line != 0) {
             const uint32_t skew = uint32_t(far) % line, taken = (skew + bytes + 63) / 64 * 64;
             if (room + taken > end) move_staged(staging, count), count = 0, room = start;

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tvm import tirx
@@ -52,8 +52,8 @@ class Pieces(Transfer):
 
     def reads(self, noc: Expr | None = None) -> Stmt:
         """The faces' rows that are not read, and are seen, get the safe value meanwhile."""
-        assert isinstance(self.op, tile.Load) and noc is None
-        runs, parts, (rows, columns) = self.runs, [self._each_run(self._read)], self.shape
+        assert isinstance(self.op, tile.Load)
+        runs, parts, (rows, columns) = self.runs, [self._each_run(partial(self._read, noc))], self.shape
         if self._seen_lanes():
             start, end = self._lanes(self.lane_tests)
             outside = [(0, start), (_rounded_up(end), _rounded_up(runs.width))]
@@ -83,18 +83,25 @@ class Pieces(Transfer):
             parts.append(self._loops(self._batch_loops(), self._fill_edge(self.shape[1])))
         return [part for part in parts if nodes.statements(part)]
 
+    def position(self) -> list[Expr]:
+        """A whole run takes one NoC, so the turns go by where it starts."""
+        corner = at_zero(self.runs.index[: self.column_axis], self.runs.step, self.runs.lane)
+        return [sum(corner, nodes.const(0)) % FACE]
+
     def _seen_lanes(self) -> bool:
         return any(test.is_seen for test in self.lane_tests)
 
     def _batch_loops(self) -> dict[Var, int]:
         return dict(list(self.runs.groups.items())[: len(self.batch)])
 
-    def _read(self, moved: Rectangle, first: Expr, end: Expr) -> list[Stmt]:
+    def _read(self, noc: Expr | None, moved: Rectangle, first: Expr, end: Expr) -> list[Stmt]:
         runs, span = self.runs, self.op.span
-        if self._is_aligned():
+        if not self._is_aligned():
+            read = pieces.READ_STAGED.stmt(self.handle, *moved, self.staging(), span=span)
+        elif noc is None:
             read = pieces.READ.stmt(self.handle, *moved, span=span)
         else:
-            read = pieces.READ_STAGED.stmt(self.handle, *moved, self.staging(), span=span)
+            read = pieces.READ_ON.stmt(self.handle, *moved, noc, span=span)
         outside = [(runs.first, first), (end, runs.end)] if any(test.is_seen for test in self.row_tests) else []
         columns = moved.block_column, moved.block_column + _rounded_up(moved.columns)
         return [*(self._fill(self._block_row(top), self._block_row(end), *columns) for top, end in outside), read]

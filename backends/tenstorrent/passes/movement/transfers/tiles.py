@@ -78,6 +78,9 @@ class Tiles(Transfer):
             stmt = nodes.loop(own, count, stmt, span=self.op.span) if count > 1 else stmt
         return stmt
 
+    def position(self) -> list[Expr]:
+        return list(self.loops)
+
     def reads(self, noc: Expr | None = None) -> Stmt:
         """Without a `noc`, a transfer takes the data mover's own."""
         return self._moves(dataflow.READ_PAGE, dataflow.READ_PAGE_ON, noc)
@@ -95,7 +98,7 @@ class Tiles(Transfer):
         seen = [axis for axis in self.op.ragged_axes if axis not in self.op.unseen_axes]
         if not seen and not self.op.fills_padding:
             return []
-        kept, needed = [], []
+        kept, needed, tiled = [], [], self.view.layout.axes
         for axis, variable in zip(self.view.layout.axes, self.lane_tiles, strict=True):
             extent = 1 if axis is None else self.extents[axis]
             needed.append(self.side if self.op.fills_padding else min(extent, self.side))
@@ -106,7 +109,10 @@ class Tiles(Transfer):
         if (inside := self.inside(seen)) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
         fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.safe_value()
-        return [self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))]
+        fills = self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))
+        if self.op.fills_padding or inside is None or nodes.mentions(inside, self.loops) or set(seen) & {*tiled}:
+            return [fills]
+        return [tirx.IfThenElse(tirx.Not(inside), fills, None, self.op.span)]  # all of the block is inside, or none
 
     def tests(self) -> Stmt:
         """Has the writer test the sums of a guard, as far as they are seen."""

@@ -32,6 +32,10 @@ class Transfer(ABC):
         return nodes.const(safe, "float32") if self.view.format.is_float else convert(int(safe), "int32").item()
 
     @abstractmethod
+    def position(self) -> list[Expr]:
+        """What tells one of its reads from the next, so that they can take turns on the NoCs."""
+
+    @abstractmethod
     def reads(self, noc: Expr | None = None) -> Stmt: ...
 
     @abstractmethod
