@@ -77,7 +77,7 @@ def test_report_of_a_large_gemm():
     assert counts["noc_async_read_barrier"] < 64 * 64 * 128  # one a trip, and trips are merged
 
 
-@pytest.mark.parametrize(("stages", "blocks"), [(1, 1), (2, 2), (3, 3)])
+@pytest.mark.parametrize(("stages", "blocks"), [(1, 2), (2, 2), (3, 3)])
 def test_num_stages_is_the_depth_of_a_buffer(stages, blocks):
     func = kernels.gemm(64, 64, 256, stages=stages)
     rows = (

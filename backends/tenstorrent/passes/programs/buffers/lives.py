@@ -148,5 +148,5 @@ def _find_uses(body: Stmt, has_many_blocks: bool) -> dict[Buffer, _Uses]:
                     uses.depth = DOUBLE_BUFFERED  # a state that is read while its next contents are written
             if kernel != "compute" and nodes.scope_of(value) not in (CONSTANT, WORKSPACE):
                 uses.depth = stages or 1
-                uses.spare_depth = int(not stages and (stages == 0 or has_many_blocks))
+                uses.spare_depth = int(stages in (0, 1) or (stages is None and has_many_blocks))
     return found
