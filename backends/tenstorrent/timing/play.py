@@ -8,6 +8,7 @@ import numpy as np
 
 from tilelang.errors import SimulationError, located
 
+from ..ir.calls import pieces
 from ..ir.costs import THREADS
 from ..ir.machine import Machine
 from . import instructions as op
@@ -134,7 +135,11 @@ class _Progress(NamedTuple):
 
 
 def _progress(engine: Engine, code: Code) -> _Progress:
-    made = np.add.reduceat(engine.visits.reshape(engine.cores, -1), np.searchsorted(code.lanes, range(LANES)), axis=1)
+    # How many pieces a call moves depends on where it starts, so it counts once.
+    is_step = [not site or site.counts or site.row not in pieces.MOVES for site in code.sites]
+    made = np.add.reduceat(
+        engine.visits.reshape(engine.cores, -1) * is_step, np.searchsorted(code.lanes, range(LANES)), axis=1
+    )
     times = engine.done.reshape(-1, LANES).copy()
     paths = engine.paths[: times.size * PATH_FIELDS].reshape(-1, LANES, PATH_FIELDS).astype(float)
     # All since a thread's last wait is its own work.

@@ -61,4 +61,5 @@ _filling = partial(add_control, header="dataflow/dataflow_api", threads=DATA_MOV
 FILL = _filling("fill_pieces", "address block_across block_row block_column rows columns size value")
 FILL_EDGE = _filling("fill_edge", "address block_across block_column rows size value")
 ZEROS_BYTES = 512  # that the firmware keeps
+MOVES = (READ, READ_ON, READ_STAGED, WRITE)
 READS = (READ, READ_ON, READ_STAGED, FILL)  # these land at the read barrier

@@ -126,7 +126,9 @@ class _Selector:
         if not self.on_both_nocs:
             return tiles.reads()
         own = nodes.const(DATA_MOVERS.index(route.kernel))
-        return tiles.reads(own if route.along else self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number)))
+        return tiles.reads(
+            own if route.along else self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number))
+        )
 
     def transfer(self, op: tile.Load | tile.Store, kernel: str) -> Transfer:
         name = op.window.source.name

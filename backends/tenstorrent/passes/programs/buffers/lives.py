@@ -1,7 +1,8 @@
 """What each value needs of a circular buffer, and for how long.
 
-A buffer that a data mover fills or drains is `num_stages` blocks deep in a pipelined loop, and elsewhere two if it is
-used again. A value is live from its first call to its last, in the one order that all three kernels keep.
+A buffer that a data mover fills or drains is `num_stages` blocks deep in a pipelined loop, and at least two if it is
+used again and there is room. A value is live from its first call to its last, in the one order that all three
+kernels keep.
 """
 
 from collections.abc import Hashable, Iterator
