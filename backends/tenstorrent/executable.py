@@ -28,7 +28,7 @@ from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarm
 from .runtime.memory import TtnnMemory, is_moderate_weight
 from .runtime.rehearsal import Rehearsal
 from .runtime.resident import moved_to, rehearse_resident, run_resident
-from .runtime.tensors import StoredTensor, describe_tensor, is_plain
+from .runtime.tensors import StoredTensor, describe_tensor, is_plain, is_row_major
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
 from .simulator.steering import Steering
@@ -42,11 +42,12 @@ _DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
 class _ResidentCall(NamedTuple):
     """A call on ttnn tensors. It runs `form`, and if it `is_followed`, the exact form after an alarm."""
 
-    key: tuple[str, set[str]]
+    key: tuple[str, set[str], set[str]]
     form: Form
     described: Mapping[str, Any]
     sources: Mapping[str, str]
     is_followed: bool
+    forms: Forms
 
 
 class TenstorrentExecutable(Executable):
@@ -133,17 +134,19 @@ class TenstorrentExecutable(Executable):
             device = run_resident(call.described, arguments, call.sources, call.form.built)
             # With no exact form to follow on the device, the host must wait and see.
             if call.form.program.has_guards and not call.is_followed and device.alarm_has_sounded():
-                raise self._forms.lack_of_exact()
+                raise call.forms.lack_of_exact()
 
     def _resident_call(self, arguments: Arguments) -> _ResidentCall:
         """The last is kept, as the next call is mostly like it."""
         unscanned, call = _unscanned(arguments), self._last_resident_call
-        key = repr(arguments.scalars), unscanned  # the text tells 0.0 from -0.0
+        row_major = _row_major({name: tensor.handle for name, tensor in arguments.tensors.items()})
+        key = repr(arguments.scalars), unscanned, row_major  # the text tells 0.0 from -0.0
         if call is None or call.key != key:
-            form, described = self._forms.call_on_device(arguments.scalars, unscanned)
+            forms = self._forms.for_ttnn(row_major)
+            form, described = forms.call_on_device(arguments.scalars, unscanned)
             is_followed = any(launch["after_alarm"] for launch in described["launches"])
-            sources = {**form.sources, **(self._forms.exact.sources if is_followed else {})}
-            call = self._last_resident_call = _ResidentCall(key, form, described, sources, is_followed)
+            sources = {**form.sources, **(forms.exact.sources if is_followed else {})}
+            call = self._last_resident_call = _ResidentCall(key, form, described, sources, is_followed, forms)
         return call
 
     def wait(self, arguments: Arguments) -> None:
@@ -154,7 +157,7 @@ class TenstorrentExecutable(Executable):
         """Of a call whose guards all pass. A tensor that does not steer it is not read, and is taken to be moderate."""
         scalars = {} if arguments is None else arguments.scalars
         if arguments is not None and _is_resident(arguments):
-            _, form, described, _, _ = self._resident_call(arguments)
+            _, form, described, *_ = self._resident_call(arguments)
             with TTNN_LOCK:
                 rehearsal = rehearse_resident(described, arguments)
         else:
@@ -169,7 +172,7 @@ class TenstorrentExecutable(Executable):
         self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
     ) -> Timing:
         """Of a call on ttnn tensors that are stored so, with no device at hand."""
-        form, described = self._forms.call_on_device(scalars or {}, tensors)
+        form, described = self._forms.for_ttnn(_row_major(tensors)).call_on_device(scalars or {}, tensors)
         return self._timing(form, described, Rehearsal(tensors, tuple(form.program.grid)).rehearse(described), None)
 
     def _form_to_report(self, arguments: Arguments | None) -> Form:
@@ -239,6 +242,10 @@ def _on_ttnn(form: Form, program: Mapping[str, Any]) -> Device:
 
 def _is_resident(arguments: Arguments | None) -> bool:
     return arguments is not None and any(isinstance(t, DeviceTensor) for t in arguments.tensors.values())
+
+
+def _row_major(tensors: Mapping[str, Any]) -> set[str]:
+    return {name for name, tensor in tensors.items() if tensor is not None and is_row_major(tensor)}
 
 
 def _unscanned(arguments: Arguments) -> set[str]:

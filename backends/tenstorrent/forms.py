@@ -19,7 +19,7 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
-from tilelang.ir.signature import tensor_params
+from tilelang.ir.signature import callers_params, tensor_params
 from tilelang.targets.description import OPTIONS, attach, own_entries
 from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.run import run_in_order
@@ -31,6 +31,7 @@ from .emit.kernels import print_kernel
 from .ir.formats import ENCODED
 from .ir.moderate import MODERATE
 from .ir.program import Program
+from .ir.tensors import Layout
 from .ir.types import FLAGS, ProgramType
 from .passes.pipeline import PIPELINE
 from .runtime.launcher import passes_scan, too_small_for_fpu
@@ -102,8 +103,31 @@ class Forms:
     def __init__(self, fast: Form, kernel: Module | None) -> None:
         self.fast, self._kernel = fast, kernel
         self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
+        self._for_ttnn: dict[tuple[str, ...], Forms] = {}  # by the tensors that are row-major
         # By the tensors that are not to be encoded, and whether none may be folded.
         self._wide: dict[tuple[tuple[str, ...], bool], Form] = {((), False): fast}
+
+    def for_ttnn(self, row_major: Collection[str] = ()) -> "Forms":
+        """The forms for a call on ttnn tensors, which use each as it lies where they can. These are not tiled."""
+        if (key := tuple(sorted(row_major))) not in self._for_ttnn:
+            main = self.fast.program.main
+            ranks = {each.name: len(each.shape) for each in filter(nodes.is_buffer, callers_params(main))}
+            views = (view for launch in self.fast.program.launches for view in launch.tensors.values())
+            unlike = {view.tensor for view in views if view.layout != Layout.native(ranks.get(view.tensor, 0))}
+            tiled = tuple(sorted((unlike & ranks.keys()) - set(key)))
+            self._for_ttnn[key] = self._using(tiled, key) if tiled or key else self
+        return self._for_ttnn[key]
+
+    def _using(self, tiled: tuple[str, ...], row_major: tuple[str, ...]) -> "Forms":
+        """If those do not fit a core, these forms serve, on rearranged tensors."""
+        assert self._kernel is not None
+        changes = {"tiled": tiled, "row_major": row_major, "wide": self._narrow_params, "is_on_device": True}
+        main = ProgramType.update(self._kernel["main"], **changes)
+        try:
+            fast = Form.of(compiled_again(self._kernel, main))
+        except CompileError:
+            return self
+        return Forms(fast, tvm.IRModule({"main": main}, attrs=self._kernel.attrs))
 
     def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
         assert self._kernel is not None

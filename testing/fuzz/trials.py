@@ -79,10 +79,12 @@ class Trial:
     options: dict
     numbers: str = "plain"
     seed: int = 0  # of the inputs
-    is_on_device: bool = False  # it has the guards that ttnn tensors get
+    is_on_device: bool = False  # it has the guards and the layouts that ttnn tensors get
+    row_major: tuple = ()  # the places of the parameters that are so there
 
     def __repr__(self):
         inputs = f"{self.numbers} numbers of seed {self.seed}{', on the device' if self.is_on_device else ''}"
+        inputs += f", with parameters {self.row_major} row-major" * bool(self.row_major)
         return f"{self.program.source}\ntarget = {self.target}\noptions = {self.options}\n# {inputs}\n"
 
 
@@ -103,6 +105,9 @@ def trial(random, kind, arch=None, families=None, is_seasoned=False):
         options = dict(random.choice(_SETTINGS) for _ in range(random.choice([0, 0, 1, 2, 3]))) | program.options
     elif kind == "tinytpu":
         target |= random.choice([{}, {}, {"T": 8}, {"DMA_WORDS": 4}, {"mvoutrelu": True}])
+    if writer is window_program and random.random() > 0.4:
+        row_major = tuple(place for place in range(4) if arch is None and random.random() > 0.5)
+        return Trial(program, target, options, is_on_device=True, row_major=row_major)
     if kind != "tenstorrent" or program.precision == "exact" or re.search(r"def (prepare|expected)", program.source):
         return Trial(program, target, options)
     is_bounded = writer is not cancelling_program  # its values stay near 1 if its inputs are plain
@@ -159,7 +164,7 @@ def judge(trial, execution_backend=None):
         how = trial, scope.get("prepare", lambda *_: None)
         try:
             if trial.is_on_device:
-                guard_every_tensor(kernel)
+                guard_every_tensor(kernel, [p.name for n, p in enumerate(kernel.params) if n in trial.row_major])
             (found, _), (expected, inputs) = (_results(each, *how) for each in (kernel, reference))
         except ValueError as refusal:
             if "Its exact form" in str(refusal) and _EXPECTED.search(str(refusal)):

@@ -506,6 +506,7 @@ CASES = {
         inputs=coarse_inputs,
     ),
     "pieces_2x1": Case(window_kernels.every_piece, 0, grid=(2, 1)),
+    "pieces_on_both_nocs": Case(window_kernels.every_piece, 0, grid=(2, 1), options={"dynamic_noc": True}),
     "hashed_offsets": scalar_case(scalar_kernels.hashed_offsets),
     "steered_by_data": scalar_case(scalar_kernels.steered, tolerance=FLOAT32),
     "shifted_parts_2x2": scalar_case(scalar_kernels.shifted_parts, "bfloat16", grid=(2, 2), returns=False),

@@ -32,15 +32,22 @@ def upload(device, array, memory=None, padding=1e30):
     return ttnn.to_device(tensor, device, memory_config=memory or ttnn.DRAM_MEMORY_CONFIG)
 
 
+def upload_rows(device, array, memory=None):
+    """Row-major, and with every bit of a 32-bit number."""
+    ttnn = import_ttnn()
+    host = ttnn.Tensor(array.astype("f") if "float" in array.dtype.name else array, getattr(ttnn, array.dtype.name))
+    return ttnn.to_device(host, device, memory_config=memory or ttnn.DRAM_MEMORY_CONFIG)
+
+
 def download(tensor):
     name = tensor.dtype.name.lower()
     values = tensor.cpu().to_list()
     return np.array(values, "f" if "float" in name else name).astype(name).reshape(tuple(tensor.shape))
 
 
-def guard_every_tensor(kernel):
+def guard_every_tensor(kernel, row_major=()):
     """Host arrays then run the form that ttnn tensors would, whose guards stand in for the host's scan."""
-    forms = kernel._executable._forms
+    forms = kernel._executable._forms = kernel._executable._forms.for_ttnn(row_major)
     forms.fast = forms.first_on_device([param.name for param in kernel.params])
     return kernel
 

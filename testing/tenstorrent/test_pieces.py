@@ -9,6 +9,7 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor
 
 from . import window_kernels as kernels
+from .resident import guard_every_tensor
 from .window_kernels import any_bits, convolved, on_four_cores, small_integers
 
 ARCHS = ["wormhole", "blackhole"]
@@ -82,6 +83,20 @@ def test_packed_sequences_store_only_their_own_rows():
     expected[2:97] = x[2:97] + x[2:97]
     kernel(x, starts, y)
     assert y.tobytes() == expected.tobytes() and not scalar_work(kernel, x, starts, y)
+
+
+@pytest.mark.parametrize(
+    ("row_major", "repeats", "moves"),
+    [(False, 1, []), (True, 1, []), (False, 4, ["ttnn.permute"]), (True, 4, ["copy", "ttnn.permute"])],
+)
+def test_a_ttnn_tensor_is_rearranged_only_if_it_is_read_often(row_major, repeats, moves):
+    kernel = tilelang.compile(kernels.by_heads(40, 2, 48, repeats), target=on_four_cores("blackhole"))
+    shape = (40, 2, 48)
+    stored = StoredTensor(shape, shape if row_major else (40, 32, 64), "bfloat16", is_row_major=row_major)
+    assert [move.operation for move, _ in kernel._executable.timing_on_device({"X": stored}).moves] == moves
+    x, y = small_integers(shape), np.zeros((repeats, *shape), "bfloat16")
+    guard_every_tensor(kernel, ["X"] * row_major)(x, y)
+    np.testing.assert_array_equal(y, np.broadcast_to(x + x, y.shape))
 
 
 def test_a_test_that_is_stricter_than_the_edge_is_kept():

@@ -56,7 +56,7 @@ def test_a_ttnn_tensor_is_updated_in_place(ttnn, device, arch):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_ttnn_tensors_are_rearranged_on_the_device(ttnn, device, arch, dtype):
+def test_ttnn_tensors_are_read_across_their_tiles(ttnn, device, arch, dtype):
     @T.prim_func
     def double(X: T.Tensor((20, 2, 32), dtype), Y: T.Tensor((20, 2, 32), dtype)):
         with T.Kernel(2, 2) as (part, h):
@@ -67,11 +67,11 @@ def test_ttnn_tensors_are_rearranged_on_the_device(ttnn, device, arch, dtype):
     (x,) = random_inputs(kernel)
     tensor = upload(device, x)
     np.testing.assert_array_equal(download(kernel(tensor)), x + x)
-    assert kernel.report(tensor).counts["rearranged_tensors"] == 2
+    assert kernel.report(tensor).counts["rearranged_tensors"] == 0
 
 
 def test_a_ttnn_tensor_is_padded_to_whole_chunks_on_the_device(ttnn, device, arch):
-    func = kernels.elementwise((40, 32), lambda a, b, *_: a + b, "bfloat16", (16, 32))
+    func = kernels.elementwise((32, 50), lambda a, b, *_: a + b, "bfloat16", (32, 20))
     kernel = tilelang.compile(func, [-1], target=one_core(arch))
     x, _ = random_inputs(kernel)
     tensor = upload(device, x)

@@ -10,7 +10,7 @@ from tilelang_backends.tenstorrent.runtime.copying import copy_tensor
 from tilelang_backends.tenstorrent.runtime.memory import TtnnMemory
 
 from .. import kernels
-from .resident import copying, download, one_core, upload
+from .resident import copying, download, one_core, upload, upload_rows
 from .test_fresh_outputs import counted, top_left
 
 pytestmark = pytest.mark.real_stack
@@ -171,7 +171,7 @@ def test_what_is_refused(ttnn, arch, device):
     for tensor, words in [
         (y.cpu(), "X is a ttnn tensor that is not on a device"),
         (freed, "X is a ttnn tensor that has been deallocated"),
-        (made(layout=ttnn.ROW_MAJOR_LAYOUT), "X must be a ttnn tensor in TILE_LAYOUT"),
+        (upload_rows(device, np.zeros((32, 32), "uint16")), "X is a row-major ttnn tensor of uint16"),
         (made(tile=ttnn.Tile((16, 32))), "X must be a ttnn tensor with plain 32x32 tiles, and has 16x32 ones"),
         (made(tile=ttnn.Tile((32, 32), transpose_tile=True)), "and has 32x32 transposed ones"),
         (made(ttnn.bfloat4_b), "X must be bfloat16, and is bfloat4_b; name it in the option bfloat4_weights"),

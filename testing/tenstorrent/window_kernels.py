@@ -116,6 +116,18 @@ def packed_sequences(tokens, sequences, heads, dim, longest, block=32, dtype="bf
     return main
 
 
+def by_heads(tokens, heads, dim, repeats=1, dtype="bfloat16"):
+    """Doubles each head's rows, which are not along the last two axes."""
+
+    @T.prim_func
+    def main(X: T.Tensor((tokens, heads, dim), dtype), Y: T.Tensor((repeats, tokens, heads, dim), dtype)):
+        with T.Kernel(T.ceildiv(tokens, 32), heads, repeats) as (bx, h, n):
+            for i, d in T.Parallel(32, dim):
+                Y[n, bx * 32 + i, h, d] = X[bx * 32 + i, h, d] * 2
+
+    return main
+
+
 def every_piece():
     """It makes each call on pieces. A row of bfloat16 takes half a line of Blackhole's DRAM."""
 
@@ -125,5 +137,14 @@ def every_piece():
             x = T.alloc_shared((20, 48), "bfloat16")
             T.copy(X[b * 27 - 3, 0], x)
             T.copy(x, Y[b * 21 + 5, 16])
+
+    return main
+
+
+def shift_right(shape, columns):
+    @T.prim_func
+    def main(X: T.Tensor(shape, "bfloat16"), Y: T.Tensor(shape, "bfloat16")):
+        with T.Kernel(1):
+            T.copy(X[:, : shape[1] - columns], Y[:, columns:])
 
     return main

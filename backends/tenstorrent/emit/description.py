@@ -86,6 +86,7 @@ def _view(view: TensorType, fold: Fold | None) -> dict[str, Any]:
         "tensor": view.tensor,
         "axes": list(view.layout.axes),
         "chunks": list(view.layout.chunks),
+        **({"row_major": True} if view.layout.is_row_major else {}),
         "storage": view.format.value,
         **({"wide": view.dtype} if view.dtype in WIDE else {}),
         **({"flushed": True} if view.is_flushed else {}),

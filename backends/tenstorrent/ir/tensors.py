@@ -68,6 +68,10 @@ class Layout:
         """That of a ttnn tensor, whose last two axes are tiled."""
         return Layout((rank - 2 if rank > 1 else None, rank - 1 if rank else None))
 
+    @staticmethod
+    def row_major(rank: int) -> "Layout":
+        return Layout((None, rank - 1 if rank else None), is_row_major=True)
+
 
 @dataclass(frozen=True, eq=False)
 class IndexMap:

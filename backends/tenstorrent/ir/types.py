@@ -36,6 +36,8 @@ class ProgramType(FunctionType):
     unscanned: tuple[str, ...] = ()  # the tensors that the host cannot look at, as they are on the device
     wide: tuple[str, ...] = ()  # the tensors that this form must not encode
     is_on_device: bool = False  # the form for ttnn tensors, which the host does not lay out
+    tiled: tuple[str, ...] = ()  # ttnn tensors that this form is to use as they lie, where that pays
+    row_major: tuple[str, ...] = ()  # likewise
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def make_report(
         "code_bytes": max((sum(launch.code_bytes.values()) for launch in program.launches), default=0),
         **timing.traffic(),
         "l1_budget_bytes": program.l1_bytes,
-        "rearranged_tensors": sum(not each.layout.is_native for each in layouts),
+        "rearranged_tensors": sum(each.is_rearranged for each in layouts),
         **dict(sorted(calls.items())),
     }
     scanned = ", ".join(described["scanned"])
@@ -116,6 +116,10 @@ class _LaidOut:
     is_first: bool  # of the tensor's layouts
     is_written: bool = False
 
+    @property
+    def is_rearranged(self) -> bool:
+        return not (self.layout.is_native or self.layout.is_row_major)
+
     def row(self, is_resident: bool) -> dict[str, Any]:
         axes = [
             f"{axis} in chunks of {chunk}" if chunk else str(axis)
@@ -131,8 +135,8 @@ class _LaidOut:
             "tensor": self.view["tensor"],
             "format": self.view["storage"],
             "placement": self.placement.value,
-            "tiled axes": ", ".join(axes) or "none",
-            "rearranged": "no" if self.layout.is_native else where,
+            "tiled axes": "none: row-major" if self.layout.is_row_major else ", ".join(axes) or "none",
+            "rearranged": where if self.is_rearranged else "no",
         }
 
     def host_work(self, described: Mapping[str, Any], outputs: Collection[str] | None, is_resident: bool) -> list[str]:

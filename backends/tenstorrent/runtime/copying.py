@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .devices import import_ttnn
 from .launcher import Arrangement
-from .tensors import NARROW_INTEGERS, TILE, describe_tensor, own_dtype, storage_of, tile_counts
+from .tensors import NARROW_INTEGERS, TILE, describe_tensor, is_row_major, own_dtype, storage_of, tile_counts
 from .ttnn_device import TtnnDevice
 
 STACKED, ROWS, COLUMNS = range(3)
@@ -82,6 +82,7 @@ def copy_into(
 using From = {_element_type(source)};
 using To = {_element_type(target)};
 constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {are_tiled_alike(axes):d};
+constexpr bool is_from_rows = {is_row_major(source):d}, is_to_rows = {is_row_major(target):d};
 {(resources.files(__package__) / "cpp" / "copy_tiles.h").read_text(encoding="utf-8")}"""
     words = {str(n): word for n, word in enumerate(word for extent, a, b in axes for word in (extent, *a, *b))}
     program = {

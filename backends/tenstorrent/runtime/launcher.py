@@ -58,6 +58,8 @@ class Arrangement:
         self.wide = view.get("wide")  # a dtype of 64 bits, each element of which is two columns
         self.is_paired = bool(view.get("paired"))  # its tiles have bytes in the order in which the packer writes them
         self.key = (*view["axes"], *view["chunks"], *([self.fold["width"]] if self.fold else []))
+        self.is_row_major = view.get("row_major", False)  # only a call on ttnn tensors has such a view
+        self.key += ("row_major",) * self.is_row_major
         self.is_native = self.key == (
             len(shape) - 2 if len(shape) > 1 else None,
             len(shape) - 1 if shape else None,

@@ -9,7 +9,7 @@ from typing import Any
 
 from .copying import Axis, own_axes, stacked_axes
 from .launcher import Arrangement, Device, run_program
-from .tensors import TILE, is_plain, storage_of
+from .tensors import TILE, is_plain, is_row_major, storage_of
 
 
 def _suits_ttnn(layout: Arrangement) -> bool:
@@ -23,6 +23,10 @@ class Rearranger(Device):
     @abstractmethod
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
         """A new tensor, interleaved in DRAM."""
+
+    @abstractmethod
+    def allocate_rows(self, shape: Sequence[int], storage: str) -> Any:
+        """Likewise, but row-major."""
 
     @abstractmethod
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
@@ -72,7 +76,8 @@ class Rearranger(Device):
         tensors, spares = dict(given), program.get("spares", {})
         for spare, name in spares.items():
             if name in given:
-                tensors[spare] = self.allocate(tuple(given[name].shape), storage_of(given[name]))
+                allocate = self.allocate_rows if is_row_major(given[name]) else self.allocate
+                tensors[spare] = allocate(tuple(given[name].shape), storage_of(given[name]))
                 self.write_back(given[name], tensors[spare])
         results = run_program(program, self, tensors)
         for spare, name in spares.items():
@@ -84,7 +89,11 @@ class Rearranger(Device):
         return self.allocate(layout.shape if layout.is_native else layout.stacked, layout.storage, is_zeroed)
 
     def place(self, tensor: Any, layout: Arrangement) -> Any:
-        if is_plain(tensor) and layout.is_native:
+        if is_row_major(tensor) != layout.is_row_major:
+            allocate = self.allocate_rows if layout.is_row_major else self.allocate
+            given, tensor = tensor, allocate(layout.shape, layout.storage)
+            self.write_back(given, tensor)
+        if layout.is_row_major or (is_plain(tensor) and layout.is_native):
             return tensor
         if not (is_plain(tensor) and _suits_ttnn(layout)) or tensor.is_sharded():
             placed = self.create(layout, is_zeroed=False)
@@ -95,7 +104,7 @@ class Rearranger(Device):
         return self.reshape(self._permuted(self.reshape(tensor, layout.split), layout.order), layout.stacked)
 
     def fetch(self, placed: Any, layout: Arrangement) -> Any:
-        if layout.is_native:
+        if layout.is_native or layout.is_row_major:
             return placed
         if not _suits_ttnn(layout):
             tensor = self.allocate(layout.shape, layout.storage)

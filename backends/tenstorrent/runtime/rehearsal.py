@@ -77,6 +77,9 @@ class Rehearsal(Rearranger):
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> StoredTensor:
         return StoredTensor(tuple(shape), _padded(shape), storage)
 
+    def allocate_rows(self, shape: Sequence[int], storage: str) -> StoredTensor:
+        return StoredTensor(tuple(shape), tuple(shape), storage, is_row_major=True)
+
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
         self._names[target] = self._names[source]
         if 0 not in shape:

@@ -18,6 +18,11 @@ class ResidentDevice(Rearranger, TtnnDevice):
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False, memory_config: Any = None) -> Any:
         return TtnnDevice.allocate(self, shape, storage, is_zeroed, memory_config)
 
+    def allocate_rows(self, shape: Sequence[int], storage: str) -> Any:
+        ttnn = self.ttnn
+        form = ttnn.Shape(list(shape)), getattr(ttnn, storage), ttnn.ROW_MAJOR_LAYOUT
+        return ttnn.allocate_tensor_on_device(*form, self.device, ttnn.DRAM_MEMORY_CONFIG)
+
     def is_same(self, result: Any, own: Any) -> bool:
         return share_memory(result, own)
 

@@ -1,12 +1,13 @@
 """Reads how a ttnn tensor is stored.
 
-Kernels take one form: 32x32 tiles, no more padding than fills them, and 32 bits for each integer.
+Kernels take 32x32 tiles with no more padding than fills them, or whole rows; and 32 bits for each integer.
 """
 
 import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,14 @@ class StoredTensor:
     dtype: str
     placement: Placement = Placement.DRAM
     distribution: Distribution | None = None
+    is_row_major: bool = False
 
     def is_sharded(self) -> bool:
         return self.placement in (Placement.DRAM_SHARDED, Placement.L1_SHARDED)
 
     @property
     def pages(self) -> int:
-        return math.prod(tile_counts(self.padded_shape))
+        return math.prod(tile_counts([1, 1, *self.padded_shape]))
 
     @property
     def page_bytes(self) -> int:
@@ -48,20 +50,23 @@ class StoredTensor:
 def stored_as(tensor: Any) -> StoredTensor:
     ttnn, config = import_ttnn(), tensor.memory_config()
     form = tuple(tensor.shape), tuple(tensor.padded_shape), own_dtype(tensor)
-    is_in_l1 = config.buffer_type != ttnn.BufferType.DRAM
+    stored, is_in_l1 = partial(StoredTensor, is_row_major=is_row_major(tensor)), config.buffer_type != ttnn.BufferType.DRAM
     if tensor.is_sharded():
-        return StoredTensor(*form, Placement.L1_SHARDED if is_in_l1 else Placement.DRAM_SHARDED, _shards(tensor))
+        return stored(*form, Placement.L1_SHARDED if is_in_l1 else Placement.DRAM_SHARDED, _shards(tensor))
     if is_in_l1:
         size = tensor.device().compute_with_storage_grid_size()
         cores = tuple((x, y) for y in range(size.y) for x in range(size.x))
-        return StoredTensor(*form, Placement.L1, Distribution(cores))
-    return StoredTensor(*form)
+        return stored(*form, Placement.L1, Distribution(cores))
+    return stored(*form)
 
 
 def _shards(tensor: Any) -> Distribution:
     ttnn, config = import_ttnn(), tensor.memory_config()
-    tiles = tile_counts(tuple(tensor.padded_shape))
-    if spec := config.shard_spec:  # it cuts one matrix, which has all the tensor's rows
+    tiles = tile_counts((1, 1, *tensor.padded_shape))[-max(len(tensor.padded_shape), 2) :]
+    if is_row_major(tensor):
+        spec = config.shard_spec
+        tiles, shard = [math.prod(tuple(tensor.shape)[:-1]), 1], [spec.shape[0], 1]
+    elif spec := config.shard_spec:  # it cuts one matrix, which has all the tensor's rows
         tiles, shard = [math.prod(tiles[:-1]), tiles[-1]], tile_counts(spec.shape)
     else:
         spec = config.nd_shard_spec
@@ -77,6 +82,11 @@ def _shards(tensor: Any) -> Distribution:
 
 def own_dtype(tensor: Any) -> str:
     return tensor.dtype if isinstance(tensor, StoredTensor) else str(tensor.dtype.name.lower())
+
+
+def is_row_major(tensor: Any) -> bool:
+    is_stored = isinstance(tensor, StoredTensor)
+    return bool(tensor.is_row_major if is_stored else tensor.layout == import_ttnn().ROW_MAJOR_LAYOUT)
 
 
 def storage_of(tensor: Any) -> str:
@@ -99,8 +109,9 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
         raise ValueError("is a ttnn tensor that is on only some chips of its mesh; give it a submesh of its own")
     if value.is_per_core_allocated():
         raise ValueError("is a ttnn tensor with another address on each core; use ttnn.to_memory_config")
-    if value.layout != ttnn.TILE_LAYOUT:
-        raise ValueError("must be a ttnn tensor in TILE_LAYOUT, and is row-major; use ttnn.to_layout")
+    if is_row_major(value):
+        _check_rows(value)
+        return DeviceTensor(value, tuple(value.shape), _dtypes(own_dtype(value)))
     sides, is_transposed = (
         tuple(value.tile.tile_shape),
         value.tile.transpose_of_faces or value.tile.transpose_within_face,
@@ -109,6 +120,16 @@ def describe_tensor(value: Any) -> DeviceTensor | None:
         found = f"{sides[0]}x{sides[1]}" + (" transposed" if is_transposed else "")
         raise ValueError(f"must be a ttnn tensor with plain 32x32 tiles, and has {found} ones")
     return DeviceTensor(value, tuple(value.shape), _dtypes(own_dtype(value)))
+
+
+def _check_rows(tensor: Any) -> None:
+    config = tensor.memory_config()
+    if own_dtype(tensor) in NARROW_INTEGERS:
+        raise ValueError(f"is a row-major ttnn tensor of {own_dtype(tensor)}; use ttnn.to_layout, or 32 bits")
+    if tensor.is_sharded() and not (config.shard_spec and [config.shard_spec.shape[1]] == list(tensor.shape)[-1:]):
+        raise ValueError("is a row-major ttnn tensor whose shards are not whole rows; use ttnn.to_memory_config")
+    if tuple(tensor.padded_shape) != tuple(tensor.shape):
+        raise ValueError("is a row-major ttnn tensor with padding; use ttnn.to_layout")
 
 
 def _dtypes(own: str) -> tuple[str, ...]:

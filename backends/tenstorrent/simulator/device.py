@@ -42,14 +42,14 @@ class SimulatedDevice(Device):
 
     def create(self, layout: Arrangement, is_zeroed: bool) -> TiledTensor:
         matrices = np.full(layout.stacked, 0 if is_zeroed else np.nan, np.float32)
-        return TiledTensor(matrices, layout.storage, self._program.tensix.tile)
+        return TiledTensor(matrices, layout.storage, self._program.tensix.tile, layout.is_row_major)
 
     def place(self, tensor: Any, layout: Arrangement) -> TiledTensor:
         matrices = layout.arrange(tensor)
         if layout.storage in BLOCK_FLOATS:
             matrices = round_to_block_float(matrices, Format(layout.storage))
         matrices = matrices.astype(_word_of(layout), copy=False)
-        return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile)
+        return TiledTensor(matrices.view(np.float32), layout.storage, self._program.tensix.tile, layout.is_row_major)
 
     def fetch(self, placed: TiledTensor, layout: Arrangement) -> np.ndarray:
         return layout.restore(placed.matrices.view(_word_of(layout)).astype(layout.host_dtype, copy=False))

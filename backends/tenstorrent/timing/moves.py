@@ -29,6 +29,7 @@ from .engine import Image
 # A data mover's cycles, fitted to wolfpine's Wormhole with `benchmarks/tenstorrent_calls.py --moves`.
 _COPY_AXIS, _COPY_LANE = 75, 74  # to find where the source has a tile: for each axis, and each row and column
 _COPY_ELEMENT, _WIDEN_ELEMENT = 21, 13
+_ROW_TO_TILE, _TILE_TO_ROW = 130, 130  # for each of a tile's rows, from or to a row-major tensor
 _RESHAPE_ROW = 145
 _PERMUTE_ROW, _PERMUTE_PADDED_TILE, _PERMUTE_PADDING_ROW = 76, 165, 58
 
@@ -66,6 +67,8 @@ def _copy(move: Move) -> Loop:
     if are_tiled_alike(move.axes):
         if move.source.page_bytes != move.target.page_bytes:
             cycles += _WIDEN_ELEMENT * TILE**2
+        rows = _rows_of_tiles(move.source) / tiles
+        cycles += rows * (_ROW_TO_TILE * move.source.is_row_major + _TILE_TO_ROW * move.target.is_row_major)
         return Loop(tiles, reads, cycles, write_noc=0, overlaps=False)
     # The source's page for each row of the first tile, and for each column.
     pages = {ROWS: [0], COLUMNS: [0]}
@@ -107,7 +110,7 @@ def _permute_rows(source: StoredTensor, target: StoredTensor, order: Sequence[in
 
 def _rows_of_tiles(tensor: StoredTensor) -> int:
     """In all its tiles together, but for padding."""
-    return math.prod(tensor.shape[:-1]) * -(-tensor.shape[-1] // TILE)
+    return math.prod(tensor.shape[:-1]) * -(-(1, *tensor.shape)[-1] // TILE)
 
 
 class MoveCode(Code):

@@ -5,9 +5,12 @@ rows that start anywhere. Otherwise other axes are tiled, or the axes are cut in
 padded to whole tiles. A tensor that is only read may have several such *views*. Each window is left naming its view,
 and the launch's type has the view's.
 
+The form for a call on ttnn tensors keeps each in the layout that it has, unless rearranging it is quicker.
+
 Needs the result of `scalarize_transfers`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,28 +20,32 @@ from itertools import chain
 from tvm import tirx
 
 from tilelang.ir import accesses, indices, nodes, tile
-from tilelang.ir.launch import safe_value
+from tilelang.ir.launch import launches, safe_value
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
 from ...ir.formats import Format
 from ...ir.tensix import Tensix
 from ...ir.tensors import IndexMap, Layout, Placement, TensorType, placement_of
-from ...ir.types import LaunchType
+from ...ir.types import LaunchType, ProgramType
+from ..common.block_axes import estimate
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
 from ..common.kinds import launch_pass
 from ..common.runs import Runs, mapping_of
+from ..common.sites import find_sites
 from ..common.weights import compressed_tensors
 from ..common.whole_tiles import is_aligned, is_whole_tiles
 
 Transfer = tile.Load | tile.Store
+# How often a tensor may be gone through a row at a time, before it is quicker to rearrange it. A quick copy moves rows
+# too, in a launch of its own, and a slow one moves elements: timing/moves.py has their costs.
+_PASSES_FOR_A_QUICK_COPY, _PASSES_FOR_A_SLOW_COPY = 2, 8
 
 
 @launch_pass
 def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
     """Turns the loads and stores that the NoC can make in no layout into scalar code. Needs tile axes last."""
     chooser, transfers = _Chooser(func, mod), _transfers(func)
-    written = accesses.written(func.body)
-    layouts = {tensor: chooser.choose(moves) for tensor, moves in transfers.items() if tensor in written}
+    layouts = {tensor: chooser.choose(moves) for tensor, moves in transfers.items() if tensor in chooser.written}
 
     def expand(op: tile.TileOp) -> list[tile.TileOp]:
         if not isinstance(op, Transfer) or (tensor := op.window.source) not in transfers:
@@ -55,15 +62,13 @@ def scalarize_transfers(func: PrimFunc, mod: Module) -> PrimFunc:
 @launch_pass
 def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
     chooser, transfers = _Chooser(func, mod), _transfers(func)
-    elements = nodes.find(func.body, (nodes.Load, tirx.BufferStore))
-    by_element = {access.source if isinstance(access, nodes.Load) else access.buffer for access in elements}
-    written = accesses.written(func.body)
+    by_element, written = chooser.by_element, chooser.written
     buffers: dict[tuple[Buffer, Layout], Buffer] = {}
     views, names = {}, {param.name for param in func.params}
 
     def view_of(tensor: Buffer, op: Transfer | None) -> Buffer:
         moves = transfers[tensor] if tensor in written else [op] if op else []
-        layout = chooser.choose(moves) if moves else _layout_for_elements(tensor, func.body)
+        layout = chooser.choose(moves) if moves else chooser.choose_for_elements(tensor)
         if (tensor, layout) not in buffers:
             name, dtype = tensor.name, nodes.dtype_of(tensor)
             while name in views or (name != tensor.name and name in names):
@@ -155,9 +160,42 @@ class _Chooser:
         self.func, self.analyzer, self.side = func, indices.analyzer_for(func), Tensix.of(mod).tile
         self.compressed = compressed_tensors(mod)
         self.ways: dict[tuple[Layout, Transfer], _Way] = {}
+        self.form, self.written = ProgramType.of(mod["main"]), set(accesses.written(func.body))
+        self.by_element = set(map(nodes.buffer_of, nodes.find(func.body, (nodes.Load, tirx.BufferStore))))
+
+    def choose_for_elements(self, tensor: Buffer) -> Layout:
+        is_ttnn = tensor.name in (*self.form.tiled, *self.form.row_major)
+        return Layout.native(len(tensor.shape)) if is_ttnn else _layout_for_elements(tensor, self.func.body)
+
+    def as_it_lies(self, moves: list[Transfer]) -> Layout | None:
+        """A ttnn tensor's own layout, if that serves as well as a rearranged copy."""
+        tensor = self.parameter(moves[0])
+        if tensor.name in self.form.tiled:
+            layout = Layout.native(len(tensor.shape))
+        elif tensor.name in self.form.row_major and tensor not in self.by_element & self.written:
+            layout = Layout.row_major(len(tensor.shape))
+        else:
+            return None
+        ways = {op: self.way(layout, op) for op in moves}
+        passes = sum(self.repeats(op) for op, way in ways.items() if way is _Way.ROWS)
+        is_quick = layout.is_row_major or nodes.dtype_of(tensor) == "bfloat16"
+        most = _PASSES_FOR_A_QUICK_COPY if is_quick else _PASSES_FOR_A_SLOW_COPY
+        return layout if _Way.ELEMENTS not in ways.values() and passes <= most else None
+
+    def repeats(self, op: Transfer) -> int:
+        """About how often the launch moves the same window."""
+        (launch,) = launches(self.func)
+        sites = find_sites(self.func, launch.block_vars, launch.body, self.analyzer)
+        site = next(site for site in sites if nodes.equal(site.stmt, op.to_stmt()))
+        counts = dict(zip(launch.block_vars, map(estimate, launch.grid), strict=True))
+        counts |= {loop.var: loop.likely_trips for loop in site.loops}
+        used = set(nodes.find(list(site.starts), nodes.Var))
+        return math.prod(count for variable, count in counts.items() if variable not in used)
 
     def choose(self, moves: list[Transfer]) -> Layout:
         """The first layout that leaves least to scalar code, and then to single rows."""
+        if given := self.as_it_lies(moves):
+            return given
         native = Layout.native(len(self.parameter(moves[0]).shape))
         own = (layout for is_cut in (False, True) for op in moves for layout in self.own_layouts(op, is_cut))
         best, least = native, (len(moves) + 1, 0)

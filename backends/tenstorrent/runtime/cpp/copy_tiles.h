@@ -1,5 +1,6 @@
 // Copies one tensor to another, which may have other padding, other tiled axes and integers of another width.
-// `From`, `To`, `rank`, `cores` and `are_tiled_alike` are defined above. The common arguments are the two addresses,
+// Where the two are otherwise alike, either may be row-major. `From`, `To`, `rank`, `cores`, `are_tiled_alike`,
+// `is_from_rows` and `is_to_rows` are defined above. The common arguments are the two addresses,
 // and then for each axis its size, its `Axis` in the source and its `Axis` in the target.
 #include "api/dataflow/dataflow_api.h"
 
@@ -29,7 +30,19 @@ struct Axis {
     }
 };
 
+// Calls `move(row, column, address, bytes)` for each row of each face of the tile at `tile`, within these counts.
+template <typename Move>
+void for_each_face_row(uint32_t tile, const uint32_t counts[2], Move move) {
+    for (uint32_t row = 0; row < counts[0]; ++row) {
+        for (uint32_t column = 0; column < counts[1]; column += 16) {
+            const uint32_t element = element_of(Rows, row) + element_of(Columns, column), left = counts[1] - column;
+            move(row, column, tile + element * sizeof(To), (left < 16 ? left : 16) * sizeof(To));
+        }
+    }
+}
+
 void kernel_main() {
+    static_assert(!(is_from_rows || is_to_rows) || (are_tiled_alike && sizeof(From) == sizeof(To)));
     constexpr TensorAccessorArgs<0> source_pages;
     constexpr TensorAccessorArgs<source_pages.next_compile_time_args_offset()> target_pages;
     const auto source = TensorAccessor(source_pages, get_common_arg_val<uint32_t>(0));
@@ -49,6 +62,7 @@ void kernel_main() {
         // Where the source has this tile of the target: a corner, plus a part for each row and each column.
         Place corner{0, 0}, lanes[2][32] = {};
         uint32_t rest = tile, page = 0, counts[2] = {1, 1};
+        uint32_t first_row = 0, first_column = 0;  // among all the rows of a row-major tensor
         for (uint32_t word = 2; word < 2 + 9 * rank; word += 9) {
             const uint32_t size = get_common_arg_val<uint32_t>(word);
             const Axis from = Axis::at(word + 1), to = Axis::at(word + 5);
@@ -56,6 +70,10 @@ void kernel_main() {
             const uint32_t lane = rest % in_chunk * 32, first = rest % tiles / in_chunk * to.chunk + lane;
             rest /= tiles;
             page += to.place_of(first).page;
+            if constexpr (is_from_rows || is_to_rows) {
+                (to.role == Columns ? first_column : first_row) = to.role == Columns ? first : first_row * size + first;
+                if (to.role != Stacked) counts[to.role - Rows] = size - first < 32 ? size - first : 32;
+            }
             if (to.role == Stacked || are_tiled_alike) {
                 corner = corner + from.place_of(first);
                 continue;
@@ -66,7 +84,19 @@ void kernel_main() {
             }
         }
         if (rest != 0) return;
-        if constexpr (are_tiled_alike) {
+        if constexpr (is_from_rows) {
+            // Each row comes to the start of a line, as DRAM needs, and goes on from there to its two faces.
+            const auto line = [&](uint32_t row) { return loaded + 4096 + row * 128; };
+            for (uint32_t row = 0; row < counts[0]; ++row) {
+                const uint64_t from = source.get_noc_addr(first_row + row, first_column * sizeof(From));
+                noc_async_read(from, line(row), counts[1] * sizeof(From));
+            }
+            noc_async_read_barrier();
+            for_each_face_row(stored, counts, [&](uint32_t row, uint32_t column, uint32_t address, uint32_t bytes) {
+                noc_async_read(get_noc_addr(line(row) + column * sizeof(From)), address, bytes);
+            });
+            noc_async_read_barrier();
+        } else if constexpr (are_tiled_alike) {
             load(corner.page);
             for (uint32_t n = 0; n < 1024 * !is_plain_copy; ++n) after[n] = static_cast<To>(before[n]);
         } else {
@@ -84,7 +114,14 @@ void kernel_main() {
         }
         after[0] = after[0];
         static_cast<void>(after[0]);  // that last store, and so all, must have landed before the NoC reads them
-        noc_async_write_page(page, target, stored);
+        if constexpr (is_to_rows) {
+            for_each_face_row(stored, counts, [&](uint32_t row, uint32_t column, uint32_t address, uint32_t bytes) {
+                const uint32_t offset = (first_column + column) * sizeof(To);
+                noc_async_write(address, target.get_noc_addr(first_row + row, offset), bytes);
+            });
+        } else {
+            noc_async_write_page(page, target, stored);
+        }
         noc_async_write_barrier();
     }
 }
