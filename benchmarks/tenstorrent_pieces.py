@@ -17,7 +17,7 @@ from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device
 
 
-def copies(rows, columns, trips, source, target, safe=0, width=None):
+def copies(rows, columns, trips, source, target, safe=0, width=None, step=1):
     """`source` and `target` give the first row of a trip's block from its number and a run-time 5."""
 
     @T.prim_func
@@ -27,7 +27,7 @@ def copies(rows, columns, trips, source, target, safe=0, width=None):
             x = T.alloc_shared((rows, columns), "bfloat16")
             for k in T.serial(trips):
                 for i, j in T.Parallel(rows, columns):
-                    x[i, j] = X[source(k, five) + i, j]
+                    x[i, j] = X[source(k, five) + i * step, j]
                 T.copy(x, Y[target(k, five), 0])
 
     return main
@@ -50,6 +50,9 @@ CASES = {
     "zeros": lambda: copies(32, 128, 6, lambda k, five: five - 28 - k, aligned),
     "ones": lambda: copies(32, 64, 4, lambda k, five: five - 28 - k, aligned, safe=1),
     "edge": lambda: copies(32, 32, 6, shifted, aligned, width=3),
+    "strided": lambda: copies(32, 64, 3, shifted, aligned, step=2),
+    "strided narrow": lambda: copies(64, 16, 3, shifted, aligned, step=2),
+    "narrow images": lambda: kernels.convolution(1, 4, 14, 32, 32, block_M=64, block_N=32, dtype=T.bfloat16),
     "append": lambda: kernels.append_to_cache(2, 8, 64, 128),
     "convolution": lambda: kernels.convolution(1, 2, 32, 64, 32, block_M=32, block_N=32, dtype=T.bfloat16),
 }

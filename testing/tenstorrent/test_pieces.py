@@ -63,6 +63,7 @@ def test_blocks_on_several_cores_share_tiles_and_keep_the_other_bits(arch, dtype
     [
         {"image": (1, 3, 64, 64), "filters": 32},
         {"image": (2, 5, 14, 32), "filters": 40, "by_hand": True},
+        {"image": (1, 8, 16, 16), "filters": 32, "block": (64, 32, 48)},
         {"image": (1, 9, 20, 16), "filters": 32, "stride": 2},
         {"image": (1, 6, 12, 48), "filters": 32, "dilation": 2, "by_hand": True},
     ],

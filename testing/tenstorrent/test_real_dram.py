@@ -10,6 +10,7 @@ import pytest
 
 import tilelang
 import tilelang.ops
+from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
 
 from .. import kernels
 from .fold_kernels import BLOCK, by_elements, inputs_of
@@ -29,8 +30,10 @@ def assert_timed_alike(kernel, *inputs):
     if "TT_LAUNCH_LOG" not in os.environ:
         return kernel(*inputs)
     log = Path(os.environ["TT_LAUNCH_LOG"])
+    import_ttnn().synchronize_device(default_device())
     before = len(log.read_text().splitlines()) if log.exists() else 0
     result = kernel(*inputs)
+    import_ttnn().synchronize_device(default_device())
     simulated = sum(json.loads(line)["cycles"] for line in log.read_text().splitlines()[before:])
     print(f"{kernel.report(*inputs).cycles} modelled, {simulated} simulated")
     assert kernel.report(*inputs).cycles == pytest.approx(simulated, rel=0.15)

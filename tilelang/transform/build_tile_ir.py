@@ -14,6 +14,7 @@ from ..ir import accesses, indices, nodes, ops, tile
 from ..ir.launch import Launch, launches
 from ..ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Region, Stmt, Var
 from ..ir.scalar_ops import FETCH, if_then_else
+from ..targets.description import own_entries
 from . import reductions
 from .scalar_code import allocate_scratch
 from .values import RECTANGLE_HINT, Values, is_tensor, nest, on_chip_buffers, temporary
@@ -22,9 +23,11 @@ from .windows import Reshape, Stride, Window, blocks_stay_apart, narrowed
 
 
 @nodes.function_pass
-def build_tile_ir(func: PrimFunc, _mod: Module) -> PrimFunc:
+def build_tile_ir(func: PrimFunc, mod: Module) -> PrimFunc:
     analyzer = indices.analyzer_for(func)
-    return nodes.with_body(func, nodes.seq(_Builder(analyzer, launch, set()).build() for launch in launches(func)))
+    entries = own_entries(mod) if mod.attrs and nodes.TARGET in mod.attrs else {}
+    side = int(entries.get("tile", 1)) if entries.get("runs_scalar_code") else 1
+    return nodes.with_body(func, nodes.seq(_Builder(analyzer, each, set(), side).build() for each in launches(func)))
 
 
 def _read_by_scalar_code(stmt: Stmt) -> list[Buffer]:
@@ -34,8 +37,8 @@ def _read_by_scalar_code(stmt: Stmt) -> list[Buffer]:
 
 
 class _Builder(Values):
-    def __init__(self, analyzer: Analyzer, launch: Launch, shared: set[Buffer]) -> None:
-        super().__init__(analyzer, control_variables(launch.body))
+    def __init__(self, analyzer: Analyzer, launch: Launch, shared: set[Buffer], side: int) -> None:
+        super().__init__(analyzer, control_variables(launch.body), side)
         self.launch = launch
         self.shared = shared  # tensors whose conditional stores must leave the other elements untouched
         self.states: dict[Buffer, Buffer] = {}
@@ -45,7 +48,7 @@ class _Builder(Values):
         self.statements(self.launch.body)
         body = nodes.seq([*map(tirx.AllocBuffer, self.states.values()), *self.out])
         if shared := self.shared_between_blocks(body) - self.shared:
-            return _Builder(self.analyzer, self.launch, self.shared | shared).build()
+            return _Builder(self.analyzer, self.launch, self.shared | shared, self.side).build()
         return self.launch.with_body(allocate_scratch(body)).to_stmt()
 
     def statements(self, body: Stmt) -> None:
@@ -128,7 +131,7 @@ class _Builder(Values):
         for axis, extent in extents.items():
             indices.bind(self.analyzer, axis, extent)
         guards = [] if (guard := self.unproven([c for g in guards for c in indices.conjuncts(g)])) is None else [guard]
-        if reshape := Reshape.match(target.source, index, extents):
+        if reshape := (Reshape.match if combine else self.reshape)(target.source, index, extents):
             swept = zip(reshape.window.steps, reshape.window.shape, strict=True)
             extents = {axis: extent for axis, extent in extents.items() if axis not in reshape.inverse}
             extents |= {step: extent for step, extent in swept if step is not None}

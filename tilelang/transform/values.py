@@ -22,7 +22,8 @@ RECTANGLE_HINT = "index each axis by its own loop variable plus an offset, so th
 class Values:
     """Appends ops to `out`, each with the span `span`."""
 
-    def __init__(self, analyzer: Analyzer, controls: set[Buffer]) -> None:
+    def __init__(self, analyzer: Analyzer, controls: set[Buffer], side: int) -> None:
+        self.side = side  # of the target's tiles, or 1 if it has no quick way to gather rows
         self.analyzer = analyzer
         self.controls = controls
         self.current: dict[Buffer, Buffer] = {}  # the value or state that each of the author's buffers holds
@@ -115,6 +116,11 @@ class Values:
         dtype = nodes.dtype_of(part)
         return self.map(source.name, window.shape, dtype, lambda *at: nodes.substitute(element, window.at(at)))
 
+    def reshape(self, buffer: Buffer, index: Sequence[Expr], extents: dict[Var, int]) -> Reshape | None:
+        """None also for rows of a tensor that are better gathered as they are loaded than moved on the chip."""
+        found = Reshape.match(buffer, index, extents)
+        return None if found and is_tensor(buffer) and found.regroups_rows(extents, self.side) else found
+
     def elements(self, expr: Expr, extents: dict[Var, int], guards: Sequence[Expr] = ()) -> Expr:
         """`expr` reading values instead of buffers and tensors. It is used only where `guards` hold."""
         loaded: list[tuple[Window, Buffer]] = []
@@ -122,7 +128,7 @@ class Values:
         @_once_for_each_element
         def part(load: nodes.Load) -> Reshape | Window | Hull | None:
             access = load.source, load.indices, extents
-            return Reshape.match(*access) or Window.swept(*access) or Hull.match(self.analyzer, *access)
+            return self.reshape(*access) or Window.swept(*access) or Hull.match(self.analyzer, *access)
 
         @_once_for_each_element
         def regular(load: nodes.Load) -> Expr:

@@ -112,6 +112,13 @@ class Reshape:
         window = Window(buffer, starts, tuple(None if n == 1 else nodes.var("step") for n in shape), shape)
         return Reshape(window, position, dict(zip(axes, inverse.map_indices(window.position), strict=True)))
 
+    def regroups_rows(self, extents: Mapping[Var, int], side: int) -> bool:
+        """Whether it keeps each row whole, and puts it at another height in a tile of this side."""
+        axes, lengths = [axis for axis in extents if axis in self.inverse], [n for n in self.window.shape if n > 1]
+        if min(len(axes), len(lengths)) < 2 or not self.position[-1].same_as(axes[-1]):
+            return False
+        return bool(extents[axes[-2]] % side or lengths[-2] % side)
+
 
 @dataclass(frozen=True, eq=False)
 class Hull:

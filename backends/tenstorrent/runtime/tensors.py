@@ -50,7 +50,10 @@ class StoredTensor:
 def stored_as(tensor: Any) -> StoredTensor:
     ttnn, config = import_ttnn(), tensor.memory_config()
     form = tuple(tensor.shape), tuple(tensor.padded_shape), own_dtype(tensor)
-    stored, is_in_l1 = partial(StoredTensor, is_row_major=is_row_major(tensor)), config.buffer_type != ttnn.BufferType.DRAM
+    stored, is_in_l1 = (
+        partial(StoredTensor, is_row_major=is_row_major(tensor)),
+        config.buffer_type != ttnn.BufferType.DRAM,
+    )
     if tensor.is_sharded():
         return stored(*form, Placement.L1_SHARDED if is_in_l1 else Placement.DRAM_SHARDED, _shards(tensor))
     if is_in_l1:

@@ -63,7 +63,7 @@ def loop_of(move: Move) -> Loop:
 
 def _copy(move: Move) -> Loop:
     """runtime/cpp/copy_tiles.h, which does everything on the reader."""
-    tiles, cycles, reads = tiles_of_copy(move.axes), _COPY_AXIS * len(move.axes), 1
+    tiles, cycles, reads = tiles_of_copy(move.axes), float(_COPY_AXIS * len(move.axes)), 1
     if are_tiled_alike(move.axes):
         if move.source.page_bytes != move.target.page_bytes:
             cycles += _WIDEN_ELEMENT * TILE**2

@@ -13,10 +13,10 @@ from .assembler import Assembler, Operand, Register
 
 # A data mover's work, as shares of the time to ask for a whole page. They are fitted to wolfpine with
 # `benchmarks/tenstorrent_pieces.py`.
-_CALL, _RUN, _PAGE, _PIECE = 0.5, 0.6, 0.4, 0.75
-_LONE_ROW = 0.7  # of the last two, where the C++ compiler knows that there is one row
+_CALL, _RUN, _PAGE, _PIECE = 0.8, 0.6, 0.4, 0.78
+_ROW, _PIECE_OF_ROW = 0.15, 0.6  # where the C++ compiler knows that each run is one row
 _STAGED_PIECE = 1.0  # to note its move, and to start that
-_ZERO_PIECE, _EDGE_ROW = 0.6, 0.2
+_FILL, _ZERO_PIECE, _EDGE_ROW = 0.5, 0.6, 0.2
 
 
 class _Call(Protocol):
@@ -54,7 +54,7 @@ class PieceCall:
         face = calculate(op.MULTIPLY, runs, self.share(_ZERO_PIECE))
         if given["value"].value:
             face = calculate(op.ADD, face, calculate(op.MULTIPLY, rows, self.stores(pitch // 4)))
-        self.call.emit(op.ISSUE, calculate(op.ADD, calculate(op.MULTIPLY, faces, face), self.share(2 * _CALL)))
+        self.call.emit(op.ISSUE, calculate(op.ADD, calculate(op.MULTIPLY, faces, face), self.share(_FILL)))
 
     def fill_edge(self) -> None:
         calculate, given = self.calculate, self.given
@@ -74,8 +74,7 @@ class PieceCall:
         may_have_runs = assembler.constant(given.row_step) == 1 and assembler.constant(given.rows) != 1
         for number in (r.rows, r.columns, *((r.row, r.block_row) if may_have_runs else ())):
             assembler.steer(number)
-        is_lone = assembler.constant(given.row_step) == assembler.constant(given.page_step) == 0
-        self.call.emit(op.ISSUE, self.share(0 if is_lone else _CALL))
+        self.call.emit(op.ISSUE, self.share(_CALL))
         height = calculate(op.ADD, 1, 0)
         staged = _Staging(self) if self.call.row is pieces.READ_STAGED else None
         is_something = calculate(op.LESS, 0, calculate(op.MINIMUM, r.rows, r.columns))
@@ -88,24 +87,24 @@ class PieceCall:
                 assembler.emit(op.SELECT, height, calculate(op.AND, r.columns, FACE - 1), 1, run)
             page = calculate(op.ADD, r.page, calculate(op.MULTIPLY, done, r.page_step))
             page = calculate(op.ADD, page, calculate(op.MULTIPLY, calculate(op.SHIFT_RIGHT, row, 5), r.across))
-            self.call.emit(op.ISSUE, self.share((0 if is_lone else _RUN) + _PAGE * self.is_row_major))
-            self._along_run(opcode, group, r, page, height, _LONE_ROW if is_lone else 1)
+            self.call.emit(op.ISSUE, self.share((_RUN if may_have_runs else _ROW) + _PAGE * self.is_row_major))
+            self._along_run(opcode, group, r, page, height, _PIECE if may_have_runs else _PIECE_OF_ROW)
             if staged:
                 staged.add(r, calculate(op.SUBTRACT, row, block_row), height)
         if staged:
             staged.move_on(0)
 
     def _along_run(
-        self, opcode: int, group: Operand, r: Rectangle, first: Register, height: Register, scale: float
+        self, opcode: int, group: Operand, r: Rectangle, first: Register, height: Register, piece: float
     ) -> None:
         calculate, tensor = self.calculate, list(self.call.launch.tensors).index(self.given["tensor"].name)
         width = calculate(op.SELECT, calculate(op.EQUAL, height, FACE), r.widest, FACE)
         column_bytes = calculate(op.MULTIPLY, height, r.size)
         with self.assembler.counting(0, r.columns, width) as done:
-            page, ticks = first, self.share(scale * _PIECE)
+            page, ticks = first, self.share(piece)
             if not self.is_row_major:
                 page = calculate(op.ADD, first, calculate(op.SHIFT_RIGHT, calculate(op.ADD, r.column, done), 5))
-                ticks = calculate(op.SELECT, calculate(op.AND, done, FACE), ticks, self.share(scale * (_PIECE + _PAGE)))
+                ticks = calculate(op.SELECT, calculate(op.AND, done, FACE), ticks, self.share(piece + _PAGE))
             columns = calculate(op.MINIMUM, width, calculate(op.SUBTRACT, r.columns, done))
             self.call.emit(
                 opcode, ticks, calculate(op.MULTIPLY, columns, column_bytes), self.call.noc, group, page, tensor

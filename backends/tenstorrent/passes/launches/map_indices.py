@@ -16,8 +16,9 @@ from typing import TypeVar
 from tvm import tirx
 
 from tilelang.ir import accesses, indices, nodes, tile
-from tilelang.ir.launch import SAFE_VALUES, launches
+from tilelang.ir.launch import launches, safe_value
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc, Stmt, Var
+from tilelang.ir.signature import tensor_params
 from tilelang.transform.scalar_code import allocate_scratch
 from tilelang.transform.windows import Window
 
@@ -48,7 +49,9 @@ def map_indices(func: PrimFunc, mod: Module) -> PrimFunc:
 class _Mapper:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.analyzer, self.written = indices.analyzer_for(func), set(accesses.written(func.body))
-        self.kept = {*compressed_tensors(mod), *map(str, func.attrs.get(SAFE_VALUES, {}))}
+        # A mapped tensor has the safe value 0, and single elements.
+        unlike = (each.name for each in tensor_params(func) if str(safe_value(func, each).value) not in ("0", "0.0"))
+        self.kept = {*compressed_tensors(mod), *unlike}
         accessed = nodes.find(func.body, (nodes.Load, tirx.BufferStore, nodes.Region))
         self.uses = Counter(map(nodes.buffer_of, accessed))
         self.names = {param.name for param in func.params}
