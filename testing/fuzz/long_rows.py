@@ -77,6 +77,32 @@ class _Writer:
             update = ["for k in T.serial(2):", *indented(update)]
         return [f"T.reducer_init({name})", *update, f"T.finalize_reducer({name}, {row})"]
 
+    def looped_reducer(self):
+        """It goes along a tensor a step at a time."""
+        kind, step, tensor = self.choose(["sum", "max", "min"]), self.choose([32, 64, 128]), self.choose("XY")
+        self.allocations.append(
+            f"{(name := f't{len(self.allocations)}')} = T.alloc_reducer(m, {self.wide!r}, {kind!r})"
+        )
+        term = f"T.cast({tensor}[{self.at('bx * m + i', f'k * {step} + j')}], {self.wide!r})"
+        term = self.choose([term, f"T.max({term}, {self.rows[-1]}[i])" if self.rows else f"{term} * {term}"])
+        term += " / n" if kind == "sum" and self.is_float else ""
+        self.rows.append(row := self.fragment("m"))
+        update = [
+            f"for {self.at()} in T.Parallel({self.at('m', str(step))}):",
+            f"    T.reducer_update({name}[i], {term})",
+        ]
+        loop = [f"for k in T.Pipelined(T.ceildiv(n, {step}), num_stages={self.choose('02')}):", *indented(update)]
+        return [f"T.reducer_init({name}{self.choose(['', ', 1'])})", *loop, f"T.finalize_reducer({name}, {row})"]
+
+    def index(self):
+        """Of the first or the last positive element."""
+        found, total, row = self.matrix("int32"), self.fragment("m", "int32"), self.fragment("m")
+        kind, absent = self.choose([("max", -1), ("min", "n")])
+        lines = self.each(f"{found}[{self.at()}] = T.if_then_else({self.matrices[0]}[{self.at()}] > 0, j, {absent})")
+        lines += [f"T.reduce_{kind}({found}, {total}, dim={int(self.order > 0)})", "for i in T.Parallel(m):"]
+        self.rows.append(row)
+        return [*lines, f"    {row}[i] = {total}[i] % 8{' * 0.125' * self.is_float}"]
+
     def across(self):
         """A reduction along the short axis."""
         total, name = self.fragment("n"), self.matrix()
@@ -112,6 +138,7 @@ class _Writer:
 
     def program(self):
         steps = ["map", "reduce"] * 4 + ["load", "reducer", "across", "store", "statistic", "nested", "nested"]
+        steps += ["looped_reducer", "looped_reducer", "index"]
         body = self.load()
         for _ in range(self.random.randint(1, 5)):
             body += getattr(self, self.choose(steps) if self.random.random() < 0.97 else "first_element")()

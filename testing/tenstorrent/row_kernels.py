@@ -84,6 +84,31 @@ def rms_norm_of(x):
     return (x.astype("d") / np.sqrt((x.astype("d") ** 2).mean(-1, keepdims=True) + 1e-5)).astype(x.dtype)
 
 
+def index_of_greatest(first):
+    """The last one in each row, counted from `first`, and -1 for a row of NaN."""
+
+    @T.prim_func
+    def main(X: T.Tensor((32, 100)), Index: T.Tensor((32,), "int32")):
+        with T.Kernel(1):
+            x, found = T.alloc_fragment((32, 100), "float32"), T.alloc_fragment((32, 100), "int32")
+            best, index = T.alloc_fragment(32, "float32"), T.alloc_fragment(32, "int32")
+            T.copy(X, x)
+            T.reduce_max(x, best)
+            for i, j in T.Parallel(32, 100):
+                found[i, j] = T.if_then_else(x[i, j] == best[i], first + j, -1)
+            T.reduce_max(found, index)
+            T.copy(index, Index)
+
+    return main
+
+
+def check_greatest(kernel, first):
+    x = normal((32, 100))
+    expected = first + x.argmax(1)
+    x[5], expected[5] = np.nan, -1
+    np.testing.assert_array_equal(kernel(x), expected)
+
+
 def normal(shape, dtype="float32"):
     return np.random.default_rng(0).normal(0, 2, shape).astype(dtype)
 

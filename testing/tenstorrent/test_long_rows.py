@@ -12,7 +12,18 @@ from tilelang_backends.tenstorrent.passes.blocks.long_axes.chunks import Cut, Ke
 
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_close
 from .resident import guard_every_tensor, has_run_exact_form
-from .row_kernels import centre_in_place, check_centring, cores_to_a_block, normal, softmax, softmax_of
+from .row_kernels import (
+    centre_in_place,
+    check_centring,
+    check_greatest,
+    cores_to_a_block,
+    index_of_greatest,
+    normal,
+    rms_norm_by_reducer,
+    rms_norm_of,
+    softmax,
+    softmax_of,
+)
 from .test_pipes import cores
 
 
@@ -72,6 +83,46 @@ def test_the_number_of_rows_may_be_dynamic():
     kernel = compiled(softmax(T.dynamic("rows"), 1024), cores(2, 2, l1_bytes=200_000))
     for x in normal((3, 1024)), normal((70, 1024)):
         assert_close(kernel(x), softmax_of(x), FLOAT32)
+
+
+@pytest.mark.parametrize("step", [None, 64])
+def test_a_reducer_leaves_the_sfpu_only_each_rows_scale(step):
+    x = normal((64, 128), "bfloat16")
+    kernel = compiled(rms_norm_by_reducer(*x.shape, step=step), cores(1, 1))
+    assert_close(kernel(x), rms_norm_of(x), SIXTEEN_BIT)
+    counts = kernel.report().counts
+    assert counts["sfpu_chain"] == 2 and not {"add_unary_tile", "add_binary_tile", "mul_binary_tile"} & counts.keys()
+
+
+def test_a_reducers_loop_is_shared_among_spare_cores():
+    @T.prim_func
+    def main(A: T.Tensor((64, 1000)), X: T.Tensor((1000,)), Y: T.Tensor((64,))):
+        with T.Kernel(2) as bx:
+            a, x, y = (
+                T.alloc_shared((32, 128), "float32"),
+                T.alloc_shared(128, "float32"),
+                T.alloc_fragment(32, "float32"),
+            )
+            sums = T.alloc_reducer(32, "float32")
+            T.reducer_init(sums, 3)
+            for k in T.Pipelined(8, num_stages=2):
+                T.copy(A[bx * 32, k * 128], a)
+                T.copy(X[k * 128], x)
+                for i, j in T.Parallel(32, 128):
+                    T.reducer_update(sums[i], a[i, j] * x[j])
+            T.finalize_reducer(sums, y)
+            T.copy(y, Y[bx * 32])
+
+    kernel, a, x = compiled(main, cores(2, 2)), normal((64, 1000)), normal(1000)
+    assert_close(kernel(a, x), (a.astype("d") @ x + 3).astype("f"), FLOAT32)
+    assert cores_to_a_block(kernel) == 2
+
+
+@pytest.mark.parametrize(("first", "is_on_fpu"), [(0, True), (1000, False), (2**24, False)])
+def test_indices_are_compared_as_floats_only_if_those_hold_them(first, is_on_fpu):
+    kernel = compiled(index_of_greatest(first), cores(1, 1))
+    check_greatest(kernel, first)
+    assert ("reduce_tile" in kernel.report().counts) == is_on_fpu
 
 
 def running_sums(length, step):

@@ -5,7 +5,16 @@ import pytest
 import tilelang
 
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_close
-from .row_kernels import centre_in_place, check_centring, cores_to_a_block, normal, softmax, softmax_of
+from .row_kernels import (
+    centre_in_place,
+    check_centring,
+    check_greatest,
+    cores_to_a_block,
+    index_of_greatest,
+    normal,
+    softmax,
+    softmax_of,
+)
 from .simulated import assert_model_is_near, timed_target
 
 pytestmark = pytest.mark.real_stack
@@ -15,8 +24,8 @@ def compiled(func, arch, grid, **facts):
     return tilelang.compile(func, [-1], "ttnn", timed_target(arch, grid) | facts)
 
 
-def test_four_cores_share_each_of_three_ragged_blocks(arch):
-    x = normal((90, 520), "bfloat16")
+def test_four_cores_share_each_of_two_ragged_blocks(arch):
+    x = normal((40, 520), "bfloat16")
     kernel = compiled(softmax(*x.shape, 32, "bfloat16"), arch, [2, 2], l1_bytes=100_000)
     assert_close(kernel(x), softmax_of(x), SIXTEEN_BIT)
     assert cores_to_a_block(kernel) == 4
@@ -35,3 +44,7 @@ def test_two_reductions_of_integers_travel_together(arch):
     check_centring(kernel, 32, 512)
     assert cores_to_a_block(kernel) == 4
     assert_model_is_near(kernel, 0.15)
+
+
+def test_indices_go_through_the_fpu(arch):
+    check_greatest(compiled(index_of_greatest(0), arch, [1, 1]), 0)

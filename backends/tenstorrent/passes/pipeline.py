@@ -39,6 +39,8 @@ from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
+from .launches.simplify_reductions import simplify_reductions
+from .launches.sink_reductions import sink_reductions
 from .launches.split_atomics import split_atomics
 from .launches.split_integer_gemms import split_integer_gemms, sum_digits_in_loops
 from .launches.stage_prints import stage_prints
@@ -99,10 +101,12 @@ PIPELINE = (
     stack_rows,
     resize_blocks,
     split_atomics,
-    cut_long_axes,
     note_authors_values,
     expand_magnified_gemms,
+    sink_reductions,
     merge_trips,
+    simplify_reductions,
+    cut_long_axes,
     fuse_shared_maps,
     split_integer_gemms,
     widen_reductions,

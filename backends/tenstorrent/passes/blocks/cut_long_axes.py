@@ -26,7 +26,7 @@ from .long_axes.sharing import may_share, shared_among
 from .long_axes.streams import Streams, start_along
 from .long_axes.timeline import WORTHWHILE, Setting, Timeline
 
-_CHUNK_TILES = (16, 4, 64)  # the likeliest first
+_CHUNK_TILES = (16, 8, 4, 64)  # the likeliest first
 _LEAST_SHARE = 1 / 8  # of L1, that a cut may count on however short of room the launch has been
 
 
@@ -74,13 +74,20 @@ class _Search:
             return Cut(1, 1, Keeps.NOTHING, stages=1)
         if any(isinstance(op, tile.Print) for op in ops) and not self.must_cut:
             return None
-        cut = min(map(self.likeliest, self.parts()), key=self.score)
-        cut = min((replace(cut, keeps=keeps) for keeps in reversed(Keeps)), key=self.score)
+        first, *others = sorted(self.parts(), key=self.least_cycles)
+        cut = self.likeliest(first)
+        for parts in others:
+            if (0, self.least_cycles(parts)) < self.score(cut):
+                cut = min(cut, self.likeliest(parts), key=self.score)
         cut = min((replace(cut, tiles=tiles) for tiles in _CHUNK_TILES), key=self.score)
         excess, cycles = self.score(cut)
         if self.must_cut and self.candidate(cut)[0].memory < self.whole.memory:
             return cut
         return cut if not excess and cycles < WORTHWHILE * self.whole.cycles else None
+
+    def least_cycles(self, parts: int) -> float:
+        """If the cores did nothing but equal shares of the computing."""
+        return self.whole.time.computing * self.setting.waves(parts) / parts
 
     def likeliest(self, parts: int) -> Cut:
         """It keeps as much as fits. If nothing does, its chunks are short."""

@@ -12,6 +12,10 @@ from tilelang.ir.nodes import Buffer, PrimFunc, Span
 from ...ir.tensors import Placement, new_tensor, placement_of
 from ...ir.types import LaunchType
 
+# So few are sent their rows one by one, and may lie anywhere. More take multicasts, and so must be neighbours. wolfpine
+# runs those, which are on NoC 1, only if it is set to translate coordinates as chips do.
+FEW_PARTS = 4
+
 
 def gather(name: str, vector: Buffer, parts: int, side: int, span: Span | None) -> tuple[tile.Store, tile.Load]:
     """The last row starts a tile, so that both move whole tiles."""

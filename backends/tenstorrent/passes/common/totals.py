@@ -9,6 +9,8 @@ from tilelang.ir import nodes, ops, tile
 from tilelang.ir.nodes import Buffer, Expr, Span, Stmt
 from tilelang.ir.ops.reduce import partial_dtype
 
+_OPERATORS = {"sum": tirx.Add, "max": tirx.Max, "min": tirx.Min}
+
 
 def combined(result: Buffer, terms: Sequence[Buffer], kind: str, span: Span | None) -> tile.Map:
     """The terms have the result's shape. No terms give the identity."""
@@ -30,3 +32,12 @@ def started(state: Buffer, first: Buffer | None, kind: str, span: Span | None) -
 def updated(state: Buffer, term: Buffer, kind: str, span: Span | None) -> list[Stmt]:
     new = combined(tile.like(state), [state, term], kind, span)
     return tile.emit_all(new, tile.Carry(state, new.result, span))
+
+
+def terms_of(expr: Expr, kind: str) -> list[tuple[Expr, Expr]]:
+    """The two numbers that `expr` combines as the reduction does, in either order. Else nothing."""
+    return [(expr.a, expr.b), (expr.b, expr.a)] if isinstance(expr, _OPERATORS.get(kind, ())) else []
+
+
+def is_identity(expr: Expr, kind: str) -> bool:
+    return nodes.equal(expr, ops.REDUCTIONS[kind].identity_expr(nodes.dtype_of(expr)))

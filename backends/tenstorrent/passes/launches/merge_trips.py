@@ -55,6 +55,8 @@ class _Merger:
         waves = -(-math.prod(known) // math.prod(query(mod, "grid")))
         self.blocks = max(waves, 1) if known == grid else _BLOCKS_OF_A_DYNAMIC_GRID
         self.cores = min(math.prod(known), self.estimator.cores) if known == grid else self.estimator.cores
+        # With cores to spare, `cut_long_axes` can share a whole row among them, but not a loop.
+        self.may_share = bool(option(mod, "resize_blocks")) and 2 * self.cores <= self.estimator.cores
         self.has_removed_state, self.uses = False, _uses(func.body)
 
     def body(self, body: Stmt) -> Stmt:
@@ -85,7 +87,7 @@ class _Merger:
 
     def merged(self, loop: Stmt) -> Stmt | None:
         """None for a loop that is best left as it is."""
-        trips, ops = nodes.as_int(loop.extent) or 0, _straight_line(loop)
+        trips, ops = nodes.as_int(loop.extent) or 0, straight_line(loop)
         if trips < 1 or not any(isinstance(op, tile.Carry) for op in ops):
             return None
         if trips == 1:
@@ -114,6 +116,8 @@ class _Merger:
         costs = {count: self.cycles(axes, count, trips // count) for count in (1, *counts)}
         # The estimate leaves out a multicast's handshake, so of counts that it cannot tell apart the largest wins.
         best = max(count for count, cost in costs.items() if cost <= min(costs.values()) * (1 + _TOO_CLOSE))
+        if trips in counts and self.may_share and all(isinstance(op, tile.Reduce) for op in axes.contractions):
+            best = trips
         self.room.spare -= growth(best)
         return best
 
@@ -148,7 +152,7 @@ class _Merger:
         return self.tiles(op.result) if isinstance(op, tile.Map) else 0
 
 
-def _straight_line(loop: Stmt) -> list[tile.TileOp]:
+def straight_line(loop: Stmt) -> list[tile.TileOp]:
     """The ops of a loop that counts up from 0, if it does nothing but make values and carry them. Else none."""
     if nodes.as_int(loop.min) != 0 or loop.step is not None:
         return []

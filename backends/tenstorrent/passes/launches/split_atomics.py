@@ -17,7 +17,7 @@ from typing import TypeGuard
 
 from tvm import tirx
 
-from tilelang.ir import nodes, ops, tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.indices import analyzer_for
 from tilelang.ir.launch import Launch, launches
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
@@ -30,6 +30,7 @@ from ..common.block_axes import BlockAxes, BlockAxis, count, estimate, indices_o
 from ..common.collisions import separating_block_axes
 from ..common.kinds import launch_pass
 from ..common.sites import Site, find_sites
+from ..common.totals import combined, started, updated
 
 # How an update can be shared among parts.
 _RUNNING = "running"  # it is always of the same tiles, so each part keeps a running result and combines it once
@@ -74,19 +75,19 @@ class _Splitter:
         by_tensor: dict[Buffer, list[Site]] = defaultdict(list)
         for site in find_sites(func, launch.block_vars, launch.body, analyzer):
             by_tensor[site.op.window.source].append(site)
-        updated = [sites for sites in by_tensor.values() if any(_is_atomic(site.op) for site in sites)]
+        targets = [sites for sites in by_tensor.values() if any(_is_atomic(site.op) for site in sites)]
         self.block_axes.cut_for(
-            [start for sites in updated for site in sites if site.traceable for start in site.starts]
+            [start for sites in targets for site in sites if site.traceable for start in site.starts]
         )
         # Scalar code may touch any element.
         scalar_code = [op.to_stmt() for op in tile.ops_in(launch.body) if isinstance(op, tile.ScalarCode)]
-        is_opaque = nodes.mentions(scalar_code, [sites[0].op.window.source for sites in updated])
-        separating = frozenset.intersection(*(separating_block_axes(sites, self.block_axes) for sites in updated))
+        is_opaque = nodes.mentions(scalar_code, [sites[0].op.window.source for sites in targets])
+        separating = frozenset.intersection(*(separating_block_axes(sites, self.block_axes) for sites in targets))
         self.separating = frozenset() if is_opaque else separating
         self.separate = [block_axis for block_axis in self.block_axes.all if block_axis in self.separating]
         self.colliding = [block_axis for block_axis in self.block_axes.all if block_axis not in self.separating]
         self.count, self.parts = analyzer.simplify(count(self.colliding)), 1
-        ways = {site: _ALONE if is_opaque else self._way(site, sites) for sites in updated for site in sites}
+        ways = {site: _ALONE if is_opaque else self._way(site, sites) for sites in targets for site in sites}
         in_step = _IN_STEP in ways.values()
         if _ALONE not in ways.values() and not (in_step and nodes.as_int(self.count) is None):
             separate = max(estimate(analyzer.simplify(count(self.separate)), _FEW_BLOCKS), 1)
@@ -108,8 +109,7 @@ class _Splitter:
         before, after = [], []
         for site in self.running:
             store, state = site.op, states[site.stmt]
-            identity = ops.REDUCTIONS[store.combine].identity_expr(nodes.dtype_of(state))
-            before += _started(state, tile.Map.of(tile.like(state), lambda *_, x=identity: x, store.span))
+            before += started(state, None, store.combine, store.span)
             window = nodes.region(
                 store.window.source, map(self.block_axes.spell, site.starts), nodes.extents_of(store.window)
             )
@@ -140,7 +140,7 @@ class _Splitter:
             if not _is_atomic(store := tile.parse(stmt)):
                 parts.append(tile.map_bodies(stmt, lambda inner: self._rewritten(inner, states)))
             elif (state := states.get(stmt)) is not None:
-                parts += _updated(state, store.source, store)
+                parts += updated(state, store.source, str(store.combine), store.span)
             else:
                 parts += self._combined(store, store.source)
         return nodes.seq(parts)
@@ -151,13 +151,13 @@ class _Splitter:
 
     def _combined(self, store: tile.Store, total: Buffer) -> list[Stmt]:
         """Brings every part's `total` into the tensor."""
-        span = store.span
+        kind, span = str(store.combine), store.span
         if self.parts == 1:
             return _into_tensor(store, total)
         parts = []
         if total.same_as(store.source):
             own, total = total, self._state(store)
-            parts = _started(total, tile.Map.of(tile.like(total), lambda *at: nodes.load(own, at), span))
+            parts = started(total, own, kind, span)
         name, shape = f"{store.window.source.name}_parts", nodes.static_shape(total)
         while name in self.names:
             name += "_again"
@@ -172,7 +172,7 @@ class _Splitter:
         arrived = tile.Load(tile.like(total, name=f"{name}_in"), at(distance), (), span)
         is_due = tirx.And(tirx.EQ(self.part & (distance * 2 - 1), 0), self.part + distance < self.parts)
         step = tirx.IfThenElse(
-            is_due, nodes.seq([*tile.emit(arrived), *_updated(total, arrived.result, store)]), None, span
+            is_due, nodes.seq([*tile.emit(arrived), *updated(total, arrived.result, kind, span)]), None, span
         )
         send = tile.Store(total, at(self.part & (0 - self.part)), (), span).to_stmt()
         return [
@@ -182,26 +182,8 @@ class _Splitter:
         ]
 
 
-def _started(state: Buffer, first: tile.Map) -> list[Stmt]:
-    return [
-        tirx.AllocBuffer(state, span=first.span),
-        *tile.emit(first),
-        tile.Carry(state, first.result, first.span).to_stmt(),
-    ]
-
-
-def _pair(result: Buffer, a: Buffer, b: Buffer, store: tile.Store) -> tile.Map:
-    dtype, combine = _carried_dtype(store), ops.REDUCTIONS[str(store.combine)].combine_exprs
-    return tile.Map.of(result, lambda *at: combine(*(nodes.cast(nodes.load(x, at), dtype) for x in (a, b))), store.span)
-
-
-def _updated(state: Buffer, term: Buffer, store: tile.Store) -> list[Stmt]:
-    new = _pair(tile.like(state), state, term, store)
-    return [*tile.emit(new), tile.Carry(state, new.result, store.span).to_stmt()]
-
-
 def _into_tensor(store: tile.Store, total: Buffer) -> list[Stmt]:
     name = store.window.source.name
     old = tile.Load(tile.like(store.source, name=f"{name}_before"), store.window, store.ragged_axes, store.span)
-    new = _pair(tile.like(store.source, name=name), old.result, total, store)
+    new = combined(tile.like(store.source, name=name), [old.result, total], str(store.combine), store.span)
     return [*tile.emit(old), *tile.emit(new), replace(store, source=new.result, combine=None).to_stmt()]

@@ -20,6 +20,7 @@ from ...ir.types import LaunchType, Pipe, SharedLoad
 from ...ir.values import tile_count, type_of, with_types
 from ..common.block_axes import BlockAxes
 from ..common.estimates import Estimator
+from ..common.gathers import FEW_PARTS
 from ..common.kinds import launch_pass
 from ..common.prefetch import wished_depth
 from ..common.room import Room, moved_values
@@ -103,8 +104,7 @@ class _Dealer:
 
     def deal(self) -> PrimFunc:
         allowance = self.room.allowance
-        # A gather's multicast needs the parts of a block to be neighbours.
-        has_pipes = allowance.has_pipes and not LaunchType.of(self.func).shares_blocks
+        has_pipes = allowance.has_pipes and not (LaunchType.of(self.func).shares_blocks and self.parts > FEW_PARTS)
         pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
         grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
         plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links")))

@@ -130,7 +130,9 @@ class FpuForms:
         *batch, rows, columns = nodes.static_shape(op.result)
         side = self.tensix.tile
         shape = (rows if spread.row is fpu.SPREAD_COLUMN else side, columns if spread.row is fpu.SPREAD_ROW else side)
-        if shape[0] > rows or shape[1] > columns or shape == (rows, columns):
+        # Even a tile that is used once saves the SFPU's sum or product, unless it has to be negated there.
+        pays = shape != (rows, columns) or (not negates and rows * columns >= _LEAST_TILES * side**2)
+        if shape[0] > rows or shape[1] > columns or not pays:
             return None
         made = spread.call(sfpu.ON_SCALAR["mul"], [spread], [number(-1)]) if negates else spread
         return apart(made, (*batch, *shape), "spread")

@@ -18,8 +18,9 @@ from tilelang.ir.nodes import Buffer, Expr, Stmt
 from tilelang.ir.ops.reduce import partial_dtype
 
 from ...common.totals import combined, started, updated
+from ...common.windows import Transfer, window_axes
 from .all_reduce import AllReduce, Total
-from .streams import Fixed, Run, Sink, Streams, window_axis
+from .streams import Fixed, Run, Sink, Streams
 
 _Slice: TypeAlias = tuple[Buffer, int]  # a streamed value, and where in it a sink's axis starts
 _Made: TypeAlias = dict[_Slice, Buffer]
@@ -255,13 +256,9 @@ class _Chunk:
         index[self.streams.axes[whole]] += self.offset
         return nodes.load(self.kept[whole, shift], index)
 
-    def _window(self, op: tile.Load | tile.Store, whole: Buffer, shift: int) -> nodes.Region:
-        place, starts, extents = (
-            window_axis(op, self.streams.axes[whole]),
-            nodes.starts_of(op.window),
-            nodes.extents_of(op.window),
-        )
-        assert place is not None
+    def _window(self, op: Transfer, whole: Buffer, shift: int) -> nodes.Region:
+        starts, extents = nodes.starts_of(op.window), nodes.extents_of(op.window)
+        place = window_axes(op)[self.streams.axes[whole]]
         starts[place] += nodes.cast(self.start + shift, nodes.dtype_of(starts[place]))
         extents[place] = self.size
         return nodes.region(op.window.source, starts, extents)

@@ -16,11 +16,11 @@ from tilelang.ir import accesses, indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt
 
 from ....ir.tensors import Placement, placement_of
+from ...common.windows import Transfer, window_axes
 
 LEAST_TILES = 4  # along an axis that is cut
 
 Sink: TypeAlias = tile.Store | tile.Reduce
-Transfer: TypeAlias = tile.Load | tile.Store
 
 
 @dataclass(eq=False)
@@ -74,14 +74,6 @@ def flattened(parts: list[Run | Fixed]) -> Iterator[Run | Fixed]:
         yield part
         for body in part.bodies if isinstance(part, Fixed) else ():
             yield from flattened(body)
-
-
-def window_axis(op: Transfer, axis: int) -> int | None:
-    """The window's axis for one of the value's. The two may differ in their axes of extent 1."""
-    shape = nodes.static_shape(op.result if isinstance(op, tile.Load) else op.source)
-    own = {n: extent for n, extent in enumerate(shape) if extent > 1}
-    theirs = {n: int(extent) for n, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1}
-    return dict(zip(own, theirs, strict=True)).get(axis) if list(own.values()) == list(theirs.values()) else None
 
 
 class Streams:
@@ -181,7 +173,7 @@ class Streams:
     def _is_whole_tiles(self, op: Transfer, axis: int) -> bool:
         """Whether its chunks would be. A store may end inside a tile only where the tensor does."""
         is_tensor = not tile.is_scratch(op.window.source) and placement_of(op.window.source) is Placement.DRAM
-        if not is_tensor or (place := window_axis(op, axis)) is None:
+        if not is_tensor or (place := window_axes(op).get(axis)) is None:
             return False
         part, size = op.window.region[place], op.window.source.shape[place]
         if not indices.is_multiple(self.analyzer, part.min, self.side):
@@ -213,9 +205,9 @@ class Streams:
         if (store := run.store_to(op.window.source)) is None:
             return True
         own = self.axes.get(store.source)
-        is_alike = own is not None and window_axis(store, own) == window_axis(op, axis)
+        is_alike = own is not None and window_axes(store).get(own) == window_axes(op).get(axis)
         return is_alike and nodes.equal(store.window, op.window)
 
 
 def start_along(op: Transfer, axis: int) -> Expr:
-    return nodes.starts_of(op.window)[window_axis(op, axis) or 0]
+    return nodes.starts_of(op.window)[window_axes(op)[axis]]

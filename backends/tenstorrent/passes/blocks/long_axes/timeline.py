@@ -8,22 +8,23 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tvm import tirx
-
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import launches, stages_in
 from tilelang.ir.nodes import Analyzer, Buffer, Module, PrimFunc, Stmt, Var
 
 from ....ir import l1
+from ....ir.formats import Format
 from ....ir.tensors import Placement, placement_of
 from ...common.block_axes import estimate
 from ...common.estimates import Estimator
+from ...common.gathers import FEW_PARTS
 from ...common.room import Room, moved_values
 from ...common.sites import likely_trips
+from ...common.windows import value_of
 from .streams import LEAST_TILES
 
 WORTHWHILE = 0.9  # the estimate is rough, so a block stays as it is unless a change is this much quicker
-_FEW_PARTS = (2, 4, 8, 16)
+_USUAL_PARTS = (2, 4, 8, 16)
 _GATHER_FLIGHTS = 3  # a row, its signal and the answer, each about as long on its way as a read
 
 
@@ -61,6 +62,9 @@ class Setting:
         analyzer = indices.analyzer_for(func)
         return Setting(Estimator(mod), Room(func, mod), analyzer, launch.block_vars, blocks, budget)
 
+    def waves(self, parts: int) -> int:
+        return max(-(-self.blocks // (self.estimator.cores // parts)), 1)
+
     def part_counts(self, pieces: int) -> list[int]:
         """The numbers of cores worth trying for a block of so many pieces. Whole tiles of them need no mask."""
         cores = self.estimator.cores
@@ -70,14 +74,14 @@ class Setting:
         )
         counts = {most, most - most % self.estimator.tile, min(most, self.estimator.tile), *evenly}
         # More parts than there are spare cores make a block's share small enough to stay in L1.
-        counts |= {n for n in _FEW_PARTS if most < n <= min(cores, pieces // LEAST_TILES)}
+        counts |= {n for n in _USUAL_PARTS if most < n <= min(cores, pieces // LEAST_TILES)}
         return sorted(count for count in counts if count > 1)
 
 
 class Timeline:
     def __init__(self, body: Stmt, parts: int, setting: Setting) -> None:
         self.body, self.parts, self.setting, self.estimator = body, parts, setting, setting.estimator
-        self.waves = max(-(-setting.blocks // (self.estimator.cores // parts)), 1)
+        self.waves = setting.waves(parts)
         self.moved = dict(moved_values(body))
         self.latency = self.estimator.op_latency()
 
@@ -99,30 +103,43 @@ class Timeline:
         return most + moved + l1.DOUBLE_BUFFERED * sum(map(size, states))
 
     @cached_property
-    def cycles(self) -> float:
+    def may_overlap(self) -> bool:
+        """Whether there is room for a second block of what is moved outside pipelined loops."""
         second_blocks = sum(self.setting.room.size(value) for value, stages in self.moved.items() if not stages)
-        self._may_overlap = self.memory + second_blocks <= self.setting.budget
-        return self._time(self.body).repeated(self.waves, self._may_overlap).alone + self.estimator.machine.firmware
+        return self.memory + second_blocks <= self.setting.budget
 
-    def _time(self, body: Stmt) -> _Time:
+    @cached_property
+    def time(self) -> _Time:
+        """Of one block."""
+        return self._time(self.body)
+
+    @property
+    def cycles(self) -> float:
+        return self.time.repeated(self.waves, self.may_overlap).alone + self.estimator.machine.firmware
+
+    def _time(self, body: Stmt, trips: int = 1) -> _Time:
+        """Of one of a loop's `trips`."""
         total, waits = _Time(), False
         for stmt in nodes.statements(body):
             if op := tile.parse(stmt):
-                total = total.plus(self._of_op(op))
+                time = self._of_op(op)
+                # The writer sends the next block's partial results only when it has stored this one.
+                holds_up = isinstance(op, tile.Store) and self.parts > 1 and trips <= l1.DOUBLE_BUFFERED
+                total = total.plus(replace(time, computing=time.alone) if holds_up else time)
                 waits |= isinstance(op, tile.Load)
             elif bodies := nodes.bodies(stmt):
-                once = max(map(self._time, bodies), key=lambda time: time.alone)
-                overlaps = stages_in(stmt) > 1 or (not stages_in(stmt) and self._may_overlap)
-                trips = 1 if isinstance(stmt, tirx.IfThenElse) else likely_trips(stmt, self.setting.analyzer)
-                time = once.repeated(trips, overlaps)
+                overlaps = stages_in(stmt) > 1 or (not stages_in(stmt) and self.may_overlap)
+                own = likely_trips(stmt, self.setting.analyzer)
+                once = max((self._time(inner, trips * own) for inner in bodies), key=lambda time: time.alone)
+                time = once.repeated(own, overlaps)
                 # Its buffers hold only a few trips, so other work cannot hide what a long loop waits for.
-                total = total.plus(replace(time, computing=time.alone) if trips > l1.DOUBLE_BUFFERED else time)
+                total = total.plus(replace(time, computing=time.alone) if own > l1.DOUBLE_BUFFERED else time)
         return total.plus(_Time(self.estimator.read(0))) if waits else total
 
     def _of_op(self, op: tile.TileOp) -> _Time:
         estimator, room = self.estimator, self.setting.room
         if isinstance(op, tile.Load | tile.Store):
-            return self._of_transfer(op, room.size(op.result if isinstance(op, tile.Load) else op.source))
+            return self._of_transfer(op)
         if op.result is None or isinstance(op, tile.Carry):
             return _Time()
         tiles = room.tiles(op.source if isinstance(op, tile.Reduce) else op.result)
@@ -133,13 +150,18 @@ class Timeline:
             cycles += (room.tiles(op.result) + (tiles if is_ragged else 0)) * estimator.exponential()
         return _Time(cycles, cycles)
 
-    def _of_transfer(self, op: tile.Load | tile.Store, size: int) -> _Time:
-        estimator = self.estimator
+    def _of_transfer(self, op: tile.Load | tile.Store) -> _Time:
+        estimator, size = self.estimator, self.setting.room.size(value := value_of(op))
         if placement_of(op.window.source) is Placement.GATHER:
             cycles = _GATHER_FLIGHTS * estimator.read(0) / 2 + size / estimator.machine.link_bandwidth + self.latency
+            # Rows that are not whole tiles are masked.
+            cycles += self.setting.room.tiles(value) * estimator.exponential() / 2 if self.parts % estimator.tile else 0
             return _Time(cycles, cycles)
-        # What all blocks load alike is read by few of them, unless they are cut into parts.
-        is_shared = self.parts == 1 and not nodes.mentions(op.window, self.setting.block_vars)
-        cores = 1 if is_shared else math.ceil(self.setting.blocks * self.parts / self.waves)
-        cycles = size / min(estimator.machine.link_bandwidth, estimator.streaming_bandwidth / max(cores, 1))
+        if encoding := Format.encoding(nodes.dtype_of(value)):
+            size = self.setting.room.tiles(value) * encoding.page_bytes(estimator.tile)
+        readers = self.setting.blocks * self.parts / self.waves
+        if isinstance(op, tile.Load) and not nodes.mentions(op.window, self.setting.block_vars):
+            # What all blocks load alike is multicast, or else stays in L1 from wave to wave.
+            readers = self.parts if self.parts <= FEW_PARTS else readers / self.waves
+        cycles = size / min(estimator.machine.link_bandwidth, estimator.streaming_bandwidth / max(readers, 1))
         return _Time(cycles, 0, cycles)

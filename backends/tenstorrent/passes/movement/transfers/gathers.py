@@ -18,17 +18,15 @@ from ....ir.calls import dataflow, noc, queues
 from ....ir.calls.row import DeviceCall
 from ....ir.types import Cores
 from ....ir.values import format_of, tile_count, tile_counts
+from ...common.gathers import FEW_PARTS
 from ..semaphores import Semaphores
 from .counters import Counter
 
 _FACES = 2  # along each side of a tile
-# So few are sent to one by one. That costs little, and wolfpine takes a larger rectangle on NoC 1 only if it is set to
-# translate coordinates, as chips do.
-_FEW_PARTS = 4
 
 
 class Gathers:
-    """`loads` are where the rows arrive. A block's `parts` are cores with consecutive numbers, each its own subgrid."""
+    """`loads` are where the rows arrive. A block's `parts` are at one place in consecutive subgrids."""
 
     BLOCKS, LAST_BARRIERS = l1.DOUBLE_BUFFERED, (dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER)
 
@@ -38,8 +36,9 @@ class Gathers:
         self.arrived, self.valid = (semaphores.new(f"rows_{role}", loads[0].span) for role in ("arrived", "valid"))
         self.sent, self.received = Counter("rows_sent"), Counter("gathers")
         self.part, self.x, self.y = (nodes.var(name) for name in ("own_part", "first_x", "first_y"))
-        self.first = cores.number // parts * parts
-        values = map(cores.simplified, (cores.number % parts, *cores.position(self.first)))
+        part = cores.number // cores.subgrid_size % parts
+        self.first = cores.number - part * cores.subgrid_size
+        values = map(cores.simplified, (part, *cores.position(self.first)))
         self.declarations = [tirx.Bind(*pair) for pair in zip((self.part, self.x, self.y), values, strict=True)]
         self.declarations += [self.sent.declaration, self.received.declaration]
 
@@ -86,7 +85,7 @@ class Gathers:
         ]
 
     def _to_others(self, row: DeviceCall, arguments: list[Expr | int], span: Span | None) -> Iterator[Stmt]:
-        """They are the rest of the first part's row of cores, then whole rows, and then the start of one more."""
+        """Many parts are the rest of the first one's row of cores, then whole rows, and part of one more."""
         width, (x, y) = self.cores.grid[0], self.cores.position(self.first)
         end_x, end_y = self.cores.position(self.first + self.parts)
         rectangles = [
@@ -94,8 +93,9 @@ class Gathers:
             (nodes.const(0), y + 1, nodes.const(width - 1), end_y - 1),
             (nodes.const(0), tirx.max(end_y, y + 1), end_x - 1, end_y),
         ]
-        if self.parts <= _FEW_PARTS:
-            rectangles = [self.cores.position(self.first + part) * 2 for part in range(1, self.parts)]
+        if self.parts <= FEW_PARTS:
+            numbers = (self.first + part * self.cores.subgrid_size for part in range(1, self.parts))
+            rectangles = [self.cores.position(number) * 2 for number in numbers]
         for corners in rectangles:
             left, top, right, bottom = map(self.cores.simplified, corners)
             exists = self.cores.simplified(tirx.And(left <= right, top <= bottom))
