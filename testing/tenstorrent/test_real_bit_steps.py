@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 
-from . import test_bit_steps, test_lane_moves, test_precomputed_factors, test_real_bits
+from . import test_bit_steps, test_lane_moves, test_packed_factors, test_precomputed_factors, test_real_bits
 
 pytestmark = pytest.mark.real_stack
 
@@ -16,6 +16,7 @@ test_the_bits_of_small_floats = test_bit_steps.test_the_bits_of_small_floats
 test_the_bits_of_other_floats = test_bit_steps.test_the_bits_of_other_floats
 test_integer_steps = test_bit_steps.test_integer_steps
 test_moves_keep_every_bit = test_lane_moves.test_moves_keep_every_bit
+test_each_phase_has_a_gemm = test_packed_factors.test_each_phase_has_a_gemm
 test_nibbles_with_scales = test_lane_moves.test_nibbles_with_a_scale_for_each_group_are_read_from_tensors
 
 

@@ -43,6 +43,7 @@ from .launches.simplify_reductions import simplify_reductions
 from .launches.sink_reductions import sink_reductions
 from .launches.split_atomics import split_atomics
 from .launches.split_integer_gemms import split_integer_gemms, sum_digits_in_loops
+from .launches.split_packed_factors import split_packed_factors
 from .launches.stage_prints import stage_prints
 from .launches.store_in_strips import store_in_strips
 from .launches.widen_reductions import widen_reductions
@@ -103,6 +104,7 @@ PIPELINE = (
     split_atomics,
     note_authors_values,
     expand_magnified_gemms,
+    split_packed_factors,
     sink_reductions,
     merge_trips,
     simplify_reductions,

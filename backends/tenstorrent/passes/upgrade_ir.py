@@ -36,7 +36,7 @@ _PASSES = {
         "ResizeBlocks",
         "SplitAtomics",
     ],
-    "MergeTrips": ["ExpandMagnifiedGemms", "SinkReductions", "MergeTrips"],
+    "MergeTrips": ["ExpandMagnifiedGemms", "SplitPackedFactors", "SinkReductions", "MergeTrips"],
     "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "FuseSharedMaps"],
     "ChooseTileAxes": ["StoreInStrips", "ChooseTileAxes"],
     "DivertTransfers": ["ScalarizeTransfers"],

@@ -170,14 +170,19 @@ def shifted_left(operand: Expr, count: Expr, counts: Bounds) -> Expr:
     return _zero_if_long(integer_binary("shl", operand, count, "int32"), count, counts)
 
 
+def shifted_in_zeros(operand: Expr, count: Expr) -> Expr:
+    """To the right, by less than 32."""
+    return operand if _constant(count) == 0 else integer_binary("shr", operand, count, "uint32")
+
+
 def shifted_right(operand: Expr, bounds: Bounds, count: Expr, counts: Bounds) -> Expr:
     if bounds.least >= 0:
-        return _zero_if_long(integer_binary("shr", operand, count, "uint32"), count, counts)
+        return _zero_if_long(shifted_in_zeros(operand, count), count, counts)
     if counts.is_short_shift and counts.least == counts.greatest:
         # Raised by a multiple of the divisor, it has no sign to keep.
         quotient = bounds.least >> counts.least
         natural = plus(operand, -quotient << counts.least)
-        return plus(integer_binary("shr", natural, count, "uint32"), quotient)
+        return plus(shifted_in_zeros(natural, count), quotient)
     count = count if counts.is_short_shift else vector(sfpu_steps.SHORTENED_SHIFT, count)
     return integer_binary("shr", operand, count, "int32")
 

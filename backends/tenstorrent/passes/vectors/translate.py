@@ -7,10 +7,12 @@ from tvm import tirx
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
+from tilelang.ir.evaluate import evaluate
 from tilelang.ir.indices import with_simple_indices
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import REINTERPRET, SCALAR_OPS, as_choice, scalar_op
+from tilelang.transform.variables import has_floats
 
 from ...ir.calls import fpu, sfpu, sfpu_steps
 from ...ir.formats import SMALL_FLOATS, TILE_DTYPES, is_narrow_float, kind_of
@@ -233,6 +235,8 @@ class Translator:
         is_index = self.lanes.is_index_work(expr)
         if isinstance(expr, tirx.IntImm):
             return integer(expr)
+        if not nodes.find(expr, nodes.Var) and not has_floats(expr):
+            return integer(int(evaluate(expr, {})))
         if (is_index or isinstance(expr, nodes.Var)) and not self.lanes.varies(expr):
             return integer(nodes.cast(expr, "int32"))
         if is_index and (found := self.lanes.as_integer(expr)) is not None:
@@ -252,10 +256,12 @@ class Translator:
 
     def masked(self, expr: Expr, mask: int) -> Expr:
         """A shift need not keep a sign that the mask then drops."""
+        if not mask & (mask + 1) and self.bounds.of(expr).is_within(Bounds(0, mask)):
+            return self.bits(expr)
         if isinstance(expr, tirx.RShift) and nodes.dtype_of(expr) in TILE_DTYPES:
             counts = self.bounds.of(expr.b)
             if counts.is_short_shift and counts.greatest + mask.bit_length() <= 32:
-                return integers.masked(integer_binary("shr", self.bits(expr.a), self.bits(expr.b), "uint32"), mask)
+                return integers.masked(integers.shifted_in_zeros(self.bits(expr.a), self.bits(expr.b)), mask)
         return integers.masked(self.bits(expr), mask)
 
     def integer_operation(self, expr: Expr, dtype: str) -> Expr:
