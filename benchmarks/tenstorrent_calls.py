@@ -35,7 +35,7 @@ from tilelang_backends.tenstorrent.timing.play import play
 RUN = 2
 ROWS_PER_KERNEL = 16  # a kernel's code must fit the core
 MULTIPLIES = re.compile("matmul|^mul_(tiles|reuse)|reduce_sum")
-NEEDS_32_BITS = re.compile("int|bitwise|shift|typecast|combine|fold|scan|where|select|float16|chain|pair")
+NEEDS_32_BITS = re.compile("divide|int|bitwise|shift|typecast|combine|fold|scan|where|select|float16|chain|pair")
 SHAPES = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (1, 8), (2, 4)]
 SECTION = (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
 QUEUE = (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)

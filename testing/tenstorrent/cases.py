@@ -131,7 +131,7 @@ def swapped_pairs():
     def swapped(X: T.Tensor((32, 32), "float32"), Y: T.Tensor((32, 32), "float32")):
         with T.Kernel(1):
             for i, j in T.Parallel(32, 32):
-                Y[i, j] = X[i ^ 1, j ^ 1]
+                Y[i, j] = X[i ^ 1, j ^ 1] / T.exp(X[i, 5]) > 0.25
 
     return swapped
 

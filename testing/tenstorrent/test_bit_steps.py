@@ -97,3 +97,24 @@ def test_a_16_bit_dst_rounds_in_scalar_code(where):
     kernel = tilelang.compile(func, [-1], options={"fp32_dest_acc_en": False}, **where)
     with np.errstate(all="ignore"):
         assert_same_bits(kernel(x, x)[0], x.astype(numpy_dtype("float8_e4m3fn")))
+
+
+def test_a_quotient_by_a_number_for_each_row_keeps_its_last_bit(where):
+    @T.prim_func
+    def scaled(X: T.Tensor((64, 32), "float32"), S: T.Tensor((64,), "float32"), Y: T.Tensor((2, 64, 32), "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(64, 32):
+                quotient = X[i, j] / S[i]
+                Y[0, i, j], Y[1, i, j] = quotient, quotient.astype("float8_e4m3fn")
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(64, 32)).astype("bfloat16").astype("float32")
+    scales = abs(x).max(1) / np.float32(448)
+    scales[:8] = 0, -0.0, np.inf, np.nan, 3e38, -1.3e-38, 1e30, -7
+    x[:8, :6] = 0, np.inf, -np.inf, np.nan, 3.3e38, 1e-20
+    kernel = on_tiles(scaled, where, assume_finite=True)
+    assert "divide_rows" in kernel.get_kernel_source()
+    with np.errstate(all="ignore"):
+        found, expected = kernel(x, scales), x / scales[:, None]
+    np.testing.assert_allclose(found[0], expected, 2.0**-23, 2.0**-126)
+    np.testing.assert_array_equal(found[1, 8:], expected[8:].astype("float8_e4m3fn").astype("float32"))

@@ -166,6 +166,15 @@ RECIPROCAL = _mended(
 QUOTIENT_FOR_FLOOR = by_lanes(
     "quotient_tiles", PAIR, as_computed(meanings.quotient_for_floor), "lane_quotient", "lane_division"
 )
+# For a divisor that is the same all along each row, in a 32-bit DST.
+DIVIDE_ROWS = custom(
+    "divide_rows_tile",
+    PAIR,
+    arithmetic(lambda a, b: a / b[:, :1]),
+    "divide_rows_tile",
+    "combine",
+    "lane_reciprocal",
+)
 _CHOICE = "dst_condition dst_a dst_b dst_out"
 WHERE = library("where_tile", _CHOICE, UNARY + "where", np.where, cpp="where_tile<DataFormat::Float32>")
 SELECT = custom("select_tile", _CHOICE, np.where, "select_tile")

@@ -7,6 +7,7 @@ A part that leaves too few slots for the rest becomes a map of its own. Needs ma
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
@@ -25,6 +26,7 @@ from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.slots import Allocator
 
 _MANY_MAPS = 32
+_SAME_ALONG_ROWS = (fpu.SPREAD_COLUMN, fpu.SPREAD_SCALAR, sfpu.FILL)
 
 
 def added_term(op: tile.Map, root: Node) -> Node | None:
@@ -76,6 +78,8 @@ class _Chooser:
         lanes = lanes_of(op.result)
         if lanes == "All":
             root = root.rewritten(self.with_rough_fit)
+        if self.tensix.dst_is_32_bit:
+            root = root.rewritten(partial(_with_division_by_rows, lanes))
         root = root.rewritten(_right_for_nan)
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
@@ -113,6 +117,13 @@ class _Chooser:
             op.span,
             "raise dst_capacity, or turn separate_output_region off",
         )
+
+
+def _with_division_by_rows(lanes: str, node: Node, _original: Node) -> Node:
+    is_by_rows = node.row is sfpu.ON_TILES["div"] and (
+        lanes == "FirstColumn" or node.operands[1].row in _SAME_ALONG_ROWS
+    )
+    return replace(node, row=sfpu.DIVIDE_ROWS) if is_by_rows else node
 
 
 def _right_for_nan(node: Node, _original: Node) -> Node:
