@@ -101,5 +101,29 @@ def _sums(random):
     )
 
 
+def _runs(random):
+    """Each thread copies a run of neighbours to an array of its own."""
+    dtype, run, threads = random.choice(["float32", "int32"]), random.choice([2, 3, 4, 8]), random.choice([32, 64])
+    rows, sharing = random.choice([1, 2, 4]), random.choice([1, 1, 2]) if run % 2 == 0 else 1
+    width, length = threads * run // rows, run // sharing
+    body = [f"own, other = T.alloc_local({length}, {dtype!r}), T.alloc_local({run}, {dtype!r})"]
+    body += [f"x = T.alloc_shared(({2 * rows}, {width // sharing}), {dtype!r})", f"T.copy(X[bx * {2 * rows}, 0], x)"]
+    body += [f"y, total = T.alloc_shared(({2 * rows}, {width}), {dtype!r}), T.alloc_local(1, {dtype!r})"]
+    body += ["t = T.get_thread_binding()", "total[0] = 0", "T.clear(y)"]
+    trip = [f"for v in T.vectorized({length}):", f"    at = (n * {threads} + t) * {length} + v"]
+    trip += [f"    own[v] = x[at // {width // sharing}, at % {width // sharing}]"]
+    trip += random.choice([[], [], [], ["T.sync_threads()", "T.clear(x)"], ["own[0] = 1"]])
+    trip += [f"for v in T.serial({run}):", f"    other[v] = own[v // {sharing}] * 2 + {random.choice(['1', 'v % 2'])}"]
+    trip += [f"for v in T.serial({run}):", f"    total[0] += {random.choice(['other[v]', f'X[bx, t * {run} + v]'])}"]
+    trip += [f"for v in T.vectorized({run}):", f"    at = (n * {threads} + t) * {run} + v"]
+    trip += [f"    y[at // {width}, at % {width}] = other[{random.choice(['v', 'v', f'{run - 1} - v'])}]"]
+    body += ["for n in T.serial(2):", *indented(trip), "T.sync_threads()", "T.copy(y, Out[bx, 0, 0])"]
+    body += [f"Out[bx, {2 * rows}, t] = total[0]"]
+    tensors = {"X": ((4 * rows, threads * run - 6), dtype), "Out": ((2, 2 * rows + 1, max(width, threads)), dtype)}
+    return Program(
+        source_of({}, tensors, [f"with T.Kernel(2, threads={threads}) as bx:", *indented(body)]), _precision(dtype)
+    )
+
+
 def lane_program(random):
-    return random.choice([_moves, _moves, _weights, _sums])(random)
+    return random.choice([_moves, _moves, _weights, _sums, _runs])(random)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilelang
 import tilelang.language as T
 
 from . import test_bit_steps
@@ -69,3 +70,30 @@ def test_pairs_are_read_and_stored_with_a_stride(where):
 
     x = any_bits((32, 80), "float32")
     assert_same_bits(on_tiles(swap, where)(x), x[:, np.arange(80) ^ 1], is_narrow=False)
+
+
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_threads_unpack_runs_of_bytes_through_local_arrays(where, is_overwritten):
+    @T.prim_func
+    def unpack(B: T.Tensor((32, 32), "uint8"), W: T.Tensor((32, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            b, w = T.alloc_shared((32, 32), "uint8"), T.alloc_shared((32, 64), "float32")
+            packed, own, thread = T.alloc_local(4, "uint8"), T.alloc_local(8, "float32"), T.get_thread_binding()
+            T.copy(B, b)
+            for n in T.serial(2):
+                for v in T.vectorized(4):
+                    index = n * 512 + thread * 4 + v
+                    packed[v] = b[index // 32, index % 32]
+                if is_overwritten:
+                    T.fill(b, 0x21)
+                for v in T.serial(8):
+                    own[v] = (packed[v // 2] >> (v % 2 * 4).astype("uint8")) & 15
+                for v in T.vectorized(8):
+                    index = n * 1024 + thread * 8 + v
+                    w[index // 64, index % 64] = own[v]
+            T.copy(w, W)
+
+    b = np.random.default_rng(0).integers(0, 256, (32, 32), "uint8")
+    found = (tilelang.compile(unpack, [-1], **where) if is_overwritten else on_tiles(unpack, where))(b)
+    b[16:] = 0x21 if is_overwritten else b[16:]
+    np.testing.assert_array_equal(found, np.stack([b & 15, b >> 4], -1).reshape(32, 64))

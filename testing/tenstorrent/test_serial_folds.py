@@ -120,3 +120,21 @@ def test_a_dot_product_of_16_bit_numbers_is_a_gemm_if_its_result_is_as_narrow(wh
     np.testing.assert_allclose(kernel(a, x), expected, 0, error * abs(expected).max())
     a[3, 7], a[4, 9] = np.inf, np.nan
     np.testing.assert_array_equal(kernel(a, x)[3:5], [np.inf * x[7], np.nan])
+
+
+def test_each_thread_sums_a_run_of_neighbours(where):
+    @T.prim_func
+    def gemv(A: T.Tensor((6, 256), "int32"), x: T.Tensor((256,), "int32"), y: T.Tensor((6, 32), "int32")):
+        with T.Kernel(3, threads=(2, 32)) as bx:
+            row, lane = bx * 2 + T.get_thread_binding(0), T.get_thread_binding(1)
+            own, total = T.alloc_local(4, "int32"), T.alloc_local(1, "int32")
+            total[0] = 0
+            for k in T.serial(2):
+                for v in T.vectorized(4):
+                    own[v] = A[row, k * 128 + lane * 4 + v]
+                for v in T.serial(4):
+                    total[0] += own[v] ^ x[k * 128 + lane * 4 + v]
+            y[row, lane] = total[0]
+
+    a, x = numbers(6, 256, dtype="int32"), numbers(256, dtype="int32")
+    np.testing.assert_array_equal(run(gemv, where, a, x), (a ^ x).reshape(6, 2, 32, 4).sum((1, 3)))

@@ -98,6 +98,13 @@ def sweeps_rectangle(position: Sequence[Expr], variables: Sequence[Var]) -> bool
     return all(stepped) and len(set(steps)) == len(steps)
 
 
+def keeps_apart(position: Sequence[Expr], variables: Sequence[Var]) -> bool:
+    """Whether each index has at most one of the variables, and a different one from the others'."""
+    used = [[variable for variable in variables if nodes.mentions(index, [variable])] for index in position]
+    every = [variable for own in used for variable in own]
+    return all(len(own) < 2 for own in used) and len(set(every)) == len(every)
+
+
 def is_multiple(analyzer: Analyzer, index: Expr, step: int) -> bool:
     known = analyzer.modular_set(nodes.index(index))  # the simplifier loses sight of this in nested remainders
     return known.coeff % step == known.base % step == 0 or bool(analyzer.can_prove(tirx.floormod(index, step) == 0))

@@ -32,8 +32,8 @@ def from_bits(pattern: Scalar, dtype: str) -> Expr:
     pattern = pattern.astype(bits_dtype(dtype))
     if dtype == FLOAT4:
         code = (pattern & 7).astype("float32")
-        size = _choose(code < 4, code * 0.5, _choose(code < 6, code - 2, code * 2 - 8))
-        return _choose(pattern >= 8, -size, size).asobject()
+        size = math_op.max(math_op.max(code * 0.5, code - 2), code * 2 - 8)
+        return (size * (1 - (pattern & 8).astype("float32") * 0.25)).asobject()
     if dtype == "int4":
         return ((pattern.astype("int32") ^ 8) - 8).astype("int8").asobject()
     if dtype in NIBBLES:

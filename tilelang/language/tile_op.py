@@ -53,8 +53,8 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
 
 
 def _copy_elements(src: Slice, dst: Slice) -> None:
-    """Elements that share their storage with their neighbours go in turns, so that each nest sweeps a rectangle."""
-    turns = max(part.buffer.sharing if isinstance(part.buffer, View) else 1 for part in (src, dst))
+    """Elements that share their storage with their neighbours are stored in turns, so that no two meet."""
+    turns = dst.buffer.sharing if isinstance(dst.buffer, View) else 1
     *outer, last = dst.long_extents or [nodes.const(1)]
     if turns == 1 or (nodes.as_int(last) or 1) % turns:
         per_thread.copy_elements(src, dst, tirx.ForKind.PARALLEL)

@@ -18,10 +18,11 @@ from ..ir.definitions import Definitions, is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import FETCH
-from .reductions import in_load_order
-from .serial_folds import Fold, folds_in, piece_length
+from .serial_folds import Fold, filled, folds_in, piece_length, reduced, terms_of
 from .variables import control_variables, steers
+from .windows import Reshape
 
+_MOST_RESHAPED = 2**15
 _DATA_HINT = "compute it from block indices, loop indices, sizes and integer arguments"
 
 
@@ -101,7 +102,7 @@ class _Distributor:
         if isinstance(stmt, tirx.IfThenElse):
             return self.branch(stmt, lanes)
         if isinstance(stmt, tirx.For):
-            if stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls):
+            if stmt.kind == tirx.ForKind.PARALLEL or _is_elementwise(stmt, self.controls) or self.reshapes(stmt, lanes):
                 return self.parallel_loop(stmt, lanes)
             return self.folded_loop(stmt, lanes) or self.serial_loop(stmt, lanes)
         if lanes.extents or lanes.guards:
@@ -202,6 +203,25 @@ class _Distributor:
         body = nodes.seq(self.body(loop.body, lanes))
         return [*setup, nodes.loop(loop.loop_var, extent, body, span=loop.span, annotations=loop.annotations)]
 
+    def reshapes(self, loop: Stmt, lanes: _Lanes) -> bool:
+        """Whether a nest's loops, with the parallel axes round it, store once to each element of a small window."""
+        extents, names, stmt = dict(lanes.extents), dict(self.names), loop
+        while isinstance(stmt, tirx.For) and (trips := nodes.as_int(stmt.extent)) and nodes.statements(stmt.body):
+            extents[stmt.loop_var] = trips
+            *binds, stmt = nodes.statements(stmt.body)
+            if not all(isinstance(bind, tirx.Bind) and not nodes.find(bind.value, nodes.Load) for bind in binds):
+                return False
+            for bind in binds:
+                names[bind.var] = nodes.substitute(bind.value, names)
+        if not isinstance(stmt, tirx.BufferStore) or math.prod(extents.values()) > _MOST_RESHAPED:
+            return False
+        index = nodes.substitute(list(stmt.indices), names)
+        reads = (load for load in nodes.find(stmt.value, nodes.Load) if load.source.same_as(stmt.buffer))
+        if not all(nodes.equal(load.indices, stmt.indices) for load in reads):
+            return False
+        has_every_axis = all(nodes.mentions(index, [axis]) for axis in extents)
+        return has_every_axis and Reshape.match(stmt.buffer, index, extents) is not None
+
     def folded_loop(self, loop: Stmt, lanes: _Lanes) -> list[Stmt]:
         """Reductions that stand for a serial loop, each of a piece of its trips. Empty if there are none."""
         loop = nodes.substitute(loop, self.names)  # so that its indices show their parallel axes
@@ -214,7 +234,7 @@ class _Distributor:
         width = max(math.prod((lanes.extents | fold.inner).values()) for fold in folds)
         length = piece_length(trips := nodes.as_int(extent), width)
         piece, step = nodes.var("piece"), nodes.var(loop.loop_var.name)
-        terms = {fold: _terms_of(fold, lanes.extents | fold.inner | {loop.loop_var: length}) for fold in folds}
+        terms = {fold: terms_of(fold, lanes.extents | fold.inner, loop.loop_var, length) for fold in folds}
         number = step if length == trips else piece * length + step
 
         def kept(store: Stmt) -> Stmt:
@@ -231,7 +251,7 @@ class _Distributor:
         if len(accesses.written(loop)) > len(folds) and not _is_elementwise(trip, self.controls):
             return []
         indices.bind(self.analyzer, step, length)
-        starts = [stmt for fold in folds for stmt in _filled(terms[fold].source, fold.kind, span)]
+        starts = [stmt for fold in folds for stmt in filled(terms[fold].source, fold.kind, span)]
         work = self.parallel_loop(trip, lanes)
         ends = [stmt for fold in folds for stmt in self.combined(fold, terms[fold], loop.loop_var, lanes)]
         if length == trips:
@@ -241,16 +261,11 @@ class _Distributor:
 
     def combined(self, fold: Fold, terms: nodes.Load, trip: Var, lanes: _Lanes) -> list[Stmt]:
         """Reduces the terms along `trip`, and combines that into the fold's element."""
-        span, dim = fold.store.span, next(n for n, index in enumerate(terms.indices) if index.same_as(trip))
-        shape = [1 if n == dim else extent for n, extent in enumerate(nodes.static_shape(terms.source))]
-        total = nodes.buffer(terms.source.name, shape, nodes.dtype_of(terms), nodes.FRAGMENT)
-        regions = {"src": nodes.whole(terms.source), "dst": nodes.whole(total)}
-        reduction = ops.REDUCE.make(span, **regions, kind=fold.kind, dim=dim, clear=True, nan_propagate=False)
+        span, extents = fold.store.span, lanes.extents | fold.inner
+        steps, part = reduced(fold, terms, trip, extents)
         target = self.expr(fold.target, span)
-        part = nodes.load(total, nodes.substitute(list(terms.indices), {trip: 0}))
         value = ops.REDUCTIONS[fold.kind].combine_exprs(target, part)
-        update = _nest(target, value, replace(lanes, extents=lanes.extents | fold.inner), span)
-        return [tirx.AllocBuffer(total, span=span), reduction, update]
+        return [*steps, _nest(target, value, replace(lanes, extents=extents), span)]
 
     def bounded(self, loop: Stmt, lanes: _Lanes) -> tuple[int | None, _Lanes]:
         """The most trips that a loop can make, and the lanes with a guard for those that it does not make."""
@@ -267,16 +282,6 @@ def _is_fetch(stmt: Stmt) -> bool:
 def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
     buffer = nodes.buffer(name, list(extents.values()) or [1], dtype, nodes.FRAGMENT)
     return nodes.load(buffer, list(extents) or [0])
-
-
-def _terms_of(fold: Fold, extents: dict[Var, int]) -> nodes.Load:
-    axes = dict.fromkeys(in_load_order(fold.term, list(extents)))
-    return _temporary(fold.store.buffer.name, nodes.dtype_of(fold.term), {axis: extents[axis] for axis in axes})
-
-
-def _filled(terms: Buffer, kind: str, span: Span | None) -> list[Stmt]:
-    identity = ops.REDUCTIONS[kind].identity_expr(nodes.dtype_of(terms))
-    return [tirx.AllocBuffer(terms, span=span), ops.FILL.make(span, dst=nodes.whole(terms), value=identity)]
 
 
 def _nest(target: nodes.Load, value: Expr, lanes: _Lanes, span: Span | None) -> Stmt:

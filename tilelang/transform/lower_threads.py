@@ -22,6 +22,7 @@ from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stm
 from ..ir.scalar_ops import if_then_else
 from ..ir.threads import WARP_SIZE
 from ..targets.description import own_entries
+from .forward_locals import with_locals_forwarded
 from .thread_grid import ThreadGrid
 
 Mask = tuple[Expr, ...]  # the conditions under which a thread reaches a statement
@@ -36,6 +37,7 @@ def lower_threads(func: PrimFunc, mod: Module) -> PrimFunc:
         if launch is None or not threads.uses_threads(launch.body):
             return loop
         analyzer, launch = indices.analyzer_for(func), launch.with_body(_without_divergent_jumps(launch.body))
+        launch = launch.with_body(with_locals_forwarded(launch.body)) if may_gather else launch
         grids = [ThreadGrid(shape, math.prod(launch.threads), analyzer, may_gather) for shape in _grid_shapes(launch)]
         body = min((_Lowering(launch, grid) for grid in grids), key=lambda each: each.grid.cost).result
         return replace(launch, body=body, threads=(1,)).to_stmt()

@@ -1,4 +1,4 @@
-"""Finds the serial loops that are really reductions, such as a thread's `for k: total += a[row, k] * x[k]`.
+"""The serial loops that are really reductions, such as a thread's `for k: total += a[row, k] * x[k]`.
 
 Such a loop is worth a tile op if the terms of all its trips, for all parallel indices, make a matrix. A sum of floats
 then has another order. So it must be in float32: a narrower one is rounded so often that its order decides it.
@@ -6,30 +6,37 @@ then has another order. So it must be in float32: a narrower one is rounded so o
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from ..ir import accesses, nodes, ops, threads
+from ..ir import accesses, indices, nodes, ops, threads
 from ..ir.definitions import Definitions
-from ..ir.nodes import Buffer, Expr, Stmt, Var
+from ..ir.nodes import Buffer, Expr, Span, Stmt, Var
 from ..ir.scalar_ops import FETCH
+from .reductions import in_load_order
+from .values import nest, temporary
 
 _KINDS = {
     tirx.Add: "sum", tirx.Sub: "sum", tirx.Max: "max", tirx.Min: "min",
     tirx.BitwiseAnd: "bitand", tirx.BitwiseOr: "bitor", tirx.BitwiseXor: "bitxor",
 }  # fmt: skip
 _MOST_TERMS, _SHORTEST_PIECE = 2**14, threads.WARP_SIZE
+_RUN_LENGTHS = (2, 4, 8, 16, 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A `store` that combines `term` into its own element. `inner` has the parallel axes round it within the loop."""
+    """A `store` that combines `term` into its own element. `inner` has the parallel axes round it within the loop.
+
+    Along the parallel axis `runs`, each index takes a run of neighbours, as in `x[thread * 8 + k]`.
+    """
 
     store: Stmt
     kind: str
     term: Expr
     inner: dict[Var, int]
+    runs: Var | None = None
 
     @property
     def target(self) -> nodes.Load:
@@ -52,10 +59,27 @@ def folds_in(loop: Stmt, outer: Mapping[Var, int], kernel: Stmt) -> list[Fold]:
         for fold in _folds(loop.body, {}, False)
         if not nodes.mentions(fold.store.indices, changing) and _is_alone(fold, loop) and _is_never_nan(fold, kernel)
     ]
-    is_matrix = all(sum(extent > 1 for extent in {**outer, **fold.inner}.values()) <= 1 for fold in folds)
+    definitions = Definitions(loop.body)
+    folds = [replace(fold, runs=_runs_of(fold, loop, outer, definitions)) for fold in folds]
+    lanes = ([a for a, n in {**outer, **fold.inner}.items() if n > 1 and not a.same_as(fold.runs)] for fold in folds)
+    # An axis of runs and the loop's own become one.
+    merged = {fold.runs: loop.loop_var for fold in folds if fold.runs is not None}
+    positions = nodes.substitute(definitions.expand(nodes.indices_in(loop.body)), merged)
     axes = [loop.loop_var, *outer, *(inner.loop_var for inner in nested)]
-    positions = Definitions(loop.body).expand(nodes.indices_in(loop.body))
-    return folds if is_matrix and all(_keeps_axes_apart(position, axes) for position in positions) else []
+    is_matrix = all(len(own) <= 1 for own in lanes) and all(indices.keeps_apart(at, axes) for at in positions)
+    return folds if is_matrix and not nodes.find(positions, nodes.Load) else []
+
+
+def _runs_of(fold: Fold, loop: Stmt, outer: Mapping[Var, int], definitions: Definitions) -> Var | None:
+    if nodes.as_int(loop.extent) not in _RUN_LENGTHS or len(accesses.written(loop)) > 1:
+        return None
+    step, axes = loop.loop_var, [*outer, *fold.inner]
+    for position in nodes.indices_in(definitions.expand(fold.term)):
+        for index in position:
+            *strides, own = (indices.linear_form(index, [*axes, step]) or ([0], None))[0]
+            if own == 1 and [stride for stride in strides if stride] == [int(loop.extent)]:
+                return axes[strides.index(int(loop.extent))]
+    return None
 
 
 def piece_length(trips: int | None, lanes: int) -> int:
@@ -65,6 +89,55 @@ def piece_length(trips: int | None, lanes: int) -> int:
         return min(most, 4 * _SHORTEST_PIECE)
     lengths = range(most, most // 4, -_SHORTEST_PIECE)
     return trips if trips <= most else next((length for length in lengths if trips % length == 0), most)
+
+
+def terms_of(fold: Fold, lanes: dict[Var, int], trip: Var, length: int) -> nodes.Load:
+    """An element of a new fragment, which has the terms of `length` trips."""
+    name, dtype = fold.store.buffer.name, nodes.dtype_of(fold.term)
+    if fold.runs is None:
+        extents = lanes | {trip: length}
+        return _temporary(name, dtype, {axis: extents[axis] for axis in in_load_order(fold.term, list(extents))})
+    others = {axis: extent for axis, extent in lanes.items() if not axis.same_as(fold.runs)}
+    terms = _temporary(name, dtype, others | {fold.runs: lanes[fold.runs] * length})
+    return nodes.load(terms.source, [*others, fold.runs * length + trip])
+
+
+def reduced(fold: Fold, terms: nodes.Load, trip: Var, lanes: dict[Var, int]) -> tuple[list[Stmt], nodes.Load]:
+    """Statements that reduce the terms along `trip`, and where they leave each parallel index's result."""
+    if fold.runs is not None:
+        return _runs_reduced(fold, terms, lanes)
+    span, dim = fold.store.span, next(n for n, index in enumerate(terms.indices) if index.same_as(trip))
+    shape = [1 if n == dim else extent for n, extent in enumerate(nodes.static_shape(terms.source))]
+    total = nodes.buffer(terms.source.name, shape, nodes.dtype_of(terms), nodes.FRAGMENT)
+    regions = {"src": nodes.whole(terms.source), "dst": nodes.whole(total)}
+    reduction = ops.REDUCE.make(span, **regions, kind=fold.kind, dim=dim, clear=True, nan_propagate=False)
+    part = nodes.load(total, nodes.substitute(list(terms.indices), {trip: 0}))
+    return [tirx.AllocBuffer(total, span=span), reduction], part
+
+
+def _runs_reduced(fold: Fold, terms: nodes.Load, lanes: dict[Var, int]) -> tuple[list[Stmt], nodes.Load]:
+    """Neighbours are combined in pairs, until each run is one element."""
+    span, runs, (*others, _), steps = fold.store.span, fold.runs, terms.indices, []
+    assert runs is not None
+    while (count := nodes.static_shape(terms.source)[-1]) > lanes[runs]:
+        pair = (nodes.load(terms.source, [*others, 2 * runs + side]) for side in range(2))
+        value = ops.REDUCTIONS[fold.kind].combine_exprs(*pair)
+        extents = {axis: lanes[axis] for axis in others} | {runs: count // 2}
+        terms = _temporary(terms.source.name, nodes.dtype_of(terms), extents)
+        steps += [
+            tirx.AllocBuffer(terms.source, span=span),
+            nest(nodes.store(terms.source, terms.indices, value, span), extents, None),
+        ]
+    return steps, terms
+
+
+def filled(terms: Buffer, kind: str, span: Span | None) -> list[Stmt]:
+    identity = ops.REDUCTIONS[kind].identity_expr(nodes.dtype_of(terms))
+    return [tirx.AllocBuffer(terms, span=span), ops.FILL.make(span, dst=nodes.whole(terms), value=identity)]
+
+
+def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
+    return temporary(name, dtype, extents, list(extents))
 
 
 def _folds(body: Stmt, inner: dict[Var, int], is_guarded: bool) -> Iterator[Fold]:
@@ -128,9 +201,3 @@ def _is_never_nan(fold: Fold, kernel: Stmt) -> bool:
 
     writes = (s for s in nodes.find(kernel, (tirx.BufferStore, tirx.Evaluate)) if buffer in set(accesses.written(s)))
     return nodes.scope_of(buffer) != nodes.GLOBAL and all(map(keeps_number, writes))
-
-
-def _keeps_axes_apart(position: list[Expr], axes: list[Var]) -> bool:
-    used = [axis for index in position for axis in axes if nodes.mentions(index, [axis])]
-    is_mixed = any(sum(nodes.mentions(index, [axis]) for axis in axes) > 1 for index in position)
-    return not is_mixed and len(set(used)) == len(used) and not nodes.find(position, nodes.Load)

@@ -81,6 +81,8 @@ class ThreadGrid:
         is_piecemeal = trips > _FEW_TRIPS and math.prod(extents[axis] for axis in parallel) < WARP_SIZE
         if self.may_gather and is_piecemeal and not _updates_in_common(stmt, extents):
             serial, parallel, trips = [], list(extents), max(math.prod(extents.values()) // _MOVES_IN_AN_OP, _FEW_TRIPS)
+            if all(indices.keeps_apart(position, parallel) for position in nodes.indices_in(stmt)):
+                trips //= 2  # it may yet be tile code
         stmt = nodes.parallel([(axis, extents[axis]) for axis in parallel], stmt, span)
         for axis in reversed(serial):
             stmt = nodes.loop(axis, extents[axis], stmt, span=span)

@@ -129,13 +129,11 @@ class Hull:
 
     @staticmethod
     def match(analyzer: Analyzer, buffer: Buffer, index: Sequence[Expr], extents: Mapping[Var, int]) -> "Hull | None":
-        used = [[axis for axis in extents if nodes.mentions(at, [axis])] for at in index]
-        axes = [axis for own in used for axis in own]
-        if max(map(len, used), default=0) > 1 or len(set(axes)) < len(axes):
+        if not indices.keeps_apart(index, list(extents)):
             return None
         starts, shape, position = [], [], []
-        for place, (at, own) in enumerate(zip(index, used, strict=True)):
-            axis, extent = (own[0], extents[own[0]]) if own else (None, 1)
+        for place, at in enumerate(index):
+            axis, extent = next((own for own in extents.items() if nodes.mentions(at, own[:1])), (None, 1))
             if (pattern := IndexPattern.match(analyzer, at, axis, extent)) is None:
                 return None
             # Whole rows are cheap to fetch one by one.

@@ -65,7 +65,15 @@ class LaneIndices:
 
     def linear(self, expr: Expr) -> tuple[Expr, Expr] | None:
         """An index as a vector of multiples of lane numbers, plus an integer that is one for the whole tile."""
-        form, side = indices.linear_form(expr, self.axes), self.tensix.tile
+        side = self.tensix.tile
+
+        def within_tile(step: Expr) -> Expr:
+            """Something that changes as `step` does from one lane of a tile to the next."""
+            if step.a not in set(self.axes) or max(nodes.as_int(step.b) or 1, 1) % side:
+                return step
+            return step.a if isinstance(step, tirx.FloorMod) else nodes.var("tile")
+
+        form = indices.linear_form(nodes.rewrite(expr, (tirx.FloorDiv, tirx.FloorMod), within_tile), self.axes)
         if form is None or not any(form[0]) or not self.is_exact(sum(map(abs, form[0])) * (side - 1)):
             return None
         terms = []
