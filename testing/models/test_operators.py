@@ -119,6 +119,23 @@ def test_operators(name):
     assert_same(tilelang.pytorch.compile(model, x, target="reference")(x), model(x), 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape", "is_folded"),
+    [
+        (lambda: nn.Conv2d(3, 8, 7, 2, 3), (1, 3, 9, 70), True),
+        (lambda: nn.Conv2d(3, 8, 4, 4), (2, 3, 9, 13), True),
+        (lambda: nn.Conv2d(2, 8, (3, 2), (1, 3), (2, 1), dilation=2), (1, 2, 5, 11), True),
+        (lambda: nn.Conv2d(16, 16, 3, 1, 1), (3, 16, 3, 5), False),
+    ],
+)
+def test_first_layers_and_narrow_images_on_tenstorrent(layer, shape, is_folded):
+    torch.manual_seed(0)
+    model, x = layer().eval(), random(*shape)
+    compiled = tilelang.pytorch.compile(model, x, target={"kind": "wormhole", "grid": [2, 2]})
+    assert_same(compiled(x), model(x), 2e-3)
+    assert any("side by side" in step for step in compiled.report().host_work) == is_folded
+
+
 @pytest.mark.parametrize("target", FLOAT_TARGETS)
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
 def test_a_max_pool_of_integers(target, dtype):

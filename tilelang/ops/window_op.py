@@ -13,6 +13,9 @@ from .operands import Operand, Shape, working_dtype
 from .operation import Plan
 
 
+_NARROW = 16  # pixels in a row, and the channels that are gathered together
+
+
 @dataclass(frozen=True)
 class Window:
     """Each field is a pair: down the image, and across it. `padding` is what lies before the first pixel."""
@@ -33,6 +36,12 @@ def _tap(image: Any, window: Window, outside: Any, n: Any, y: Any, x: Any, dy: A
     return T.if_then_else(is_inside, image[n, row, column, channel], T.cast(outside, image.dtype))
 
 
+def _lines(shape: Shape, is_flat: bool) -> tuple[int, int]:
+    """How many lines of pixels there are, and their length. A block takes a part of one line."""
+    images, height, width, _ = shape
+    return (1, images * height * width) if is_flat else (images * height, width)
+
+
 def convolution(
     X: T.Tensor,
     Filters: T.Tensor,
@@ -44,6 +53,7 @@ def convolution(
     window: Window,
     epilogue: Callable[..., Any],
     exact: bool,
+    is_flat: bool,
     shape: Shape,
     dtype: str,
     block: tuple[int, int, int],
@@ -51,26 +61,34 @@ def convolution(
     images, height, width, filters = shape
     bm, bn, bk = block
     steps = (*window.size, X.shape[-1] if exact else -(-X.shape[-1] // bk))
+    lines, pixels_in_line = _lines(shape, is_flat)
     Y = T.empty(shape, dtype)
-    with T.Kernel(T.ceildiv(filters, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
+    with T.Kernel(T.ceildiv(filters, bn), T.ceildiv(pixels_in_line, bm), lines) as (bx, by, bz):
         total = T.alloc_fragment((bm, bn), working_dtype(str(X.dtype)))
-        n, y = unravel(bz, (images, height))
+
+        def place(i: Any) -> Any:
+            return (
+                unravel(by * bm + i, (images, height, width))
+                if is_flat
+                else (*unravel(bz, (images, height)), by * bm + i)
+            )
+
         T.clear(total)
         for step in T.Pipelined(steps[0] * steps[1] * steps[2], num_stages=2):
             dy, dx, k = unravel(step, steps)
             if exact:
                 for i, j in T.Parallel(bm, bn):
-                    pixel = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k)
+                    pixel = _tap(X, window, 0, *place(i), dy, dx, k)
                     total[i, j] += widened(pixel) * widened(Filters[dy, dx, k, bx * bn + j])
             else:
                 pixels = T.alloc_shared((bm, bk), X.dtype)
                 weights = T.alloc_shared((bk, bn), X.dtype)
                 for i, c in T.Parallel(bm, bk):
-                    pixels[i, c] = _tap(X, window, 0, n, y, by * bm + i, dy, dx, k * bk + c)
+                    pixels[i, c] = _tap(X, window, 0, *place(i), dy, dx, k * bk + c)
                 T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
                 T.gemm(pixels, weights, total)
         for i, j in T.Parallel(bm, bn):
-            index = (n, y, by * bm + i, bx * bn + j)
+            index = (*place(i), bx * bn + j)
             Y[index] = epilogue(total[i, j], *elements_at((P, Q, R, S), *index))
     return Y
 
@@ -89,10 +107,13 @@ def plan_convolution(
 
     An `exact` one is elementwise work, as for `plan_product`.
     """
-    images, height, width, count = shape
-    sizes, moved = (images * height, width, count, x.shape[-1]), [dtype, *(extra.dtype for extra in extras)]
+    _, _, width, count = shape
+    # A narrow image's row would leave most of a tile empty, so its blocks run on from row to row.
+    is_flat = not exact and width <= _NARROW and window.stride[1] == 1 and x.shape[-1] % _NARROW == count % _NARROW == 0
+    sizes, moved = (*_lines(shape, is_flat), count, x.shape[-1]), [dtype, *(extra.dtype for extra in extras)]
     operands = [x, filters, *(each if each.shape else each.reshape(1) for each in extras)]
-    settings = {"window": window, "epilogue": epilogue, "exact": exact, "shape": shape, "dtype": dtype}
+    settings = {"window": window, "epilogue": epilogue, "exact": exact, "is_flat": is_flat}
+    settings |= {"shape": shape, "dtype": dtype}
     return Plan(convolution, operands, shape, methodcaller("matmul", *sizes, x.dtype, moved), settings)
 
 

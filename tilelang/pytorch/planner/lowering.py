@@ -9,6 +9,7 @@ from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
 from .float_layers import lower_floats
+from .fold_windows import fold_windows
 from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
 from .kernels import compile_kernels
@@ -99,6 +100,7 @@ def lower(
             lowering = IntegerLowering(tensors, settings.name, scales, overflow)
             outputs, refused = lowering.outputs, lowering.refusals
         else:
+            tensors = fold_windows(tensors, settings.target.tile)
             outputs, refused = lower_floats(tensors, settings.target.tile if memory.is_on_device else 1, apart)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
