@@ -13,11 +13,13 @@ from tilelang.ir.nodes import Buffer, Module, Stmt
 from tilelang.targets.description import query
 
 from ...ir import l1
+from ...ir.calls import dataflow
 from ...ir.tensix import option
 from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
 from ..common.estimates import Estimator
 from ..common.sites import likely_trips
+from ..common.storage import likely_format
 from ..common.windows import Transfer, value_of
 from .block import Block
 from .sides import Side
@@ -47,7 +49,7 @@ class BlockCosts:
         self.shapes = {op.result: nodes.static_shape(op.result) for op in block.ops if op.result is not None}
         self.formats = {value: format_of(value) for value in self.shapes}
         self.tile_cycles = {step.op: self.estimator.tile_cycles(step.op) for step in self.steps}
-        self.latency = self.estimator.op_latency()
+        self.latency, self.page_cycles = self.estimator.op_latency(), self.estimator.cycles(dataflow.READ_PAGE)
         own = {side.block_axis: side for side in sides}
         self.axes = [*block.axes, *(axis for axis in own if axis not in block.axes)]
         self.sharers: dict[tile.TileOp, set[BlockAxis]] = {
@@ -61,6 +63,12 @@ class BlockCosts:
             if isinstance(op, tile.Load)
         }
         self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
+        self.page_bytes: dict[tile.TileOp, int] = {}  # of each transfer
+        for op in block.transfers:
+            is_shared = any(nodes.as_int(axis.extent) != 1 for axis in self.sharers.get(op, ()))
+            format = likely_format(op.window.source, is_shared, mod)
+            self.page_bytes[op] = format.page_bytes(self.estimator.tile)
+            self.tile_cycles[op] = 0 if is_shared else self.estimator.coding(op, format, block.ops)
 
     def _steps(self, body: Stmt, visits: int, stages: int, merged: int) -> Iterator[_Step]:
         for stmt in nodes.statements(body):
@@ -104,7 +112,9 @@ class BlockCosts:
         for step in self.steps:
             op = step.op
             if isinstance(op, Transfer):
-                moved[step] = self._bytes(value_of(op), lengths) * step.visits
+                tiles = self._tiles(value_of(op), lengths) * step.visits
+                moved[step] = tiles * self.page_bytes[op]
+                work += tiles * self.tile_cycles[op]
                 continue
             tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths)
             work += step.visits * (tiles * self.tile_cycles[op] + self.latency / step.merged)
@@ -132,13 +142,15 @@ class BlockCosts:
         loading = storing = on_dram = ends = 0.0
         for step, size in moved.items():
             sharing = max((n for axis, n in lines.items() if axis in self.sharers.get(step.op, ())), default=1)
-            own = max(size / link, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
+            # Small pages come no faster than a data mover can ask for them.
+            moving = max(size / link, size / self.page_bytes[step.op] * self.page_cycles)
+            own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
             on_dram += from_dram
             ends += own * step.merged / step.visits
             if isinstance(step.op, tile.Load):
-                loading += size / link
+                loading += moving
             else:
-                storing += size / link
+                storing += moving
         # A wave takes as long as its slowest part. Nothing hides the first loads, or the last work and stores.
         wave = max(work, loading, storing, on_dram)
         trips = max(step.visits / step.merged for step in moved)

@@ -1,6 +1,7 @@
 """Quick estimates from the machine's costs, for choices that are made before there is a program to time."""
 
 import math
+from collections.abc import Sequence
 
 from tilelang.ir import evaluate, indices, nodes, tile
 from tilelang.ir.nodes import Module
@@ -9,7 +10,7 @@ from tilelang.targets.cost_model import CostModel, GemmLoop
 from tilelang.targets.description import query
 
 from ...ir import costs, l1
-from ...ir.calls import fpu, lane_moves, queues, registers, sfpu
+from ...ir.calls import codecs, fpu, lane_moves, queues, registers, sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
@@ -17,6 +18,18 @@ from ...ir.tensix import Tensix, option
 from ...ir.values import format_of
 
 _SHARE_OF_DRAM = 0.75  # the rest is lost where packets meet on the NoC
+
+
+def only_drops_axes(op: tile.TileOp) -> bool:
+    """Whether it is a copy that drops or adds axes of length 1. Such a map is gone once the tiled axes are chosen."""
+    if not isinstance(op, tile.Map) or not isinstance(op.expr, nodes.Load):
+        return False
+    own, read = (
+        [(index, extent) for index, extent in zip(used, nodes.static_shape(value), strict=True) if extent > 1]
+        for used, value in ((op.axes, op.result), (op.expr.indices, op.expr.source))
+    )
+    is_alike = len(own) == len(read) and len(op.axes) != len(op.expr.indices)
+    return is_alike and all(a.same_as(b) and m == n for (a, m), (b, n) in zip(own, read, strict=True))
 
 
 class Estimator(CostModel):
@@ -52,6 +65,8 @@ class Estimator(CostModel):
         """For each tile of the result, or of what is reduced."""
         if isinstance(op, tile.Gemm):
             return self.tensix.tiles(op.depth) * self.product(format_of(op.a))
+        if only_drops_axes(op):
+            return 0
         if isinstance(op, tile.Map):
             functions = [call for call in nodes.find(op.expr, nodes.Call) if scalar_op(call)]
             steps = nodes.find(op.expr, (nodes.Load, *evaluate.BINARY_OPS))
@@ -59,6 +74,18 @@ class Estimator(CostModel):
             work = len(functions) * self.exponential() + max(len(steps), 1) * self.arithmetic()
             return work + moves * self.lane_move()
         return 0 if isinstance(op, tile.Load | tile.Store) else 2 * self.arithmetic()
+
+    def coding(self, op: tile.Load | tile.Store, format: Format, ops: Sequence[tile.TileOp]) -> float:
+        """The SFPU's work on each tile that is moved in a format. Any float takes about as long as a float16."""
+        if format not in codecs.CODECS:
+            return 0
+        codec = codecs.CODECS[Format.FLOAT16]
+        if isinstance(op, tile.Store):
+            return self.cycles(codec.encode_without_nan)
+        names = {op.result, *(each.result for each in ops if only_drops_axes(each) and op.result in set(each.operands))}
+        readers = (each for each in ops if each.result not in names and not names.isdisjoint(each.operands))
+        is_factor = all(isinstance(each, tile.Gemm) for each in readers)
+        return 0 if is_factor and format is Format.FLOAT16 else self.cycles(codec.decode_finite)
 
     def op_latency(self) -> float:
         """Its settings, its queue, and the first tile's way through."""

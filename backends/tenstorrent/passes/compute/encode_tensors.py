@@ -24,11 +24,12 @@ from tilelang.ir.numbers import integer_range
 from ...ir.calls import fpu, sfpu
 from ...ir.calls.codecs import CODECS, PAIR_BYTES, TO_NATURAL
 from ...ir.formats import BYTES, Format
-from ...ir.tensix import Tensix, option
+from ...ir.tensix import option
 from ...ir.tensors import Placement
-from ...ir.types import LaunchType, ProgramType
+from ...ir.types import LaunchType
 from ...ir.values import format_of, retyped, type_of
 from ..common.room import Room
+from ..common.storage import encoding_of
 from ..vectors.expr import vector
 from ..vectors.fitting import rounded_to
 from ..vectors.graph import Node, graph_of, with_graph
@@ -40,15 +41,14 @@ _ADD_INTEGERS = sfpu.ON_INTEGERS["add", "int32"]
 
 @nodes.module_pass
 def encode_tensors(mod: Module) -> Module:
-    program, functions = ProgramType.of(mod["main"]), nodes.functions_of(mod)
+    functions = nodes.functions_of(mod)
     own = {name: func for name, func in functions.items() if LaunchType.find(func)}
     views = [view for func in own.values() for view in LaunchType.of(func).tensors.values()]
-    formats = {view.tensor: format for view in views if (format := Format.encoding(view.dtype))}
+    formats = {view.tensor: format for view in views if (format := encoding_of(view.tensor, view.dtype, mod))}
     written = written_tensors(mod)
     unsuited = {view.tensor for view in views if view.moves_pieces or (view.is_read and view.tensor in written)}
-    formats = {name: format for name, format in formats.items() if name not in program.wide}
     formats = {name: format for name, format in formats.items() if name not in unsuited or format not in BYTES}
-    if program.is_exact or not formats:
+    if not formats:
         return mod
     encoders = {name: _Encoder(func, nodes.as_seen_by(func, mod)) for name, func in own.items()}
     wide = {tensor for encoder in encoders.values() for tensor in encoder.unfit(formats)}
@@ -103,7 +103,7 @@ class _Encoder:
 
     def unfit(self, formats: dict[str, Format]) -> Iterator[str]:
         """The tensors that this launch needs wide."""
-        room, is_32_bit = Room(self.func, self.mod), Tensix.of(self.mod).dst_is_32_bit
+        room = Room(self.func, self.mod)
         has_room = room.allows_intermediates and room.allowance.share > 0
         elements = nodes.find(self.func.body, (nodes.Load, tirx.BufferStore))
         touched = (each.source if isinstance(each, nodes.Load) else each.buffer for each in elements)
@@ -111,7 +111,7 @@ class _Encoder:
         moved = {op.window.source.name for op in self.transfers}
         for name, view in self.launch.tensors.items():
             is_plain = view.placement is Placement.DRAM and view.format is Format.holding(view.dtype)
-            if not (is_32_bit and is_plain) or view.safe_value or name in by_element or name not in moved:
+            if not is_plain or view.safe_value or name in by_element or name not in moved:
                 yield view.tensor
         for op, view in self.transfers.items():
             if view.tensor not in formats:

@@ -20,7 +20,7 @@ _LANE_NUMBERS = Interval(0, 32)
 
 
 class Ranges:
-    """With next to nothing known of what the launch loads. A subclass may know more, and say so in the last four methods."""
+    """With little known of what the launch loads. A subclass may know more, and say so in the last four methods."""
 
     def __init__(
         self, func: PrimFunc, like: "Ranges | None" = None, loaded: Mapping[Buffer, Interval] | None = None

@@ -16,11 +16,11 @@ from tilelang.ir.nodes import Module, PrimFunc, Stmt
 from tilelang.ir.scalar_ops import scalar_op
 from tilelang.targets.description import query
 
-from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement, placement_of
 from ...ir.types import ProgramType
 from ..common.kinds import launch_pass
+from ..common.storage import encoding_of
 
 
 @launch_pass
@@ -42,7 +42,7 @@ def store_in_strips(func: PrimFunc, mod: Module) -> PrimFunc:
             return False
         if math.prod(tensix.tile_counts(op.result)) <= tensix.dst_tiles:  # such a sum is finished in DST
             return False
-        is_encoded = Format.encoding(nodes.dtype_of(tensor)) is not None and tensor.name not in program.wide
+        is_encoded = encoding_of(tensor.name, nodes.dtype_of(tensor), mod) is not None
         is_long = is_encoded or any(map(scalar_op, nodes.find(op.expr, nodes.Call)))
         return is_long and any(map(tile.is_state, op.operands)) and _reads_rows_in_place(op)
 
