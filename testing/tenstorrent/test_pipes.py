@@ -78,7 +78,7 @@ def test_ragged_edges_are_masked_before_they_are_sent():
 
 def test_the_report_says_what_is_shared():
     tables = tilelang.compile(kernels.gemm(64, 384, 64, ONE_TILE), target=cores(4, 2)).report().tables
-    assert tables["Cores"] == [{"launch": 0, "cores": 8, "team": "4x2", "tile atomics": "none"}]
+    assert [(row["cores"], row["team"], row["tile atomics"]) for row in tables["Cores"]] == [(8, "4x2", "none")]
     rows = {row["buffer"]: (row["multicast"], row["stays in L1"]) for row in tables["Shared operands"]}
     assert rows == {"A_shared": ("along rows of 4", "2 tiles"), "B_shared": ("along columns of 2", "no")}
 

@@ -103,7 +103,7 @@ def test_a_deadlock_that_only_the_capacity_shows():
 
 def test_reading_further_ahead_than_a_buffer_holds():
     kernel = compiled(kernels.elementwise((512, 64), lambda a, b, *_: a + b, "bfloat16"), (1, 1))
-    assert "the reader of core (0, 0) waits for room for 6 tiles in A" in refusal(with_pages(kernel, "A", 4))
+    assert "the reader of core (0, 0) waits for room for 8 tiles in A" in refusal(with_pages(kernel, "A", 4))
 
 
 def test_a_part_that_is_never_handed_over():

@@ -16,6 +16,7 @@ from .. import kernels
 from .fold_kernels import BLOCK, by_elements, inputs_of
 from .placements import check_random_call
 from .resident import copying, download, upload
+from .test_crowds import check_gemm
 from .test_nocs import BOTH, check_running_sum
 
 pytestmark = pytest.mark.real_stack
@@ -49,6 +50,12 @@ def test_a_stream_on_both_nocs(arch):
     a, b = np.random.default_rng(0).integers(-99, 99, (2, 128, 512)).astype("bfloat16")
     kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch), options=BOTH)
     np.testing.assert_array_equal(assert_timed_alike(kernel, a, b), a + b)
+
+
+def test_staggered_senders_and_streamed_stores(arch):
+    target = target_of(arch) | {"dram_links": 2}  # so that four cores are many
+    kernel = check_gemm(2 * 64, 2 * 128 - 40, target, "ttnn", assert_timed_alike)
+    assert "cb_push_back(cb_C, 4)" in kernel.get_kernel_source()
 
 
 def test_a_folded_tensor_with_a_ragged_end(arch):

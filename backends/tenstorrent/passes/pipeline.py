@@ -51,6 +51,7 @@ from .movement.deal_blocks import deal_blocks
 from .movement.lock_subroutines import lock_subroutines
 from .movement.select_transfers import select_transfers
 from .movement.share_fetches import share_fetches
+from .movement.stream_stores import stream_stores
 from .movement.tidy_indices import tidy_indices
 from .movement.write_constants import write_constants
 from .programs.assign_buffers import assign_buffers
@@ -153,6 +154,7 @@ PIPELINE = (
     # Movement. This leaves only device calls, in the loops of one core, and declares the cores, pipes and semaphores.
     deal_blocks,
     select_transfers,
+    stream_stores,
     share_fetches,
     lock_subroutines,
     write_constants,

@@ -46,6 +46,7 @@ _PASSES = {
     "HoistStatistics": ["MultiplyVectors", "HoistInvariants"],
     "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
     "ChooseUnits": ["ExpandExactGemms", "PlaceGuards", "KeepBits", "EncodeTensors", "ChooseUnits"],
+    "ShareFetches": ["StreamStores", "ShareFetches"],
     "LockRoutines": ["LockSubroutines"],
     "SpecializeCores": ["FitCode", "SpecializeCores"],
 }

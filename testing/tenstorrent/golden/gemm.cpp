@@ -24,8 +24,11 @@ inline uint64_t noc_rectangle(int32_t x, int32_t y, int32_t last_x, int32_t last
         : get_noc_multicast_addr(noc_column(last_x), noc_row(last_y), noc_column(x), noc_row(y), address);
 }
 
+// The cores that a multicast reaches. It skips its sender.
 inline uint32_t noc_area(int32_t x, int32_t y, int32_t last_x, int32_t last_y) {
-    return (last_x - x + 1) * (last_y - y + 1);
+    const uint32_t width = last_x - x + 1, height = last_y - y + 1;
+    const uint32_t column = get_absolute_logical_x() - x, row = get_absolute_logical_y() - y;
+    return width * height - (column < width && row < height);
 }
 
 inline volatile tt_l1_ptr uint32_t* noc_word(int32_t semaphore) {
@@ -38,50 +41,49 @@ inline int32_t noc_semaphore_value(int32_t semaphore) {
 }
 
 void kernel_main() {
-    constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_B_shared = 0;  // 8 bfloat16 tiles for B_shared
     const int32_t core = get_arg_val<int32_t>(0);
-    constexpr TensorAccessorArgs<0> pages_of_A;
-    const auto tensor_A = TensorAccessor(pages_of_A, get_common_arg_val<uint32_t>(0));
-    const int32_t semaphore_A_shared_ready = 0;
-    const int32_t semaphore_A_shared_valid = 1;
-    const int32_t row_place = core % 2;
-    const int32_t row_x = core % 16 / 4 * 2;
-    const int32_t row_y = core / 16 * 2 + core % 4 / 2;
-    int32_t var_A_shared_blocks = 0;
+    constexpr TensorAccessorArgs<0> pages_of_B;
+    const auto tensor_B = TensorAccessor(pages_of_B, get_common_arg_val<uint32_t>(0));
+    const int32_t semaphore_B_shared_ready = 0;
+    const int32_t semaphore_B_shared_valid = 1;
+    const int32_t column_place = core / 8;
+    const int32_t column_x = core % 8;
+    const int32_t column_y = 0;
+    int32_t var_B_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    const int32_t by = core % 4 / 2;
+    const int32_t bx = core % 8;
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-    for (int32_t k = 0; k < 4; ++k) {
-        // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
-        cb_reserve_back(cb_A_shared, 8);
-        const int32_t at_A_shared = get_write_ptr(cb_A_shared);
-        if (row_place != 0) {
-            if (var_A_shared_blocks >= 2) {
-                noc_semaphore_inc(noc_core(row_x, row_y, noc_semaphore_address(semaphore_A_shared_ready)), 1);
+    for (int32_t k = 0; k < 2; ++k) {
+        // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+        cb_reserve_back(cb_B_shared, 4);
+        const int32_t at_B_shared = get_write_ptr(cb_B_shared);
+        if (column_place != 0) {
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(column_x, column_y, noc_semaphore_address(semaphore_B_shared_ready)), 1);
             }
         }
-        if (row_place == 0) {
+        if (column_place == 0) {
             for (int32_t row = 0; row < 4; ++row) {
-                for (int32_t column = 0; column < 2; ++column) {
-                    noc_async_read_page(by * 32 + row * 8 + k * 2 + column, tensor_A, at_A_shared + (row * 2 + column) * 2048);
-                }
+                noc_async_read_page(k * 32 + row * 8 + bx, tensor_B, at_B_shared + row * 2048, 0, 0);
             }
-            noc_async_read_barrier();
-            if (var_A_shared_blocks >= 2) {
-                noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), var_A_shared_blocks - 1);
+            noc_async_read_barrier(0);
+            noc_async_read_barrier(1);
+            if (var_B_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), (var_B_shared_blocks - 1) * 7);
             }
-            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, at_A_shared), 16384, noc_area(row_x + 1, row_y, row_x + 1, row_y));
+            noc_async_write_multicast(at_B_shared, noc_rectangle(column_x, column_y + 1, column_x, column_y + 7, at_B_shared), 8192, noc_area(column_x, column_y + 1, column_x, column_y + 7));
             noc_async_writes_flushed();
-            noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
-            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + 1, row_y, row_x + 1, row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + 1, row_y, row_x + 1, row_y));
+            noc_semaphore_set(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_B_shared_valid), noc_rectangle(column_x, column_y + 1, column_x, column_y + 7, noc_semaphore_address(semaphore_B_shared_valid)), noc_area(column_x, column_y + 1, column_x, column_y + 7));
         }
-        if (row_place != 0) {
-            noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+        if (column_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
         }
-        var_A_shared_blocks = var_A_shared_blocks + 1;
-        cb_push_back(cb_A_shared, 8);
+        var_B_shared_blocks = var_B_shared_blocks + 1;
+        cb_push_back(cb_B_shared, 4);
     }
     noc_async_write_barrier();
     noc_async_atomic_barrier();
@@ -99,65 +101,39 @@ void kernel_main() {
 #include "api/compute/compute_kernel_hw_startup.h"
 #include "api/compute/matmul.h"
 #include "api/compute/pack.h"
-#include "api/compute/reconfig_data_format.h"
 #include "api/compute/reg_api.h"
-#include "api/compute/tile_move_copy.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_C_local = 0;  // 16 float32 tiles for C_local
-    constexpr uint32_t cb_A_shared = 1;  // 16 bfloat16 tiles for A_shared
-    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
-    constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
+    constexpr uint32_t cb_B_shared = 0;  // 8 bfloat16 tiles for B_shared
+    constexpr uint32_t cb_A_shared = 1;  // 8 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_C = 2;  // 1 bfloat16 tiles for C
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-    compute_kernel_hw_startup<SrcOrder::Reverse>(cb_A_shared, cb_B_shared, cb_C_local);
-    cb_reserve_back(cb_C_local, 16);
+    compute_kernel_hw_startup<SrcOrder::Reverse>(cb_A_shared, cb_B_shared, cb_C);
+    tile_regs_acquire();
 
     // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
-    matmul_block_init(cb_A_shared, cb_B_shared, 0, 4, 1, 2);
+    matmul_block_init(cb_A_shared, cb_B_shared, 0, 1, 1, 4);
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-    for (int32_t k = 0; k < 4; ++k) {
+    for (int32_t k = 0; k < 2; ++k) {
         // kernels.py:23: T.gemm(A_shared, B_shared, C_local, trans_a, trans_b)
-        cb_wait_front(cb_A_shared, 8);
-        cb_wait_front(cb_B_shared, 8);
-        pack_reconfig_l1_acc(k != 0);
-        for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
-            tile_regs_acquire();
-            for (int32_t k_0 = 0; k_0 < 2; ++k_0) {
-                matmul_block(cb_A_shared, cb_B_shared, i_0 * 2 + k_0, k_0 * 4, 0, 0, 4, 1, 2);
-            }
-            tile_regs_commit();
-            tile_regs_wait();
-            for (int32_t column = 0; column < 4; ++column) {
-                pack_tile<true>(column, cb_C_local, i_0 * 4 + column);
-            }
-            tile_regs_release();
+        cb_wait_front(cb_A_shared, 4);
+        cb_wait_front(cb_B_shared, 4);
+        for (int32_t k_0 = 0; k_0 < 4; ++k_0) {
+            matmul_block(cb_A_shared, cb_B_shared, k_0, k_0, 0, 0, 1, 1, 4);
         }
-        pack_reconfig_l1_acc(0);
-        cb_pop_front(cb_A_shared, 8);
-        cb_pop_front(cb_B_shared, 8);
+        cb_pop_front(cb_A_shared, 4);
+        cb_pop_front(cb_B_shared, 4);
     }
-
-    // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-    cb_push_back(cb_C_local, 16);
 
     // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
-    cb_wait_front(cb_C_local, 16);
-    cb_reserve_back(cb_C, 16);
-    reconfig_data_format(cb_C_local, cb_C_local);
-    copy_init(cb_C_local);
-    pack_reconfig_data_format(cb_C);
-    for (int32_t i_0 = 0; i_0 < 4; ++i_0) {
-        tile_regs_acquire();
-        for (int32_t column = 0; column < 4; ++column) copy_tile(cb_C_local, i_0 * 4 + column, column);
-        tile_regs_commit();
-        tile_regs_wait();
-        pack_block(0, cb_C, 4);
-        tile_regs_release();
-    }
-    cb_push_back(cb_C, 16);
-    cb_pop_front(cb_C_local, 16);
+    cb_reserve_back(cb_C, 1);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_C, 0);
+    tile_regs_release();
+    cb_push_back(cb_C, 1);
 }
 
 // ==== writer.cpp ====
@@ -167,6 +143,12 @@ void kernel_main() {
 #include <cstdint>
 #include <type_traits>
 #include "api/dataflow/dataflow_api.h"
+
+// Python's // and %, for operands that may be negative.
+template <typename Int>
+inline Int floor_div(Int a, Int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+template <typename Int>
+inline Int floor_mod(Int a, Int b) { return a - floor_div(a, b) * b; }
 
 constexpr uint32_t noc_columns_argument = 2, noc_rows_argument = 10;
 inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
@@ -186,8 +168,11 @@ inline uint64_t noc_rectangle(int32_t x, int32_t y, int32_t last_x, int32_t last
         : get_noc_multicast_addr(noc_column(last_x), noc_row(last_y), noc_column(x), noc_row(y), address);
 }
 
+// The cores that a multicast reaches. It skips its sender.
 inline uint32_t noc_area(int32_t x, int32_t y, int32_t last_x, int32_t last_y) {
-    return (last_x - x + 1) * (last_y - y + 1);
+    const uint32_t width = last_x - x + 1, height = last_y - y + 1;
+    const uint32_t column = get_absolute_logical_x() - x, row = get_absolute_logical_y() - y;
+    return width * height - (column < width && row < height);
 }
 
 inline volatile tt_l1_ptr uint32_t* noc_word(int32_t semaphore) {
@@ -200,68 +185,68 @@ inline int32_t noc_semaphore_value(int32_t semaphore) {
 }
 
 void kernel_main() {
-    constexpr uint32_t cb_B_shared = 2;  // 16 bfloat16 tiles for B_shared
-    constexpr uint32_t cb_C = 3;  // 16 bfloat16 tiles for C
+    constexpr uint32_t cb_A_shared = 1;  // 8 bfloat16 tiles for A_shared
+    constexpr uint32_t cb_C = 2;  // 1 bfloat16 tiles for C
     const int32_t core = get_arg_val<int32_t>(0);
-    constexpr TensorAccessorArgs<0> pages_of_B;
-    const auto tensor_B = TensorAccessor(pages_of_B, get_common_arg_val<uint32_t>(0));
-    constexpr TensorAccessorArgs<pages_of_B.next_compile_time_args_offset()> pages_of_C;
+    constexpr TensorAccessorArgs<0> pages_of_A;
+    const auto tensor_A = TensorAccessor(pages_of_A, get_common_arg_val<uint32_t>(0));
+    constexpr TensorAccessorArgs<pages_of_A.next_compile_time_args_offset()> pages_of_C;
     const auto tensor_C = TensorAccessor(pages_of_C, get_common_arg_val<uint32_t>(1));
-    const int32_t semaphore_B_shared_ready = 2;
-    const int32_t semaphore_B_shared_valid = 3;
-    const int32_t column_place = core % 4 / 2;
-    const int32_t column_x = core % 16 / 4 * 2 + core % 2;
-    const int32_t column_y = core / 16 * 2;
-    int32_t var_B_shared_blocks = 0;
+    const int32_t semaphore_A_shared_ready = 2;
+    const int32_t semaphore_A_shared_valid = 3;
+    const int32_t row_place = floor_mod<int32_t>(core % 8 - core / 8, 8);
+    const int32_t row_x = core / 8;
+    const int32_t row_y = core / 8;
+    int32_t var_A_shared_blocks = 0;
 
     // kernels.py:15: with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm), threads=128) as (bx, by):
-    const int32_t by = core % 4 / 2;
-    const int32_t bx = core % 2;
+    const int32_t by = core / 8;
+    const int32_t bx = core % 8;
 
     // kernels.py:20: for k in T.Pipelined(T.ceildiv(K, bk), num_stages=stages):
-    for (int32_t k = 0; k < 4; ++k) {
-        // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
-        cb_reserve_back(cb_B_shared, 8);
-        const int32_t at_B_shared = get_write_ptr(cb_B_shared);
-        if (column_place != 0) {
-            if (var_B_shared_blocks >= 2) {
-                noc_semaphore_inc(noc_core(column_x, column_y, noc_semaphore_address(semaphore_B_shared_ready)), 1);
+    for (int32_t k = 0; k < 2; ++k) {
+        // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+        cb_reserve_back(cb_A_shared, 4);
+        const int32_t at_A_shared = get_write_ptr(cb_A_shared);
+        if (row_place != 0) {
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_inc(noc_core(row_x, row_y, noc_semaphore_address(semaphore_A_shared_ready)), 1);
             }
         }
-        if (column_place == 0) {
-            for (int32_t row = 0; row < 2; ++row) {
-                for (int32_t column = 0; column < 4; ++column) {
-                    noc_async_read_page(k * 16 + row * 8 + bx * 4 + column, tensor_B, at_B_shared + (row * 4 + column) * 2048);
-                }
+        if (row_place == 0) {
+            for (int32_t column = 0; column < 4; ++column) {
+                noc_async_read_page(by * 8 + k * 4 + column, tensor_A, at_A_shared + column * 2048, 0, 1);
             }
-            noc_async_read_barrier();
-            if (var_B_shared_blocks >= 2) {
-                noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), var_B_shared_blocks - 1);
+            noc_async_read_barrier(0);
+            noc_async_read_barrier(1);
+            if (var_A_shared_blocks >= 2) {
+                noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), (var_A_shared_blocks - 1) * 7);
             }
-            noc_async_write_multicast(at_B_shared, noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, at_B_shared), 16384, noc_area(column_x, column_y + 1, column_x, column_y + 1));
+            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y, at_A_shared), 8192, noc_area(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y));
             noc_async_writes_flushed();
-            noc_semaphore_set(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
-            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_B_shared_valid), noc_rectangle(column_x, column_y + 1, column_x, column_y + 1, noc_semaphore_address(semaphore_B_shared_valid)), noc_area(column_x, column_y + 1, column_x, column_y + 1));
+            noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y));
         }
-        if (column_place != 0) {
-            noc_semaphore_wait_min(noc_word(semaphore_B_shared_valid), var_B_shared_blocks + 1);
+        if (row_place != 0) {
+            noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
         }
-        var_B_shared_blocks = var_B_shared_blocks + 1;
-        cb_push_back(cb_B_shared, 8);
+        var_A_shared_blocks = var_A_shared_blocks + 1;
+        cb_push_back(cb_A_shared, 4);
     }
 
     // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
-    cb_wait_front(cb_C, 16);
+    cb_wait_front(cb_C, 1);
     const int32_t at_C = get_read_ptr(cb_C);
-    for (int32_t row = 0; row < 4; ++row) {
-        for (int32_t column = 0; column < 4; ++column) {
-            noc_async_write_page(by * 32 + row * 8 + bx * 4 + column, tensor_C, at_C + (row * 4 + column) * 2048);
-        }
-    }
-    noc_async_writes_flushed();
-    cb_pop_front(cb_C, 16);
-    noc_async_write_barrier();
+    noc_async_write_page(by * 8 + bx, tensor_C, at_C, 0, 0, ((by * 8 + bx) % 5 == 0 ? 0 : 1));
+    noc_async_writes_flushed(0);
+    noc_async_writes_flushed(1);
+    cb_pop_front(cb_C, 1);
 
-    // kernels.py:22: T.copy(B[bx * bn, k * bk] if trans_b else B[k * bk, bx * bn], B_shared)
+    // kernels.py:21: T.copy(A[k * bk, by * bm] if trans_a else A[by * bm, k * bk], A_shared)
+    noc_async_write_barrier();
     noc_async_atomic_barrier();
+
+    // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
+    noc_async_write_barrier(0);
+    noc_async_write_barrier(1);
 }

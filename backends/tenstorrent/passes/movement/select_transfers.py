@@ -146,7 +146,7 @@ class _Selector:
 
     def pipe(self, route: Route) -> Pipe:
         if route.along not in self.lines:
-            self.lines[route.along] = Line(route.along, self.cores)
+            self.lines[route.along] = Line(route.along, self.cores, route.is_staggered)
         if route.load.result not in self.pipes:
             self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
             self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)
