@@ -28,7 +28,7 @@ from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarm
 from .runtime.memory import TtnnMemory, is_moderate_weight
 from .runtime.rehearsal import Rehearsal
 from .runtime.resident import moved_to, rehearse_resident, run_resident
-from .runtime.tensors import StoredTensor, describe_tensor, is_plain, is_row_major
+from .runtime.tensors import StoredTensor, describe_tensor, is_plain, is_row_major, own_dtype
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
 from .simulator.steering import Steering
@@ -42,7 +42,7 @@ _DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
 class _ResidentCall(NamedTuple):
     """A call on ttnn tensors. It runs `form`, and if it `is_followed`, the exact form after an alarm."""
 
-    key: tuple[str, set[str], set[str]]
+    key: tuple[str, set[str], Forms]
     form: Form
     described: Mapping[str, Any]
     sources: Mapping[str, str]
@@ -139,15 +139,20 @@ class TenstorrentExecutable(Executable):
     def _resident_call(self, arguments: Arguments) -> _ResidentCall:
         """The last is kept, as the next call is mostly like it."""
         unscanned, call = _unscanned(arguments), self._last_resident_call
-        row_major = _row_major({name: tensor.handle for name, tensor in arguments.tensors.items()})
-        key = repr(arguments.scalars), unscanned, row_major  # the text tells 0.0 from -0.0
+        forms = self._forms_for({name: tensor.handle for name, tensor in arguments.tensors.items()})
+        key = repr(arguments.scalars), unscanned, forms  # the text tells 0.0 from -0.0
         if call is None or call.key != key:
-            forms = self._forms.for_ttnn(row_major)
             form, described = forms.call_on_device(arguments.scalars, unscanned)
             is_followed = any(launch["after_alarm"] for launch in described["launches"])
             sources = {**form.sources, **(forms.exact.sources if is_followed else {})}
             call = self._last_resident_call = _ResidentCall(key, form, described, sources, is_followed, forms)
         return call
+
+    def _forms_for(self, tensors: Mapping[str, Any]) -> Forms:
+        """Those for some ttnn tensors. An output that the call allocates is None."""
+        given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        row_major = [name for name, tensor in given.items() if is_row_major(tensor)]
+        return self._forms.for_ttnn(row_major, {name: own_dtype(tensor) for name, tensor in given.items()})
 
     def wait(self, arguments: Arguments) -> None:
         if _is_resident(arguments):  # otherwise, reading the results back has waited
@@ -172,7 +177,7 @@ class TenstorrentExecutable(Executable):
         self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
     ) -> Timing:
         """Of a call on ttnn tensors that are stored so, with no device at hand."""
-        form, described = self._forms.for_ttnn(_row_major(tensors)).call_on_device(scalars or {}, tensors)
+        form, described = self._forms_for(tensors).call_on_device(scalars or {}, tensors)
         return self._timing(form, described, Rehearsal(tensors, tuple(form.program.grid)).rehearse(described), None)
 
     def _form_to_report(self, arguments: Arguments | None) -> Form:
@@ -242,10 +247,6 @@ def _on_ttnn(form: Form, program: Mapping[str, Any]) -> Device:
 
 def _is_resident(arguments: Arguments | None) -> bool:
     return arguments is not None and any(isinstance(t, DeviceTensor) for t in arguments.tensors.values())
-
-
-def _row_major(tensors: Mapping[str, Any]) -> set[str]:
-    return {name for name, tensor in tensors.items() if tensor is not None and is_row_major(tensor)}
 
 
 def _unscanned(arguments: Arguments) -> set[str]:

@@ -28,7 +28,7 @@ from tilelang.transform.variables import loops_on_floats
 from .chips import LATITUDE
 from .emit.description import describe
 from .emit.kernels import print_kernel
-from .ir.formats import ENCODED
+from .ir.formats import BYTES, ENCODED
 from .ir.moderate import MODERATE
 from .ir.program import Program
 from .ir.tensors import Layout
@@ -98,36 +98,43 @@ def compiled_again(kernel: Module, main: PrimFunc, options: Mapping[str, Any] | 
 
 
 class Forms:
-    """`kernel` is the kernel IR of `fast`. The other forms are compiled from it when they are first needed."""
+    """`kernel` is the kernel IR of `fast`. The other forms are compiled from it when they are first needed.
 
-    def __init__(self, fast: Form, kernel: Module | None) -> None:
-        self.fast, self._kernel = fast, kernel
+    Each of them may encode the tensors that `are_bytes`, as the caller's ttnn tensors have that dtype.
+    """
+
+    def __init__(self, fast: Form, kernel: Module | None, are_bytes: Collection[str] = ()) -> None:
+        self.fast, self._kernel, self._are_bytes = fast, kernel, are_bytes
         self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
-        self._for_ttnn: dict[tuple[str, ...], Forms] = {}  # by the tensors that are row-major
+        self._for_ttnn: dict[tuple[tuple[str, ...], ...], Forms] = {}  # by the row-major tensors, and the bytes
         # By the tensors that are not to be encoded, and whether none may be folded.
         self._wide: dict[tuple[tuple[str, ...], bool], Form] = {((), False): fast}
 
-    def for_ttnn(self, row_major: Collection[str] = ()) -> "Forms":
-        """The forms for a call on ttnn tensors, which use each as it lies where they can. These are not tiled."""
-        if (key := tuple(sorted(row_major))) not in self._for_ttnn:
+    def for_ttnn(self, row_major: Collection[str] = (), dtypes: Mapping[str, str] | None = None) -> "Forms":
+        """The forms for a call on ttnn tensors, which use each as it lies where they can. `dtypes` are ttnn's own."""
+        views = [view for launch in self.fast.program.launches for view in launch.tensors.values()]
+        read_as_bytes = {view.tensor: view.format for view in views if view.format in BYTES and not view.is_written}
+        are_bytes = (name for name, format in read_as_bytes.items() if (dtypes or {}).get(name) == format)
+        key = tuple(sorted(row_major)), tuple(sorted(set(are_bytes).difference(row_major)))
+        if key not in self._for_ttnn:
             main = self.fast.program.main
             ranks = {each.name: len(each.shape) for each in filter(nodes.is_buffer, callers_params(main))}
-            views = (view for launch in self.fast.program.launches for view in launch.tensors.values())
             unlike = {view.tensor for view in views if view.layout != Layout.native(ranks.get(view.tensor, 0))}
-            tiled = tuple(sorted((unlike & ranks.keys()) - set(key)))
-            self._for_ttnn[key] = self._using(tiled, key) if tiled or key else self
+            tiled = tuple(sorted((unlike & ranks.keys()) - set(row_major)))
+            self._for_ttnn[key] = self._using(tiled, *key) if tiled or any(key) else self
         return self._for_ttnn[key]
 
-    def _using(self, tiled: tuple[str, ...], row_major: tuple[str, ...]) -> "Forms":
+    def _using(self, tiled: tuple[str, ...], row_major: tuple[str, ...], are_bytes: tuple[str, ...]) -> "Forms":
         """If those do not fit a core, these forms serve, on rearranged tensors."""
         assert self._kernel is not None
-        changes = {"tiled": tiled, "row_major": row_major, "wide": self._narrow_params, "is_on_device": True}
+        wide = tuple(name for name in self._narrow_params if name not in are_bytes)
+        changes = {"tiled": tiled, "row_major": row_major, "wide": wide, "is_on_device": True}
         main = ProgramType.update(self._kernel["main"], **changes)
         try:
             fast = Form.of(compiled_again(self._kernel, main))
         except CompileError:
             return self
-        return Forms(fast, tvm.IRModule({"main": main}, attrs=self._kernel.attrs))
+        return Forms(fast, tvm.IRModule({"main": main}, attrs=self._kernel.attrs), are_bytes)
 
     def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
         assert self._kernel is not None
@@ -139,9 +146,9 @@ class Forms:
     @cached_property
     def _exact_or_refusal(self) -> Form | CompileError:
         with suppress(CompileError):
-            return self._compiled(_EXACT_OPTIONS, is_exact=True)
+            return self._compiled(_EXACT_OPTIONS, is_exact=True, wide=self._narrow_params)
         try:
-            return self._compiled(_EXACT_OPTIONS | _LEAST_CODE, is_exact=True)
+            return self._compiled(_EXACT_OPTIONS | _LEAST_CODE, is_exact=True, wide=self._narrow_params)
         except CompileError as refusal:
             return refusal
 
@@ -188,7 +195,8 @@ class Forms:
 
     @property
     def _narrow_params(self) -> tuple[str, ...]:
-        return tuple(each.name for each in tensor_params(self.fast.program.main) if nodes.dtype_of(each) in ENCODED)
+        names = {each.name for each in tensor_params(self.fast.program.main) if nodes.dtype_of(each) in ENCODED}
+        return tuple(sorted(names.difference(self._are_bytes)))
 
     def first_on_host(self, scalars: Mapping[str, float], arrays: Mapping[str, Any]) -> Form:
         """The form that runs first on these host arrays. Its scan has passed."""

@@ -9,6 +9,8 @@ import tilelang
 import tilelang.language as T
 from tilelang_backends.tenstorrent.ir.formats import Format
 from tilelang_backends.tenstorrent.ir.numerics import round_to_block_float
+from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
+from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, TF32, assert_agrees, assert_close, random_inputs
@@ -286,3 +288,22 @@ def test_precomputed_digits_need_no_guard():
     kernel = tilelang.compile(kernels.gemm(2048, 2048, 2048, dtype="int8", accum="int32"), [2], target="wormhole")
     program = kernel._executable._forms.fast.program
     assert program.type.temporaries and not program.has_guards
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float8_e4m3fn"])
+def test_a_gemv_on_bytes_reads_half_as_much(dtype):
+    narrow, wide = (
+        tilelang.compile(quantised_gemv(32, 8192, 1024, each, 128, 128), [3], target="wormhole").report()
+        for each in (dtype, "bfloat16")
+    )
+    assert narrow.counts["dram_read_bytes"] < 0.55 * wide.counts["dram_read_bytes"]
+
+
+@pytest.mark.parametrize(("held", "page_bytes"), [("int8", 1024), ("int32", 4096)])
+def test_a_ttnn_tensor_of_bytes_is_not_copied(held, page_bytes):
+    kernel = tilelang.compile(quantised_gemv(32, 32, 64, "int8"), [3], target="wormhole")
+    dtypes = {"X": ((32, 64), "bfloat16"), "W": ((32, 64), held), "Scale": ((32,), "bfloat16")}
+    tensors = {name: StoredTensor(shape, (32, shape[-1]), dtype) for name, (shape, dtype) in dtypes.items()}
+    form, call = kernel._executable._forms_for(tensors).call_on_device({}, tensors)
+    assert not Rehearsal(tensors, (8, 8)).rehearse(call).moves
+    assert form.program.launches[0].tensors["W"].format.page_bytes(32) == page_bytes

@@ -1,5 +1,6 @@
 """test_formats.py on the real stack."""
 
+import numpy as np
 import pytest
 
 import tilelang
@@ -7,6 +8,7 @@ import tilelang
 from .. import kernels
 from ..compare import SIXTEEN_BIT, assert_close, random_inputs
 from . import test_formats
+from .resident import download, upload
 from .test_real_dram import assert_timed_alike
 
 pytestmark = pytest.mark.real_stack
@@ -46,3 +48,15 @@ def test_the_model_follows_the_simulator(arch, name):
     ours, theirs = (tilelang.compile(build(), [-1], each, target, options=options) for each in ("sim", "ttnn"))
     inputs = random_inputs(ours, 0, -8, 8)
     assert_close(assert_timed_alike(theirs, *inputs), ours(*inputs), SIXTEEN_BIT)
+
+
+def test_ttnn_bytes_serve_both_forms(device, where):
+    """The infinity sounds the alarm."""
+    func = test_formats.quantised_gemv(8, 20, 40, "int8")
+    kernel, reference = tilelang.compile(func, [3], **where), tilelang.compile(func, [3], target="reference")
+    inputs = random_inputs(reference, 0, -128, 127)
+    for first in (1, np.inf):
+        inputs[0][0, 0] = first
+        tensors = [upload(device, array) for array in inputs]
+        assert_close(download(kernel(*tensors)), reference(*inputs), SIXTEEN_BIT)
+    assert kernel.report(*tensors).counts["rearranged_tensors"] == 0

@@ -12,7 +12,6 @@ from .elements import elements_at, maximum, unravel, widened
 from .operands import Operand, Shape, working_dtype
 from .operation import Plan
 
-
 _NARROW = 16  # pixels in a row, and the channels that are gathered together
 
 

@@ -148,7 +148,9 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
     written: dict[str, Arrangement] = {}  # the layout of each written tensor's newest copy
 
     def contents(name: str) -> Any:
-        return device.fetch(copies[name][written[name].key], written[name]) if name in written else tensors.get(name)
+        if (layout := written.get(name)) is None:
+            return tensors.get(name)
+        return device.fetch(copies[name][layout.key, layout.storage], layout)
 
     def placed_anew(name: str, layout: Arrangement) -> Any:
         if (tensor := contents(name)) is None:
@@ -162,11 +164,11 @@ def run_program(program: Mapping[str, Any], device: Device, tensors: Mapping[str
         for view_name, view in launch["views"].items():
             name = view["tensor"]
             layout = Arrangement(program["tensors"][name]["shape"], view)
-            if layout.key not in copies[name]:
-                copies[name][layout.key] = placed_anew(name, layout)
-            placed[view_name] = copies[name][layout.key]
+            if (key := (layout.key, layout.storage)) not in copies[name]:
+                copies[name][key] = placed_anew(name, layout)
+            placed[view_name] = copies[name][key]
             if view["writes"]:
-                written[name], copies[name] = layout, {layout.key: placed[view_name]}
+                written[name], copies[name] = layout, {key: placed[view_name]}
         device.launch(number, program, placed)
     return {name: contents(name) for name in written if not program["tensors"][name].get("temporary")}
 

@@ -93,7 +93,7 @@ class Rearranger(Device):
             allocate = self.allocate_rows if layout.is_row_major else self.allocate
             given, tensor = tensor, allocate(layout.shape, layout.storage)
             self.write_back(given, tensor)
-        if layout.is_row_major or (is_plain(tensor) and layout.is_native):
+        if layout.is_row_major or (is_plain(tensor, layout.storage) and layout.is_native):
             return tensor
         if not (is_plain(tensor) and _suits_ttnn(layout)) or tensor.is_sharded():
             placed = self.create(layout, is_zeroed=False)

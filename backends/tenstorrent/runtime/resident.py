@@ -10,7 +10,7 @@ from .copying import Axis, copy_into, own_axes
 from .launcher import Arrangement, Device
 from .rearranging import Rearranger
 from .rehearsal import Rehearsal
-from .tensors import share_memory, storage_of, stored_as
+from .tensors import own_dtype, share_memory, storage_of, stored_as
 from .ttnn_device import TtnnDevice
 
 
@@ -56,7 +56,7 @@ def _check(program: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     for name, tensor in given.items():
         if tensor.device().id() != given[first].device().id():
             raise refusal(name, f"is on another device than {first}")
-        if (own := storage_of(tensor)) != (wanted := program["tensors"][name]["storage"]):
+        if (wanted := program["tensors"][name]["storage"]) not in (own := storage_of(tensor), own_dtype(tensor)):
             hint = (
                 f"name it in the option {option_for(own)}" if own in BLOCK_FLOATS else "convert it with ttnn.typecast"
             )

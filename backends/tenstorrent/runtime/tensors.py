@@ -148,10 +148,10 @@ def tile_counts(shape: Sequence[int]) -> list[int]:
     return [*leading, -(-rows // TILE), -(-columns // TILE)]
 
 
-def is_plain(tensor: Any) -> bool:
-    """Whether a kernel can take it as it is."""
+def is_plain(tensor: Any, storage: str = "") -> bool:
+    """Whether a kernel can take it as it is. One that takes narrow integers says so by their `storage`."""
     needed, taken = (math.prod(tile_counts([1, 1, *shape])) for shape in (tensor.shape, tensor.padded_shape))
-    return needed == taken and own_dtype(tensor) not in NARROW_INTEGERS
+    return needed == taken and own_dtype(tensor) not in set(NARROW_INTEGERS) - {storage}
 
 
 def _addresses(tensor: Any) -> range:

@@ -11,8 +11,7 @@ from .weights import compressed_tensors
 
 def encoding_of(name: str, dtype: str, mod: Module) -> Format | None:
     """Unless this form of the kernel keeps the tensor wide."""
-    program = ProgramType.of(mod["main"])
-    is_wide = program.is_exact or name in program.wide or not Tensix.of(mod).dst_is_32_bit
+    is_wide = name in ProgramType.of(mod["main"]).wide or not Tensix.of(mod).dst_is_32_bit
     return None if is_wide else Format.encoding(dtype)
 
 
