@@ -43,16 +43,6 @@ def fetch_8_offsets(X, Order, Y):
 
 
 @kernel()
-def read_64x128_from_row_5(X, Order, Y):
-    T.copy(X[5:69, :], Y[:64, :])
-
-
-@kernel()
-def write_64x128_to_row_5(X, Order, Y):
-    T.copy(X[:64, :], Y[5:69, :])
-
-
-@kernel()
 def read_16x32_from_column_5(X, Order, Y):
     T.copy(X[:16, 5:37], Y[:16, :32])
 

@@ -189,8 +189,11 @@ class Forms:
 
     @property
     def widest(self) -> Form:
-        """The fast form with nothing encoded or folded, as ttnn tensors need."""
-        has_folds = any(launch.folds for launch in self.fast.program.launches)
+        """The fast form with nothing encoded, folded or gathered on the host, as ttnn tensors need."""
+        has_folds = any(
+            launch.folds or any(view.gather for view in launch.tensors.values())
+            for launch in self.fast.program.launches
+        )
         return self.wide(self._narrow_params if self.fast.has_encoded else (), has_folds)
 
     @property

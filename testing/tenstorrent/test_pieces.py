@@ -1,10 +1,13 @@
 """Loads and stores that are not whole tiles, which the data movers copy in pieces."""
 
+import json
+
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang.cli.main import main
 from tilelang.ir.numbers import numpy_dtype
 from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor
 
@@ -64,6 +67,7 @@ def test_blocks_on_several_cores_share_tiles_and_keep_the_other_bits(arch, dtype
         {"image": (1, 3, 64, 64), "filters": 32},
         {"image": (2, 5, 14, 32), "filters": 40, "by_hand": True},
         {"image": (1, 8, 16, 16), "filters": 32, "block": (64, 32, 48)},
+        {"image": (2, 7, 9, 3), "filters": 32, "stride": 2, "by_hand": True},
         {"image": (1, 9, 20, 16), "filters": 32, "stride": 2},
         {"image": (1, 6, 12, 48), "filters": 32, "dilation": 2, "by_hand": True},
     ],
@@ -75,6 +79,21 @@ def test_a_convolution_has_no_scalar_code(how):
     expected = convolved(image, filters, how.get("stride", 1), how.get("dilation", 1))
     np.testing.assert_array_equal(kernel(image, filters).astype("f"), expected)
     assert not scalar_work(kernel)
+
+
+def test_the_host_gathers_narrow_patches_only_from_its_own_images(tmp_path):
+    func, saved = f"{kernels.__file__}:convolution((1, 4, 9, 3), 32)", str(tmp_path / "kernel.tlir")
+    assert main(["opt", func, "-t", "wormhole", "--until", "MapIndices", "-o", saved]) == 0
+    assert main(["opt", saved, "-o", saved]) == 0  # index maps are saved with the IR
+    kernel = tilelang.compile(kernels.convolution((1, 4, 9, 3), 32), [-1], target=on_four_cores("wormhole"))
+    image, filters = (small_integers(param.shape) for param in kernel.params[:2])
+    assert any("gather the patches of" in step for step in kernel.report().host_work)
+    kernel.export(tmp_path / "export", image, filters)
+    (launch,) = json.loads((tmp_path / "export" / "program.json").read_text())["launches"]
+    assert [view["gather"]["shape"] for view in launch["views"].values() if "gather" in view] == [[64, 32]]
+    views = guard_every_tensor(kernel)._executable._forms.fast.program.launches[0].tensors
+    assert not any(view.gather for view in views.values())
+    np.testing.assert_array_equal(kernel(image, filters).astype("f"), convolved(image, filters))
 
 
 def test_packed_sequences_store_only_their_own_rows():
@@ -102,7 +121,7 @@ def test_a_ttnn_tensor_is_rearranged_only_if_it_is_read_often(row_major, repeats
 
 def test_a_test_that_is_stricter_than_the_edge_is_kept():
     @T.prim_func
-    def main(X: T.Tensor((40, 32), "float32"), Y: T.Tensor((2, 64, 32), "float32")):
+    def shifted(X: T.Tensor((40, 32), "float32"), Y: T.Tensor((2, 64, 32), "float32")):
         with T.Kernel(1):
             for i, j in T.Parallel(64, 32):
                 Y[0, i, j] = T.if_then_else(i - 3 >= 1 and i - 3 < 40, X[i - 3, j], 0.0)
@@ -110,4 +129,4 @@ def test_a_test_that_is_stricter_than_the_edge_is_kept():
 
     x, expected = np.ones((40, 32), numpy_dtype("float32")), np.zeros((2, 64, 32), "f")
     expected[1], expected[0, 4:43], expected[1, 3:43] = -0.0, 1, 1
-    assert tilelang.compile(main, [-1], target="wormhole")(x).tobytes() == expected.tobytes()
+    assert tilelang.compile(shifted, [-1], target="wormhole")(x).tobytes() == expected.tobytes()

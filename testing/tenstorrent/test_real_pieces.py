@@ -37,6 +37,12 @@ def test_a_convolution(arch, stride):
     np.testing.assert_array_equal(found.astype("f"), convolved(image, filters, stride))
 
 
+def test_a_first_layer(arch):
+    kernel = tilelang.compile(kernels.convolution((1, 6, 9, 3), 32, stride=2), [-1], "ttnn", target_of(arch))
+    image, filters = (small_integers(param.shape) for param in kernel.params[:2])
+    np.testing.assert_array_equal(kernel(image, filters).astype("f"), convolved(image, filters, 2))
+
+
 @pytest.mark.parametrize(("dtype", "place"), [("bfloat16", "DRAM"), ("int32", "L1"), ("bfloat16", "shards")])
 def test_row_major_tensors_are_used_where_they_lie(ttnn, arch, device, dtype, place):
     memory = getattr(ttnn, f"{place}_MEMORY_CONFIG", None)

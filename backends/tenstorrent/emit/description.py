@@ -14,7 +14,7 @@ from ..ir.formats import BYTES, TILE_DTYPES, WIDE, Format
 from ..ir.program import TT_METAL_VERSION, Kernel, Launch, Program
 from ..ir.queues import CircularBuffer, Queue
 from ..ir.tensix import Tensix
-from ..ir.tensors import Fold, TensorType
+from ..ir.tensors import HOST_ARITHMETIC, Fold, IndexMap, TensorType
 from ..ir.types import FLAGS
 from ..runtime.launcher import FORMAT_VERSION
 
@@ -90,11 +90,22 @@ def _view(view: TensorType, fold: Fold | None) -> dict[str, Any]:
         "storage": view.format.value,
         **({"wide": view.dtype} if view.dtype in WIDE else {}),
         **({"flushed": True} if view.is_flushed else {}),
+        **({"gather": _gather(view.gather)} if view.gather else {}),
         **({"fold": asdict(fold)} if fold else {}),
         **({"paired": True} if view.format in BYTES and view.is_written else {}),
         "reads": view.is_read,
         "writes": view.is_written,
     }
+
+
+def _gather(found: IndexMap) -> dict[str, Any]:
+    def spelled(expr: Expr) -> Any:
+        if type(expr) in HOST_ARITHMETIC:
+            return [HOST_ARITHMETIC[type(expr)], spelled(expr.a), spelled(expr.b)]
+        return {"axis": axes[expr]} if expr in axes else int(expr)
+
+    axes = {axis: number for number, axis in enumerate(found.axes)}
+    return {"shape": list(found.shape), "index": [spelled(position) for position in found.index]}
 
 
 def _buffer(buffer: CircularBuffer, queues: list[Queue]) -> dict[str, Any]:

@@ -4,13 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import ir
+from tvm import ir, tirx
 
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Expr, Var
 
 from .attributes import Keyword
 from .formats import Format
+
+# What the host can work out of an index, by the names of NumPy's functions.
+HOST_ARITHMETIC = {
+    tirx.Add: "add",
+    tirx.Sub: "subtract",
+    tirx.Mul: "multiply",
+    tirx.FloorDiv: "floor_divide",
+    tirx.FloorMod: "mod",
+}
 
 
 class Placement(Keyword):
@@ -84,6 +93,7 @@ class IndexMap:
     axes: tuple[Var, ...]
     index: tuple[Expr, ...]
     excesses: tuple[Expr, ...] = ()
+    shape: tuple[int, ...] = ()  # only if the host gathers it, so that it is in memory after all
 
     def at(self, position: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         values = dict(zip(self.axes, position, strict=True))
@@ -113,6 +123,7 @@ class TensorType:
     safe_value: float = 0.0  # what a read outside it gives
     distribution: Distribution | None = None  # unless it is interleaved in DRAM
     is_flushed: bool = False  # the FPU reads its subnormals as zero, so the host must find them negligible
+    gather: IndexMap | None = None  # by which the host makes this view, which then has the map's shape
     moves_pieces: bool = False  # some load or store is not whole tiles of it
 
 

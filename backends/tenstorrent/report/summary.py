@@ -126,10 +126,16 @@ class _LaidOut:
             for axis, chunk in zip(self.view["axes"], self.view["chunks"], strict=True)
             if axis is not None
         ]
+        if self.layout.gather:
+            axes = [f"those of its patches, {tuple(self.layout.shape)}"]
         if fold := self.layout.fold:
             axes = [f"{fold['axis']}, folded into rows of {fold['width']}"]
         where = (
-            "on the host" if fold else "on the device" if is_resident else "on the host; a ttnn tensor on the device"
+            "on the host"
+            if fold or self.layout.gather
+            else "on the device"
+            if is_resident
+            else "on the host; a ttnn tensor on the device"
         )
         return {
             "tensor": self.view["tensor"],
@@ -151,6 +157,7 @@ class _LaidOut:
             steps.append(f"upload {math.prod(self.layout.stacked):,} zeros for {name}{own}")
         if not (is_fresh or is_resident):
             widening = f"widen {dtype} to {storage}, " if is_widened else ""
+            widening = "gather the patches of, " * bool(self.layout.gather) + widening
             steps.append(f"{widening}tile and upload {name}")
         if self.is_written and not is_resident:
             verb = "round" if "float" in dtype else "narrow"

@@ -38,6 +38,25 @@ def host_dtype(storage: str) -> str:
     return "float32" if "float" in storage else storage
 
 
+_ARITHMETIC = {each.__name__: each for each in (np.add, np.subtract, np.multiply, np.floor_divide)} | {"mod": np.mod}
+
+
+def gathered(array: np.ndarray, gather: Mapping[str, Any] | None) -> np.ndarray:
+    """The elements at a view's `gather`, and zeros where that lies outside the array."""
+    if gather is None:
+        return array
+    axes = np.indices(gather["shape"], sparse=True)
+
+    def value(expr: Any) -> Any:
+        if isinstance(expr, list):
+            return _ARITHMETIC[expr[0]](*map(value, expr[1:]))
+        return expr if isinstance(expr, int) else axes[expr["axis"]]
+
+    # A border of zeros stands for all that is outside.
+    index = (np.clip(value(expr), -1, size) + 1 for expr, size in zip(gather["index"], array.shape, strict=True))
+    return np.broadcast_to(np.pad(array, 1)[tuple(index)], gather["shape"])
+
+
 class Arrangement:
     """How a tensor becomes a stack of matrices, which are then tiled.
 
@@ -45,11 +64,13 @@ class Arrangement:
     into chunks. The stack runs over the other axes in order, then over the chunks.
 
     Before all that, a view may *fold* the tensor: its last long axis is cut into rows, and zeros fill up the last.
-    `shape` is then that of the folded tensor, and `whole` the tensor's own.
+    `shape` is then that of the folded tensor, and `whole` the tensor's own. Or it may *gather* from the tensor.
     """
 
     def __init__(self, shape: list[int], view: Mapping[str, Any]) -> None:
         self.whole, self.fold = list(shape), view.get("fold")
+        self.gather = view.get("gather")
+        shape = self.gather["shape"] if self.gather else shape
         if self.fold:
             *outer, self.length = self.whole[: self.fold["axis"] + 1]
             shape = [*outer, -(-self.length // self.fold["width"]), self.fold["width"]]
@@ -59,7 +80,7 @@ class Arrangement:
         self.is_paired = bool(view.get("paired"))  # its tiles have bytes in the order in which the packer writes them
         self.key = (*view["axes"], *view["chunks"], *([self.fold["width"]] if self.fold else []))
         self.is_row_major = view.get("row_major", False)  # only a call on ttnn tensors has such a view
-        self.key += ("row_major",) * self.is_row_major
+        self.key += ("row_major",) * self.is_row_major + (str(self.gather),) * bool(self.gather)
         self.is_native = self.key == (
             len(shape) - 2 if len(shape) > 1 else None,
             len(shape) - 1 if shape else None,
@@ -85,6 +106,7 @@ class Arrangement:
         self.stacked = [math.prod(self.permuted[: self.depth]), matrix[0], matrix[1] * (2 if self.wide else 1)]
 
     def arrange(self, array: np.ndarray) -> np.ndarray:
+        array = gathered(array, self.gather)
         if self.fold:
             *outer, rows, width = self.shape
             ends = [(0, 0)] * len(outer) + [(0, rows * width - self.length)]
@@ -189,6 +211,7 @@ def too_small_for_fpu(program: Mapping[str, Any], tensors: Mapping[str, Any]) ->
     found = set()
     for view in (view for launch in program["launches"] for view in launch["views"].values()):
         if view.get("flushed") and (array := tensors.get(view["tensor"])) is not None:
+            array = gathered(array, view.get("gather"))
             with np.errstate(invalid="ignore"):
                 squares = np.square(array, dtype=np.float32)
             lost = np.where(squares < _LEAST_NORMAL_FLOAT16**2, squares, 0)

@@ -18,6 +18,7 @@ from ...ir.tensix import option
 from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
 from ..common.estimates import Estimator
+from ..common.runs import pieces_in_a_tile
 from ..common.sites import likely_trips
 from ..common.storage import likely_format
 from ..common.windows import Transfer, value_of
@@ -62,6 +63,7 @@ class BlockCosts:
             for op in block.transfers
             if isinstance(op, tile.Load)
         }
+        self.asking: dict[tile.TileOp, float] = {op: self._asking(op) for op in block.transfers}
         self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
         self.page_bytes: dict[tile.TileOp, int] = {}  # of each transfer
         for op in block.transfers:
@@ -69,6 +71,11 @@ class BlockCosts:
             format = likely_format(op.window.source, is_shared, mod)
             self.page_bytes[op] = format.page_bytes(self.estimator.tile)
             self.tile_cycles[op] = 0 if is_shared else self.estimator.coding(op, format, block.ops)
+
+    def _asking(self, op: Transfer) -> float:
+        """A data mover's cycles for each byte that it moves in pieces."""
+        count = pieces_in_a_tile(op, self.block.func, self.block.analyzer)
+        return count * self.estimator.piece() / self.formats[value_of(op)].page_bytes(self.estimator.tile)
 
     def _steps(self, body: Stmt, visits: int, stages: int, merged: int) -> Iterator[_Step]:
         for stmt in nodes.statements(body):
@@ -147,6 +154,7 @@ class BlockCosts:
             own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
             on_dram += from_dram
             ends += own * step.merged / step.visits
+            moving = size * max(1 / link, self.asking[step.op])
             if isinstance(step.op, tile.Load):
                 loading += moving
             else:

@@ -10,7 +10,7 @@ from tilelang.targets.cost_model import CostModel, GemmLoop
 from tilelang.targets.description import query
 
 from ...ir import costs, l1
-from ...ir.calls import codecs, fpu, lane_moves, queues, registers, sfpu
+from ...ir.calls import codecs, fpu, lane_moves, pieces, queues, registers, sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
@@ -49,6 +49,10 @@ class Estimator(CostModel):
 
     def product(self, dtype: str) -> float:
         return self.cycles(fpu.MATMUL, dtype, shape=(1, 4)) / 4
+
+    def piece(self) -> float:
+        """A data mover's time to ask for part of a tile, with its share of finding where that is."""
+        return self.cycles(pieces.READ)
 
     def arithmetic(self) -> float:
         return self.cycles(fpu.COPY, costs.DIRECT if self.tensix.dst_is_32_bit else "bfloat16")

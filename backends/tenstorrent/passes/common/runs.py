@@ -5,6 +5,7 @@ rows go in *runs*, each of which steps evenly along one axis of the tensor. A pl
 convolution's patches have a group for each tap, and a run for each row of the image.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from ...ir.tensors import IndexMap
 from ...ir.types import LaunchType
 
 _DIVISIONS = (tirx.FloorDiv, tirx.FloorMod)
+_PIECES_OF_RUNS, _PIECES_OF_ROWS = 8, 64  # two for each face, or one for each of its rows
 _FAR_OUTSIDE = 2**30  # an offset of 64 bits is brought within this
 
 
@@ -93,9 +95,25 @@ class Runs:
 
 
 def mapping_of(func: PrimFunc, tensor: Buffer) -> tuple[IndexMap, Buffer] | None:
-    """The index map that defines a tensor, and the parameter behind it."""
+    """The index map that defines a tensor, and the parameter behind it. None if the tensor is in memory."""
     found = LaunchType.of(func).index_maps.get(tensor.name)
-    return None if found is None else (found, next(param for param in func.params if param.name == found.tensor))
+    return (
+        None
+        if found is None or found.shape
+        else (found, next(param for param in func.params if param.name == found.tensor))
+    )
+
+
+def pieces_in_a_tile(op: tile.Load | tile.Store, func: PrimFunc, analyzer: Analyzer) -> int:
+    """About how many a transfer takes, whatever its length. 0 if it is whole tiles, or could be at another length."""
+    long = [axis for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1]
+    if len(long) < 2:
+        return 0
+    if mapped := mapping_of(func, op.window.source):
+        runs = Runs.of(op, (long[-2], long[-1]), len(mapped[1].shape) - 1, mapped)
+        return _PIECES_OF_RUNS if runs and runs.stride == 1 else _PIECES_OF_ROWS
+    rows = op.window.region[long[-2]]
+    return 0 if indices.is_multiple(analyzer, rows.min, math.gcd(int(rows.extent), FACE)) else _PIECES_OF_RUNS
 
 
 def at_zero(root: Any, *variables: Var) -> Any:

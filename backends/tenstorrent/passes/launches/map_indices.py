@@ -4,10 +4,14 @@ A convolution's patches are no window of its image. But they are a window of a m
 *index map* defines, and which is nowhere in memory. So is a store that keeps to its first rows. Later passes then
 merge, split and share such a transfer like any other, and `select_transfers` follows the map.
 
+Patches of three channels are too narrow for the NoC. As such an image is mostly padding anyway, the host gathers that
+matrix, if the image is its own.
+
 Needs tile IR with a function for each launch. No later pass knows that two such tensors may be one, so a gather must be
 from a tensor that the launch only reads, and a scatter must be the launch's only use of its tensor.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,14 +26,17 @@ from tilelang.ir.signature import tensor_params
 from tilelang.transform.scalar_code import allocate_scratch
 from tilelang.transform.windows import Window
 
+from ...ir.calls.pieces import FACE
 from ...ir.formats import WIDE
-from ...ir.tensors import IndexMap, Placement, placement_of
-from ...ir.types import LaunchType
+from ...ir.tensix import Tensix
+from ...ir.tensors import HOST_ARITHMETIC, IndexMap, Placement, placement_of
+from ...ir.types import LaunchType, ProgramType
 from ..common.kinds import launch_pass
 from ..common.runs import Runs
 from ..common.weights import compressed_tensors
 
 _Transfer = TypeVar("_Transfer", tile.Load, tile.Store)
+_MOST_GROWTH = 8  # of the tiles that the host uploads
 _ENDLESS = 2**30  # the size of an axis that is none of the parameter's own
 
 
@@ -55,6 +62,10 @@ class _Mapper:
         accessed = nodes.find(func.body, (nodes.Load, tirx.BufferStore, nodes.Region))
         self.uses = Counter(map(nodes.buffer_of, accessed))
         self.names = {param.name for param in func.params}
+        form, self.tensix = ProgramType.of(mod["main"]), Tensix.of(mod)
+        written = (each for other in mod.functions.values() for each in accesses.written(other.body))
+        stored = {each.name for each in written if nodes.scope_of(each) == nodes.GLOBAL}
+        self.hosts_own = set() if form.is_on_device or form.is_exact else self.names - stored
         self.maps: dict[str, IndexMap] = {}
 
     def body(self, body: Stmt, counters: list[Var], is_repeated: bool) -> Stmt:
@@ -89,7 +100,31 @@ class _Mapper:
         if not self.may_map(element := store.value) or element.source in self.written:
             return None
         window, found = self.by_positions(element, [], axes, counters)
-        return self.checked(tile.Load(load.result, window, (), code.span), found, element.source)
+        op = tile.Load(load.result, window, (), code.span)
+        return self.checked(op, found, element.source) or self.on_host(op, found, element.source)
+
+    def on_host(self, op: tile.Load, found: IndexMap, tensor: Buffer) -> tile.Load | None:
+        """The load from a tensor of the map's own size, if the host may gather that."""
+        ends = [self.analyzer.const_int_bound(part.min + part.extent).max_value for part in op.window.region]
+        sizes = [nodes.as_int(size) or 0 for size in tensor.shape]
+        is_plain = all(
+            type(each) in HOST_ARITHMETIC or isinstance(each, Var | tirx.IntImm)
+            for each in nodes.find(list(found.index), Expr)
+        )
+        if tensor.name not in self.hosts_own or not is_plain or min(len(sizes), len(ends)) < 2 or sizes[-1] >= FACE:
+            return None
+        starts = nodes.starts_of(op.window)
+        if not all(self.analyzer.can_prove(start >= 0) for start in starts) or not 0 < self.tiles(
+            ends
+        ) <= _MOST_GROWTH * self.tiles(sizes):
+            return None
+        defined = nodes.buffer(op.window.source.name, ends, nodes.dtype_of(tensor))
+        self.names.add(defined.name)
+        self.maps[defined.name] = replace(found, shape=tuple(ends))
+        return replace(op, window=nodes.region(defined, starts, nodes.extents_of(op.window)))
+
+    def tiles(self, shape: Sequence[int]) -> int:
+        return math.prod(shape[:-2]) * math.prod(map(self.tensix.tiles, shape[-2:]))
 
     def scatter(
         self, spill: tile.Store, code: tile.ScalarCode, counters: list[Var], is_repeated: bool

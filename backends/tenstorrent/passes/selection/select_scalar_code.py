@@ -26,6 +26,7 @@ from ...ir.tensors import Placement
 from ...ir.types import LaunchType
 from ...ir.values import tile_count, with_types
 from ..common.element_loops import element_loops
+from ..common.runs import mapping_of
 from ..common.sections import in_kernel, kernel_of
 from .place_scratch import Alias, aliases
 
@@ -74,13 +75,11 @@ class _Selector:
         for alias in self.aliases:
             self.memories[alias.scratch] = self.block(alias.scratch, alias.value, alias.is_result)
         tensors = {param.name: param for param in func.params}
-        index_maps = LaunchType.of(func).index_maps
         for view in dict.fromkeys(nodes.find(body, Var)):
             if nodes.is_buffer(view) and nodes.scope_of(view) == nodes.GLOBAL and view.name in self.views:
                 described = self.views[view.name]
-                if (
-                    described.placement in (Placement.MAILBOX, Placement.GATHER, Placement.GUARD)
-                    or view.name in index_maps
+                if described.placement in (Placement.MAILBOX, Placement.GATHER, Placement.GUARD) or mapping_of(
+                    func, view
                 ):
                     continue
                 self.memories[view] = Memory.in_dram(

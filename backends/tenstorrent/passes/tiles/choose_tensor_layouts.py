@@ -74,8 +74,9 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
             while name in views or (name != tensor.name and name in names):
                 name += "_again"
             buffers[tensor, layout] = nodes.buffer(name, tensor.shape, dtype)
+            found = LaunchType.of(func).index_maps.get(tensor.name)
             views[name] = TensorType(
-                chooser.parameter(op).name if op else tensor.name,
+                found.tensor if found else tensor.name,
                 dtype,
                 Format.holding(dtype),
                 layout,
@@ -83,6 +84,7 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
                 is_read=tensor in by_element or any(isinstance(other, tile.Load) for other in transfers[tensor]),
                 is_written=tensor in written,
                 safe_value=float(safe_value(func, tensor).value),
+                gather=found if found and found.shape else None,
             )
         if op and chooser.way(layout, op) is not _Way.TILES:
             name = buffers[tensor, layout].name
@@ -95,7 +97,7 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
         yield op
 
     body = tile.rewrite_ops(func.body, expand)
-    body = nodes.substitute(body, {param: view_of(param, None) for param in func.params if param in by_element})
+    body = nodes.substitute(body, {each: view_of(each, None) for each in chooser.tensors_by_element()})
     return LaunchType.update(nodes.with_body(func, body), tensors=views)
 
 
@@ -162,6 +164,11 @@ class _Chooser:
         self.ways: dict[tuple[Layout, Transfer], _Way] = {}
         self.form, self.written = ProgramType.of(mod["main"]), set(accesses.written(func.body))
         self.by_element = set(map(nodes.buffer_of, nodes.find(func.body, (nodes.Load, tirx.BufferStore))))
+
+    def tensors_by_element(self) -> list[Buffer]:
+        gathered = (each for each in self.by_element if each.name in LaunchType.of(self.func).index_maps)
+        own = (param for param in self.func.params if param in self.by_element)
+        return [*own, *sorted(gathered, key=lambda each: each.name)]
 
     def choose_for_elements(self, tensor: Buffer) -> Layout:
         is_ttnn = tensor.name in (*self.form.tiled, *self.form.row_major)
