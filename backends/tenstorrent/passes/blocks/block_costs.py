@@ -26,6 +26,7 @@ from .block import Block
 from .sides import Side
 
 Lengths = Mapping[Side, int]
+_KEPT_SHARE = 1 / 4  # of L1
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
 
 
@@ -147,7 +148,11 @@ class BlockCosts:
         waves = max(-(-math.prod(-(-count // lines.get(axis, 1)) for axis, count in blocks.items()) // subgrids), 1)
         cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
         loading = storing = on_dram = ends = 0.0
-        for step, size in moved.items():
+        several = {axis for axis, count in blocks.items() if count > 1}
+        for step, whole in moved.items():
+            # What every block loads is read once, if it can stay in L1.
+            is_common = step.op in self.sharers and several <= self.sharers[step.op]
+            size = whole / waves if is_common and whole <= _KEPT_SHARE * self.estimator.memory else whole
             sharing = max((n for axis, n in lines.items() if axis in self.sharers.get(step.op, ())), default=1)
             # Small pages come no faster than a data mover can ask for them.
             moving = max(size / link, size / self.page_bytes[step.op] * self.page_cycles)

@@ -2,8 +2,7 @@
 
 Reads suit NoC 0 and writes NoC 1, as their data then leaves or reaches a bank along its row. But some rows have two
 banks, and one link cannot keep up with both. On the other NoC the data shares the two columns that have all the banks,
-and those carry about a third as much. Together the two fill the banks, if about every fourth tile takes
-the other.
+and those carry about a third as much. Together the two fill the banks, if every fourth tile takes the other.
 """
 
 from collections.abc import Iterable
@@ -15,8 +14,7 @@ from tilelang.ir.nodes import Expr
 from .plan import Limits, Plan
 
 READS_NOC, WRITES_NOC = 0, 1
-_READS_IN_TURN = 4
-_WRITES_IN_TURN = 5  # pages go round the banks, and this shares no factor with their number
+_IN_TURN = 4
 _BUSY = 0.75  # one NoC is in the way once DRAM is this busy
 _MOST_SHARED = 1 / 8  # of DRAM's traffic. Senders are few, and the pipes are laid out for one NoC each
 _SLOWER_READS, _MUCH = 3, 0.25  # on the writer's NoC; and the share of a block's time from which that matters
@@ -60,9 +58,13 @@ def is_slowed_by_last_writes(plan: Plan, written: int, limits: Limits) -> bool:
 
 def noc_of_read(position: Iterable[Expr], core: Expr) -> Expr:
     """For the tile at this `position` in its block. The turns run along diagonals, so that every bank has its share."""
-    return tirx.Select(tirx.EQ(tirx.truncmod(sum(position, core), _READS_IN_TURN), 0), WRITES_NOC, READS_NOC)
+    return tirx.Select(tirx.EQ(tirx.truncmod(sum(position, core), _IN_TURN), 0), WRITES_NOC, READS_NOC)
 
 
 def noc_of_write(page: Expr) -> Expr:
-    """A page always goes the same way, so that two writes of it arrive in order."""
-    return tirx.Select(tirx.EQ(tirx.truncmod(page, _WRITES_IN_TURN), 0), READS_NOC, WRITES_NOC)
+    """A page always goes the same way, so that two writes of it arrive in order.
+
+    Pages go round the banks, so each turn starts one page later than the last.
+    """
+    turn = tirx.truncmod(page + tirx.truncdiv(page, _IN_TURN), _IN_TURN)
+    return tirx.Select(tirx.EQ(turn, 0), READS_NOC, WRITES_NOC)
