@@ -97,3 +97,10 @@ def test_threads_unpack_runs_of_bytes_through_local_arrays(where, is_overwritten
     found = (tilelang.compile(unpack, [-1], **where) if is_overwritten else on_tiles(unpack, where))(b)
     b[16:] = 0x21 if is_overwritten else b[16:]
     np.testing.assert_array_equal(found, np.stack([b & 15, b >> 4], -1).reshape(32, 64))
+
+
+def test_one_row_of_bytes_is_decoded_before_it_moves(where):
+    x = np.random.default_rng(0).integers(0, 256, (96, 128), "uint8")
+    found = on_tiles(moves("uint8", [lambda _i, j, k: (k * 15 + 3, j), lambda _i, j, _: (0, j // 2)]), where)(x)
+    k, _, j = np.indices((2, 40, 64))
+    np.testing.assert_array_equal(found, [x[k * 15 + 3, j], x[0, j // 2]])

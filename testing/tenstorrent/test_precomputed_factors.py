@@ -37,10 +37,10 @@ def tensors_of(kernel):
     return {row["tensor"] for row in kernel.report().tables["Tensors"]}
 
 
-def operands(M):
+def operands(M, K=256):
     rng = np.random.default_rng(0)
-    a, b = rng.integers(-4, 4, (M, 256)).astype("bfloat16"), rng.integers(0, 256, (60, 128), "uint8")
-    return a, b, np.stack([b & 15, b >> 4], -1).reshape(60, 256) - 8.0
+    a, b = rng.integers(-4, 4, (M, K)).astype("bfloat16"), rng.integers(0, 256, (60, K // 2), "uint8")
+    return a, b, np.stack([b & 15, b >> 4], -1).reshape(60, K) - 8.0
 
 
 def test_weights_are_decoded_once(where):

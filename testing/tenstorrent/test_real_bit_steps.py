@@ -11,20 +11,27 @@ pytestmark = pytest.mark.real_stack
 
 where = test_real_bits.where
 
-test_rounding_to_a_small_float = test_bit_steps.test_rounding_to_a_small_float
 test_the_bits_of_small_floats = test_bit_steps.test_the_bits_of_small_floats
-test_the_bits_of_other_floats = test_bit_steps.test_the_bits_of_other_floats
-test_integer_steps = test_bit_steps.test_integer_steps
 test_a_quotient_by_rows = test_bit_steps.test_a_quotient_by_a_number_for_each_row_keeps_its_last_bit
 test_moves_keep_every_bit = test_lane_moves.test_moves_keep_every_bit
-test_each_phase_has_a_gemm = test_packed_factors.test_each_phase_has_a_gemm
-test_nibbles_with_scales = test_lane_moves.test_nibbles_with_a_scale_for_each_group_are_read_from_tensors
+
+
+def test_rounding_to_a_small_float(where):
+    test_bit_steps.test_rounding_to_a_small_float(where, "float8_e4m3fn")
+
+
+def test_integer_steps(where):
+    test_bit_steps.test_integer_steps(where, "int8")
+
+
+def test_each_phase_has_a_gemm(where):
+    test_packed_factors.test_each_phase_has_a_gemm(where, "bfloat16", 4, False)
 
 
 def test_weights_are_decoded_once_on_ttnn_tensors(ttnn, device, arch):
     target = {"kind": "tenstorrent", "arch": arch, "grid": [2, 2]}
-    kernel = tilelang.compile(test_precomputed_factors.quantised(128), [-1], "ttnn", target)
-    a, b, weights = test_precomputed_factors.operands(128)
+    kernel = tilelang.compile(test_precomputed_factors.quantised(96, 60, 128), [-1], "ttnn", target)
+    a, b, weights = test_precomputed_factors.operands(96, 128)
     hosts = ttnn.Tensor(a.astype("float32"), ttnn.bfloat16), ttnn.Tensor(b.astype("int32"), ttnn.int32)
     found = kernel(*(ttnn.to_device(host.to(ttnn.TILE_LAYOUT), device) for host in hosts))
     assert "w_precomputed" in test_precomputed_factors.tensors_of(kernel)

@@ -142,6 +142,12 @@ class _Builder(Values):
         elif not nodes.find(nodes.indices_in([value, guards]), nodes.Load) and (
             stride := Stride.match(self.analyzer, nodes.load(target.source, index), extents)
         ):
+            if not guards and nodes.find(value, nodes.Load):  # it is worked out once, and then spread
+                element = temporary(target.source.name, nodes.dtype_of(value), extents, value)
+                self.element_store(
+                    element, value, {a: n for a, n in extents.items() if nodes.mentions(value, [a])}, None
+                )
+                value = element
             extents = {axis: n for axis, n in extents.items() if not axis.same_as(stride.axis)}
             extents[stride.step] = stride.length
             indices.bind(self.analyzer, stride.step, stride.length)

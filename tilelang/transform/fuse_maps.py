@@ -5,6 +5,7 @@ only one and takes each element once, or the map is a constant or a mere view of
 zeros loses its addend. The merged maps are left for `remove_dead_ops`.
 """
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -76,6 +77,7 @@ def _fused(op: tile.TileOp, maps: dict[Buffer, tile.Map], reads: Counter[Buffer]
             if producer is None:
                 return load
             only_read = reads[load.source] == 1 and all(nodes.mentions(load.indices, [axis]) for axis in moving)
+            only_read &= not (nodes.find(load.indices, tirx.FloorDiv) and _size(op) > _size(producer))
             if not (only_read or _is_free(producer)):
                 return load
             if not only_read:
@@ -92,6 +94,10 @@ def _fused(op: tile.TileOp, maps: dict[Buffer, tile.Map], reads: Counter[Buffer]
             reads[narrow.source] += 1
             return replace(op, source=narrow.source)
     return op
+
+
+def _size(op: tile.Map) -> int:
+    return math.prod(nodes.static_shape(op.result))
 
 
 def _with_reshapes_cancelled(op: tile.Map) -> tile.Map:

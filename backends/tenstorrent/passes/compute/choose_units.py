@@ -14,6 +14,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu
+from ...ir.calls.lane_moves import only_moves
 from ...ir.tensix import Tensix, option
 from ...ir.types import ProgramType
 from ...ir.values import Tolerance
@@ -75,7 +76,7 @@ class _Chooser:
         self.setup.append(with_graph(op, fitted))
 
     def cheapest(self, op: tile.Map, root: Node) -> Node:
-        lanes = lanes_of(op.result)
+        lanes = "All" if any(only_moves(node.row) for node in root.walk()) else lanes_of(op.result)
         if lanes == "All":
             root = root.rewritten(self.with_rough_fit)
         if self.tensix.dst_is_32_bit:

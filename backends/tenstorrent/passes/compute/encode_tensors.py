@@ -146,6 +146,14 @@ class _Encoder:
         is_once = sorted(nodes.static_shape(op.result)) == sorted(nodes.static_shape(load.result))
         return op if is_once and reads[0].row in (fpu.COPY, fpu.TRANSPOSE) else None
 
+    def plain_readers(self, load: tile.Load) -> list[tile.Map]:
+        """The maps that read a loaded value, unless anything else does, or one spreads it."""
+        readers = self.readers[load.result]
+        maps = {op: root for op in readers if isinstance(op, tile.Map) and (root := self.graphs[op])}
+        reads = (node for root in maps.values() for node in root.walk() if load.result in set(node.sources))
+        is_plain = len(maps) == len(readers) and all(node.row in (fpu.COPY, fpu.TRANSPOSE) for node in reads)
+        return list(maps) if is_plain else []
+
     def maker_for_writer(self, store: tile.Store) -> tile.Map | None:
         """The map whose result only this store takes."""
         makers = [op for op in self.ops if store.source.same_as(op.result)]
@@ -171,6 +179,9 @@ class _Encoder:
                 self.steps[moves[0]] = [replace(moves[0], source=self.encoded[value])]
             elif reader := self.only_map(load):
                 self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
+            elif format_of(self.encoded[value]) in TO_NATURAL and (maps := self.plain_readers(load)):
+                for reader in maps:  # such a decoder takes less time than a read of 32 bits
+                    self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
             elif readers:
                 self.steps[load].append(self.decoding(_copy(value, value, load.span)[0], load))
         for store in stores:

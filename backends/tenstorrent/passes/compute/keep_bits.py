@@ -75,7 +75,8 @@ class _Keeper:
         if node.is_read or node.row in MAKING_BITS:
             yield node
         elif only_moves(node.row):
-            yield from self.picked(node.operands[0])
+            for operand in node.operands:
+                yield from self.picked(operand)
         elif node.row in SELECTS or self.fitting.is_idle_rounding(node):
             # What is picked for being NaN has no other bits to keep.
             test = node.operands[0]

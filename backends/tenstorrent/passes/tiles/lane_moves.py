@@ -16,7 +16,7 @@ from tilelang.ir.nodes import Analyzer, Expr, Var
 from tilelang.ir.scalar_ops import if_then_else
 
 from ...ir.calls import fpu, sfpu
-from ...ir.calls.lane_moves import keeps_lanes, move_of
+from ...ir.calls.lane_moves import keeps_lanes, move_of, runs_of_groups
 from ...ir.tensix import Tensix
 from ..vectors.expr import on_tile
 
@@ -115,6 +115,14 @@ class _Move:
 
     def read(self, element: Callable[[Expr], nodes.Load], lane_axis: int) -> Expr:
         """`element` gives the source's at a position along the axis."""
+        tiles, rows = np.divmod(self.steps + self.shifts[0], self.side)
+        if len(self.shifts) == 1 and self.tiles > 1 and (runs := runs_of_groups(tiles.tolist())):
+            read = fpu.TRANSPOSE if lane_axis else fpu.COPY
+            first, *others = (on_tile(read, element(self.tile_start(int(tiles[run.start])))) for run in runs)
+            expr = on_tile(move_of("rows", rows[runs[0]].tolist()), first)
+            for run, other in zip(runs[1:], others, strict=True):
+                expr = on_tile(move_of("rows_at", [run.start, *rows[run].tolist()]), expr, other)
+            return on_tile(sfpu.TRANSPOSE_IN_DST, expr) if lane_axis else expr
         expr = self._moved(element(self.tile_start(self.tiles - 1)), lane_axis)
         for number in reversed(range(self.tiles - 1)):
             moved = self._moved(element(self.tile_start(number)), lane_axis)

@@ -39,9 +39,9 @@ def vector(call: DeviceCall, *operands: Expr | int, **attributes: int) -> Expr:
     return nodes.call(VECTOR, operands, dtype, call=call.name, **call.attributes, **attributes)
 
 
-def on_tile(call: DeviceCall, operand: Expr, *scalars: Expr) -> Expr:
+def on_tile(call: DeviceCall, operand: Expr, *others: Expr) -> Expr:
     """A call within a map's own expression, which keeps its operand's dtype. A read takes the element's whole tile."""
-    return nodes.call(VECTOR, [operand, *scalars], nodes.dtype_of(operand), call=call.name, **call.attributes)
+    return nodes.call(VECTOR, [operand, *others], nodes.dtype_of(operand), call=call.name, **call.attributes)
 
 
 def across_lanes(call: DeviceCall, operand: Expr, axis: int) -> Expr:

@@ -66,7 +66,7 @@ class Fitting:
         if node.row in SELECTS:
             return all(self.fits(side, dtype) for side in node.operands[1:])
         if only_moves(node.row):
-            return self.fits(node.operands[0], dtype)
+            return all(self.fits(operand, dtype) for operand in node.operands)
         if made := MAKING_BITS.get(node.row) or _ROUNDINGS.get(node.row):
             return _holds(dtype, made)
         is_choice = node.row in _CHOICES and all(_is_number_of(dtype, argument) for argument in node.arguments)

@@ -221,5 +221,5 @@ def of_call(row: DeviceCall | None, dtype: str, operands: Sequence[Interval]) ->
     if dtype != "float32":
         return _masked_bits(*operands) if row is sfpu.MASK_BITS else _ANY_INTEGER
     if only_moves(row):
-        return operands[0]
+        return either(*operands[: 1 + (row is not None and "dst_source" in row.params)])
     return _RULES[row](*operands) if row in _RULES else ANYTHING

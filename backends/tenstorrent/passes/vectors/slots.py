@@ -64,7 +64,7 @@ class Allocator:
             taken, written = taken | {slot}, written | {slot}
             inputs = [slot_of[operand] for operand in node.operands]
             if node.row is not None and SPARE in node.row.params:
-                inputs.append(next(n for n in count(int(self.separates_output)) if n not in taken))
+                inputs.append(next(n for n in count(int(self.separates_output)) if n not in {*taken, *inputs}))
                 written.add(inputs[-1])
             placed.append(Placed(node, tuple(inputs), slot))
         return self._ending_in_first_slot(placed, bool(in_dst))

@@ -134,7 +134,9 @@ class Translator:
             if call.unpacks_to_dst:
                 self.require_32_bits("a move of lanes")
                 return vector(call, with_simple_indices(self.analyzer, expr.args[0]))
-            return vector(call, self.tile(expr.args[0], dtype), *expr.args[1:])
+            return vector(
+                call, *(self.tile(x, dtype) if call_of(x) or x.same_as(expr.args[0]) else x for x in expr.args)
+            )
         if choice := as_choice(expr):
             call = sfpu.WHERE if self.tensix.dst_is_32_bit else sfpu.SELECT
             sides = (self.tile(side, dtype) for side in choice[1:])
@@ -286,6 +288,8 @@ class Translator:
             result = integers.shifted_left(a, b, b_bounds)
         elif operator == "mul":
             result = integers.product(a, a_bounds, b, b_bounds, dtype)
+        elif operator == "add" and (first := nodes.as_int(expr.a)) is not None:
+            result = integers.plus(b, first)
         elif operator in ("add", "sub"):
             sign = 1 if operator == "add" else -1
             result = integer_binary(operator, a, b, dtype) if constant is None else integers.plus(a, sign * constant)
