@@ -6,7 +6,8 @@
 It needs a simulator that appends each launch's cycles to the file that TT_LAUNCH_LOG names, as a line of JSON.
 TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE names the last core: 0,0 for one and 1,1 for four. Both sides get the same
 bfloat16 tensors in DRAM. Our kernels have default options, and TTNN is set to the same fidelity and to exact functions.
-Two more cases give both sides a cheaper setting. The exit status is 1 if ours is slower or less accurate in any case.
+Two more cases give both sides a cheaper setting, and one has an author's kernel in place of the library's.
+The exit status is 1 if ours is slower or less accurate in any case.
 
 Results are saved as measured/ttnn-*.json. Our side is simulated again only if its code has changed, and TTNN's only if
 the file is deleted.
@@ -27,6 +28,7 @@ import numpy as np
 import results
 from rich.console import Console
 
+import tilelang
 import tilelang.language as T
 from tilelang import ops
 from tilelang.report.report import rich_table
@@ -73,6 +75,20 @@ def like_ours(ttnn: Any, fidelity: str | None = None) -> dict[str, Any]:
 
 def exp_fma(a: Any, b: Any, c: Any) -> Any:
     return T.exp(a).astype("bfloat16") + b * c  # TTNN's exp gives a bfloat16 tensor too
+
+
+@T.prim_func
+def rms_norm_by_reducer(X: T.Tensor(ROWS, T.bfloat16), Y: T.Tensor(ROWS, T.bfloat16)):
+    with T.Kernel(ROWS[0] // 32, threads=128) as bx:
+        x, scale = T.alloc_shared((32, ROWS[1]), T.bfloat16), T.alloc_fragment(32, T.float32)
+        squares = T.alloc_reducer(32, T.float32)
+        T.copy(X[bx * 32, 0], x)
+        T.reducer_init(squares)
+        for i, j in T.Parallel(32, ROWS[1]):
+            T.reducer_update(squares[i], T.float32(x[i, j]) * T.float32(x[i, j]))
+        T.finalize_reducer(squares, scale)
+        for i, j in T.Parallel(32, ROWS[1]):
+            Y[bx * 32 + i, j] = T.float32(x[i, j]) * T.rsqrt(scale[i] / ROWS[1] + 1e-5)
 
 
 CASES = {
@@ -128,6 +144,13 @@ CHEAPER = {
         options={"math_fidelity": "HiFi2"},
     ),
 }
+# These are in no mean either, and must be as fast as TTNN with their guards.
+AUTHORED = {
+    "rms_norm, by a reducer": replace(
+        CASES["rms_norm"], ours=lambda _a, **how: tilelang.compile(rms_norm_by_reducer, [-1], **how)
+    ),
+}
+EVERY_CASE = CASES | CHEAPER | AUTHORED
 
 
 def uniform(shape: tuple[int, ...], seed: int) -> np.ndarray:
@@ -167,7 +190,7 @@ class Stack:
 
 
 def compile_case(name: str, machine: str) -> Any:
-    case = (CASES | CHEAPER)[name]
+    case = EVERY_CASE[name]
     arrays = [np.zeros(shape, ml_dtypes.bfloat16) for shape in case.shapes]
     return case.ours(*arrays, target=results.target_of(machine), options=case.options)
 
@@ -178,7 +201,7 @@ def recomputed(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def measure(stack: Stack, name: str) -> dict[str, Any]:
-    case, file = (CASES | CHEAPER)[name], results.file_of("ttnn", stack.machine)
+    case, file = EVERY_CASE[name], results.file_of("ttnn", stack.machine)
     arrays = [uniform(shape, seed) for seed, shape in enumerate(case.shapes)]
     tensors, exact = [stack.upload(array) for array in arrays], case.exact(*arrays)
     compiled = case.ours(*tensors, target=stack.target, options=case.options)
@@ -217,19 +240,20 @@ def summarise(rows: list[dict[str, Any]]) -> bool:
     console.print(rich_table("Simulated cycles", shown))
     for machine in dict.fromkeys(row["machine"] for row in rows if row["case"] in CASES):
         console.print(f"{machine}, default options: the mean speed-up is {mean_speed_up(rows, machine):.2f}.")
-    return all(r["assume_finite"] <= r["TTNN"] and r["our error"] <= r["TTNN's error"] + ONE_ROUNDING for r in rows)
+    is_fast = all(row["ours" if row["case"] in AUTHORED else "assume_finite"] <= row["TTNN"] for row in rows)
+    return is_fast and all(row["our error"] <= row["TTNN's error"] + ONE_ROUNDING for row in rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--case", action="append", choices=CASES | CHEAPER)
+    parser.add_argument("--case", action="append", choices=EVERY_CASE)
     parser.add_argument("--summary", action="store_true", help="run nothing")
     args = parser.parse_args()
     if args.summary:
         return int(not summarise(results.load("ttnn-*")))
     stack = Stack()
     try:
-        rows = [measure(stack, name) for name in args.case or CASES | CHEAPER]
+        rows = [measure(stack, name) for name in args.case or EVERY_CASE]
     finally:
         stack.close()
     return int(not summarise(rows))
