@@ -9,6 +9,7 @@ _FLOAT_FORMS = (
     "({a} + {b}) * 0.5", "{a} * {b}", "({a} - {u}) * 0.5", "{a} * {w}", "T.exp({a} - 1) * {u}", "T.max({a}, {u})",
     "T.if_then_else(j < n - 40, {a}, 0.25)", "T.if_then_else(j % 3 == i % 2, {a}, {b})", "T.tanh({a} + {w})",
 )  # fmt: skip
+_MASK = "T.if_then_else(j % 128 {test} {lengths}[bx * m + i], {a}, 0)"
 _INTEGER_FORMS = ("{a} + {b}", "{a} ^ {u}", "{a} * {w} + j", "T.max({a}, {u})", "T.if_then_else({a} > {b}, j, i)")
 
 
@@ -45,6 +46,8 @@ class _Writer:
 
     def expr(self):
         a, b = (f"T.cast({self.choose(self.matrices[-3:])}[{self.at()}], {self.wide!r})" for _ in "ab")
+        if self.random.random() > 0.9:
+            return _MASK.format(test=self.choose(["<", "!="]), lengths=self.tensor(self.shape[:1], "int32"), a=a)
         form = self.choose(_FLOAT_FORMS if self.is_float else _INTEGER_FORMS)
         w = f"T.cast({self.tensor(self.shape[1:])}[j], {self.wide!r})" if "{w}" in form else ""
         return form.format(a=a, b=b, w=w, u=f"{self.choose(self.rows[-2:])}[i]" if self.rows else "1")

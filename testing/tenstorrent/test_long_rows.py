@@ -125,6 +125,29 @@ def test_indices_are_compared_as_floats_only_if_those_hold_them(first, is_on_fpu
     assert ("reduce_tile" in kernel.report().counts) == is_on_fpu
 
 
+def test_rows_with_a_label_and_a_length_each_are_stacked():
+    @T.prim_func
+    def main(
+        X: T.Tensor((40, 200)), Labels: T.Tensor((40,), "int32"), Ends: T.Tensor((40,), "int32"), Loss: T.Tensor((40,))
+    ):
+        with T.Kernel(40) as row:
+            powers, picked = T.alloc_fragment(200, "float32"), T.alloc_fragment(200, "float32")
+            total, score = T.alloc_fragment(1, "float32"), T.alloc_fragment(1, "float32")
+            end = Ends[row] + 1
+            for j in T.Parallel(200):
+                powers[j] = T.if_then_else(j < end, T.exp(X[row, j]), 0)
+                picked[j] = T.if_then_else(j == Labels[row], X[row, j], 0)
+            T.reduce_sum(powers, total)
+            T.reduce_sum(picked, score)
+            Loss[row] = T.log(total[0]) - score[0]
+
+    x, labels, ends = normal((40, 200)), np.arange(40, dtype=np.int32) * 3, np.arange(40, dtype=np.int32) * 5
+    expected = np.log((np.exp(x) * (np.arange(200) <= ends[:, None])).sum(1)) - x[np.arange(40), labels]
+    kernel = compiled(main, cores(1, 1))
+    assert_close(kernel(x, labels, ends), expected, FLOAT32)
+    assert kernel.report(x, labels, ends).counts["blocks"] <= 2
+
+
 def running_sums(length, step):
     @T.prim_func
     def main(X: T.Tensor((4, length)), Y: T.Tensor((4, length))):

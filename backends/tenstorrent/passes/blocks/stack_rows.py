@@ -17,11 +17,13 @@ from ..common.block_axes import BlockAxis
 from ..common.kinds import launch_pass
 from ..common.windows import Transfer, value_of
 from .block import Block, Places
+from .row_scalars import with_scalars_loaded
 
 
 @launch_pass
 def stack_rows(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
+    block = block and with_scalars_loaded(block)
     original, side = block, Tensix.of(mod).tile
     while block and (stack := next(filter(None, (_Stack.of(block, axis, side) for axis in block.axes)), None)):
         block = stack.block_of_rows()
