@@ -57,13 +57,7 @@ class Room:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allows_intermediates = Tensix.of(mod), bool(option(mod, "compiler_dfbs"))
         self.allowance = _ALLOWANCES[mod.attrs.get(_ATTEMPTS, {}).get(str(LaunchType.of(func).number), 0)]
-        values = (each for each in nodes.find(func.body, nodes.Var) if nodes.is_buffer(each) and tile.is_tile(each))
-        self.depths = {value: l1.DOUBLE_BUFFERED if tile.is_state(value) else 1 for value in values}
-        # What a loop carries is made in its state's buffer.
-        self.depths |= {
-            op.source: 0 for op in tile.ops_in(func.body) if isinstance(op, tile.Carry) and not tile.is_state(op.source)
-        }
-        self.depths |= {value: max(stages, l1.DOUBLE_BUFFERED) for value, stages in moved_values(func.body)}
+        self.depths = depths_in(func.body)
         taken = sum(depth * self.size(value) for value, depth in self.depths.items())
         self.spare = int(l1.spare_bytes(l1.capacity(mod).bytes, taken) * self.allowance.share)
 
@@ -80,6 +74,15 @@ class Room:
             return False
         self.spare -= self.size(value)
         return True
+
+
+def depths_in(body: Stmt) -> dict[Buffer, int]:
+    """How many blocks of each value there are, if none shares a buffer."""
+    values = (each for each in nodes.find(body, nodes.Var) if nodes.is_buffer(each) and tile.is_tile(each))
+    depths = {value: l1.DOUBLE_BUFFERED if tile.is_state(value) else 1 for value in values}
+    # What a loop carries is made in its state's buffer.
+    depths |= {op.source: 0 for op in tile.ops_in(body) if isinstance(op, tile.Carry) and not tile.is_state(op.source)}
+    return depths | {value: max(stages, l1.DOUBLE_BUFFERED) for value, stages in moved_values(body)}
 
 
 def moved_values(body: Stmt, stages: int = 0) -> Iterator[tuple[Buffer, int]]:

@@ -18,13 +18,15 @@ from ....ir.tensors import Placement, placement_of
 from ...common.block_axes import estimate
 from ...common.estimates import Estimator
 from ...common.gathers import FEW_PARTS
-from ...common.room import Room, moved_values
+from ...common.room import Room, depths_in, moved_values
 from ...common.sites import likely_trips
 from ...common.windows import value_of
 from .streams import LEAST_TILES
 
 WORTHWHILE = 0.9  # the estimate is rough, so a block stays as it is unless a change is this much quicker
 _USUAL_PARTS = (2, 4, 8, 16)
+_IN_BFLOAT16 = 0.5  # of the time, as the FPU and the rougher fits then do much of the work
+_CRAMPED = 1.25  # times as long, if later passes find no room for the temporaries that save time
 _GATHER_FLIGHTS = 3  # a row, its signal and the answer, each about as long on its way as a read
 
 
@@ -54,13 +56,16 @@ class Setting:
     block_vars: tuple[Var, ...]
     blocks: int
     budget: int
+    pace: float  # of computing, as a share of the estimator's cycles
 
     @staticmethod
     def of(func: PrimFunc, mod: Module) -> "Setting":
         (launch,), budget = launches(func), l1.spare_bytes(l1.capacity(mod).bytes, 0)
         blocks = math.prod(map(estimate, launch.grid))
         analyzer = indices.analyzer_for(func)
-        return Setting(Estimator(mod), Room(func, mod), analyzer, launch.block_vars, blocks, budget)
+        stored = [op.source for op in tile.ops_in(launch.body) if isinstance(op, tile.Store)]
+        pace = _IN_BFLOAT16 if all(nodes.dtype_of(value) == "bfloat16" for value in stored) else 1
+        return Setting(Estimator(mod), Room(func, mod), analyzer, launch.block_vars, blocks, budget, pace)
 
     def waves(self, parts: int) -> int:
         return max(-(-self.blocks // (self.estimator.cores // parts)), 1)
@@ -113,9 +118,11 @@ class Timeline:
         """Of one block."""
         return self._time(self.body)
 
-    @property
+    @cached_property
     def cycles(self) -> float:
-        return self.time.repeated(self.waves, self.may_overlap).alone + self.estimator.machine.firmware
+        cycles = self.time.repeated(self.waves, self.may_overlap).alone + self.estimator.machine.firmware
+        unshared = sum(depth * self.setting.room.size(value) for value, depth in depths_in(self.body).items())
+        return cycles * (_CRAMPED if unshared > self.setting.budget else 1)
 
     def _time(self, body: Stmt, trips: int = 1) -> _Time:
         """Of one of a loop's `trips`."""
@@ -143,7 +150,7 @@ class Timeline:
         if op.result is None or isinstance(op, tile.Carry):
             return _Time()
         tiles = room.tiles(op.source if isinstance(op, tile.Reduce) else op.result)
-        cycles = self.latency + tiles * estimator.tile_cycles(op)
+        cycles = self.latency + tiles * estimator.tile_cycles(op) * self.setting.pace
         if isinstance(op, tile.Reduce):
             # Its lanes are folded once for each tile of the result, and masked unless they are whole tiles.
             is_ragged = nodes.static_shape(op.source)[op.dim] % estimator.tile != 0
