@@ -1,10 +1,12 @@
 """Passes along a row, and gathers between cores, on the real stack."""
 
+import numpy as np
 import pytest
 
 import tilelang
 
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_close
+from .resident import download, upload
 from .row_kernels import (
     centre_in_place,
     check_centring,
@@ -48,3 +50,11 @@ def test_two_reductions_of_integers_travel_together(arch):
 
 def test_indices_go_through_the_fpu(arch):
     check_greatest(compiled(index_of_greatest(0), arch, [1, 1]), 0)
+
+
+def test_nan_in_one_cores_stretch_of_a_ttnn_tensor_reaches_the_whole_row(device, arch):
+    x = normal((32, 384), "bfloat16")
+    x[3, 300] = np.nan
+    kernel = compiled(softmax(*x.shape, 32, "bfloat16"), arch, [2, 2])
+    assert_close(download(kernel(upload(device, x))), softmax_of(x), SIXTEEN_BIT)
+    assert cores_to_a_block(kernel) == 4
