@@ -27,7 +27,7 @@ WORTHWHILE = 0.9  # the estimate is rough, so a block stays as it is unless a ch
 _USUAL_PARTS = (2, 4, 8, 16)
 _IN_BFLOAT16 = 0.5  # of the time, as the FPU and the rougher fits then do much of the work
 _CRAMPED = 1.25  # times as long, if later passes find no room for the temporaries that save time
-_GATHER_FLIGHTS = 3  # a row, its signal and the answer, each about as long on its way as a read
+_LANE_STEPS = 3  # to fold or to mask a tile's lanes takes about as long as so many steps of arithmetic
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Timeline:
         self.body, self.parts, self.setting, self.estimator = body, parts, setting, setting.estimator
         self.waves = setting.waves(parts)
         self.moved = dict(moved_values(body))
-        self.latency = self.estimator.op_latency()
+        self.latency, self.lane_work = self.estimator.op_latency(), _LANE_STEPS * self.estimator.arithmetic()
 
     @cached_property
     def memory(self) -> int:
@@ -154,15 +154,15 @@ class Timeline:
         if isinstance(op, tile.Reduce):
             # Its lanes are folded once for each tile of the result, and masked unless they are whole tiles.
             is_ragged = nodes.static_shape(op.source)[op.dim] % estimator.tile != 0
-            cycles += (room.tiles(op.result) + (tiles if is_ragged else 0)) * estimator.exponential()
+            cycles += (room.tiles(op.result) + (tiles if is_ragged else 0)) * self.lane_work
         return _Time(cycles, cycles)
 
     def _of_transfer(self, op: tile.Load | tile.Store) -> _Time:
         estimator, size = self.estimator, self.setting.room.size(value := value_of(op))
         if placement_of(op.window.source) is Placement.GATHER:
-            cycles = _GATHER_FLIGHTS * estimator.read(0) / 2 + size / estimator.machine.link_bandwidth + self.latency
-            # Rows that are not whole tiles are masked.
-            cycles += self.setting.room.tiles(value) * estimator.exponential() / 2 if self.parts % estimator.tile else 0
+            # The rows' way there and back takes about as long as a read. Unless they are whole tiles, they are masked.
+            masks = self.setting.room.tiles(value) if self.parts % estimator.tile else 0
+            cycles = estimator.read(size) + masks * (self.lane_work + self.latency) if isinstance(op, tile.Load) else 0
             return _Time(cycles, cycles)
         if encoding := Format.encoding(nodes.dtype_of(value)):
             size = self.setting.room.tiles(value) * encoding.page_bytes(estimator.tile)
