@@ -28,8 +28,9 @@ class Window:
         return output * self.stride[axis] + tap * self.dilation[axis] - self.padding[axis]
 
 
-def _tap(image: Any, window: Window, outside: Any, n: Any, y: Any, x: Any, dy: Any, dx: Any, channel: Any) -> Any:
-    """What one tap of the window at (y, x) reads. Past the image's edges, that is `outside`."""
+def _tap(image: Any, window: Window, outside: Any, pixel: Sequence[Any], dy: Any, dx: Any, channel: Any) -> Any:
+    """What one tap of the window at `pixel`, an (n, y, x), reads. Past the image's edges, that is `outside`."""
+    n, y, x = pixel
     row, column = window.position(0, y, dy), window.position(1, x, dx)
     is_inside = T.And(T.And(row >= 0, row < image.shape[1]), T.And(column >= 0, column < image.shape[2]))
     return T.if_then_else(is_inside, image[n, row, column, channel], T.cast(outside, image.dtype))
@@ -77,13 +78,13 @@ def convolution(
             dy, dx, k = unravel(step, steps)
             if exact:
                 for i, j in T.Parallel(bm, bn):
-                    pixel = _tap(X, window, 0, *place(i), dy, dx, k)
+                    pixel = _tap(X, window, 0, place(i), dy, dx, k)
                     total[i, j] += widened(pixel) * widened(Filters[dy, dx, k, bx * bn + j])
             else:
                 pixels = T.alloc_shared((bm, bk), X.dtype)
                 weights = T.alloc_shared((bk, bn), X.dtype)
                 for i, c in T.Parallel(bm, bk):
-                    pixels[i, c] = _tap(X, window, 0, *place(i), dy, dx, k * bk + c)
+                    pixels[i, c] = _tap(X, window, 0, place(i), dy, dx, k * bk + c)
                 T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
                 T.gemm(pixels, weights, total)
         for i, j in T.Parallel(bm, bn):
@@ -132,7 +133,7 @@ def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, bloc
         for step in T.Pipelined(window.size[0] * window.size[1], num_stages=2):
             dy, dx = unravel(step, window.size)
             for i, c in T.Parallel(bm, bn):
-                pixel = widened(_tap(X, window, neutral, n, y, by * bm + i, dy, dx, bx * bn + c))
+                pixel = widened(_tap(X, window, neutral, (n, y, by * bm + i), dy, dx, bx * bn + c))
                 result[i, c] = result[i, c] + pixel if divisor else maximum(result[i, c], pixel)
         for i, c in T.Parallel(bm, bn):
             Y[n, y, by * bm + i, bx * bn + c] = result[i, c] / divisor if divisor else result[i, c]

@@ -15,7 +15,7 @@ from .assembler import Assembler, Operand, Register
 # `benchmarks/tenstorrent_pieces.py`.
 _CALL, _RUN, _PAGE, _PIECE = 0.8, 0.6, 0.4, 0.78
 _ROW, _PIECE_OF_ROW = 0.15, 0.6  # where the C++ compiler knows that each run is one row
-_STAGED_PIECE = 1.0  # to note its move, and to start that
+_STAGED_PIECE = 1.2  # to note its move, and to start that
 _FILL, _ZERO_PIECE, _EDGE_ROW = 0.5, 0.6, 0.2
 
 
@@ -88,7 +88,9 @@ class PieceCall:
             page = calculate(op.ADD, r.page, calculate(op.MULTIPLY, done, r.page_step))
             page = calculate(op.ADD, page, calculate(op.MULTIPLY, calculate(op.SHIFT_RIGHT, row, 5), r.across))
             self.call.emit(op.ISSUE, self.share((_RUN if may_have_runs else _ROW) + _PAGE * self.is_row_major))
-            self._along_run(opcode, group, r, page, height, _PIECE if may_have_runs else _PIECE_OF_ROW)
+            self._along_run(
+                opcode, group, r, page, height, _PIECE if may_have_runs or self.is_row_major else _PIECE_OF_ROW
+            )
             if staged:
                 staged.add(r, calculate(op.SUBTRACT, row, block_row), height)
         if staged:
