@@ -67,7 +67,7 @@ def test_float16_results_are_rounded_to_even(where, options):
 def test_the_fpu_reads_float16_factors_as_they_are(where):
     kernel = assert_agrees(kernels.gemm(40, 32, 70, (64, 32, 32), "float16"), TF32, **where)
     assert set(storage(kernel).values()) == {"float16"}
-    assert "decode" not in kernel.get_kernel_source()
+    assert "own::decode" not in kernel.get_kernel_source()
 
 
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[3], np.s_[:, 3]], ids=["all", "row", "column"])

@@ -29,6 +29,7 @@ from .merge_trips import with_states_forwarded
 # The greatest digits of A and of B that each further pass of the multiplier makes exact.
 _GREATEST_DIGITS = ((128, 15), (15, 255), (255, 15))
 _EXACT = 2**24  # float32 holds every integer below this
+_MOST_SUMS = 4  # that a loop carries for one gemm, each of which takes a circular buffer
 
 _Places = tuple[int, int]  # of the lowest bits of a digit of A and of one of B
 
@@ -161,7 +162,7 @@ class _Summer:
                 continue
             state, digits = carries[op.result].result, _Digits(op, self.func, self.tensix)
             is_only_summed = state.same_as(op.addend) and uses[state] == uses[op.result] == 2
-            if not is_only_summed or trips * op.depth > digits.deepest:
+            if not is_only_summed or len(digits.pairs) > _MOST_SUMS or trips * op.depth > digits.deepest:
                 continue
             name, shape = f"{state.name}_part", nodes.static_shape(state)
             sums = {places: tile.new_value(name, shape, "float32", tile.STATE) for places in digits.pairs}
