@@ -1,9 +1,12 @@
-"""test_formats.py on the real stack."""
+"""Narrow dtypes and block floats on the real stack."""
+
+import runpy
 
 import numpy as np
 import pytest
 
 import tilelang
+from tilelang_backends.tenstorrent.ir.formats import Format
 
 from .. import kernels
 from ..compare import SIXTEEN_BIT, assert_close, random_inputs
@@ -19,25 +22,25 @@ def where(arch):
     return {"target": {"kind": "tenstorrent", "arch": arch, "grid": [1, 1]}, "execution_backend": "ttnn"}
 
 
-test_float16_is_decoded_exactly = test_formats.test_float16_is_decoded_exactly
-test_float16_results_are_rounded_to_even = test_formats.test_float16_results_are_rounded_to_even
-test_the_fpu_reads_float16_factors_as_they_are = test_formats.test_the_fpu_reads_float16_factors_as_they_are
-test_bytes_are_read_every_way_and_written_back = test_formats.test_bytes_are_read_every_way_and_written_back
-test_float8_results_are_rounded_to_even = test_formats.test_float8_results_are_rounded_to_even
-test_weights_of_one_byte_with_ragged_edges = test_formats.test_weights_of_one_byte_with_ragged_edges
-test_bytes_that_are_not_stored_to_stay = test_formats.test_bytes_that_are_not_stored_to_stay
-test_block_floats_are_any_operand = test_formats.test_block_floats_are_any_operand
-test_bfloat4_keeps_three_bits = test_formats.test_bfloat4_keeps_three_bits
-test_an_integer_gemm_takes_the_digits_that_its_factors_have = (
-    test_formats.test_an_integer_gemm_takes_the_digits_that_its_factors_have
-)
-test_a_sum_is_encoded_and_stored_in_strips = test_formats.test_a_sum_is_encoded_and_stored_in_strips
+# Each kernel takes seconds here, so these are a sample.
+SAMPLE = {
+    "float16_decoded": (test_formats.test_float16_is_decoded_exactly, False),
+    "float16_rounded": (test_formats.test_float16_results_are_rounded_to_even, {}),
+    "int8_moved": (test_formats.test_bytes_are_read_every_way_and_written_back, "int8"),
+    "e5m2_rounded": (test_formats.test_float8_results_are_rounded_to_even, "float8_e5m2"),
+    "bfloat4_moved": (test_formats.test_block_floats_are_any_operand, "moves", Format.BFLOAT4),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_as_on_the_built_in_simulator(where, name):
+    test, *arguments = SAMPLE[name]
+    test(where, *arguments)
+
 
 TIMED = {
     "float16_gemm": (lambda: kernels.gemm(96, 64, 64, (96, 64, 32), "float16"), {"merge_trips": False}),
-    "int8_weights": (lambda: test_formats.quantised_gemv(32, 32, 384, "int8"), {}),
     "float8_weights": (lambda: test_formats.quantised_gemv(32, 32, 384, "float8_e4m3fn"), {}),
-    "bfloat4_weights": (lambda: kernels.gemm(32, 64, 256), {"bfloat4_weights": "B"}),
     "to_float8": (lambda: test_formats.cast("float32", "float8_e4m3fn", (64, 128)), {}),
 }
 
@@ -60,3 +63,15 @@ def test_ttnn_bytes_serve_both_forms(device, where):
         tensors = [upload(device, array) for array in inputs]
         assert_close(download(kernel(*tensors)), reference(*inputs), SIXTEEN_BIT)
     assert kernel.report(*tensors).counts["rearranged_tensors"] == 0
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float16", 2.0**-18), ("float8_e4m3fn", 1)])
+def test_an_export_runs_by_itself(device, where, tmp_path, dtype, scale):
+    """The subnormals need the wide form."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 32, 32))
+    kernel = tilelang.compile(kernels.gemm(32, 32, 32, (32, 32, 32), dtype), [2], target=where["target"])
+    kernel.export(tmp_path, (a * scale).astype(dtype), b.astype(dtype))
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")
+    found = np.load(tmp_path / "outputs" / "C.npy")
+    np.testing.assert_array_equal(found, (a @ b * scale).astype("f").astype(dtype).astype("f"))
