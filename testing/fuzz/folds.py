@@ -13,7 +13,7 @@ class _Writer:
         self.dtype = self.choose(["int32", "float32", "float32", "bfloat16", "float16"])
         self.wide = "int32" if self.dtype == "int32" else "float32"
         self.m, self.trips = self.choose([32, 64, 128, 20, 100]), self.choose([1, 1, 2])
-        self.n = self.choose([2, 5, 32, 33, 40]) * self.m * self.trips - self.choose([0, 0, 1, 7, self.m - 1])
+        self.n = self.choose([2, 5, 32, 33, 40]) * self.m * self.trips - self.choose([0, 16, 16, 1, 7, self.m - 1])
         self.shape, self.index = self.choose([("(n,)", "{}")] * 3 + [("(1, n)", "0, {}"), ("(n, 1)", "{}, 0")])
         self.tensors = {"X": (self.shape, self.dtype)}
 

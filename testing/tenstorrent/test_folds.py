@@ -13,6 +13,7 @@ from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor
 
 from ..fuzz.trials import judge, trial
 from .fold_kernels import BLOCK, SPELLINGS, by_elements, inputs_of
+from .resident import guard_every_tensor
 
 TARGET, N = {"kind": "wormhole", "grid": [2, 2]}, 64 * BLOCK - 5
 
@@ -48,10 +49,28 @@ def test_the_library_folds_and_the_exact_form_keeps_nan():
         x[-1] = np.nan
 
 
-def test_ttnn_tensors_are_not_rearranged():
-    kernel = tilelang.compile(by_elements(N, "bfloat16")[0], [-1], target=TARGET)
-    timing = kernel._executable.timing_on_device({name: StoredTensor((N,), (32, N + 5), "bfloat16") for name in "XY"})
+@pytest.mark.parametrize(("n", "most_padding"), [(N, 32), (N - 11, 1)])
+def test_ttnn_tensors_stay_as_they_are_and_whole_faces_move_without_their_padding(n, most_padding):
+    kernel = tilelang.compile(by_elements(n, "bfloat16")[0], [-1], target=TARGET)
+    timing = kernel._executable.timing_on_device({name: StoredTensor((n,), (32, N + 5), "bfloat16") for name in "XY"})
     assert timing.moves == []
+    assert timing.traffic()["dram_read_bytes"] < 1.1 * most_padding * 2 * 2 * n
+
+
+def test_the_form_for_ttnn_tensors_finds_zeros_past_the_end():
+    n = 33 * BLOCK - 48
+
+    @T.prim_func
+    def main(X: T.Tensor((n,), "int32"), Sums: T.Tensor((33,), "int32")):
+        with T.Kernel(33) as b:
+            x, total = T.alloc_fragment(BLOCK, "int32"), T.alloc_fragment(1, "int32")
+            T.copy(X[b * BLOCK], x)
+            T.reduce_sum(x, total, dim=0)
+            Sums[b] = total[0]
+
+    kernel, x = guard_every_tensor(tilelang.compile(main, [-1], target=TARGET)), np.arange(n, dtype=np.int32)
+    assert "read_pieces" in kernel._executable._forms.fast.sources["reader.cpp"]
+    np.testing.assert_array_equal(kernel(x), np.add.reduceat(x, range(0, n, BLOCK)))
 
 
 def test_an_export_describes_the_fold(tmp_path):

@@ -67,11 +67,12 @@ def test_a_folded_tensor_with_a_ragged_end(arch):
 
 
 def test_ttnn_tensors_of_one_axis_stay_as_they_are(arch, device):
-    func, twin = by_elements(2 * BLOCK - 5, "float32")
+    func, twin = by_elements(5 * BLOCK - 48, "bfloat16")
     kernel = tilelang.compile(func, [-1], target=target_of(arch))
     inputs = inputs_of(kernel, None)
     tensors = [upload(device, array) for array in inputs]
-    assert kernel.report(*tensors).counts["rearranged_tensors"] == 0
+    counts = kernel.report(*tensors).counts
+    assert counts["rearranged_tensors"] == 0 and counts["dram_read_bytes"] == 2 * inputs[0].nbytes
     np.testing.assert_array_equal(download(kernel(*tensors)), twin(*inputs))
 
 

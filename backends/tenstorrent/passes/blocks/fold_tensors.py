@@ -2,9 +2,10 @@
 
 As it is, such a tensor has one row of numbers in each tile. If a block index steps along it by some width, it is also
 a matrix of that width, in which each block works on one row. `stack_rows` then stacks those rows. The host makes this
-layout, and fills up the last row with zeros. A ttnn tensor is not folded, as that would take longer than the launch.
+layout, and fills up the last row with zeros. A ttnn tensor stays as it is. An index map then defines the matrix, and
+its rows move in pieces.
 
-Needs tile IR. Leaves the folded tensors as the launch's parameters, and their folds in its type.
+Needs tile IR. Leaves the folds or the index maps in the launch's type. A folded tensor takes its parameter's place.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,11 +19,14 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 from tilelang.ir.scalar_ops import if_then_else
 from tilelang.ir.signature import tensor_params
 
+from ...ir.calls.pieces import FACE
+from ...ir.formats import WIDE
 from ...ir.tensix import Tensix, option
-from ...ir.tensors import Fold
+from ...ir.tensors import Fold, IndexMap
 from ...ir.types import LaunchType, ProgramType
 from ..common.block_axes import BlockAxis
 from ..common.kinds import launch_pass
+from ..common.weights import compressed_tensors
 from ..common.windows import Transfer, window_axes, with_edges_found
 from .block import Block
 from .stack_rows import stacks_into_tiles
@@ -31,18 +35,18 @@ from .stack_rows import stacks_into_tiles
 @launch_pass
 def fold_tensors(func: PrimFunc, mod: Module) -> PrimFunc:
     form, side = ProgramType.of(mod["main"]), Tensix.of(mod).tile
-    is_on_host = not (form.is_on_device or form.is_exact)  # the exact form serves both
-    if not (is_on_host and option(mod, "resize_blocks") and any(_has_few_rows(t, side) for t in tensor_params(func))):
+    if form.is_exact and not form.is_on_device:  # it may have to follow a form for ttnn tensors
+        return func
+    if not (option(mod, "resize_blocks") and any(_has_few_rows(tensor, side) for tensor in tensor_params(func))):
         return func
     if (block := Block.of(func)) is None:
         return func
     mapped = {name for own, found in LaunchType.of(func).index_maps.items() for name in (own, found.tensor)}
     for axis in block.axes:
         if widths := {each: width for each, width in _widths(block, axis, side).items() if each.name not in mapped}:
-            folded = _Folder(block, widths, mod).folded()
-            if folded is not None and stacks_into_tiles(folded, axis, side):
-                folds = {each.name: Fold(_long_axis(each), width) for each, width in widths.items()}
-                return LaunchType.update(folded.to_func(), folds=folds)
+            folder = (_Mapper if form.is_on_device else _Folder)(block, widths, mod)
+            if (folded := folder.folded()) is not None and stacks_into_tiles(folded, axis, side):
+                return folder.declared(folded.to_func())
     return func
 
 
@@ -86,10 +90,12 @@ class _Folder:
         body = tile.rewrite_ops(self.block.body, self.on_matrix)
         if nodes.mentions(body, self.widths):
             return None
-        func = self.block.func
+        return replace(self.block, body=with_edges_found(self.analyzer, body))
+
+    def declared(self, func: PrimFunc) -> PrimFunc:
         params = [self.matrices.get(param, param) for param in func.params]
         func = tirx.PrimFunc(params, func.body, attrs=func.attrs, span=func.span)
-        return Block(func, self.block.axes, with_edges_found(self.analyzer, body))
+        return LaunchType.update(func, folds={each.name: Fold(_long_axis(each), n) for each, n in self.widths.items()})
 
     def row_and_column(self, op: Transfer) -> tuple[Expr, Expr]:
         start, width = op.window.region[_long_axis(op.window.source)].min, self.widths[op.window.source]
@@ -131,3 +137,43 @@ class _Folder:
             self.analyzer, tensor.shape[axis], self.widths[tensor]
         )
         return has_end and (tensor.name in self.stored or safe_value(self.block.func, tensor).value != 0)
+
+
+class _Mapper(_Folder):
+    """Each matrix is a tensor of the compiler's own, which is nowhere in memory."""
+
+    def __init__(self, block: Block, widths: Mapping[Buffer, int], mod: Module) -> None:
+        super().__init__(block, widths, mod)
+        self.compressed = compressed_tensors(mod)
+        names = {*(param.name for param in block.func.params), *LaunchType.of(block.func).index_maps}
+        for tensor, matrix in self.matrices.items():
+            name = f"{tensor.name}_folded"
+            while name in names:
+                name += "_again"
+            names.add(name)
+            self.matrices[tensor] = nodes.buffer(name, matrix.shape, nodes.dtype_of(tensor))
+
+    def is_in_one_row(self, op: Transfer) -> bool:
+        """And whether pieces can move it."""
+        tensor = op.window.source
+        start, extent = op.window.region[-1].min, int(op.window.region[-1].extent)
+        return (
+            super().is_in_one_row(op)
+            and extent % FACE == self.widths[tensor] % FACE == 0
+            and (isinstance(op, tile.Store) or indices.is_multiple(self.analyzer, tensor.shape[-1], FACE))
+            and nodes.dtype_of(start) == "int32"
+            and nodes.dtype_of(tensor) not in WIDE
+            and tensor.name not in self.compressed
+            and safe_value(self.block.func, tensor).value == 0
+            and not (isinstance(op, tile.Store) and op.combine)
+        )
+
+    def needs_mask(self, op: Transfer) -> bool:
+        return False
+
+    def declared(self, func: PrimFunc) -> PrimFunc:
+        maps = dict(LaunchType.of(func).index_maps)
+        for tensor, matrix in self.matrices.items():
+            *outer, row, column = axes = tuple(nodes.var("position") for _ in matrix.shape)
+            maps[matrix.name] = IndexMap(tensor.name, axes, (*outer, row * self.widths[tensor] + column))
+        return LaunchType.update(func, index_maps=maps)

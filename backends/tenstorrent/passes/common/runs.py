@@ -217,10 +217,13 @@ def _with_stride(cut: Runs, column_axis: int, op: tile.Load | tile.Store) -> Run
     slopes: Sequence[Any] = [slope(position, cut.step) for position in cut.index]
     if None in slopes or any(slope(test.excess, cut.step) is None for test in cut.tests):
         return None
-    # What is past a group's last column is set for all of its rows at once.
-    row_vars = [cut.step, *cut.runs] if isinstance(op, tile.Load) else [cut.step]
-    if any(slope(test.excess, cut.lane) and nodes.mentions(test.excess, row_vars) for test in cut.tests):
-        return None
+    for test in cut.tests:
+        if rate := slope(test.excess, cut.lane):
+            # What is past a group's last column, within a face, is set for all of its rows at once.
+            is_at_face = indices.is_multiple(Analyzer(), at_zero(test.excess, cut.lane) + int(rate < 0), FACE)
+            row_vars = [cut.step, *cut.runs] if isinstance(op, tile.Load) and not is_at_face else [cut.step]
+            if nodes.mentions(test.excess, row_vars):
+                return None
     if nodes.as_int(cut.end) == 1:
         return cut
     moving = [axis for axis, each in enumerate(slopes) if each]

@@ -47,7 +47,9 @@ class Pieces(Transfer):
         indices.bind(analyzer, runs.step, runs.most_rows())
         indices.bind(analyzer, runs.lane, int(analyzer.const_int_bound(runs.width).max_value))
         tests = [test for test in runs.tests if not analyzer.can_prove(test.excess < 0)]
-        self.lane_tests = [test for test in tests if slope(test.excess, runs.lane)]
+        by_lane = [test for test in tests if slope(test.excess, runs.lane)]
+        self.lane_tests = [test for test in by_lane if not nodes.mentions(test.excess, runs.runs)]
+        self.run_tests = [test for test in by_lane if nodes.mentions(test.excess, runs.runs)]  # of each run's own lanes
         self.row_tests = [test for test in tests if not slope(test.excess, runs.lane)]
 
     def reads(self, noc: Expr | None = None) -> Stmt:
@@ -104,7 +106,12 @@ class Pieces(Transfer):
             read = pieces.READ_ON.stmt(self.handle, *moved, noc, span=span)
         outside = [(runs.first, first), (end, runs.end)] if any(test.is_seen for test in self.row_tests) else []
         columns = moved.block_column, moved.block_column + _rounded_up(moved.columns)
-        return [*(self._fill(self._block_row(top), self._block_row(end), *columns) for top, end in outside), read]
+        fills = [self._fill(self._block_row(top), self._block_row(end), *columns) for top, end in outside]
+        if any(test.is_seen for test in self.run_tests):
+            (start, stop), rows = self._lanes(self.run_tests), (self._block_row(runs.first), self._block_row(runs.end))
+            for lanes in ((0, start), (_rounded_up(stop), _rounded_up(runs.width))):
+                fills.append(self._fill(*rows, *(runs.block_column + lane for lane in lanes)))
+        return [*fills, read]
 
     def _is_aligned(self) -> bool:
         """Whether each piece is at the same place in a line of DRAM on both sides."""
@@ -170,7 +177,10 @@ class Pieces(Transfer):
         """Pieces of several rows must be a whole face wide. So a store goes on into the tensor's padding."""
         size = nodes.cast(self.runs.tensor.shape[self.column_axis], "int32")
         padding = 0 if self.view.layout.is_row_major else _rounded_up(size) - size
-        return [t._replace(excess=t.excess - padding) if t.is_last_column else t for t in self.lane_tests]
+        return [
+            t._replace(excess=t.excess - padding) if t.is_last_column else t
+            for t in (*self.lane_tests, *self.run_tests)
+        ]
 
     def _ends_with_tensor(self) -> bool:
         """Whether the tensor has no column after the group's."""
