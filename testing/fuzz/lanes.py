@@ -1,4 +1,4 @@
-"""Writes random kernels that move elements within tiles, unpack quantised weights, or add up in serial loops."""
+"""Writes random kernels that work on bits, move lanes, unpack quantised weights, or add up in serial loops."""
 
 from .programs import Program, indented, source_of
 
@@ -6,6 +6,7 @@ from .programs import Program, indented, source_of
 _PATTERNS = ["{a}", "{a}", "{a} // 2", "{a} // 8", "{a} // 32", "{a} // 64 + k", "{a} ^ 1", "{a} ^ 16", "{a} ^ 5"]
 _PATTERNS += ["2 * {a}", "2 * {a} + 1", "4 * {a} + k", "{n} - 1 - {a}", "{a} + 3", "{a} + k * 7", "{a} % 4", "{a} // 3"]
 _PATTERNS += ["({a} + {n} // 2) % {n}", "5", "k * 15 + 3", "(k * 16 + {a}) // 4", "{a} // 2 * 2", "({a} >> 1) + 32"]
+_INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32"]
 _DTYPES = ["bfloat16", "float32", "float16", "int32", "uint8", "float8_e4m3fn"]
 
 
@@ -125,5 +126,45 @@ def _runs(random):
     )
 
 
+def _bit_steps(random, dtype, depth):
+    if depth == 0:
+        return random.choice(["A[i, j]", "B[i, j]", "A[i, j]", f"T.cast(j % {random.choice([2, 8, 32])}, {dtype!r})"])
+    forms = [
+        "{x} & {y}",
+        "{x} | {y}",
+        "{x} ^ {y}",
+        "{x} + {y}",
+        "{x} - {y}",
+        "{x} << {y}",
+        "{x} >> {y}",
+        "{x} >> ({y} & 7)",
+    ]
+    forms += [
+        "({x} >> {n}) & 15",
+        "{x} << {n}",
+        "({x} & 31) * ({y} & 63)",
+        "T.cast({x}, {other!r})",
+        "{n} + {x}",
+        "~{x}",
+    ]
+    forms += ["T.reinterpret(T.cast(T.cast({x} & 127, 'float32') * 1.75, {small!r}), 'uint8')"]
+    forms += ["T.cast(T.reinterpret(T.cast({x} & 63, 'uint8'), {small!r}), 'float32') * 32"]
+    forms += ["T.reinterpret(T.cast(T.cast({x}, 'int16'), {half!r}), 'int16')"]
+    x, y = (_bit_steps(random, dtype, depth - random.randint(1, depth)) for _ in "xy")
+    kinds = {"other": random.choice(_INTEGERS), "small": random.choice(["float8_e4m3fn", "float8_e5m2"])}
+    form = random.choice(forms).format(
+        x=x, y=y, n=random.randrange(8), half=random.choice(["float16", "bfloat16"]), **kinds
+    )
+    return f"T.cast({form}, {dtype!r})"
+
+
+def _bits(random):
+    dtype = random.choice(_INTEGERS)
+    stores = [f"Out[{n}, i, j] = {_bit_steps(random, dtype, 4)}" for n in range(3)]
+    launch = ["with T.Kernel(1):", *indented(["for i, j in T.Parallel(32, 40):", *indented(stores)])]
+    tensors = {"A": ((32, 40), dtype), "B": ((32, 40), dtype), "Out": ((3, 32, 40), dtype)}
+    return Program(source_of({}, tensors, launch), "exact")
+
+
 def lane_program(random):
-    return random.choice([_moves, _moves, _weights, _sums, _runs])(random)
+    return random.choice([_moves, _moves, _weights, _sums, _runs, _bits])(random)
