@@ -83,6 +83,35 @@ def test_subnormal_factors_count(where, part):
     assert not has_run_exact_form(kernel)
 
 
+def test_a_tile_of_subnormals_counts(where):
+    """Each row and each column has large numbers too, which the kernel never reads."""
+
+    @T.prim_func
+    def corner(A: T.Tensor((64, 64), "float16"), B: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((32, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            c = T.alloc_fragment((32, 32), "float32")
+            T.copy(A[0, 0], a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    a = np.ones((64, 64), "float16")
+    a[:32, :32] = 2.0**-20
+    assert_agrees(corner, 0, [a, np.ones((32, 32), "float16")], **where)
+
+
+def test_a_folded_tensor_is_scanned_as_it_lies():
+    @T.prim_func
+    def powers(X: T.Tensor((8192,), "float16"), Y: T.Tensor((8192,), "float16")):
+        with T.Kernel(32) as bx:
+            for i in T.Parallel(256):
+                Y[bx * 256 + i] = T.exp(X[bx * 256 + i])
+
+    kernel = assert_agrees(powers, TF32, target={"kind": "wormhole", "grid": [2, 1]})
+    assert kernel._executable._forms.fast.has_flushed and kernel.report().counts["dram_read_bytes"] == 2 * 8192
+
+
 def test_an_infinite_factor_stays_infinite(where):
     a, b = np.full((2, 32, 32), 2.0**-10, "float16")
     a[1, 2], a[5, 5] = np.inf, np.nan

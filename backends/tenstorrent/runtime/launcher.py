@@ -207,18 +207,27 @@ def passes_scan(program: Mapping[str, Any], tensors: Mapping[str, Any]) -> bool:
 
 
 def too_small_for_fpu(program: Mapping[str, Any], tensors: Mapping[str, Any]) -> set[str]:
-    """The float16 host arrays whose subnormals the FPU would drop, and which have a row or a column that needs them."""
-    found = set()
-    for view in (view for launch in program["launches"] for view in launch["views"].values()):
-        if view.get("flushed") and (array := tensors.get(view["tensor"])) is not None:
-            array = gathered(array, view.get("gather"))
-            with np.errstate(invalid="ignore"):
-                squares = np.square(array, dtype=np.float32)
-            lost = np.where(squares < _LEAST_NORMAL_FLOAT16**2, squares, 0)
-            axes = [axis for axis in view["axes"] if axis is not None and array.shape[axis] > 1] or [()]
-            if any((lost.sum(axis) > _NEGLIGIBLE**2 * squares.sum(axis)).any() for axis in axes):
-                found.add(view["tensor"])
-    return found
+    """The float16 host arrays whose subnormals the FPU would drop, and which need them."""
+    views = (view for launch in program["launches"] for view in launch["views"].values() if view.get("flushed"))
+    return {
+        view["tensor"]
+        for view in views
+        if (array := tensors.get(view["tensor"])) is not None
+        and _needs_subnormals(Arrangement(program["tensors"][view["tensor"]]["shape"], view).arrange(array))
+    }
+
+
+def _needs_subnormals(matrices: np.ndarray) -> bool:
+    """Whether they are more than a negligible part of some row, column or tile."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        squares = np.square(matrices)
+        excess = np.where(squares < _LEAST_NORMAL_FLOAT16**2, squares, -(_NEGLIGIBLE**2) * squares)
+    if excess.size == 0:
+        return False
+    sums, tiles = [excess.sum(axis) for axis in (1, 2) if excess.shape[axis] > 1], excess
+    for axis in (1, 2):
+        tiles = np.add.reduceat(tiles, range(0, tiles.shape[axis], 32), axis)
+    return any((each > 0).any() for each in (*sums, tiles))
 
 
 def run_unless_alarmed(program: Mapping[str, Any], device: Device, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
