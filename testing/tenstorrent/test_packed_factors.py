@@ -57,7 +57,7 @@ def test_each_phase_has_a_gemm(where, dtype, bits, is_first):
 
     expected = a.astype("d") @ weights.T
     np.testing.assert_allclose(product(), expected, 0, 2e-3 * abs(expected).max())
-    if where["execution_backend"] == "sim" and not is_first:
+    if not is_first:
         a[2, 7] = np.inf
         with np.errstate(invalid="ignore"):
             np.testing.assert_array_equal(product()[2], np.inf * weights[:, 7])

@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 
-from . import test_bit_steps, test_lane_moves, test_packed_factors, test_precomputed_factors, test_real_bits
+from . import test_bit_steps, test_lane_moves, test_precomputed_factors, test_real_bits
 
 pytestmark = pytest.mark.real_stack
 
@@ -22,10 +22,6 @@ def test_rounding_to_a_small_float(where):
 
 def test_integer_steps(where):
     test_bit_steps.test_integer_steps(where, "int8")
-
-
-def test_each_phase_has_a_gemm(where):
-    test_packed_factors.test_each_phase_has_a_gemm(where, "bfloat16", 4, False)
 
 
 def test_weights_are_decoded_once_on_ttnn_tensors(ttnn, device, arch):
