@@ -30,8 +30,9 @@ def by_heads(dtype):
     @T.prim_func
     def copy(X: T.Tensor((3, 2, 24), dtype), Y: T.Tensor((3, 2, 24), dtype)):
         with T.Kernel(2) as h:
-            for i, j in T.Parallel(3, 24):
-                Y[i, h, j] = X[i, h, j]
+            for _ in T.serial(9):  # so often that a rearranged copy pays
+                for i, j in T.Parallel(3, 24):
+                    Y[i, h, j] = X[i, h, j]
 
     return copy
 
@@ -103,7 +104,7 @@ def test_shards_that_overhang(ttnn, arch, device, layout, shard, rows):
     spec = ttnn.ShardSpec(cores, shard, ttnn.ShardOrientation.ROW_MAJOR)
     memory = ttnn.MemoryConfig(getattr(ttnn.TensorMemoryLayout, f"{layout}_SHARDED"), ttnn.BufferType.L1, spec)
     x = numbers((34, 66), "float32")
-    func = kernels.elementwise((34, 66), lambda a, *_: a, "float32", (rows, 32))  # 20 has the rows cut into chunks
+    func = kernels.elementwise((34, 66), lambda a, *_: a, "float32", (rows, 32))  # 20 has the rows moved in pieces
     tensor, y = upload(device, x, memory), upload(device, np.zeros_like(x), memory)
     tilelang.compile(func, target=one_core(arch))(tensor, tensor, y)
     np.testing.assert_array_equal(download(y), x)
