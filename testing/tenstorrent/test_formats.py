@@ -336,3 +336,27 @@ def test_a_ttnn_tensor_of_bytes_is_not_copied(held, page_bytes):
     form, call = kernel._executable._forms_for(tensors).call_on_device({}, tensors)
     assert not Rehearsal(tensors, (8, 8)).rehearse(call).moves
     assert form.program.launches[0].tensors["W"].format.page_bytes(32) == page_bytes
+
+
+UNPACKINGS = [
+    lambda x: x & 15,
+    lambda x: x >> 4,
+    lambda x: (x >> 2) & 3,
+    lambda x: T.reinterpret((x << 4).astype("uint8"), "int8") >> T.int8(4),
+    lambda x: (x.astype("int32") << 3 ^ 1024) >> 5 & 63,
+    lambda x: (x.astype("int32") << 28 >> 26) & 60,
+    lambda x: (x ^ 8) & 7,
+]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_fields_of_bytes(where, dtype):
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), dtype), Y: T.Tensor((len(UNPACKINGS), 32, 32), "float32")):
+        with T.Kernel(1):
+            for n, unpack in enumerate(UNPACKINGS):
+                for i, j in T.Parallel(32, 32):
+                    Y[n, i, j] = unpack(X[i, j])
+
+    source = assert_agrees(main, 0, [every_byte(dtype, (32, 32))], **where).get_kernel_source()
+    assert dtype == "int8" or all(f"lane_field<{each}>(x0)" in source for each in ("0, 4, 0", "2, 2, 0", "0, 4, 1"))

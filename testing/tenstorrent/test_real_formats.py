@@ -27,6 +27,7 @@ SAMPLE = {
     "float16_decoded": (test_formats.test_float16_is_decoded_exactly, False),
     "float16_rounded": (test_formats.test_float16_results_are_rounded_to_even, {}),
     "int8_moved": (test_formats.test_bytes_are_read_every_way_and_written_back, "int8"),
+    "nibbles": (test_formats.test_fields_of_bytes, "uint8"),
     "e5m2_rounded": (test_formats.test_float8_results_are_rounded_to_even, "float8_e5m2"),
     "bfloat4_moved": (test_formats.test_block_floats_are_any_operand, "moves", Format.BFLOAT4),
 }

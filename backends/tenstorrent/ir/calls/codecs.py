@@ -6,6 +6,8 @@ a byte in the bottom, where `PAIR_BYTES` finds it.
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -77,12 +79,23 @@ def _float8(format: Format, mantissa: int) -> Codec:
     return Codec(decoder("decode", False), right, decoder("decode_finite", True), plain)
 
 
-def _natural(format: Format, offset: int) -> DeviceCall:
-    def meaning(fields: np.ndarray) -> np.ndarray:
-        return (numerics.codes_in(fields, format) ^ offset).view(np.float32)
+class Field(NamedTuple):
+    """Some neighbouring bits of a byte, as a natural number. Turning its top bit raises a signed one to that."""
 
-    row = add_step(f"natural_of_{format}", "dst", meaning, "int32")
-    STEP_CODE[row] = f"lane_natural_of_fields<{bool(offset):d}>({{0}})", 3 if offset else 2
+    lowest: int
+    width: int
+    is_turned: bool
+
+
+def _field_step(field: Field) -> DeviceCall:
+    lowest, width, is_turned = field
+
+    def meaning(fields: np.ndarray) -> np.ndarray:
+        bits = numerics.codes_in(fields, Format.UINT8) >> lowest & 2**width - 1
+        return (bits ^ is_turned << width - 1).astype(np.uint32).view(np.float32)
+
+    row = add_step(f"{'turned_' * is_turned}bits_{lowest}_to_{lowest + width - 1}", "dst", meaning, "int32")
+    STEP_CODE[row] = f"lane_field<{lowest}, {width}, {is_turned:d}>({{0}})", 3 if is_turned else 2
     return row
 
 
@@ -91,8 +104,9 @@ CODECS = {
     Format.FLOAT8_E4M3: _float8(Format.FLOAT8_E4M3, 3),
     Format.FLOAT8_E5M2: _float8(Format.FLOAT8_E5M2, 2),
 }
-# Each gives how far an integer is above the least of its dtype. An integer needs no encoder.
-TO_NATURAL = {Format.UINT8: _natural(Format.UINT8, 0), Format.INT8: _natural(Format.INT8, 128)}
+# These decode integers, which need no encoder.
+_FIELDS = (Field(low, end - low, turn) for low, end in combinations(range(9), 2) for turn in (False, True))
+FIELD_STEPS = {field: _field_step(field) for field in _FIELDS}
 PAIR_BYTES = by_faces(
     "pair_bytes",
     "dst",

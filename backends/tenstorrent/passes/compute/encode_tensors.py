@@ -19,10 +19,9 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
-from tilelang.ir.numbers import integer_range
 
-from ...ir.calls import fpu, sfpu
-from ...ir.calls.codecs import CODECS, PAIR_BYTES, TO_NATURAL
+from ...ir.calls import fpu
+from ...ir.calls.codecs import CODECS, PAIR_BYTES
 from ...ir.formats import BYTES, Format
 from ...ir.tensix import option
 from ...ir.tensors import Placement
@@ -33,10 +32,9 @@ from ..common.storage import encoding_of
 from ..vectors.expr import vector
 from ..vectors.fitting import rounded_to
 from ..vectors.graph import Node, graph_of, with_graph
+from .byte_fields import decoded_byte, simplified
 from .flushing import bears_flushing
 from .guards.choice import written_tensors
-
-_ADD_INTEGERS = sfpu.ON_INTEGERS["add", "int32"]
 
 
 @nodes.module_pass
@@ -179,7 +177,7 @@ class _Encoder:
                 self.steps[moves[0]] = [replace(moves[0], source=self.encoded[value])]
             elif reader := self.only_map(load):
                 self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
-            elif format_of(self.encoded[value]) in TO_NATURAL and (maps := self.plain_readers(load)):
+            elif not chosen[load].is_float and (maps := self.plain_readers(load)):
                 for reader in maps:  # such a decoder takes less time than a read of 32 bits
                     self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
             elif readers:
@@ -220,7 +218,7 @@ class _Encoder:
 
         def decoded(node: Node, _original: Node) -> Node:
             if load.result not in set(node.sources):
-                return _with_constants_added(node)
+                return simplified(node)
             assert node.row is not None
             element = [nodes.load(bits, node.tiles[0].indices)]
             if load in self.flushed:
@@ -228,7 +226,7 @@ class _Encoder:
             fields = node.call(fpu.KEEPING_BITS[node.row], (), element)
             if codec := CODECS.get(format := format_of(bits)):
                 return node.call(codec.decode_finite if is_finite else codec.decode, [fields])
-            return _plus(node.call(TO_NATURAL[format], [fields]), integer_range(format.value)[0])
+            return decoded_byte(fields, format is Format.INT8)
 
         root = graph_of(op)
         assert root is not None
@@ -244,21 +242,3 @@ class _Encoder:
             has_nan = own.may_be_nan or (self.assumes_finite and is_move)
             root = root.call(codec.encode if has_nan else codec.encode_without_nan, [root])
         return with_graph(replace(op, result=bits), root.call(PAIR_BYTES, [root]) if format in BYTES else root)
-
-
-def _plus(node: Node, amount: int) -> Node:
-    if amount == 0:
-        return node
-    return node.call(_ADD_INTEGERS, [node, node.call(sfpu.FILL_INTEGER, (), [nodes.const(amount)])])
-
-
-def _addend(node: Node) -> int | None:
-    """The constant that a call adds to an integer."""
-    is_sum = node.row is _ADD_INTEGERS and node.operands[1].row is sfpu.FILL_INTEGER
-    return nodes.as_int(node.operands[1].arguments[0]) if is_sum else None
-
-
-def _with_constants_added(node: Node) -> Node:
-    """An int8 is decoded as a natural number less 128, and its conversion to a float starts by adding that again."""
-    is_undone = (outer := _addend(node)) is not None and _addend(node.operands[0]) == -outer
-    return node.operands[0].operands[0] if is_undone else node

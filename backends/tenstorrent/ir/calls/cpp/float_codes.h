@@ -85,12 +85,12 @@ struct Float8 {
     }
 };
 
-// Turning its sign adds 128 to an int8.
-template <bool is_signed>
-sfpi_inline sfpi::vFloat lane_natural_of_fields(sfpi::vFloat fields) {
-    const sfpi::vFloat at_top = sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(fields) << 11);
-    if constexpr (is_signed) return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(-at_top) >> 24);
-    return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(at_top) >> 24);
+// Some bits of an unsigned byte, which the unpacker leaves from bit 13 up.
+template <int32_t lowest, int32_t width, bool is_turned>
+sfpi_inline sfpi::vFloat lane_field(sfpi::vFloat fields) {
+    const sfpi::vFloat at_top = sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(fields) << (19 - lowest - width));
+    if constexpr (is_turned) return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(-at_top) >> (32 - width));
+    return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(at_top) >> (32 - width));
 }
 
 inline void pair_bytes_of_face() {
