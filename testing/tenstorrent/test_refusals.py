@@ -58,9 +58,11 @@ def test_refused_at_its_line(macro, words):
 
 def test_l1_overflow_lists_every_buffer():
     func = kernels.gemm(128, 128, 64, (128, 128, 32))
-    needed = tilelang.compile(func, target="tenstorrent", options={"merge_trips": False}).report().counts["l1_bytes"]
-    tilelang.compile(func, target={"kind": "tenstorrent", "l1_bytes": needed})
-    message = refusal(func, target={"kind": "tenstorrent", "l1_bytes": needed - 1})
+    options = {"resize_blocks": False}
+    plain = tilelang.compile(func, target="tenstorrent", options=options | {"merge_trips": False})
+    needed = plain.report().counts["l1_bytes"]
+    tilelang.compile(func, target={"kind": "tenstorrent", "l1_bytes": needed}, options=options)
+    message = refusal(func, target={"kind": "tenstorrent", "l1_bytes": needed - 1}, options=options)
     assert f"needs {needed:,} bytes of L1" in message
     assert all(f"    {name}: " in message for name in ("A_shared", "B_shared", "C_local", "C"))
 
