@@ -106,6 +106,19 @@ class _Writer:
         self.rows.append(row)
         return [*lines, f"    {row}[i] = {total}[i] % 8{' * 0.125' * self.is_float}"]
 
+    def strike_out(self):
+        """Two loops make one comparison, perhaps with a change to what is compared between them."""
+        x, best, count, found = self.matrix(), self.fragment("m"), self.fragment("m"), self.matrix()
+        test, dim = f"{x}[{self.at()}] == {best}[i]", int(self.order > 0)
+        strike = self.each(f"{x}[{self.at()}] = T.if_then_else({test}, 0, {x}[{self.at()}])")
+        mark = self.each(f"{found}[{self.at()}] = T.if_then_else({test}, 1, 0)")
+        first, second = self.choose([(mark, strike), (strike, mark)])
+        trip = [f"T.reduce_max({x}, {best}, dim={dim})", *first, *second, f"T.reduce_max({found}, {count}, dim={dim})"]
+        lines = [f"T.copy({self.matrices[0]}, {x})", f"T.clear({count})", "for k in T.serial(2):", *indented(trip)]
+        self.matrices.append(x)
+        self.rows.append(count)
+        return lines
+
     def across(self):
         """A reduction along the short axis."""
         total, name = self.fragment("n"), self.matrix()
@@ -141,7 +154,7 @@ class _Writer:
 
     def program(self):
         steps = ["map", "reduce"] * 4 + ["load", "reducer", "across", "store", "statistic", "nested", "nested"]
-        steps += ["looped_reducer", "looped_reducer", "index"]
+        steps += ["looped_reducer", "looped_reducer", "index", "strike_out"]
         body = self.load()
         for _ in range(self.random.randint(1, 5)):
             body += getattr(self, self.choose(steps) if self.random.random() < 0.97 else "first_element")()

@@ -147,6 +147,27 @@ def test_rows_with_a_label_and_a_length_each_are_stacked():
     assert kernel.report(x, labels, ends).counts["blocks"] <= 2
 
 
+def test_a_comparison_that_two_loops_make_is_made_once():
+    @T.prim_func
+    def main(X: T.Tensor((32, 64)), Top: T.Tensor((3, 32), "int32")):
+        with T.Kernel(1):
+            x, found = T.alloc_fragment((32, 64), "float32"), T.alloc_fragment((32, 64), "int32")
+            best, column = T.alloc_fragment(32, "float32"), T.alloc_fragment(32, "int32")
+            T.copy(X, x)
+            for rank in T.serial(3):
+                T.reduce_max(x, best)
+                for i, j in T.Parallel(32, 64):
+                    found[i, j] = T.if_then_else(x[i, j] == best[i], j, -1)
+                T.reduce_max(found, column)
+                for i, j in T.Parallel(32, 64):
+                    x[i, j] = T.if_then_else(x[i, j] == best[i], -T.infinity("float32"), x[i, j])
+                T.copy(column, Top[rank, :])
+
+    kernel, x = compiled(main, cores(1, 1)), normal((32, 64))
+    np.testing.assert_array_equal(kernel(x), np.argsort(-x)[:, :3].T)
+    assert kernel.report().counts["eq_binary_tile"] == 3 * 2
+
+
 def running_sums(length, step):
     @T.prim_func
     def main(X: T.Tensor((4, length)), Y: T.Tensor((4, length))):

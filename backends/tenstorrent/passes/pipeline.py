@@ -39,6 +39,7 @@ from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
+from .launches.share_comparisons import share_comparisons
 from .launches.simplify_reductions import simplify_reductions
 from .launches.sink_reductions import sink_reductions
 from .launches.split_atomics import split_atomics
@@ -111,6 +112,7 @@ PIPELINE = (
     simplify_reductions,
     cut_long_axes,
     fuse_shared_maps,
+    share_comparisons,
     split_integer_gemms,
     widen_reductions,
     store_in_strips,

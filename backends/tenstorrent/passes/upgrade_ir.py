@@ -37,7 +37,7 @@ _PASSES = {
         "SplitAtomics",
     ],
     "MergeTrips": ["ExpandMagnifiedGemms", "SplitPackedFactors", "SinkReductions", "MergeTrips"],
-    "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "FuseSharedMaps"],
+    "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "FuseSharedMaps", "ShareComparisons"],
     "ChooseTileAxes": ["StoreInStrips", "ChooseTileAxes"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
