@@ -64,7 +64,7 @@ def test_a_writer_reads_back_on_both():
 
 
 def test_other_launches_keep_to_one():
-    assert uses_both(tilelang.compile(kernels.gemm(2048, 2048, 2048, (256, 256, 64)), target="wormhole")) == [False]
+    assert uses_both(tilelang.compile(kernels.gemm(4096, 4096, 4096, (256, 256, 64)), target="wormhole")) == [False]
     assert uses_both(ops.add.compile(*bfloat16((256, 256), (256, 256)), target="wormhole").kernel) == [False]
     few_cores = {"kind": "wormhole", "grid": [2, 2]}
     assert uses_both(ops.add.compile(*bfloat16((2048, 2048), (2048, 2048)), target=few_cores).kernel) == [False]
