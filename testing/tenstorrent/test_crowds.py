@@ -10,10 +10,10 @@ from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 from .. import kernels
 
 
-def check_gemm(rows, columns, target, execution_backend=None, run=lambda kernel, *inputs: kernel(*inputs)):
+def check_gemm(rows, columns, target, execution_backend=None, run=lambda kernel, *inputs: kernel(*inputs), **options):
     """Each block's result is two subblocks."""
     func, random = kernels.gemm(rows, columns, 64, (64, 128, 32)), np.random.default_rng(0)
-    kernel = tilelang.compile(func, [-1], execution_backend, target, options={"resize_blocks": False})
+    kernel = tilelang.compile(func, [-1], execution_backend, target, options={"resize_blocks": False, **options})
     a, b = (random.integers(-2, 3, shape).astype("bfloat16") for shape in ((rows, 64), (64, columns)))
     np.testing.assert_array_equal(run(kernel, a, b).astype("f"), a.astype("f") @ b.astype("f"))
     return kernel

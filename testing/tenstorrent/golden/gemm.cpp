@@ -70,7 +70,6 @@ void kernel_main() {
                 noc_async_read_page(k * 32 + row * 8 + bx, tensor_B, at_B_shared + row * 2048, 0, 0);
             }
             noc_async_read_barrier(0);
-            noc_async_read_barrier(1);
             if (var_B_shared_blocks >= 2) {
                 noc_semaphore_wait_min(noc_word(semaphore_B_shared_ready), (var_B_shared_blocks - 1) * 7);
             }
@@ -144,12 +143,6 @@ void kernel_main() {
 #include <type_traits>
 #include "api/dataflow/dataflow_api.h"
 
-// Python's // and %, for operands that may be negative.
-template <typename Int>
-inline Int floor_div(Int a, Int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
-template <typename Int>
-inline Int floor_mod(Int a, Int b) { return a - floor_div(a, b) * b; }
-
 constexpr uint32_t noc_columns_argument = 2, noc_rows_argument = 10;
 inline uint32_t noc_semaphore_address(int32_t id) { return get_semaphore(id); }
 
@@ -194,8 +187,8 @@ void kernel_main() {
     const auto tensor_C = TensorAccessor(pages_of_C, get_common_arg_val<uint32_t>(1));
     const int32_t semaphore_A_shared_ready = 2;
     const int32_t semaphore_A_shared_valid = 3;
-    const int32_t row_place = floor_mod<int32_t>(core % 8 - core / 8, 8);
-    const int32_t row_x = core / 8;
+    const int32_t row_place = core % 8;
+    const int32_t row_x = 0;
     const int32_t row_y = core / 8;
     int32_t var_A_shared_blocks = 0;
 
@@ -217,15 +210,14 @@ void kernel_main() {
             for (int32_t column = 0; column < 4; ++column) {
                 noc_async_read_page(by * 8 + k * 4 + column, tensor_A, at_A_shared + column * 2048, 0, 1);
             }
-            noc_async_read_barrier(0);
             noc_async_read_barrier(1);
             if (var_A_shared_blocks >= 2) {
                 noc_semaphore_wait_min(noc_word(semaphore_A_shared_ready), (var_A_shared_blocks - 1) * 7);
             }
-            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y, at_A_shared), 8192, noc_area(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y));
+            noc_async_write_multicast(at_A_shared, noc_rectangle(row_x + 1, row_y, row_x + 7, row_y, at_A_shared), 8192, noc_area(row_x + 1, row_y, row_x + 7, row_y));
             noc_async_writes_flushed();
             noc_semaphore_set(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
-            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + (0 - core / 8), row_y, row_x + (7 - core / 8), row_y));
+            noc_semaphore_set_multicast(noc_semaphore_address(semaphore_A_shared_valid), noc_rectangle(row_x + 1, row_y, row_x + 7, row_y, noc_semaphore_address(semaphore_A_shared_valid)), noc_area(row_x + 1, row_y, row_x + 7, row_y));
         }
         if (row_place != 0) {
             noc_semaphore_wait_min(noc_word(semaphore_A_shared_valid), var_A_shared_blocks + 1);
@@ -237,7 +229,7 @@ void kernel_main() {
     // kernels.py:24: T.copy(C_local, C[by * bm, bx * bn])
     cb_wait_front(cb_C, 1);
     const int32_t at_C = get_read_ptr(cb_C);
-    noc_async_write_page(by * 8 + bx, tensor_C, at_C, 0, 0, ((by * 8 + bx) % 5 == 0 ? 0 : 1));
+    noc_async_write_page(by * 8 + bx, tensor_C, at_C, 0, 0, ((by * 8 + bx + (by * 8 + bx) / 4) % 4 == 0 ? 0 : 1));
     noc_async_writes_flushed(0);
     noc_async_writes_flushed(1);
     cb_pop_front(cb_C, 1);

@@ -146,7 +146,8 @@ class _Selector:
 
     def pipe(self, route: Route) -> Pipe:
         if route.along not in self.lines:
-            self.lines[route.along] = Line(route.along, self.cores, route.is_staggered)
+            # In dynamic-NoC mode, a multicast from within its rectangle has hung on wolfpine.
+            self.lines[route.along] = Line(route.along, self.cores, route.is_staggered and not self.on_both_nocs)
         if route.load.result not in self.pipes:
             self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
             self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)
@@ -173,6 +174,9 @@ class _Selector:
             steps["push"].append(((), [queues.PUSH.stmt(value, tile_count(value), span=last)]))
         if reads := steps["read"]:
             barriers = _barriers(dataflow.READ_BARRIER_ON if self.on_both_nocs else dataflow.READ_BARRIER, last)
+            if self.on_both_nocs and all(route.along for route in routes):
+                # On the other NoC, a barrier would only wait for the other data mover's reads.
+                barriers = [barriers[DATA_MOVERS.index(routes[0].kernel)]]
             if self.on_both_nocs and any(self.views[route.load.window.source.name].moves_pieces for route in routes):
                 barriers.append(dataflow.READ_BARRIER.stmt(span=last))  # fills and staged pieces name no NoC
             is_one_condition = all(nodes.equal(list(conditions), list(reads[0][0])) for conditions, _ in reads)
