@@ -1,11 +1,9 @@
-"""Where many cores would crowd the same links at the same time: the senders of rows, and the last stores."""
+"""Many cores come to their last stores at the same time."""
 
 import numpy as np
 import pytest
 
 import tilelang
-from tilelang_backends.tenstorrent.emit.description import describe
-from tilelang_backends.tenstorrent.timing.model import Timing, assemble
 
 from .. import kernels
 
@@ -17,21 +15,6 @@ def check_gemm(rows, columns, target, execution_backend=None, run=lambda kernel,
     a, b = (random.integers(-2, 3, shape).astype("bfloat16") for shape in ((rows, 64), (64, columns)))
     np.testing.assert_array_equal(run(kernel, a, b).astype("f"), a.astype("f") @ b.astype("f"))
     return kernel
-
-
-def senders(kernel):
-    """For each pipe, the places in the grid of the cores that multicast."""
-    program = kernel._executable._fast.program
-    (launch,) = Timing(assemble(program), describe(program, {}), program.machine).launches
-    sites = [n for n, site in enumerate(launch.code.sites) if site and site.name == "noc_async_write_multicast"]
-    return [np.flatnonzero(launch.visits[:, site]).tolist() for site in sites]
-
-
-@pytest.mark.parametrize(("columns", "of_rows"), [(3 * 128, [0, 4, 8]), (5 * 128, [0, 3, 6])])
-def test_the_senders_of_rows_are_staggered_unless_one_could_have_no_block(monkeypatch, columns, of_rows):
-    monkeypatch.setenv("TILELANG_SCHEDULE_SEED", "3")
-    kernel = check_gemm(3 * 64, columns, {"kind": "wormhole", "grid": [3, 3]})
-    assert sorted(senders(kernel)) == [[0, 1, 2], of_rows]
 
 
 @pytest.mark.parametrize(("grid", "is_streamed"), [([3, 3], True), ([2, 2], False)])

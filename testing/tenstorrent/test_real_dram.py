@@ -53,7 +53,7 @@ def test_a_stream_on_both_nocs(arch):
 
 
 @pytest.mark.parametrize("dynamic_noc", [False, True])
-def test_staggered_senders_and_streamed_stores(arch, dynamic_noc):
+def test_streamed_stores(arch, dynamic_noc):
     target = target_of(arch) | {"dram_links": 2}  # so that four cores are many
     kernel = check_gemm(2 * 64, 2 * 128 - 40, target, "ttnn", assert_timed_alike, dynamic_noc=dynamic_noc)
     assert "cb_push_back(cb_C, 4)" in kernel.get_kernel_source()

@@ -83,7 +83,7 @@ class Semaphore:
 
 @dataclass(frozen=True)
 class Pipe:
-    """One of `cores` cores `along` a subgrid's "row" or "column" reads a value, and multicasts it."""
+    """The first of `cores` cores `along` a subgrid's "row" or "column" reads a value, and multicasts it."""
 
     along: str
     cores: int

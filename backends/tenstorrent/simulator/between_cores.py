@@ -20,8 +20,8 @@ class NetworkedMover(PieceMover):
 
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Core]:
         cores = [self.core.at(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
-        if not (cores := [core for core in cores if core is not self.core]):
-            raise Fault(f"multicasts to ({x}, {y}) to ({last_x}, {last_y}), which holds no other core")
+        if not cores or self.core in cores:
+            raise Fault(f"multicasts to ({x}, {y}) to ({last_x}, {last_y}), which must hold other cores only")
         self.owes["noc_async_write_barrier"] = "a multicast"
         return cores
 

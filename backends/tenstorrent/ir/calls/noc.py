@@ -1,7 +1,7 @@
 """The calls between cores. Cores are named by logical x and y, and semaphores by number.
 
-A multicast skips its sender, if the rectangle holds that. What one data mover sends with these arrives in order, but
-for an increment, which may pass a write.
+The rectangle of a multicast never holds its sender. What one data mover sends with these arrives in order, but for an
+increment, which may pass a write.
 """
 
 from functools import partial

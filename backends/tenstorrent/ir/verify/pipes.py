@@ -237,8 +237,7 @@ class _Thread:
 
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Position]:
         positions = [(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
-        positions = [position for position in positions if position != self.position]
-        if not positions or not all(p in self.chip.queues for p in positions):
+        if not positions or self.position in positions or not all(p in self.chip.queues for p in positions):
             raise Fault(f"sends to ({x}, {y}) to ({last_x}, {last_y}), which must be other cores of its subgrid")
         return positions
 

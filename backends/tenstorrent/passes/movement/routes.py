@@ -12,9 +12,8 @@ _ROUTE = "tt.route"
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """`kernel` makes the load. If it goes `along` a subgrid's "row" or "column", one core there reads it for all.
+    """`kernel` makes the load. If it goes `along` a subgrid's "row" or "column", the first core there reads it for all.
 
-    That is the first, unless the route `is_staggered`, which puts the senders of the rows in different columns.
     The buffer holds `least_depth` blocks or more. Unless `is_fresh`, it has these tiles already, from an earlier trip.
     A core that `sits_out` a wave is sent the tiles like the others, and has no use for them.
     """
@@ -24,7 +23,6 @@ class Route:
     along: str = ""
     least_depth: int = 1
     sits_out: bool = False
-    is_staggered: bool = False
     is_fresh: Expr = field(default_factory=lambda: nodes.const(True, "bool"))
 
     @staticmethod

@@ -146,8 +146,7 @@ class _Selector:
 
     def pipe(self, route: Route) -> Pipe:
         if route.along not in self.lines:
-            # In dynamic-NoC mode, a multicast from within its rectangle has hung on wolfpine.
-            self.lines[route.along] = Line(route.along, self.cores, route.is_staggered and not self.on_both_nocs)
+            self.lines[route.along] = Line(route.along, self.cores)
         if route.load.result not in self.pipes:
             self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
             self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)

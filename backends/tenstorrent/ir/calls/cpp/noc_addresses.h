@@ -13,11 +13,8 @@ inline uint64_t noc_rectangle(int32_t x, int32_t y, int32_t last_x, int32_t last
         : get_noc_multicast_addr(noc_column(last_x), noc_row(last_y), noc_column(x), noc_row(y), address);
 }
 
-// The cores that a multicast reaches. It skips its sender.
 inline uint32_t noc_area(int32_t x, int32_t y, int32_t last_x, int32_t last_y) {
-    const uint32_t width = last_x - x + 1, height = last_y - y + 1;
-    const uint32_t column = get_absolute_logical_x() - x, row = get_absolute_logical_y() - y;
-    return width * height - (column < width && row < height);
+    return (last_x - x + 1) * (last_y - y + 1);
 }
 
 inline volatile tt_l1_ptr uint32_t* noc_word(int32_t semaphore) {

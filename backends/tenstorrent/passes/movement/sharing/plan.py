@@ -141,7 +141,7 @@ class Planner:
         looping = [spread for spread in plan.subgrids.spreads if not spread.is_one_wave]
         cores = plan.subgrids.cores
         # Between stores it helps only a reader that would fall behind. A sender moves each tile twice, and on the
-        # reader's NoC the senders of a subgrid's rows may all read through one column of links.
+        # reader's NoC the senders of a subgrid's rows all read through one column of links.
         alone = sum(choice.traffic * (2 if choice.pipe else 1) for choice in plan.choices)
         in_a_column = sum(choice.traffic for choice in plan.choices if choice.along == ROW) * min(
             cores // plan.subgrids.across.cores, self.limits.grid[1]

@@ -72,16 +72,13 @@ class Waves:
         within = (core if spread.along == ROW else core // self.subgrids.across.cores) % spread.cores
         number = first + self.cores.simplified(within) if spread.cores > 1 else first
         body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.block_axes)), body])
-        if self._may_sit_out(spread):
+        may_sit_out = not indices.is_multiple(self.block_axes.analyzer, size, spread.cores)
+        if may_sit_out:
             body = tirx.IfThenElse(number < size, body, self._sitting_out(body, spread), self.span)
         if spread.is_one_wave:
             return body
         step = nodes.const(spread.step)
         return tirx.For(first, start, size - start, tirx.ForKind.SERIAL, body, step=step, span=self.span)
-
-    def _may_sit_out(self, spread: Spread) -> bool:
-        analyzer = self.block_axes.analyzer
-        return not indices.is_multiple(analyzer, analyzer.simplify(count(spread.group.block_axes)), spread.cores)
 
     @property
     def core(self) -> Var:
@@ -101,9 +98,7 @@ class Waves:
 
     def _route(self, choice: Choice, stages: int) -> Route:
         load, stay = choice.operand.site.op, choice.stay
-        # Senders in one column would all read through its links. A sender must have a block in every wave.
-        is_staggered = choice.along == ROW and self.cores.grid[1] > 1 and not self._may_sit_out(self.subgrids.across)
-        route = Route(load, choice.kernel, choice.along, stages or 1, is_staggered=is_staggered)
+        route = Route(load, choice.kernel, choice.along, stages or 1)
         if not stay.loops:
             return route
         if choice.is_hoisted:

@@ -1,4 +1,4 @@
-"""A pipe: one core of a subgrid's row or column reads a block, and multicasts it to the others.
+"""A pipe: the first core of a subgrid's row or column reads a block, and multicasts it to the others.
 
 It has two semaphores, and both only count up. A receiver adds one to the sender's `ready` when it has room for a
 block. The sender multicasts the block once all have, and after it `valid`, the number of blocks so far. No receiver
@@ -49,28 +49,22 @@ def pipes_that_fit(func: PrimFunc, mod: Module) -> int:
 
 
 class Line:
-    """A core's row or column in its subgrid. `place` is 0 on the sender, which is at `x` and `y`.
+    """A core's row or column in its subgrid. `place` is 0 on the first core."""
 
-    That is the first core, unless the rows are *staggered*: each then has its sender one column further than the last.
-    """
-
-    def __init__(self, along: str, cores: Cores, is_staggered: bool) -> None:
+    def __init__(self, along: str, cores: Cores) -> None:
         width, height = cores.subgrid
         self.length = width if along == ROW else height
         self.place, self.x, self.y = (nodes.var(f"{along}_{name}") for name in ("place", "x", "y"))
-        own = cores.simplified((cores.number if along == ROW else cores.number // width) % self.length)
+        place = cores.simplified((cores.number if along == ROW else cores.number // width) % self.length)
         self.direction = dx, dy = (1, 0) if along == ROW else (0, 1)
         x, y = cores.own_position()
-        self.is_staggered, self.sender = is_staggered, cores.simplified(y % self.length) if is_staggered else 0
-        place = (own + self.length - self.sender) % self.length if is_staggered else own
-        values = map(cores.simplified, (place, x + (self.sender - own) * dx, y + (self.sender - own) * dy))
+        values = place, cores.simplified(x - place * dx), cores.simplified(y - place * dy)
         self.bindings = [tirx.Bind(*pair) for pair in zip((self.place, self.x, self.y), values, strict=True)]
 
     def receivers(self) -> list[Expr]:
-        """The x and y of two corners. A multicast skips its sender, which the rectangle of a staggered row holds."""
+        """The x and y of the first of them, and of the last."""
         dx, dy = self.direction
-        steps = (0 - self.sender, self.length - 1 - self.sender) if self.is_staggered else (1, self.length - 1)
-        return [corner for n in steps for corner in (self.x + n * dx, self.y + n * dy)]
+        return [corner for n in (1, self.length - 1) for corner in (self.x + n * dx, self.y + n * dy)]
 
 
 class Pipe:
