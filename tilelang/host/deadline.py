@@ -51,6 +51,9 @@ def within(seconds: float | None, call: Callable[[], _Result], is_cancelled: Cal
 def _stop(thread: threading.Thread, outcome: "Future[Any]") -> None:
     """Raises KeyboardInterrupt in the thread until it ends: one that lands in a finaliser is lost."""
     end = time.monotonic() + _PATIENCE
+    # One that lands inside TVM can abort the process. So the flag, which is read between passes, has the first try.
+    if thread.is_alive():
+        thread.join(5 * _POLL)
     while thread.is_alive() and time.monotonic() < end:
         if not outcome.done():
             identity = ctypes.c_ulong(thread.ident or 0)

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 
 from .. import limits
+from ..codegen.cpu.runtime import interrupts
 from ..errors import CompileError
 from ..ir import nodes
 from ..ir.nodes import Module, Pass
@@ -49,6 +50,8 @@ def run_passes(passes: Sequence[Pass], mod: Module, quietly: bool = False) -> Mo
     is_verbose = switches.verbose_passes() and not quietly
 
     def run(step: Pass, before: Module) -> Module:
+        if interrupts.FLAG.get().is_set():
+            raise KeyboardInterrupt
         after = _run_pass(step, before)
         if is_verbose:
             text = "# (unchanged)" if after.same_as(before) else saved_ir.listing(after)

@@ -23,6 +23,9 @@ class Flag:
     def set(self) -> None:
         self.word.value = 1
 
+    def is_set(self) -> bool:
+        return bool(self.word.value)
+
 
 # The flag that native code polls when it is called in this context.
 FLAG: ContextVar[Flag] = ContextVar("interrupt_flag", default=Flag())  # noqa: B039
@@ -55,7 +58,7 @@ class _Task:
     def run(self) -> None:
         with self._running:
             try:
-                if not self._flag.word.value:
+                if not self._flag.is_set():
                     self._call(self._flag)
             except BaseException as error:
                 self.error = error
