@@ -182,7 +182,7 @@ class TenstorrentExecutable(Executable):
 
     def _form_to_report(self, arguments: Arguments | None) -> Form:
         """That which a call on host arrays ends in, as far as its scalars and what steers it can tell."""
-        fast = self._fast
+        fast = self._forms.fast
         is_scanned = passes_scan(_describe(fast, arguments), self._steering_data(fast, arguments))
         return fast if is_scanned and self._tries_fast_form else self._forms.exact
 

@@ -217,6 +217,13 @@ def integer_work(dtype):
     return Case(lambda: each_of(*functions, dtype=dtype), 0, inputs=lambda: integers(dtype, (32, 32), (32, 32)))
 
 
+def crowded_integer_work():
+    """With so many maps, the steps on integers stay calls of their own."""
+    functions = (lambda a, b: (a >> 5) - (b << 3), lambda a, b: (a.astype("uint32") >> 7).astype("int32"))
+    functions += (lambda a, b: a + b,) * 32
+    return Case(lambda: each_of(*functions, dtype="int32"), 0, inputs=lambda: integers("int32", (32, 32), (32, 32)))
+
+
 def integer_folds(dtype, reductions, scans):
     return Case(lambda: along_rows(dtype, reductions, scans), 0, (1, 2), inputs=lambda: integers(dtype, (32, 40)))
 
@@ -402,7 +409,7 @@ CASES = {
     "fpu_forms": Case(optimiser_kernels.fpu_forms, 0.006),
     "fpu_forms_16_bit_dst": sixteen_bit_dst(optimiser_kernels.fpu_forms),
     "layer_norm": Case(lambda: optimiser_kernels.layer_norm(32, 64), 0.01, values=(9, 11)),
-    "sums_of_parts": Case(lambda: optimiser_kernels.sums_of_squares(32, 192, 64), 0.006),
+    "sums_of_parts": Case(lambda: optimiser_kernels.sums_of_squares(32, 192, 64), 2**-7),  # its last bit
     "statistics": Case(optimiser_kernels.statistics, FLOAT32, (1, 2), inputs=optimiser_kernels.special_numbers),
     "bfloat16_fits": Case(lambda: unary("exp", "exp2", "tanh", dtype="bfloat16"), 0.008, values=(-2, 1)),
     "approximations": Case(
@@ -446,6 +453,7 @@ CASES = {
     "wide_scalars": Case(wide_scalars, 0, inputs=lambda: [50_000]),
     "nan_and_infinity": Case(lambda: reductions((6, 32), "float32"), FLOAT32, (1, 2), inputs=not_finite),
     "int32_work": integer_work("int32"),
+    "crowded_int32_work": crowded_integer_work(),
     "uint32_work": integer_work("uint32"),
     "int8_work": integer_work("int8"),
     "exponentials": Case(

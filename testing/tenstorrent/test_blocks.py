@@ -30,7 +30,7 @@ def test_small_blocks_of_a_gemm_merge():
     merged = checked_gemm(func)
     written = tilelang.compile(func, [-1], target=FOUR_CORES, options=AS_WRITTEN).report().counts
     assert merged["blocks"] <= 16 and written["blocks"] == 256
-    assert merged["rearranged_tensors"] == 0 < written["rearranged_tensors"]
+    assert merged["dram_read_bytes"] < written["dram_read_bytes"]
 
 
 def test_one_large_block_is_split_among_the_cores():
@@ -44,7 +44,7 @@ def test_single_rows_fill_a_tile(rows_a_block):
     expected = x.astype("f") - x.astype("f").max(1, keepdims=True) + np.arange(100, dtype="f")[:, None] / 64
     assert_close(kernel(x).astype("f"), expected, SIXTEEN_BIT)
     counts = kernel.report().counts
-    assert counts["blocks"] == 4 and counts["rearranged_tensors"] == 0
+    assert counts["blocks"] == 4
 
 
 def test_rows_that_no_block_has_are_not_stored():

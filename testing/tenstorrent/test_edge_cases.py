@@ -255,6 +255,7 @@ def test_a_very_deep_expression():
 
 
 def test_maximize_dst_changes_the_sections_and_not_the_answer():
-    runs = (assert_agrees(kernels.gemm(64, 64, 32), 2e-2, options=flag) for flag in ("", "--no-ttl-maximize-dst"))
+    func, target = kernels.gemm(64, 64, 32), {"kind": "wormhole", "grid": [1, 1]}
+    runs = (assert_agrees(func, 2e-2, target=target, options=flag) for flag in ("", "--no-ttl-maximize-dst"))
     packed, single = (kernel.report().counts["tile_regs_acquire"] for kernel in runs)
     assert single == 4 * packed

@@ -305,14 +305,6 @@ def test_the_longest_sums_of_integers_are_exact(K):
     assert_agrees(integer_gemm(K, "int8", block_K=256), 0, [a, b], target={"kind": "wormhole", "grid": [1, 1]})
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float8_e5m2"])
-def test_a_sum_is_encoded_and_stored_in_strips(where, dtype):
-    func = kernels.gemm(80, 60, 64, (96, 64, 32), dtype)
-    inputs = [np.resize(np.arange(-3, 4), shape).astype(dtype) for shape in ((80, 64), (64, 60))]
-    kernel = assert_agrees(func, 0, inputs, options={"merge_trips": False}, **where)
-    assert "strip < 3" in kernel.get_kernel_source()
-
-
 def test_precomputed_digits_need_no_guard():
     kernel = tilelang.compile(kernels.gemm(2048, 2048, 2048, dtype="int8", accum="int32"), [2], target="wormhole")
     program = kernel._executable._forms.fast.program

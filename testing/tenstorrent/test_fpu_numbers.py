@@ -16,7 +16,7 @@ def tile(*numbers):
 
 
 def multiplier(is_32_bit=True):
-    return Multiplier(Tensix(32, is_32_bit, 2, 4, "HiFi4", "HiFi4"))
+    return Multiplier(Tensix(32, is_32_bit, 2, 4, "HiFi4", "HiFi4", 32))
 
 
 def dot(a, b, dst=0.0, is_32_bit=True):

@@ -278,8 +278,8 @@ def three_axes_permuted(x, y):
 
 def test_the_report_names_the_lines_that_move_single_elements():
     report = tilelang.compile(block_kernel(T.macro(reduced_in_groups)), target="tenstorrent").report()
-    first, second = report.tables["Moved element by element"]
-    assert "T.reshape" in first["line"] and "j // 16" in second["line"]
+    (only,) = report.tables["Moved element by element"]
+    assert "j // 16" in only["line"]
 
 
 @pytest.mark.parametrize("macro", BODIES)

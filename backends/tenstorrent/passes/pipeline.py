@@ -46,7 +46,6 @@ from .launches.split_atomics import split_atomics
 from .launches.split_integer_gemms import split_integer_gemms, sum_digits_in_loops
 from .launches.split_packed_factors import split_packed_factors
 from .launches.stage_prints import stage_prints
-from .launches.store_in_strips import store_in_strips
 from .launches.widen_reductions import widen_reductions
 from .movement.deal_blocks import deal_blocks
 from .movement.lock_subroutines import lock_subroutines
@@ -115,7 +114,6 @@ PIPELINE = (
     share_comparisons,
     split_integer_gemms,
     widen_reductions,
-    store_in_strips,
     # Tiles. This leaves each value with its tiled axes last and one producer and consumer, and each tensor typed.
     choose_tile_axes,
     scalarize_transfers,

@@ -38,7 +38,6 @@ _PASSES = {
     ],
     "MergeTrips": ["ExpandMagnifiedGemms", "SplitPackedFactors", "SinkReductions", "MergeTrips"],
     "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "FuseSharedMaps", "ShareComparisons"],
-    "ChooseTileAxes": ["StoreInStrips", "ChooseTileAxes"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],

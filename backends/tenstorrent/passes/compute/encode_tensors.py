@@ -238,7 +238,7 @@ class _Encoder:
         if codec := CODECS.get(format):
             if rounded_to(root.row) == format.value:
                 root = root.operands[0]
-            is_move = own.keeps_bits or any(value.same_as(each.result) for each in self.transfers)
+            is_move = own.keeps_bits or any(isinstance(x, tile.Load) and value.same_as(x.result) for x in self.ops)
             has_nan = own.may_be_nan or (self.assumes_finite and is_move)
             root = root.call(codec.encode if has_nan else codec.encode_without_nan, [root])
         return with_graph(replace(op, result=bits), root.call(PAIR_BYTES, [root]) if format in BYTES else root)
