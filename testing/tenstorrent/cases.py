@@ -219,7 +219,7 @@ def integer_work(dtype):
 
 def crowded_integer_work():
     """With so many maps, the steps on integers stay calls of their own."""
-    functions = (lambda a, b: (a >> 5) - (b << 3), lambda a, b: (a.astype("uint32") >> 7).astype("int32"))
+    functions = (lambda a, b: (a >> (b & 31)) - (b << 3), lambda a, b: (a.astype("uint32") >> 7).astype("int32"))
     functions += (lambda a, b: a + b,) * 32
     return Case(lambda: each_of(*functions, dtype="int32"), 0, inputs=lambda: integers("int32", (32, 32), (32, 32)))
 

@@ -80,9 +80,8 @@ def test_report_of_a_large_gemm():
 @pytest.mark.parametrize(("stages", "blocks"), [(1, 2), (2, 2), (3, 3)])
 def test_num_stages_is_the_depth_of_a_buffer(stages, blocks):
     func = kernels.gemm(64, 64, 256, stages=stages)
-    rows = (
-        tilelang.compile(func, target="tenstorrent", options={"merge_trips": False}).report().tables["Circular buffers"]
-    )
+    options = {"merge_trips": False, "resize_blocks": False}
+    rows = tilelang.compile(func, target="tenstorrent", options=options).report().tables["Circular buffers"]
     assert next(row["tiles"] for row in rows if row["buffer"] == "A_shared") == 2 * blocks
 
 
@@ -91,7 +90,7 @@ def test_export_holds_all_that_a_run_needs(tmp_path):
     a, b = random_inputs(kernel)
     kernel.export(tmp_path, a, b)
     program = json.loads((tmp_path / "program.json").read_text())
-    assert program["format_version"] == 5 and program["launches"][0]["cores"] == 4
+    assert program["format_version"] == 5 and program["launches"][0]["cores"] == kernel.report().counts["cores"]
     for name in ("reader", "compute", "writer"):
         assert (tmp_path / f"{name}.cpp").read_text() in kernel.get_kernel_source()
     np.testing.assert_array_equal(np.load(tmp_path / "inputs/A.npy"), a.astype("f"))
@@ -136,7 +135,7 @@ def test_batch_sets_the_outputs_of_a_dst_section():
                 T.reduce_sum(x, y, batch=batch)
                 T.copy(y, Y)
 
-        counts = assert_agrees(main, SIXTEEN_BIT).report().counts
+        counts = assert_agrees(main, SIXTEEN_BIT, options={"resize_blocks": False}).report().counts
         assert counts["write_scaler"] == 1 and counts["reduce_tile"] == 8
         return counts["tile_regs_acquire"]
 

@@ -69,7 +69,9 @@ def test_only_what_a_loop_carries_becomes_a_state():
 
 @pytest.mark.parametrize(("capacity", "subblock"), [(4, (1, 4)), (2, (1, 2)), (16, (4, 4))])
 def test_the_schedule_follows_the_targets_dst(capacity, subblock):
-    mod = lowered(kernels.gemm(128, 128, 64, (128, 128, 32)), "VerifyScheduledIr", dst_tiles={"dst_32_bit": capacity})
+    mod = lowered(
+        kernels.gemm(128, 128, 64, (128, 128, 32)), "VerifyScheduledIr", grid=[1, 1], dst_tiles={"dst_32_bit": capacity}
+    )
     assert query(mod, "dst_tiles", "dst_32_bit") == capacity
     buffers = (stmt.buffer for stmt in nodes.find(mod["launch_0"].body, tirx.AllocBuffer))
     shapes = {nodes.static_shape(b)[:2] for b in buffers if nodes.scope_of(b) == scheduled.ACCUMULATOR}
@@ -84,6 +86,6 @@ def test_the_tile_verifier_finds_a_value_that_is_never_written():
 
 
 def test_the_scheduled_verifier_finds_a_subblock_that_is_too_large():
-    func = lowered(KERNELS["gemm"](), "VerifyScheduledIr")["launch_0"].with_attr(scheduled.CAPACITY, 1024)
+    func = lowered(KERNELS["gemm"](), "VerifyScheduledIr", grid=[1, 1])["launch_0"].with_attr(scheduled.CAPACITY, 1024)
     with pytest.raises(tilelang.CompileError, match="exceeds the accumulator's 1024"):
         scheduled.verify_scheduled_ir(tvm.IRModule({"main": func}))

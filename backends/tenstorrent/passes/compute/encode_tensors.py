@@ -26,7 +26,7 @@ from ...ir.formats import BYTES, Format
 from ...ir.tensix import option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType
-from ...ir.values import format_of, retyped, type_of
+from ...ir.values import format_of, retyped, type_of, with_types
 from ..common.room import Room
 from ..common.storage import encoding_of
 from ..vectors.expr import vector
@@ -60,6 +60,10 @@ def _copy(source: Buffer, result: Buffer, span: nodes.Span | None) -> tuple[tile
     root = graph_of(op)
     assert root is not None
     return op, replace(root, may_be_nan=type_of(source).may_be_nan)
+
+
+def _keeps_bits(op: tile.TileOp) -> bool:
+    return isinstance(op, tile.Store) or (op.result is not None and type_of(op.result).keeps_bits)
 
 
 def _ops_with_loops(body: Stmt, loops: tuple[Stmt, ...] = ()) -> Iterator[tuple[tile.TileOp, tuple[Stmt, ...]]]:
@@ -166,6 +170,7 @@ class _Encoder:
         stores = [op for op in chosen if isinstance(op, tile.Store)]
         self.encoded = {value: retyped(tile.like(value), format=chosen[op]) for value, op in loads.items()}
         direct = self.direct_gemms(loads)
+        moved_on: list[Buffer] = []  # decoded copies whose every bit may be stored
         for gemm in direct:
             self.steps[gemm] = [replace(gemm, a=self.encoded[gemm.a], b=self.encoded[gemm.b])]
         for value, load in loads.items():
@@ -182,6 +187,8 @@ class _Encoder:
                     self.steps[reader] = [self.decoding(self.so_far(reader)[0], load)]
             elif readers:
                 self.steps[load].append(self.decoding(_copy(value, value, load.span)[0], load))
+                if chosen[load].is_float and any(map(_keeps_bits, readers)):
+                    moved_on.append(value)
         for store in stores:
             bits = retyped(tile.like(store.source), format=chosen[store], keeps_bits=True)
             self.steps[store] = [replace(store, source=bits)]
@@ -191,6 +198,7 @@ class _Encoder:
                 self.steps[store].insert(0, self.encoding(*_copy(store.source, bits, store.span), store.source, bits))
         in_order = iter(self.steps.values())
         func = nodes.with_body(self.func, tile.rewrite_ops(self.func.body, lambda _: next(in_order)))
+        func = with_types(func, {value: {"keeps_bits": True} for value in moved_on})
         flushed = {op.window.source.name for op in self.flushed if op in chosen}
         views = {
             name: replace(view, format=formats[view.tensor], is_flushed=name in flushed)
