@@ -13,7 +13,7 @@ from tilelang.errors import SimulationError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
-from tilelang.ir.signature import tensor_params
+from tilelang.ir.signature import scalar_vars, tensor_params
 from tilelang.report import Report
 from tilelang.targets.backend import Arguments, BlankTensor, DeviceTensor, Executable
 
@@ -21,6 +21,7 @@ from .emit.description import describe
 from .emit.export import export_files
 from .forms import Form, Forms
 from .report.floor import Floor
+from .report.stand_ins import StandIns
 from .report.summary import make_report
 from .runtime.copying import plain_copy
 from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
@@ -168,10 +169,17 @@ class TenstorrentExecutable(Executable):
         else:
             form, rehearsal = self._form_to_report(arguments), None
             described = describe(form.program, scalars)
-        timing = self._timing(form, described, rehearsal, arguments)
         assert self.kernel is not None
+        stand_ins = StandIns()
+        if arguments is None:
+            codes = assemble(form.program) if scalar_vars(form.program.main) else []
+            needed = self._steering(form).names.union(*(code.steering_scalars for code in codes))
+            stand_ins = StandIns.of(self.kernel["main"], needed) if needed else stand_ins
+            described = describe(form.program, stand_ins.scalars)
+        timing = self._timing(form, described, rehearsal, arguments, stand_ins.arrays)
         floor = Floor(form.program, self.kernel, describe(form.program, scalars), self._steering_data(form, arguments))
-        return make_report(form.program, described, timing, floor, None if arguments is None else arguments.outputs)
+        outputs = None if arguments is None else arguments.outputs
+        return make_report(form.program, described, timing, floor, outputs, stand_ins)
 
     def timing_on_device(
         self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
@@ -187,12 +195,17 @@ class TenstorrentExecutable(Executable):
         return fast if is_scanned and self._tries_fast_form else self._forms.exact
 
     def _timing(
-        self, form: Form, described: Mapping[str, Any], rehearsal: Rehearsal | None, arguments: Arguments | None
+        self,
+        form: Form,
+        described: Mapping[str, Any],
+        rehearsal: Rehearsal | None,
+        arguments: Arguments | None,
+        stand_ins: Mapping[str, np.ndarray] | None = None,
     ) -> Timing:
         steering, tapes = self._steering(form), None
         given = {name for name, value in described["scalars"].items() if value is not None}
-        if steering.names <= given or arguments is not None:
-            tapes = steering.tapes(described, self._steering_data(form, arguments))
+        if steering.names <= given.union(stand_ins or {}) or arguments is not None:
+            tapes = steering.tapes(described, stand_ins or self._steering_data(form, arguments))
         return Timing(assemble(form.program, rehearsal), described, form.program.machine, tapes, rehearsal)
 
     def _steering(self, form: Form) -> Steering:

@@ -130,3 +130,18 @@ def test_a_test_that_is_stricter_than_the_edge_is_kept():
     x, expected = np.ones((40, 32), numpy_dtype("float32")), np.zeros((2, 64, 32), "f")
     expected[1], expected[0, 4:43], expected[1, 3:43] = -0.0, 1, 1
     assert tilelang.compile(shifted, [-1], target="wormhole")(x).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("name", ["position", "Positions"])
+def test_a_report_needs_no_input_that_is_only_an_offset(name):
+    @T.prim_func
+    def rows(X: T.Tensor((128, 64)), position: T.int32, Positions: T.Tensor((1,), "int32"), Y: T.Tensor((32, 64))):
+        with T.Kernel(1):
+            x = T.alloc_shared((32, 64), "float32")
+            T.copy(X[position if name == "position" else Positions[0], 0], x)
+            T.copy(x, Y)
+
+    kernel = tilelang.compile(rows, [-1], target="wormhole")
+    assumed, given = kernel.report(), kernel.report(np.empty((128, 64), "f"), 1, np.ones(1, "int32"))
+    assert assumed.cycles == given.cycles
+    assert assumed.tables["Offsets that were not given"] == [{"input": name, "taken to be": "1"}]

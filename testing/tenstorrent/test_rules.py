@@ -285,7 +285,7 @@ READING_AHEAD = {
 @pytest.mark.parametrize("name", READING_AHEAD)
 def test_the_reader_reads_ahead(name, monkeypatch):
     monkeypatch.setenv("TILELANG_SCHEDULE_SEED", "1")
-    counts = checked(READING_AHEAD[name](), **UNMERGED).report().counts
+    counts = checked(READING_AHEAD[name](), resize_blocks=False, **UNMERGED).report().counts
     assert counts["noc_async_read_barrier_with_trid"] > counts.get("noc_async_read_barrier", 0)
 
 
@@ -297,5 +297,5 @@ def test_shallow_buffers_are_not_read_ahead(stages):
 @pytest.mark.parametrize("rows", [128, 90])
 def test_several_stores_wait_for_the_next_blocks_loads(rows, monkeypatch):
     monkeypatch.setenv("TILELANG_SCHEDULE_SEED", "1")
-    kernel = checked(loops.gemm_with_two_results(rows, 128, 2048), (2, 2))
+    kernel = checked(loops.gemm_with_two_results(rows, 128, 2048), (2, 2), resize_blocks=False)
     assert "if (store_0 == 1)" in kernel.get_kernel_source()

@@ -12,6 +12,7 @@ from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.program import Program
 from tilelang_backends.tenstorrent.ir.tensors import Distribution, Placement
 from tilelang_backends.tenstorrent.report.floor import Floor
+from tilelang_backends.tenstorrent.report.stand_ins import StandIns
 from tilelang_backends.tenstorrent.report.summary import make_report
 from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
 from tilelang_backends.tenstorrent.runtime.tensors import StoredTensor, stored_as
@@ -31,7 +32,7 @@ def report_on(kernel, **given):
     floor = Floor(program, kernel._executable.kernel, described, {})
     rehearsal = Rehearsal(given, (8, 8)).rehearse(described)
     timing = Timing(assemble(program, rehearsal), described, program.machine, None, rehearsal)
-    return make_report(program, described, timing, floor, described["tensors"].keys() - given.keys())
+    return make_report(program, described, timing, floor, described["tensors"].keys() - given.keys(), StandIns())
 
 
 def test_a_tensor_is_read_from_where_it_is():

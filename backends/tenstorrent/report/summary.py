@@ -20,10 +20,16 @@ from . import buffer_map
 from .floor import Floor
 from .scalar_path import scalar_tables
 from .sharing import sharing_tables
+from .stand_ins import StandIns
 
 
 def make_report(
-    program: Program, described: Mapping[str, Any], timing: Timing, floor: Floor, outputs: Collection[str] | None
+    program: Program,
+    described: Mapping[str, Any],
+    timing: Timing,
+    floor: Floor,
+    outputs: Collection[str] | None,
+    stand_ins: StandIns,
 ) -> Report:
     """The call allocates `outputs`, if those are known."""
     is_resident, codes = timing.is_resident, timing.codes
@@ -62,6 +68,7 @@ def make_report(
             "Circular buffers": buffers,
             "Tensors": [each.row(is_resident) for each in layouts],
             **scalar_tables(timing),
+            **stand_ins.tables(),
         },
         bottleneck=explain.bottleneck(timing),
         make_profile=lambda: _profile(program, timing, floor),

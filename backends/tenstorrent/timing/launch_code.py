@@ -48,6 +48,13 @@ class LaunchCode(Code):
         return any(not thread.steering.isdisjoint(thread.taped) for thread in self.threads)
 
     @property
+    def steering_scalars(self) -> set[str]:
+        pairs = zip(self.kernels, self.threads, strict=True)
+        return {
+            x.name for kernel, thread in pairs for x in kernel.scalars if thread.variables[x].number in thread.steering
+        }
+
+    @property
     def under_lock(self) -> np.ndarray:
         rows = [site.row if site else None for site in self.sites]
         acquired, released = (np.cumsum([row is call for row in rows]) for call in (ACQUIRE_LOCK, RELEASE_LOCK))
