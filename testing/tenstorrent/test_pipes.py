@@ -77,7 +77,8 @@ def test_ragged_edges_are_masked_before_they_are_sent():
 
 
 def test_the_report_says_what_is_shared():
-    tables = tilelang.compile(kernels.gemm(64, 384, 64, ONE_TILE), target=cores(4, 2)).report().tables
+    func = kernels.gemm(64, 384, 64, ONE_TILE)
+    tables = tilelang.compile(func, target=cores(4, 2), options={"resize_blocks": False}).report().tables
     assert [(row["cores"], row["team"], row["tile atomics"]) for row in tables["Cores"]] == [(8, "4x2", "none")]
     rows = {row["buffer"]: (row["multicast"], row["stays in L1"]) for row in tables["Shared operands"]}
     assert rows == {"A_shared": ("along rows of 4", "2 tiles"), "B_shared": ("along columns of 2", "no")}

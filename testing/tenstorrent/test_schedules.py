@@ -134,7 +134,7 @@ def test_a_subblock_must_leave_room_for_temporaries():
         scheduling_with(lambda sch, op, _subblock: DEFAULT(sch, op, {"j": 4})),
         pytest.raises(tilelang.CompileError, match="with its temporaries, a subblock of 8 tiles exceeds DST's 4"),
     ):
-        tilelang.compile(func, target="wormhole")
+        tilelang.compile(func, target="wormhole", options={"resize_blocks": False})
 
 
 def test_a_dump_shows_only_the_slots_of_a_short_subblock(monkeypatch, capsys):

@@ -166,7 +166,7 @@ def test_the_bottleneck_is_the_part_that_was_made_slow(func, figures, expected):
 
 def test_the_critical_path_passes_through_phases_that_do_not_overlap():
     """Each core has one block, which it reads, works on and then writes."""
-    report = compiled(kernels.softmax(2048, 1024), (8, 8)).report()
+    report = compiled(kernels.softmax(2048, 1024), (8, 8), resize_blocks=False, dynamic_noc=False).report()
     (path,), (busy,) = report.tables["Critical path, in percent"], report.tables["Busy, in percent"]
     assert sum(path.values()) == pytest.approx(100, abs=4)
     assert path["math"] == pytest.approx(busy["math"], abs=5)
@@ -235,7 +235,8 @@ def test_the_engine_gives_a_queue_the_meaning_that_the_verifiers_do():
 def test_a_multicast_takes_the_place_of_reads():
     func = kernels.gemm(512, 512, 1024, (64, 64, 64))
     shared, separate = (
-        compiled(func, (8, 8), multicast=is_on, resize_blocks=False).report() for is_on in (True, False)
+        compiled(func, (8, 8), multicast=is_on, resize_blocks=False, dynamic_noc=False).report()
+        for is_on in (True, False)
     )
     assert shared.counts["dram_read_bytes"] == shared.counts["core_to_core_bytes"] == 2 * 512 * 1024 * 2
     assert separate.counts["dram_read_bytes"] == 8 * shared.counts["dram_read_bytes"]
