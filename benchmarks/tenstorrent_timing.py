@@ -56,17 +56,21 @@ OTHERS = {
 }
 
 
-def doubled(x, block, **how):
-    """Each block of `x` is doubled. The block's shape decides the layout in which the kernel takes it."""
+def doubled(x, block, rounds=1, **how):
+    """Each block of `x` is doubled. The block's shape decides the layout in which the kernel takes it.
+
+    A tensor that is read for many `rounds` is rearranged to that layout, and otherwise it is read in pieces.
+    """
     shape, dtype = x.shape, x.dtype.name
     counts = [-(-extent // size) for extent, size in zip(shape, block, strict=True)]
 
     @T.prim_func
     def double(X: T.Tensor(shape, dtype), Y: T.Tensor(shape, dtype)):
         with T.Kernel(*counts) as (a, b, c):
-            for i, j, k in T.Parallel(*block):
-                at = a * block[0] + i, b * block[1] + j, c * block[2] + k
-                Y[at] = X[at] * 2
+            for _ in T.serial(rounds):
+                for i, j, k in T.Parallel(*block):
+                    at = a * block[0] + i, b * block[1] + j, c * block[2] + k
+                    Y[at] = X[at] * 2
 
     return tilelang.compile(double, [-1], **how)
 
@@ -76,9 +80,9 @@ RESIDENT = {
     "in DRAM": (partial(doubled, block=(1, 32, 64)), [(1, 128, 64)], BFLOAT16, {}),
     "in L1": (partial(doubled, block=(1, 32, 64)), [(1, 128, 64)], BFLOAT16, {}),
     "sharded in L1": (partial(doubled, block=(1, 32, 64)), [(1, 128, 64)], BFLOAT16, {}),
-    "rearranged by ttnn.permute": (partial(doubled, block=(32, 1, 64)), [(64, 3, 64)], BFLOAT16, {}),
-    "rearranged by ttnn.reshape": (partial(doubled, block=(1, 24, 64)), [(1, 96, 64)], BFLOAT16, {}),
-    "rearranged by our copy": (partial(doubled, block=(32, 1, 32)), [(32, 3, 32)], "float32", {}),
+    "rearranged by ttnn.permute": (partial(doubled, block=(32, 1, 64), rounds=9), [(64, 3, 64)], BFLOAT16, {}),
+    "read in pieces": (partial(doubled, block=(32, 1, 64)), [(64, 3, 64)], BFLOAT16, {}),
+    "rearranged by our copy": (partial(doubled, block=(32, 1, 32), rounds=9), [(32, 3, 32)], "float32", {}),
 }
 PLACED = {"in L1": Placement.L1, "sharded in L1": Placement.L1_SHARDED}
 GROUPS = {"The eight": BASELINE, "The ten others": OTHERS, "On ttnn tensors": RESIDENT}

@@ -25,7 +25,7 @@ def numbers(shape, dtype):
 
 
 def by_heads(dtype):
-    """Tiles the first and last axes, which is not how a ttnn tensor lies."""
+    """Tiles the first and last axes, so ttnn's tensors must be rearranged."""
 
     @T.prim_func
     def copy(X: T.Tensor((3, 2, 24), dtype), Y: T.Tensor((3, 2, 24), dtype)):
@@ -80,10 +80,10 @@ def test_rearranging_keeps_every_bit(arch, device, dtype):
             for i, j in T.Parallel(4, 18):
                 Y[i, j, k] = X[i, j, k]
 
-    for func, shape, rearranged in ((by_heads(dtype), (3, 2, 24), 0), (by_last_axis, (4, 18, 2), 2)):
+    for func, shape in ((by_heads(dtype), (3, 2, 24)), (by_last_axis, (4, 18, 2))):
         x = numbers(shape, dtype)
         kernel, tensor = tilelang.compile(func, [-1], target=one_core(arch)), upload(device, x)
-        assert kernel.report(tensor).counts["rearranged_tensors"] == rearranged
+        assert kernel.report(tensor).counts["rearranged_tensors"] == 2
         np.testing.assert_array_equal(download(kernel(tensor)), x)
 
 
