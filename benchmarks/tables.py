@@ -1,5 +1,6 @@
 """How the manual shows each saved result. A function takes the saved rows, and gives the table's, by column title."""
 
+import production
 import tenstorrent_guards
 import tenstorrent_timing
 import tenstorrent_ttlang
@@ -184,6 +185,7 @@ def tinytpu_burst(saved):
 
 # By the name that a page gives the table: the results that it shows, and how.
 TABLES = {
+    "production": ("production", production.shown),
     "guards": ("guards", tenstorrent_guards.shown),
     "ttnn": ("ttnn-*", ttnn),
     "ttlang": ("ttlang", ttlang),
