@@ -107,3 +107,9 @@ def test_blocks_that_fetch_the_same_offset_share_a_load(columns):
     rows = [a[n * 32 : n * 32 + 32, : depths[n] * 32].astype("f") @ b[: depths[n] * 32].astype("f") for n in order]
     assert_close(kernel(a, b, order, depths).astype("f"), np.concatenate(rows), SIXTEEN_BIT)
     assert kernel.report(a, b, order, depths).counts["noc_async_write_multicast"] == 7 * -(-columns // 4)
+
+
+def test_a_large_gemms_blocks_grow_so_that_it_reads_less():
+    func = kernels.gemm(4096, 4096, 2048, 128, 128)
+    chosen, written = (tilelang.compile(func, target="wormhole", options=each).report() for each in ({}, AS_WRITTEN))
+    assert chosen.counts["dram_read_bytes"] < written.counts["dram_read_bytes"] and chosen.cycles < written.cycles

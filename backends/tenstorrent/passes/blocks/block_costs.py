@@ -27,6 +27,7 @@ from .sides import Side
 
 Lengths = Mapping[Side, int]
 _KEPT_SHARE = 1 / 4  # of L1
+_CROWD = 32  # cores, from which their pipes hold one another up on the NoC
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
 
 
@@ -147,7 +148,7 @@ class BlockCosts:
         )
         waves = max(-(-math.prod(-(-count // lines.get(axis, 1)) for axis, count in blocks.items()) // subgrids), 1)
         cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
-        loading = storing = on_dram = ends = 0.0
+        loading = storing = on_dram = for_pipes = ends = 0.0
         several = {axis for axis, count in blocks.items() if count > 1}
         for step, whole in moved.items():
             # What every block loads is read once, if it can stay in L1.
@@ -158,6 +159,7 @@ class BlockCosts:
             moving = max(size / link, size / self.page_bytes[step.op] * self.page_cycles)
             own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
             on_dram += from_dram
+            for_pipes += from_dram if sharing > 1 and cores >= _CROWD else 0
             ends += own * step.merged / step.visits
             moving = size * max(1 / link, self.asking[step.op])
             if isinstance(step.op, tile.Load):
@@ -166,6 +168,8 @@ class BlockCosts:
                 storing += moving
         # A wave takes as long as its slowest part. Nothing hides the first loads, or the last work and stores.
         wave = max(work, loading, storing, on_dram)
+        # Senders wait for one another, so their reads hide only while DRAM is idle half of the time.
+        wave += max(for_pipes - wave / 2, 0)
         trips = max(step.visits / step.merged for step in moved)
         last = max(work + ends, max(loading, storing, on_dram) + work / trips)
         return self.machine.firmware + self.estimator.read(0) + (waves - 1) * wave + last
