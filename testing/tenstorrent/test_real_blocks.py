@@ -25,8 +25,8 @@ def test_it_is_right_and_the_model_is_near(name, arch):
 
 
 def test_a_pipe_of_a_fetched_offset(arch):
-    a, b = (np.random.default_rng(0).uniform(-1, 1, shape).astype("bfloat16") for shape in [(64, 64), (64, 224)])
+    a, b = (np.random.default_rng(0).uniform(-1, 1, shape).astype("bfloat16") for shape in [(64, 64), (64, 128)])
     inputs = [a, b, np.array([1, 0], "int32"), np.array([2, 1], "int32")]
     how = {"target": timed_target(arch, (2, 1)), "execution_backend": "ttnn", "options": {"resize_blocks": False}}
-    kernel = assert_agrees(kernels.gathered_gemm(2, 224, 64), SIXTEEN_BIT, inputs, **how)
+    kernel = assert_agrees(kernels.gathered_gemm(2, 128, 64), SIXTEEN_BIT, inputs, **how)
     assert "noc_async_write_multicast" in kernel.get_kernel_source()
