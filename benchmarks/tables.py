@@ -44,7 +44,7 @@ def ttnn(saved):
     return [
         *map(line, tenstorrent_ttnn.CASES),
         {"Case": "Geometric mean speed-up of these eight", **means, errors: ""},
-        *map(line, tenstorrent_ttnn.CHEAPER),
+        *map(line, tenstorrent_ttnn.AUTHORED | tenstorrent_ttnn.CHEAPER),
     ]
 
 

@@ -22,7 +22,9 @@ REPEATS = 3
 
 def megabytes_read(block: tuple[int, int, int], multicast: bool) -> float:
     kernel = tilelang.compile(
-        gemm(SIZE, SIZE, SIZE, *block), target="wormhole", options=OPTIONS | {"multicast": multicast}
+        gemm(SIZE, SIZE, SIZE, *block),
+        target="wormhole",
+        options=OPTIONS | {"multicast": multicast, "resize_blocks": False},
     )
     return float(kernel.report().counts["dram_read_bytes"]) / 1e6
 
