@@ -72,7 +72,8 @@ def test_report_counts_what_the_simulator_does(monkeypatch):
 
 def test_report_of_a_large_gemm():
     counts = compiled(kernels.gemm(8192, 8192, 8192, (128, 128, 64))).report().counts
-    assert counts["dram_write_bytes"] == 2 * 8192**2 and counts["dram_read_bytes"] == 2 * 8 * 2 * 8192**2
+    # The blocks merge to 256 x 256, so a wave covers 2048 x 2048, and each factor is read four times.
+    assert counts["dram_write_bytes"] == 2 * 8192**2 and counts["dram_read_bytes"] == 2 * 4 * 2 * 8192**2
     assert counts["matmul_block"] * 4 == 256**3
     assert counts["noc_async_read_barrier"] < 64 * 64 * 128  # one a trip, and trips are merged
 
