@@ -352,3 +352,22 @@ def test_fields_of_bytes(where, dtype):
 
     source = assert_agrees(main, 0, [every_byte(dtype, (32, 32))], **where).get_kernel_source()
     assert dtype == "int8" or all(f"lane_field<{each}>(x0)" in source for each in ("0, 4, 0", "2, 2, 0", "0, 4, 1"))
+
+
+@pytest.mark.parametrize("addend", [0, 2], ids=["a factor", "a third tensor"])
+def test_a_gemm_of_float16_adds_to_float16(addend):
+    half = T.Tensor((32, 32), "float16")
+
+    @T.prim_func
+    def main(A: half, B: half, C: half, Y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            a, b, c = (T.alloc_shared((32, 32), "float16") for _ in range(3))
+            total = T.alloc_fragment((32, 32), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.copy(C, c)
+            T.copy((a, b, c)[addend], total)
+            T.gemm(a, b, total)
+            T.copy(total, Y)
+
+    assert_agrees(main, 2e-3)

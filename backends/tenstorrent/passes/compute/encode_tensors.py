@@ -175,7 +175,8 @@ class _Encoder:
             self.steps[gemm] = [replace(gemm, a=self.encoded[gemm.a], b=self.encoded[gemm.b])]
         for value, load in loads.items():
             self.steps[load] = [replace(load, result=self.encoded[value])]
-            readers = [op for op in self.readers[value] if op not in direct]
+            as_stored = [gemm for gemm in direct if not value.same_as(gemm.addend)]  # an addend is always decoded
+            readers = [op for op in self.readers[value] if op not in as_stored]
             moves = [op for op in stores if readers == [op] and chosen[op] is chosen[load]]
             if moves and chosen[load] not in BYTES:
                 stores.remove(moves[0])  # it goes straight to the writer
