@@ -1,23 +1,14 @@
 """Production kernels against their floor, in modelled cycles on a whole Wormhole. It needs no device.
 
-Every kernel is compiled with default options, unless its title names one. Give some names to run only those rows,
-and `--save` to keep the results for the manual. Each row runs in a process of its own, so that its times and its memory
-are its own.
+Every kernel is compiled with default options, unless its title names one.
 """
 
-import argparse
 import math
-import multiprocessing
-import resource
-import statistics
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 
+import against_floor
 import numpy as np
 import production_kernels as kernels
-import results
+from against_floor import Case, authored
 from tenstorrent_guards import operation, stored
 
 import tilelang
@@ -28,21 +19,6 @@ from tilelang_backends.tenstorrent.report.floor import LAUNCH_CYCLES
 MOST_MEAN = 2.5
 LIMITS = {"compile seconds": 2, "report seconds": 10, "MiB": 2048, "MiB moved": 16}
 APPEND = "kv_append"
-
-
-@dataclass(frozen=True)
-class Case:
-    """`most` is the aim, in times the floor. `steering` gives the inputs of a kernel whose report needs some."""
-
-    title: str
-    build: Callable
-    most: float = 8
-    steering: Callable = lambda _kernel: ()
-    floor: Callable = lambda _kernel, report: report.counts["floor_cycles"]
-
-
-def authored(kernel, *sizes, outputs=(-1,)):
-    return lambda **how: tilelang.compile(kernel(*sizes), list(outputs), **how)
 
 
 def routing(sizes, block=128):
@@ -112,24 +88,7 @@ NAMES = [*CASES, APPEND]
 
 
 def measure(name):
-    """Times are of the CPU. The first compilation and the first large report of a process are part of them."""
-    if name == APPEND:
-        return measure_append()
-    case, start = CASES[name], time.process_time()
-    row = {"case": name}
-    try:
-        kernel = case.build(target="wormhole")
-        row["compile seconds"] = round((compiled := time.process_time()) - start, 1)
-        report = kernel.report(*case.steering(kernel))
-    except tilelang.CompileError as refusal:
-        return row | {"refused": str(refusal).partition("\n")[0]}
-    return row | {
-        "cycles": report.cycles,
-        "floor": case.floor(kernel, report),
-        "bottleneck": report.bottleneck,
-        "report seconds": round(time.process_time() - compiled, 1),
-        "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-    }
+    return measure_append() if name == APPEND else CASES[name].measure()
 
 
 def measure_append():
@@ -138,60 +97,18 @@ def measure_append():
     tensors = {param.name: stored(param) for param in kernel.params[:2]}
     timing = kernel._executable.timing_on_device(tensors, {"position": 1000})
     moved = sum(size for name, size in timing.traffic().items() if name.endswith("bytes"))
-    return {"case": APPEND, "cycles": timing.cycles, "MiB moved": round(moved / 2**20, 1)}
-
-
-def ratio(row):
-    return row["cycles"] / row["floor"] if "cycles" in row else float("inf")
-
-
-def mean_ratio(rows, cases):
-    return statistics.geometric_mean(ratio(row) for row in rows if row["case"] in cases)
+    return {"cycles": timing.cycles, "MiB moved": round(moved / 2**20, 1)}
 
 
 def shown(saved):
-    """The rows of the manual's table. A ratio that misses its aim is in bold."""
-    by_case = {row["case"]: row for row in saved}
-
-    def line(name):
-        row, case = by_case[name], CASES[name]
-        times = f"{ratio(row):.2f}" if ratio(row) <= case.most else f"**{ratio(row):.2f}**"
-        return {"Kernel": case.title, "Modelled cycles": row["cycles"], "Floor": row["floor"], "Times the floor": times}
-
-    mean = {"Kernel": f"Geometric mean of these {len(AUTHORED)}", "Modelled cycles": "", "Floor": ""}
-    mean["Times the floor"] = f"{mean_ratio(saved, AUTHORED):.2f}"
-    return [*map(line, AUTHORED), mean, *map(line, OTHERS | LIBRARY)]
+    return against_floor.table(saved, AUTHORED, OTHERS | LIBRARY)
 
 
 def shortfalls(rows):
+    yield from against_floor.missed_ratios(rows, CASES, AUTHORED, MOST_MEAN)
     for row in rows:
-        if row["case"] in CASES and ratio(row) > (most := CASES[row["case"]].most):
-            yield f"{row['case']}: {row.get('refused') or f'{ratio(row):.2f} times the floor, and the aim is {most}'}"
         yield from (f"{row['case']}: {row[key]} {key}" for key, limit in LIMITS.items() if row.get(key, 0) >= limit)
-    if set(AUTHORED) <= {row["case"] for row in rows} and (mean := mean_ratio(rows, AUTHORED)) > MOST_MEAN:
-        yield f"the geometric mean is {mean:.2f}, and the aim is {MOST_MEAN}"
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--save", action="store_true")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NAMES):
-        parser.error(f"no such row: {', '.join(sorted(unknown))}")
-    tilelang.disable_cache()
-    rows = []
-    for name in arguments.names or NAMES:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            rows.append(row := process.submit(measure, name).result())
-        times = f" {ratio(row):.2f} times the floor." if "floor" in row else ""
-        print(f"{name}:{times}", *(f"{key}: {row[key]}" for key in list(row)[1:]), sep="  ", flush=True)
-        if arguments.save:
-            results.save_case("production", row)
-    missed = list(shortfalls(rows))
-    print(*missed, sep="\n")
-    return int(bool(missed))
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(against_floor.main(__doc__, "production", NAMES, measure, shortfalls))
