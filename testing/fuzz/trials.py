@@ -17,6 +17,7 @@ from ..tenstorrent.resident import guard_every_tensor, has_run_exact_form
 from ..tenstorrent.steering import assert_steered_alike
 from .blocks import block_program
 from .cancellations import cancelling_program
+from .decodes import decode_program
 from .folds import fold_program
 from .formats import format_program
 from .lanes import lane_program
@@ -49,6 +50,7 @@ _WRITERS = {
 _AIMED = {
     "tenstorrent": [
         block_program,
+        decode_program,
         fold_program,
         format_program,
         lane_program,

@@ -1,6 +1,6 @@
 """Flash attention: the softmax runs along with the keys, so the scores are never stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any
 
@@ -86,6 +86,9 @@ def attention(
         # A finite start keeps a row that sees no key from computing infinity minus infinity.
         T.fill(peak, T.min_value(wide))
         needed = T.min(trips, T.ceildiv((bx + 1) * bm, bn)) if problem.is_causal and trips > 1 else trips
+        length = None if Lengths is None else _clamped(Lengths[sequence, 0, 0], keys.length)
+        if length is not None and trips > 1:
+            needed = T.min(needed, T.ceildiv(length, bn))
         for step in T.Pipelined(needed, num_stages=2):
             for j, d in T.Parallel(bn, keys.depth):
                 k[j, d] = K[keys.index(sequence, head // group, step * bn + j, d)]
@@ -93,9 +96,7 @@ def attention(
             if early != 1 or problem.is_causal or keys.length % bn or Mask is not None or Lengths is not None:
                 for i, j in T.Parallel(bm, bn):
                     score = scores[i, j] if early == 1 else scores[i, j] * early
-                    scores[i, j] = _masked(
-                        score, problem, bn, Mask, Lengths, sequence, head, bx * bm + i, step * bn + j
-                    )
+                    scores[i, j] = _masked(score, problem, bn, Mask, length, sequence, head, bx * bm + i, step * bn + j)
             T.copy(peak, old_peak)
             T.reduce_max(scores, peak, dim=1, clear=False)
             for i, j in T.Parallel(bm, bn):
@@ -104,7 +105,7 @@ def attention(
             T.copy(scores, weights)
             for j, d in T.Parallel(bn, values.depth):
                 value = V[values.index(sequence, head // group, step * bn + j, d)]
-                v[j, d] = _if_used(value, problem, Mask, Lengths, sequence, head, step * bn + j)
+                v[j, d] = _if_used(value, problem, Mask, length, sequence, head, step * bn + j)
             if trips == 1:
                 T.copy(part, total)
             else:
@@ -122,13 +123,19 @@ def attention(
     return Out
 
 
-def _masked(score: Any, problem: Attention, width: int, mask: Any, lengths: Any, *index: Any) -> Any:
-    sequence, _, query, key = index
+def _clamped(length: Any, most: int) -> Any:
+    """As an int32 from 0 to `most`, whatever integer it is."""
+    wide = length if str(length.dtype) in ("uint32", "int64", "uint64") else length.astype("int32")
+    return T.max(T.min(wide, most), 0).astype("int32")
+
+
+def _masked(score: Any, problem: Attention, width: int, mask: Any, length: Any, *index: Any) -> Any:
+    *_, query, key = index
     seen = [key <= query] if problem.is_causal else []
-    if problem.keys.length % width and not (problem.is_causal and problem.queries.length <= problem.keys.length):
+    if length is not None:
+        seen.append(key < length)
+    elif problem.keys.length % width and not (problem.is_causal and problem.queries.length <= problem.keys.length):
         seen.append(key < problem.keys.length)
-    if lengths is not None:
-        seen.append(key < lengths[sequence, 0, 0])
     for element in elements_at([mask], *index):
         if str(element.dtype) == "bool":
             seen.append(element)
@@ -139,9 +146,9 @@ def _masked(score: Any, problem: Attention, width: int, mask: Any, lengths: Any,
     return score
 
 
-def _if_used(value: Any, problem: Attention, mask: Any, lengths: Any, sequence: Any, head: Any, key: Any) -> Any:
+def _if_used(value: Any, problem: Attention, mask: Any, length: Any, sequence: Any, head: Any, key: Any) -> Any:
     """Zero for a key that no query sees. Its value may be NaN, which a weight of zero would not remove."""
-    used = [] if lengths is None else [key < lengths[sequence, 0, 0]]
+    used = [] if length is None else [key < length]
     if problem.is_causal and problem.queries.length < problem.keys.length:
         used.append(key < problem.queries.length)
     if mask is not None and str(mask.dtype) == "bool" and mask.shape[-2:-1] in ((), (1,)):
@@ -175,7 +182,7 @@ def plan_attention(
     if lengths is not None:
         if tensor("key_lengths", lengths).shape != (q.batch,) or "int" not in lengths.dtype:
             raise ValueError(f"key_lengths must be {q.batch} integers, not {lengths.dtype} of shape {lengths.shape}")
-        lengths = lengths.reshape(q.batch, 1, 1)
+        lengths = replace(lengths.reshape(q.batch, 1, 1), costliest=k.length)
     result = Heads(layout, q.batch, q.count, q.length, v.depth)
     problem = Attention(q, k, v, result, max(q.depth, 1) ** -0.5 if scale is None else float(scale), bool(is_causal))
     sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), tensors[0].dtype

@@ -16,12 +16,16 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Operand:
-    """`position` counts the call's tensors. `tile` is the side of the tiles that it is stored in, and 1 on the host."""
+    """`position` counts the call's tensors. `tile` is the side of the tiles that it is stored in, and 1 on the host.
+
+    A tensor of integers that decide how much work there is has the number that makes the most, as `costliest`.
+    """
 
     shape: Shape
     dtype: str
     tile: int = 1
     position: int = 0
+    costliest: int | None = None
 
     @staticmethod
     def of(tensor: Any, position: int, device_tile: int) -> "Operand":

@@ -13,6 +13,7 @@ from ..errors import CompileError
 from ..host.jit import jit
 from ..host.kernel import JITKernel
 from ..host.options import effective_options, outside_state
+from ..ir.numbers import numpy_dtype
 from ..report import Report
 from ..targets.description import attach
 from ..targets.resolve import Target, resolve_target
@@ -72,10 +73,7 @@ class CompiledOp:
         self._expected: list[Shape] | None = None
 
     def __call__(self, *tensors: Any, memory_config: Any = None) -> Any:
-        shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
-        if self._expected is not None and shapes != self._expected:
-            raise ValueError(f"this was compiled for tensors of the shapes {self._expected}, not {shapes}")
-        operands = [self._operand(tensors[each.position], each.shape) for each in self._operands]
+        operands = self._arguments(tensors)
         if memory_config is None or any(map(_is_on_host, tensors)):
             return self._reshaped(self.kernel(*operands, memory_config=memory_config), self._shape)
         # A config describes the caller's shape. It suits the kernel's too if they have the same rows.
@@ -83,8 +81,18 @@ class CompiledOp:
         result = self.kernel(*operands, memory_config=memory_config if is_direct else None)
         return self.kernel.executable.moved(self._reshaped(result, self._shape), memory_config)
 
-    def report(self) -> Report:
-        return self.kernel.report()
+    def report(self, *tensors: Any) -> Report:
+        """Of a call on these tensors. Without them, it is of the call that takes longest."""
+        if tensors:
+            return self.kernel.report(*self._arguments(tensors))
+        is_steered = any(each.costliest is not None for each in self._operands)
+        return self.kernel.report(*map(_stand_in, self._operands if is_steered else ()))
+
+    def _arguments(self, tensors: Sequence[Any]) -> list[Any]:
+        shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
+        if self._expected is not None and shapes != self._expected:
+            raise ValueError(f"this was compiled for tensors of the shapes {self._expected}, not {shapes}")
+        return [self._operand(tensors[each.position], each.shape) for each in self._operands]
 
     def _operand(self, tensor: Any, shape: Shape) -> Any:
         """A kernel takes a device's tensor with any more leading axes of 1."""
@@ -97,6 +105,13 @@ class CompiledOp:
         if is_torch(tensor):
             return tensor.contiguous().reshape(shape)
         return tensor if tuple(tensor.shape) == shape else self.kernel._executable.reshaped(tensor, shape)
+
+
+def _stand_in(operand: Operand) -> np.ndarray:
+    array = np.empty(operand.shape, numpy_dtype(operand.dtype))
+    if operand.costliest is not None:
+        array[...] = min(operand.costliest, np.iinfo(array.dtype).max)
+    return array
 
 
 def _is_on_host(tensor: Any) -> bool:
@@ -137,7 +152,8 @@ class Operation:
 
         try:
             bound = self._signature.bind(*args, **kwargs)
-            plan = self._plan(*map(described, bound.args), **{k: described(v) for k, v in bound.kwargs.items()})
+            positional = [described(each) for each in bound.args]  # first, so that the tensors keep their order
+            plan = self._plan(*positional, **{k: described(v) for k, v in bound.kwargs.items()})
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self._plan.__name__}: {error}") from None
         compiled = plan.compile(target, options, execution_backend)

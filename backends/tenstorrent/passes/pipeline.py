@@ -14,6 +14,7 @@ from .blocks.fold_tensors import fold_tensors
 from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
 from .blocks.stack_rows import stack_rows
+from .blocks.trim_blocks import trim_blocks
 from .compute.choose_accumulation import choose_accumulation
 from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
@@ -98,6 +99,7 @@ PIPELINE = (
     scalarize_ops,
     sum_digits_in_loops,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
+    trim_blocks,
     precompute_factors,
     fold_tensors,
     stack_rows,

@@ -30,6 +30,7 @@ _PASSES = {
     "DivertOps": ["MapIndices", "ScalarizeOps"],
     "SplitAtomics": [
         "SumDigitsInLoops",
+        "TrimBlocks",
         "PrecomputeFactors",
         "FoldTensors",
         "StackRows",

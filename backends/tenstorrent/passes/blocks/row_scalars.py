@@ -8,12 +8,13 @@ from dataclasses import replace
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Stmt
+from tilelang.ir.nodes import Stmt, Var
 
 from .block import Block
 
 
-def with_scalars_loaded(block: Block) -> Block:
+def with_scalars_loaded(block: Block, variable: Var) -> Block:
+    """Those that differ along the block axis `variable`."""
     maps = [op for op in block.ops if isinstance(op, tile.Map)]
     steering = tile.rewrite_ops(block.body, lambda op: [] if isinstance(op, tile.Map) else [op])
     places = [nodes.rewrite(steering, tirx.Bind, lambda stmt: tirx.Evaluate(stmt.value))]
@@ -22,6 +23,8 @@ def with_scalars_loaded(block: Block) -> Block:
     for stmt in nodes.find(block.body, tirx.Bind):
         element = tile.fetched(stmt)
         if element is None or nodes.dtype_of(element) != "int32" or nodes.mentions(places, [stmt.var]):
+            continue
+        if not nodes.mentions(element, [variable]):
             continue
         window = nodes.region(element.source, element.indices, [1] * len(element.indices))
         value = tile.new_value(element.source.name, (1,), "int32")

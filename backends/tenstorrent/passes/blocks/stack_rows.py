@@ -1,9 +1,11 @@
 """Stacks blocks that work on one row each, so that their rows fill a tile.
 
 Such a block's values have at most one long axis, and would each take a tile for every 32 elements. Here they gain an
-axis of rows, which is one of their tensors' last two. Needs tile IR, and leaves fewer blocks.
+axis of rows, which is one of their tensors' last two. It may be any other if the rows then share a gemm, as the heads
+of a group do when each has one query. Needs tile IR, and leaves fewer blocks.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +25,16 @@ from .row_scalars import with_scalars_loaded
 @launch_pass
 def stack_rows(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
-    block = block and with_scalars_loaded(block)
     original, side = block, Tensix.of(mod).tile
-    while block and (stack := next(filter(None, (_Stack.of(block, axis, side) for axis in block.axes)), None)):
+    while block and (stack := next(_stacks(block, side), None)):
         block = stack.block_of_rows()
     return func if block is None or block is original else block.to_func()
+
+
+def _stacks(block: Block, side: int) -> Iterator["_Stack"]:
+    for axis in block.axes:
+        if stack := _Stack.of(with_scalars_loaded(block, axis.var), axis, side):
+            yield stack
 
 
 def stacks_into_tiles(block: Block, axis: BlockAxis, side: int) -> bool:
@@ -61,7 +68,7 @@ class _Stack:
             op: place
             for op in block.transfers
             for place, part in enumerate(op.window.region)
-            if nodes.mentions(part.min, [axis.var]) and int(part.extent) == 1 and place >= len(op.window.region) - 2
+            if nodes.mentions(part.min, [axis.var]) and int(part.extent) == 1
         }
         if not (block.steps_only(axis.var, places, 1) and block.may_be_cut(places)):
             return None
@@ -72,7 +79,9 @@ class _Stack:
         if count < 2:
             return None
         stack = _Stack(block, axis, places, count)
-        return stack if all(map(stack.allows, block.ops)) else None
+        is_tiled = all(place >= len(op.window.region) - 2 for op, place in places.items())
+        shares_gemm = any(isinstance(op, tile.Gemm) and op.result in stack.varying for op in block.ops)
+        return stack if (is_tiled or shares_gemm) and all(map(stack.allows, block.ops)) else None
 
     def allows(self, op: tile.TileOp) -> bool:
         value = value_of(op) if isinstance(op, Transfer) else op.result
