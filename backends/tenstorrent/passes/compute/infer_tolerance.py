@@ -2,7 +2,8 @@
 
 Tolerance flows back from each store, and starts as the last bit of that tensor's dtype. A product passes it on, and so
 does a sum of terms of one sign. Any other sum may cancel, and most functions magnify, so they ask more of their
-operands; a comparison leaves none. What a loop carries round keeps float32, as its errors would pile up.
+operands; a comparison leaves none. What a loop carries round keeps float32, as its errors would pile up. A term that
+is only added to it errs once, and is like any other term of a sum.
 
 Needs vectorised maps. Every later choice of a cheaper, rougher call reads these marks.
 """
@@ -116,7 +117,7 @@ class _Flow:
         self.sums = {op.result for op in self.ops if isinstance(op, tile.Reduce) and op.kind == "sum"}
         self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
         self.of_nodes: dict[Node, Tolerance] = {}
-        self.stored = self._reaching_tensors()
+        self.stored, self.after_gemms = self._reaching_tensors(), self._after_gemms()
         while True:
             before = dict(self.of_values)
             for op, root in zip(reversed(self.ops), reversed(self.ranges.graphs), strict=True):
@@ -130,6 +131,13 @@ class _Flow:
         printers = {name for name, view in self.views.items() if view.placement is Placement.PRINTER}
         found = {op.source for op in stores if op.window.source.name not in printers}
         while new := {value for op in self.ops if op.result in found for value in op.operands} - found:
+            found |= new
+        return found
+
+    def _after_gemms(self) -> set[Buffer]:
+        """The values that have a gemm's error already."""
+        found = {op.result for op in self.ops if isinstance(op, tile.Gemm)}
+        while new := {op.result for op in self.ops if not found.isdisjoint(op.operands)} - found:
             found |= new
         return found
 
@@ -160,8 +168,10 @@ class _Flow:
             return
         tolerance = _before_rounding(dtype, tolerance) if dtype == "bfloat16" else tolerance
         if isinstance(op, tile.Gemm):
-            # The FPU cuts the factors to tf32 anyway.
-            self.ask(op, [op.a, op.b], max(tolerance, Tolerance.FLOAT16) if tolerance >= Tolerance.SUMS else tolerance)
+            for factor in (op.a, op.b):
+                # The FPU cuts it to tf32 anyway. Exact data keeps its roundings on the way to float32.
+                least = Tolerance.FLOAT32 if factor in self.after_gemms else Tolerance.SUMS
+                self.ask(op, [factor], max(tolerance, Tolerance.FLOAT16) if tolerance >= least else tolerance)
             self.ask(op, op.operands[2:], _of_terms(True, tolerance))
         elif isinstance(op, tile.Reduce) and op.kind == "sum":
             has_one_sign = self.ranges.of_value(op.source).has_one_sign
@@ -188,6 +198,8 @@ class _Flow:
                 # An error in a term is made once, but one in a factor spoils all that was carried.
                 if node in carried and operand not in carried and node.row not in ADDITIONS:
                     passed = min(passed, Tolerance.FLOAT32)
+                elif node in carried and node.row in ADDITIONS and not self.may_cancel(node):
+                    passed = asked[node]
                 asked[operand] = min(asked[operand], passed)
         self.of_nodes |= asked | {node: min(asked[node], Tolerance.FLOAT32) for node in carried}
 
