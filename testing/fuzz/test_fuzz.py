@@ -24,7 +24,9 @@ def test_the_families_of_edge_cases(family):
     assert outcomes == ["agreed"] * 8
 
 
-@pytest.mark.parametrize("family", ["blocks", "formats", "lanes", "long_rows", "loops", "roundings", "cancellations"])
+@pytest.mark.parametrize(
+    "family", ["blocks", "formats", "lanes", "long_rows", "loops", "masks", "roundings", "cancellations"]
+)
 def test_the_families_of_tenstorrents_optimiser(family):
     outcomes = [judge(trial(random.Random(seed), "tenstorrent", None, [family])) for seed in range(5)]
     assert outcomes.count("agreed") >= 4

@@ -24,6 +24,7 @@ from .lanes import lane_program
 from .layers import layer
 from .long_rows import long_row_program
 from .loops import loop_program
+from .masks import mask_program
 from .movement import movement_program
 from .numbers import NUMBERS, assert_same_class_and_value, season
 from .products import product_program
@@ -56,6 +57,7 @@ _AIMED = {
         lane_program,
         long_row_program,
         loop_program,
+        mask_program,
         rounding_program,
         cancelling_program,
         window_program,

@@ -36,11 +36,13 @@ from .launches.contain_faults import contain_faults
 from .launches.expand_magnified_gemms import expand_magnified_gemms
 from .launches.flag_assertions import flag_assertions
 from .launches.map_indices import map_indices
+from .launches.mask_after_gemms import mask_after_gemms
 from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
 from .launches.share_comparisons import share_comparisons
+from .launches.simplify_masks import simplify_masks
 from .launches.simplify_reductions import simplify_reductions
 from .launches.sink_reductions import sink_reductions
 from .launches.split_atomics import split_atomics
@@ -98,6 +100,7 @@ PIPELINE = (
     map_indices,
     scalarize_ops,
     sum_digits_in_loops,
+    simplify_masks,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
     trim_blocks,
     precompute_factors,
@@ -112,6 +115,7 @@ PIPELINE = (
     merge_trips,
     simplify_reductions,
     cut_long_axes,
+    mask_after_gemms,
     fuse_shared_maps,
     share_comparisons,
     split_integer_gemms,

@@ -30,6 +30,7 @@ _PASSES = {
     "DivertOps": ["MapIndices", "ScalarizeOps"],
     "SplitAtomics": [
         "SumDigitsInLoops",
+        "SimplifyMasks",
         "TrimBlocks",
         "PrecomputeFactors",
         "FoldTensors",
@@ -38,7 +39,7 @@ _PASSES = {
         "SplitAtomics",
     ],
     "MergeTrips": ["ExpandMagnifiedGemms", "SplitPackedFactors", "SinkReductions", "MergeTrips"],
-    "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "FuseSharedMaps", "ShareComparisons"],
+    "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "MaskAfterGemms", "FuseSharedMaps", "ShareComparisons"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],

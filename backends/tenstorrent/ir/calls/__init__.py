@@ -1,6 +1,21 @@
 """The device calls that generated kernels make."""
 
-from . import chain, codecs, dataflow, fpu, lane_moves, noc, pieces, printing, queues, registers, scalar, sfpu, table
+from . import (
+    chain,
+    codecs,
+    dataflow,
+    fpu,
+    lane_moves,
+    masks,
+    noc,
+    pieces,
+    printing,
+    queues,
+    registers,
+    scalar,
+    sfpu,
+    table,
+)
 
 __all__ = [
     "chain",
@@ -8,6 +23,7 @@ __all__ = [
     "dataflow",
     "fpu",
     "lane_moves",
+    "masks",
     "noc",
     "pieces",
     "printing",

@@ -24,6 +24,7 @@ from ..vectors.arithmetic import number
 from ..vectors.chains import join_chains, lanes_of
 from ..vectors.fpu_forms import FpuForms
 from ..vectors.graph import Node, graph_of, set_apart, with_graph
+from ..vectors.masks import with_masks_in_place
 from ..vectors.slots import Allocator
 
 _MANY_MAPS = 32
@@ -76,6 +77,7 @@ class _Chooser:
         self.setup.append(with_graph(op, fitted))
 
     def cheapest(self, op: tile.Map, root: Node) -> Node:
+        root = root.rewritten(with_masks_in_place)
         lanes = "All" if any(only_moves(node.row) for node in root.walk()) else lanes_of(op.result)
         if lanes == "All":
             root = root.rewritten(self.with_rough_fit)

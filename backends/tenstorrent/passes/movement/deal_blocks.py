@@ -27,6 +27,7 @@ from ..common.room import Room, moved_values
 from ..common.sections import kernel_of
 from ..common.sites import Site, find_sites, likely_trips
 from ..common.windows import value_of
+from .sharing.balance import growths
 from .sharing.nocs import is_slowed_by_last_writes, is_slowed_by_reading_back, needs_both_nocs
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
 from .sharing.waves import Waves
@@ -108,7 +109,9 @@ class _Dealer:
         pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
         grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
         plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links")))
-        waves = Waves(self.launch, self.block_axes, plan, grid)
+        # The parts of a block must keep their places, next to each other.
+        uneven = growths(self.block_axes, self.sites) if self.parts == 1 else {}
+        waves = Waves(self.launch, self.block_axes, plan, grid, uneven)
         body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
         func = with_types(nodes.with_body(self.func, body), self.buffering(plan))
         shared = [_shared_load(choice) for choice in plan.choices if choice.pipe or choice.stay.loops]

@@ -4,12 +4,14 @@ Where the trips of a nest have a slot each, a call is made for all of them befor
 init. Temporaries take the slots above the accumulator, as many for each as that has.
 """
 
+from tvm import tirx
+
 from tilelang.errors import CompileError
 from tilelang.ir import nests, nodes, ops, scheduled
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
-from ...ir.calls import fpu
+from ...ir.calls import fpu, masks
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
@@ -90,7 +92,10 @@ class MathCalls:
                 arguments = [*inputs, output, *node.arguments]
             else:
                 arguments = [*inputs, *node.arguments]
-            calls.append((self.read(node, row) if node.is_read else row).stmt(*arguments, span=span))
+            call = (self.read(node, row) if node.is_read else row).stmt(*arguments, span=span)
+            if masks.is_mask(row):
+                call = tirx.IfThenElse(masks.is_needed(row, node.arguments[:-1]), call, None, span)
+            calls.append(call)
         return calls
 
     def read(self, node: Node, row: DeviceCall) -> DeviceCall:

@@ -12,7 +12,7 @@ from tilelang.ir import nodes
 from tilelang.ir.numbers import convert, integer_range, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls import masks, sfpu, sfpu_steps
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 
@@ -220,6 +220,8 @@ def of_call(row: DeviceCall | None, dtype: str, operands: Sequence[Interval]) ->
     """`operands` are those of the slots that a call takes, and then of its scalars."""
     if dtype != "float32":
         return _masked_bits(*operands) if row is sfpu.MASK_BITS else _ANY_INTEGER
+    if masks.is_mask(row):
+        return either(operands[0], operands[-1])  # none adds its value yet
     if only_moves(row):
         return either(*operands[: 1 + (row is not None and "dst_source" in row.params)])
     return _RULES[row](*operands) if row in _RULES else ANYTHING

@@ -18,10 +18,11 @@ from ...ir.calls import fpu, sfpu, sfpu_steps
 from ...ir.formats import SMALL_FLOATS, TILE_DTYPES, is_narrow_float, kind_of
 from ...ir.tensix import Tensix
 from . import arithmetic, integers
-from .arithmetic import as_vector, binary, integer, integer_binary, number
+from .arithmetic import as_vector, binary, integer, integer_binary, is_number, number
 from .expr import call_of, vector
 from .integers import Bounds, BoundsFinder
 from .lane_indices import LaneIndices
+from .masks import within_edges
 
 _ARITHMETIC = {tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Max: "max", tirx.Min: "min"}
 _COMPARISONS = {tirx.EQ: "eq", tirx.NE: "ne", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"}
@@ -139,9 +140,21 @@ class Translator:
             )
         if choice := as_choice(expr):
             call = sfpu.WHERE if self.tensix.dst_is_32_bit else sfpu.SELECT
-            sides = (self.tile(side, dtype) for side in choice[1:])
-            return vector(call, as_vector(self.value(choice[0])), *sides)
+            condition, *sides = self.oriented(*choice)
+            return vector(call, condition, *(self.tile(side, dtype) for side in sides))
         return None
+
+    def oriented(self, condition: Expr, chosen: Expr, other: Expr) -> tuple[Expr, Expr, Expr]:
+        """The condition as a vector, and the two sides. If it is some edges, the side for what they hide is last."""
+
+        def rank(side: Expr) -> tuple[bool, bool]:
+            return not nodes.find(side, nodes.Load) and not self.lanes.varies(side), not is_number(side, 0)
+
+        is_swapped = rank(chosen) > rank(other)
+        for is_negated in (is_swapped, not is_swapped):
+            if (seen := within_edges(condition, self.lanes, is_negated)) is not None:
+                return (seen, other, chosen) if is_negated else (seen, chosen, other)
+        return as_vector(self.value(condition)), chosen, other
 
     def load(self, load: nodes.Load) -> Expr:
         *_, rows, columns = nodes.static_shape(self.op.result)

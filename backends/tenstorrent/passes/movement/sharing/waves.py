@@ -1,6 +1,6 @@
 """Builds the loops in which a core goes through its blocks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from tvm import tirx
@@ -12,16 +12,20 @@ from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
 from ....ir.calls import queues, table
 from ....ir.types import Cores
 from ....ir.values import tile_count
-from ...common.block_axes import BlockAxes, count, unravel
+from ...common.block_axes import BlockAxes, BlockAxis, count, unravel
 from ...common.sections import in_kernel, kernel_of, word_of
 from ...common.sites import Loop
 from ..routes import Route
+from .balance import to_and_fro
 from .plan import Choice, Plan
 from .subgrids import ROW, Spread
 
 
 class Waves:
-    def __init__(self, launch: Launch, block_axes: BlockAxes, plan: Plan, grid: list[int]) -> None:
+    def __init__(
+        self, launch: Launch, block_axes: BlockAxes, plan: Plan, grid: list[int], growths: Mapping[BlockAxis, int]
+    ) -> None:
+        self.growths = growths
         self.launch, self.block_axes, self.subgrids, self.span = launch, block_axes, plan.subgrids, launch.span
         self.choices = {choice.operand.value: choice for choice in plan.choices}
         started, blocks = (block_axes.analyzer.simplify(n) for n in (self._started(), count(block_axes.all)))
@@ -69,9 +73,13 @@ class Waves:
             self.core,
         )
         first = start if spread.is_one_wave else self.firsts[spread]
+        if not spread.is_one_wave and not self.growths.keys().isdisjoint(spread.group.block_axes):
+            taken = to_and_fro(first, start, size, spread)
+        else:
+            taken = first
         within = (core if spread.along == ROW else core // self.subgrids.across.cores) % spread.cores
-        number = first + self.cores.simplified(within) if spread.cores > 1 else first
-        body = nodes.seq([*(tirx.Bind(*pair, self.span) for pair in unravel(number, spread.group.block_axes)), body])
+        number = taken + self.cores.simplified(within) if spread.cores > 1 else taken
+        body = nodes.seq([*self._indices(number, spread), body])
         may_sit_out = not indices.is_multiple(self.block_axes.analyzer, size, spread.cores)
         if may_sit_out:
             body = tirx.IfThenElse(number < size, body, self._sitting_out(body, spread), self.span)
@@ -79,6 +87,12 @@ class Waves:
             return body
         step = nodes.const(spread.step)
         return tirx.For(first, start, size - start, tirx.ForKind.SERIAL, body, step=step, span=self.span)
+
+    def _indices(self, number: Expr, spread: Spread) -> Iterator[Stmt]:
+        block_axes = spread.group.block_axes
+        for block_axis, (variable, index) in zip(block_axes, unravel(number, block_axes), strict=True):
+            is_reversed = self.growths.get(block_axis, 0) > 0 and not spread.is_one_wave
+            yield tirx.Bind(variable, block_axis.extent - 1 - index if is_reversed else index, self.span)
 
     @property
     def core(self) -> Var:
