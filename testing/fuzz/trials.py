@@ -20,6 +20,7 @@ from .cancellations import cancelling_program
 from .decodes import decode_program
 from .folds import fold_program
 from .formats import format_program
+from .keys import keyed_program
 from .lanes import lane_program
 from .layers import layer
 from .long_rows import long_row_program
@@ -54,6 +55,7 @@ _AIMED = {
         decode_program,
         fold_program,
         format_program,
+        keyed_program,
         lane_program,
         long_row_program,
         loop_program,

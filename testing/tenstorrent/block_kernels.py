@@ -1,5 +1,7 @@
 """Kernels whose blocks, or whose way of dealing them out, suit a GPU."""
 
+import numpy as np
+
 import tilelang.language as T
 
 
@@ -126,3 +128,40 @@ def gathered_gemm(blocks, N, K, dtype="bfloat16"):
             T.copy(total, C[by * 32, bx * 32])
 
     return main
+
+
+def routed_gemm(blocks, N, K, is_searched=False, experts=2):
+    """`Table` has the expert of each block of rows, or, if it `is_searched`, each expert's first block."""
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((blocks * 32, K), "bfloat16"),
+        B: T.Tensor((experts, K, N), "bfloat16"),
+        Table: T.Tensor((experts if is_searched else blocks,), "int32"),
+        C: T.Tensor((blocks * 32, N), "float32"),
+    ):
+        with T.Kernel(blocks, N // 32) as (bx, by):
+            a, b = T.alloc_shared((32, 128), "bfloat16"), T.alloc_shared((128, 32), "bfloat16")
+            total = T.alloc_fragment((32, 32), "float32")
+            if is_searched:
+                expert = T.alloc_var("int32")
+                for n in T.serial(1, experts):
+                    expert = T.if_then_else(bx >= Table[n], n, expert)
+            else:
+                expert = Table[bx]
+            T.clear(total)
+            for k in T.Pipelined(K // 128, num_stages=2):
+                T.copy(A[bx * 32, k * 128], a)
+                T.copy(B[expert, k * 128, by * 32], b)
+                T.gemm(a, b, total)
+            T.copy(total, C[bx * 32, by * 32])
+
+    return main
+
+
+def routed_inputs(table, N, K, is_searched=False):
+    """With their exact result."""
+    a, b = (np.random.default_rng(0).integers(-1, 2, shape) for shape in [(len(table), 32, K), (2, K, N)])
+    expected = a @ np.pad(b, [(0, 1), (0, 0), (0, 0)])[table]
+    table = np.searchsorted(table, [0, 1]) if is_searched else np.array(table)
+    return [a.reshape(-1, K).astype("bfloat16"), b.astype("bfloat16"), table.astype("int32")], expected.reshape(-1, N)

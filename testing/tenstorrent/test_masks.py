@@ -74,7 +74,9 @@ def triangle(blocks, copies, grows):
     return main
 
 
-@pytest.mark.parametrize(("blocks", "copies", "grid", "grows"), [(7, 1, [2, 2], False), (5, 3, [2, 2], True), (9, 5, [3, 2], True)])
+@pytest.mark.parametrize(
+    ("blocks", "copies", "grid", "grows"), [(7, 1, [2, 2], False), (5, 3, [2, 2], True), (9, 5, [3, 2], True)]
+)
 def test_each_block_of_unequal_length_runs_once(blocks, copies, grid, grows):
     x = np.random.default_rng(0).standard_normal((blocks, 32, 32), np.float32)
     sums = np.sin(x).cumsum(0) if grows else np.sin(x)[::-1].cumsum(0)[::-1]

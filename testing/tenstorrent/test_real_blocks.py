@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import tilelang
+
 from ..compare import SIXTEEN_BIT, assert_agrees
 from . import block_kernels as kernels
 from .simulated import assert_model_is_near, timed_target
@@ -30,3 +32,13 @@ def test_a_pipe_of_a_fetched_offset(arch):
     how = {"target": timed_target(arch, (2, 1)), "execution_backend": "ttnn", "options": {"resize_blocks": False}}
     kernel = assert_agrees(kernels.gathered_gemm(2, 128, 64), SIXTEEN_BIT, inputs, **how)
     assert "noc_async_write_multicast" in kernel.get_kernel_source()
+
+
+def test_segments_of_equal_keys(arch):
+    inputs, expected = kernels.routed_inputs([0, 0, 0, 1, 1, 1, 1, 0, 0], 32, 2048)
+    target = timed_target(arch, (1, 2)) | {"dram_links": 1}  # so that two cores are many
+    how = {"target": target, "execution_backend": "ttnn", "options": {"resize_blocks": False}}
+    kernel = tilelang.compile(kernels.routed_gemm(9, 32, 2048), [-1], **how)
+    assert "semaphore_column_go" in kernel.get_kernel_source()
+    np.testing.assert_array_equal(kernel(*inputs), expected)
+    assert_model_is_near(kernel, 0.15, *inputs)

@@ -83,10 +83,14 @@ class Semaphore:
 
 @dataclass(frozen=True)
 class Pipe:
-    """The first of `cores` cores `along` a subgrid's "row" or "column" reads a value, and multicasts it."""
+    """The first of `cores` cores `along` a subgrid's "row" or "column" reads a value, and multicasts it.
+
+    If it `is_segmented`, so does each core whose block has fetched other keys than the one before.
+    """
 
     along: str
     cores: int
+    is_segmented: bool = False
 
 
 @dataclass(frozen=True)

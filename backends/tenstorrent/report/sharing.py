@@ -17,6 +17,7 @@ def sharing_tables(program: Program, described: Mapping[str, Any]) -> dict[str, 
         cores.append(row | {"tile atomics": atomics, "NoCs": nocs})
         for load in launch.shared_loads:
             multicast = f"along {load.pipe.along}s of {load.pipe.cores}" if load.pipe else "no"
+            multicast += ", while the keys are equal" if load.pipe and load.pipe.is_segmented else ""
             stays = f"{load.kept_tiles} tiles" if load.kept_tiles else "no"
             operands.append({"launch": number, "buffer": load.value, "multicast": multicast, "stays in L1": stays})
     return {"Cores": cores, "Shared operands": operands}

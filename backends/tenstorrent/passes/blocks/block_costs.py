@@ -7,7 +7,7 @@ from itertools import permutations
 
 from tvm import tirx
 
-from tilelang.ir import nodes, tile
+from tilelang.ir import accesses, nodes, tile
 from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, Stmt
 from tilelang.targets.description import query
@@ -18,14 +18,16 @@ from ...ir.tensix import option
 from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
 from ..common.estimates import Estimator
+from ..common.keys import places_for, share_read
 from ..common.runs import pieces_in_a_tile
 from ..common.sites import likely_trips
-from ..common.storage import likely_format
+from ..common.storage import is_tested, likely_format
 from ..common.windows import Transfer, value_of
 from .block import Block
 from .sides import Side
 
 Lengths = Mapping[Side, int]
+_CONTROL = (tirx.For, tirx.While, tirx.IfThenElse)
 _KEPT_SHARE = 1 / 4  # of L1
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
@@ -65,6 +67,7 @@ class BlockCosts:
             for op in block.transfers
             if isinstance(op, tile.Load)
         }
+        self.keyed = {op: self._keyed(op) for op in self.sharers}
         self.asking: dict[tile.TileOp, float] = {op: self._asking(op) for op in block.transfers}
         self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
         self.page_bytes: dict[tile.TileOp, int] = {}  # of each transfer
@@ -73,6 +76,19 @@ class BlockCosts:
             format = likely_format(op.window.source, is_shared, mod)
             self.page_bytes[op] = format.page_bytes(self.estimator.tile)
             self.tile_cycles[op] = 0 if is_shared else self.estimator.coding(op, format, block.ops)
+            if is_shared and is_tested(op.window.source, mod):
+                self.tile_cycles[op] += self.estimator.arithmetic() + self.estimator.product(format_of(op.result))
+
+    def _keyed(self, op: tile.TileOp) -> dict[BlockAxis, int]:
+        """The block axes that move a load only through its keys, each with the places that those choose from."""
+        words = [stmt.var for stmt in nodes.statements(self.block.body) if tile.fetched(stmt) is not None]
+        words += filter(accesses.is_variable, accesses.allocated(self.block.body))
+        control = [s.extent if isinstance(s, tirx.For) else s.condition for s in nodes.find(self.block.body, _CONTROL)]
+        if not (isinstance(op, tile.Load) and nodes.mentions(op.window, words)) or nodes.mentions(control, words):
+            return {}
+        steering = (axis for axis in self.axes if axis.var in self.block.steering)
+        places = places_for(op, nodes.starts_of(op.window), words)
+        return {axis: places for axis in steering if not nodes.mentions([op.window, control], [axis.var])}
 
     def _asking(self, op: Transfer) -> float:
         """A data mover's cycles for each byte that it moves in pieces."""
@@ -127,7 +143,9 @@ class BlockCosts:
                 continue
             tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths)
             work += step.visits * (tiles * self.tile_cycles[op] + self.latency / step.merged)
-        shared = [axis for axis in self.axes if any(axis in sharers for sharers in self.sharers.values())]
+        shared = [
+            axis for axis in self.axes if any(axis in own for own in (*self.sharers.values(), *self.keyed.values()))
+        ]
         lines = permutations([None, None, *shared] if self.may_share else [None, None], 2)
         return min(self._on_subgrids(work, moved, blocks, across, down) for across, down in dict.fromkeys(lines))
 
@@ -155,6 +173,8 @@ class BlockCosts:
             is_common = step.op in self.sharers and several <= self.sharers[step.op]
             size = whole / waves if is_common and whole <= _KEPT_SHARE * self.estimator.memory else whole
             sharing = max((n for axis, n in lines.items() if axis in self.sharers.get(step.op, ())), default=1)
+            for axis, places in self.keyed.get(step.op, {}).items():
+                sharing = max(sharing, 1 / share_read(lines.get(axis, 1), places, blocks[axis]))
             # Small pages come no faster than a data mover can ask for them.
             moving = max(size / link, size / self.page_bytes[step.op] * self.page_cycles)
             own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)

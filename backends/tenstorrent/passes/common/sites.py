@@ -13,6 +13,7 @@ from tilelang.ir.nodes import Analyzer, Expr, PrimFunc, Stmt, Var
 from tilelang.ir.signature import scalar_vars
 
 from ...ir.calls import table
+from .scalar_steps import settled_variables
 from .sections import kernel_of, word_of
 
 _UNKNOWN_TRIPS = 16
@@ -35,7 +36,8 @@ class Site:
 
     They are `traceable` if they then depend on nothing but block indices, loop indices and the kernel's scalars.
     `deciders` is what they depend on, if that is only such things: a fetch from a tensor that the launch does not write
-    is decided by its arguments. The last `unconditional` of the `loops` have no branch between them and the transfer.
+    is decided by its arguments, and a settled variable by all that sets it.
+    The last `unconditional` of the `loops` have no branch between them and the transfer.
     """
 
     stmt: Stmt
@@ -68,16 +70,19 @@ def likely_trips(stmt: Stmt, analyzer: Analyzer) -> int:
 
 def find_sites(func: PrimFunc, block_vars: tuple[Var, ...], body: Stmt, analyzer: Analyzer) -> list[Site]:
     known = {*block_vars, *scalar_vars(func)}
-    fetches: dict[Var, list[Expr]] = {}  # the arguments of each that gives the same word for the same arguments
+    # What decides each fetch that gives the same word for the same arguments, and each settled variable.
+    sources: dict[Var, list[Expr]] = {variable: [] for variable in settled_variables(body)}
 
     def is_traceable(exprs: list[Expr], words: Collection[Var] = ()) -> bool:
         calls = nodes.find(exprs, nodes.Call)
         return known.union(words).issuperset(nodes.find(exprs, Var)) and not any(map(table.device_call, calls))
 
     def deciders(exprs: list[Expr]) -> tuple[Expr, ...] | None:
-        words = [word for word in dict.fromkeys(nodes.find(exprs, Var)) if word in fetches]
-        exprs = [*exprs, *(argument for word in words for argument in fetches[word])]
-        return tuple(exprs) if is_traceable(exprs, fetches) else None
+        words: set[Var] = set()
+        while new := [word for word in dict.fromkeys(nodes.find(exprs, Var)) if word in sources and word not in words]:
+            exprs = [*exprs, *(source for word in new for source in sources[word])]
+            words.update(new)
+        return tuple(exprs) if is_traceable(exprs, words) else None
 
     def walk(body: Stmt, values: Mapping[Var, Expr], around: Site) -> Iterator[Site]:
         values = dict(values)
@@ -85,14 +90,15 @@ def find_sites(func: PrimFunc, block_vars: tuple[Var, ...], body: Stmt, analyzer
             if kernel_of(stmt):
                 if kernel_of(stmt) == "reader" and (word := word_of(stmt)) is not None:
                     given = nodes.statements(stmt.body)[0].value.args[-1].args
-                    arguments = deciders([nodes.substitute(each, values) for each in given if not _is_address(each)])
-                    fetches.update({} if arguments is None else {word: list(arguments)})
+                    sources[word] = [nodes.substitute(each, values) for each in given if not _is_address(each)]
                 continue
             if isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
                 starts = [nodes.substitute(start, values) for start in nodes.starts_of(op.window)]
                 exprs = [*starts, *around.steering]
                 around_it = replace(around, traceable=is_traceable(exprs), deciders=deciders(exprs))
                 yield replace(around_it, stmt=stmt, starts=tuple(starts))
+            elif isinstance(stmt, tirx.BufferStore) and stmt.buffer in sources:
+                sources[stmt.buffer] += [nodes.substitute(stmt.value, values), *around.steering]
             elif isinstance(stmt, tirx.Bind):
                 values[stmt.var] = nodes.substitute(stmt.value, values)
             elif op is None and isinstance(stmt, tirx.For):

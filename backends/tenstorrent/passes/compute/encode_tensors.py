@@ -18,7 +18,7 @@ from tvm import tirx
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.launch import launches
-from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt, Var
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 
 from ...ir.calls import fpu
 from ...ir.calls.codecs import CODECS, PAIR_BYTES
@@ -27,6 +27,8 @@ from ...ir.tensix import option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType
 from ...ir.values import format_of, retyped, type_of, with_types
+from ..common.block_axes import estimate
+from ..common.keys import places_for
 from ..common.room import Room
 from ..common.storage import encoding_of
 from ..vectors.expr import vector
@@ -75,6 +77,13 @@ def _ops_with_loops(body: Stmt, loops: tuple[Stmt, ...] = ()) -> Iterator[tuple[
             yield from _ops_with_loops(inner, (*loops, stmt) if isinstance(stmt, tirx.For | tirx.While) else loops)
 
 
+def _written_out(exprs: list[Expr], names: list[Stmt]) -> list[Expr]:
+    bound = {stmt.var: stmt.value for stmt in names}
+    while named := {name: bound[name] for name in nodes.find(exprs, Var) if name in bound}:
+        exprs = list(nodes.substitute(exprs, named))
+    return exprs
+
+
 class _Encoder:
     """Of one launch."""
 
@@ -115,6 +124,10 @@ class _Encoder:
             is_plain = view.placement is Placement.DRAM and view.format is Format.holding(view.dtype)
             if not is_plain or view.safe_value or name in by_element or name not in moved:
                 yield view.tensor
+        # The FPU reads both factors in one format, so a gemm with a wide tensor widens its other factor.
+        loads = {op.result: op for op in self.transfers if isinstance(op, tile.Load)}
+        gemms = ([loads.get(op.a), loads.get(op.b)] for op in self.ops if isinstance(op, tile.Gemm))
+        widened = {op for pair in gemms if all(pair) and not self.flushed.issuperset(pair) for op in pair}
         for op, view in self.transfers.items():
             if view.tensor not in formats:
                 continue
@@ -123,19 +136,25 @@ class _Encoder:
                     yield view.tensor
                 continue
             # A wide integer goes through the SFPU too, and a wide float need not.
-            is_repeated = view.format.is_float and op not in self.flushed and self.is_shared(op)
+            is_repeated = view.format.is_float and (op not in self.flushed or op in widened) and self.is_shared(op)
             if is_repeated or not (has_room or self.only_map(op)):
                 yield view.tensor
 
     def is_shared(self, op: tile.Load) -> bool:
         """Whether several blocks make this very load. DRAM is then read once for them all."""
         (blocks,) = launches(self.func)
-        bound = {stmt.var: stmt.value for stmt in nodes.find(self.func.body, tirx.Bind)}
+        names = nodes.find(self.func.body, tirx.Bind)
         steering = [*nodes.starts_of(op.window), *(loop.min for loop in self.loops[op] if isinstance(loop, tirx.For))]
-        while named := {name: bound[name] for name in nodes.find(steering, Var) if name in bound}:
-            steering = nodes.substitute(steering, named)
-        axes = zip(blocks.block_vars, blocks.grid, strict=True)
-        return any(nodes.as_int(extent) != 1 and not nodes.mentions(steering, [block]) for block, extent in axes)
+        keyed = _written_out(steering, [stmt for stmt in names if tile.fetched(stmt) is None])
+        keys = [stmt.var for stmt in names if tile.fetched(stmt) is not None]
+        steering, places = _written_out(keyed, names), places_for(op, keyed[: len(op.window.region)], keys)
+        # Where an axis has many more blocks than its keys have places to choose from, most blocks share.
+        return any(
+            estimate(extent) >= 2 * places and not nodes.mentions(keyed, [block])
+            if nodes.mentions(steering, [block])
+            else nodes.as_int(extent) != 1
+            for block, extent in zip(blocks.block_vars, blocks.grid, strict=True)
+        )
 
     def only_map(self, load: tile.Load) -> tile.Map | None:
         """The map that reads each tile of a loaded value once, if nothing else reads it."""

@@ -21,10 +21,13 @@ from ...ir.values import tile_count, type_of, with_types
 from ..common.block_axes import BlockAxes
 from ..common.estimates import Estimator
 from ..common.gathers import FEW_PARTS
+from ..common.keys import places_for
 from ..common.kinds import launch_pass
 from ..common.prefetch import wished_depth
 from ..common.room import Room, moved_values
-from ..common.sections import kernel_of
+from ..common.runs import pieces_in_a_tile
+from ..common.scalar_steps import defined_by, leading_to
+from ..common.sections import kernel_of, word_of
 from ..common.sites import Site, find_sites, likely_trips
 from ..common.windows import value_of
 from .sharing.balance import growths
@@ -61,15 +64,47 @@ class _Dealer:
 
     def operand(self, site: Site) -> Operand:
         value, exprs = site.op.result, [*site.starts, *site.steering]
+        keys, machine = self.keys(site), self.estimator.machine
+        # All the cores of a line make the same trips, whatever their keys.
+        fixed = self.block_axes.of(exprs) if keys else frozenset(self.block_axes.all)
+        asking = pieces_in_a_tile(site.op, self.func, self.analyzer) if self.moves_pieces(site) else 0
+        asking *= tile_count(value) * self.estimator.piece() * machine.link_bandwidth / self.room.size(value)
+        depends_on = frozenset(self.block_axes.all) if site.deciders is None else self.block_axes.of(site.deciders)
         return Operand(
             site,
             self.room.size(value),
             depth=self.depths[value] or 1,
-            depends_on=frozenset(self.block_axes.all) if site.deciders is None else self.block_axes.of(site.deciders),
+            depends_on=depends_on,
             loop_vars=frozenset(nodes.find(exprs, nodes.Var)),
             may_stay=site.traceable and value not in self.popped_in_parts,
             precedes_stores=value in self.early,
             is_factor=value in self.factors,
+            asking=max(asking, 1),
+            keyed=depends_on - fixed,
+            keys=keys,
+            fetches=self.fetches(nodes.seq(leading_to(nodes.statements(self.launch.body), keys))) if keys else 0,
+            places=places_for(site.op, site.starts, keys),
+        )
+
+    def moves_pieces(self, site: Site) -> bool:
+        return self.views[site.op.window.source.name].moves_pieces
+
+    def keys(self, site: Site) -> tuple[nodes.Var, ...]:
+        """None unless each word or variable that moves the window is set once for the block, and none steers it."""
+        if site.traceable or site.deciders is None:
+            return ()
+        words = set(map(word_of, nodes.find(self.launch.body, tirx.AttrStmt)))
+        used = dict.fromkeys(nodes.find([list(site.starts), list(site.steering)], nodes.Var))
+        keys = [each for each in used if each in words or nodes.is_buffer(each)]
+        settled = {each for stmt in nodes.statements(self.launch.body) for each in defined_by(stmt)}
+        return tuple(keys) if settled.issuperset(keys) and not nodes.mentions(list(site.steering), keys) else ()
+
+    def fetches(self, body: Stmt) -> int:
+        return sum(
+            1
+            if kernel_of(stmt)
+            else sum(likely_trips(stmt, self.analyzer) * self.fetches(b) for b in nodes.bodies(stmt))
+            for stmt in nodes.statements(body)
         )
 
     def plan(self, limits: Limits) -> Plan:
@@ -108,7 +143,8 @@ class _Dealer:
         has_pipes = allowance.has_pipes and not (LaunchType.of(self.func).shares_blocks and self.parts > FEW_PARTS)
         pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
         grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
-        plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links")))
+        fetch = self.estimator.read(0) * self.estimator.machine.link_bandwidth
+        plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links"), fetch))
         # The parts of a block must keep their places, next to each other.
         uneven = growths(self.block_axes, self.sites) if self.parts == 1 else {}
         waves = Waves(self.launch, self.block_axes, plan, grid, uneven)
@@ -159,7 +195,8 @@ def _is_guards_turn(stmt: Stmt) -> bool:
 
 
 def _shared_load(choice: Choice) -> SharedLoad:
-    value, pipe = choice.operand.value, Pipe(choice.along, choice.pipe.cores) if choice.pipe else None
+    value = choice.operand.value
+    pipe = Pipe(choice.along, choice.pipe.cores, choice.is_segmented) if choice.pipe else None
     return SharedLoad(value.name, pipe, choice.stay.blocks * tile_count(value))
 
 

@@ -30,13 +30,13 @@ from ..common.runs import mapping_of
 from ..common.sections import in_kernel
 from ..common.whole_tiles import is_whole_tiles
 from .bounds import analyzer_with_bindings
-from .routes import Route
+from .routes import Cuts, Route
 from .semaphores import Semaphores
 from .sharing.nocs import noc_of_read, noc_of_write
 from .transfers.gathers import Gathers
 from .transfers.mailboxes import Mailboxes
 from .transfers.pieces import Pieces, lane_axes
-from .transfers.pipes import Line, Pipe, PipeOptions
+from .transfers.pipes import Line, Pipe, PipeOptions, Segment
 from .transfers.tiles import Tiles
 from .transfers.transfer import Transfer
 
@@ -58,6 +58,7 @@ class _Selector:
         self.by_element = {v.name: v for v in nodes.find(func.body, nodes.Var) if is_handle(v)}
         self.handles = {name: nodes.var(name, "handle") for name in self.views} | self.by_element
         self.lines: dict[str, Line] = {}
+        self.segments: dict[str, Segment] = {}
         self.pipes: dict[Buffer, Pipe] = {}
         self.exchange = self._exchange()
         self.owed: dict[str, dict[DeviceCall, Span | None]] = {kernel: {} for kernel in DATA_MOVERS}  # last barriers
@@ -74,7 +75,8 @@ class _Selector:
 
     def function(self) -> PrimFunc:
         body = self.body(self.func.body)
-        counters = [pipe.blocks for pipe in self.pipes.values()]
+        counters = [counter for pipe in self.pipes.values() for counter in (pipe.blocks, pipe.offers) if counter]
+        counters += [counter for each in self.segments.values() for counter in (each.first, each.end, each.meetings)]
         before = [*(part for line in self.lines.values() for part in line.bindings), *(c.declaration for c in counters)]
         before += self.exchange.declarations if self.exchange else []
         after = [in_kernel(k, _barriers(row, span), span) for k in self.owed for row, span in self.owed[k].items()]
@@ -105,6 +107,10 @@ class _Selector:
         return nodes.seq(parts)
 
     def statement(self, stmt: Stmt) -> Stmt:
+        if cuts := Cuts.match(stmt):
+            if cuts.along not in self.segments:
+                self.segments[cuts.along] = Segment(self.line(cuts.along), cuts, self.semaphores)
+            return in_kernel("reader", self.segments[cuts.along].cut(cuts), cuts.span)
         if not isinstance(op := tile.parse(stmt), tile.Load | tile.Store):
             return nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)])
         name = op.window.source.name
@@ -144,11 +150,15 @@ class _Selector:
         shape = STAGING_BYTES // Format.INT32.page_bytes(self.side), self.side, self.side
         return self.stagings.setdefault(kernel, nodes.buffer(f"{kernel}_staging", shape, "int32", WORKSPACE))
 
+    def line(self, along: str) -> Line:
+        if along not in self.lines:
+            self.lines[along] = Line(along, self.cores)
+        return self.lines[along]
+
     def pipe(self, route: Route) -> Pipe:
-        if route.along not in self.lines:
-            self.lines[route.along] = Line(route.along, self.cores)
         if route.load.result not in self.pipes:
-            self.pipes[route.load.result] = Pipe(route, self.lines[route.along], self.semaphores, self.options)
+            line = self.segments[route.along] if route.is_segmented else self.line(route.along)
+            self.pipes[route.load.result] = Pipe(route, line, self.semaphores, self.options)
             self.owed[route.kernel] |= dict.fromkeys((dataflow.WRITE_BARRIER, noc.ATOMIC_BARRIER), route.load.span)
         return self.pipes[route.load.result]
 

@@ -10,29 +10,40 @@ from functools import cached_property
 
 from tilelang.ir.nodes import Buffer, Var
 
-from ...common.block_axes import BlockAxis
+from ...common.block_axes import BlockAxis, estimate
+from ...common.keys import share_read
 from ...common.sites import Loop, Site
 from .subgrids import COLUMN, ROW, Spread, Subgrids, arrangements
 
 _FEW_CORES = 16
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
 _ROW_READS = 1.01  # DRAM feeds a row of senders more easily than a column of them, which settles ties
+_ROW_SEGMENTS = 1.5  # the reader sends to segments, and on its NoC the senders of rows share the most links
+_LONGEST_SEGMENTED = 31  # a word has a bit for each core of the line
 _STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`room` is the L1 that operands may stay in, and `links` how many cores' links DRAM can fill."""
+    """`room` is the L1 that operands may stay in, and `links` how many cores' links DRAM can fill.
+
+    A `fetch` takes as long as so many bytes do.
+    """
 
     grid: Sequence[int]
     pipes: int
     room: int
     links: int
+    fetch: float
 
 
 @dataclass(frozen=True, eq=False)
 class Operand:
-    """A load of a tensor that the launch does not write. It takes `size` bytes in each of its `depth` blocks."""
+    """A load of a tensor that the launch does not write. It takes `size` bytes in each of its `depth` blocks.
+
+    The `keyed` block axes move it only through its `keys`, which take so many `fetches` and choose among so many
+    `places`. To ask for its pieces takes as long as to move it `asking` times.
+    """
 
     site: Site
     size: int
@@ -42,6 +53,11 @@ class Operand:
     may_stay: bool
     precedes_stores: bool
     is_factor: bool
+    asking: float
+    keyed: frozenset[BlockAxis]
+    keys: tuple[Var, ...]
+    fetches: int
+    places: int
 
     @property
     def value(self) -> Buffer:
@@ -79,6 +95,10 @@ class Choice:
         return self.pipe.along if self.pipe else ""
 
     @property
+    def is_segmented(self) -> bool:
+        return self.pipe is not None and _varies(self.operand, self.pipe)
+
+    @property
     def is_hoisted(self) -> bool:
         return self.stay.blocks == 1
 
@@ -104,6 +124,7 @@ class Planner:
         """If there are several `parts`, the first block axis counts them, and is always dealt."""
         free = frozenset(block_axes[1:] if parts > 1 else block_axes)
         sharers = [free - operand.depends_on for operand in self.operands]
+        sharers += [(free - operand.depends_on) | (free & operand.keyed) for operand in self.operands if operand.keyed]
         plans = map(self._plan, arrangements(block_axes, sharers, self.limits.grid, self.limits.pipes > 0, parts))
         # Costs are rounded, so that of equals the first and plainest wins.
         best = min(plans, key=lambda p: round(p.subgrids.waves * p.block_cost + p.dram_traffic / self.limits.links))
@@ -119,18 +140,21 @@ class Planner:
                 stay = Stay()
             choices.append(Choice(operand, stay, operand.traffic / stay.uses))
         traffic = sum(choice.traffic for choice in choices) + self.other_traffic
+        fetches: dict[Spread, int] = {}  # of each line that has segments
         for place, choice in enumerate(choices):
             operand = choice.operand
-            lines = [s for s in (subgrids.across, subgrids.down) if s.cores > 1 and not _varies(operand, s)]
-            if (
-                pipes
-                and lines
-                and (operand.site.loops or operand.is_factor or choice.traffic * _LEAST_SHARE >= traffic)
-            ):
-                choices[place], pipes = replace(choice, pipe=max(lines, key=lambda line: line.cores)), pipes - 1
+            lines = [line for line in (subgrids.across, subgrids.down) if _may_share(operand, line)]
+            if lines and (operand.site.loops or operand.is_factor or choice.traffic * _LEAST_SHARE >= traffic):
+                line = min(lines, key=lambda line: (_varies(operand, line), -line.cores))
+                # The cores of a line with segments meet before each block, which takes a pipe's semaphores.
+                wanted = 2 if _varies(operand, line) and line not in fetches else 1
+                if pipes >= wanted:
+                    choices[place], pipes = replace(choice, pipe=line), pipes - wanted
+                    fetches |= {line: max(fetches.get(line, 0), operand.fetches)} if _varies(operand, line) else {}
         blocks = math.prod(spread.group.size for spread in subgrids.spreads)
-        read = sum(choice.traffic * _share_read(choice.pipe) for choice in choices)
-        return Plan(subgrids, choices, max(self.work, traffic), blocks * read)
+        read = sum(choice.traffic * _share_read(choice) for choice in choices)
+        fetching = sum(line.cores * count + 1 for line, count in fetches.items()) * self.limits.fetch
+        return Plan(subgrids, choices, max(self.work, traffic) + fetching, blocks * read)
 
     @cached_property
     def _largest_first(self) -> list[Operand]:
@@ -142,7 +166,7 @@ class Planner:
         cores = plan.subgrids.cores
         # Between stores it helps only a reader that would fall behind. A sender moves each tile twice, and on the
         # reader's NoC the senders of a subgrid's rows all read through one column of links.
-        alone = sum(choice.traffic * (2 if choice.pipe else 1) for choice in plan.choices)
+        alone = sum(choice.traffic * (choice.operand.asking + bool(choice.pipe)) for choice in plan.choices)
         in_a_column = sum(choice.traffic for choice in plan.choices if choice.along == ROW) * min(
             cores // plan.subgrids.across.cores, self.limits.grid[1]
         )
@@ -161,17 +185,27 @@ class Planner:
                 choice.operand.precedes_stores and (is_once or (is_long and is_needed)) and readers <= self.limits.links
             )
             is_welcome = loads["writer"] < loads["reader"] and choice.along != readers_line
+            is_welcome &= not choice.is_segmented  # the reader has the keys
             kernel = "writer" if is_free and is_welcome else "reader"
             loads[kernel] += choice.traffic
             choices.append(replace(choice, kernel=kernel))
         return replace(plan, choices=choices)
 
 
-def _share_read(pipe: Spread | None) -> float:
+def _may_share(operand: Operand, line: Spread) -> bool:
+    moving = operand.depends_on.intersection(line.group.block_axes)
+    return line.cores > 1 and (not moving or (moving <= operand.keyed and line.cores <= _LONGEST_SEGMENTED))
+
+
+def _share_read(choice: Choice) -> float:
     """The part of the blocks that read an operand from DRAM."""
-    if pipe is None:
+    if (pipe := choice.pipe) is None:
         return 1
-    return pipe.group.pieces(pipe.cores) / pipe.group.size * (_ROW_READS if pipe.along == ROW else 1)
+    share = pipe.group.pieces(pipe.cores) / pipe.group.size
+    if choice.is_segmented:
+        blocks = math.prod(estimate(block_axis.extent) for block_axis in choice.operand.keyed)
+        return share_read(1 / share, choice.operand.places, blocks) * (_ROW_SEGMENTS if pipe.along == ROW else 1)
+    return share * (_ROW_READS if pipe.along == ROW else 1)
 
 
 def _varies(operand: Operand, loop: Spread | Loop) -> bool:

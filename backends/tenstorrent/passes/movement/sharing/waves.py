@@ -1,7 +1,8 @@
 """Builds the loops in which a core goes through its blocks."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from tvm import tirx
 
@@ -13,11 +14,14 @@ from ....ir.calls import queues, table
 from ....ir.types import Cores
 from ....ir.values import tile_count
 from ...common.block_axes import BlockAxes, BlockAxis, count, unravel
-from ...common.sections import in_kernel, kernel_of, word_of
+from ...common.scalar_steps import defined_by
+from ...common.sections import in_kernel, kernel_of
 from ...common.sites import Loop
-from ..routes import Route
+from ...common.windows import starting_at
+from ..routes import Cuts, Route
 from .balance import to_and_fro
 from .plan import Choice, Plan
+from .segments import find_cuts, with_own_variables
 from .subgrids import ROW, Spread
 
 
@@ -47,9 +51,23 @@ class Waves:
             subgrids *= spread.subgrids
         return subgrids * (self.subgrids.across.cores * self.subgrids.down.cores)
 
+    def _block_indices(self) -> list[Stmt]:
+        return [tirx.Bind(variable, value, self.span) for variable, value in self.block_axes.values.items()]
+
+    def _cuts(self, spread: Spread) -> list[Stmt]:
+        """What finds the segments of a line, if it has any."""
+        segmented = (choice for choice in self.choices.values() if choice.pipe is spread and choice.is_segmented)
+        keys = list(dict.fromkeys(key for choice in segmented for key in choice.operand.keys))
+        return find_cuts(self.launch.body, keys, spread, partial(self._block_at, spread), self.span) if keys else []
+
+    def _block_at(self, spread: Spread, place: Expr) -> list[Stmt]:
+        """A core that sits out counts as having the last block, and so never starts a segment."""
+        number = tirx.min(self._taken(spread) + place, self._size(spread) - 1)
+        return [*self._indices(number, spread), *self._block_indices()]
+
     def body(self) -> Stmt:
-        block_indices = [tirx.Bind(variable, value, self.span) for variable, value in self.block_axes.values.items()]
-        body = nodes.seq([*block_indices, self._routed(self.launch.body, 0)])
+        cuts = [stmt for spread in self.subgrids.spreads for stmt in self._cuts(spread)]
+        body = nodes.seq([*cuts, *self._block_indices(), self._routed(self.launch.body, 0)])
         # What has one wave is the same for all of a core's blocks, and so goes outside.
         innermost_first = self.subgrids.spreads[::-1]
         for spread in sorted(innermost_first, key=lambda spread: spread.is_one_wave):
@@ -66,17 +84,19 @@ class Waves:
         number = subgrid if is_slowest and spread.subgrids > 1 else subgrid % spread.subgrids
         return self.cores.simplified(number * spread.cores)
 
+    def _size(self, spread: Spread) -> Expr:
+        return self.block_axes.analyzer.simplify(count(spread.group.block_axes))
+
+    def _taken(self, spread: Spread) -> Expr:
+        """A group's first value in this subgrid and this wave."""
+        if spread.is_one_wave:
+            return self._start(spread)
+        if self.growths.keys().isdisjoint(spread.group.block_axes):
+            return self.firsts[spread]
+        return to_and_fro(self.firsts[spread], self._start(spread), self._size(spread), spread)
+
     def _waves(self, spread: Spread, body: Stmt) -> Stmt:
-        size, start, core = (
-            self.block_axes.analyzer.simplify(count(spread.group.block_axes)),
-            self._start(spread),
-            self.core,
-        )
-        first = start if spread.is_one_wave else self.firsts[spread]
-        if not spread.is_one_wave and not self.growths.keys().isdisjoint(spread.group.block_axes):
-            taken = to_and_fro(first, start, size, spread)
-        else:
-            taken = first
+        size, start, taken, core = self._size(spread), self._start(spread), self._taken(spread), self.core
         within = (core if spread.along == ROW else core // self.subgrids.across.cores) % spread.cores
         number = taken + self.cores.simplified(within) if spread.cores > 1 else taken
         body = nodes.seq([*self._indices(number, spread), body])
@@ -86,7 +106,7 @@ class Waves:
         if spread.is_one_wave:
             return body
         step = nodes.const(spread.step)
-        return tirx.For(first, start, size - start, tirx.ForKind.SERIAL, body, step=step, span=self.span)
+        return tirx.For(self.firsts[spread], start, size - start, tirx.ForKind.SERIAL, body, step=step, span=self.span)
 
     def _indices(self, number: Expr, spread: Spread) -> Iterator[Stmt]:
         block_axes = spread.group.block_axes
@@ -112,7 +132,7 @@ class Waves:
 
     def _route(self, choice: Choice, stages: int) -> Route:
         load, stay = choice.operand.site.op, choice.stay
-        route = Route(load, choice.kernel, choice.along, stages or 1)
+        route = Route(load, choice.kernel, choice.along, stages or 1, is_segmented=choice.is_segmented)
         if not stay.loops:
             return route
         if choice.is_hoisted:
@@ -160,29 +180,27 @@ class Waves:
             for value, choice in self.choices.items()
             if choice.pipe is spread and not (choice.is_hoisted and spread in choice.stay.loops)
         }
-        skeleton = self._only_pipes(body, inside)
-        return _with_own_variables(skeleton) if nodes.statements(skeleton) else None
+        skeleton = self._only_pipes(body, inside, spread)
+        return with_own_variables(skeleton) if nodes.statements(skeleton) else None
 
-    def _only_pipes(self, body: Stmt, values: set[Buffer]) -> Stmt:
+    def _only_pipes(self, body: Stmt, values: set[Buffer], line: Spread) -> Stmt:
         """With the loops, branches, names and fetches that they need."""
         parts: list[Stmt] = []
         needed: set[Var] = set()
         for stmt in reversed(nodes.statements(body)):
-            inner = [self._only_pipes(part, values) for part in nodes.bodies(stmt)]
+            inner = [self._only_pipes(part, values, line) for part in nodes.bodies(stmt)]
             if (route := Route.match(stmt)) and route.load.result in values:
-                kept = [replace(route, sits_out=True).to_stmt(), self._discard(route.load.result)]
+                # It has no keys of its own to fetch, and needs no window.
+                load = (
+                    starting_at(route.load, [0] * len(route.load.window.region)) if route.is_segmented else route.load
+                )
+                kept = [replace(route, load=load, sits_out=True).to_stmt(), self._discard(load.result)]
+            elif (cuts := Cuts.match(stmt)) and cuts.along == line.along:
+                kept = [stmt]
             elif any(map(nodes.statements, inner)):
                 kept = [nodes.with_bodies(stmt, inner)]
             else:
-                kept = [stmt] if (stmt.var if isinstance(stmt, tirx.Bind) else word_of(stmt)) in needed else []
+                kept = [stmt] if defined_by(stmt) & needed else []
             parts[:0] = kept
             needed.update(nodes.find(kept, Var))
         return nodes.seq(parts)
-
-
-def _with_own_variables(body: Stmt) -> Stmt:
-    """A copy of `body` that defines no variable of the original's a second time."""
-    defined: Collection[Var] = [
-        stmt.var if isinstance(stmt, tirx.Bind) else stmt.loop_var for stmt in nodes.find(body, (tirx.Bind, tirx.For))
-    ]
-    return nodes.substitute(body, {old: nodes.var(old.name, nodes.dtype_of(old)) for old in defined})

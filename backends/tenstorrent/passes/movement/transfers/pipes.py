@@ -3,6 +3,8 @@
 It has two semaphores, and both only count up. A receiver adds one to the sender's `ready` when it has room for a
 block. The sender multicasts the block once all have, and after it `valid`, the number of blocks so far. No receiver
 can be ready for the next block before it has been sent this one, so the sum in `ready` never counts one core twice.
+
+A line may be cut into segments, anew for each of the kernel's blocks. Each segment then has a sender of its own.
 """
 
 from dataclasses import dataclass
@@ -10,14 +12,14 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from tilelang.ir import nodes
-from tilelang.ir.nodes import Expr, Module, PrimFunc, Stmt
+from tilelang.ir.nodes import Expr, Module, PrimFunc, Span, Stmt
 from tilelang.targets.description import query
 
 from ....ir import l1
 from ....ir.calls import dataflow, noc
 from ....ir.types import Cores, LaunchType
 from ....ir.values import tile_count
-from ..routes import Route
+from ..routes import Cuts, Route
 from ..semaphores import Semaphores
 from ..sharing.subgrids import ROW
 from .counters import Counter
@@ -67,10 +69,54 @@ class Line:
         return [corner for n in (1, self.length - 1) for corner in (self.x + n * dx, self.y + n * dy)]
 
 
+class Segment:
+    """The part of a `line` that a core is in. It has what a line has, but as variables."""
+
+    def __init__(self, line: Line, cuts: Cuts, semaphores: Semaphores) -> None:
+        self.line, self.direction = line, line.direction
+        self.first, self.end, self.meetings = (Counter(f"{cuts.along}_{name}") for name in ("first", "end", "meetings"))
+        self.come, self.go = (semaphores.new(f"{cuts.along}_{name}", cuts.span) for name in ("come", "go"))
+        self.place, self.length = line.place - self.first.value, self.end.value - self.first.value
+        self.x, self.y = (
+            at + self.first.value * step for at, step in zip((line.x, line.y), line.direction, strict=True)
+        )
+
+    receivers = Line.receivers
+
+    def cut(self, cuts: Cuts) -> list[Stmt]:
+        line, span, place = self.line, cuts.span, nodes.var("place", "int32")
+        ending = self.end.set(tirx.min(self.end.value, place), span)
+        step = tirx.IfThenElse(place <= line.place, self.first.set(place, span), ending, span)
+        step = tirx.IfThenElse(tirx.NE((cuts.places >> place) & 1, 0), step, None, span)
+        whole = [self.first.set(nodes.const(0), span), self.end.set(nodes.const(line.length), span)]
+        return [*whole, nodes.loop(place, line.length, step, span=span), *self._meet(span)]
+
+    def _meet(self, span: Span | None) -> list[Stmt]:
+        """The whole line does, or a sender could take an offer for this block for one that it awaits for the last."""
+        line, count = self.line, self.meetings.value
+        leading = [
+            noc.SEMAPHORE_WAIT.stmt(self.come, count * (line.length - 1), span=span),
+            noc.SEMAPHORE_SET.stmt(self.go, count, span=span),
+            noc.SEMAPHORE_MULTICAST.stmt(self.go, *line.receivers(), span=span),
+        ]
+        following = [
+            noc.SEMAPHORE_INCREMENT.stmt(self.come, line.x, line.y, span=span),
+            noc.SEMAPHORE_WAIT.stmt(self.go, count, span=span),
+        ]
+        return [
+            self.meetings.increment(span),
+            dataflow.WRITES_FLUSHED.stmt(
+                span=span
+            ),  # another sender may now set the semaphores that this core has sent
+            tirx.IfThenElse(tirx.EQ(line.place, 0), nodes.seq(leading), nodes.seq(following), span),
+        ]
+
+
 class Pipe:
-    def __init__(self, route: Route, line: Line, semaphores: Semaphores, options: PipeOptions) -> None:
+    def __init__(self, route: Route, line: Line | Segment, semaphores: Semaphores, options: PipeOptions) -> None:
         name, self.span = route.load.result.name, route.load.span
         self.line, self.options, self.blocks = line, options, Counter(f"{name}_blocks")
+        self.offers = Counter(f"{name}_offers") if route.is_segmented else None  # that this core has waited for
         self.ready, self.valid = (semaphores.new(f"{name}_{role}", self.span) for role in ("ready", "valid"))
         self.published = None if options.computes_addresses else semaphores.new(f"{name}_address", self.span)
         # The receivers' buffers start empty, so the first blocks need no asking.
@@ -94,9 +140,18 @@ class Pipe:
         return [tirx.IfThenElse(tirx.EQ(self.line.place, 1), nodes.seq(publish), None, span), offer]
 
     def send(self, tiles: Transfer) -> list[Stmt]:
+        if self.offers is None:
+            asked = self.blocks.value - (self.credit - 1) if self.credit else self.blocks.value + 1
+            return self._send(
+                tiles, noc.SEMAPHORE_WAIT.stmt(self.ready, asked * (self.line.length - 1), span=self.span)
+            )
+        counted = self.offers.set(self.offers.value + self.line.length - 1, self.span)
+        wait = nodes.seq([counted, noc.SEMAPHORE_WAIT.stmt(self.ready, self.offers.value, span=self.span)])
+        return [tirx.IfThenElse(self.line.length > 1, nodes.seq(self._send(tiles, wait)), None, self.span)]
+
+    def _send(self, tiles: Transfer, wait: Stmt) -> list[Stmt]:
         span, receivers, sent = self.span, self.line.receivers(), self.blocks.value + 1
-        offers = (self.blocks.value - (self.credit - 1) if self.credit else sent) * (self.line.length - 1)
-        parts, target = [self._after_credit(noc.SEMAPHORE_WAIT.stmt(self.ready, offers, span=span))], tiles.pointer
+        parts, target = [self._after_credit(wait)], tiles.pointer
         if self.published is not None:
             target = nodes.var("target")
             parts.append(tirx.Bind(target, noc.SEMAPHORE_VALUE.expr(self.published), span))
