@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeAlias
 
@@ -222,6 +222,15 @@ def bodies(stmt: Stmt) -> list[Stmt]:
     if isinstance(stmt, tirx.IfThenElse):
         return [stmt.then_case, seq(statements(stmt.else_case))]
     return []
+
+
+def in_order(body: Stmt, kind: type) -> Iterator[Stmt]:
+    """The statements of a kind under `body`. Unlike with `find`, one that stands in two places comes twice."""
+    for stmt in statements(body):
+        if isinstance(stmt, kind):
+            yield stmt
+        for inner in bodies(stmt):
+            yield from in_order(inner, kind)
 
 
 def with_bodies(stmt: Stmt, new: Sequence[Stmt]) -> Stmt:

@@ -18,7 +18,7 @@ from ..ir.definitions import Definitions, is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Buffer, Expr, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import FETCH
-from .serial_folds import Fold, filled, folds_in, piece_length, reduced, terms_of
+from .serial_folds import Fold, filled, folds_in, gathered_terms, piece_length, reduced
 from .variables import control_variables, steers
 from .windows import Reshape
 
@@ -234,7 +234,7 @@ class _Distributor:
         width = max(math.prod((lanes.extents | fold.inner).values()) for fold in folds)
         length = piece_length(trips := nodes.as_int(extent), width)
         piece, step = nodes.var("piece"), nodes.var(loop.loop_var.name)
-        terms = {fold: terms_of(fold, lanes.extents | fold.inner, loop.loop_var, length) for fold in folds}
+        terms = {fold: gathered_terms(fold, lanes.extents | fold.inner, loop.loop_var, length) for fold in folds}
         number = step if length == trips else piece * length + step
 
         def kept(store: Stmt) -> Stmt:

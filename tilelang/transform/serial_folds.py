@@ -91,7 +91,7 @@ def piece_length(trips: int | None, lanes: int) -> int:
     return trips if trips <= most else next((length for length in lengths if trips % length == 0), most)
 
 
-def terms_of(fold: Fold, lanes: dict[Var, int], trip: Var, length: int) -> nodes.Load:
+def gathered_terms(fold: Fold, lanes: dict[Var, int], trip: Var, length: int) -> nodes.Load:
     """An element of a new fragment, which has the terms of `length` trips."""
     name, dtype = fold.store.buffer.name, nodes.dtype_of(fold.term)
     if fold.runs is None:
@@ -172,18 +172,9 @@ def _is_alone(fold: Fold, loop: Stmt) -> bool:
     """Whether nothing else in the loop sees the running result, and each inner index has its own."""
     buffer = fold.store.buffer
     rest = nodes.rewrite(loop, tirx.BufferStore, lambda stmt: nodes.seq([]) if stmt.buffer.same_as(buffer) else stmt)
-    stores = sum(stmt.buffer.same_as(buffer) for stmt in _stores(loop))
+    stores = sum(stmt.buffer.same_as(buffer) for stmt in nodes.in_order(loop, tirx.BufferStore))
     has_own = all(nodes.mentions(fold.store.indices, [axis]) for axis in fold.inner)
     return has_own and stores == 1 and not nodes.mentions([rest, fold.term], [buffer])
-
-
-def _stores(body: Stmt) -> Iterator[Stmt]:
-    """One that stands in two places comes twice."""
-    for stmt in nodes.statements(body):
-        if isinstance(stmt, tirx.BufferStore):
-            yield stmt
-        for part in nodes.bodies(stmt):
-            yield from _stores(part)
 
 
 def _is_never_nan(fold: Fold, kernel: Stmt) -> bool:

@@ -7,7 +7,7 @@ has no arithmetic, and no tensor, that cannot reach a trip count, a branch or an
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -103,7 +103,7 @@ class _KernelSlicer:
         self.pointers = _pointers_behind(kernel.func.body)
         self.sections: dict[Stmt, set[Hashable]] = defaultdict(set)
         section = 0
-        for stmt in _calls_in_order(kernel.func.body):
+        for stmt in nodes.in_order(kernel.func.body, tirx.Evaluate):
             self.sections[stmt].add(("section", section))
             section += table.device_call(stmt) is registers.RELEASE
 
@@ -200,14 +200,6 @@ def _like(func: PrimFunc, params: list[Var], body: Stmt) -> PrimFunc:
 
 def _spends_or_writes(stmt: Stmt, memories: set[Hashable]) -> bool:
     return nodes.op_name(stmt) == SPEND or not memories.isdisjoint(accesses.written(stmt))
-
-
-def _calls_in_order(body: Stmt) -> Iterator[Stmt]:
-    for stmt in nodes.statements(body):
-        if isinstance(stmt, tirx.Evaluate):
-            yield stmt
-        for inner in nodes.bodies(stmt):
-            yield from _calls_in_order(inner)
 
 
 def _pointers_in(root: Any, behind: Mapping[Var, list[Expr]]) -> list[Expr]:
