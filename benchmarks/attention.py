@@ -16,7 +16,7 @@ LEAST_DECODING_RATE = 200  # GB/s
 # Measured on a Blackhole p100a, with chunks of 256 tokens: tt-metal's issue 55756.
 TTNN_MICROSECONDS = 1284
 LIKE_TTNN = {
-    "bfloat8_weights": "Q,K,V",
+    "bfloat8_weights": "query, key, value",
     "math_fidelity": "HiFi2",
     "math_approx_mode": True,
     "fp32_dest_acc_en": False,

@@ -37,7 +37,7 @@ def routed_inputs(kernel):
 
 
 def with_block_floats(build, option):
-    return lambda **how: build(options={option: "B"}, **how)
+    return lambda **how: build(options={option: "other"}, **how)
 
 
 def floor_of_stored_bytes(kernel, report):

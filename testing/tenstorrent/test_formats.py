@@ -7,6 +7,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+import tilelang.ops
 from tilelang_backends.tenstorrent.ir.formats import Format
 from tilelang_backends.tenstorrent.ir.numerics import round_to_block_float
 from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
@@ -251,6 +252,14 @@ def test_bfloat4_keeps_three_bits(where):
     found = kernel(np.eye(32, dtype="bfloat16"), b).astype("f")
     np.testing.assert_array_equal(found, round_to_block_float(b.astype("f"), Format.BFLOAT4))
     assert len(np.unique(np.abs(found[0, :16]))) <= 8 and np.abs(found - b).max() <= np.abs(b).max() / 7
+
+
+def test_a_library_operation_takes_the_names_of_its_arguments():
+    x, weight = np.eye(32, dtype="bfloat16"), np.random.default_rng(0).normal(size=(32, 32)).astype("bfloat16")
+    found = tilelang.ops.linear(x, weight, transposed=True, target="wormhole", options={"bfloat4_weights": "weight"})
+    np.testing.assert_array_equal(found.astype("f"), round_to_block_float(weight.astype("f"), Format.BFLOAT4))
+    with pytest.raises(tilelang.CompileError, match=r"(?s)'weights', which is no tensor.*'weight'"):
+        tilelang.ops.linear(x, weight, target="wormhole", options={"bfloat4_weights": "weights"})
 
 
 def test_a_tensor_has_one_format():

@@ -16,8 +16,9 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Operand:
-    """`position` counts the call's tensors. `tile` is the side of the tiles that it is stored in, and 1 on the host.
+    """`tile` is the side of the tiles that it is stored in, and 1 on the host.
 
+    `position` counts the call's tensors, and `name` is that of the argument which it is, if it is one.
     A tensor of integers that decide how much work there is has the number that makes the most, as `costliest`.
     """
 
@@ -26,6 +27,7 @@ class Operand:
     tile: int = 1
     position: int = 0
     costliest: int | None = None
+    name: str = ""
 
     @staticmethod
     def of(tensor: Any, position: int, device_tile: int) -> "Operand":

@@ -10,10 +10,13 @@ import numpy as np
 import tvm
 
 from ..errors import CompileError
-from ..host.jit import jit
+from ..host.compile import Variants
+from ..host.jit import JITFunction, jit
 from ..host.kernel import JITKernel
 from ..host.options import effective_options, outside_state
 from ..ir.numbers import numpy_dtype
+from ..ir.signature import ARGUMENTS
+from ..language.tracer.function import Trace
 from ..report import Report
 from ..targets.description import attach
 from ..targets.resolve import Target, resolve_target
@@ -43,9 +46,12 @@ class Plan:
 
     def compile(self, target: Any = None, options: Any = None, execution_backend: str | None = None) -> "CompiledOp":
         target = resolve_target(target)
-        function = self.kernel, target, repr(options), execution_backend
+        pairs = zip(inspect.signature(self.kernel).parameters, self.operands, strict=False)
+        arguments = {operand.name: parameter for parameter, operand in pairs if operand and operand.name}
+        function = self.kernel, target, repr(options), execution_backend, *arguments.items()
         if function not in _jitted:
-            _jitted[function] = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
+            jitted = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
+            _jitted[function] = _WithArguments(jitted, arguments)
         call, refusals = (function, outside_state(), repr(self.settings), *self.operands), []
         for block in [_chosen_blocks[call]] if call in _chosen_blocks else self._blocks(target, options):
             try:
@@ -62,6 +68,17 @@ class Plan:
         settings = effective_options(target.backend, options)
         costs = target.backend.cost_model(attach(tvm.IRModule(), target.description, settings))
         return list(dict.fromkeys(self.block(Sizer(costs, int(costs.memory * share))) for share in _MEMORY_SHARES))
+
+
+class _WithArguments(JITFunction):
+    """Its kernels know what the operation calls their tensors, so that an option can name them so."""
+
+    def __init__(self, jitted: JITFunction, arguments: Mapping[str, str]) -> None:
+        super().__init__(jitted._func, jitted._keywords)
+        self._arguments = arguments
+
+    def _variants(self, trace: Trace, target: Target) -> Variants:
+        return super()._variants(replace(trace, func=trace.func.with_attr(ARGUMENTS, self._arguments)), target)
 
 
 class CompiledOp:
@@ -144,16 +161,18 @@ class Operation:
     ) -> tuple[CompiledOp, list[Any]]:
         target, tensors = resolve_target(target), []
 
-        def described(value: Any) -> Any:
+        def described(value: Any, name: str = "") -> Any:
             if not is_tensor(value):
                 return value
             tensors.append(value)
-            return Operand.of(value, len(tensors) - 1, target.tile)
+            return replace(Operand.of(value, len(tensors) - 1, target.tile), name=name)
 
         try:
             bound = self._signature.bind(*args, **kwargs)
-            positional = [described(each) for each in bound.args]  # first, so that the tensors keep their order
-            plan = self._plan(*positional, **{k: described(v) for k, v in bound.kwargs.items()})
+            for name, value in bound.arguments.items():
+                is_several = self._signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+                bound.arguments[name] = tuple(map(described, value)) if is_several else described(value, name)
+            plan = self._plan(*bound.args, **bound.kwargs)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self._plan.__name__}: {error}") from None
         compiled = plan.compile(target, options, execution_backend)

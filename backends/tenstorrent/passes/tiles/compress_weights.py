@@ -16,12 +16,12 @@ from tilelang.targets.options import nearest
 from ...ir.formats import Format, option_for
 from ...ir.types import LaunchType
 from ...ir.values import retyped, with_types
-from ..common.weights import compressed_tensors
+from ..common.weights import arguments_of, compressed_tensors
 
 
 @nodes.function_pass
 def compress_weights(func: PrimFunc, mod: Module) -> PrimFunc:
-    _check_names(func, formats := compressed_tensors(mod))
+    _check_names(func, formats := compressed_tensors(mod), arguments_of(mod))
     if not formats or (launch := LaunchType.find(func)) is None:
         return func
     views, ops = launch.tensors, list(tile.ops_in(func.body))
@@ -54,12 +54,13 @@ def compress_weights(func: PrimFunc, mod: Module) -> PrimFunc:
     return LaunchType.update(func, tensors={**views, **compressed})
 
 
-def _check_names(func: PrimFunc, formats: dict[str, Format]) -> None:
+def _check_names(func: PrimFunc, formats: dict[str, Format], arguments: dict[str, str]) -> None:
     dtypes = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(func)}
     for name, format in formats.items():
         naming = f"{option_for(format)} names"
         if name not in dtypes:
-            raise CompileError(f"{naming} {name!r}, which is no tensor", hint=nearest(name, dtypes, "tensors"))
+            hint = nearest(name, arguments or dtypes, "tensors")
+            raise CompileError(f"{naming} {name!r}, which is no tensor", hint=hint)
         if not nodes.is_float(dtypes[name]):
             raise CompileError(f"{naming} {name}, which is {dtypes[name]}", hint="name tensors of floats")
 
