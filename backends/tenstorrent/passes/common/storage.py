@@ -34,4 +34,5 @@ def is_tested(tensor: Buffer, mod: Module) -> bool:
 
 
 def _is_stored(tensor: Buffer, mod: Module) -> bool:
-    return any(each.name == tensor.name for func in mod.functions.values() for each in accesses.written(func.body))
+    written = (each for func in mod.functions.values() for each in accesses.written(func.body))
+    return any(each.name == tensor.name and nodes.scope_of(each) == nodes.GLOBAL for each in written)
