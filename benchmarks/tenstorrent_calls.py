@@ -18,7 +18,7 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, logged_cycles, run
 
-from tilelang_backends.tenstorrent.ir.calls import chain, fpu, queues, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls import chain, exponentials, fpu, queues, registers, sfpu
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
@@ -35,7 +35,9 @@ from tilelang_backends.tenstorrent.timing.play import play
 RUN = 2
 ROWS_PER_KERNEL = 16  # a kernel's code must fit the core
 MULTIPLIES = re.compile("matmul|^mul_(tiles|reuse)|reduce_sum")
-NEEDS_32_BITS = re.compile("divide|int|bitwise|shift|typecast|combine|fold|scan|where|select|float16|chain|pair")
+NEEDS_32_BITS = re.compile(
+    "divide|int|bitwise|shift|typecast|combine|fold|scan|where|select|float16|chain|pair|exp.*nan"
+)
 SHAPES = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (1, 8), (2, 4)]
 SECTION = (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
 QUEUE = (queues.RESERVE, queues.PUSH, queues.WAIT, queues.POP)
@@ -49,7 +51,7 @@ SIZES = {
     "fill_outside": {32: {**WHOLE_TILE, "kept_rows": "zero + 31"}, 256: {**WHOLE_TILE, "kept_rows": "zero + 24"}},
 }
 
-# A chain's cost is a line through these, by the count of its instructions.
+# A chain's cost is a line, by the count of its instructions. It goes through those of these that never stall.
 ADD, MULTIPLY, SCALE = sfpu.ON_TILES["add"], sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"]
 STATISTICS = [row for row, step in chain.STEPS.items() if not step.suits_whole_tiles and row not in sfpu.WITH_NAN]
 CHAINS = [
@@ -58,6 +60,11 @@ CHAINS = [
         ("All", [(SCALE, ["x0", "0.3"]), (ADD, ["t0", "x1"])]),
         ("All", [(sfpu.SQUARE, ["x0"]), (SCALE, ["t0", "0.3"]), (ADD, ["t1", "0.7"]), (MULTIPLY, ["t2", "x0"])]),
         ("All", [(sfpu.RELU, ["x0"]), (sfpu.ROUND_TO["bfloat16"], ["t0"]), (MULTIPLY, ["t1", "x1"])]),
+        ("All", [(exponentials.CUBIC, ["x0", "0.3"])]),
+        ("All", [(sfpu.ON_TILES["sub"], ["x0", "x1"]), (exponentials.CUBIC, ["t0", "0.3"]), (sfpu.RELU, ["t1"])]),
+        ("All", [(exponentials.CUBIC, ["x0", "0.3"]), (exponentials.MEND_NAN, ["t0"]), (sfpu.RELU, ["t1"])]),
+        ("All", [(exponentials.LINEAR, ["x0", "0.3"])]),
+        ("Rolled", [(exponentials.CUBIC, ["x0", "0.3"])]),
         ("FirstColumn", [(SCALE, ["x0", "0.3"])]),
         ("FirstRow", [(sfpu.ON_TILES["max"], ["x0", "x1"])]),
         *(("FirstColumn", [(row, ["x0"])]) for row in STATISTICS),
@@ -131,11 +138,11 @@ class Trial:
 
 
 def chain_cost(timed):
-    """`timed` has each chain's cost."""
-    sizes, cycles = [row.instructions for row in timed], [cost.math for cost in timed.values()]
-    each, fixed = statistics.linear_regression(sizes, cycles)
-    for row, size, found in zip(timed, sizes, cycles, strict=True):
-        print(f"{row.variant}: {found} cycles, and {fixed + each * size:.0f} by the line")
+    """`timed` has each chain's cost. On Blackhole a stall needs no instruction, and wolfpine leaves it out."""
+    points = [(row.instructions, cost.math) for row, cost in timed.items() if "Lanes::All, 2" in row.definition]
+    each, fixed = statistics.linear_regression(*zip(*points, strict=True))
+    for row, cost in timed.items():
+        print(f"{row.variant}: {cost.math} cycles, and {fixed + each * row.instructions:.0f} by the line")
     return Cost(math=fixed, each=each, lag=statistics.mean(cost.lag for cost in timed.values()))
 
 

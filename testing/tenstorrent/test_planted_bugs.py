@@ -59,6 +59,10 @@ def softmax():
     return kernels.softmax(32, 64)
 
 
+def exact_softmax():
+    return kernels.softmax(32, 64, dtype="float32")
+
+
 @pytest.mark.parametrize(
     ("build", "kernel", "row", "thread", "buffer", "words", "line"),
     [
@@ -67,7 +71,7 @@ def softmax():
         (gemm, "reader", queues.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
         (gemm, "compute", fpu.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
         (
-            softmax,
+            exact_softmax,
             "compute",
             sfpu.ON_TILES["sub"].init,
             "math",
@@ -76,9 +80,9 @@ def softmax():
             "T.exp",
         ),
         (
-            softmax,
+            exact_softmax,
             "compute",
-            sfpu.TO_BFLOAT16[sfpu.FUNCTIONS["exp"]].init,
+            sfpu.FUNCTIONS["exp"].init,
             "math",
             "peak",
             "needs exp_tile_init",

@@ -125,13 +125,6 @@ def fpu_sum(src_a: np.ndarray, src_b: np.ndarray) -> np.ndarray:
     return narrowed((np.trunc(a / unit + np.copysign(0.5, a)) + np.trunc(b / unit + np.copysign(0.5, b))) * unit)
 
 
-def approximate_exp(values: np.ndarray) -> np.ndarray:
-    """Schraudolph's (1999): a straight line between each two powers of two, lowered to halve its worst error."""
-    power = np.maximum(values, np.float32(-88.5)) * np.float32(np.log2(np.e)) - np.float32(0.0437)
-    whole = np.floor(power)
-    return np.where(whole < -126, np.float32(0), np.exp2(whole) * (1 + power - whole))
-
-
 def approximate_tanh(values: np.ndarray) -> np.ndarray:
     """Straight lines between the points that TT-Metal's table has."""
     corners = (0, 0.5, 1, 1.5, 2, 3), (0, 0.481, 0.769, 0.9126, 0.9609, 1)

@@ -9,7 +9,9 @@ from tvm import ir, tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
+from ..ir.calls.row import PREFIX
 from ..ir.calls.scalar import RUN_SUBROUTINE
+from ..ir.calls.table import CALLS
 from ..ir.formats import Format
 from ..ir.queues import CircularBuffer, Queue
 from ..ir.tensix import Tensix
@@ -20,7 +22,14 @@ from .common.sections import kernel_of
 from .vectors.expr import VECTOR
 
 _RUN_ROUTINE = "tt.run_routine"
-nodes.register_op(_RUN_ROUTINE)
+# The exponentials' rougher fits, with the calls that are more exact and stand for them.
+_EXACT_CALLS = {
+    f"{function}_{grade}{part}": CALLS[function + part]
+    for function, grade in (("exp_tile", "bfloat16"), ("exp2_tile", "bfloat16"), ("exp_tile", "approximate"))
+    for part in ("", "_init")
+}
+for _name in (_RUN_ROUTINE, *(PREFIX + name for name in _EXACT_CALLS)):
+    nodes.register_op(_name)
 
 # What stands today for a pass of that format. A pass that it lacked counts as run once the next one has.
 _PASSES = {
@@ -100,9 +109,13 @@ def _with_todays_body(func: PrimFunc) -> PrimFunc:
     def renamed(call: nodes.Call) -> nodes.Call:
         if nodes.op_name(call) == _RUN_ROUTINE:
             return RUN_SUBROUTINE.expr(*call.args)
+        if exact := _EXACT_CALLS.get((nodes.op_name(call) or "").removeprefix(PREFIX)):
+            return exact.expr(*call.args)
         if nodes.op_name(call) != VECTOR:
             return call
         marks = {str(key): value for key, value in call.attrs.items()}
+        if exact := _EXACT_CALLS.get(str(marks["call"])):
+            marks["call"] = exact.name
         if "slack" in marks:
             marks["tolerance"] = int(_SLACKS[marks.pop("slack")])
         return nodes.call(VECTOR, call.args, nodes.dtype_of(call), call.span, **marks)

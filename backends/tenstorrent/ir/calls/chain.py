@@ -8,6 +8,7 @@ An integer is written in hexadecimal.
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,7 +18,7 @@ import numpy as np
 
 from tilelang.errors import CompileError
 
-from . import codecs, sfpu, sfpu_steps
+from . import codecs, exponentials, sfpu, sfpu_steps
 from .row import DeviceCall
 from .sfpu_meanings import Meaning
 from .sfpu_rows import CUSTOM_INIT
@@ -32,6 +33,8 @@ LANES = {
     "FirstRow": (np.s_[:1, :], 4),
 }
 REGISTERS = 7  # of the SFPU's eight: its compiler cannot spill, so one is left over
+_BUILT_IN = ("0.0", "1.0", "-1.0")  # numbers that have registers of their own
+_PROGRAMMABLE = 3  # registers for constants, beside those. Any other call's init sets them again
 _LONG = 5  # instructions on bits, beside which a loop's own hardly count
 
 
@@ -41,6 +44,7 @@ class Step:
 
     Unless `suits_whole_tiles`, the library's call is as fast there, and is used. `meaning` is for a step that
     treats NaN otherwise than its call does. One that `uses_bits` may take integers, as vectors or as constants.
+    One that `stalls` keeps the reader of its result waiting for a cycle.
     """
 
     cpp: str
@@ -50,12 +54,41 @@ class Step:
     suits_whole_tiles: bool = True
     meaning: Meaning | None = None
     uses_bits: bool = False
+    stalls: bool = False
 
 
 def _function(row: DeviceCall, cpp: str, instructions: int, helper: str) -> dict[DeviceCall, Step]:
     """These are right for NaN, and so serve both of a function's calls."""
     right = sfpu.WITH_NAN.get(row, row)
     return dict.fromkeys((row, right), Step(cpp, instructions, 3, helper, False, right.meaning))
+
+
+_RELU = Step("sfpi::max({0}, 0.0f)", 1, 1)
+
+
+def _arithmetic(cpp: str) -> Step:
+    return Step(cpp, 2, stalls=True)
+
+
+def _steps_of_exponentials() -> dict[DeviceCall, Step]:
+    def convert(target: str, operand: str = "{0}") -> str:
+        return f"sfpi::convert<sfpi::{target}>({operand}, sfpi::RoundMode::Nearest)"
+
+    instructions = {
+        exponentials.NEAREST_BYTE: convert("vUInt8"),
+        exponentials.NEAREST_HALFWORD: convert("vUInt16"),
+        exponentials.BYTE_TO_FLOAT: convert("vFloat", "sfpi::as<sfpi::vSMag>({0})"),
+        exponentials.BYTE_AS_EXPONENT: "bits_of({0}) << 23",
+        exponentials.HALFWORD_AS_EXPONENT: "bits_of({0}) << 15",
+        exponentials.ROUGHLY_BFLOAT16: convert("vFloat16b"),
+    }
+    return {
+        **{row: Step(f"sfpi::as<sfpi::vFloat>({cpp})", 1) for row, cpp in instructions.items()},
+        exponentials.MULTIPLY_ADD: _arithmetic("{0} * {1} + {2}"),
+        exponentials.AT_LEAST_ZERO: _RELU,
+        exponentials.MEND_NAN: Step("with_nans_of({0}, {0})", 5, 2),
+        **{row: Step("", 0) for row in exponentials.SEQUENCES},  # their lines take their place
+    }
 
 
 def _on_bits(cpp: str, instructions: int, registers: int = 0, helper: str | None = None) -> Step:
@@ -72,19 +105,19 @@ def _steps_on_bits() -> dict[DeviceCall, Step]:
         sfpu.ON_INTEGERS["shr", "uint32"]: operator(">>", 1),
         sfpu.ON_INTEGERS["shr", "int32"]: _on_bits("lane_signed_shift({0}, {1})", 8, 2),
         sfpu.MASK_BITS: operator("&", 1),
-        sfpu_steps.ZERO_IF_LONG_SHIFT: _on_bits("lane_zero_if_long_shift({0}, {1})", 6, 2),
+        sfpu_steps.ZERO_IF_LONG_SHIFT: _on_bits("lane_zero_if_long_shift({0}, {1})", 5, 2),
         sfpu_steps.SHORTENED_SHIFT: _on_bits("lane_shortened_shift(words_of({0}))", 6, 2),
         sfpu_steps.NATURAL_TO_FLOAT: _on_bits("lane_natural_to_float(words_of({0}))", 1),
-        sfpu_steps.WHOLE_TO_INTEGER: _on_bits("lane_whole_to_integer({0})", 5, 1),
+        sfpu_steps.WHOLE_TO_INTEGER: _on_bits("lane_whole_to_integer({0})", 4, 1),
         sfpu_steps.TO_BITS["float32"]: _on_bits("{0}", 0),
         sfpu_steps.FROM_BITS["float32"]: _on_bits("as_float(words_of({0}))", 0),
         sfpu_steps.TO_BITS["bfloat16"]: _on_bits("as_float(word_of({0}) >> 16)", 1, 1),
         sfpu_steps.FROM_BITS["bfloat16"]: _on_bits("as_float(words_of({0}) << 16)", 1, 1),
     }
     for rows, call, instructions in (
-        (sfpu_steps.ROUND_TO, "round({0})", 20),
+        (sfpu_steps.ROUND_TO, "round({0})", 14),
         (sfpu_steps.TO_BITS, "encode({0})", 22),
-        (sfpu_steps.FROM_BITS, "decode(words_of({0}))", 20),
+        (sfpu_steps.FROM_BITS, "decode(words_of({0}))", 19),
     ):
         for dtype, row in rows.items():
             cpp = f"Lanewise<{float_format(dtype)}>::{call}"
@@ -93,12 +126,12 @@ def _steps_on_bits() -> dict[DeviceCall, Step]:
 
 
 _OPERATORS = {
-    "add": Step("{0} + {1}", 2),
-    "sub": Step("{0} - {1}", 2),
-    "rsub": Step("{1} - {0}", 2),
-    "mul": Step("{0} * {1}", 2),
-    "max": Step("sfpi::max({0}, {1})", 4, 1),
-    "min": Step("sfpi::min({0}, {1})", 4, 1),
+    "add": _arithmetic("{0} + {1}"),
+    "sub": _arithmetic("{0} - {1}"),
+    "rsub": _arithmetic("{1} - {0}"),
+    "mul": _arithmetic("{0} * {1}"),
+    "max": Step("sfpi::max({0}, {1})", 2, 1),
+    "min": Step("sfpi::min({0}, {1})", 2, 1),
 }
 STEPS = {
     **{
@@ -108,36 +141,40 @@ STEPS = {
         if name in rows
     },
     sfpu.FILL: Step("{0}", 0),
-    sfpu.SQUARE: Step("{0} * {0}", 2),
-    sfpu.RELU: Step("sfpi::max({0}, 0.0f)", 4, 1),
-    sfpu.WITH_NAN[sfpu.RELU]: Step("lane_relu({0})", 6, 2, "lane_extremes"),
+    sfpu.SQUARE: _arithmetic("{0} * {0}"),
+    sfpu.RELU: _RELU,
+    sfpu.WITH_NAN[sfpu.RELU]: Step("lane_relu({0})", 7, 2, "lane_extremes"),
     **{
-        sfpu.WITH_NAN[rows[name]]: Step(f"lane_{name}({{0}}, {{1}})", 9, 2, "lane_extremes")
+        sfpu.WITH_NAN[rows[name]]: Step(f"lane_{name}({{0}}, {{1}})", 6, 2, "lane_extremes")
         for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR)
         for name in ("max", "min")
     },
     sfpu.FUNCTIONS["abs"]: Step("sfpi::setsgn({0}, 0)", 1),
     sfpu.FUNCTIONS["isnan"]: Step("lane_isnan({0})", 6, 2, "lane_isnan"),
-    **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 4, 0, "lane_select")),
+    **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 3, 0, "lane_select")),
     sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
-    sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 22, 2, "lane_float16"),
+    sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 23, 2, "lane_float16"),
     sfpu.WITH_NAN[sfpu.ROUND_TO["bfloat16"]]: Step("lane_bfloat16_with_nan({0})", 13, 2, "lane_bfloat16"),
-    sfpu.WITH_NAN[sfpu.ROUND_TO["float16"]]: Step("lane_float16_with_nan({0})", 27, 2, "lane_float16"),
-    **_function(sfpu.RECIPROCAL, "lane_reciprocal({0})", 34, "lane_reciprocal"),
-    **_function(sfpu.FUNCTIONS["rsqrt"], "lane_rsqrt({0})", 54, "lane_roots"),
-    **_function(sfpu.FUNCTIONS["sqrt"], "lane_sqrt({0})", 70, "lane_roots"),
-    **_function(sfpu.FUNCTIONS["exp2"], "lane_exp<Base2>({0})", 52, "lane_exp"),
-    **_function(sfpu.FUNCTIONS["exp"], "lane_exp<BaseE>({0})", 62, "lane_exp"),
+    sfpu.WITH_NAN[sfpu.ROUND_TO["float16"]]: Step("lane_float16_with_nan({0})", 29, 2, "lane_float16"),
+    **_function(sfpu.RECIPROCAL, "lane_reciprocal({0})", 32, "lane_reciprocal"),
+    **_function(sfpu.FUNCTIONS["rsqrt"], "lane_rsqrt({0})", 43, "lane_roots"),
+    **_function(sfpu.FUNCTIONS["sqrt"], "lane_sqrt({0})", 53, "lane_roots"),
+    **_function(sfpu.FUNCTIONS["exp2"], "lane_exp<Base2>({0})", 43, "lane_exp"),
+    **_function(sfpu.FUNCTIONS["exp"], "lane_exp<BaseE>({0})", 49, "lane_exp"),
+    **_steps_of_exponentials(),
     **_steps_on_bits(),
     **{row: _on_bits(*code, 3, "float_codes") for row, code in codecs.STEP_CODE.items()},
 }
+
+_PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
+_SUMS = {rows[name] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for name in ("add", "sub", "rsub") if name in rows}
 
 Steps = Sequence[tuple[DeviceCall, Sequence[str]]]
 _OPERAND = re.compile(r"[xst]\d+|0x[\da-f]+|-?(\d[\d.e+-]*|inf|nan)")
 
 
 def chain_of(lanes: str, steps: Steps) -> DeviceCall:
-    if lanes == "All" and _uses_bits(steps) and sum(STEPS[row].instructions for row, _ in steps) >= _LONG:
+    if lanes == "All" and _uses_bits(steps) and _work(_expanded(steps)) >= _LONG:
         lanes = "Rolled"
     return _variant("; ".join([lanes, *(" ".join([row.name, *operands]) for row, operands in steps)]))
 
@@ -147,7 +184,21 @@ def _parse(text: str) -> tuple[str, Steps]:
     steps = [(CALLS.get(name) or STEP_ROWS.get(name), operands) for name, *operands in map(str.split, lines)]
     if lanes not in LANES or not all(row in STEPS and all(map(_OPERAND.fullmatch, given)) for row, given in steps):
         raise CompileError(f"malformed device program: {text!r} is no chain of SFPU steps")
-    return lanes, [(row, operands) for row, operands in steps if row]
+    return lanes, _expanded([(row, operands) for row, operands in steps if row])
+
+
+def _expanded(steps: Steps) -> Steps:
+    """With the lines of each sequence in its place."""
+    lines: list[tuple[DeviceCall, Sequence[str]]] = []
+    names: dict[str, str] = {}
+    for number, (row, operands) in enumerate(steps):
+        given, first = [names.get(name, name) for name in operands], len(lines)
+        for part, text in exponentials.SEQUENCES.get(row, ()):
+            lines.append((part, [f"t{first + int(n[1:])}" if n[0] == "u" else n for n in text.format(*given).split()]))
+        if row not in exponentials.SEQUENCES:
+            lines.append((row, given))
+        names[f"t{number}"] = f"t{len(lines) - 1}"
+    return lines
 
 
 def _names(steps: Steps, prefixes: str) -> list[str]:
@@ -165,16 +216,21 @@ def _is_integer(name: str) -> bool:
 def _width(lanes: str, steps: Steps) -> int:
     """A sum or a product stalls its reader for a cycle, so two vectors take turns if there are registers for both."""
     is_arithmetic = all(STEPS[row].helper is None for row, _ in steps) and not _uses_bits(steps)
-    return 2 if lanes == "All" and is_arithmetic and registers_needed(steps, 2) < REGISTERS else 1
+    return 2 if lanes == "All" and is_arithmetic and _registers(steps, 2, _constants(steps)) < REGISTERS else 1
 
 
-def registers_needed(steps: Steps, width: int = 1) -> int:
-    """A slot is loaded for its first use and kept until its last. Any other operand is made for each use."""
+def registers_needed(steps: Steps) -> int:
+    return _registers(_expanded(steps), 1, ())
+
+
+def _registers(steps: Steps, width: int, held: Sequence[str]) -> int:
+    """A slot is loaded for its first use and kept until its last. A number that is not `held` is made for each use."""
     last_use = {name: number for number, (_, operands) in enumerate(steps) for name in operands}
     live: set[str] = set()
     most = 0
     for number, (row, operands) in enumerate(steps):
-        before, made = live | {name for name in operands if name[0] in "xt"}, {n for n in operands if n[0] not in "xt"}
+        made = {name for name in operands if name[0] not in "xt" and name not in (*_BUILT_IN, *held)}
+        before = live | {name for name in operands if name[0] in "xt"}
         live = {name for name in before if last_use[name] > number} | {f"t{number}"}
         most = max(most, width * max(len(before), len(live)) + len(made) + STEPS[row].registers)
     return most
@@ -187,22 +243,53 @@ def _is_immediate(name: str) -> bool:
     return name[0] not in "xst" and not np.float32(name).view(np.uint32) & 0xFFFF
 
 
-def _kept_in_registers(lanes: str, steps: Steps) -> list[str]:
-    """The scalars and numbers that are loaded once, before the loop."""
-    wanted = dict.fromkeys(n for _, operands in steps for n in operands if n[0] not in "xt" and not _is_immediate(n))
-    floats = [name for name in wanted if not _is_integer(name)]
-    return floats[: max(REGISTERS - registers_needed(steps, _width(lanes, steps)), 0)]
+def _constants(steps: Steps) -> list[str]:
+    """The scalars and the floats that no instruction has room for."""
+    wanted = (
+        name
+        for row, operands in steps
+        for name in operands
+        if name[0] not in "xt" and not _is_integer(name) and name not in _BUILT_IN
+        if row is exponentials.MULTIPLY_ADD or not _is_immediate(name)
+    )
+    return list(dict.fromkeys(wanted))
+
+
+def _kept_in_registers(lanes: str, steps: Steps) -> tuple[list[str], list[str]]:
+    """The constants that are loaded once, before the loop: to programmable registers, and to the ordinary ones."""
+    wanted, width = _constants(steps), _width(lanes, steps)
+    # Plain instructions are sure to leave the last register free.
+    registers = REGISTERS + all(STEPS[row].helper is None and not STEPS[row].uses_bits for row, _ in steps)
+    for count in range(len(wanted), 0, -1):
+        spare = max(registers - _registers(steps, width, wanted[:count]), 0)
+        if (extra := max(count - spare, 0)) <= _PROGRAMMABLE:
+            return wanted[:extra], wanted[extra:count]
+    return [], []
+
+
+def _fused(steps: Steps) -> int:
+    """How many products become one instruction with the sum that reads them."""
+    reads = Counter(name for _, operands in steps for name in operands)
+    products = {f"t{number}" for number, (row, _) in enumerate(steps) if row in _PRODUCTS and reads[f"t{number}"] == 1}
+    return sum(row in _SUMS and not products.isdisjoint(operands) for row, operands in steps)
+
+
+def _work(steps: Steps, width: int = 1) -> int:
+    """The cycles of the steps themselves, for each vector."""
+    hidden = sum(STEPS[row].stalls for row, _ in steps) - _fused(steps) if width > 1 else 0
+    return sum(STEPS[row].instructions for row, _ in steps) - 2 * _fused(steps) - hidden
 
 
 def _instructions(lanes: str, steps: Steps) -> int:
     """How many cycles of the SFPU one call of a chain takes, but for the start and end of any call."""
-    kept = _kept_in_registers(lanes, steps)
-    numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in kept]
+    (programmed, kept), width, vectors = _kept_in_registers(lanes, steps), _width(lanes, steps), LANES[lanes][1]
+    held = (*programmed, *kept, *_BUILT_IN)
+    numbers = [name for _, operands in steps for name in operands if name[0] not in "xt" and name not in held]
     loads = len(_names(steps, "x")) + 2 * sum(not _is_immediate(name) for name in numbers)
     loads += sum(_is_integer(name) and _is_immediate(name) for name in numbers)
-    work = sum(STEPS[step].instructions for step, _ in steps)
-    stalls = sum(STEPS[step].instructions == 2 for step, _ in steps) if _width(lanes, steps) > 1 else 0
-    return LANES[lanes][1] * (loads + work - stalls + 1) + LANES[lanes][1] // _width(lanes, steps)
+    # A loop that is not unrolled waits for its branch, and one over part of a tile steps past the rest.
+    loop = vectors // width if lanes == "All" else 2 * vectors + (0 if lanes == "Rolled" else 8)
+    return vectors * (loads + _work(steps, width) + 1) + loop + 3 * len(programmed) + 2 * len(kept)
 
 
 def _code_bytes(lanes: str, steps: Steps) -> int:
@@ -243,8 +330,11 @@ def _constant(name: str, param: str) -> Any:
 
 
 def _definition(name: str, params: Sequence[str], lanes: str, steps: Steps) -> str:
-    constants = {operand: f"c{number}" for number, operand in enumerate(_kept_in_registers(lanes, steps))}
-    before = [f"const sfpi::vFloat {register} = {_literal(operand)};" for operand, register in constants.items()]
+    programmed, kept = _kept_in_registers(lanes, steps)
+    before = [f"sfpi::vConstFloatPrgm{n} = {_literal(operand)};" for n, operand in enumerate(programmed)]
+    before += [f"const sfpi::vFloat c{n} = {_literal(operand)};" for n, operand in enumerate(kept)]
+    constants = {operand: f"sfpi::vFloat(sfpi::vConstFloatPrgm{n})" for n, operand in enumerate(programmed)}
+    constants |= {operand: f"c{n}" for n, operand in enumerate(kept)}
     vectors = [("", ""), ("b", " + 1")][: _width(lanes, steps)]
     body = [line for turn in zip(*(_statements(steps, constants, *v) for v in vectors), strict=True) for line in turn]
     signature = ", ".join(f"{'uint32_t' if param.startswith('dst') else 'float'} {param}" for param in params)

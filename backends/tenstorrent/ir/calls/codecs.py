@@ -66,12 +66,12 @@ def _float8(format: Format, mantissa: int) -> Codec:
 
     def decoder(name: str, is_finite: bool) -> DeviceCall:
         row = add_step(f"{name}_{format}", "dst", partial(_decoded, format, is_finite), "float32")
-        STEP_CODE[row] = f"Float8<{mantissa}>::decode<{is_finite:d}>({{0}})", 11 if is_finite else 18
+        STEP_CODE[row] = f"Float8<{mantissa}>::decode<{is_finite:d}>({{0}})", 10 if is_finite else 16
         return row
 
     def encoder(name: str, tests_for_nan: bool) -> DeviceCall:
         row = add_step(f"{name}_{format}", "dst", partial(_encoded, format, tests_for_nan), "int32")
-        STEP_CODE[row] = f"Float8<{mantissa}>::encode<{tests_for_nan:d}>({{0}})", 26 if tests_for_nan else 19
+        STEP_CODE[row] = f"Float8<{mantissa}>::encode<{tests_for_nan:d}>({{0}})", 20 if tests_for_nan else 15
         return row
 
     plain = encoder("encode_number_as", False)

@@ -101,9 +101,9 @@ OF_FLOAT16 = {
 }
 
 
-def _fit(function: str, grade: str, meaning: Meaning, init_template: str, template: str) -> DeviceCall:
+def _fit(function: str, grade: str, meaning: Meaning, template: str) -> DeviceCall:
     name, header = f"{function}_tile", header_of(FUNCTIONS[function])
-    init = sfpu_init(f"{name}_{grade}_init", header, f"{name}_init<{init_template}>")
+    init = sfpu_init(f"{name}_{grade}_init", header, f"{name}_init<{template}>")
     cpp = f"{name}<{template}>"
     return add_row(f"{name}_{grade}", "dst", f"compute/{header}", IN_DST, cpp, meaning=meaning, init=init)
 
@@ -112,21 +112,11 @@ def _to_bfloat16(function: str) -> Meaning:
     return lambda x: meanings.flushed(convert(convert(SCALAR_OPS[function].meaning(x), "bfloat16"), "float32"))
 
 
-# The fits that a 16-bit DST gets, for results that need no more than bfloat16 in a 32-bit one. They round to that.
-_CLAMPED = "InputClamping::ClampToNegative"
-TO_BFLOAT16 = {
-    FUNCTIONS[function]: _fit(function, "bfloat16", for_nan(_to_bfloat16(function), np.inf), *templates)
-    for function, templates in {
-        "exp": (f"false, 0x3F800000, {_CLAMPED}, false", f"false, false, {_CLAMPED}, 8, false"),
-        "exp2": ("false", "false"),
-        "tanh": ("false, false", "false, false"),
-    }.items()
-}
-# The piecewise linear fits of `math_approx_mode`.
-APPROXIMATE = {
-    FUNCTIONS["exp"]: _fit("exp", "approximate", meanings.approximate_exp, "true", "true"),
-    FUNCTIONS["tanh"]: _fit("tanh", "approximate", meanings.approximate_tanh, "true", "true"),
-}
+# The fit that a 16-bit DST gets, for results that need no more than bfloat16 in a 32-bit one. It rounds to that.
+_TANH = FUNCTIONS["tanh"]
+TO_BFLOAT16 = {_TANH: _fit("tanh", "bfloat16", for_nan(_to_bfloat16("tanh"), np.inf), "false, false")}
+# The piecewise linear fit of `math_approx_mode`.
+APPROXIMATE = {_TANH: _fit("tanh", "approximate", meanings.approximate_tanh, "true")}
 
 
 def _comparison_with_scalar(name: str, test: Meaning) -> DeviceCall:
@@ -333,13 +323,11 @@ def _rows_with_nan() -> dict[DeviceCall, DeviceCall]:
     face = f"face_but_for_nan<{_ROUTINE}calculate_erf<false, 1>>()"
     rows |= _with_nan(by_faces, erf, _exactly("erf"), face, "library_lanes", erf.init)
 
-    # In a 16-bit DST these three are their fits, which lose NaN.
+    # In a 32-bit DST, these give NaN for NaN, but on Wormhole it may be negative.
     for name, lane in {"exp": "_sfpu_exp_accurate_<true>", "exp2": "_sfpu_exp2_fp32_accurate_"}.items():
-        row, is_base_2 = FUNCTIONS[name], str(name == "exp2").lower()
-        face = f"exp_face<{is_base_2}, {_ROUTINE}{lane}>()"
-        rows |= _with_nan(by_faces, row, with_sound_nan(_exactly(name)), face, "exp_with_nan", row.init)
-        face = f"exp_face_to_bfloat16<{is_base_2}>()"
-        rows |= _with_nan(by_faces, TO_BFLOAT16[row], with_sound_nan(_to_bfloat16(name)), face, "exp_with_nan")
+        row, meaning = FUNCTIONS[name], with_sound_nan(_exactly(name))
+        rows |= _with_nan(by_lanes, row, meaning, f"without_sign<{_ROUTINE}{lane}>", "library_lanes", init=row.init)
+    # In a 16-bit DST this is its fit, which loses NaN.
     rows |= _with_nan(by_faces, tanh, with_sound_nan(_exactly("tanh")), "tanh_face()", "tanh_with_nan", tanh.init)
     fit, meaning = TO_BFLOAT16[tanh], with_sound_nan(_to_bfloat16("tanh"))
     rows |= _with_nan(by_faces, fit, meaning, "tanh_face_to_bfloat16()", "tanh_with_nan", fit.init)
@@ -350,7 +338,6 @@ def _rows_with_nan() -> dict[DeviceCall, DeviceCall]:
 WITH_NAN = _rows_with_nan()
 
 _NEVER_NEGATIVE = [FUNCTIONS[name] for name in ("exp", "exp2", "exp10", "sigmoid", "abs")] + [SQUARE]
-_NEVER_NEGATIVE += [TO_BFLOAT16[row] for row in _NEVER_NEGATIVE if row in TO_BFLOAT16]
 # The calls, and their steps in chains, that never give a NaN with its sign set. One that is in `WITH_NAN` must be given
 # no NaN. The roundings of `WITH_NAN` keep this true, as all their NaNs are positive.
 CLEAR_SIGN = frozenset({*_NEVER_NEGATIVE, *(WITH_NAN[row] for row in _NEVER_NEGATIVE if row in WITH_NAN)})

@@ -110,12 +110,6 @@ def quotient_for_floor(a: Any, b: Any) -> Any:
     )
 
 
-def approximate_exp(x: Any) -> Any:
-    """What overflows runs into the bits of NaN."""
-    result = for_nan(numerics.approximate_exp, np.inf)(x)
-    return np.where(np.isfinite(result), result, _NAN)
-
-
 def approximate_tanh(x: Any) -> Any:
     """Its last line has a slope of zero, by which it multiplies an infinity too."""
     return as_computed(numerics.approximate_tanh)(np.where(np.isinf(x), _NAN, x))

@@ -20,6 +20,7 @@ from ...ir.types import ProgramType
 from ...ir.values import Tolerance
 from ..common.kinds import launch_pass
 from ..common.room import Room
+from ..vectors import exponentials
 from ..vectors.arithmetic import number
 from ..vectors.chains import join_chains, lanes_of
 from ..vectors.fpu_forms import FpuForms
@@ -65,6 +66,8 @@ class _Chooser:
             yield op
 
     def finish(self, op: tile.Map, root: Node) -> None:
+        lanes = _lanes(op, root)
+        root = root.rewritten(partial(self.with_short_exponential, lanes))
         # The packer may yet do these last steps, so they stay calls of their own.
         if term := added_term(op, root):
             cheapest = self.cheapest(op, term)
@@ -78,7 +81,7 @@ class _Chooser:
 
     def cheapest(self, op: tile.Map, root: Node) -> Node:
         root = root.rewritten(with_masks_in_place)
-        lanes = "All" if any(only_moves(node.row) for node in root.walk()) else lanes_of(op.result)
+        lanes = _lanes(op, root)
         if lanes == "All":
             root = root.rewritten(self.with_rough_fit)
         if self.tensix.dst_is_32_bit:
@@ -87,6 +90,18 @@ class _Chooser:
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
         return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code, self.is_crowded)
+
+    def with_short_exponential(self, lanes: str, node: Node, original: Node) -> Node:
+        is_rounded = node.row in (sfpu.ROUND_TO["bfloat16"], sfpu.WITH_NAN[sfpu.ROUND_TO["bfloat16"]])
+        if is_rounded and original.operands[0].row in exponentials.EXPONENTIALS:
+            return exponentials.rounded(node)
+        if node.row not in exponentials.EXPONENTIALS:
+            return node
+        if self.approximates and lanes == "All":
+            return exponentials.approximate(node)
+        if not self.tensix.dst_is_32_bit:  # it cuts what is stored in it
+            return exponentials.rounded(node.call(sfpu.ROUND_TO["bfloat16"], [exponentials.shortened(node)]))
+        return exponentials.shortened(node) if node.tolerance >= Tolerance.FLOAT16 else node
 
     def with_rough_fit(self, node: Node, _original: Node) -> Node:
         if self.approximates and node.operands and (approximation := _approximation(node)):
@@ -122,6 +137,10 @@ class _Chooser:
         )
 
 
+def _lanes(op: tile.Map, root: Node) -> str:
+    return "All" if any(only_moves(node.row) for node in root.walk()) else lanes_of(op.result)
+
+
 def _with_division_by_rows(lanes: str, node: Node, _original: Node) -> Node:
     is_by_rows = node.row is sfpu.ON_TILES["div"] and (
         lanes == "FirstColumn" or node.operands[1].row in _SAME_ALONG_ROWS
@@ -150,8 +169,6 @@ def _approximation(node: Node) -> Node | None:
 
     if node.row in sfpu.APPROXIMATE:
         return node.call(sfpu.APPROXIMATE[node.row], [x])
-    if node.row is functions["exp2"]:
-        return rough("exp", scalar("mul", x, math.log(2)))
     if node.row is functions["sigmoid"]:
         return scalar("add", scalar("mul", rough("tanh", scalar("mul", x, 0.5)), 0.5), 0.5)
     if node.row is functions["erf"]:

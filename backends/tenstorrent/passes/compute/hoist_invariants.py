@@ -20,6 +20,7 @@ from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..vectors.arithmetic import number
+from ..vectors.exponentials import with_common_factor
 from ..vectors.graph import SPREADS, Node, graph_of, set_apart, with_graph
 
 _ROW, _COLUMN = _BOTH = (0, 1)
@@ -89,7 +90,7 @@ class _Hoister:
         return node.call(sfpu.ON_TILES["mul"], [*dividend, inverse]) if dividend else inverse
 
     def maps(self, root: Node) -> list[tile.Map]:
-        root = root.rewritten(self.without_division)
+        root = root.rewritten(self.without_division).rewritten(with_common_factor)
         users, setup = root.users(), []
 
         def hoist(node: Node, original: Node) -> Node:

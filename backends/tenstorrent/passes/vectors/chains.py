@@ -9,9 +9,11 @@ from tilelang.ir.nodes import Buffer, Expr
 from tilelang.ir.numbers import float32_text
 
 from ...ir.calls import chain, sfpu
+from ...ir.calls.exponentials import SEQUENCES
 from ...ir.calls.row import DeviceCall
 from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.values import Tolerance
+from .exponentials import EXPONENTIALS
 from .graph import Node
 
 _INTEGER_CALLS = {sfpu.MASK_BITS, *sfpu.ON_INTEGERS.values()}
@@ -21,9 +23,7 @@ _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
 _PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
 _SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
 _SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
-_EXPONENTIALS = {sfpu.FUNCTIONS["exp"], sfpu.FUNCTIONS["exp2"]}
-_EXPONENTIALS |= {fits[row] for fits in (sfpu.TO_BFLOAT16, sfpu.APPROXIMATE) for row in _EXPONENTIALS if row in fits}
-_EXPONENTIALS |= {sfpu.WITH_NAN[row] for row in _EXPONENTIALS}
+_EXPONENTIALS = {*EXPONENTIALS, *(sfpu.WITH_NAN[row] for row in EXPONENTIALS), *SEQUENCES}
 
 
 def lanes_of(value: Buffer) -> str:

@@ -7,6 +7,9 @@ sfpi_inline sfpi::vFloat keeping_nan(Slot x) {
 }
 
 template <auto lane>
+sfpi_inline sfpi::vFloat without_sign(sfpi::vFloat x) { return magnitude_of(lane(x)); }
+
+template <auto lane>
 sfpi_inline sfpi::vFloat on_flushed(sfpi::vFloat x) { return lane(flushed(x)); }
 
 // For a function of a ratio that takes the greater one's reciprocal, which may be subnormal. The products flush too.

@@ -121,7 +121,7 @@ class _Chooser:
         if node.row in _ON_FPU and node.dtype == "float32" and self.may_use_fpu(op, root, node):
             found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges, self.tensix))
             return next((ranges.operands_of(node) for ranges in found), [])
-        if node.row in sfpu.WITH_NAN or node.row in sfpu.TO_BFLOAT16 or (node.is_implied and node.row in PRODUCTS):
+        if node.row in sfpu.WITH_NAN or (node.is_implied and node.row in PRODUCTS):
             operands = self.of_inputs.operands_of(node)
             return [] if any(operand.may_be_nan for operand in operands) else operands
         return []

@@ -1,0 +1,87 @@
+"""The short exponentials. test_real_exponentials.py runs some of this on the real stack."""
+
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang.ir.numbers import convert
+
+from . import sweep, test_functions
+
+where = test_functions.where
+
+SCALE = 0.1275
+
+
+def weights(rows, columns, dtype, exponent=lambda x, top: T.exp2(x * SCALE - top * SCALE)):
+    @T.prim_func
+    def main(
+        X: T.Tensor((rows, columns), "float32"), Top: T.Tensor((rows,), "float32"), Y: T.Tensor((rows, columns), dtype)
+    ):
+        with T.Kernel(1):
+            for i, j in T.Parallel(rows, columns):
+                Y[i, j] = exponent(X[i, j], Top[i])
+
+    return main
+
+
+def scores(rows, columns):
+    """Rows that are offset, spread widely, masked in part, and masked throughout by a huge number."""
+    x = np.random.default_rng(0).normal(0, 20, (rows, columns)).astype(np.float32)
+    x[1] += 30000
+    x[2] *= 1000
+    x[3, 5:], x[4, ::2], x[5] = -np.inf, -1e30, -1e30
+    return x, x.max(1)
+
+
+@pytest.mark.parametrize("options", [{}, {"assume_finite": True}])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_weights_of_scores_are_within_their_last_place(where, dtype, options):
+    x, top = scores(20, 50)
+    found = tilelang.compile(weights(20, 50, dtype), [-1], **where, options=options)(x, top)
+    expected = convert(np.exp2((x.astype(np.float64) - top[:, None]) * SCALE), dtype)
+    assert sweep.errors(found, expected).max() <= 1
+    assert (found[x == top[:, None]] == 1).all() and not found[3, 5:].view(np.uint16).any()
+
+
+def test_nan_and_overflow_show(where):
+    x, top = scores(20, 50)
+    x[0, :3], top[6], x[6, 0] = [np.nan, -np.nan, 1e6], -np.inf, -np.inf
+    found = tilelang.compile(weights(20, 50, "bfloat16"), [-1], **where)(x, top).astype(np.float32)
+    assert np.argwhere(np.isnan(found)).tolist() == [[0, 0], [0, 1], [6, 0]]
+    assert np.isposinf(found[0, 2]) and np.isposinf(found[6, 1:]).all()
+
+
+def test_a_short_exponential_has_13_bits(where):
+    x = np.linspace(-14, 15.9, 2048, dtype=np.float32).reshape(32, 64)
+    kernel = tilelang.compile(weights(32, 64, "float16", lambda x, _: T.exp2(x)), [-1], **where)
+    exact, found = np.exp2(x.astype(np.float64)), kernel(x, x[:, 0].copy())
+    assert "exp2_tile" not in kernel.get_kernel_source()
+    assert (convert(exact * (1 - 9e-5), "float16") <= found).all()
+    assert (found <= convert(exact * (1 + 9e-5), "float16")).all()
+
+
+def test_an_approximate_exponential(where):
+    x = np.resize(np.float32([-np.inf, -1e30, -200, *np.linspace(-86, 88, 1021)]), (32, 32))
+    func = weights(32, 32, "float32", lambda x, _: T.exp(x))
+    found = tilelang.compile(func, [-1], **where, options={"math_approx_mode": True})(x, x[:, 0].copy())
+    np.testing.assert_allclose(found, np.exp(x), rtol=0.032)
+
+
+@pytest.mark.parametrize(
+    "exponent",
+    [lambda x, top: T.exp(x - top), lambda x, top: T.exp((x - top) * 0.3), lambda x, top: 1 / (1 + T.exp(-x))],
+)
+def test_other_spellings_are_short_too(where, exponent):
+    kernel = tilelang.compile(weights(32, 32, "bfloat16", exponent), [-1], **where)
+    assert "exp_tile" not in kernel.get_kernel_source()
+    x, top = scores(32, 32)
+    expected = tilelang.compile(weights(32, 32, "bfloat16", exponent), [-1], target="reference")(x, top)
+    assert sweep.errors(kernel(x, top), expected).max() <= 1
+
+
+def test_an_exponential_that_is_cancelled_keeps_its_bits(where):
+    x = np.linspace(-0.01, 0.01, 1024, dtype=np.float32).reshape(32, 32)
+    found = tilelang.compile(weights(32, 32, "float16", lambda x, _: T.exp(x) - 1), [-1], **where)(x, x[0])
+    np.testing.assert_allclose(found, np.expm1(x), rtol=1e-3, atol=2e-7)
