@@ -30,6 +30,7 @@ from .movement import movement_program
 from .numbers import NUMBERS, assert_same_class_and_value, season
 from .products import product_program
 from .programs import Program, float_program, integer_program
+from .rescalings import rescaling_program
 from .roundings import rounding_program
 from .scalars import scalar_program
 from .small_shapes import small_int8_program, small_program
@@ -60,6 +61,7 @@ _AIMED = {
         long_row_program,
         loop_program,
         mask_program,
+        rescaling_program,
         rounding_program,
         cancelling_program,
         window_program,

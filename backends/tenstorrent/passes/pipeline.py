@@ -11,6 +11,7 @@ from tilelang.transform.pipeline import TO_WRAPPING_TILE_IR
 
 from .blocks.cut_long_axes import cut_long_axes
 from .blocks.fold_tensors import fold_tensors
+from .blocks.merge_rescalings import merge_rescalings
 from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
 from .blocks.stack_rows import stack_rows
@@ -112,6 +113,7 @@ PIPELINE = (
     expand_magnified_gemms,
     split_packed_factors,
     sink_reductions,
+    merge_rescalings,
     merge_trips,
     simplify_reductions,
     cut_long_axes,

@@ -1,6 +1,6 @@
 """One block of a launch, as the passes that change its size see it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -91,14 +91,24 @@ class Block:
         is_fixed = not nodes.mentions(start, [*loop_vars, *names])
         return is_fixed or indices.is_multiple(self.analyzer, start, int(length))
 
-    def steps_only(self, variable: Var, places: Places, length: int) -> bool:
-        """Whether a block index moves these axes of the windows by `length`, and no other, and steers nothing."""
+    def steps_only(self, variable: Var, places: Places, length: int, elastic: Collection[Var] = ()) -> bool:
+        """Whether a block index moves these axes of the windows by `length`, and no other.
+
+        It may steer nothing but the trip counts of the loops whose variables are `elastic`.
+        """
         for op in self.transfers:
             for place, start in enumerate(nodes.starts_of(op.window)):
                 form = indices.linear_form(start, [variable])
                 if form is None or form[0] != [length if places.get(op) == place else 0]:
                     return False
-        return variable not in self.steering
+        if variable not in self.steering or not elastic:
+            return variable not in self.steering
+
+        def without_count(loop: Stmt) -> Stmt:
+            return loop.body if loop.loop_var in elastic else loop
+
+        rest = nodes.rewrite(tile.rewrite_ops(self.body, lambda _op: []), tirx.For, without_count)
+        return not nodes.mentions(rest, [variable])
 
     def ends_with_tensors(self, places: Places, block_axis: BlockAxis, length: int) -> bool:
         """Whether a further block along an axis would store nothing."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, takewhile
+from statistics import fmean
 
 from tvm import tirx
 
@@ -24,9 +25,12 @@ from ..common.sites import likely_trips
 from ..common.storage import is_tested, likely_format
 from ..common.windows import Transfer, value_of
 from .block import Block
+from .moments import moments
+from .rescaling import RescalingLoop
 from .sides import Side
 
 Lengths = Mapping[Side, int]
+Counts = Mapping[RescalingLoop, int]  # how many trips of each become one
 _CONTROL = (tirx.For, tirx.While, tirx.IfThenElse)
 _KEPT_SHARE = 1 / 4  # of L1
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
@@ -35,18 +39,23 @@ _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `m
 
 @dataclass(frozen=True)
 class _Step:
-    """An op, and how often a block runs it. `merged` of those trips are taken to become one."""
+    """An op, and how often a block runs it. `merged` of those trips are taken to become one.
+
+    `visits` leaves out the trips of the `loop` that it is in, if that rescales.
+    """
 
     op: tile.TileOp
     visits: int
     stages: int
     merged: int
+    loop: RescalingLoop | None = None
 
 
 class BlockCosts:
     """In cycles and bytes. A core's loading, computing and storing overlap, and cores share loads."""
 
-    def __init__(self, block: Block, sides: list[Side], mod: Module) -> None:
+    def __init__(self, block: Block, sides: list[Side], loops: list[RescalingLoop], share: float, mod: Module) -> None:
+        self.loops = {each.loop.loop_var: each for each in loops}
         self.block, self.sides, self.estimator = block, sides, Estimator(mod)
         self.grid, self.may_share = nodes.plain(query(mod, "grid")), bool(option(mod, "multicast"))
         self.may_merge, self.machine = bool(option(mod, "merge_trips")), self.estimator.machine
@@ -78,6 +87,11 @@ class BlockCosts:
             self.tile_cycles[op] = 0 if is_shared else self.estimator.coding(op, format, block.ops)
             if is_shared and is_tested(op.window.source, mod):
                 self.tile_cycles[op] += self.estimator.arithmetic() + self.estimator.product(format_of(op.result))
+        self.moments = moments(block, loops, self._depths(), self.page_bytes, self.estimator.tile)
+        # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
+        budget, own_bytes = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.memory({})
+        most = own_bytes + (budget - own_bytes) * share
+        self.most_memory = most if own_bytes < budget else own_bytes if share == 1 else budget
 
     def _keyed(self, op: tile.TileOp) -> dict[BlockAxis, int]:
         """The block axes that move a load only through its keys, each with the places that those choose from."""
@@ -100,6 +114,9 @@ class BlockCosts:
             if op := tile.parse(stmt):
                 yield _Step(op, visits, stages, merged)
                 continue
+            if isinstance(stmt, tirx.For) and (loop := self.loops.get(stmt.loop_var)):
+                yield from (_Step(op, visits, stages_in(stmt) or stages, 1, loop) for op in tile.ops_in(stmt.body))
+                continue
             for inner in nodes.bodies(stmt):
                 trips = likely_trips(stmt, self.block.analyzer)
                 yield from self._steps(inner, visits * trips, stages_in(stmt) or stages, self._merged(stmt, trips))
@@ -110,39 +127,74 @@ class BlockCosts:
         is_plain = self.may_merge and depths and not any(isinstance(op, tile.Reduce) for op in ops)
         return max(min(_MERGED_DEPTH // min(depths), trips), 1) if is_plain else 1
 
-    def _bytes(self, value: Buffer, lengths: Lengths) -> int:
+    def _tiles(self, value: Buffer, lengths: Lengths, counts: Counts) -> int:
         shape = list(self.shapes[value])
         for side, length in lengths.items():
-            if value in side.axes:
-                shape[side.axes[value]] = length
-        return l1.block_bytes([extent for extent in shape if extent > 1], self.formats[value], self.estimator.tile)
+            if (axis := side.axes.get(value)) is not None:
+                shape[axis] = length
+        for loop, count in counts.items():
+            if (axis := loop.axes.axes.get(value)) is not None:
+                shape[axis] *= count
+        *batch, rows, columns = 1, 1, *(extent for extent in shape if extent > 1)
+        return math.prod(batch) * self.estimator.tensix.tiles(rows) * self.estimator.tensix.tiles(columns)
 
-    def _tiles(self, value: Buffer, lengths: Lengths) -> int:
-        return self._bytes(value, lengths) // self.formats[value].page_bytes(self.estimator.tile)
-
-    def memory(self, lengths: Lengths) -> int:
-        """If no value shared a buffer."""
+    def _depths(self) -> dict[Buffer, int]:
+        """How many blocks of each value there are, if none shares a buffer."""
         depths = {value: l1.DOUBLE_BUFFERED if tile.is_state(value) else 1 for value in self.shapes}
         depths |= {value: 0 for value in self.carried if not tile.is_state(value)}
         for step in self.steps:
             if isinstance(step.op, Transfer):
                 depths[value_of(step.op)] = max(step.stages, l1.DOUBLE_BUFFERED) * step.merged
-        return sum(depth * self._bytes(value, lengths) for value, depth in depths.items())
+        return depths
+
+    def memory(self, lengths: Lengths, counts: Counts | None = None) -> int:
+        tiles = {value: self._tiles(value, lengths, counts or {}) for value in self.shapes}
+        return max(sum(size * tiles[value] for value, size in moment.items()) for moment in self.moments)
+
+    def counts(self, lengths: Lengths) -> Counts:
+        """Those that fit, and leave the least work."""
+        best: Counts = dict.fromkeys(self.loops.values(), 1)
+        for loop in best:
+            choices = ({**best, loop: count} for count in loop.counts[1:])
+            fitting = takewhile(lambda counts: self.memory(lengths, counts) <= self.most_memory, choices)
+            best = min([best, *fitting], key=lambda counts: self._work(lengths, counts)[0])
+        return best
+
+    def _trips(self, loop: RescalingLoop, lengths: Lengths, count: int) -> float:
+        """On average. Blocks that merge all make as many as the last of them."""
+        fewest, most = loop.trips
+        growth = max(
+            [1, *(n / side.length for side, n in lengths.items() if side.block_axis.var in self.block.steering)]
+        )
+        blocks = next((estimate(each.extent) for each in self.block.axes if each.var in loop.steering), most)
+        ends = [min((n + 1) * growth, blocks) - 1 for n in range(min(math.ceil(blocks / growth), blocks))]
+        trips = [fewest + (most - fewest) * end / max(blocks - 1, 1) for end in ends[:: len(ends) // 256 * 2 + 1]]
+        return fmean(math.ceil(round(each) / count) for each in trips or [most])
+
+    def _work(self, lengths: Lengths, counts: Counts) -> tuple[float, dict[_Step, tuple[float, float]]]:
+        """A block's computing, and the bytes and the visits of each transfer."""
+        work, moved = 0.0, {}
+        trips = {loop: self._trips(loop, lengths, count) for loop, count in counts.items()}
+        for step in self.steps:
+            op, visits = step.op, step.visits * (trips[step.loop] if step.loop else 1)
+            if isinstance(op, Transfer):
+                tiles = self._tiles(value_of(op), lengths, counts) * visits
+                moved[step] = tiles * self.page_bytes[op], visits
+                work += tiles * self.tile_cycles[op]
+                continue
+            each = self.tile_cycles[op]
+            if step.loop and op.result in step.loop.totals:
+                work += visits * self._tiles(op.result, lengths, counts) * 2 * self.estimator.arithmetic()
+                each *= counts[step.loop] if isinstance(op, tile.Gemm) else 1
+            tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths, counts)
+            work += visits * (tiles * each + self.latency / step.merged)
+        return work, moved
 
     def cycles(self, lengths: Lengths) -> float:
         blocks = {axis: estimate(axis.extent) for axis in self.axes}
         for side, length in lengths.items():
             blocks[side.block_axis] = -(-blocks[side.block_axis] * side.length // length)
-        work, moved = 0.0, {}
-        for step in self.steps:
-            op = step.op
-            if isinstance(op, Transfer):
-                tiles = self._tiles(value_of(op), lengths) * step.visits
-                moved[step] = tiles * self.page_bytes[op]
-                work += tiles * self.tile_cycles[op]
-                continue
-            tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths)
-            work += step.visits * (tiles * self.tile_cycles[op] + self.latency / step.merged)
+        work, moved = self._work(lengths, self.counts(lengths))
         shared = [
             axis for axis in self.axes if any(axis in own for own in (*self.sharers.values(), *self.keyed.values()))
         ]
@@ -152,7 +204,7 @@ class BlockCosts:
     def _on_subgrids(
         self,
         work: float,
-        moved: Mapping[_Step, int],
+        moved: Mapping[_Step, tuple[float, float]],
         blocks: Mapping[BlockAxis, int],
         across: BlockAxis | None,
         down: BlockAxis | None,
@@ -168,7 +220,7 @@ class BlockCosts:
         cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
         loading = storing = on_dram = for_pipes = ends = 0.0
         several = {axis for axis, count in blocks.items() if count > 1}
-        for step, whole in moved.items():
+        for step, (whole, visits) in moved.items():
             # What every block loads is read once, if it can stay in L1.
             is_common = step.op in self.sharers and several <= self.sharers[step.op]
             size = whole / waves if is_common and whole <= _KEPT_SHARE * self.estimator.memory else whole
@@ -180,7 +232,7 @@ class BlockCosts:
             own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
             on_dram += from_dram
             for_pipes += from_dram if sharing > 1 and cores >= _CROWD else 0
-            ends += own * step.merged / step.visits
+            ends += own * step.merged / visits
             moving = size * max(1 / link, self.asking[step.op])
             if isinstance(step.op, tile.Load):
                 loading += moving
@@ -190,6 +242,6 @@ class BlockCosts:
         wave = max(work, loading, storing, on_dram)
         # Senders wait for one another, so their reads hide only while DRAM is idle half of the time.
         wave += max(for_pipes - wave / 2, 0)
-        trips = max(step.visits / step.merged for step in moved)
+        trips = max(visits / step.merged for step, (_, visits) in moved.items())
         last = max(work + ends, max(loading, storing, on_dram) + work / trips)
         return self.machine.firmware + self.estimator.read(0) + (waves - 1) * wave + last

@@ -10,24 +10,25 @@ import math
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc
 
-from ...ir import l1
 from ...ir.tensix import Tensix, option
 from ..common.kinds import launch_pass
 from ..common.room import Room
 from .block import Block
 from .block_costs import BlockCosts, Lengths
+from .rescaling import RescalingLoop, rescaling_loops
 from .sides import Side, find_sides, resized
 
 _MOST_TILES = 16  # along a side, unless its author gave it more
 _WORTHWHILE = 0.9  # the estimate is rough, so the author's size stays unless another is this much quicker
+_WORTHWHILE_WITH_RESCALING = 0.98  # there, most of the estimate is the same for any size
 
 
 @launch_pass
 def resize_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
-    if block is None or not (sides := find_sides(block)):
+    if block is None or not (sides := find_sides(block, loops := rescaling_loops(block, mod))):
         return func
-    lengths = _Search(block, sides, Room(func, mod).allowance.share, mod).best()
+    lengths = _Search(block, sides, loops, Room(func, mod).allowance.share, mod).best()
     changed = {side: length for side, length in lengths.items() if length != side.length}
     return resized(block, changed).to_func() if changed else func
 
@@ -36,18 +37,17 @@ def best_cycles(func: PrimFunc, mod: Module) -> float:
     """The estimate for a launch once its blocks have the best size. It is infinite where there is none."""
     if (block := Block.of(func)) is None:
         return math.inf
-    search = _Search(block, find_sides(block), 1, mod)
+    loops = rescaling_loops(block, mod)
+    search = _Search(block, find_sides(block, loops), loops, 1, mod)
     return search.costs.cycles(search.best() if search.authors else {})
 
 
 class _Search:
-    def __init__(self, block: Block, sides: list[Side], share: float, mod: Module) -> None:
-        self.costs, self.tile = BlockCosts(block, sides, mod), Tensix.of(mod).tile
+    def __init__(self, block: Block, sides: list[Side], loops: list[RescalingLoop], share: float, mod: Module) -> None:
+        self.costs, self.tile = BlockCosts(block, sides, loops, share, mod), Tensix.of(mod).tile
+        self.worthwhile = _WORTHWHILE_WITH_RESCALING if loops else _WORTHWHILE
         self.authors = {side: side.length for side in sides}
         self.is_static = all(nodes.as_int(axis.extent) is not None for axis in block.axes)
-        # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
-        budget, own = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.costs.memory(self.authors)
-        self.most_memory = own + (budget - own) * share if own < budget else own if share == 1 else budget
 
     def lengths(self, side: Side) -> list[int]:
         """With a run-time number of blocks, there may be too few to merge. So they grow only to fill a tile."""
@@ -55,14 +55,16 @@ class _Search:
         if (blocks := nodes.as_int(side.blocks)) is not None:
             most = min(most, blocks * side.length + self.tile - 1)
         tiles = [*range(1, _MOST_TILES + 1), *(2**n for n in range(_MOST_TILES.bit_length(), most.bit_length()))]
+        if self.costs.loops:  # their many ops all lose by a ragged last subblock
+            tiles = [count for count in tiles if count & (count - 1) == 0]
         whole = (count * self.tile for count in tiles if count * self.tile <= most)
         if blocks is not None:
             whole = (min(length, blocks * side.length) for length in whole)
         return [side.length, *(length for length in whole if length > 0 and side.allows(length))]
 
     def score(self, lengths: Lengths) -> tuple[float, float]:
-        cycles = self.costs.cycles(lengths) * (_WORTHWHILE if lengths == self.authors else 1)
-        return max(self.costs.memory(lengths) - self.most_memory, 0), cycles
+        cycles = self.costs.cycles(lengths) * (self.worthwhile if lengths == self.authors else 1)
+        return max(self.costs.memory(lengths) - self.costs.most_memory, 0), cycles
 
     def best(self) -> Lengths:
         """Two sides change at a time, since one may have to shrink for the other to grow."""

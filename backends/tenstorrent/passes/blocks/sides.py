@@ -3,21 +3,23 @@
 Ops tie axes of their values together: a map's index runs along its operands, and a gemm's rows are those of its A. A
 *side* is a set of axes that are tied so, where no op mixes the elements along it. Each position along a side is then
 work of its own, which any block can do. If a block axis steps along the side, and does nothing else, neighbouring
-blocks can merge. Otherwise the side can still be split.
+blocks can merge. It may also set a trip count, if further trips would be wholly masked. Otherwise the side can still
+be split.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
-from tilelang.ir.nodes import Analyzer, Buffer, Expr, Var
+from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
 
 from ..common.block_axes import BlockAxis
 from ..common.windows import Transfer, by_position, value_of, window_axes
 from .block import Block
+from .rescaling import RescalingLoop
 
 _Axis = tuple[Buffer, int]
 
@@ -46,8 +48,12 @@ class Side:
         return Analyzer().simplify(tirx.ceildiv(self.blocks * self.length, length))
 
 
-def find_sides(block: Block) -> list[Side]:
+def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
     sides = []
+    elastic = {
+        each: [loop.loop.loop_var for loop in loops if each.var in block.steering and loop.may_lengthen_with(each.var)]
+        for each in block.axes
+    }
     for axes in _Ties(block.ops).free_sets():
         places = {op: window_axes(op)[axes[value_of(op)]] for op in block.transfers if value_of(op) in axes}
         if not block.may_be_cut(places):
@@ -57,7 +63,7 @@ def find_sides(block: Block) -> list[Side]:
         stepping = (
             each
             for each in block.axes
-            if block.steps_only(each.var, places, length)
+            if block.steps_only(each.var, places, length, elastic[each])
             and all(_is_by_position(op, axes, each.var, length) for op in block.ops if isinstance(op, tile.Map))
         )
         block_axis = next(stepping, BlockAxis(nodes.var("piece"), nodes.const(1)))
@@ -193,6 +199,15 @@ def resized(block: Block, lengths: Mapping[Side, int]) -> Block:
     def changed(op: tile.TileOp) -> tile.TileOp:
         return moved(op) if isinstance(op, Transfer) else stretched(op) if isinstance(op, tile.Map) else op
 
+    def lengthened(loop: Stmt) -> Stmt:
+        if not nodes.mentions(loop.extent, lasts):
+            return loop
+        extent = Analyzer().simplify(nodes.substitute(loop.extent, lasts))
+        return tirx.For(loop.loop_var, loop.min, extent, loop.kind, loop.body, None, loop.annotations, None, loop.span)
+
+    lasts = {side.block_axis.var: (firsts[side] + (length - 1)) // side.length for side, length in lengths.items()}
+    if not block.steering.isdisjoint(lasts):
+        block = replace(block, body=nodes.rewrite(block.body, tirx.For, lengthened))
     replaced = {side.block_axis: block_axis for side, block_axis in block_axes.items()}
     pieces = [block_axis for side, block_axis in block_axes.items() if side.block_axis not in block.axes]
     return block.rebuilt([*pieces, *(replaced.get(each, each) for each in block.axes)], new, changed)

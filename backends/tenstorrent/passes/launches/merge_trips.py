@@ -1,8 +1,8 @@
 """Makes several trips of a loop into one, where they can be and the cost of a trip says so.
 
 Block sizes are chosen for a GPU's shared memory. Here a trip costs a round trip to DRAM, the start of each op, and a
-pass over each sum unless that stays in DST. `trip_axes.py` says which loops can merge: those that only add to their
-states, by gemms or reductions along the axis that the trips step through.
+pass over each sum unless that stays in DST. `trip_axes.py` says which loops can merge. This takes those that only
+add to their states, and `merge_rescalings` has taken the others.
 
 Needs tile IR as the shared passes leave it. Leaves such loops with fewer trips on longer values. If all the trips
 become one, the sums are no longer states, and their readers can have them in DST.
@@ -93,7 +93,7 @@ class _Merger:
         if trips == 1:
             return None if self.keeps_sums else loop
         axes = TripAxes.of(loop, ops, self.analyzer, self.tensix.tile)
-        if axes is None or (count := self.best_count(axes, trips)) == 1:
+        if axes is None or axes.proof.rescales or (count := self.best_count(axes, trips)) == 1:
             return None
         extent = nodes.const(trips // count, nodes.dtype_of(loop.loop_var))
         return nodes.loop(loop.loop_var, extent, _body_of(axes.merged(count)), loop.kind, loop.span, loop.annotations)

@@ -1,0 +1,251 @@
+"""The loops of a block that rescale their sums, as an online softmax does, and what each may become.
+
+Scores of minus infinity change nothing in most such loops. A last merged trip may then hang over the loop's end, and
+is masked there. If the author's own mask covers all that lies past the end, the loop may run for as long as a larger
+block needs.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tvm import tirx
+
+from tilelang.ir import indices, nodes, tile
+from tilelang.ir.launch import safe_value
+from tilelang.ir.nodes import Buffer, Expr, Module, Stmt, Var
+from tilelang.ir.scalar_ops import as_choice, if_then_else
+
+from ...ir.tensix import Tensix, option
+from ..common.windows import window_axes
+from ..launches.merge_trips import straight_line
+from ..launches.trip_axes import TripAxes
+from .block import Block
+
+_LONGEST = 1024  # elements of a merged trip; little is left to save by then
+_LIKELY_LENGTH = 4096  # the most elements that a loop is taken to have, where data decides
+
+
+@dataclass(frozen=True, eq=False)
+class RescalingLoop:
+    """`loop` is the author's. In `axes` its trips count from 0, and it lacks the `fetches`, which can go before it."""
+
+    block: Block
+    loop: Stmt
+    axes: TripAxes
+    fetches: Sequence[Stmt]
+
+    @cached_property
+    def step(self) -> int:
+        return max(map(self.axes.step, self.axes.axes))
+
+    @cached_property
+    def steering(self) -> set[Var]:
+        return set(nodes.find(self.loop.extent, Var))
+
+    @cached_property
+    def totals(self) -> set[Buffer]:
+        return {op.result for op in self.axes.contractions}
+
+    @cached_property
+    def trips(self) -> tuple[int, int]:
+        """The fewest and the most that a block is likely to make."""
+        loads = (op for op in self.axes.ops if isinstance(op, tile.Load) and op.result in self.axes.axes)
+        sizes = [(op.window.source.shape[window_axes(op)[self.axes.axes[op.result]]], op.result) for op in loads]
+        most = indices.upper_bound(self.block.analyzer, self.loop.extent)
+        if most is None:
+            most = min([_LIKELY_LENGTH // self.step, *(-(-(nodes.as_int(n) or 2**20) // self.step) for n, _ in sizes)])
+        most = max(most, 1)
+        return min(max(int(self.block.analyzer.const_int_bound(self.loop.extent).min_value), 1), most), most
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """How many trips may become one, in rising order."""
+        side, (fewest, most) = self.axes.side, self.trips
+
+        def is_allowed(count: int) -> bool:
+            is_whole = all(count * self.axes.step(value) % side == 0 for value in self.axes.axes)
+            is_exact = self.divides(count)
+            is_even = is_exact or count & (count - 1) == 0 or count == fewest == most
+            if self.axes.group % count or not (is_exact or self.may_overhang):
+                return False
+            return (is_exact and count == most) or (is_whole and is_even)
+
+        return [1, *filter(is_allowed, range(2, min(most, _LONGEST // self.step) + 1))]
+
+    def divides(self, count: int) -> bool:
+        known = self.block.analyzer.modular_set(self._extent)
+        return bool(known.coeff % count == known.base % count == 0)
+
+    @cached_property
+    def _extent(self) -> Expr:
+        return self.block.analyzer.simplify(self.loop.extent)
+
+    @cached_property
+    def may_overhang(self) -> bool:
+        """What a load gives outside its tensor gets a weight of zero, which does not remove an infinity."""
+        tensors = (op.window.source for op in self.axes.ops if isinstance(op, tile.Load))
+        is_finite = all(math.isfinite(safe_value(self.block.func, tensor).value) for tensor in tensors)
+        return is_finite and not self.axes.group and self.axes.proof.ignores_masked
+
+    @cached_property
+    def masks_its_end(self) -> bool:
+        return self.may_overhang and all(map(self._is_masked_past_end, self.axes.proof.scores))
+
+    def may_lengthen_with(self, variable: Var) -> bool:
+        """Whether blocks along this index may all make the trips of the last of them."""
+        is_rising = not nodes.mentions(self.loop.min, [variable]) and _rises_with(self.loop.extent, variable)
+        return is_rising and self.block.analyzer.can_prove(self.loop.extent >= 1) and self.masks_its_end
+
+    def _is_masked_past_end(self, score: Buffer) -> bool:
+        analyzer, index = self.block.analyzer, [nodes.var("index") for _ in score.shape]
+        for variable, extent in zip(index, score.shape, strict=True):
+            indices.bind(analyzer, variable, extent)
+        # Each is negative where the score is masked, and falls by some amount on each trip.
+        forms = (indices.linear_form(each, [self.axes.trip]) for each in self._masking(nodes.load(score, index)))
+        falling = [(-form[0][0], form[1]) for form in forms if form and form[0][0] < 0]
+        return all(
+            any(analyzer.can_prove(rest + self.loop.min * fall < _at_most(end, fall)) for fall, rest in falling)
+            for end in _arms(nodes.loop_end(self.loop))
+        )
+
+    def _masking(self, expr: Expr) -> Iterator[Expr]:
+        """Indices, each of which makes `expr` minus infinity where it is negative."""
+        if isinstance(expr, nodes.Load):
+            maker = self.axes.proof.makers.get(expr.source) if expr.source in self.axes.axes else None
+            if isinstance(maker, tile.Map):
+                yield from self._masking(maker.at(expr.indices))
+            elif isinstance(maker, tile.Gemm) and maker.addend is not None:
+                yield from self._masking(nodes.load(maker.addend, expr.indices))
+        elif isinstance(expr, tirx.Add):
+            yield from (*self._masking(expr.a), *self._masking(expr.b))
+        elif isinstance(expr, tirx.Mul) and isinstance(expr.b, tirx.FloatImm) and expr.b.value > 0:
+            yield from self._masking(expr.a)
+        elif choice := as_choice(expr):
+            condition, *sides = choice
+            for holds, side, other in ((True, *sides), (False, *reversed(sides))):
+                if isinstance(side, tirx.FloatImm) and side.value == -math.inf:
+                    yield from _causes(condition, holds)
+                    yield from self._masking(other)
+
+    def merged(self, count: int) -> Stmt:
+        ops = self.axes.merged(count)
+        if not (self.divides(count) or self.masks_its_end):
+            ops = list(self._masked(ops, count))
+        extent = self.block.analyzer.simplify(tirx.ceildiv(self._extent, count))
+        loop, body = self.loop, nodes.seq(tile.emit_all(*ops))
+        return nodes.seq(
+            [*self.fetches, nodes.loop(self.axes.trip, extent, body, loop.kind, loop.span, loop.annotations)]
+        )
+
+    def _masked(self, ops: Sequence[tile.TileOp], count: int) -> Iterator[tile.TileOp]:
+        """The mask goes where the author's is, if that is a gemm's addend."""
+        makers, reads = self.axes.proof.makers, Counter(each for op in self.axes.ops for each in op.operands)
+        masked = set()
+        for value in self.axes.proof.scores:
+            while isinstance(op := makers[value], tile.Gemm) and op.addend is not None and reads[op.addend] == 1:
+                value = op.addend
+            masked.add(value)
+        for old, op in zip(self.axes.ops, ops, strict=True):
+            if old.result not in masked:
+                yield op
+                continue
+            axis, step, plain = self.axes.axes[old.result], self.axes.step(old.result), tile.like(op.result)
+            mask = replace(tile.Map.copy(plain, op.span), result=op.result)
+            is_inside = self.axes.trip * (count * step) + mask.axes[axis] < self._extent * step
+            yield replace(op, result=plain)
+            yield replace(mask, expr=if_then_else(is_inside, mask.expr, nodes.const(-math.inf, nodes.dtype_of(plain))))
+
+
+def _causes(condition: Expr, holds: bool) -> Iterator[Expr]:
+    """Indices, each of which decides a condition that way where it is negative."""
+    if isinstance(condition, tirx.Or if holds else tirx.And):
+        yield from (*_causes(condition.a, holds), *_causes(condition.b, holds))
+    elif not nodes.find(condition, nodes.Load) and (excess := indices.excess_of(condition)) is not None:
+        yield excess if holds else -1 - excess
+
+
+def _at_most(expr: Expr, factor: int) -> Expr:
+    """A lower bound of `expr * factor`, without the divisions that the factor undoes."""
+    if isinstance(expr, tirx.Add):
+        return _at_most(expr.a, factor) + _at_most(expr.b, factor)
+    if isinstance(expr, tirx.FloorDiv) and (divisor := nodes.as_int(expr.b) or 0) > 0 and factor % divisor == 0:
+        return _at_most(expr.a, factor // divisor) - factor // divisor * (divisor - 1)
+    return expr * factor
+
+
+def _arms(expr: Expr) -> list[Expr]:
+    """Expressions of which it always equals one."""
+    if not (found := nodes.find(expr, tirx.Min)):
+        return [expr]
+    sides = (found[0].a, found[0].b)
+    each = (nodes.rewrite(expr, tirx.Min, lambda n, side=side: side if n.same_as(found[0]) else n) for side in sides)
+    return [arm for one in each for arm in _arms(one)]
+
+
+def _rises_with(expr: Expr, variable: Var) -> bool:
+    """Or stays as it is."""
+    if expr.same_as(variable) or not nodes.mentions(expr, [variable]):
+        return True
+    if isinstance(expr, tirx.Add | tirx.Min | tirx.Max):
+        return _rises_with(expr.a, variable) and _rises_with(expr.b, variable)
+    if isinstance(expr, tirx.Mul | tirx.FloorDiv):
+        return (nodes.as_int(expr.b) or 0) > 0 and _rises_with(expr.a, variable)
+    return isinstance(expr, tirx.Sub) and not nodes.mentions(expr.b, [variable]) and _rises_with(expr.a, variable)
+
+
+def rescaling_loops(block: Block, mod: Module) -> list[RescalingLoop]:
+    if not option(mod, "merge_trips") or not any(isinstance(op, tile.Reduce) for op in block.ops):
+        return []
+    return list(_found(block, block.body, Tensix.of(mod).tile))
+
+
+def _found(block: Block, body: Stmt, side: int) -> Iterator[RescalingLoop]:
+    statements = nodes.statements(body)
+    for place, stmt in enumerate(statements):
+        if tile.parse(stmt):
+            continue
+        for inner in nodes.bodies(stmt):
+            yield from _found(block, inner, side)
+        if not isinstance(stmt, tirx.For) or stmt.step is not None or nodes.dtype_of(stmt.loop_var) != "int32":
+            continue
+        fetches = [each for each in nodes.statements(stmt.body) if _is_fixed_fetch(block, each, stmt)]
+        rest = nodes.seq(each for each in nodes.statements(stmt.body) if not any(map(each.same_as, fetches)))
+        loop = _from_zero(block, nodes.with_bodies(stmt, [rest]))
+        if nodes.as_int(stmt.extent) not in (0, 1) and (ops := straight_line(loop)):
+            after = _later_readers(block, ops, statements[:place], statements[place + 1 :])
+            if (axes := TripAxes.of(loop, ops, block.analyzer, side, after)) and axes.proof.rescales:
+                yield RescalingLoop(block, stmt, axes, fetches)
+
+
+def _is_fixed_fetch(block: Block, stmt: Stmt, loop: Stmt) -> bool:
+    """Whether it gives the same on every trip, and is harmless if there is none."""
+    if (element := tile.fetched(stmt)) is None or nodes.mentions(element, [loop.loop_var]):
+        return False
+    inside = [each.var for each in nodes.find(loop.body, tirx.Bind)]
+    window = nodes.region(element.source, element.indices, [1] * len(element.indices))
+    return not nodes.mentions(element, inside) and not indices.ragged_axes(block.analyzer, window)
+
+
+def _from_zero(block: Block, loop: Stmt) -> Stmt:
+    if nodes.as_int(loop.min) == 0:
+        return loop
+    indices.bind(block.analyzer, trip := nodes.var(loop.loop_var.name), loop.extent)
+    return nodes.loop(trip, loop.extent, nodes.substitute(loop.body, {loop.loop_var: trip + loop.min}))
+
+
+def _later_readers(
+    block: Block, ops: Sequence[tile.TileOp], before: Sequence[Stmt], after: Sequence[Stmt]
+) -> list[tile.TileOp] | None:
+    """The ops that follow a loop, if its states start just before it, and nothing else reads or changes them."""
+    states = {op.result for op in ops if isinstance(op, tile.Carry)}
+    later = list(tile.ops_in(nodes.seq(after)))
+
+    def uses(some: Sequence[tile.TileOp]) -> int:
+        return sum(operand in states for op in some for operand in op.operands)
+
+    is_started = states <= {op.result for op in map(tile.parse, before) if op}
+    is_private = uses(block.ops) == uses(ops) + uses(later) and states.isdisjoint(op.result for op in later)
+    return later if is_started and is_private else None
