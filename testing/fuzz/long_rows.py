@@ -13,19 +13,27 @@ _MASK = "T.if_then_else(j % 128 {test} {lengths}[bx * m + i], {a}, 0)"
 _INTEGER_FORMS = ("{a} + {b}", "{a} ^ {u}", "{a} * {w} + j", "T.max({a}, {u})", "T.if_then_else({a} > {b}, j, i)")
 
 
-class _Writer:
+class RowWriter:
     """A block has m rows of n elements, which may lie down the tensors' columns."""
+
+    STEPS = ["map", "reduce"] * 4 + ["load", "reducer", "across", "store", "statistic", "nested", "nested"]
+    STEPS += ["looped_reducer", "looped_reducer", "index", "strike_out"]
 
     def __init__(self, random):
         self.random, self.choose = random, random.choice
         self.dtype = self.choose(["bfloat16", "bfloat16", "float32", "float32", "float16", "int32", "int8"])
         self.is_float = "float" in self.dtype
-        self.wide, self.order = "float32" if self.is_float else "int32", self.choose([1, 1, 1, -1])
-        self.m, self.n = self.choose([1, 1, 32, 32, 20, 64]), self.choose([256, 384, 512, 1024, 1184, 545, 700, 2080])
+        self.wide = "float32" if self.is_float else "int32"
+        self.order, self.m, self.n, overhang = self.sizes()
         self.blocks = self.choose([1, 1, 2, 3, 5]) * (self.choose([1, 8]) if self.m == 1 else 1)
-        self.shape = max(self.m * self.blocks - self.choose([0, 0, 7]), 1), self.n - self.choose([0, 0, 0, 37])
+        self.shape = max(self.m * self.blocks - self.choose([0, 0, 7]), 1), self.n - self.choose([0, 0, 0, overhang])
         self.tensors = dict.fromkeys("XY", (self.shape[:: self.order], self.dtype))
         self.allocations, self.matrices, self.rows = [], [], []
+
+    def sizes(self):
+        """The order of the axes, m, n, and by how much a block may hang over the end of a row."""
+        order, m = self.choose([1, 1, 1, -1]), self.choose([1, 1, 32, 32, 20, 64])
+        return order, m, self.choose([256, 384, 512, 1024, 1184, 545, 700, 2080]), 37
 
     def at(self, row="i", position="j"):
         return ", ".join((row, position)[:: self.order])
@@ -153,11 +161,9 @@ class _Writer:
         return [f"T.fill({state}, 0)", head, *indented(body)]
 
     def program(self):
-        steps = ["map", "reduce"] * 4 + ["load", "reducer", "across", "store", "statistic", "nested", "nested"]
-        steps += ["looped_reducer", "looped_reducer", "index", "strike_out"]
         body = self.load()
         for _ in range(self.random.randint(1, 5)):
-            body += getattr(self, self.choose(steps) if self.random.random() < 0.97 else "first_element")()
+            body += getattr(self, self.choose(self.STEPS) if self.random.random() < 0.97 else "first_element")()
         if self.random.random() > 0.3:
             body += self.each(f"Out[{self.at('bx * m + i')}] = {self.expr()}")
             self.tensors["Out"] = self.shape[:: self.order], self.dtype
@@ -171,4 +177,4 @@ class _Writer:
 
 
 def long_row_program(random):
-    return _Writer(random).program()
+    return RowWriter(random).program()

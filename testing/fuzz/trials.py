@@ -37,6 +37,7 @@ from .small_shapes import small_int8_program, small_program
 from .threads import thread_program
 from .unseen import unseen_program
 from .windows import window_program
+from .wrapped_rows import wrapped_row_program
 
 KINDS = ("tenstorrent", "cpu", "tinytpu")
 HANG = 600  # seconds
@@ -65,6 +66,7 @@ _AIMED = {
         rounding_program,
         cancelling_program,
         window_program,
+        wrapped_row_program,
     ]
 }
 _ALL = [writer for writers in (*_WRITERS.values(), *_AIMED.values()) for writer in writers]

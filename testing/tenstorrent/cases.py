@@ -12,7 +12,7 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels, window_kernels
+from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels, window_kernels, wrapped_kernels
 
 
 @dataclass
@@ -351,6 +351,7 @@ CASES = {
         SIXTEEN_BIT,
         inputs=lambda: [np.repeat(-np.logspace(0, 38, 32)[:, None], 32, axis=1).astype("bfloat16")],
     ),
+    "wrapped_rows": Case(lambda: wrapped_kernels.greatest_few(8, 128, 2), 0, (1, 2)),
     "lane_moves": Case(swapped_pairs, 0),
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
     "gemm_2x2": Case(lambda: kernels.gemm(96, 64, 64, (32, 32, 32)), SIXTEEN_BIT, grid=(2, 2)),

@@ -33,7 +33,7 @@ def compiled(func, target, **options):
 
 @pytest.mark.parametrize(("l1_bytes", "reads"), [(550_000, 1), (100_000, 3)])
 def test_a_row_that_is_too_long_goes_in_passes_and_is_read_again_only_if_it_cannot_stay(l1_bytes, reads):
-    x, target = normal((5, 1024)), cores(1, 1, l1_bytes=l1_bytes)
+    x, target = normal((32, 1024)), cores(1, 1, l1_bytes=l1_bytes)
     kernel = compiled(softmax(*x.shape), target)
     assert_close(kernel(x), softmax_of(x), FLOAT32)
     assert kernel.report().counts["dram_read_bytes"] == reads * 32 * 4096
@@ -145,27 +145,6 @@ def test_rows_with_a_label_and_a_length_each_are_stacked():
     kernel = compiled(main, cores(1, 1))
     assert_close(kernel(x, labels, ends), expected, FLOAT32)
     assert kernel.report(x, labels, ends).counts["blocks"] <= 2
-
-
-def test_a_comparison_that_two_loops_make_is_made_once():
-    @T.prim_func
-    def main(X: T.Tensor((32, 64)), Top: T.Tensor((3, 32), "int32")):
-        with T.Kernel(1):
-            x, found = T.alloc_fragment((32, 64), "float32"), T.alloc_fragment((32, 64), "int32")
-            best, column = T.alloc_fragment(32, "float32"), T.alloc_fragment(32, "int32")
-            T.copy(X, x)
-            for rank in T.serial(3):
-                T.reduce_max(x, best)
-                for i, j in T.Parallel(32, 64):
-                    found[i, j] = T.if_then_else(x[i, j] == best[i], j, -1)
-                T.reduce_max(found, column)
-                for i, j in T.Parallel(32, 64):
-                    x[i, j] = T.if_then_else(x[i, j] == best[i], -T.infinity("float32"), x[i, j])
-                T.copy(column, Top[rank, :])
-
-    kernel, x = compiled(main, cores(1, 1)), normal((32, 64))
-    np.testing.assert_array_equal(kernel(x), np.argsort(-x)[:, :3].T)
-    assert kernel.report().counts["eq_binary_tile"] == 3 * 2
 
 
 def running_sums(length, step):

@@ -21,7 +21,7 @@ PRICED_LIKE: dict[str, str] = {
     # A report is of the kernel without its prints, and a kernel that stops has no time.
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     "copy_tile_through_fpu": "copy_tile",
-    **dict.fromkeys(("move_lanes", "mask_tile"), "sfpu_chain"),
+    **dict.fromkeys(("move_lanes", "mask_tile", "fold_wrapped_rows"), "sfpu_chain"),
     **dict.fromkeys(("fill_outside_8", "fill_outside_bytes", "fill_outside_4"), "fill_outside_16"),
     **{f"{name}_pairs": f"{name}_bits" for name in ("pack_tile", "pack_block")},
     # timing/pieces.py plays the loops of these.

@@ -16,6 +16,7 @@ from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
 from .blocks.stack_rows import stack_rows
 from .blocks.trim_blocks import trim_blocks
+from .blocks.wrap_rows import wrap_rows
 from .compute.choose_accumulation import choose_accumulation
 from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
@@ -42,7 +43,6 @@ from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
-from .launches.share_comparisons import share_comparisons
 from .launches.simplify_masks import simplify_masks
 from .launches.simplify_reductions import simplify_reductions
 from .launches.sink_reductions import sink_reductions
@@ -119,9 +119,9 @@ PIPELINE = (
     cut_long_axes,
     mask_after_gemms,
     fuse_shared_maps,
-    share_comparisons,
     split_integer_gemms,
     widen_reductions,
+    wrap_rows,
     # Tiles. This leaves each value with its tiled axes last and one producer and consumer, and each tensor typed.
     choose_tile_axes,
     scalarize_transfers,

@@ -15,6 +15,7 @@ from . import (
     scalar,
     sfpu,
     table,
+    wrapped_folds,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "scalar",
     "sfpu",
     "table",
+    "wrapped_folds",
 ]

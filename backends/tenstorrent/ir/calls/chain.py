@@ -18,7 +18,7 @@ import numpy as np
 
 from tilelang.errors import CompileError
 
-from . import codecs, exponentials, sfpu, sfpu_steps
+from . import choices, codecs, exponentials, sfpu, sfpu_steps
 from .row import DeviceCall
 from .sfpu_meanings import Meaning
 from .sfpu_rows import CUSTOM_INIT
@@ -152,6 +152,7 @@ STEPS = {
     sfpu.FUNCTIONS["abs"]: Step("sfpi::setsgn({0}, 0)", 1),
     sfpu.FUNCTIONS["isnan"]: Step("lane_isnan({0})", 6, 2, "lane_isnan"),
     **dict.fromkeys((sfpu.WHERE, sfpu.SELECT), Step("lane_select({0}, {1}, {2})", 3, 0, "lane_select")),
+    **{row: Step(*code, 2, "lane_choices") for row, code in choices.STEP_CODE.items()},
     sfpu.ROUND_TO["bfloat16"]: Step("lane_bfloat16({0})", 8, 1, "lane_bfloat16"),
     sfpu.ROUND_TO["float16"]: Step("lane_float16({0})", 23, 2, "lane_float16"),
     sfpu.WITH_NAN[sfpu.ROUND_TO["bfloat16"]]: Step("lane_bfloat16_with_nan({0})", 13, 2, "lane_bfloat16"),

@@ -200,7 +200,7 @@ TRANSPOSE_IN_DST = add_row(
 
 # Reductions and scans at DST's full precision, by the kind of reduction and of number.
 
-_FOLDS = {
+FOLDS = {
     ("sum", "float"): "Sum", ("max", "float"): "Max", ("min", "float"): "Min",
     ("sum", "int32"): "IntSum", ("max", "int32"): "IntMax", ("min", "int32"): "IntMin",
     ("sum", "uint32"): "IntSum", ("max", "uint32"): "UintMax", ("min", "uint32"): "UintMin",
@@ -212,8 +212,8 @@ def _folding(
     function: str, params: str, meaning: Callable[..., Any], key: tuple[str, str], flag: str = ""
 ) -> DeviceCall:
     """`meaning` takes the NumPy function that combines two numbers, and then the tiles."""
-    name = "_".join(filter(None, (function, _FOLDS[key].lower(), flag)))
-    cpp = f"{function}<{', '.join(filter(None, (f'Fold::{_FOLDS[key]}', flag)))}>"
+    name = "_".join(filter(None, (function, FOLDS[key].lower(), flag)))
+    cpp = f"{function}<{', '.join(filter(None, (f'Fold::{FOLDS[key]}', flag)))}>"
     folded = partial(meaning, REDUCTIONS[key[0]].combine)
     if key[1] != "float":
         on_tiles = _as(key[1], folded)
@@ -229,14 +229,14 @@ def _scan(reverse: bool, combine: np.ufunc, x: np.ndarray) -> np.ndarray:
     return combine.accumulate(x[:, ::step], axis=1, dtype=x.dtype)[:, ::step]
 
 
-COMBINE = {key: _folding("combine_tiles", PAIR, lambda combine, a, b: combine(a, b), key) for key in _FOLDS}
+COMBINE = {key: _folding("combine_tiles", PAIR, lambda combine, a, b: combine(a, b), key) for key in FOLDS}
 FOLD_ROWS = {
     key: _folding("fold_rows_tile", "dst", lambda combine, x: combine.reduce(x, 1, x.dtype, keepdims=True), key)
-    for key in _FOLDS
+    for key in FOLDS
 }
 SCAN_ROWS = {
     (*key, reverse): _folding("scan_rows_tile", "dst", partial(_scan, reverse), key, str(reverse).lower())
-    for key in _FOLDS
+    for key in FOLDS
     if key[0] in ("sum", "max")
     for reverse in (False, True)
 }

@@ -25,6 +25,7 @@ from .long_axes.chunks import Chunker, Cut, Keeps
 from .long_axes.sharing import may_share, shared_among
 from .long_axes.streams import Streams, start_along
 from .long_axes.timeline import WORTHWHILE, Setting, Timeline
+from .wrap_rows import wrapped_cycles
 
 _CHUNK_TILES = (16, 8, 4, 64)  # the likeliest first
 _LEAST_SHARE = 1 / 8  # of L1, that a cut may count on however short of room the launch has been
@@ -38,6 +39,8 @@ def cut_long_axes(func: PrimFunc, mod: Module) -> PrimFunc:
     if (cut := search.best()) is None:
         return func
     timeline, all_reduce = search.candidate(cut)
+    if not search.must_cut and wrapped_cycles(func, mod) < timeline.cycles:
+        return func
     return without_dead_ops(with_maps_fused(shared_among(func, timeline.body, all_reduce)))
 
 

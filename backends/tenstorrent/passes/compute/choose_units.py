@@ -13,7 +13,7 @@ from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...ir.calls import fpu, sfpu
+from ...ir.calls import fpu, sfpu, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.tensix import Tensix, option
 from ...ir.types import ProgramType
@@ -23,6 +23,7 @@ from ..common.room import Room
 from ..vectors import exponentials
 from ..vectors.arithmetic import number
 from ..vectors.chains import join_chains, lanes_of
+from ..vectors.choices import with_comparisons_joined
 from ..vectors.fpu_forms import FpuForms
 from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.masks import with_masks_in_place
@@ -89,6 +90,7 @@ class _Chooser:
         root = root.rewritten(_right_for_nan)
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
+        root = with_comparisons_joined(root, self.tensix.dst_tiles)
         return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code, self.is_crowded)
 
     def with_short_exponential(self, lanes: str, node: Node, original: Node) -> Node:
@@ -151,7 +153,7 @@ def _with_division_by_rows(lanes: str, node: Node, _original: Node) -> Node:
 def _right_for_nan(node: Node, _original: Node) -> Node:
     if not node.takes_nan or node.row is None or node.row in sfpu.APPROXIMATE.values():
         return node
-    return replace(node, row=sfpu.WITH_NAN.get(node.row, node.row))
+    return replace(node, row=sfpu.WITH_NAN.get(node.row) or wrapped_folds.WITH_NAN.get(node.row, node.row))
 
 
 def _part_of(value: Buffer, dtype: str) -> Buffer:

@@ -8,7 +8,7 @@ from enum import IntEnum
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer
 
-from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls import sfpu, sfpu_steps, wrapped_folds
 from ..vectors.graph import Node
 from .ranges import Ranges
 
@@ -17,6 +17,7 @@ _INEXACT = {
     *(row for name, row in sfpu.FUNCTIONS.items() if name not in _EXACT_FUNCTIONS),
     *sfpu.OF_FLOAT16.values(),
     *(row for rows in (sfpu.FOLD_ROWS, sfpu.SCAN_ROWS) for key, row in rows.items() if key[:2] == ("sum", "float")),
+    *(row for row, kind in wrapped_folds.OF_FLOATS.items() if kind == "sum"),
 }
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge")
 _WHOLE = {

@@ -12,7 +12,7 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
-from ...ir.calls import chain, fpu, sfpu
+from ...ir.calls import chain, fpu, sfpu, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.values import Tolerance, retyped, type_of
@@ -29,7 +29,7 @@ _VARIES: dict[DeviceCall | None, set[int]] = {
     fpu.SPREAD_ROW: {_COLUMN},
     fpu.SPREAD_SCALAR: set(),
 }
-_MIXES_LANES = {*sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values()}
+_MIXES_LANES = {*sfpu.FOLD_ROWS.values(), *sfpu.SCAN_ROWS.values(), *wrapped_folds.FOLD_WRAPPED.values()}
 
 
 @launch_pass

@@ -15,7 +15,7 @@ from dataclasses import replace
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...ir.calls import sfpu
+from ...ir.calls import sfpu, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import SIGNIFICANDS, Format
@@ -218,6 +218,9 @@ class _Flow:
             return tolerance
         if row in ADDITIONS:
             return _of_terms(self.may_cancel(node), tolerance)
+        if kind := wrapped_folds.OF_FLOATS.get(row):
+            may_cancel = kind == "sum" and not self.ranges.of_nodes[node.operands[0]].has_one_sign
+            return _of_terms(True, tolerance) if may_cancel else tolerance
         if row in _FLATTENING or row in _EXPONENTIAL:
             return min(tolerance, Tolerance.TF32 if row in _FLATTENING else Tolerance.SUMS)
         return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)

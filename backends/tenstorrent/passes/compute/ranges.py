@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang.ir import nodes, ops, tile
+from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, PrimFunc
 
 from ..common.gathers import gathered
@@ -94,11 +94,7 @@ class Ranges:
             return products if op.addend is None else intervals.plus(products, self.of_value(op.addend))
         if isinstance(op, tile.Map):
             return self.of_nodes[root] if root else ANYTHING
-        terms = self.of_value(op.source)
-        if op.kind == "sum":
-            return intervals.summed(terms, nodes.static_shape(op.source)[op.dim])
-        identity = Interval.of_number(float(ops.REDUCTIONS[op.kind].identity(dtype)))
-        return intervals.either(replace(terms, may_be_nan=False), identity) if terms.may_be_nan else terms
+        return intervals.reduced(op.kind, nodes.static_shape(op.source)[op.dim], self.of_value(op.source))
 
     def products(self, op: tile.Gemm) -> Interval:
         return intervals.summed(intervals.times(*self.factors(op)), op.depth)

@@ -89,7 +89,9 @@ def transfer_roles(value: Buffer, window: Region, wanted: Roles) -> Roles:
     if len(axes) == 1 and not wanted.batch:
         # A vector lies as it does in a ttnn tensor, and is turned on the chip.
         shape, extents = window.source.shape, nodes.extents_of(window)
-        is_column = len(shape) >= 2 and nodes.as_int(shape[-1]) == 1 and int(extents[-2]) > 1
+        runs_down = len(shape) >= 2 and int(extents[-2]) > 1
+        # No layout of ttnn's serves one column of several, so that may lie either way.
+        is_column = runs_down and (nodes.as_int(shape[-1]) == 1 or wanted.row is not None)
         return Roles(axes[0]) if is_column else Roles(None, axes[0])
     return wanted if wanted.long_axes == axes else Roles.default(value)
 

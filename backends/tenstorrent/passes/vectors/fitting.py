@@ -9,7 +9,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr
 from tilelang.ir.numbers import convert, numpy_dtype
 
-from ...ir.calls import sfpu, sfpu_steps
+from ...ir.calls import sfpu, sfpu_steps, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.values import format_of
@@ -20,6 +20,7 @@ SELECTS = (sfpu.WHERE, sfpu.SELECT, sfpu.SELECT_BITS)
 _CHOICES = {
     *(rows[operator] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for operator in ("max", "min")),
     *(sfpu.FILL, sfpu.RELU, sfpu.FUNCTIONS["abs"]),
+    *(row for row, kind in wrapped_folds.OF_FLOATS.items() if kind != "sum"),
 }
 _ROUNDINGS: dict[DeviceCall | None, str] = {
     **{form: dtype for dtype, row in sfpu.ROUND_TO.items() for form in (row, sfpu.WITH_NAN[row])},

@@ -12,7 +12,7 @@ from tilelang.ir import nodes
 from tilelang.ir.numbers import convert, integer_range, numpy_dtype
 from tilelang.ir.scalar_ops import SCALAR_OPS
 
-from ...ir.calls import masks, sfpu, sfpu_steps
+from ...ir.calls import masks, sfpu, sfpu_steps, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 
@@ -102,6 +102,14 @@ def summed(term: Interval, count: int) -> Interval:
     """Any sum of up to `count` such terms."""
     total = _spanning([term.low, term.high, term.low * count, term.high * count], term)
     return replace(total, may_be_nan=total.may_be_nan or math.inf == total.high == -total.low)
+
+
+def reduced(kind: str, count: int, terms: Interval) -> Interval:
+    """A maximum or a minimum skips NaN, and is an infinity if it finds nothing else."""
+    if kind == "sum":
+        return summed(terms, count)
+    identity = Interval.of_number(-math.inf if kind == "max" else math.inf)
+    return either(replace(terms, may_be_nan=False), identity) if terms.may_be_nan else terms
 
 
 def _magnitude(a: Interval) -> Interval:
@@ -207,6 +215,7 @@ _RULES: dict[DeviceCall | None, Callable[..., Interval]] = {
         for key, row in rows.items()
         if key[1] == "float"
     },
+    **{row: partial(reduced, kind, 32**2) for row, kind in wrapped_folds.OF_FLOATS.items()},
     **{row: partial(rounded, dtype) for dtype, row in sfpu.ROUND_TO.items()},
     **{row: partial(_in_small_float, dtype) for dtype, row in sfpu_steps.ROUND_TO.items()},
     sfpu_steps.NATURAL_TO_FLOAT: lambda _a, greatest: Interval(0, greatest.high),

@@ -90,6 +90,11 @@ class Timeline:
         self.moved = dict(moved_values(body))
         self.latency, self.lane_work = self.estimator.op_latency(), _LANE_STEPS * self.estimator.arithmetic()
 
+    @staticmethod
+    def of(func: PrimFunc, mod: Module) -> "Timeline":
+        (launch,) = launches(func)
+        return Timeline(launch.body, 1, Setting.of(func, mod))
+
     @cached_property
     def memory(self) -> int:
         """The least, in bytes. Values that are computed take turns in their buffers, and moved ones seldom can."""

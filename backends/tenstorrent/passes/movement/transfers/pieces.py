@@ -34,7 +34,7 @@ class Pieces(Transfer):
         staging: Callable[[], Buffer],
     ) -> None:
         super().__init__(op, view, handle, analyzer, tensix.tile)
-        self.line, self.staging, self.size = tensix.dram_line, staging, self.page_bytes // tensix.tile**2
+        self.line, self.staging = tensix.dram_line, staging
         *self.batch, self.down, self.across = tile_counts(self.value)
         self.row_axis, column_axis = view.layout.axes
         self.lanes = lane_axes(op, None if mapped else column_axis)

@@ -7,12 +7,16 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Expr, Stmt
 
-from ....ir.calls import dataflow
+from ....ir.calls import dataflow, pieces
+from ....ir.calls.pieces import FACE, Rectangle
 from ....ir.calls.row import DeviceCall
+from ....ir.formats import Format
 from ....ir.moderate import MODERATE
 from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
 from .transfer import Transfer
+
+_PLAIN = (Format.BFLOAT16, Format.FLOAT32, Format.INT32, Format.UINT32)
 
 
 class Tiles(Transfer):
@@ -39,7 +43,7 @@ class Tiles(Transfer):
         self.starts = [nodes.cast(start, "int32") for start in nodes.starts_of(op.window)]
         self.corner = list(self.starts)  # the tile's first element
         outer = [axis for axis, extent in enumerate(self.extents) if extent > 1 and axis not in view.layout.axes]
-        for axis, variable in zip(outer, batch, strict=True):
+        for axis, variable in zip(outer, (each for each in batch if self.loops[each] > 1), strict=True):
             self.corner[axis] += variable
         for tiled, variable in zip(view.layout.axes, self.lane_tiles, strict=True):
             if tiled is not None:
@@ -86,6 +90,11 @@ class Tiles(Transfer):
         return self._moves(dataflow.READ_PAGE, dataflow.READ_PAGE_ON, noc)
 
     def writes(self, noc: Expr | None = None) -> Stmt:
+        rows, columns = (1 if axis is None else self.extents[axis] for axis in self.view.layout.axes)
+        if noc is None and 1 < rows <= FACE and columns == 1 and self.view.format in _PLAIN:
+            # The rest of the tile is padding.
+            face = Rectangle(self.page(), 1, 0, 0, 1, 0, 0, self.address(), 1, 0, 0, rows, FACE, FACE, self.size)
+            return self.each(pieces.WRITE.stmt(self.handle, *face, span=self.op.span), self.inside())
         return self._moves(dataflow.WRITE_PAGE, dataflow.WRITE_PAGE_ON, noc)
 
     def _moves(self, on_own: DeviceCall, on_named: DeviceCall, noc: Expr | None) -> Stmt:

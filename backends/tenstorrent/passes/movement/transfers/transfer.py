@@ -21,6 +21,7 @@ class Transfer(ABC):
         self.op, self.view, self.handle, self.analyzer, self.side = op, view, handle, analyzer, side
         self.value: Buffer = op.result if isinstance(op, tile.Load) else op.source
         self.pointer, self.page_bytes = nodes.var(f"at_{self.value.name}"), view.format.page_bytes(side)
+        self.size = self.page_bytes // side**2  # of an element
 
     def locate(self) -> Stmt:
         """Binds `pointer`, once for all the tiles."""
