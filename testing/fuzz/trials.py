@@ -34,6 +34,7 @@ from .rescalings import rescaling_program
 from .roundings import rounding_program
 from .scalars import scalar_program
 from .small_shapes import small_int8_program, small_program
+from .softmaxes import softmax_program
 from .threads import thread_program
 from .unseen import unseen_program
 from .windows import window_program
@@ -65,6 +66,7 @@ _AIMED = {
         rescaling_program,
         rounding_program,
         cancelling_program,
+        softmax_program,
         window_program,
         wrapped_row_program,
     ]

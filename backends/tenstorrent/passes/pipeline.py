@@ -22,7 +22,7 @@ from .compute.choose_formats import choose_formats
 from .compute.choose_units import choose_units
 from .compute.encode_tensors import encode_tensors
 from .compute.fold_products import fold_products
-from .compute.forward_copies import forward_copies
+from .compute.forward_copies import forward_copies, forward_guarded_casts
 from .compute.guards.exact_gemms import expand_exact_gemms
 from .compute.guards.place_guards import place_guards
 from .compute.hoist_invariants import hoist_invariants
@@ -31,6 +31,7 @@ from .compute.intermediates import check_intermediates, note_authors_values
 from .compute.keep_bits import keep_bits, keep_bits_of_temporaries
 from .compute.keep_in_dst import keep_in_dst
 from .compute.multiply_vectors import multiply_vectors
+from .compute.relax_maxima import relax_maxima
 from .compute.schedule_tiles import schedule_tiles
 from .compute.vectorize_maps import vectorize_maps
 from .launches.choose_dst_width import choose_dst_width
@@ -142,6 +143,8 @@ PIPELINE = (
     hoist_invariants,
     expand_exact_gemms,
     place_guards,
+    forward_guarded_casts,
+    relax_maxima,
     keep_bits,
     encode_tensors,
     choose_units,

@@ -17,8 +17,8 @@ def is_precise_enough(op: tile.Reduce, tensix: Tensix) -> bool:
         return False
     if not tensix.dst_is_32_bit:
         return True
-    if op.kind == "max":  # it must not be cut to tf32, or it equals none of its terms
-        return fits(op.source, "float16")
+    if op.kind == "max":  # cut to tf32 it equals none of its terms, which only `relax_maxima` allows
+        return fits(op.source, "float16") or fits(op.result, "float16")
     tolerance = type_of(op.result).tolerance
     if min(tolerance, type_of(op.source).tolerance) >= Tolerance.FLOAT16:
         return True

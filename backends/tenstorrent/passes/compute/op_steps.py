@@ -101,7 +101,9 @@ class OpSteps:
         start = as_vector(number(identity)) if kind_of(dtype) == "float" else integer(int(identity))
         total = so_far(nodes.dtype_of(start))
         self.start.append(self._set_to(start))
-        self.update.append(self._set_to(vector(sfpu.COMBINE[key], total, vector(fpu.COPY, self._term(op)))))
+        is_plain = key in (("max", "float"), ("min", "float")) and not type_of(op.source).may_be_nan
+        combine = sfpu.ON_TILES[op.kind] if is_plain else sfpu.COMBINE[key]
+        self.update.append(self._set_to(vector(combine, total, vector(fpu.COPY, self._term(op)))))
         if lane_axis(op) >= 0:
             self.finish.append(self._set_to(across_lanes(sfpu.FOLD_ROWS[key], total, lane_axis(op))))
         result = type_of(op.result)

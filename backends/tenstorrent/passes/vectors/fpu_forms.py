@@ -44,8 +44,10 @@ def _filled(op: tile.Map, fill: Node, result: Buffer) -> tuple[tile.Map, Node]:
 class FpuForms:
     def __init__(self, tensix: Tensix, room: Room) -> None:
         self.tensix, self.room = tensix, room
-        # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind.
-        self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index("HiFi3")
+        # Fewer passes lose a bfloat16's own bits, and are asked for with a gemm in mind. HiFi2 loses only the last,
+        # as the SFPU does when it stores to a 16-bit DST.
+        least = "HiFi3" if tensix.dst_is_32_bit else "HiFi2"
+        self.multiplies = FIDELITIES.index(tensix.fidelity) >= FIDELITIES.index(least)
 
     def rewritten(self, op: tile.Map, root: Node, finish: Callable[[tile.Map, Node], None]) -> Node:
         """`finish` takes each map that must run first, with its graph."""
