@@ -37,6 +37,12 @@ OPTIONS = (
         is_lossy=True,
     ),
     Option("block_matmul", bool, True, "Multiply a subblock at a time, with matmul_block. Off, a tile at a time."),
+    Option(
+        "overlap_units",
+        bool,
+        True,
+        "Let the pack thread run SFPU work while the FPU works on other tiles, where that is faster.",
+    ),
     Option("subblock_sync", bool, False, "Reserve and push each subblock by itself, where its tiles are adjacent."),
     Option("combine_pack_tiles", bool, True, "Pack adjacent tiles with one pack_block."),
     Option(

@@ -28,6 +28,7 @@ from .loops import loop_program
 from .masks import mask_program
 from .movement import movement_program
 from .numbers import NUMBERS, assert_same_class_and_value, season
+from .overlaps import overlap_program
 from .products import product_program
 from .programs import Program, float_program, integer_program
 from .rescalings import rescaling_program
@@ -64,6 +65,7 @@ _AIMED = {
         loop_program,
         mask_program,
         rescaling_program,
+        overlap_program,
         rounding_program,
         cancelling_program,
         softmax_program,

@@ -12,7 +12,15 @@ import tilelang.language as T
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, TF32, assert_agrees, random_inputs
-from . import loop_kernels, move_kernels, optimiser_kernels, scalar_kernels, window_kernels, wrapped_kernels
+from . import (
+    loop_kernels,
+    move_kernels,
+    optimiser_kernels,
+    overlap_kernels,
+    scalar_kernels,
+    window_kernels,
+    wrapped_kernels,
+)
 
 
 @dataclass
@@ -428,6 +436,11 @@ CASES = {
     "softmax_16_bit_dst": sixteen_bit_dst(lambda: kernels.softmax(32, 44)),
     "rms_norm": Case(lambda: kernels.rms_norm(32, 64), SIXTEEN_BIT),
     "rms_norm_by_row": Case(lambda: kernels.rms_norm(2, 40, rows=1, dtype="float16"), TF32),
+    "epilogue_on_the_pack_thread": Case(
+        lambda: overlap_kernels.weighted_mean(64, 128, 128, (64, 128), is_shifted=False),
+        SIXTEEN_BIT,
+        values=(-0.4, 0.4),
+    ),
     "attention": Case(lambda: kernels.flash_attention(1, 1, 64, 32), SIXTEEN_BIT),
     "attention_causal": Case(lambda: kernels.flash_attention(1, 2, 40, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT),
     "reductions_bfloat16": Case(lambda: reductions((20, 44), "bfloat16"), SIXTEEN_BIT, (1, 2), (-1.0, -0.5)),

@@ -32,6 +32,8 @@ _LIBRARY_NAMES = {
 }
 # The TT-Metal headers define macros in lower case that start with these.
 _MACRO_PREFIXES = ("tt_", "v_", "sfpi_", "noc_", "dst_", "l1_")
+# SFPU code is written for the math thread. What a chain of the pack thread's needs is compiled for both.
+_ON_MATH, _ON_MATH_AND_PACK = "#ifdef TRISC_MATH", "#if defined(TRISC_MATH) || defined(TRISC_PACK)"
 
 
 def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
@@ -56,7 +58,8 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     ]
     sections.append("".join(f"#include {header}\n" for header in includes))
     definitions = dict.fromkeys([*printer.definitions, *print_subroutines(kernel.subroutines.items())])
-    return "\n".join([*sections, *definitions, *printer.lines, ""])
+    texts = (text.replace(_ON_MATH, _ON_MATH_AND_PACK) if text in printer.borrowed else text for text in definitions)
+    return "\n".join([*sections, *texts, *printer.lines, ""])
 
 
 def _unpacker_formats(launch: Launch) -> list[str]:
@@ -103,6 +106,7 @@ class _KernelPrinter(CppPrinter):
         self.kernel, self.launch = kernel, launch
         self.headers = {_BASE_HEADERS[kernel.kind]}
         self.shared_calls = kernel.shared_calls  # None where room is not short
+        self.borrowed: set[str] = set()  # the definitions that the pack thread's chains need
 
     def identifier(self, wish: str) -> str:
         name = super().identifier(wish)
@@ -169,6 +173,8 @@ class _KernelPrinter(CppPrinter):
             self.definitions[_network_arguments(self.kernel, self.launch)] = None
         self.definitions.update(dict.fromkeys(map(helper_source, row.helpers)))
         self.definitions.update(dict.fromkeys(filter(None, [row.definition])))
+        if row.borrows_sfpu:
+            self.borrowed |= {*map(helper_source, row.helpers), row.definition}
         if shared.key(row) in (self.shared_calls or ()):
             self.definitions[shared.shared_definition(row)] = None
             return shared.shared_call(row, map(self.expr, call.args))

@@ -17,6 +17,7 @@ from typing import Any
 from tilelang.ir.nodes import Module
 from tilelang.targets.description import query
 
+from .calls.pack_chain import on_math_thread
 from .calls.row import DeviceCall
 from .costs import THREADS, Cost, Setting, timed_cost
 from .formats import FIDELITIES, Format
@@ -25,6 +26,7 @@ COST_MODEL = "cost_model"  # the target's entry
 CARD, WOLFPINE = "card", "wolfpine"
 
 _PASS_CYCLES = 16  # of the multiplier, over a product of two tiles [isa]
+_BORROWING_CYCLES = 20  # that a chain takes longer on the pack thread, where it is a function with its own init
 
 Place = tuple[int, int]
 
@@ -69,6 +71,9 @@ class Machine:
         self, row: DeviceCall, setting: Setting, formats: tuple[str, ...] = (), shape: tuple[int, int] = (1, 1)
     ) -> Cost:
         """`formats` are those of the tiles that the call unpacks or packs. `shape` is a matmul's rows and columns."""
+        if row.borrows_sfpu:
+            chain = timed_cost(self.arch, on_math_thread(row.variant), setting, (), shape)
+            return Cost(pack=chain.math + _BORROWING_CYCLES, lag=chain.lag)
         found = timed_cost(self.arch, row, setting, formats, shape)
         if row.actions.get("math") == "multiply":
             return found._replace(math=found.math + self.product_stall * shape[0] * shape[1])

@@ -32,6 +32,7 @@ from .compute.keep_bits import keep_bits, keep_bits_of_temporaries
 from .compute.keep_in_dst import keep_in_dst
 from .compute.multiply_vectors import multiply_vectors
 from .compute.relax_maxima import relax_maxima
+from .compute.row_pipelines import adjoin_row_readers
 from .compute.schedule_tiles import schedule_tiles
 from .compute.vectorize_maps import vectorize_maps
 from .launches.choose_dst_width import choose_dst_width
@@ -70,6 +71,7 @@ from .programs.store_behind import store_behind
 from .programs.verify import verify_kernels, verify_pipes
 from .programs.widen_indices import widen_indices
 from .programs.widen_scalars import widen_scalars
+from .selection.overlap_units import overlap_units
 from .selection.place_dumps import place_dumps
 from .selection.select_compute import select_compute
 from .selection.select_prints import select_prints
@@ -154,6 +156,7 @@ PIPELINE = (
     check_intermediates,
     choose_formats,
     keep_bits_of_temporaries,
+    adjoin_row_readers,
     schedule_tiles,
     verify_scheduled_ir,
     # Selection. This leaves device calls, each marked with its kernel, for everything but loads and stores.
@@ -162,6 +165,7 @@ PIPELINE = (
     select_scalar_code,
     select_compute,
     place_dumps,
+    overlap_units,
     # Movement. This leaves only device calls, in the loops of one core, and declares the cores, pipes and semaphores.
     deal_blocks,
     select_transfers,

@@ -55,7 +55,6 @@ _PASSES = {
     "IsolateQueues": ["NarrowDst", "IsolateQueues"],
     "MeasureSlack": ["InferTolerance"],
     "HoistStatistics": ["MultiplyVectors", "HoistInvariants"],
-    "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "ScheduleTiles"],
     "ChooseUnits": [
         "ExpandExactGemms",
         "PlaceGuards",
@@ -65,6 +64,8 @@ _PASSES = {
         "EncodeTensors",
         "ChooseUnits",
     ],
+    "ScheduleTiles": ["ChooseFormats", "KeepBitsOfTemporaries", "AdjoinRowReaders", "ScheduleTiles"],
+    "DealBlocks": ["OverlapUnits", "DealBlocks"],
     "ShareFetches": ["StreamStores", "ShareFetches"],
     "LockRoutines": ["LockSubroutines"],
     "SpecializeCores": ["FitCode", "SpecializeCores"],

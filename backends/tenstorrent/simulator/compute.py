@@ -114,6 +114,7 @@ class _Section:
     def __init__(self, capacity: int) -> None:
         self.slots: list[Any] = [None] * capacity
         self.unread: dict[int, str] = {}  # the call that wrote each
+        self.sfpu_thread: str | None = None  # the one that has used the SFPU since the section was committed
 
     def check(self, slot: int, subject: str) -> int:
         if not 0 <= slot < len(self.slots):
@@ -139,18 +140,49 @@ class _Section:
         self.write(slot, junk, subject)
         del self.unread[slot]
 
+    def share_sfpu(self, thread: str, subject: str) -> None:
+        if self.sfpu_thread not in (None, thread):
+            raise Fault(f"{subject} may use the SFPU while the {self.sfpu_thread} thread does: reclaim_sfpu is missing")
+        self.sfpu_thread = thread
+
     def release(self) -> None:
         for slot, writer in self.unread.items():
             raise Fault(f"releases DST slot {slot} before anything reads or packs the result of {writer}")
 
 
-class Math(ComputeThread):
+class _Holder(ComputeThread):
+    """A thread that holds a section of DST, and can run the SFPU on it."""
+
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
         self.section: _Section | None = None
+        self.shape = (core.tensix.tile, core.tensix.tile)
+
+    def _as_tile(self, values: Any) -> np.ndarray:
+        tile = np.asarray(values, np.float32)
+        tile = tile if tile.shape == self.shape else np.broadcast_to(tile, self.shape).copy()
+        return tile if self.core.tensix.dst_is_32_bit else numerics.truncate(tile, 7)
+
+    def _run_sfpu(self, call: Any, args: tuple[Any, ...], section: _Section, subject: str) -> None:
+        named = dict(zip(call.params, args, strict=True))
+        output = section.check(named.pop("dst_out", args[0]), subject)
+        if SPARE in named:
+            section.spoil(named.pop(SPARE), np.full(self.shape, np.nan, np.float32), subject)
+        operands = [
+            section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
+            for name, value in named.items()
+        ]
+        tile = self._as_tile(call.meaning(*operands))
+        if not self.core.tensix.dst_is_32_bit and call not in (sfpu.SELECT_BITS, sfpu.TRANSPOSE_IN_DST):
+            tile = np.copysign(numerics.flushed(tile), tile)  # as the SFPU stores a bfloat16
+        section.write(output, tile, subject)
+
+
+class Math(_Holder):
+    def __init__(self, core: Core, name: str) -> None:
+        super().__init__(core, name)
         self.inits: dict[str, tuple[DeviceCall, tuple[int, ...]]] = {}  # by the unit that each has set up
         self.owed_uninit: DeviceCall | None = None
-        self.shape = (core.tensix.tile, core.tensix.tile)
         self.multiplier = Multiplier(core.tensix)
         self.last_buffer = ""  # to say, in a fault, whose data DST holds
 
@@ -158,6 +190,14 @@ class Math(ComputeThread):
         self.require_startup(call)
         self.finish()
         self.inits |= dict.fromkeys(call.units, (call, args))
+        self._share_sfpu(call)
+
+    def _share_sfpu(self, call: DeviceCall) -> None:
+        for section in self.core.sections if call.uses_sfpu else ():
+            section.share_sfpu(self.name, call.function)
+
+    def reclaim_sfpu(self, _call: DeviceCall) -> Wait:
+        return (lambda: "the pack thread to release DST") if self.core.sections else None
 
     def uninit(self, _call: DeviceCall, _cb: int) -> None:
         self.inits, self.owed_uninit = {}, None
@@ -199,11 +239,6 @@ class Math(ComputeThread):
 
     def _from_fpu(self, tiles: np.ndarray) -> np.ndarray:
         return tiles if self.core.tensix.dst_is_32_bit else numerics.round_to_bfloat16(tiles)
-
-    def _as_tile(self, values: Any) -> np.ndarray:
-        tile = np.asarray(values, np.float32)
-        tile = tile if tile.shape == self.shape else np.broadcast_to(tile, self.shape).copy()
-        return tile if self.core.tensix.dst_is_32_bit else numerics.truncate(tile, 7)
 
     def move_to_dst(self, call: Any, *args: int) -> Wait:
         if not self.core.operands:
@@ -262,28 +297,17 @@ class Math(ComputeThread):
 
     def compute_in_dst(self, call: Any, *args: Any) -> None:
         section, subject = self._begin(call, args)
-        named = dict(zip(call.params, args, strict=True))
-        output = section.check(named.pop("dst_out", args[0]), subject)
-        if SPARE in named:
-            section.spoil(named.pop(SPARE), np.full(self.shape, np.nan, np.float32), subject)
-        operands = [
-            section.read(value, subject) if name.startswith("dst") else value if name == "bits" else np.float32(value)
-            for name, value in named.items()
-        ]
-        tile = self._as_tile(call.meaning(*operands))
-        if not self.core.tensix.dst_is_32_bit and call not in (sfpu.SELECT_BITS, sfpu.TRANSPOSE_IN_DST):
-            tile = np.copysign(numerics.flushed(tile), tile)  # as the SFPU stores a bfloat16
-        section.write(output, tile, subject)
+        self._share_sfpu(call)
+        self._run_sfpu(call, args, section, subject)
 
     def finish(self) -> None:
         if self.owed_uninit is not None:
             raise Fault(f"{self.owed_uninit.function} is missing after the last call{self.last_buffer}")
 
 
-class Packer(ComputeThread):
+class Packer(_Holder):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
-        self.section: _Section | None = None
         self.adds = self.clamps = False
         self.next_tile: dict[int, int] = {}  # where `pack_block` goes on, in each circular buffer
 
@@ -323,6 +347,12 @@ class Packer(ComputeThread):
         self.section = None
         self.core.sections.popleft()
         self.core.events += 1
+
+    def compute_in_dst(self, call: DeviceCall, *args: Any) -> None:
+        if self.section is None:
+            raise Fault(f"{call.function} comes before tile_regs_wait")
+        self.section.share_sfpu(self.name, call.function)
+        self._run_sfpu(call, args, self.section, call.function)
 
     def pack_block(self, call: DeviceCall, dst: int, cb: int, count: int) -> None:
         first = self.next_tile.get(cb, 0)

@@ -104,7 +104,11 @@ class Call:
         if self.thread == "unpack" and is_unpacked:
             self.emit(op.WAIT, 0, producer(CONTEXTS), 1, name="the math thread")
             self.emit(op.PASS, self.own_time(), producer(CONTEXTS), 1, self.price(lambda cost: cost.lead))
-        elif self.thread == "math":
+        elif self.thread == "pack" and self.row.borrows_sfpu:
+            # It has the packer's clock, so a section's packs come after it. `reclaim_sfpu` keeps the math thread off.
+            issue = self.price(lambda cost: cost.pack - cost.lag)
+            self.emit(op.WORK, issue, self.own_time(), self.price(lambda cost: cost.lag))
+        elif self.thread == "math" and not self.row.borrows_sfpu:
             if is_unpacked:
                 self.emit(op.STALL, 0, consumer(CONTEXTS), 1, name="the unpack thread")
             issue = self.price(lambda cost: max(cost.math - cost.lag, min(cost.math, _LEAST_ISSUE)))
@@ -127,6 +131,10 @@ class Call:
 
     def tile_regs_acquire(self) -> None:
         self.emit(op.STALL, self.own_time(), producer(SECTIONS), 1, name="the pack thread")
+
+    def reclaim_sfpu(self) -> None:
+        sections = self.program.tensix.dst_sections
+        self.emit(op.WAIT, self.own_time(), producer(SECTIONS), sections, name="the pack thread")
 
     def tile_regs_commit(self) -> None:
         self.emit(op.PASS, self.own_time(), producer(SECTIONS), 1, 0)

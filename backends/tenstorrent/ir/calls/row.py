@@ -76,6 +76,11 @@ class DeviceCall:
     def uses_sfpu(self) -> bool:
         return self.actions.get("math") == "compute_in_dst" or self.units == ("sfpu",)
 
+    @property
+    def borrows_sfpu(self) -> bool:
+        """Whether the pack thread uses the SFPU for it. `uses_sfpu` is of the math thread."""
+        return self.actions.get("pack") == "compute_in_dst"
+
     def runs_in(self, kernel: str) -> bool:
         return any(thread in self.actions for thread in (COMPUTE_THREADS if kernel == "compute" else [kernel]))
 

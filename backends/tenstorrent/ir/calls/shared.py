@@ -13,12 +13,12 @@ _ANY_TYPE = ("tensor", "value")
 
 
 def key(row: DeviceCall) -> str:
-    return row.variant or row.name
+    return f"{row.name}: {row.variant}" if row.borrows_sfpu else row.variant or row.name
 
 
 def can_share(row: DeviceCall) -> bool:
-    """A print is a macro, and a subroutine is a function already."""
-    return row.returns == "void" and not {"message", "subroutine"} & set(row.params)
+    """A print is a macro. A subroutine is a function already, and so is a chain of the pack thread's."""
+    return row.returns == "void" and not row.borrows_sfpu and not {"message", "subroutine"} & set(row.params)
 
 
 def may_be_doubled(loop: Stmt) -> bool:

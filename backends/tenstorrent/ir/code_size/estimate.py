@@ -22,6 +22,7 @@ from .table import REST, Size, size_by_name, size_of
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_BYTES = 17, 800
 _PEELED_BYTES = 400  # a compute kernel is built at -O3, where GCC may copy a short loop's body even if it stays rolled
 _TENSOR = 96  # an accessor, and the tables of a sharded one
+_BORROWING = 96  # the function round a chain of the pack thread's
 _MARGIN = 1.1  # for registers that spill, branches that reach far and code that GCC duplicates
 
 
@@ -103,6 +104,8 @@ class Binary:
             size = Size(INSTRUCTION * (1 + len(args)) + (self._scalars.subroutine(subroutine) if subroutine else 0))
         elif not size.inline:
             return 0
+        elif row.borrows_sfpu:
+            self._scalars.once[shared.key(row)], size = size.inline + _BORROWING, Size(INSTRUCTION * (1 + len(args)))
         elif any(arg in self._direct for arg in args if isinstance(arg, nodes.Var)):
             size = size._replace(inline=max(size.inline, size.direct))
         key, own, arguments = shared.key(row), size.inline, list(map(self._scalars.expr, args))

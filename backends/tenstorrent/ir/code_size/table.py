@@ -38,7 +38,7 @@ def size_by_name(name: str, thread: str, arch: str, dst_is_32_bit: bool) -> Size
 
 def size_of(row: DeviceCall, thread: str, arch: str, dst_is_32_bit: bool) -> Size:
     if row.variant:
-        size = row.code_bytes if thread == "math" else 0
+        size = row.code_bytes if thread in row.actions else 0
         return Size(size, shared=size)
     if row is scalar.RUN_SUBROUTINE or row.name in printing.ROW_NAMES:
         return Size(0)  # a subroutine is counted by itself, and a print is compiled away

@@ -36,7 +36,8 @@ def rules(call: Call, capacity: int) -> Iterator[Rule]:
         return
     reads_dst = row.formats is None or row.actions["math"] == _READS_ITS_SLOT
     read = [slot for name in names if reads_dst and name not in ("dst_out", SPARE) for slot in slots[name] or ()]
-    yield partial(_use, call, registers.ACQUIRE, read, slots.get("dst_out", slots[names[0]]) or range(capacity))
+    holder = registers.AWAIT_DST if row.borrows_sfpu else registers.ACQUIRE
+    yield partial(_use, call, holder, read, slots.get("dst_out", slots[names[0]]) or range(capacity))
 
 
 def finish(state: State, last: Call) -> None:

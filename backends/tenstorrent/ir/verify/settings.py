@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..calls import fpu, queues, registers
+from ..calls.pack_chain import RECLAIM
 from ..calls.row import UNITS, DeviceCall
 from ..formats import BYTES, Format
 from ..queues import PRODUCER, Queue
@@ -13,13 +14,20 @@ from .steps import Call
 
 _STARTED, _SOURCES, _PACKER, _OWED = "started", "source formats", "pack format", "owed uninit"
 _FORWARDS = "operands of a start-up without SrcOrder::Reverse"  # until the first call that unpacks
+_LENT = "the pack thread may be using the SFPU"
 _SWITCHES = (registers.SET_PACK_ADDS, registers.SET_PACK_RELU)
 _ON, _ENDS_ON = "on", "on in a loop's last trip"
 
 
 def rules(call: Call, dst_is_32_bit: bool) -> Iterator[Rule]:
     row, args = call.row, call.args
-    if row in (registers.STARTUP, registers.MATMUL_STARTUP):
+    if row.uses_sfpu:
+        yield partial(_use_sfpu, call)
+    if row.borrows_sfpu:
+        yield partial(_borrow_sfpu, call)
+    elif row is RECLAIM:
+        yield partial(_set, call, {_LENT: None})
+    elif row in (registers.STARTUP, registers.MATMUL_STARTUP):
         yield partial(_start, call)
     elif row is registers.SET_SOURCE_FORMATS:
         yield partial(_set, call, {_SOURCES: _formats(args["cb_a"], args["cb_b"]), _FORWARDS: None})
@@ -110,6 +118,18 @@ def _init(call: Call, init: Any, state: State) -> None:
     if owed := state.known(_OWED):
         call.refuse(f"comes too soon: {owed.function} is missing")
     _set(call, dict.fromkeys(call.row.units, init), state)
+
+
+def _borrow_sfpu(call: Call, state: State) -> None:
+    """An init that both units share has set up nothing of the SFPU's own, so it stays in force."""
+    _set(call, {_LENT: True}, state)
+    if (init := state.known("sfpu")) and init[0].uses_sfpu:
+        state.set("sfpu", None)
+
+
+def _use_sfpu(call: Call, state: State) -> None:
+    if state.known(_LENT):
+        call.refuse(f"comes while {_LENT}: {RECLAIM.function} is missing")
 
 
 def _compute(call: Call, row: DeviceCall, init: Any, state: State) -> None:

@@ -51,12 +51,16 @@ def next_attempt(func: PrimFunc, mod: Module) -> dict[str, Any] | None:
     return {_ATTEMPTS: attempts} if attempts[launch] < len(_ALLOWANCES) else None
 
 
+def allowance_of(func: PrimFunc, mod: Module) -> Allowance:
+    return _ALLOWANCES[int(mod.attrs.get(_ATTEMPTS, {}).get(str(LaunchType.of(func).number), 0))]
+
+
 class Room:
     """`spare` is the bytes that a pass may still spend, if no value of the launch shared a buffer."""
 
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allows_intermediates = Tensix.of(mod), bool(option(mod, "compiler_dfbs"))
-        self.allowance = _ALLOWANCES[mod.attrs.get(_ATTEMPTS, {}).get(str(LaunchType.of(func).number), 0)]
+        self.allowance = allowance_of(func, mod)
         self.depths = depths_in(func.body)
         taken = sum(depth * self.size(value) for value, depth in self.depths.items())
         self.spare = int(l1.spare_bytes(l1.capacity(mod).bytes, taken) * self.allowance.share)

@@ -23,6 +23,7 @@ from ...ir.types import LaunchType
 from ...ir.values import Home, type_of
 from .fpu_reductions import reduces_on_fpu
 from .op_steps import COLUMN, ROW, OpSteps, Work
+from .row_pipelines import RowPipelines, may_interleave
 from .steps import CLOSE, DRAIN, OPEN
 from .subblocks import Subblocks
 from .tiling import Tiling
@@ -47,6 +48,8 @@ class _Scheduler:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix = Tensix.of(mod)
         self.tiling, self.subblocks = Tiling(func, self.tensix), Subblocks(mod)
+        self.pipelines = RowPipelines(func, mod) if may_interleave(func, mod) else None
+        self.widths: dict[Stmt, int] = {}  # of the ops whose subblocks lie within rows
         self.waiting: dict[Buffer, tile.TileOp] = {}  # the ops of values in DST, for their readers to schedule
         self.open_sections: dict[Buffer, Buffer] = {}  # the accumulator of each state in DST
         self.unwritten: dict[Buffer, int] = {}  # for a packed state that holds nothing yet, the loops outside it
@@ -56,6 +59,7 @@ class _Scheduler:
         allocated = (stmt.buffer for stmt in statements if isinstance(stmt, tirx.AllocBuffer))
         packed = {value for value in allocated if tile.is_state(value) and _home(value) is Home.PACKER}
         last_writes = {op.result: stmt for stmt in statements if packed for op in tile.ops_in(stmt)}
+        self.widths |= self.pipelines.widths(body) if self.pipelines else {}
         for stmt in statements:
             parts.append(self.statement(stmt, loops))
             closed = [state for state, last in last_writes.items() if state in packed and last.same_as(stmt)]
@@ -69,7 +73,7 @@ class _Scheduler:
         if isinstance(op, tile.Store):
             return replace(op, source=self.tiling.tiled(op.source)).to_stmt()
         if isinstance(op, tile.Map | tile.Gemm | tile.Reduce):
-            return self.computation(op, loops)
+            return self.computation(op, loops, self.widths.get(stmt))
         if isinstance(stmt, tirx.AllocBuffer) and tile.is_tile(stmt.buffer):
             return self.allocation(stmt.buffer, stmt.span, loops)
         inside = (*loops, stmt) if isinstance(stmt, tirx.For) else loops
@@ -85,14 +89,14 @@ class _Scheduler:
         self.unwritten[value] = len(loops)
         return nodes.seq([allocation, nodes.call_stmt(OPEN, [self.tiling.tiled(value)], span)])
 
-    def computation(self, op: tile.Map | tile.Gemm | tile.Reduce, loops: Sequence[Stmt]) -> Stmt:
+    def computation(self, op: tile.Map | tile.Gemm | tile.Reduce, loops: Sequence[Stmt], width: int | None) -> Stmt:
         result = op.result
         if _home(result) is Home.DST and not tile.is_state(result):
             self.waiting[result] = op
             return nodes.seq([])
         last = Work.of(op) if isinstance(op, tile.Map) else None
         producers = [self.waiting[x] for x in op.operands if x in self.waiting]
-        steps, subblock = self.steps(producers[0] if last and producers else op, last)
+        steps, subblock = self.steps(producers[0] if last and producers else op, last, width)
         if _home(result) is not Home.DST:
             adds = self.has_contents(result, last.adds if last else _home(result) is Home.PACKER, loops)
             drained = [steps.slot, self.tiling.tile_of(result, steps.position), adds]
@@ -103,24 +107,24 @@ class _Scheduler:
             return scheduled.group(self.tiling.tiled(result), body, steps.span)
         return scheduled.group(scheduled.accumulator_of(body), body, steps.span)
 
-    def steps(self, op: tile.TileOp, last: Work | None) -> tuple[OpSteps, tuple[int, int]]:
+    def steps(self, op: tile.TileOp, last: Work | None, width: int | None) -> tuple[OpSteps, tuple[int, int]]:
         """The steps of `op`, and its subblock. `last` is the map that ends its work in DST, or is `op` itself."""
         steps = OpSteps(op.result, self.tiling, op.span)
         if isinstance(op, tile.Gemm):
             start = self.waiting.get(op.addend)
             first = Work.of(start) if isinstance(start, tile.Map) else None
             steps.add_gemm(op, first)
-            subblock = self.subblocks.of_gemm(op, first, last)
+            subblock = self.subblocks.of_gemm(op, first, last, width)
         elif isinstance(op, tile.Reduce):
             if on_fpu := reduces_on_fpu(op, self.tensix):
                 steps.add_fpu_reduction(op)
             else:
                 steps.add_sfpu_reduction(op)
-            subblock = self.subblocks.of_reduction(op, on_fpu, last)
+            subblock = self.subblocks.of_reduction(op, on_fpu, last, width)
         else:
             assert last is not None
             steps.update.append(steps.evaluate(last))
-            return steps, self.subblocks.of_map(last)
+            return steps, self.subblocks.of_map(last, width)
         if last:
             steps.finish.append(steps.evaluate(last))
         return steps, subblock

@@ -1,5 +1,7 @@
 """Chooses the factors that an op's rows and columns of tiles are split by."""
 
+import math
+
 from tilelang.errors import CompileError
 from tilelang.ir import tile
 from tilelang.ir.nodes import Buffer, Module
@@ -14,18 +16,23 @@ from .op_steps import Work
 
 
 class Subblocks:
-    """Each choice leaves room in DST for the temporaries of the maps that work on the subblock."""
+    """Each choice leaves room in DST for the temporaries of the maps that work on the subblock.
+
+    With a `width`, it is at most so many tiles of one row.
+    """
 
     def __init__(self, mod: Module) -> None:
         self.tensix, self.allocator, self.estimator = Tensix.of(mod), Allocator(mod), Estimator(mod)
         self.maximizes_dst = option(mod, "maximize_dst")
 
-    def of_map(self, work: Work) -> tuple[int, int]:
+    def of_map(self, work: Work, width: int | None = None) -> tuple[int, int]:
         """The widest, whose tiles are packed in order."""
-        return self._largest(*self._grid(work.op.result), self._capacity(work))[0]
+        return self._largest(*self._grid(work.op.result, width), self._capacity(work))[0]
 
-    def of_gemm(self, op: tile.Gemm, first: Work | None, last: Work | None) -> tuple[int, int]:
-        (rows, columns), capacity = self._grid(op.result), self._capacity(first, last)
+    def of_gemm(
+        self, op: tile.Gemm, first: Work | None, last: Work | None, width: int | None = None
+    ) -> tuple[int, int]:
+        (rows, columns), capacity = self._grid(op.result, width), self._capacity(first, last)
         # matmul_block takes adjacent tiles of B, and those of a transposed B are a K apart.
         if op.transpose_b and self.tensix.tiles(op.depth) > 1:
             column = self._largest(rows, 1, capacity)[0]
@@ -34,16 +41,18 @@ class Subblocks:
         shapes = self._largest(rows, columns, capacity)
         return min(shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, format_of(op.a), shape=shape))
 
-    def of_reduction(self, op: tile.Reduce, on_fpu: bool, last: Work | None) -> tuple[int, int]:
+    def of_reduction(
+        self, op: tile.Reduce, on_fpu: bool, last: Work | None, width: int | None = None
+    ) -> tuple[int, int]:
         # The SFPU needs a slot for each term, beside the total.
         capacity = self._capacity(last, least_slots=1 if on_fpu else 2)
         if capacity == 0:
             raise CompileError("this reduction needs 2 tiles of DST at once, and a section has 1", op.span)
-        return self._largest(*self._grid(op.result), min(op.batch or capacity, capacity))[0]
+        return self._largest(*self._grid(op.result, width), min(op.batch or capacity, capacity))[0]
 
-    def _grid(self, value: Buffer) -> tuple[int, int]:
+    def _grid(self, value: Buffer, width: int | None) -> tuple[int, int]:
         *_, rows, columns = self.tensix.tile_counts(value)
-        return rows, columns
+        return (rows, columns) if width is None else (1, math.gcd(columns, width))
 
     def _capacity(self, *works: Work | None, least_slots: int = 1) -> int:
         slots = [self.allocator.slots(work.root) for work in works if work]

@@ -2,6 +2,7 @@
 
 The FPU and the SFPU each have a current init, though most of the FPU's cancel both. There is one pair of source
 formats and one pack format. Each is set only where it changes, and before a loop if all the loop's calls agree on it.
+The thread that has the SFPU is a setting too: the math thread waits to have it back, and then repeats its init.
 
 Needs the three kernels.
 """
@@ -14,15 +15,15 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ...ir.calls import fpu, registers, table
+from ...ir.calls import fpu, pack_chain, registers, table
 from ...ir.calls.row import UNITS
 from ...ir.program import declarations, launch_of
 from ...ir.types import KernelType, LaunchType
 from ..common.kinds import kernel_pass
 
 # In the order in which they must be set.
-_SOURCES, _PACKER = "sources", "packer"
-_SETTINGS = (_SOURCES, *UNITS, _PACKER)
+_SOURCES, _SFPU_THREAD, _PACKER = "sources", "SFPU's thread", "packer"
+_SETTINGS = (_SOURCES, _SFPU_THREAD, *UNITS, _PACKER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ def place_inits(func: PrimFunc, mod: Module) -> PrimFunc:
         startup = registers.STARTUP.stmt(*sources, output, span=span)
     state = {
         _SOURCES: tuple(placer.formats[cb] for cb in sources),
+        _SFPU_THREAD: "math",
         _PACKER: placer.needs(pack)[_PACKER].value,
     }
     return nodes.with_body(func, nodes.seq([*bindings, startup, placer.body(body, state)]))
@@ -86,6 +88,10 @@ class _Placer:
             value = (row.init.name, *(self.numbers[x] if x in self.numbers else int(x) for x in given))
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
             needs |= dict.fromkeys(row.init.units, _Need(value, row.init.stmt(*given, span=span), teardown))
+        if row.uses_sfpu:
+            needs[_SFPU_THREAD] = _Need("math", pack_chain.RECLAIM.stmt(span=span))
+        elif row.borrows_sfpu:
+            needs[_SFPU_THREAD] = _Need("pack", nodes.seq([]))
         if row in registers.PACKS:
             needs[_PACKER] = _Need(self.formats[args["cb"]][0], registers.SET_PACK_FORMAT.stmt(args["cb"], span=span))
         return needs
@@ -97,6 +103,8 @@ class _Placer:
             wanted = [self.needs(call) for call in nodes.find(stmt, tirx.Evaluate)]
             by_setting = {name: [needs[name] for needs in wanted if name in needs] for name in _SETTINGS}
             varying = {name for name, needs in by_setting.items() if len({need.value for need in needs}) > 1}
+            if _SFPU_THREAD in varying:
+                varying.add("sfpu")
             inits = [need for unit in UNITS for need in by_setting[unit]]
             if any(need.teardown is not None for need in inits) and (by_setting[_PACKER] or varying & {*UNITS}):
                 # A reduction's init masks what is packed, and its uninit disturbs the source formats.
@@ -107,6 +115,8 @@ class _Placer:
             for name, needs in by_setting.items():
                 if needs and name not in varying and state.get(name) != needs[0].value:
                     parts.append(needs[0].setup)
+                    if name == _SFPU_THREAD and needs[0].value == "math":
+                        state.pop("sfpu", None)
                     state |= {other: needs[0].value for other, its in by_setting.items() if its[:1] == needs[:1]}
                     teardown = needs[0].teardown if teardown is None else teardown
             for name in varying:

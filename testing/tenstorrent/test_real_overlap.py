@@ -1,0 +1,19 @@
+"""The pack thread's SFPU work on the real stack."""
+
+import pytest
+
+import tilelang
+
+from ..compare import SIXTEEN_BIT, assert_close
+from .overlap_kernels import activated_product, inputs_of, polynomial
+from .simulated import assert_model_is_near, timed_target
+
+pytestmark = pytest.mark.real_stack
+
+
+def test_a_map_takes_turns_with_a_gemm(arch):
+    kernel = tilelang.compile(activated_product(96, 128, 64), [-1], "ttnn", timed_target(arch, (1, 1)))
+    assert "row_block" in kernel.get_kernel_source()
+    x, w = inputs_of(kernel)
+    assert_close(kernel(x, w), (polynomial(x.astype(float)) @ w.astype(float)).astype(x.dtype), SIXTEEN_BIT)
+    assert_model_is_near(kernel, 0.15)
