@@ -21,8 +21,8 @@ from .wrapped_kernels import (
 
 @pytest.mark.parametrize(
     ("rows", "width", "grid", "blocks"),
-    [(37, 128, (4, 4), 5), (32, 128, (2, 1), 2), (9, 208, (2, 2), 3)],
-    ids=["8 rows", "16 rows in two tiles", "4 rows with a short last line"],
+    [(37, 128, (4, 4), 5), (32, 64, (2, 1), 2), (8, 384, (1, 1), 1), (9, 208, (2, 2), 3)],
+    ids=["8 rows", "16 rows", "three tiles", "4 rows with a short last line"],
 )
 def test_a_top_k_has_the_references_ties_and_nans(rows, width, grid, blocks):
     kernel = tilelang.compile(greatest_few(rows, width, 3), [1, 2], target=cores(*grid))
