@@ -119,7 +119,7 @@ class LaunchType(FunctionType):
     number: int
     authors_values: tuple[str, ...] = ()  # their names, under the options that treat them apart
     tensors: Mapping[str, TensorType] = field(default_factory=dict)  # by the name of the view
-    parts: int = 0  # how many cores combine each result of its tile atomics, or of its gathers, if it has any
+    parts: int = 0  # how many cores combine each result of its tile atomics, gathers or shared trips, if any
     subroutines: tuple[str, ...] = ()  # their names in the module
     cores: Cores | None = None
     shared_loads: tuple[SharedLoad, ...] = ()
@@ -133,6 +133,7 @@ class LaunchType(FunctionType):
     uses_both_nocs: bool = False  # each data mover does, for the tiles that it moves to and from DRAM
     folds: Mapping[str, Fold] = field(default_factory=dict)  # by tensor. Its views are of the folded one
     shares_blocks: bool = False  # its `parts` cores each take a stretch of a block's long axis
+    shares_trips: bool = False  # they each take a run of a loop's trips
 
     @property
     def dealt_to(self) -> Cores:

@@ -14,6 +14,7 @@ from .blocks.fold_tensors import fold_tensors
 from .blocks.merge_rescalings import merge_rescalings
 from .blocks.precompute_factors import precompute_factors
 from .blocks.resize_blocks import resize_blocks
+from .blocks.share_trips import share_trips
 from .blocks.stack_rows import stack_rows
 from .blocks.trim_blocks import trim_blocks
 from .blocks.wrap_rows import wrap_rows
@@ -110,6 +111,7 @@ PIPELINE = (
     precompute_factors,
     fold_tensors,
     stack_rows,
+    share_trips,
     resize_blocks,
     split_atomics,
     note_authors_values,

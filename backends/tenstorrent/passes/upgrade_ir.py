@@ -44,6 +44,7 @@ _PASSES = {
         "PrecomputeFactors",
         "FoldTensors",
         "StackRows",
+        "ShareTrips",
         "ResizeBlocks",
         "SplitAtomics",
     ],

@@ -10,7 +10,7 @@ def sharing_tables(program: Program, described: Mapping[str, Any]) -> dict[str, 
     cores, operands = [], []
     for number, (launch, details) in enumerate(zip(program.launches, described["launches"], strict=True)):
         atomics = {0: "none", 1: "one core for each result"}.get(launch.parts, f"{launch.parts} cores for each result")
-        atomics, sharers = ("none", launch.parts) if launch.shares_blocks else (atomics, 1)
+        atomics, sharers = ("none", launch.parts) if launch.shares_blocks or launch.shares_trips else (atomics, 1)
         subgrid = "{}x{}".format(*launch.cores.subgrid)
         nocs = "both for each data mover" if launch.uses_both_nocs else "one for each data mover"
         row = {"launch": number, "cores": details["cores"], "team": subgrid, "cores to a block": sharers}

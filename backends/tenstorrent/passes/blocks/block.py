@@ -10,6 +10,7 @@ from tilelang.ir import indices, nodes, tile
 from tilelang.ir.launch import launches
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, PrimFunc, Stmt, Var
 
+from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxes, BlockAxis, launched_over
 from ..common.windows import Transfer, is_opaque, starting_at, with_edges_found, with_names_written_out
 
@@ -32,7 +33,8 @@ class Block:
             return None
         block_axes, body = BlockAxes(launch, indices.analyzer_for(func)), with_names_written_out(launch.body)
         windows = [op.window for op in tile.ops_in(body) if isinstance(op, Transfer)]
-        block_axes.cut_for([start for window in windows for start in nodes.starts_of(window)])
+        starts = [start for window in windows for start in nodes.starts_of(window)]
+        block_axes.cut_for(starts, spared=LaunchType.of(func).parts > 1)
         if not block_axes.values:
             return Block(func, block_axes.all, body)
 

@@ -16,6 +16,7 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Stmt, Var
 
+from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxis
 from ..common.windows import Transfer, by_position, value_of, window_axes
 from .block import Block
@@ -49,12 +50,14 @@ class Side:
 
 
 def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
+    if LaunchType.of(block.func).parts:
+        return []  # its cores are already in use, and in their places
     sides = []
     elastic = {
         each: [loop.loop.loop_var for loop in loops if each.var in block.steering and loop.may_lengthen_with(each.var)]
         for each in block.axes
     }
-    for axes in _Ties(block.ops).free_sets():
+    for axes in free_axes(block.ops):
         places = {op: window_axes(op)[axes[value_of(op)]] for op in block.transfers if value_of(op) in axes}
         if not block.may_be_cut(places):
             continue
@@ -69,6 +72,11 @@ def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
         block_axis = next(stepping, BlockAxis(nodes.var("piece"), nodes.const(1)))
         sides.append(Side(axes, length, block_axis, block.ends_with_tensors(places, block_axis, length)))
     return sides
+
+
+def free_axes(ops: list[tile.TileOp]) -> Iterator[dict[Buffer, int]]:
+    """Each set of tied axes along which no op mixes the elements."""
+    return _Ties(ops).free_sets()
 
 
 class _Ties:

@@ -1,8 +1,8 @@
 """Stacks blocks that work on one row each, so that their rows fill a tile.
 
 Such a block's values have at most one long axis, and would each take a tile for every 32 elements. Here they gain an
-axis of rows, which is one of their tensors' last two. It may be any other if the rows then share a gemm, as the heads
-of a group do when each has one query. Needs tile IR, and leaves fewer blocks.
+axis of rows, which is one of the last two of each tensor that they store. It may be any other if the rows then share a
+gemm, as the heads of a group do when each has one query. Needs tile IR, and leaves fewer blocks.
 """
 
 from collections.abc import Iterator
@@ -79,7 +79,7 @@ class _Stack:
         if count < 2:
             return None
         stack = _Stack(block, axis, places, count)
-        is_tiled = all(place >= len(op.window.region) - 2 for op, place in places.items())
+        is_tiled = all(at >= len(op.window.region) - 2 for op, at in places.items() if isinstance(op, tile.Store))
         shares_gemm = any(isinstance(op, tile.Gemm) and op.result in stack.varying for op in block.ops)
         return stack if (is_tiled or shares_gemm) and all(map(stack.allows, block.ops)) else None
 

@@ -1,7 +1,8 @@
 """Drops the last rows and columns of a block's values, where they reach no store.
 
-A GPU's gemm needs 64 rows, so an author pads a group of 4 heads to that, or gives one query a block of 128. Needs tile
-IR, and leaves blocks that store the same.
+A GPU's gemm needs 64 rows, so an author pads a group of 4 heads to that, or gives one query a block of 128. Authors
+also repeat a number for each thread. Such an axis is *uniform*, and its first position serves for all. Needs tile IR,
+and leaves blocks that store the same.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.nodes import Buffer, Module, PrimFunc
+from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 
 from ...ir.tensix import Tensix, option
 from ..common.kinds import launch_pass
@@ -24,7 +25,10 @@ def trim_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
     if block is None:
         return func
-    needs, tiles = _Needs(block), Tensix.of(mod).tiles
+    uniform, tiles = _uniform_axes(block), Tensix.of(mod).tiles
+    # A value that stays whole is quicker to read as it is.
+    while kept := uniform & (needs := _Needs(block, uniform)).lengths.keys():
+        uniform -= kept
     shapes = {op.result: needs.shape(op.result) for op in block.ops if op.result is not None}
     if all(list(map(tiles, shape)) == list(map(tiles, nodes.static_shape(value))) for value, shape in shapes.items()):
         return func
@@ -33,7 +37,7 @@ def trim_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     def trimmed(op: tile.TileOp) -> tile.TileOp:
         if isinstance(op, tile.Map):
             single = {axis: 0 for axis, extent in zip(op.axes, shapes[op.result], strict=True) if extent == 1}
-            return replace(op, expr=nodes.substitute(op.expr, single))
+            return replace(op, expr=nodes.substitute(_reading_firsts(op.expr, uniform), single))
         if not isinstance(op, Transfer):
             return op
         extents = nodes.extents_of(op.window)
@@ -44,11 +48,29 @@ def trim_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     return block.rebuilt(block.axes, new, trimmed).to_func()
 
 
+def _uniform_axes(block: Block) -> set[_Axis]:
+    uniform: set[_Axis] = set()
+    for op in block.ops:
+        if isinstance(op, tile.Map):
+            expr = _reading_firsts(op.expr, uniform)
+            uniform |= {(op.result, n) for n, axis in enumerate(op.axes) if not nodes.mentions(expr, [axis])}
+        elif isinstance(op, tile.Reduce):
+            uniform |= {(op.result, n) for _, n in uniform.intersection(_axes(op.source))}
+    return {axis for axis in uniform if _extent(axis) > 1}
+
+
+def _reading_firsts(expr: Expr, uniform: set[_Axis]) -> Expr:
+    def read(load: nodes.Load) -> Expr:
+        return nodes.load(load.source, [0 if (load.source, n) in uniform else i for n, i in enumerate(load.indices)])
+
+    return nodes.rewrite(expr, nodes.Load, read) if uniform else expr
+
+
 class _Needs:
     """How many of the first positions along each axis of each value reach a store."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, uniform: set[_Axis]) -> None:
+        self.block, self.uniform = block, uniform
         self.lengths: dict[_Axis, int] = {}
         self.feeders: dict[_Axis, list[_Axis]] = defaultdict(list)  # what must be at least as long as each
         pending = [need for op in block.ops for need in self._follow(op)]
@@ -71,7 +93,7 @@ class _Needs:
                 elif isinstance(op, tile.Store):
                     yield axis, self._stored(op, places[axis[1]])
         elif isinstance(op, tile.Map):
-            for load in tile.tile_loads(op.expr):
+            for load in tile.tile_loads(_reading_firsts(op.expr, self.uniform)):
                 for axis, index in zip(_axes(load.source), load.indices, strict=True):
                     own = next((n for n, variable in enumerate(op.axes) if variable.same_as(index)), None)
                     if own is not None:

@@ -24,6 +24,7 @@ from ...ir.tensors import Placement
 from ...ir.types import LaunchType
 from ...ir.values import Tolerance, format_of, with_types
 from ..common.kinds import launch_pass
+from ..common.mailboxes import arrival_of
 from ..vectors import intervals
 from ..vectors.arithmetic import number
 from ..vectors.fitting import Fitting
@@ -151,6 +152,8 @@ class _Flow:
     def of_store(self, op: tile.Store) -> Tolerance:
         if tile.is_scratch(op.window.source):
             return Tolerance.NONE
+        if (arrival := arrival_of(op, self.ops, self.views)) is not None:
+            return self.of_values[arrival]
         for rows, vector in self.ranges.gathered.items():
             if vector.same_as(op.source):
                 return self.of_values[rows]

@@ -2,8 +2,7 @@
 
 Blocks that can meet in a tensor differ only in their *colliding* block axes. Those are cut into *parts*, which run at
 the same time on as many cores, each going through its share in a loop. A tree then brings the parts' results together
-in L1, and the first part alone reads, combines and writes the tensor. A result on its way is a store to a *mailbox*,
-and a load from it, whose first index is the distance between the two parts.
+in L1, and the first part alone reads, combines and writes the tensor.
 
 Where the parts would not all update the same tiles at the same step, there is one part, and so no tree.
 If there are several, the launch's first axis counts them.
@@ -20,15 +19,15 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.indices import analyzer_for
 from tilelang.ir.launch import Launch, launches
-from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
+from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 from tilelang.ir.ops.reduce import partial_dtype
 from tilelang.targets.description import query
 
-from ...ir.tensors import Placement, new_tensor
 from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxes, BlockAxis, count, estimate, indices_of, launched_over
 from ..common.collisions import separating_block_axes
 from ..common.kinds import launch_pass
+from ..common.mailboxes import Tree
 from ..common.sites import Site, find_sites
 from ..common.totals import combined, started, updated
 
@@ -158,28 +157,12 @@ class _Splitter:
         if total.same_as(store.source):
             own, total = total, self._state(store)
             parts = started(total, own, kind, span)
-        name, shape = f"{store.window.source.name}_parts", nodes.static_shape(total)
-        while name in self.names:
-            name += "_again"
-        self.names.add(name)
-        mailbox = new_tensor(name, (self.parts, *shape), nodes.dtype_of(total), Placement.MAILBOX)
 
-        def at(distance: Expr) -> nodes.Region:
-            return nodes.region(mailbox, [distance % self.parts, *[0] * len(shape)], [1, *shape])
+        def merge(arrived: list[Buffer], _sender: nodes.Expr) -> list[Stmt]:
+            return updated(total, arrived[0], kind, span)
 
-        level = nodes.var("level")
-        distance = nodes.const(1) << level
-        arrived = tile.Load(tile.like(total, name=f"{name}_in"), at(distance), (), span)
-        is_due = tirx.And(tirx.EQ(self.part & (distance * 2 - 1), 0), self.part + distance < self.parts)
-        step = tirx.IfThenElse(
-            is_due, nodes.seq([*tile.emit(arrived), *updated(total, arrived.result, kind, span)]), None, span
-        )
-        send = tile.Store(total, at(self.part & (0 - self.part)), (), span).to_stmt()
-        return [
-            *parts,
-            nodes.loop(level, (self.parts - 1).bit_length(), step, span=span),
-            tirx.IfThenElse(tirx.EQ(self.part, 0), nodes.seq(_into_tensor(store, total)), send, span),
-        ]
+        tree = Tree(self.part, self.parts, self.names)
+        return [*parts, *tree.of({store.window.source.name: total}, merge, _into_tensor(store, total), span)]
 
 
 def _into_tensor(store: tile.Store, total: Buffer) -> list[Stmt]:

@@ -70,10 +70,18 @@ class Tiles(Transfer):
 
     def inside(self, axes: Sequence[int] | None = None) -> Expr | None:
         axes = self.op.ragged_axes if axes is None else axes
-        tests = [test for axis in axes for test in (self.corner[axis] >= 0, self.corner[axis] < self.sizes[axis])]
+        firsts = {axis: (self.starts if self.is_all_or_none(axis) else self.corner)[axis] for axis in axes}
+        tests = [test for axis, first in firsts.items() for test in (first >= 0, first < self.sizes[axis])]
         return indices.all_of(self.analyzer.simplify(test) for test in tests if not self.analyzer.can_prove(test))
 
+    def is_all_or_none(self, axis: int) -> bool:
+        """Whether no edge of the tensor cuts the window along an axis, as none cuts a page of a cache."""
+        ends = self.starts[axis], self.sizes[axis]
+        return all(indices.is_multiple(self.analyzer, end, self.extents[axis]) for end in ends)
+
     def each(self, stmt: Stmt, condition: Expr | None = None) -> Stmt:
+        if condition is not None and not nodes.mentions(condition, self.loops):
+            return tirx.IfThenElse(condition, self.each(stmt), None, self.op.span)
         if condition is not None:
             stmt = tirx.IfThenElse(condition, stmt, None, self.op.span)
         for variable, count in reversed(self.loops.items()):
@@ -107,19 +115,19 @@ class Tiles(Transfer):
         seen = [axis for axis in self.op.ragged_axes if axis not in self.op.unseen_axes]
         if not seen and not self.op.fills_padding:
             return []
-        kept, needed, tiled = [], [], self.view.layout.axes
+        kept, needed, cut = [], [], [axis for axis in seen if not self.is_all_or_none(axis)]
         for axis, variable in zip(self.view.layout.axes, self.lane_tiles, strict=True):
             extent = 1 if axis is None else self.extents[axis]
             needed.append(self.side if self.op.fills_padding else min(extent, self.side))
             lanes = tirx.min(extent - variable * self.side, self.side) if self.op.fills_padding else needed[-1]
-            if axis in seen:
+            if axis in cut:
                 lanes = tirx.min(self.sizes[axis] - self.corner[axis], lanes)
             kept.append(self.analyzer.simplify(nodes.index(lanes)))
         if (inside := self.inside(seen)) is not None:
             kept[0] = tirx.Select(inside, kept[0], 0)
         fill, safe = dataflow.FILL_OUTSIDE[self.view.format], self.safe_value()
         fills = self.each(fill.stmt(self.address(), *kept, *needed, safe, span=self.op.span))
-        if self.op.fills_padding or inside is None or nodes.mentions(inside, self.loops) or set(seen) & {*tiled}:
+        if self.op.fills_padding or inside is None or cut:
             return [fills]
         return [tirx.IfThenElse(tirx.Not(inside), fills, None, self.op.span)]  # all of the block is inside, or none
 
