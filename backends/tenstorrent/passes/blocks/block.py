@@ -71,9 +71,9 @@ class Block:
         """The variables of all but the ops: of trip counts, branches and fetches."""
         return frozenset(nodes.find(tile.rewrite_ops(self.body, lambda _op: []), Var))
 
-    def may_be_cut(self, places: Places) -> bool:
-        """Whether no position along these axes of the windows sees what another stores."""
-        for store in (op for op in self.transfers if isinstance(op, tile.Store)):
+    def may_be_cut(self, places: Places, sums: Collection[tile.Store] = ()) -> bool:
+        """Whether no position along these axes of the windows sees what another stores. All add to the `sums`."""
+        for store in (op for op in self.transfers if isinstance(op, tile.Store) and op not in sums):
             for other in (op for op in self.transfers if op.window.source.same_as(store.window.source)):
                 if store not in places or places.get(other) != (place := places[store]):
                     return False

@@ -33,6 +33,7 @@ Lengths = Mapping[Side, int]
 Counts = Mapping[RescalingLoop, int]  # how many trips of each become one
 _CONTROL = (tirx.For, tirx.While, tirx.IfThenElse)
 _KEPT_SHARE = 1 / 4  # of L1
+_UPDATE_STEPS = 4  # an atomic sum reads two tiles, adds them and packs the result
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
 
@@ -87,6 +88,8 @@ class BlockCosts:
             self.tile_cycles[op] = 0 if is_shared else self.estimator.coding(op, format, block.ops)
             if is_shared and is_tested(op.window.source, mod):
                 self.tile_cycles[op] += self.estimator.arithmetic() + self.estimator.product(format_of(op.result))
+        for op in {op for side in sides for op in side.sums}:
+            self.tile_cycles[op] += _UPDATE_STEPS * self.estimator.arithmetic()
         self.moments = moments(block, loops, self._depths(), self.page_bytes, self.estimator.tile)
         # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
         budget, own_bytes = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.memory({})
@@ -183,6 +186,9 @@ class BlockCosts:
                 work += tiles * self.tile_cycles[op]
                 continue
             each = self.tile_cycles[op]
+            if isinstance(op, tile.Gemm):
+                depths = (n for side, n in lengths.items() if op.a in side.axes and op.result not in side.axes)
+                each *= self.estimator.tensix.tiles(next(depths, op.depth)) / self.estimator.tensix.tiles(op.depth)
             if step.loop and op.result in step.loop.totals:
                 work += visits * self._tiles(op.result, lengths, counts) * 2 * self.estimator.arithmetic()
                 each *= counts[step.loop] if isinstance(op, tile.Gemm) else 1

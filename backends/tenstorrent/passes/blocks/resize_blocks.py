@@ -26,7 +26,7 @@ _WORTHWHILE_WITH_RESCALING = 0.98  # there, most of the estimate is the same for
 @launch_pass
 def resize_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") else None
-    if block is None or not (sides := find_sides(block, loops := rescaling_loops(block, mod))):
+    if block is None or not (sides := _sides(block, loops := rescaling_loops(block, mod), mod)):
         return func
     lengths = _Search(block, sides, loops, Room(func, mod).allowance.share, mod).best()
     changed = {side: length for side, length in lengths.items() if length != side.length}
@@ -38,8 +38,13 @@ def best_cycles(func: PrimFunc, mod: Module) -> float:
     if (block := Block.of(func)) is None:
         return math.inf
     loops = rescaling_loops(block, mod)
-    search = _Search(block, find_sides(block, loops), loops, 1, mod)
+    search = _Search(block, _sides(block, loops, mod), loops, 1, mod)
     return search.costs.cycles(search.best() if search.authors else {})
+
+
+def _sides(block: Block, loops: list[RescalingLoop], mod: Module) -> list[Side]:
+    # The exact form merges no trips. It keeps the author's partial sums too, in case longer ones have overflowed.
+    return find_sides(block, loops, may_sum=bool(option(mod, "merge_trips")))
 
 
 class _Search:

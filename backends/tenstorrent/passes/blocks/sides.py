@@ -4,7 +4,7 @@ Ops tie axes of their values together: a map's index runs along its operands, an
 *side* is a set of axes that are tied so, where no op mixes the elements along it. Each position along a side is then
 work of its own, which any block can do. If a block axis steps along the side, and does nothing else, neighbouring
 blocks can merge. It may also set a trip count, if further trips would be wholly masked. Otherwise the side can still
-be split.
+be split. A gemm may sum along a side whose blocks then only merge: `partial_sums.py` says where.
 """
 
 from collections import defaultdict
@@ -20,6 +20,7 @@ from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxis
 from ..common.windows import Transfer, by_position, value_of, window_axes
 from .block import Block
+from .partial_sums import atomic_ends
 from .rescaling import RescalingLoop
 
 _Axis = tuple[Buffer, int]
@@ -30,12 +31,14 @@ class Side:
     """`axes` has the axis of each value that lies along it. All the blocks together cover `length * blocks` positions.
 
     If it `ends_with_tensors`, nothing is stored past those positions, so a last block may hang over them.
+    If gemms run along it, the `sums` are the atomic stores that they reach.
     """
 
     axes: Mapping[Buffer, int]
     length: int
     block_axis: BlockAxis
     ends_with_tensors: bool
+    sums: Sequence[tile.Store] = ()
 
     @property
     def blocks(self) -> Expr:
@@ -43,13 +46,15 @@ class Side:
 
     def allows(self, length: int) -> bool:
         blocks = nodes.as_int(self.blocks) or 1
+        if self.sums:
+            return length % self.length == 0 == self.length * blocks % length
         return self.ends_with_tensors or self.length * blocks % length == 0
 
     def blocks_at(self, length: int) -> Expr:
         return Analyzer().simplify(tirx.ceildiv(self.blocks * self.length, length))
 
 
-def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
+def find_sides(block: Block, loops: Sequence[RescalingLoop] = (), may_sum: bool = False) -> list[Side]:
     if LaunchType.of(block.func).parts:
         return []  # its cores are already in use, and in their places
     sides = []
@@ -57,9 +62,11 @@ def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
         each: [loop.loop.loop_var for loop in loops if each.var in block.steering and loop.may_lengthen_with(each.var)]
         for each in block.axes
     }
-    for axes in free_axes(block.ops):
+    for axes in _Ties(block.ops, may_sum).free_sets():
         places = {op: window_axes(op)[axes[value_of(op)]] for op in block.transfers if value_of(op) in axes}
-        if not block.may_be_cut(places):
+        sums = [op for op in block.ops if isinstance(op, tile.Gemm) and _depth_of_a(op) in set(axes.items())]
+        ends = atomic_ends(block.ops, sums, axes) if sums else []
+        if ends is None or (sums and not ends) or not block.may_be_cut(places, ends):
             continue
         value, axis = next(iter(axes.items()))
         length = nodes.static_shape(value)[axis]
@@ -70,7 +77,8 @@ def find_sides(block: Block, loops: Sequence[RescalingLoop] = ()) -> list[Side]:
             and all(_is_by_position(op, axes, each.var, length) for op in block.ops if isinstance(op, tile.Map))
         )
         block_axis = next(stepping, BlockAxis(nodes.var("piece"), nodes.const(1)))
-        sides.append(Side(axes, length, block_axis, block.ends_with_tensors(places, block_axis, length)))
+        if not sums or block_axis in block.axes:
+            sides.append(Side(axes, length, block_axis, block.ends_with_tensors(places, block_axis, length), ends))
     return sides
 
 
@@ -82,7 +90,8 @@ def free_axes(ops: list[tile.TileOp]) -> Iterator[dict[Buffer, int]]:
 class _Ties:
     """Axes of extent 1 are left out."""
 
-    def __init__(self, ops: list[tile.TileOp]) -> None:
+    def __init__(self, ops: list[tile.TileOp], may_sum: bool = False) -> None:
+        self.may_sum = may_sum and any(isinstance(op, tile.Store) and op.combine == "sum" for op in ops)
         self.neighbours: dict[_Axis, list[_Axis]] = defaultdict(list)
         self.mixed: set[_Axis] = set()
         for op in ops:
@@ -141,10 +150,17 @@ class _Ties:
             return [(value, len(value.shape) - n) for n in ((1, 2) if transposed else (2, 1))]
 
         (rows, depth_of_a), (depth_of_b, columns) = last_two(op.a, op.transpose_a), last_two(op.b, op.transpose_b)
-        self.mixed |= {depth_of_a, depth_of_b}
+        if self.may_sum:
+            self._tie(depth_of_a, depth_of_b)
+        else:
+            self.mixed |= {depth_of_a, depth_of_b}
         for total in (op.result, *op.operands[2:]):
             for own, theirs in zip(last_two(total), (rows, columns), strict=True):
                 self._tie(own, theirs)
+
+
+def _depth_of_a(op: tile.Gemm) -> _Axis:
+    return op.a, len(op.a.shape) - (2 if op.transpose_a else 1)
 
 
 def _long_axes(value: Buffer) -> list[int]:
