@@ -11,6 +11,7 @@ from tvm import tirx
 from tilelang.ir import accesses, nodes, tile
 from tilelang.ir.launch import stages_in
 from tilelang.ir.nodes import Buffer, Module, Stmt
+from tilelang.ir.scalar_ops import scalar_op
 from tilelang.targets.description import query
 
 from ...ir import l1
@@ -25,7 +26,7 @@ from ..common.sites import likely_trips
 from ..common.storage import is_tested, likely_format
 from ..common.windows import Transfer, value_of
 from .block import Block
-from .moments import moments
+from .moments import moments, widened_factors
 from .rescaling import RescalingLoop
 from .sides import Side
 
@@ -63,7 +64,7 @@ class BlockCosts:
         self.steps = [step for step in self._steps(block.body, 1, 0, 1) if not isinstance(step.op, tile.Carry)]
         self.shapes = {op.result: nodes.static_shape(op.result) for op in block.ops if op.result is not None}
         self.formats = {value: format_of(value) for value in self.shapes}
-        self.tile_cycles = {step.op: self.estimator.tile_cycles(step.op) for step in self.steps}
+        self.tile_cycles = {step.op: self._tile_cycles(step) for step in self.steps}
         self.latency, self.page_cycles = self.estimator.op_latency(), self.estimator.cycles(dataflow.READ_PAGE)
         own = {side.block_axis: side for side in sides}
         self.axes = [*block.axes, *(axis for axis in own if axis not in block.axes)]
@@ -90,11 +91,31 @@ class BlockCosts:
                 self.tile_cycles[op] += self.estimator.arithmetic() + self.estimator.product(format_of(op.result))
         for op in {op for side in sides for op in side.sums}:
             self.tile_cycles[op] += _UPDATE_STEPS * self.estimator.arithmetic()
-        self.moments = moments(block, loops, self._depths(), self.page_bytes, self.estimator.tile)
+        if loops and self.estimator.tensix.dst_is_32_bit:
+            widened = widened_factors(block)
+            for op in (op for op in block.transfers if op.result in widened):
+                self.tile_cycles[op] += self.estimator.arithmetic()
+        depths = self._depths()
+        # With merged trips, a block is so long that its own loads and stores need no second buffer either.
+        single = {value_of(step.op): 1 for step in self.steps if isinstance(step.op, Transfer) and not step.loop}
+        single = single | {value: 1 for loop in loops for value in loop.alternating} if loops else {}
+        self.moments, self.merged_moments = (
+            moments(block, loops, own, self.page_bytes, self.estimator.tensix) for own in (depths, depths | single)
+        )
         # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
         budget, own_bytes = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.memory({})
         most = own_bytes + (budget - own_bytes) * share
         self.most_memory = most if own_bytes < budget else own_bytes if share == 1 else budget
+
+    def _tile_cycles(self, step: _Step) -> float:
+        """Scores are reduced and shifted by the FPU. Their masks and their casts cost next to nothing."""
+        op, estimator = step.op, self.estimator
+        if not step.loop or step.loop.axes.axes.keys().isdisjoint([op.result, *op.operands]):
+            return estimator.tile_cycles(op)
+        if isinstance(op, tile.Map):
+            functions = sum(bool(scalar_op(call)) for call in nodes.find(op.expr, nodes.Call))
+            return functions * (estimator.exponential() + estimator.arithmetic())
+        return estimator.arithmetic() / 2 if isinstance(op, tile.Reduce) else estimator.tile_cycles(op)
 
     def _keyed(self, op: tile.TileOp) -> dict[BlockAxis, int]:
         """The block axes that move a load only through its keys, each with the places that those choose from."""
@@ -152,7 +173,8 @@ class BlockCosts:
 
     def memory(self, lengths: Lengths, counts: Counts | None = None) -> int:
         tiles = {value: self._tiles(value, lengths, counts or {}) for value in self.shapes}
-        return max(sum(size * tiles[value] for value, size in moment.items()) for moment in self.moments)
+        fullest = self.merged_moments if counts and min(counts.values()) > 1 else self.moments
+        return max(sum(size * tiles[value] for value, size in moment.items()) for moment in fullest)
 
     def counts(self, lengths: Lengths) -> Counts:
         """Those that fit, and leave the least work."""

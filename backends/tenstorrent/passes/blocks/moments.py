@@ -10,13 +10,22 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer
 
 from ...ir.formats import Format
+from ...ir.tensix import Tensix
 from ...ir.values import format_of
 from ..common.estimates import only_drops_axes
 from ..common.windows import value_of
 from .block import Block
-from .rescaling import RescalingLoop
+from .rescaling import RescalingLoop, is_matrix
 
 Moment = Mapping[Buffer, int]  # the bytes for each tile of each value
+
+
+def widened_factors(block: Block) -> set[Buffer]:
+    """The loaded float16 factors that are copied to float32, to meet one that is computed."""
+    loaded = {op.result: op.result for op in block.ops if isinstance(op, tile.Load)}
+    loaded |= {op.result: op.operands[0] for op in block.ops if only_drops_axes(op) and op.operands[0] in loaded}
+    gemms = (op for op in block.ops if isinstance(op, tile.Gemm) and nodes.dtype_of(op.a) == "float16")
+    return {loaded.get(op.a, loaded.get(op.b)) for op in gemms if (op.a in loaded) != (op.b in loaded)}
 
 
 def moments(
@@ -24,27 +33,27 @@ def moments(
     loops: Sequence[RescalingLoop],
     depths: Mapping[Buffer, int],
     page_bytes: Mapping[tile.TileOp, int],
-    side: int,
+    tensix: Tensix,
 ) -> list[Moment]:
     """`depths` has each value's blocks, and `page_bytes` the size of each transfer's tiles in DRAM."""
-    apart = {value: depth * format_of(value).page_bytes(side) for value, depth in depths.items()}
     if not loops:
-        return [apart]
-    ops, wide = block.ops, Format.FLOAT32.page_bytes(side)
-    moved = {value_of(op) for op in block.transfers}
-    views = {op.result: op.operands[0] for op in ops if only_drops_axes(op) and op.operands[0] in moved}
-    matrices = {value for value in apart if sum(extent > 1 for extent in nodes.static_shape(value)) > 1}
-    held, temporaries = dict(apart), dict[Buffer, int]()
-    held |= {value_of(op): depths[value_of(op)] * page_bytes[op] for op in block.transfers}
-    for value in matrices - moved:
+        return [{value: depth * format_of(value).page_bytes(tensix.tile) for value, depth in depths.items()}]
+    ops, narrow = block.ops, Format.BFLOAT16.page_bytes(tensix.tile)
+    held = {
+        value: depth * (format_of(value).page_bytes(tensix.tile) if tensix.dst_is_32_bit else narrow)
+        for value, depth in depths.items()
+    }
+    moved = {value_of(op): depths[value_of(op)] * page_bytes[op] for op in block.transfers}
+    views = {op.result for op in ops if only_drops_axes(op) and op.operands[0] in moved}
+    temporaries = dict[Buffer, int]()
+    for value in [value for value in held if value not in moved and is_matrix(value)]:
         if tile.is_state(value):
-            held[value] //= 2
+            held[value] //= 2 if tensix.dst_is_32_bit else 1
         elif (size := held.pop(value)) and value not in views:
             temporaries[value] = size
-    for op in (op for op in ops if isinstance(op, tile.Gemm) and nodes.dtype_of(op.a) == "float16"):
-        # A loaded float16 factor is widened to meet one that is computed.
-        if len(loaded := moved & {views.get(each, each) for each in (op.a, op.b)}) == 1:
-            held[loaded.pop()] += wide
+    held |= moved
+    for value in widened_factors(block) if tensix.dst_is_32_bit else ():
+        held[value] += Format.FLOAT32.page_bytes(tensix.tile)
     first = {op.result: place for place, op in enumerate(ops)}
     last = {value: place for place, op in enumerate(ops) for value in op.operands}
     live = {

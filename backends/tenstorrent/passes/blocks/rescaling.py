@@ -14,11 +14,12 @@ from functools import cached_property
 from tvm import tirx
 
 from tilelang.ir import indices, nodes, tile
-from tilelang.ir.launch import safe_value
+from tilelang.ir.launch import NUM_STAGES, safe_value, stages_in
 from tilelang.ir.nodes import Buffer, Expr, Module, Stmt, Var
 from tilelang.ir.scalar_ops import as_choice, if_then_else
 
 from ...ir.tensix import Tensix, option
+from ..common.estimates import only_drops_axes
 from ..common.windows import window_axes
 from ..launches.merge_trips import straight_line
 from ..launches.trip_axes import TripAxes
@@ -48,6 +49,17 @@ class RescalingLoop:
     @cached_property
     def totals(self) -> set[Buffer]:
         return {op.result for op in self.axes.contractions}
+
+    @cached_property
+    def alternating(self) -> set[Buffer]:
+        """Loads that different gemms read in turn. Each arrives while another is used, so one block of it will do."""
+        loads = {op.result: op.result for op in self.axes.ops if isinstance(op, tile.Load) and is_matrix(op.result)}
+        for op in (op for op in self.axes.ops if only_drops_axes(op) and op.operands[0] in loads):
+            loads[op.result] = op.operands[0]
+        readers = [op for op in self.axes.ops if op.result not in loads and not loads.keys().isdisjoint(op.operands)]
+        are_gemms = all(isinstance(op, tile.Gemm) for op in readers)
+        is_in_turn = len(readers) == len(set(loads.values())) > 1 and any(op.result in self.totals for op in readers)
+        return set(loads.values()) if are_gemms and is_in_turn else set()
 
     @cached_property
     def trips(self) -> tuple[int, int]:
@@ -135,10 +147,11 @@ class RescalingLoop:
         if not (self.divides(count) or self.masks_its_end):
             ops = list(self._masked(ops, count))
         extent = self.block.analyzer.simplify(tirx.ceildiv(self._extent, count))
-        loop, body = self.loop, nodes.seq(tile.emit_all(*ops))
-        return nodes.seq(
-            [*self.fetches, nodes.loop(self.axes.trip, extent, body, loop.kind, loop.span, loop.annotations)]
-        )
+        # With one stage, a buffer is two blocks deep only where there is room.
+        stages = {NUM_STAGES: 1} if self.alternating and stages_in(self.loop) else {}
+        body, annotations = nodes.seq(tile.emit_all(*ops)), {**self.loop.annotations, **stages}
+        loop = nodes.loop(self.axes.trip, extent, body, self.loop.kind, self.loop.span, annotations)
+        return nodes.seq([*self.fetches, loop])
 
     def _masked(self, ops: Sequence[tile.TileOp], count: int) -> Iterator[tile.TileOp]:
         """The mask goes where the author's is, if that is a gemm's addend."""
@@ -157,6 +170,10 @@ class RescalingLoop:
             is_inside = self.axes.trip * (count * step) + mask.axes[axis] < self._extent * step
             yield replace(op, result=plain)
             yield replace(mask, expr=if_then_else(is_inside, mask.expr, nodes.const(-math.inf, nodes.dtype_of(plain))))
+
+
+def is_matrix(value: Buffer) -> bool:
+    return sum(extent > 1 for extent in nodes.static_shape(value)) > 1
 
 
 def _causes(condition: Expr, holds: bool) -> Iterator[Expr]:

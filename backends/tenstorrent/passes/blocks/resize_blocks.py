@@ -69,7 +69,7 @@ class _Search:
 
     def score(self, lengths: Lengths) -> tuple[float, float]:
         cycles = self.costs.cycles(lengths) * (self.worthwhile if lengths == self.authors else 1)
-        return max(self.costs.memory(lengths) - self.costs.most_memory, 0), cycles
+        return max(self.costs.memory(lengths, self.costs.counts(lengths)) - self.costs.most_memory, 0), cycles
 
     def best(self) -> Lengths:
         """Two sides change at a time, since one may have to shrink for the other to grow."""
