@@ -8,6 +8,7 @@ import tilelang
 from ..compare import SIXTEEN_BIT, assert_agrees
 from . import block_kernels as kernels
 from .simulated import assert_model_is_near, timed_target
+from .window_kernels import convolution, convolved, small_integers
 
 pytestmark = pytest.mark.real_stack
 
@@ -42,3 +43,12 @@ def test_segments_of_equal_keys(arch):
     assert "semaphore_column_go" in kernel.get_kernel_source()
     np.testing.assert_array_equal(kernel(*inputs), expected)
     assert_model_is_near(kernel, 0.15, *inputs)
+
+
+def test_a_load_that_slides(arch):
+    image, filters = small_integers((2, 6, 32, 32)), small_integers((3, 3, 32, 32))
+    how = {"target": timed_target(arch, (2, 1)), "options": {"resize_blocks": False, "merge_trips": False}}
+    kernel = tilelang.compile(convolution(image.shape, 32, block=(32, 32, 32)), [-1], "ttnn", **how)
+    assert "link == 0" in kernel.get_kernel_source()
+    np.testing.assert_array_equal(kernel(image, filters).astype("f"), convolved(image, filters))
+    assert_model_is_near(kernel, 0.15)

@@ -3,7 +3,9 @@
 Needs the compute kernel's calls, and loads and stores that are still tile ops. `sharing/` makes the choices.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from tvm import tirx
 
@@ -18,7 +20,7 @@ from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType, Pipe, SharedLoad
 from ...ir.values import tile_count, type_of, with_types
-from ..common.block_axes import BlockAxes
+from ..common.block_axes import BlockAxes, count, estimate
 from ..common.estimates import Estimator
 from ..common.gathers import FEW_PARTS
 from ..common.keys import places_for
@@ -33,6 +35,7 @@ from ..common.windows import value_of
 from .sharing.balance import growths
 from .sharing.nocs import is_slowed_by_last_writes, is_slowed_by_reading_back, needs_both_nocs
 from .sharing.plan import Choice, Limits, Operand, Plan, Planner
+from .sharing.slides import find_slides
 from .sharing.waves import Waves
 from .transfers.pipes import pipes_that_fit
 
@@ -40,11 +43,15 @@ from .transfers.pipes import pipes_that_fit
 @launch_pass
 def deal_blocks(func: PrimFunc, mod: Module) -> PrimFunc:
     (launch,) = launches(func)
-    return _Dealer(func, launch, mod).deal()
+    dealer = _Dealer(func, launch, mod)
+    return min([dealer, *dealer.in_chains()], key=lambda each: each.plan.cost(each.limits.links)).deal()
 
 
 class _Dealer:
-    def __init__(self, func: PrimFunc, launch: Launch, mod: Module) -> None:
+    """If the launch's blocks are chains, `kept` has what each load that slides keeps from one link to the next."""
+
+    def __init__(self, func: PrimFunc, launch: Launch, mod: Module, kept: Mapping[Buffer, int] | None = None) -> None:
+        self.kept = kept or {}
         self.func, self.launch, self.mod, self.analyzer = func, launch, mod, indices.analyzer_for(func)
         self.views, self.tensix, self.room = LaunchType.of(func).tensors, Tensix.of(mod), Room(func, mod)
         self.sites = find_sites(func, launch.block_vars, launch.body, self.analyzer)
@@ -84,7 +91,27 @@ class _Dealer:
             keys=keys,
             fetches=self.fetches(nodes.seq(leading_to(nodes.statements(self.launch.body), keys))) if keys else 0,
             places=places_for(site.op, site.starts, keys),
+            kept=self.kept.get(value, 0),
         )
+
+    def in_chains(self) -> list["_Dealer"]:
+        """The dealer of the chains along which the largest load slides, if any does."""
+        operands = [choice.operand for choice in self.plan.choices if choice.operand.may_stay and not choice.stay.loops]
+        if self.parts > 1 or self.limits.room < 0:
+            return []
+        slides = {slide: each for each in operands for slide in find_slides(each.site, self.block_axes, self.func)}
+        if not slides:
+            return []
+        best = max(slides, key=lambda slide: slides[slide].size * slide.kept)
+        blocks, cores = estimate(self.analyzer.simplify(count(self.block_axes.all))), math.prod(self.limits.grid)
+        loading = slides[best].traffic * max(slides[best].asking, cores / self.limits.links)
+        if (length := best.length(blocks, cores, self.work, loading)) == 1:
+            return []
+        alike = (each for each in slides if (each.axis, each.distance) == (best.axis, best.distance))
+        kept = {slides[each].value: each.kept for each in alike if each.longest % length == 0}
+        launch = best.chained(self.launch, self.block_axes, nodes.var("link"), length)
+        body = nodes.seq(launch.to_stmt() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
+        return [_Dealer(nodes.with_body(self.func, body), launch, self.mod, kept)]
 
     def moves_pieces(self, site: Site) -> bool:
         return self.views[site.op.window.source.name].moves_pieces
@@ -107,7 +134,17 @@ class _Dealer:
             for stmt in nodes.statements(body)
         )
 
-    def plan(self, limits: Limits) -> Plan:
+    @cached_property
+    def limits(self) -> Limits:
+        allowance = self.room.allowance
+        has_pipes = allowance.has_pipes and not (LaunchType.of(self.func).shares_blocks and self.parts > FEW_PARTS)
+        pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
+        grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
+        fetch = self.estimator.read(0) * self.estimator.machine.link_bandwidth
+        return Limits(grid, pipes, room, query(self.mod, "dram_links"), fetch)
+
+    @cached_property
+    def plan(self) -> Plan:
         operands, other_traffic = [], 0
         for site in self.sites:
             if (view := self.views[site.op.window.source.name]).placement is Placement.GUARD:
@@ -120,7 +157,7 @@ class _Dealer:
         steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
         first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
-        return Planner(operands, self.work, other_traffic, limits).best(order, self.parts)
+        return Planner(operands, self.work, other_traffic, self.limits).best(order, self.parts)
 
     def compute_cycles(self, body: Stmt) -> float:
         """Of the calls that work on tiles."""
@@ -139,15 +176,10 @@ class _Dealer:
         return total
 
     def deal(self) -> PrimFunc:
-        allowance = self.room.allowance
-        has_pipes = allowance.has_pipes and not (LaunchType.of(self.func).shares_blocks and self.parts > FEW_PARTS)
-        pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
-        grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
-        fetch = self.estimator.read(0) * self.estimator.machine.link_bandwidth
-        plan = self.plan(limits := Limits(grid, pipes, room, query(self.mod, "dram_links"), fetch))
+        plan, limits = self.plan, self.limits
         # The parts of a block must keep their places, next to each other.
         uneven = growths(self.block_axes, self.sites) if self.parts == 1 else {}
-        waves = Waves(self.launch, self.block_axes, plan, grid, uneven)
+        waves = Waves(self.launch, self.block_axes, plan, list(limits.grid), uneven)
         body = nodes.seq(waves.body() if Launch.match(stmt) else stmt for stmt in nodes.statements(self.func.body))
         func = with_types(nodes.with_body(self.func, body), self.buffering(plan))
         shared = [_shared_load(choice) for choice in plan.choices if choice.pipe or choice.stay.loops]

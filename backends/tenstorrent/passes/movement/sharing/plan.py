@@ -42,7 +42,8 @@ class Operand:
     """A load of a tensor that the launch does not write. It takes `size` bytes in each of its `depth` blocks.
 
     The `keyed` block axes move it only through its `keys`, which take so many `fetches` and choose among so many
-    `places`. To ask for its pieces takes as long as to move it `asking` times.
+    `places`. To ask for its pieces takes as long as to move it `asking` times. If it slides, its outermost
+    loop is over a chain, and each link has `kept` blocks from the last.
     """
 
     site: Site
@@ -58,6 +59,7 @@ class Operand:
     keys: tuple[Var, ...]
     fetches: int
     places: int
+    kept: int = 0
 
     @property
     def value(self) -> Buffer:
@@ -70,14 +72,19 @@ class Operand:
 
 @dataclass(frozen=True)
 class Stay:
-    """An operand is read on the first trip of each of the `loops`, and `blocks` of it are kept for the other trips."""
+    """An operand is read on the first trip of each of the `loops`, and `blocks` of it are kept for the other trips.
+
+    One that slides has so many `new` blocks after those on each trip.
+    """
 
     loops: tuple[Spread | Loop, ...] = ()
     blocks: int = 0
+    new: int = 0
 
     @property
     def uses(self) -> float:
-        return math.prod(loop.waves if isinstance(loop, Spread) else loop.likely_trips for loop in self.loops)
+        trips = math.prod(loop.waves if isinstance(loop, Spread) else loop.likely_trips for loop in self.loops)
+        return trips * (self.blocks + self.new) / (self.blocks + trips * self.new) if self.new else trips
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,10 @@ class Plan:
     block_cost: float
     dram_traffic: float
 
+    def cost(self, links: int) -> int:
+        """It is rounded, so that of equals the first and plainest wins."""
+        return round(self.subgrids.waves * self.block_cost + self.dram_traffic / links)
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -126,9 +137,7 @@ class Planner:
         sharers = [free - operand.depends_on for operand in self.operands]
         sharers += [(free - operand.depends_on) | (free & operand.keyed) for operand in self.operands if operand.keyed]
         plans = map(self._plan, arrangements(block_axes, sharers, self.limits.grid, self.limits.pipes > 0, parts))
-        # Costs are rounded, so that of equals the first and plainest wins.
-        best = min(plans, key=lambda p: round(p.subgrids.waves * p.block_cost + p.dram_traffic / self.limits.links))
-        return self._with_writer(best)
+        return self._with_writer(min(plans, key=lambda plan: plan.cost(self.limits.links)))
 
     def _plan(self, subgrids: Subgrids) -> Plan:
         choices, room, pipes = [], self.limits.room, self.limits.pipes
@@ -224,6 +233,9 @@ def _outwards(operand: Operand, subgrids: Subgrids) -> Iterator[Spread | Loop]:
 
 def _stay(operand: Operand, subgrids: Subgrids) -> Stay:
     """Over the innermost loops that repeat a load, given that each of their trips loads the same number of blocks."""
+    if operand.kept:
+        chain, *inner = operand.site.loops
+        return Stay((chain,), operand.kept, math.prod(loop.likely_trips for loop in inner) - operand.kept)
     blocks, repeating = 1, []
     for loop in _outwards(operand, subgrids):
         if not _varies(operand, loop):

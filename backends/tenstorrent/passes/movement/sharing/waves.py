@@ -12,7 +12,7 @@ from tilelang.ir.nodes import Buffer, Expr, Stmt, Var
 
 from ....ir.calls import queues, table
 from ....ir.types import Cores
-from ....ir.values import tile_count
+from ....ir.values import row_major, tile_count
 from ...common.block_axes import BlockAxes, BlockAxis, count, unravel
 from ...common.scalar_steps import defined_by
 from ...common.sections import in_kernel, kernel_of
@@ -143,7 +143,11 @@ class Waves:
             tirx.EQ(loop.var, loop.start) if isinstance(loop, Loop) else self.firsts[loop] < loop.step
             for loop in stay.loops
         ]
-        return replace(route, least_depth=stay.blocks, is_fresh=indices.all_of(firsts))
+        is_fresh = indices.all_of(firsts)
+        if stay.new:
+            trip = row_major([(loop.var, loop.extent) for loop in choice.operand.site.loops[1:]])
+            is_fresh = tirx.Or(is_fresh, trip >= stay.blocks)
+        return replace(route, least_depth=stay.blocks, is_fresh=is_fresh)
 
     def _with_hoisted(self, loop: Stmt, name: Spread | Var) -> Stmt:
         """A block that is the same on every trip is loaded before the loop, and popped after it."""
