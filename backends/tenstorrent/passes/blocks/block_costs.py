@@ -99,8 +99,10 @@ class BlockCosts:
         # With merged trips, a block is so long that its own loads and stores need no second buffer either.
         single = {value_of(step.op): 1 for step in self.steps if isinstance(step.op, Transfer) and not step.loop}
         single = single | {value: 1 for loop in loops for value in loop.alternating} if loops else {}
+        shares_buffers = bool(loops) or any(side.sums for side in sides)
         self.moments, self.merged_moments = (
-            moments(block, loops, own, self.page_bytes, self.estimator.tensix) for own in (depths, depths | single)
+            moments(block, shares_buffers, own, self.page_bytes, self.estimator.tensix)
+            for own in (depths, depths | single)
         )
         # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
         budget, own_bytes = l1.spare_bytes(l1.capacity(mod).bytes, 0), self.memory({})
@@ -246,7 +248,7 @@ class BlockCosts:
         )
         waves = max(-(-math.prod(-(-count // lines.get(axis, 1)) for axis, count in blocks.items()) // subgrids), 1)
         cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
-        loading = storing = on_dram = for_pipes = ends = 0.0
+        loading = storing = on_dram = for_pipes = ends = sending = 0.0
         several = {axis for axis, count in blocks.items() if count > 1}
         for step, (whole, visits) in moved.items():
             # What every block loads is read once, if it can stay in L1.
@@ -260,12 +262,14 @@ class BlockCosts:
             own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
             on_dram += from_dram
             for_pipes += from_dram if sharing > 1 and cores >= _CROWD else 0
+            sending = max(sending, size / link if sharing > 1 else 0)
             ends += own * step.merged / visits
             moving = size * max(1 / link, self.asking[step.op])
             if isinstance(step.op, tile.Load):
                 loading += moving
             else:
                 storing += moving
+        on_dram += sending  # a sender reads nothing while it multicasts
         # A wave takes as long as its slowest part. Nothing hides the first loads, or the last work and stores.
         wave = max(work, loading, storing, on_dram)
         # Senders wait for one another, so their reads hide only while DRAM is idle half of the time.

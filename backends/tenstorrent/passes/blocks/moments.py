@@ -1,10 +1,11 @@
 """What a block holds in L1 at the moments when it holds most, before any buffer has been assigned.
 
 Most blocks are counted as if no value shared a buffer. A loop that rescales has many large temporaries, which do share,
-and its trips are as long as L1 allows. So its block is counted more closely.
+and its trips are as long as L1 allows. So its block is counted more closely, as is one that merges
+along a sum.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer
@@ -15,7 +16,7 @@ from ...ir.values import format_of
 from ..common.estimates import only_drops_axes
 from ..common.windows import value_of
 from .block import Block
-from .rescaling import RescalingLoop, is_matrix
+from .rescaling import is_matrix
 
 Moment = Mapping[Buffer, int]  # the bytes for each tile of each value
 
@@ -30,13 +31,13 @@ def widened_factors(block: Block) -> set[Buffer]:
 
 def moments(
     block: Block,
-    loops: Sequence[RescalingLoop],
+    shares_buffers: bool,
     depths: Mapping[Buffer, int],
     page_bytes: Mapping[tile.TileOp, int],
     tensix: Tensix,
 ) -> list[Moment]:
     """`depths` has each value's blocks, and `page_bytes` the size of each transfer's tiles in DRAM."""
-    if not loops:
+    if not shares_buffers:
         return [{value: depth * format_of(value).page_bytes(tensix.tile) for value, depth in depths.items()}]
     ops, narrow = block.ops, Format.BFLOAT16.page_bytes(tensix.tile)
     held = {

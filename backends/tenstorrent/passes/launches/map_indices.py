@@ -9,13 +9,14 @@ matrix, if the image is its own.
 
 Needs tile IR with a function for each launch. No later pass knows that two such tensors may be one, so a gather must be
 from a tensor that the launch only reads, and a scatter must be the launch's only use of its tensor.
+The one exception is the masked load of an *update*, whose only store is of what the block makes of that very window.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from tvm import tirx
 
@@ -34,6 +35,7 @@ from ...ir.types import LaunchType, ProgramType
 from ..common.kinds import launch_pass
 from ..common.runs import Runs
 from ..common.weights import compressed_tensors
+from ..common.windows import window_axes
 
 _Transfer = TypeVar("_Transfer", tile.Load, tile.Store)
 _MOST_GROWTH = 8  # of the tiles that the host uploads
@@ -42,7 +44,7 @@ _ENDLESS = 2**30  # the size of an axis that is none of the parameter's own
 
 @launch_pass
 def map_indices(func: PrimFunc, mod: Module) -> PrimFunc:
-    if not any(isinstance(op, tile.ScalarCode) for op in tile.ops_in(func.body)):
+    if not any(isinstance(op, tile.ScalarCode) or _is_mask(op) for op in tile.ops_in(func.body)):
         return func
     (launch,) = launches(func)
     mapper = _Mapper(func, mod)
@@ -67,6 +69,7 @@ class _Mapper:
         stored = {each.name for each in written if nodes.scope_of(each) == nodes.GLOBAL}
         self.hosts_own = set() if form.is_on_device or form.is_exact else self.names - stored
         self.maps: dict[str, IndexMap] = {}
+        self.ops = list(tile.ops_in(func.body))
 
     def body(self, body: Stmt, counters: list[Var], is_repeated: bool) -> Stmt:
         """`counters` are the block's indices, and those of the loops round `body`."""
@@ -79,6 +82,8 @@ class _Mapper:
                 new: tile.TileOp | None = self.gather(before, op, counters)
             elif isinstance(before, tile.Store) and isinstance(op, tile.ScalarCode):
                 new = self.scatter(before, op, counters, is_repeated)
+            elif isinstance(before, tile.Load) and _is_mask(op) and not is_repeated:
+                new = self.masked(before, op)
             else:
                 new = None
             if new is not None and place is not None:
@@ -102,6 +107,31 @@ class _Mapper:
         window, found = self.by_positions(element, [], axes, counters)
         op = tile.Load(load.result, window, (), code.span)
         return self.checked(op, found, element.source) or self.on_host(op, found, element.source)
+
+    def masked(self, load: tile.Load, mask: tile.Map) -> tile.Load | None:
+        """The load of an update, which reads only what its mask keeps."""
+        tensor, kept, places = load.window.source, mask.expr.true_value, window_axes(load)
+        if not (mask.copies(kept) and load.result.same_as(kept.source) and self.is_update(load, mask) and places):
+            return None
+        axes = {mask.axes[own]: int(load.window.region[axis].extent) for own, axis in places.items()}
+        position = list(nodes.starts_of(load.window))
+        for own, axis in places.items():
+            position[axis] += mask.axes[own]
+        excesses = [_excess(test, axes) for test in indices.conjuncts(mask.expr.condition)]
+        swept = Window.swept(tensor, position, axes)
+        if not (swept and self.may_map(nodes.load(tensor, position))) or any(each is None for each in excesses):
+            return None
+        window, found = self.by_window(swept, excesses)
+        return self.checked(tile.Load(mask.result, window, (), load.span), found, tensor)
+
+    def is_update(self, load: tile.Load, mask: tile.Map) -> bool:
+        """Whether only the mask reads it, and the tensor's one other use is a store of a map of that, in its place."""
+        if self.uses[load.window.source] != 2 or sum(load.result in set(op.operands) for op in self.ops) != 1:
+            return False
+        made = {op.result for op in self.ops if isinstance(op, tile.Map) and mask.result in set(op.operands)}
+        stores = (op for op in self.ops if isinstance(op, tile.Store) and op.source in made and not op.combine)
+        is_fixed = not nodes.find(nodes.starts_of(load.window), nodes.Load)
+        return is_fixed and any(nodes.equal(op.window, load.window) for op in stores)
 
     def on_host(self, op: tile.Load, found: IndexMap, tensor: Buffer) -> tile.Load | None:
         """The load from a tensor of the map's own size, if the host may gather that."""
@@ -210,6 +240,14 @@ class _Mapper:
         self.names.add(op.window.source.name)
         self.maps[op.window.source.name] = found
         return replace(op, ragged_axes=indices.ragged_axes(self.analyzer, op.window))
+
+
+def _is_mask(op: tile.TileOp | None) -> TypeGuard[tile.Map]:
+    """Whether it chooses between something and +0."""
+    if not (isinstance(op, tile.Map) and isinstance(op.expr, tirx.Select)):
+        return False
+    other = op.expr.false_value
+    return isinstance(other, tirx.IntImm | tirx.FloatImm) and str(other.value) in ("0", "0.0")
 
 
 def _nest(code: tile.ScalarCode) -> tuple[dict[Var, int], list[Expr], Stmt | None]:

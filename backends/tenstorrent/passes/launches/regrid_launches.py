@@ -27,6 +27,7 @@ from ..common.collisions import separating_block_axes
 from ..common.sites import Site, find_sites
 from ..common.windows import is_opaque, with_edges_found
 from .regrid.grids import Grid, grid_of
+from .regrid.overwrites import Overwrites
 from .regrid.stretches import Sums, joined
 from .regrid.tasks import Irregular, Tasks, list_tasks, may_schedule, require, stores_in
 from .regrid.templates import filled_in
@@ -66,7 +67,9 @@ class _Regridder:
             grid = grid_of(sums.tasks.table)
             # A plain store that became an addition must have had its window to itself.
             require(not is_mixed or self.is_independent(self.over(grid, tasks), with_atomics=False))
-            launch = self.over(_in_parts(grid, sums, self.most_parts(sums)), tasks)
+            launch = self.over(cut := _in_parts(grid, sums, self.most_parts(sums)), tasks)
+            if is_mixed and cut is grid and (overwrites := Overwrites.of(sums.tasks)):
+                return [launch.with_body(overwrites.in_task(launch.body)).to_stmt()]
             return [*([self.clearing()] if is_mixed else []), launch.to_stmt()]
         waves = -(-math.prod(map(int, self.launch.grid)) // self.cores)
         is_uneven = -(-len(tasks.table) // self.cores) < _WORTHWHILE * waves * most
