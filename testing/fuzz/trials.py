@@ -34,6 +34,8 @@ from .programs import Program, float_program, integer_program
 from .rescalings import rescaling_program
 from .roundings import rounding_program
 from .scalars import scalar_program
+from .shares import share_program
+from .slides import sliding_program
 from .small_shapes import small_int8_program, small_program
 from .softmaxes import softmax_program
 from .threads import thread_program
@@ -69,6 +71,8 @@ _AIMED = {
         rounding_program,
         cancelling_program,
         softmax_program,
+        share_program,
+        sliding_program,
         window_program,
         wrapped_row_program,
     ]

@@ -165,3 +165,27 @@ def routed_inputs(table, N, K, is_searched=False):
     expected = a @ np.pad(b, [(0, 1), (0, 0), (0, 0)])[table]
     table = np.searchsorted(table, [0, 1]) if is_searched else np.array(table)
     return [a.reshape(-1, K).astype("bfloat16"), b.astype("bfloat16"), table.astype("int32")], expected.reshape(-1, N)
+
+
+def added_products(keys, queries):
+    """Each block of keys adds its share of `(K @ Q.T).T @ K` to the result, as backward attention does."""
+
+    @T.prim_func
+    def main(
+        K: T.Tensor((keys, 32), "bfloat16"),
+        Q: T.Tensor((queries, 32), "bfloat16"),
+        Out: T.Tensor((queries, 32), "float32"),
+    ):
+        with T.Kernel(keys // 32) as b:
+            k, q, narrow = [T.alloc_shared((32, 32), "bfloat16") for _ in range(3)]
+            scores, share = [T.alloc_fragment((32, 32), "float32") for _ in range(2)]
+            T.copy(K[b * 32, 0], k)
+            for n in T.Pipelined(queries // 32):
+                T.copy(Q[n * 32, 0], q)
+                T.gemm(k, q, scores, transpose_B=True, clear_accum=True)
+                T.copy(scores, narrow)
+                T.gemm(narrow, k, share, transpose_A=True, clear_accum=True)
+                for i, j in T.Parallel(32, 32):
+                    T.atomic_add(Out[n * 32 + i, j], share[i, j])
+
+    return main

@@ -67,10 +67,18 @@ def test_a_persistent_and_swizzled_gemm_is_a_plain_one(workers):
 def test_stream_k_still_overwrites_the_blocks_that_it_stores():
     kernel = assert_agrees(kernels.stream_k(64, 96, 128, 4), TF32, out_idx=(), target=FOUR_CORES)
     a, b, expected = product(kernel)
-    kernel(a, b, c := np.full((64, 96), 100, "f"))
     was_added = np.kron([[0, 1, 0], [0, 1, 0]], np.ones((32, 32), "f")).astype("f")
+    kernel(a, b, c := np.where(was_added, 100, np.nan).astype("f"))
     assert_close(c - 100 * was_added, expected, TF32)
-    assert kernel.report().counts["launches"] == 2
+    counts = kernel.report().counts
+    assert counts["launches"] == 1 and "fill_pieces" in counts, "the data mover has the mask"
+
+
+def test_a_gemm_transposes_its_fixed_factor_and_its_result_in_place_of_a_large_factor():
+    k, q = (np.random.default_rng(0).integers(-1, 2, (rows, 32)) for rows in (128, 128))
+    kernel = tilelang.compile(kernels.added_products(128, 128), [-1], target={"kind": "wormhole", "grid": [1, 1]})
+    np.testing.assert_array_equal(kernel(k.astype("bfloat16"), q.astype("bfloat16")), q @ k.T @ k)
+    assert kernel.report().counts["transpose_tile"] == 4 + 4
 
 
 def test_stream_k_with_one_tile_still_uses_every_core():

@@ -53,6 +53,7 @@ from .launches.split_atomics import split_atomics
 from .launches.split_integer_gemms import split_integer_gemms, sum_digits_in_loops
 from .launches.split_packed_factors import split_packed_factors
 from .launches.stage_prints import stage_prints
+from .launches.turn_gemms import turn_gemms
 from .launches.widen_reductions import widen_reductions
 from .movement.deal_blocks import deal_blocks
 from .movement.lock_subroutines import lock_subroutines
@@ -120,6 +121,7 @@ PIPELINE = (
     sink_reductions,
     merge_rescalings,
     merge_trips,
+    turn_gemms,
     simplify_reductions,
     cut_long_axes,
     mask_after_gemms,

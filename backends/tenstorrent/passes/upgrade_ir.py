@@ -49,7 +49,7 @@ _PASSES = {
         "SplitAtomics",
     ],
     "MergeTrips": ["ExpandMagnifiedGemms", "SplitPackedFactors", "SinkReductions", "MergeRescalings", "MergeTrips"],
-    "FuseSharedMaps": ["SimplifyReductions", "CutLongAxes", "MaskAfterGemms", "FuseSharedMaps"],
+    "FuseSharedMaps": ["TurnGemms", "SimplifyReductions", "CutLongAxes", "MaskAfterGemms", "FuseSharedMaps"],
     "ChooseTileAxes": ["WrapRows", "ChooseTileAxes"],
     "DivertTransfers": ["ScalarizeTransfers"],
     "DivertMaps": ["ScalarizeMaps"],
