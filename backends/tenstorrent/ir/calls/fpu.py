@@ -32,17 +32,6 @@ COPY = _move(
     lambda x: x,
     init=_fpu_init("copy_init", "cb", "compute/tile_move_copy"),
 )
-# The same call, on a circular buffer that feeds the FPU. For float32 it is twice as fast, and keeps only tf32.
-COPY_THROUGH_FPU = add_row(
-    "copy_tile_through_fpu",
-    "cb tile dst",
-    "compute/tile_move_copy",
-    {"unpack": "unpack_tile", "math": "move_through_fpu"},
-    "copy_tile",
-    meaning=COPY.meaning,
-    init=COPY.init,
-    formats=COPY.formats,
-)
 TRANSPOSE = _move(
     "transpose_tile",
     "compute/transpose",
@@ -52,6 +41,18 @@ TRANSPOSE = _move(
 SPREAD_COLUMN = _broadcast("COL", lambda x: x[:, :1])
 SPREAD_ROW = _broadcast("ROW", lambda x: x[:1, :])
 SPREAD_SCALAR = _broadcast("SCALAR", lambda x: x[:1, :1])
+
+
+def _through_fpu(read: DeviceCall) -> DeviceCall:
+    assert read.meaning is not None
+    actions = {"unpack": "unpack_tile", "math": "move_through_fpu"}
+    columns = {"meaning": read.meaning, "init": read.init, "uninit": read.uninit, "formats": read.formats}
+    return add_row(f"{read.name}_through_fpu", "cb tile dst", read.header, actions, read.cpp, **columns)
+
+
+# The same calls, on a circular buffer that feeds the FPU. For float32 they are twice as fast, and keep only tf32.
+THROUGH_FPU = {read: _through_fpu(read) for read in (COPY, TRANSPOSE, SPREAD_COLUMN)}
+COPY_THROUGH_FPU = THROUGH_FPU[COPY]
 
 
 def _keeping_bits(read: DeviceCall, spread: str) -> DeviceCall:

@@ -18,6 +18,7 @@ from ...ir.types import LaunchType
 from ...ir.values import format_of
 
 _ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed to fit, by its number
+_FEW_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Room:
 
     def take(self, value: Buffer) -> bool:
         """Whether a temporary that only saves time may be added. If so, it is counted."""
-        if not self.allows_intermediates or self.size(value) > self.spare:
+        # Values do share buffers, so at first a few tiles are taken on trust.
+        trust = _FEW_BYTES if self.allowance.keeps_loads and self.size(value) <= _FEW_BYTES // 2 else 0
+        if not self.allows_intermediates or self.size(value) > self.spare + trust:
             return False
         self.spare -= self.size(value)
         return True

@@ -15,6 +15,7 @@ from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
+from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
 from ...ir.types import ProgramType
 from ...ir.values import Tolerance
@@ -57,14 +58,22 @@ class _Chooser:
         self.is_crowded = sum(isinstance(op, tile.Map) for op in tile.ops_in(func.body)) > _MANY_MAPS
         self.fpu_forms = FpuForms(self.tensix, Room(func, mod)) if option(mod, "fpu_binary_ops") else None
         self.setup: list[tile.Map] = []
+        ops = list(tile.ops_in(func.body))
+        others = {x for op in ops for x in (op.operands[2:] if isinstance(op, tile.Gemm) else op.operands)}
+        self.factors = {x for op in ops if isinstance(op, tile.Gemm) for x in (op.a, op.b)} - others
 
     def expand(self, op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Map) and (root := graph_of(op)):
             self.setup = []
-            self.finish(op, root)
+            self.finish(op, self.as_factor(root) if op.result in self.factors else root)
             yield from self.setup
         else:
             yield op
+
+    def as_factor(self, root: Node) -> Node:
+        """A gemm cuts its factors to tf32, so the transpose of one may."""
+        is_plain = root.row is fpu.TRANSPOSE and root.format is Format.FLOAT32 and not root.may_be_nan
+        return replace(root, row=fpu.THROUGH_FPU[fpu.TRANSPOSE]) if is_plain and self.fpu_forms else root
 
     def finish(self, op: tile.Map, root: Node) -> None:
         lanes = _lanes(op, root)

@@ -35,18 +35,19 @@ def fold_products(func: PrimFunc, mod: Module) -> PrimFunc:
         elif isinstance(op, tile.Map) and op.result in sums and not tile.is_state(op.result):
             root, axis = graph_of(op), sums[op.result].dim
             if root and needs_clean_slot(root) and axis >= len(op.axes) - 2:
-                extent = nodes.static_shape(op.result)[axis]
-                terms = max(count for count in range(1, _MOST_TERMS + 1) if count == 1 or extent % (count * side) == 0)
-                if terms > 1:
-                    terms_of, op = op.result, _folded(op, root, axis, terms)
-                    folded[terms_of] = op.result
+                terms_of, op = op.result, folded_along(op, root, axis, side)
+                folded[terms_of] = op.result
         yield op
 
     return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
 
 
-def _folded(op: tile.Map, product: Node, axis: int, terms: int) -> tile.Map:
+def folded_along(op: tile.Map, product: Node, axis: int, side: int) -> tile.Map:
+    """A map of products that has the same sums along an axis, in as few tiles as can be."""
     shape, total = list(nodes.static_shape(op.result)), product
+    terms = max(count for count in range(1, _MOST_TERMS + 1) if count == 1 or shape[axis] % (count * side) == 0)
+    if terms == 1:
+        return op
     shape[axis] //= terms
     for term in range(1, terms):
         further = nodes.substitute(list(product.arguments), {op.axes[axis]: op.axes[axis] + term * shape[axis]})

@@ -11,12 +11,16 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
+from ...ir.calls import fpu
 from ...ir.tensix import Tensix
-from ...ir.values import Home, type_of, with_types
+from ...ir.values import Home, format_of, type_of, with_types
+from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
 from ..vectors.slots import Allocator
 from .dst_operands import is_unrounded, reading_from_dst
+from .op_steps import Work
+from .subblocks import Subblocks
 
 
 @launch_pass
@@ -39,6 +43,7 @@ def can_move_past(op: tile.TileOp, others: list[Stmt]) -> bool:
 class _Keeper:
     def __init__(self, func: PrimFunc, mod: Module) -> None:
         self.tensix, self.allocator = Tensix.of(mod), Allocator(mod)
+        self.subblocks, self.estimator = Subblocks(mod), Estimator(mod)
         results = (op.result for op in tile.ops_in(func.body) if op.result is not None)
         self.accumulators = {result for result in results if type_of(result).home is Home.DST}
         self.readers = Counter(operand for op in tile.ops_in(func.body) for operand in set(op.operands))
@@ -79,11 +84,25 @@ class _Keeper:
             return None
         if (root := reading_from_dst(reader, value, self.tensix)) is None:
             return None
-        is_reduction = isinstance(producer, tile.Reduce)
-        fits = self.allocator.slots(root) <= self.tensix.dst_tiles if is_reduction else self.leaves_room(root, value)
-        return with_graph(reader, root) if fits else None
+        if self.allocator.slots(root) > self.tensix.dst_tiles:
+            return None
+        joined = with_graph(reader, root)
+        if isinstance(producer, tile.Reduce) or self.leaves_room(root, value):
+            return joined
+        return joined if self.saves_time(producer, Work(joined, root)) else None
+
+    def saves_time(self, gemm: tile.Gemm, last: Work) -> bool:
+        """Whether a shallow gemm loses less in smaller subblocks than a trip through L1 takes."""
+
+        def cycles(work: Work | None) -> float:
+            shape = self.subblocks.of_gemm(gemm, None, work)
+            steps = self.tensix.tiles(gemm.depth) * self.estimator.cycles(fpu.MATMUL, format_of(gemm.a), shape=shape)
+            assert fpu.MATMUL.init is not None
+            return (steps + (self.estimator.cycles(fpu.MATMUL.init) if work else 0)) / math.prod(shape)
+
+        return cycles(last) < cycles(None) + self.estimator.arithmetic()
 
     def leaves_room(self, root: Node, value: Buffer) -> bool:
-        """A gemm's subblocks must not shrink, as each then unpacks its operands more often."""
+        """Whether a gemm's subblocks keep their size. Smaller ones unpack their operands more often."""
         slots, tiles = self.allocator.slots(root), math.prod(self.tensix.tile_counts(value))
         return slots == 1 or slots * tiles <= self.tensix.dst_tiles

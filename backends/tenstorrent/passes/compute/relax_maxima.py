@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
 from tvm import tirx
 
 from tilelang.ir import nodes, tile
@@ -19,6 +20,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
 
 from ...ir.calls import fpu, sfpu, sfpu_steps
 from ...ir.formats import SIGNIFICANDS
+from ...ir.numerics import through_source_register
 from ...ir.tensix import Tensix, option
 from ...ir.types import ProgramType
 from ...ir.values import Tolerance, retyped, type_of, with_types
@@ -33,7 +35,7 @@ from .shifts import Shifts, is_known_finite
 
 _BITS = SIGNIFICANDS["float16"]  # as many as tf32 has
 _LARGE = 2.0**10  # a constant beyond this may be a mask
-_HUGE = 2.0**100  # a maximum that starts below minus this stays far from any score, even if it is cut
+_HUGE = 2.0**100  # a maximum that starts below minus this is far from any score, so its start may be cut too
 _PICKS = {sfpu.FILL, *(rows[name] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for name in ("max", "min"))}
 _Graphs = Mapping[tile.TileOp, Node | None]
 
@@ -56,7 +58,7 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     if not chosen:
         return func
     few = _picked_from({op.result for op in chosen}, graphs)
-    return with_types(_rounding_down(func, graphs, chosen), {value: {"bits": _BITS} for value in few})
+    return with_types(_rounding_down(func, graphs, chosen, few), {value: {"bits": _BITS} for value in few})
 
 
 def _holds_scores(value: Buffer, graphs: _Graphs) -> bool:
@@ -112,7 +114,13 @@ def _has_few_bits(scalar: Expr) -> bool:
     return bool(scalar.value < -_HUGE or (math.frexp(scalar.value)[0] * 2**_BITS).is_integer())
 
 
-def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce]) -> PrimFunc:
+def _cut(scalar: Expr) -> Expr:
+    if not isinstance(scalar, tirx.FloatImm) or not -math.inf < scalar.value < -_HUGE:
+        return scalar
+    return number(through_source_register(np.array([scalar.value], np.float32)).item())
+
+
+def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce], few: set[Buffer]) -> PrimFunc:
     """A maximum's only reader does that first, if it has the same shape. Otherwise a map of its own does."""
     readers = Counter(operand for op in graphs for operand in set(op.operands))
     results = {op.result for op in maxima if readers[op.result] == 1}
@@ -126,13 +134,17 @@ def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce]) -
     def lowered(node: Node, _original: Node) -> Node:
         return _below(node) if node.is_read and node.sources[0] in inlined else node
 
+    def with_cut_constants(node: Node, _original: Node) -> Node:
+        return replace(node, arguments=tuple(map(_cut, node.arguments))) if node.row in _PICKS else node
+
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         if isinstance(op, tile.Reduce) and op in maxima and op.result not in inlined:
             cut = retyped(tile.like(op.result), **(vars(type_of(op.result)) | {"bits": _BITS}))
             copy = tile.Map.of(op.result, lambda *index: vector(fpu.COPY, nodes.load(cut, index)), op.span)
             yield replace(op, result=cut)
             yield with_graph(copy, _below(graph(copy.expr)))
-        elif isinstance(op, tile.Map) and not inlined.isdisjoint(op.operands) and (root := graphs[op]):
+        elif isinstance(op, tile.Map) and (op.result in few or inlined & set(op.operands)) and (root := graphs[op]):
+            root = root.rewritten(with_cut_constants) if op.result in few else root
             yield with_graph(op, root.rewritten(lowered))
         else:
             yield op

@@ -15,7 +15,7 @@ from ...ir.calls import fpu, masks
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
-from ...ir.values import Tolerance, format_of, tile_count, tile_counts, tile_number, type_of
+from ...ir.values import Tolerance, fits, format_of, tile_count, tile_counts, tile_number, type_of
 from ..compute.steps import EVALUATE
 from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
 from ..vectors.graph import Node, graph
@@ -103,13 +103,14 @@ class MathCalls:
         # The library's call would put a 16-bit row in the wrong place of a 32-bit DST.
         is_misplaced = row is fpu.SPREAD_ROW and self.tensix.dst_is_32_bit and node.format.is_narrow
         if not type_of(node.sources[0]).keeps_bits and not is_misplaced:
-            return fpu.COPY_THROUGH_FPU if row is fpu.COPY and self.bears_tf32(node) else row
+            return fpu.THROUGH_FPU.get(row, row) if self.bears_tf32(node) else row
         is_exact = not node.format.is_narrow if self.tensix.dst_is_32_bit else row is fpu.COPY
         return row if is_exact else fpu.KEEPING_BITS[row]
 
     def bears_tf32(self, read: Node) -> bool:
-        return (
-            read.tolerance >= Tolerance.TF32
-            and read.format is Format.FLOAT32
-            and bool(option(self.mod, "fpu_binary_ops"))
-        )
+        if read.format is not Format.FLOAT32 or not option(self.mod, "fpu_binary_ops"):
+            return False
+        if read.row is fpu.COPY:  # it gains the least, and may share its init with exact copies
+            return read.tolerance >= Tolerance.TF32
+        is_short = fits(read.sources[0], "float16") and read.tolerance > Tolerance.NONE
+        return self.tensix.dst_is_32_bit and (is_short or read.tolerance >= Tolerance.TF32)

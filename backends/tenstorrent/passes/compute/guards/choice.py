@@ -15,7 +15,7 @@ from ...vectors.intervals import Interval
 from ..choose_units import added_term
 from ..fpu_reductions import is_precise_enough
 from ..ranges import Ranges
-from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
+from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite, is_overflow
 
 _ON_FPU = {sfpu.SQUARE, *(sfpu.ON_TILES[operator] for operator in ("add", "sub", "mul"))}
 _EXPONENTIALS = {sfpu.FUNCTIONS[name] for name in ("exp", "exp2")}
@@ -121,7 +121,7 @@ class _Chooser:
         if node.row in _ON_FPU and node.dtype == "float32" and self.may_use_fpu(op, root, node):
             found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges, self.tensix))
             return next((ranges.operands_of(node) for ranges in found), [])
-        if node.row in sfpu.WITH_NAN or (node.is_implied and node.row in PRODUCTS):
+        if node.row in sfpu.WITH_NAN or is_overflow(node):
             operands = self.of_inputs.operands_of(node)
             return [] if any(operand.may_be_nan for operand in operands) else operands
         return []

@@ -7,7 +7,6 @@ and with no negative term it then stays infinite. The writer looks at each row's
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
 
 from tvm import tirx
@@ -27,12 +26,15 @@ from ....ir.types import Edge, LaunchType
 from ....ir.values import Tolerance, retyped, type_of
 from ...tiles.skip_unseen_edges import ends_of
 from ...vectors.arithmetic import as_vector, binary, number
-from ...vectors.expr import LANE_NUMBERS, constant, vector
+from ...vectors.expr import LANE_NUMBERS, constant, vector, vector_of
+from ...vectors.graph import graph_of
 from ...vectors.translate import Translator
+from ..fold_products import folded_along
 from .premises import Kind, Premise
 
 _DTYPE = "bfloat16"  # only a sum's size matters
 _SQUARABLE = 2.0**60
+_FEW_TILES = 2  # in each row of a guard's state; more would take too much L1
 _FEW = 256  # numbers, which the writer looks at in less time than the FPU takes to add them up
 
 
@@ -121,20 +123,32 @@ class GuardWriter:
         needs = set(nodes.find(list(limits.values()), Var))
         if outermost := next((loop for loop in loops if needs <= loop.known), None):
             # A writer that waited for each trip could not load ahead.
-            state = _value(value, "guard", nodes.static_shape(total), tile.STATE)
+            earlier, term, later = self.around_loop(ops)
+            state = _value(value, "guard", nodes.static_shape(term.result), tile.STATE)
             zeros = tile.Map.of(state, lambda *_: as_vector(number(0)), span)
             outermost.before += [tirx.AllocBuffer(state, span=span), zeros.to_stmt()]
-            outermost.after += self.test(state, bound, limits, span)
-            # The packer adds a statistic's squares as they are made.
-            earlier, term = ([], partial(_square, value)) if len(ops) == 1 else (ops, partial(_read, total))
-            parts = tile.emit_all(
-                *earlier, tile.Map.of(state, lambda *i: binary("add", _read(state, i), term(i)), span)
-            )
+            outermost.after += tile.emit_all(*(replace(op, source=state) for op in later))
+            outermost.after += self.test(total if later else state, bound, limits, span)
+            summand = replace(term, expr=vector_of(term))
+            added = tile.Map.of(state, lambda *i: binary("add", _read(state, i), summand.at(i)), span)
+            parts = tile.emit_all(*earlier, added)
         else:
             parts = [*tile.emit_all(*ops), *self.test(total, bound, limits, span)]
         parts = [*tile.emit_all(*shrunk), *parts]
         turn = self.turn(premise.op, scopes) if premise.kind is Kind.LOADED else None
         return parts if turn is None else [tirx.IfThenElse(turn, nodes.seq(parts), None, span)]
+
+    def around_loop(self, ops: list[tile.TileOp]) -> tuple[list[tile.TileOp], tile.Map, list[tile.Reduce]]:
+        """What each trip does, the map that the packer then adds to a state, and what waits for the loop to end."""
+        squares, total, root = ops[0], ops[-1], graph_of(ops[0])
+        assert isinstance(squares, tile.Map) and root is not None
+        if not isinstance(total, tile.Reduce):
+            return [], squares, []
+        if root.row is fpu.MULTIPLY_IN_ONE_PASS:
+            folded = folded_along(squares, root, total.dim, self.tensix.tile)
+            if nodes.static_shape(folded.result)[total.dim] <= _FEW_TILES * self.tensix.tile:
+                return [], folded, [total]
+        return ops, tile.Map.of(total.result, lambda *index: _read(total.result, index), total.span), []
 
     def limits(self, premise: Premise, shape: Sequence[int], known: frozenset[Var]) -> dict[int, Expr]:
         """By axis, where the junk starts that must sound no alarm."""

@@ -26,7 +26,7 @@ from ...vectors.intervals import ANYTHING, LARGEST, Interval, either
 from ..ranges import Ranges
 from .choice import chosen_premises, input_of, suits_fpu, written_tensors
 from .guard_ops import GuardWriter
-from .premises import Kind, Premise, Premises, Speculation
+from .premises import Kind, Premise, Premises, Speculation, is_overflow
 
 
 @launch_pass
@@ -81,9 +81,12 @@ def _speculated(func: PrimFunc, mod: Module) -> tuple[Ranges, list[Premise]]:
     premises = Premises(func, Ranges(func, loaded=_of_temporaries(func, mod)), ProgramType.of(mod["main"]).has_gemm)
     taken: set[Hashable] = chosen_premises(func, mod, premises)
     ranges = Speculation(func, premises, lambda premise: premise in taken or premise.kind is Kind.FACTOR)
-    for op in ranges.ops:
-        if isinstance(op, tile.Gemm):
-            taken.update(premise for factor in ranges.factors(op) for premise in factor.premises)
+    while True:
+        gemms = (op for op in ranges.ops if isinstance(op, tile.Gemm))
+        taken.update(premise for op in gemms for factor in ranges.factors(op) for premise in factor.premises)
+        if (sure := taken.intersection(premises.computed.values())) == set(ranges.sure):
+            break
+        ranges = Speculation(func, premises, ranges.is_taken, sure)
     return ranges, [premise for premise in premises.all() if premise in taken]
 
 
@@ -103,8 +106,8 @@ def _split(op: tile.TileOp) -> Iterator[tile.TileOp]:
 def _marked(ranges: Ranges, tensix: Tensix) -> Iterator[tile.TileOp]:
     def mark(node: Node, original: Node) -> Node:
         own = ranges.of_nodes[original]
-        if node.is_implied and node.row in PRODUCTS and not own.may_be_infinite:
-            return node.operands[0].operands[0]  # what was left of a rounding to float16
+        if is_overflow(node) and not own.may_be_infinite:
+            return node.operands[0].operands[0]
         return replace(
             node,
             takes_nan=not node.is_read and any(operand.may_be_nan for operand in ranges.operands_of(original)),

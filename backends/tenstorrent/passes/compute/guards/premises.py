@@ -1,6 +1,6 @@
 """Intervals under *premises*: things that are nearly always true of a call's numbers, and that are cheap to test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -69,15 +69,34 @@ class Premises:
             for value, op in self.makers.items()
             if lanes_of(value) != "All" and nodes.is_float(nodes.dtype_of(value)) and not isinstance(op, tile.Load)
         }
-        self.factors = {
-            (op, value): Premise(Kind.FACTOR, value, self.makers.get(value, op))
-            for op in ranges.ops
-            if isinstance(op, tile.Gemm)
-            for value in (op.a, op.b)
-        }
+        self.factors: dict[tuple[tile.TileOp, Buffer], Premise] = {}
+        self.computed: dict[tile.TileOp, Premise] = {}  # those of the factors, by the op that computes the subject
+        for op in (op for op in ranges.ops if isinstance(op, tile.Gemm)):
+            self.factors |= {(op, value): self._of_factor(op, value) for value in (op.a, op.b)}
 
     def all(self) -> list[Premise]:
-        return [each for own in (self.arguments, self.written, self.statistics, self.factors) for each in own.values()]
+        tables = (self.arguments, self.written, self.statistics, self.factors)
+        return list(dict.fromkeys(each for own in tables for each in own.values()))
+
+    def _of_factor(self, gemm: tile.Gemm, value: Buffer) -> Premise:
+        """One test serves a value and its transpose. An exponential is tested before its cast, which is then free."""
+        subject, bound = value, MODERATE
+        while (root := self.graphs.get(self.makers.get(subject))) is not None:  # type: ignore[arg-type]
+            read = root.operands[0].operands[0] if (is_cast := is_overflow(root)) else root
+            maker = self.makers.get(read.sources[0]) if read.row in (fpu.COPY, fpu.TRANSPOSE) else None
+            if maker is None or (made := self.graphs[maker]) is None or (is_cast and not _has_clear_sign(made)):
+                break
+            if sorted(nodes.static_shape(maker.result)) != sorted(nodes.static_shape(subject)):
+                break
+            subject, bound = maker.result, _FLOAT16_BOUND if is_cast else bound
+        op = self.makers.get(subject, gemm)
+        if isinstance(op, tile.Load) or op is gemm:
+            return Premise(Kind.FACTOR, subject, op)
+        if op not in self.computed:
+            self.computed[op] = Premise(Kind.FACTOR, subject, op, bound)
+        return (
+            self.computed[op] if self.computed[op].bound <= bound else Premise(Kind.FACTOR, value, self.makers[value])
+        )
 
     def _sums(self, body: Stmt) -> Iterator[tuple[Buffer, tile.Reduce]]:
         """Each value with a sum that runs whenever the value is made, and that no NaN in it can leave finite."""
@@ -133,6 +152,11 @@ def _factor_bounds(ops: list[tile.TileOp]) -> dict[Buffer, float]:
     return bounds
 
 
+def is_overflow(node: Node) -> bool:
+    """Whether it is what `infer_tolerance` has left of a rounding to float16: two products."""
+    return node.is_implied and node.row in PRODUCTS
+
+
 def _has_clear_sign(root: Node) -> bool:
     """The FPU takes a NaN's sign for a number's, so two of opposite signs would cancel."""
     while root.row in sfpu.ROUND_TO.values():
@@ -153,8 +177,11 @@ def _hands_on(op: tile.TileOp, cycle: set[Buffer]) -> bool:
 class Speculation(Ranges):
     """The intervals if the premises hold that `is_taken` picks. Each says which of those it rests on."""
 
-    def __init__(self, func: PrimFunc, premises: Premises, is_taken: Callable[[Premise], bool]) -> None:
-        self.premises, self.is_taken = premises, is_taken
+    def __init__(
+        self, func: PrimFunc, premises: Premises, is_taken: Callable[[Premise], bool], sure: Collection[Hashable] = ()
+    ) -> None:
+        """A factor's premise that is `sure` to be tested holds for all its readers, and not only for the gemm."""
+        self.premises, self.is_taken, self.sure = premises, is_taken, sure
         super().__init__(func, premises.ranges)
 
     def _under(self, premise: Premise | None, found: Interval) -> Interval:
@@ -187,7 +214,9 @@ class Speculation(Ranges):
         return self._under(self.premises.factors[op, op.a], a), self._under(self.premises.factors[op, op.b], b)
 
     def written(self, op: tile.TileOp, found: Interval) -> Interval:
-        return found if is_finite(found) else self._under(self.premises.written.get(op), found)
+        found = found if is_finite(found) else self._under(self.premises.written.get(op), found)
+        factor = self.premises.computed.get(op)
+        return self._under(factor, found) if factor in self.sure else found
 
 
 def is_finite(interval: Interval) -> bool:
