@@ -65,3 +65,31 @@ def attended(q, k, v):
     scores = q.astype("d") @ k.astype("d").T * SCALE
     weights = np.exp(scores - scores.max(1, keepdims=True))
     return (weights @ v.astype("d") / weights.sum(1, keepdims=True)).astype(q.dtype)
+
+
+def gradient(dtype="float16"):
+    """Weights that are a factor after a cast, and a product with them that is one both as it is and transposed."""
+    Square, Row = T.Tensor((64, 64), dtype), T.Tensor(64, F32)
+
+    @T.prim_func
+    def main(A: T.Tensor((128, 64), dtype), B: Square, Shift: Row, Offset: Row, Out: T.Tensor((64, 64), F32)):
+        with T.Kernel(1):
+            a, b, narrow, product = (T.alloc_shared((64, 64), dtype) for _ in "abcd")
+            weights, other, out = (T.alloc_fragment((64, 64), F32) for _ in "abc")
+            T.copy(B, b)
+            T.clear(out)
+            for step in T.serial(2):
+                T.copy(A[step * 64, 0], a)
+                T.gemm(a, b, weights, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    weights[i, j] = T.exp2(weights[i, j] * 0.1 - Shift[j])
+                T.copy(weights, narrow)
+                T.gemm(narrow, a, out)
+                T.gemm(b, a, other, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    product[i, j] = weights[i, j] * (other[i, j] - Offset[j])
+                T.gemm(product, b, out)
+                T.gemm(product, a, out, transpose_A=True)
+            T.copy(out, Out)
+
+    return main

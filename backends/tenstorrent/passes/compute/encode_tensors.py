@@ -38,6 +38,8 @@ from .byte_fields import decoded_byte, simplified
 from .flushing import bears_flushing
 from .guards.choice import written_tensors
 
+_MANY_BLOCKS = 8
+
 
 @nodes.module_pass
 def encode_tensors(mod: Module) -> Module:
@@ -126,8 +128,10 @@ class _Encoder:
                 yield view.tensor
         # The FPU reads both factors in one format, so a gemm with a wide tensor widens its other factor.
         loads = {op.result: op for op in self.transfers if isinstance(op, tile.Load)}
-        gemms = ([loads.get(op.a), loads.get(op.b)] for op in self.ops if isinstance(op, tile.Gemm))
+        gemms = [[loads.get(op.a), loads.get(op.b)] for op in self.ops if isinstance(op, tile.Gemm)]
         widened = {op for pair in gemms if all(pair) and not self.flushed.issuperset(pair) for op in pair}
+        beside_loads = {op for pair in gemms if all(pair) for op in pair}
+        beside_computed = {op for pair in gemms for op in pair if op in self.flushed} - beside_loads
         for op, view in self.transfers.items():
             if view.tensor not in formats:
                 continue
@@ -137,11 +141,13 @@ class _Encoder:
                 continue
             # A wide integer goes through the SFPU too, and a wide float need not.
             is_repeated = view.format.is_float and (op not in self.flushed or op in widened) and self.is_shared(op)
+            # DRAM has time to spare for what many blocks share.
+            is_repeated |= op in beside_computed and self.is_shared(op, _MANY_BLOCKS)
             if is_repeated or not (has_room or self.only_map(op)):
                 yield view.tensor
 
-    def is_shared(self, op: tile.Load) -> bool:
-        """Whether several blocks make this very load. DRAM is then read once for them all."""
+    def is_shared(self, op: tile.Load, least: int = 2) -> bool:
+        """Whether so many blocks make this very load. DRAM is then read once for them all."""
         (blocks,) = launches(self.func)
         names = nodes.find(self.func.body, tirx.Bind)
         steering = [*nodes.starts_of(op.window), *(loop.min for loop in self.loops[op] if isinstance(loop, tirx.For))]
@@ -150,9 +156,9 @@ class _Encoder:
         steering, places = _written_out(keyed, names), places_for(op, keyed[: len(op.window.region)], keys)
         # Where an axis has many more blocks than its keys have places to choose from, most blocks share.
         return any(
-            estimate(extent) >= 2 * places and not nodes.mentions(keyed, [block])
+            estimate(extent) >= least * places and not nodes.mentions(keyed, [block])
             if nodes.mentions(steering, [block])
-            else nodes.as_int(extent) != 1
+            else estimate(extent) >= least
             for block, extent in zip(blocks.block_vars, blocks.grid, strict=True)
         )
 

@@ -1,8 +1,11 @@
 """Selects the calls that compute in DST, for the steps of one section.
 
 Where the trips of a nest have a slot each, a call is made for all of them before the next, so that it needs one
-init. Temporaries take the slots above the accumulator, as many for each as that has.
+init. Temporaries take the slots above the accumulator, as many for each as that has. A tile that all the trips read is
+brought to DST once.
 """
+
+from collections.abc import Sequence
 
 from tvm import tirx
 
@@ -12,14 +15,14 @@ from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
 from ...ir.calls import fpu, masks
-from ...ir.calls.row import DeviceCall
+from ...ir.calls.row import SPARE, DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
 from ...ir.values import Tolerance, fits, format_of, tile_count, tile_counts, tile_number, type_of
 from ..compute.steps import EVALUATE
 from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
 from ..vectors.graph import Node, graph
-from ..vectors.slots import Allocator
+from ..vectors.slots import Allocator, Placed
 from .tile_loops import for_each_tile, has_a_slot_for_each_trip, matmul_block
 
 
@@ -28,6 +31,19 @@ def constant_tiles(func: PrimFunc, mod: Module) -> dict[str, Buffer]:
     scalers = [constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)]
     used = [part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT]
     return {each.name: each for each in (*scalers, *used)}
+
+
+def _serves_all(read: Placed, later: Sequence[Placed], nest: Nest) -> bool:
+    """Whether every trip reads the same tile into a temporary, which no call changes while it is needed."""
+    if (
+        not read.node.is_read
+        or read.output == 0
+        or any(SPARE in each.node.row.params for each in later if each.node.row)
+    ):
+        return False
+    if nodes.mentions(tile_number(read.node.tiles[0]), [loop.loop_var for loop in nest.loops]):
+        return False
+    return not any(read.node in each.node.operands and each.output == read.output for each in later)
 
 
 class MathCalls:
@@ -53,12 +69,10 @@ class MathCalls:
         if args := ops.GEMM.match(step):
             return [self.matmul(nest, args["a"], args["b"], slot, args["transpose_b"])]
         if args := ops.REDUCE.match(step):
-            calls = [self.reduce(args["src"], slot, args["kind"], args["dim"])]
-        elif nodes.op_name(step) == EVALUATE:
-            calls = self.evaluate(slot, step.value.args[1], step.span)
-        else:
-            calls = []  # a fill: to the FPU, a released slot already reads as the identity
-        return [for_each_tile(nest, slot, call) for call in calls]
+            return [for_each_tile(nest, slot, self.reduce(args["src"], slot, args["kind"], args["dim"]))]
+        if nodes.op_name(step) == EVALUATE:
+            return self.evaluate(nest, slot, step.value.args[1], step.span)
+        return []  # a fill: to the FPU, a released slot already reads as the identity
 
     def matmul(self, nest: Nest, a: Region, b: Region, slot: Region, transposes: bool) -> Stmt:
         operands = (a.source, b.source, *map(tile_number, (a, b, slot)), int(transposes))
@@ -76,15 +90,19 @@ class MathCalls:
         scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
         return row.stmt(source.source, scaler, self.result, tile_number(source), tile_number(slot), span=self.span)
 
-    def evaluate(self, slot: Region, expr: Expr, span: Span | None) -> list[Stmt]:
+    def evaluate(self, nest: Nest, slot: Region, expr: Expr, span: Span | None) -> list[Stmt]:
         calls, first, count = [], tile_number(slot), tile_count(slot.source)
-        for placed in Allocator(self.mod).place(graph(expr)):
+        order = Allocator(self.mod).place(graph(expr))
+        shared: dict[int, bool] = {}  # whether each accumulator has one tile for all the trips, in its first slot
+        for number, placed in enumerate(order):
             node, row = placed.node, placed.node.row
             assert row is not None
             if (needed := (placed.output + 1) * count) > self.tensix.dst_tiles:
                 fault = f"with its temporaries, a subblock of {needed} tiles exceeds DST's {self.tensix.dst_tiles}"
                 raise CompileError(f"malformed scheduled IR: {fault}", span)
-            *inputs, output = (first + n * count for n in (*placed.inputs, placed.output))
+            inputs = [n * count if shared.get(n) else first + n * count for n in placed.inputs]
+            shared[placed.output] = is_shared = count > 1 and _serves_all(placed, order[number + 1 :], nest)
+            output = placed.output * count if is_shared else first + placed.output * count
             if row.formats:
                 sources = [self.constants[x.name] if nodes.scope_of(x) == CONSTANT else x for x in node.sources]
                 arguments = [*sources, *map(tile_number, node.tiles), output]
@@ -95,7 +113,7 @@ class MathCalls:
             call = (self.read(node, row) if node.is_read else row).stmt(*arguments, span=span)
             if masks.is_mask(row):
                 call = tirx.IfThenElse(masks.is_needed(row, node.arguments[:-1]), call, None, span)
-            calls.append(call)
+            calls.append(call if is_shared else for_each_tile(nest, slot, call))
         return calls
 
     def read(self, node: Node, row: DeviceCall) -> DeviceCall:

@@ -14,7 +14,7 @@ from ...ir.calls.row import DeviceCall
 from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.values import Tolerance
 from .exponentials import EXPONENTIALS
-from .graph import Node
+from .graph import SPREADS, Node
 
 _INTEGER_CALLS = {sfpu.MASK_BITS, *sfpu.ON_INTEGERS.values()}
 _MOST_STEPS = 24  # bounds the size of the code
@@ -122,7 +122,9 @@ def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_cro
                 trial = sorted({*taken, node, *fills}, key=place.__getitem__)
                 if _Chain.of(trial, unfused).fits(min(_MOST_INPUTS, dst_tiles)):
                     taken = set(trial)
-        if len(taken) > 1 or last.row in STEP_ROWS.values() or (lanes != "All" and last.row is not sfpu.FILL):
+        # As a chain, a product with a row's statistic may run on the pack thread, beside the next reads.
+        is_whole = len(taken) > 1 or (not saves_code and any(operand.row in SPREADS for operand in last.operands))
+        if is_whole or last.row in STEP_ROWS.values() or (lanes != "All" and last.row is not sfpu.FILL):
             members[last] = sorted(taken, key=place.__getitem__)
             joined |= taken
 

@@ -24,6 +24,7 @@ from .slots import needs_clean_slot
 
 _OPERATORS = {sfpu.SQUARE: "mul", **{sfpu.ON_TILES[operator]: operator for operator in ("add", "sub", "mul")}}
 _LEAST_TILES = 3  # for fewer, making a tile of ones takes longer than it saves
+_MANY_TILES = 8  # in a row; for fewer, so does a tile of a spread column
 _Apart = Callable[..., Node | None]
 
 
@@ -88,7 +89,14 @@ class FpuForms:
                     return (read and self.on_two_tiles(node, operator, read, spread)) or node
             return node
 
-        return root.rewritten(change)
+        def spread_early(node: Node, _original: Node) -> Node:
+            """To spread a float32 column takes longer than to copy a tile, and an init of its own."""
+            is_dear = node.row is fpu.SPREAD_COLUMN and not self.is_short(node) and not self.has_few_bits(node)
+            if not is_dear or node.tolerance >= Tolerance.TF32 or self.tensix.tile_counts(op.result)[-1] < _MANY_TILES:
+                return node
+            return self.spread_once(op, node, False, apart) or node
+
+        return root.rewritten(change).rewritten(spread_early) if root.operands else root
 
     def is_short(self, node: Node) -> bool:
         return not self.tensix.dst_is_32_bit or (node.is_read and fits(node.sources[0], "bfloat16"))
