@@ -19,6 +19,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, Stmt, Var
 from tilelang.ir.scalar_ops import as_choice, if_then_else
 
 from ...ir.tensix import Tensix, option
+from ..common.block_axes import estimate
 from ..common.estimates import only_drops_axes
 from ..common.windows import window_axes
 from ..launches.merge_trips import straight_line
@@ -65,12 +66,21 @@ class RescalingLoop:
     def trips(self) -> tuple[int, int]:
         """The fewest and the most that a block is likely to make."""
         loads = (op for op in self.axes.ops if isinstance(op, tile.Load) and op.result in self.axes.axes)
-        sizes = [(op.window.source.shape[window_axes(op)[self.axes.axes[op.result]]], op.result) for op in loads]
         most = indices.upper_bound(self.block.analyzer, self.loop.extent)
         if most is None:
-            most = min([_LIKELY_LENGTH // self.step, *(-(-(nodes.as_int(n) or 2**20) // self.step) for n, _ in sizes)])
+            most = -(-min([_LIKELY_LENGTH, *map(self._likely_length, loads)]) // self.step)
         most = max(most, 1)
         return min(max(int(self.block.analyzer.const_int_bound(self.loop.extent).min_value), 1), most), most
+
+    def _likely_length(self, op: tile.Load) -> int:
+        """The longest stretch of a tensor. Stretches that start at fetched offsets share its length between them."""
+        place = window_axes(op)[self.axes.axes[op.result]]
+        size, start = estimate(op.window.source.shape[place], _LIKELY_LENGTH**2), op.window.region[place].min
+        words = (
+            tile.fetched(each) for each in nodes.find(self.block.body, tirx.Bind) if nodes.mentions(start, [each.var])
+        )
+        offsets = max((math.prod(map(estimate, word.source.shape)) for word in words if word is not None), default=1)
+        return min(size, 2 * size // max(offsets, 1))
 
     @cached_property
     def counts(self) -> list[int]:

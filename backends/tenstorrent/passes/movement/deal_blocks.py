@@ -157,7 +157,8 @@ class _Dealer:
         steering = self.block_axes.of(expr for site in self.sites if site.traceable for expr in site.steering)
         first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
-        return Planner(operands, self.work, other_traffic, self.limits).best(order, self.parts)
+        planner = Planner(operands, self.work, other_traffic, self.limits, growths(self.block_axes, self.sites))
+        return planner.best(order, self.parts)
 
     def compute_cycles(self, body: Stmt) -> float:
         """Of the calls that work on tiles."""

@@ -4,7 +4,7 @@ Arrangements are weighed in bytes over one core's link to the NoC. Computing cou
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,7 @@ _FEW_CORES = 16
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
 _ROW_READS = 1.01  # DRAM feeds a row of senders more easily than a column of them, which settles ties
 _ROW_SEGMENTS = 1.5  # the reader sends to segments, and on its NoC the senders of rows share the most links
+_LONGEST_OVER_MEAN = 1.5  # of blocks whose trip counts differ
 _LONGEST_SEGMENTED = 31  # a word has a bit for each core of the line
 _STORES_IN_A_BLOCK = 32  # the writer loads between stores only if a block takes this many times as long as they do
 
@@ -124,12 +125,16 @@ class Plan:
 
 @dataclass(frozen=True)
 class Planner:
-    """`work` is what a block computes and `other_traffic` what it moves besides the `operands`."""
+    """`work` is what a block computes and `other_traffic` what it moves besides the `operands`.
+
+    Its trip counts differ along the `uneven` block axes.
+    """
 
     operands: Sequence[Operand]
     work: float
     other_traffic: int
     limits: Limits
+    uneven: Collection[BlockAxis] = ()
 
     def best(self, block_axes: Sequence[BlockAxis], parts: int) -> Plan:
         """If there are several `parts`, the first block axis counts them, and is always dealt."""
@@ -163,7 +168,14 @@ class Planner:
         blocks = math.prod(spread.group.size for spread in subgrids.spreads)
         read = sum(choice.traffic * _share_read(choice) for choice in choices)
         fetching = sum(line.cores * count + 1 for line, count in fetches.items()) * self.limits.fetch
-        return Plan(subgrids, choices, max(self.work, traffic) + fetching, blocks * read)
+        # The cores of a line wait for their longest block, and a single wave leaves some cores only long ones.
+        waits = any(
+            (line.cores > 1 or (line.subgrids > 1 and line.waves < 2)) and axis in self.uneven
+            for line in (subgrids.across, subgrids.down)
+            for axis in line.group.block_axes
+        )
+        work = self.work * (_LONGEST_OVER_MEAN if waits and subgrids.waves > 1 else 1)
+        return Plan(subgrids, choices, max(work, traffic) + fetching, blocks * read)
 
     @cached_property
     def _largest_first(self) -> list[Operand]:
