@@ -18,7 +18,7 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, logged_cycles, run
 
-from tilelang_backends.tenstorrent.ir.calls import chain, exponentials, fpu, queues, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls import chain, codecs, exponentials, fpu, queues, registers, sfpu
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
@@ -54,6 +54,7 @@ SIZES = {
 # A chain's cost is a line, by the count of its instructions. It goes through those of these that never stall.
 ADD, MULTIPLY, SCALE = sfpu.ON_TILES["add"], sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"]
 STATISTICS = [row for row, step in chain.STEPS.items() if not step.suits_whole_tiles and row not in sfpu.WITH_NAN]
+CODING = dict.fromkeys([sfpu.ROUND_TO["float16"], *(row for c in codecs.CODECS.values() for row in vars(c).values())])
 CHAINS = [
     chain.chain_of(lanes, steps)
     for lanes, steps in [
@@ -62,9 +63,11 @@ CHAINS = [
         ("All", [(sfpu.RELU, ["x0"]), (sfpu.ROUND_TO["bfloat16"], ["t0"]), (MULTIPLY, ["t1", "x1"])]),
         ("All", [(exponentials.CUBIC, ["x0", "0.3"])]),
         ("All", [(sfpu.ON_TILES["sub"], ["x0", "x1"]), (exponentials.CUBIC, ["t0", "0.3"]), (sfpu.RELU, ["t1"])]),
-        ("All", [(exponentials.CUBIC, ["x0", "0.3"]), (exponentials.MEND_NAN, ["t0"]), (sfpu.RELU, ["t1"])]),
+        ("All", [(exponentials.CUBIC, ["x0", "0.3"]), (exponentials.RELU_OR_NAN, ["t0"])]),
         ("All", [(exponentials.LINEAR, ["x0", "0.3"])]),
         ("Rolled", [(exponentials.CUBIC, ["x0", "0.3"])]),
+        *((lanes, [(row, ["x0"])]) for row in exponentials.QUINTICS.values() for lanes in ("All", "FirstColumn")),
+        *(("All", [(row, ["x0"])]) for row in CODING),
         ("FirstColumn", [(SCALE, ["x0", "0.3"])]),
         ("FirstRow", [(sfpu.ON_TILES["max"], ["x0", "x1"])]),
         *(("FirstColumn", [(row, ["x0"])]) for row in STATISTICS),

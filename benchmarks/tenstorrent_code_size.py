@@ -25,9 +25,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from testing.tenstorrent.builds import binaries, binutil, build, text_and_data
 
-NEEDS_32_BITS = re.compile(
-    "divide|int|bitwise|shift|typecast|combine|fold|scan|where|code_(finite_)?float16|pair|exp.*nan"
-)
+NEEDS_32_BITS = re.compile("divide|int|bitwise|shift|typecast|combine|fold|scan|where|pair|exp.*nan")
 # Each kind of circular buffer, three times. The last kind is unpacked straight to DST.
 STORAGES = ["bfloat16", "float32", "float32"]
 # The width of DST, the fidelity, and whether DST is used whole.

@@ -20,6 +20,8 @@ from tilelang.targets.backend import Arguments, BlankTensor, DeviceTensor, Execu
 from .emit.description import describe
 from .emit.export import export_files
 from .forms import Form, Forms
+from .ir.formats import Format
+from .ir.payloads import converted
 from .report.floor import Floor
 from .report.stand_ins import StandIns
 from .report.summary import make_report
@@ -110,7 +112,8 @@ class TenstorrentExecutable(Executable):
         else:
             results = self._results(arguments, _simulated)
         for name, result in results.items():
-            arguments.tensors[name][...] = convert(result, self._dtypes[name])
+            dtype = self._dtypes[name]
+            arguments.tensors[name][...] = (converted if dtype == Format.FLOAT8_E5M2 else convert)(result, str(dtype))
 
     def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
         """Of a call on host arrays, which are left as they are."""

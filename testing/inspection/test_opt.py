@@ -110,7 +110,7 @@ def test_damaged_or_newer_ir_gets_a_message(opt, tmp_path):
 def test_ir_of_format_1_opens_and_compiles(opt):
     """This file stays as it is. It lacks most of today's facts and options, as one from an earlier release would."""
     saved = Path(__file__).parent / "format_1.tlir"
-    assert '"tl.copy"' in opt(saved, "-p", "") and "exp_tile" in opt(saved, "--emit", "code")
+    assert '"tl.copy"' in opt(saved, "-p", "") and "sfpu_chain" in opt(saved, "--emit", "code")
 
 
 def test_the_first_and_last_ir_are_saved(opt, tmp_path, monkeypatch):

@@ -470,6 +470,13 @@ CASES = {
     "crowded_int32_work": crowded_integer_work(),
     "uint32_work": integer_work("uint32"),
     "int8_work": integer_work("int8"),
+    "compared_exponentials": Case(
+        lambda: each_of(
+            *(lambda a, b, f=f: T.if_then_else(f(a) > b + 1, a, b) for f in (T.exp, T.exp2)),
+            *(lambda a, b, f=f: T.if_then_else(f(T.sqrt(a)) > b + 2, a, b) for f in (T.exp, T.exp2)),
+        ),
+        FLOAT32,
+    ),
     "exponentials": Case(
         lambda: unary("exp", "exp2", "exp10", "sigmoid", "tanh", "sinh", "cosh", "erf", "abs"), FLOAT32
     ),

@@ -85,3 +85,18 @@ def test_an_exponential_that_is_cancelled_keeps_its_bits(where):
     x = np.linspace(-0.01, 0.01, 1024, dtype=np.float32).reshape(32, 32)
     found = tilelang.compile(weights(32, 32, "float16", lambda x, _: T.exp(x) - 1), [-1], **where)(x, x[0])
     np.testing.assert_allclose(found, np.expm1(x), rtol=1e-3, atol=2e-7)
+
+
+@pytest.mark.parametrize(("gain", "is_short"), [(1, True), (40, False)])
+def test_a_logarithm_that_is_undone_passes_its_tolerance_on(where, gain, is_short):
+    func = weights(32, 32, "float16", lambda x, top: T.exp(top - gain * T.log(T.exp2(x) + 1)))
+    x, top = np.random.default_rng(0).uniform(-4, 0, (32, 32)).astype("float32"), np.full(32, gain / 2, "float32")
+    kernel = tilelang.compile(func, [-1], **where)
+    assert (" + sfpi::vFloat(-127.0f)" not in kernel.get_kernel_source()) == is_short  # a line of the quintic
+    assert sweep.errors(kernel(x, top), tilelang.compile(func, [-1], target="reference")(x, top)).max() <= 1
+
+
+def test_powers_of_two_are_exact(where):
+    x = np.resize(np.arange(-126, 128, dtype=np.float32), (32, 32))
+    found = tilelang.compile(weights(32, 32, "float32", lambda x, _: T.exp2(x)), [-1], **where)(x, x[0])
+    np.testing.assert_array_equal(found, np.ldexp(np.float32(1), x.astype(int)))

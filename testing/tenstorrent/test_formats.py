@@ -68,7 +68,7 @@ def test_float16_results_are_rounded_to_even(where, options):
 def test_the_fpu_reads_float16_factors_as_they_are(where):
     kernel = assert_agrees(kernels.gemm(40, 32, 70, (64, 32, 32), "float16"), TF32, **where)
     assert set(storage(kernel).values()) == {"float16"}
-    assert "own::decode" not in kernel.get_kernel_source()
+    assert "sfpi::addexp" not in kernel.get_kernel_source()  # as each decoder has
 
 
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[3], np.s_[:, 3]], ids=["all", "row", "column"])
@@ -166,6 +166,13 @@ def test_bytes_are_read_every_way_and_written_back(where, dtype):
     expected = tilelang.compile(moves(dtype), [1], target="reference")(x)
     with np.errstate(invalid="ignore"):
         assert_same_bits(kernel(x), expected)
+
+
+@pytest.mark.parametrize("options", [{}, FAST], ids=["default", "assume_finite"])
+def test_a_float8_nan_keeps_its_payload(where, options):
+    x = every_byte("float8_e5m2", (32, 64))
+    found = tilelang.compile(cast("float8_e5m2", "float8_e5m2"), [1], options=options, **where)(x)
+    np.testing.assert_array_equal(found.view("uint8"), x.view("uint8"))
 
 
 @pytest.mark.parametrize("dtype", BYTES[2:])

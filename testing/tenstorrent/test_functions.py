@@ -44,7 +44,7 @@ def errors_without_guards(names, dtype, where, **options):
 def test_the_cheaper_calls_are_wrong_for_nan_alone(where):
     for name, is_nan, errors in errors_without_guards(sweep.CHEAPER, "float32", where):
         assert errors[~is_nan].max() <= sweep.bound(name, "float32"), name
-        assert errors[is_nan].any() == (name not in ("exp", "exp2", "tanh")), name  # only their fits lose NaN
+        assert errors[is_nan].any() == (name != "tanh"), name  # only its fit loses NaN
 
 
 def test_functions_of_statistics(where):

@@ -132,7 +132,7 @@ def test_a_shared_value_is_computed_once_and_stays_in_dst():
                 Y[i, j] = T.sin(power[i, j]) + T.log(power[i, j]) * power[i, j]
 
     made = counts(main, FLOAT32)
-    assert made["exp_tile"] == 2 and made["circular_buffers"] == 2
+    assert made["sfpu_chain"] == 4 and made["circular_buffers"] == 2  # for each tile, the exponential and the sum
 
 
 def test_a_statistic_is_computed_once_a_row():

@@ -9,7 +9,7 @@ from tvm import tirx
 import tilelang
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
-from tilelang_backends.tenstorrent.ir.calls import dataflow, fpu, queues, registers, sfpu, table
+from tilelang_backends.tenstorrent.ir.calls import chain, dataflow, fpu, queues, registers, table
 from tilelang_backends.tenstorrent.ir.formats import Format
 from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Fault, Queue, QueueState
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
@@ -59,10 +59,6 @@ def softmax():
     return kernels.softmax(32, 64)
 
 
-def exact_softmax():
-    return kernels.softmax(32, 64, dtype="float32")
-
-
 @pytest.mark.parametrize(
     ("build", "kernel", "row", "thread", "buffer", "words", "line"),
     [
@@ -70,24 +66,7 @@ def exact_softmax():
         (gemm, "writer", queues.WAIT, "writer", "C", "cb_wait_front is missing", "T.copy(C_local"),
         (gemm, "reader", queues.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
         (gemm, "compute", fpu.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
-        (
-            exact_softmax,
-            "compute",
-            sfpu.ON_TILES["sub"].init,
-            "math",
-            "peak",
-            "needs sub_binary_tile_init",
-            "T.exp",
-        ),
-        (
-            exact_softmax,
-            "compute",
-            sfpu.FUNCTIONS["exp"].init,
-            "math",
-            "peak",
-            "needs exp_tile_init",
-            "T.exp",
-        ),
+        (softmax, "compute", chain.CHAIN.init, "math", "x", "needs custom_sfpu_init", "T.exp"),
         (softmax, "compute", fpu.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
         (gemm, "compute", registers.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
         (

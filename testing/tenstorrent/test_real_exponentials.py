@@ -15,6 +15,7 @@ where = test_real_functions.where
 test_nan_and_overflow_show = test_exponentials.test_nan_and_overflow_show
 test_a_short_exponential_has_13_bits = test_exponentials.test_a_short_exponential_has_13_bits
 test_an_approximate_exponential = test_exponentials.test_an_approximate_exponential
+test_powers_of_two_are_exact = test_exponentials.test_powers_of_two_are_exact
 
 
 def test_weights_of_scores_agree_with_our_simulator_and_our_model(arch):

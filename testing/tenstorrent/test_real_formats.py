@@ -29,6 +29,7 @@ SAMPLE = {
     "int8_moved": (test_formats.test_bytes_are_read_every_way_and_written_back, "int8"),
     "nibbles": (test_formats.test_fields_of_bytes, "uint8"),
     "e5m2_rounded": (test_formats.test_float8_results_are_rounded_to_even, "float8_e5m2"),
+    "e5m2_payloads": (test_formats.test_a_float8_nan_keeps_its_payload, {}),
     "bfloat4_moved": (test_formats.test_block_floats_are_any_operand, "moves", Format.BFLOAT4),
 }
 

@@ -14,6 +14,7 @@ GROUPS = {
         ["1 / x", "rsqrt", "erf", "max(x, 0)", "x <= 0", "isfinite", "to bfloat16", "to int32", "min"],
         "float32",
     ),
+    "quintics": (["exp", "exp2"], "float32"),
     "fits": (["exp", "exp2", "tanh"], "bfloat16"),
 }
 

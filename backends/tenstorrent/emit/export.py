@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import moderate, numbering
+from ..ir import moderate, numbering, payloads
 from ..runtime import devices, launcher, run_export, ttnn_device
 
 _RUN_PY = '''\
@@ -44,7 +44,7 @@ def export_files(
 def _run_py() -> str:
     """The runtime's own modules as one file, so that an export launches exactly as we do."""
     imports, bodies = set(), []
-    for module in (moderate, numbering, devices, launcher, ttnn_device, run_export):
+    for module in (moderate, numbering, payloads, devices, launcher, ttnn_device, run_export):
         source = inspect.getsource(module)
         docstring, *rest = ast.parse(source).body
         statements = [node for node in rest if isinstance(node, ast.Import | ast.ImportFrom)]

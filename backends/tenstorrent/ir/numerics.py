@@ -3,6 +3,7 @@
 import numpy as np
 
 from .formats import BLOCK_FLOATS, SHARING_AN_EXPONENT, Format
+from .payloads import converted
 
 _LEAST_NORMAL = np.float32(2.0**-126)
 _FIELDS = 13  # the bits of a float32's mantissa that a float16 lacks
@@ -48,7 +49,7 @@ def round_to_block_float(matrices: np.ndarray, format: Format) -> np.ndarray:
 def codes_of(values: np.ndarray, format: Format) -> np.ndarray:
     """The bits of the nearest numbers of an encoded format, as uint32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        own = (values if format.is_float else values.view(np.int32)).astype(format.value)
+        own = converted(values if format.is_float else values.view(np.int32), format.value)
     return own.view(f"uint{8 * own.itemsize}").astype(np.uint32)
 
 
@@ -56,7 +57,7 @@ def numbers_of(codes: np.ndarray, format: Format) -> np.ndarray:
     """The opposite of `codes_of`. It ignores the bits above a code."""
     own = codes.astype(f"uint{8 * np.dtype(format.value).itemsize}").view(format.value)
     with np.errstate(invalid="ignore"):
-        return own.astype(np.float32 if format.is_float else np.int32).view(np.float32)
+        return converted(own, "float32" if format.is_float else "int32").view(np.float32)
 
 
 def fields_of(values: np.ndarray, format: Format) -> np.ndarray:

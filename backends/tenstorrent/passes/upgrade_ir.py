@@ -9,6 +9,7 @@ from tvm import ir, tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
+from ..ir.calls import chain, sfpu
 from ..ir.calls.row import PREFIX
 from ..ir.calls.scalar import RUN_SUBROUTINE
 from ..ir.calls.table import CALLS
@@ -28,7 +29,8 @@ _EXACT_CALLS = {
     for function, grade in (("exp_tile", "bfloat16"), ("exp2_tile", "bfloat16"), ("exp_tile", "approximate"))
     for part in ("", "_init")
 }
-for _name in (_RUN_ROUTINE, *(PREFIX + name for name in _EXACT_CALLS)):
+_ROUNDING = sfpu.ROUND_TO["float16"]  # it was a call, and is a step of a chain
+for _name in (_RUN_ROUTINE, *(PREFIX + name for name in (*_EXACT_CALLS, _ROUNDING.name))):
     nodes.register_op(_name)
 
 # What stands today for a pass of that format. A pass that it lacked counts as run once the next one has.
@@ -76,7 +78,7 @@ _SLACKS = (Tolerance.NONE, Tolerance.FLOAT32, Tolerance.SUMS, Tolerance.TF32, To
 
 def upgrade_ir(mod: Module, passes_run: list[str]) -> tuple[Module, list[str]]:
     old, own = nodes.functions_of(mod), nodes.plain(mod["main"].attrs)
-    functions = {name: _with_todays_body(func) for name, func in old.items()}
+    functions = {name: _with_todays_body(func, "ChooseUnits" in passes_run) for name, func in old.items()}
     functions["main"] = ProgramType(
         dst_is_32_bit=bool(mod.attrs.get("tt.dst_is_32_bit", True)),
         assertions=tuple(own.get("tt.assertions", ())),
@@ -116,17 +118,23 @@ def _placement(name: str, attributes: Any) -> Placement:
     return Placement.MAILBOX if name in attributes.get("tt.mailboxes", ()) else Placement.DRAM
 
 
-def _with_todays_body(func: PrimFunc) -> PrimFunc:
+def _with_todays_body(func: PrimFunc, has_chains: bool) -> PrimFunc:
+    rounding = chain.chain_of("All", [(_ROUNDING, ["x0"])])
+
     def renamed(call: nodes.Call) -> nodes.Call:
         if nodes.op_name(call) == _RUN_ROUTINE:
             return RUN_SUBROUTINE.expr(*call.args)
         if exact := _EXACT_CALLS.get((nodes.op_name(call) or "").removeprefix(PREFIX)):
             return exact.expr(*call.args)
+        if nodes.op_name(call) == PREFIX + _ROUNDING.name:
+            return rounding.expr(*call.args, *call.args)
         if nodes.op_name(call) != VECTOR:
             return call
         marks = {str(key): value for key, value in call.attrs.items()}
         if exact := _EXACT_CALLS.get(str(marks["call"])):
             marks["call"] = exact.name
+        if has_chains and marks["call"] == _ROUNDING.name:
+            marks |= {"call": rounding.name, **rounding.attributes}
         if "slack" in marks:
             marks["tolerance"] = int(_SLACKS[marks.pop("slack")])
         return nodes.call(VECTOR, call.args, nodes.dtype_of(call), call.span, **marks)

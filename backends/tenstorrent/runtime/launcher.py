@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.moderate import MODERATE
+from ..ir.payloads import converted
 
 FORMAT_VERSION = 5
 _LEAST_NORMAL_FLOAT16, _NEGLIGIBLE = 2.0**-14, 2.0**-11
@@ -113,7 +114,7 @@ class Arrangement:
             array = np.pad(array.reshape(*outer, self.length), ends).reshape(self.shape)
         if self.padded != self.shape:
             array = np.pad(array, [(0, padded - size) for padded, size in zip(self.padded, self.shape, strict=True)])
-        arranged = array.reshape(self.split).transpose(self.order).astype(self.wide or self.host_dtype, order="C")
+        arranged = converted(array.reshape(self.split).transpose(self.order), self.wide or self.host_dtype)
         return arranged.reshape(-1).view(self.host_dtype).reshape(self.stacked)
 
     def restore(self, stacked: np.ndarray) -> np.ndarray:

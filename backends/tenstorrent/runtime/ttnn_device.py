@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ..ir.numbering import core_position
+from ..ir.payloads import converted
 from .devices import chip_of, import_ttnn, open_devices
 from .launcher import Arrangement, Device, host_dtype, scalar_word
 
@@ -130,7 +131,7 @@ class TtnnDevice(Device):
         if array.size == 0:
             return self.allocate(array.shape, storage)
         if storage in CARRIERS:
-            array, storage = array.astype(storage).view(CARRIERS[storage]), CARRIERS[storage]
+            array, storage = converted(array, storage).view(CARRIERS[storage]), CARRIERS[storage]
         if storage.endswith("_b"):
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
             tiled = ttnn.Tensor(_in_whole_tiles(array), ttnn.float32).to(ttnn.TILE_LAYOUT)
@@ -145,7 +146,7 @@ class TtnnDevice(Device):
         if 0 in tensor.shape:
             return [np.empty(tuple(tensor.shape), dtype)]
         if storage in CARRIERS:
-            return [part.view(storage).astype(dtype) for part in self.download(tensor, CARRIERS[storage])]
+            return [converted(part.view(storage), dtype) for part in self.download(tensor, CARRIERS[storage])]
         rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, dtype))
         return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
 

@@ -14,12 +14,15 @@ import numpy as np
 
 from .. import numerics
 from ..formats import Format
+from . import instructions as do
+from . import sfpu
+from .instructions import Step, sequence
 from .row import DeviceCall
-from .sfpu_rows import by_faces, by_lanes
+from .sfpu_rows import by_faces
 from .sfpu_steps import add_step
 
-# For each step: its C++, and its instructions with their stalls.
-STEP_CODE: dict[DeviceCall, tuple[str, int]] = {}
+STEPS: dict[DeviceCall, Step] = {}
+_Line = tuple[Step, str]
 
 
 @dataclass(frozen=True)
@@ -44,39 +47,81 @@ def _encoded(format: Format, may_be_nan: bool, x: np.ndarray) -> np.ndarray:
     return (codes << 16 if format is Format.FLOAT16 else codes).view(np.float32)
 
 
-def _float16() -> Codec:
-    def decoder(name: str, is_finite: bool) -> DeviceCall:
-        meaning, lane = partial(_decoded, Format.FLOAT16, is_finite), f"lane_float16_of_fields<{is_finite:d}>"
-        return by_lanes(name, "dst", meaning, lane, "float_codes", is_short=True)
+class _Float:
+    """Writes the lines of one format's codec."""
 
-    def encoder(name: str, may_be_nan: bool) -> DeviceCall:
-        meaning = partial(_encoded, Format.FLOAT16, may_be_nan)
-        return by_faces(name, "dst", meaning, f"encode_float16_face<{may_be_nan:d}>()", "float_codes")
+    def __init__(self, format: Format) -> None:
+        limits = ml_dtypes.finfo(format.value)
+        self.format, self.width, self.mantissa, self.bias = format, limits.bits, limits.nmant, 1 - limits.minexp
+        self.least_normal = 2.0**limits.minexp
+        self.past_greatest = float(limits.max) + 2.0 ** (limits.maxexp - 1 - limits.nmant)
 
-    return Codec(
-        decoder("decode_float16", False),
-        encoder("encode_float16", True),
-        decoder("decode_finite_float16", True),
-        encoder("encode_float16_without_nan", False),
-    )
+    def codec(self) -> Codec:
+        """e4m3 has no infinity, so its encoder makes NaN of NaN as it does of any overflow."""
+        plain = self.encoder("encode_number_as", False)
+        right = plain if self.format is Format.FLOAT8_E4M3 else self.encoder("encode", True)
+        return Codec(self.decoder("decode", False), right, self.decoder("decode_finite", True), plain)
 
-
-def _float8(format: Format, mantissa: int) -> Codec:
-    """e4m3 has no infinity, so its encoder makes NaN of NaN as it does of any overflow."""
-
-    def decoder(name: str, is_finite: bool) -> DeviceCall:
-        row = add_step(f"{name}_{format}", "dst", partial(_decoded, format, is_finite), "float32")
-        STEP_CODE[row] = f"Float8<{mantissa}>::decode<{is_finite:d}>({{0}})", 10 if is_finite else 16
+    def step(self, name: str, meaning: partial[np.ndarray], yields: str, lines: list[_Line]) -> DeviceCall:
+        row = add_step(f"{name}_{self.format}", "dst", meaning, yields)
+        STEPS[row] = sequence(*lines, helper="float_codes", uses_bits=True)
         return row
 
-    def encoder(name: str, tests_for_nan: bool) -> DeviceCall:
-        row = add_step(f"{name}_{format}", "dst", partial(_encoded, format, tests_for_nan), "int32")
-        STEP_CODE[row] = f"Float8<{mantissa}>::encode<{tests_for_nan:d}>({{0}})", 20 if tests_for_nan else 15
-        return row
+    def decoder(self, name: str, is_finite: bool) -> DeviceCall:
+        """The unpacker leaves the sign in a float32's, and the other bits from bit 13 up.
 
-    plain = encoder("encode_number_as", False)
-    right = encoder("encode", True) if format is Format.FLOAT8_E5M2 else plain
-    return Codec(decoder("decode", False), right, decoder("decode_finite", True), plain)
+        A subnormal code is first read with a leading one. Twice that, less the least normal number, is its size.
+        """
+        lines = [
+            (do.MAGNITUDE if self.width == 16 else do.shift_left(10 - self.mantissa), "{0}"),
+            (do.add_to_exponent(127 - self.bias), "u0"),
+            (do.MULTIPLY_ADD, f"u1 2.0 {-self.least_normal}"),
+            (do.LESSER, "u1 u2"),
+        ]
+        if not is_finite:
+            lines.append((Step(f"with_specials<{int(self.past_greatest)}>({{0}})", 4, 2), "u3"))
+        lines.append((do.WITH_SIGN_OF, f"u{len(lines) - 1} {{0}}"))
+        return self.step(name, partial(_decoded, self.format, is_finite), "float32", lines)
+
+    def sizes(self) -> list[_Line]:
+        """`u1` is the operand's size, up to the first that overflows. `u3` is its leading bit, or the least normal."""
+        return [
+            (do.MAGNITUDE, "{0}"),
+            (do.LESSER, f"u0 {self.past_greatest}"),
+            (do.LEADING_BIT, "u1"),
+            (do.GREATER, f"u2 {self.least_normal}"),
+        ]
+
+    def encoder(self, name: str, tests_for_nan: bool) -> DeviceCall:
+        """A sum with many times a number's leading bit ends in its digits, rounded to even, less the bias."""
+        shifter = 2.0 ** (23 - self.mantissa) + (self.bias - 128) % 64
+        lines = [
+            *self.sizes(),
+            (do.MULTIPLY_ADD, f"u3 {shifter} u1"),
+            (do.shift_left(9 + self.mantissa - self.width), "u3"),
+            (do.shift_left(32 - self.width), "u4"),
+            (do.ADD_BITS, "u5 u6"),
+        ]
+        if tests_for_nan:
+            lines.append((Step(f"with_nan_codes<{self.mantissa}>({{0}}, {{1}})", 10, 3), "u7 {0}"))
+        lines.append((do.WITH_SIGN_OF, f"u{len(lines) - 1} {{0}}"))
+        if self.width == 8:
+            lines.append((do.shift_right(24), f"u{len(lines) - 1}"))
+        return self.step(name, partial(_encoded, self.format, tests_for_nan), "int32", lines)
+
+
+def _add_roundings_to_float16() -> None:
+    """The SFPU's own adder rounds. Scaling up and down again turns what float16 cannot hold into an infinity."""
+    lines = [
+        *_Float(Format.FLOAT16).sizes(),
+        (do.MULTIPLY_ADD, "u3 8192.0 u1"),
+        (do.MULTIPLY_ADD, "u3 -8192.0 u4"),
+        (do.MULTIPLY, f"u5 {2.0**112}"),
+        (do.MULTIPLY, f"u6 {2.0**-112}"),
+        (do.WITH_SIGN_OF, "u7 {0}"),
+    ]
+    STEPS[sfpu.ROUND_TO["float16"]] = sequence(*lines)
+    STEPS[sfpu.WITH_NAN[sfpu.ROUND_TO["float16"]]] = sequence(*lines, (do.WITH_NANS_OF, "{0} u8"))
 
 
 class Field(NamedTuple):
@@ -95,15 +140,13 @@ def _field_step(field: Field) -> DeviceCall:
         return (bits ^ is_turned << width - 1).astype(np.uint32).view(np.float32)
 
     row = add_step(f"{'turned_' * is_turned}bits_{lowest}_to_{lowest + width - 1}", "dst", meaning, "int32")
-    STEP_CODE[row] = f"lane_field<{lowest}, {width}, {is_turned:d}>({{0}})", 3 if is_turned else 2
+    cpp = f"lane_field<{lowest}, {width}, {is_turned:d}>({{0}})"
+    STEPS[row] = Step(cpp, 3 if is_turned else 2, 3, "float_codes", uses_bits=True)
     return row
 
 
-CODECS = {
-    Format.FLOAT16: _float16(),
-    Format.FLOAT8_E4M3: _float8(Format.FLOAT8_E4M3, 3),
-    Format.FLOAT8_E5M2: _float8(Format.FLOAT8_E5M2, 2),
-}
+CODECS = {format: _Float(format).codec() for format in (Format.FLOAT16, Format.FLOAT8_E4M3, Format.FLOAT8_E5M2)}
+_add_roundings_to_float16()
 # These decode integers, which need no encoder.
 _FIELDS = (Field(low, end - low, turn) for low, end in combinations(range(9), 2) for turn in (False, True))
 FIELD_STEPS = {field: _field_step(field) for field in _FIELDS}

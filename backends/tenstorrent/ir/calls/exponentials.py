@@ -1,26 +1,114 @@
-"""Short exponentials, as steps of a chain. Each gives two to the power of its operand times a scale.
+"""Exponentials as steps of a chain, each as short as its accuracy allows.
 
-A *sequence* stands for several instructions, which a chain interleaves for two vectors. In its lines `{0}` and `{1}`
-are its operands, and `u0` is its own first result.
+In those with a polynomial, the nearest byte to a biased argument is the result's exponent, and a polynomial in what is
+left is its mantissa. They need no clamp. Past the top, what is left grows, and the product overflows. Past the bottom,
+the byte has lost its sign, so what is left is far below zero, and so is a polynomial of odd degree. A ReLU must follow,
+which the packer does for free.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from . import sfpu
+from . import instructions as do
+from .instructions import Step, sequence
 from .row import DeviceCall
-from .sfpu_meanings import arithmetic, as_computed, by_rank, with_sound_nan
+from .sfpu_meanings import Meaning, arithmetic, by_rank, with_sound_nan
 from .sfpu_steps import add_step
+
+STEPS: dict[DeviceCall, Step] = {}
+
+
+def _add(name: str, params: str, meaning: Meaning, step: Step) -> DeviceCall:
+    row = add_step(name, params, meaning, "float32")
+    STEPS[row] = step
+    return row
+
+
+def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return (np.multiply(a, np.float32(b), dtype=np.float64) + np.float32(c)).astype(np.float32)
 
 
 def _nearest(greatest: int, x: Any) -> Any:
-    """The SFPU drops the sign, takes ties up, and saturates."""
-    return np.fmin(np.floor(np.abs(x, dtype=np.float64) + 0.5), greatest).astype(np.uint32).view(np.float32)
+    return np.fmin(np.floor(np.abs(x, dtype=np.float64) + 0.5), greatest).astype(np.uint32)
 
 
-def _shifted(count: int, x: Any) -> Any:
-    return (x.view(np.uint32) << np.uint32(count)).view(np.float32)
+def _horner(rest: str, first: int, coefficients: Sequence[float]) -> list[tuple[Step, str]]:
+    """`first` is the number of its first line."""
+    highest, *others = coefficients
+    factors = [f"{rest} {highest}", *(f"u{first + n} {rest}" for n in range(len(others) - 1))]
+    return [(do.MULTIPLY_ADD, f"{pair} {term}") for pair, term in zip(factors, others, strict=True)]
+
+
+def _power(byte: Any, rest: Any, coefficients: Sequence[float]) -> Any:
+    """On Wormhole a NaN may come out negative, and a ReLU then loses it."""
+    mantissa = coefficients[0]
+    for coefficient in coefficients[1:]:
+        mantissa = _multiply_add(rest, mantissa, coefficient)
+    result = mantissa * (byte << np.uint32(23)).view(np.float32)
+    return np.where(np.isnan(result), np.float32(-np.nan), result)
+
+
+def _cubic() -> DeviceCall:
+    """The bias is chosen to make the slope one, which takes no register."""
+    bias, coefficients = 126.471436, (0.07992555, 0.35010067, 1.0, 1.4423797)
+
+    def meaning(x: Any, scale: Any) -> Any:
+        byte = _nearest(0xFF, biased := _multiply_add(x, scale, bias))
+        return _power(byte, biased - byte.astype(np.float32), coefficients)
+
+    step = sequence(
+        (do.MULTIPLY_ADD, f"{{0}} {{1}} {bias}"),
+        (do.NEAREST_BYTE, "u0"),
+        (do.BYTE_TO_FLOAT, "u1"),
+        (do.SUBTRACT, "u0 u2"),
+        (do.shift_left(23), "u1"),
+        *_horner("u3", 5, coefficients),
+        (do.MULTIPLY, "u7 u4"),
+    )
+    return _add("exp2_cubic", "dst scalar", arithmetic(meaning), step)
+
+
+def _quintic(name: str, scale: float, parts: Sequence[float], coefficients: Sequence[float]) -> DeviceCall:
+    """`parts` add up to the argument that doubles the result. The first has exact products (Cody and Waite, 1980)."""
+
+    def meaning(x: Any) -> Any:
+        byte = _nearest(0xFF, _multiply_add(x, scale, 126.5))
+        for part in parts:
+            x = _multiply_add(byte.astype(np.float32) - 127, -part, x)
+        return _power(byte, x, coefficients)
+
+    rests = ["{0}", *(f"u{5 + n}" for n in range(len(parts)))]
+    lines = [
+        (do.MULTIPLY_ADD, f"{{0}} {scale} 126.5"),
+        (do.NEAREST_BYTE, "u0"),
+        (do.BYTE_TO_FLOAT, "u1"),
+        (do.ADD, "u2 -127.0"),
+        (do.shift_left(23), "u1"),
+        *((do.MULTIPLY_ADD, f"u3 {-part} {rest}") for part, rest in zip(parts, rests, strict=False)),
+        *_horner(rests[-1], 5 + len(parts), coefficients),
+    ]
+    step = sequence(*lines, (do.MULTIPLY, f"u{len(lines) - 1} u4"))
+    return _add(f"{name}_quintic", "dst", arithmetic(meaning), step)
+
+
+def _linear() -> DeviceCall:
+    """A straight line between each two powers of two, lowered to halve its worst error (Schraudolph, 1999)."""
+    bias = 32500.8
+
+    def meaning(x: Any, scale: Any) -> Any:
+        biased = by_rank(np.maximum)(_multiply_add(x, scale, bias), 0)
+        return (_nearest(0xFFFF, biased) << np.uint32(15)).view(np.float32)
+
+    step = sequence(
+        (do.MULTIPLY_ADD, f"{{0}} {{1}} {bias}"),
+        (do.GREATER, "u0 0.0"),
+        (do.NEAREST_HALFWORD, "u1"),
+        (do.shift_left(15), "u2"),
+    )
+    return _add("exp2_linear", "dst scalar", meaning, step)
 
 
 def _rounded(x: Any) -> Any:
@@ -29,57 +117,26 @@ def _rounded(x: Any) -> Any:
     return ((bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
-MULTIPLY_ADD = add_step(
-    "multiply_add", "dst_a dst_b dst_c", arithmetic(lambda a, b, c: np.float64(a) * b + c), "float32"
-)
-NEAREST_BYTE = add_step("nearest_byte", "dst", lambda x: _nearest(0xFF, x), "int32")
-NEAREST_HALFWORD = add_step("nearest_halfword", "dst", lambda x: _nearest(0xFFFF, x), "int32")
-BYTE_TO_FLOAT = add_step("byte_to_float", "dst", lambda x: x.view(np.uint32).astype(np.float32), "float32")
-# These put an integer's top eight bits in a float's exponent, and any others in its mantissa.
-BYTE_AS_EXPONENT = add_step("byte_as_exponent", "dst", lambda x: _shifted(23, x), "float32")
-HALFWORD_AS_EXPONENT = add_step("halfword_as_exponent", "dst", lambda x: _shifted(15, x), "float32")
-ROUGHLY_BFLOAT16 = add_step("roughly_bfloat16", "dst", _rounded, "float32")
-MEND_NAN = add_step("mend_nan", "dst", with_sound_nan(lambda x: x), "float32")
-AT_LEAST_ZERO = add_step("at_least_zero", "dst", lambda x: by_rank(np.maximum)(x, 0), "float32")
+# Two to the power of their operand times their scalar. The first is within 0.009%, and exact for whole numbers.
+CUBIC = _cubic()
+# Within 3.2%. Its scalar is in 256ths, and what overflows runs into the bits of NaN.
+LINEAR, LINEAR_STEPS = _linear(), 256
+# Within two units of float32's last place, by function. exp2's scale keeps the last float below 128 from rounding up.
+QUINTICS = {
+    "exp2": _quintic("exp2", 0.99999994, [1.0], (0.0018853089, 0.008973354, 0.055835947, 0.2401528, 0.6931525, 1.0)),
+    "exp": _quintic(
+        "exp",
+        1.442695,
+        [0.69140625, math.log(2) - 0.69140625],
+        (0.011782981, 0.038873438, 0.1676631, 0.4998466, 1.0000076, 1.0),
+    ),
+}
 
-Lines = list[tuple[DeviceCall, str]]
-SEQUENCES: dict[DeviceCall, Lines] = {}
-
-
-def _sequence(name: str, lines: Lines) -> DeviceCall:
-    """Its meaning is that of its lines, so this one is only what it stands for."""
-    row = add_step(name, "dst scalar", as_computed(lambda x, scale: np.exp2(x * scale)), "float32")
-    SEQUENCES[row] = lines
-    return row
-
-
-# Within 0.009%, and exact for whole numbers. The nearest byte is the result's exponent, and a cubic in what is left is
-# its mantissa. The bias is chosen to make the slope one, which takes no register.
-# It needs no clamp. Past the top, what is left grows and the product overflows. Past the bottom, the byte has lost
-# its sign, so what is left is far below zero, and so is the cubic. A ReLU must follow, which the packer does for free.
-CUBIC = _sequence(
-    "exp2_cubic",
-    [
-        (MULTIPLY_ADD, "{0} {1} 126.471436"),
-        (NEAREST_BYTE, "u0"),
-        (BYTE_TO_FLOAT, "u1"),
-        (sfpu.ON_TILES["sub"], "u0 u2"),
-        (BYTE_AS_EXPONENT, "u1"),
-        (MULTIPLY_ADD, "u3 0.07992555 0.35010067"),
-        (MULTIPLY_ADD, "u5 u3 1.0"),
-        (MULTIPLY_ADD, "u6 u3 1.4423797"),
-        (sfpu.ON_TILES["mul"], "u7 u4"),
-    ],
-)
-# Within 3.2%: a straight line between each two powers of two, lowered to halve its worst error (Schraudolph, 1999).
-# Its scale is in 256ths. What overflows runs into the bits of NaN.
-LINEAR_STEPS = 256
-LINEAR = _sequence(
-    "exp2_linear",
-    [
-        (MULTIPLY_ADD, "{0} {1} 32500.8"),
-        (AT_LEAST_ZERO, "u0"),
-        (NEAREST_HALFWORD, "u1"),
-        (HALFWORD_AS_EXPONENT, "u2"),
-    ],
+ROUGHLY_BFLOAT16 = _add("roughly_bfloat16", "dst", _rounded, do.NEAREST_BFLOAT16)
+# A ReLU that leaves a positive NaN for any NaN, which the packer's may not.
+RELU_OR_NAN = _add(
+    "relu_or_nan",
+    "dst",
+    with_sound_nan(lambda x: np.maximum(x, 0)),
+    sequence((do.WITH_NANS_OF, "{0} {0}"), (do.GREATER, "u0 0.0")),
 )

@@ -17,6 +17,7 @@ from . import sfpu_meanings as meanings
 from .row import DeviceCall
 from .sfpu_meanings import Meaning, arithmetic, as_computed, by_rank, for_nan, of_flushed, unsigned, with_sound_nan
 from .sfpu_rows import API, IN_DST, PAIR, UNARY, by_faces, by_lanes, custom, header_of, library, sfpu_init
+from .sfpu_steps import add_step
 from .table import CALLS, add_init, add_row
 
 _BINARY, _TRIGONOMETRY = "eltwise_binary_sfpu", UNARY + "trigonometry"
@@ -171,14 +172,7 @@ SELECT = custom("select_tile", _CHOICE, np.where, "select_tile")
 SELECT_BITS = custom("select_bits", _CHOICE, np.where, "select_bits")
 ROUND_TO = {
     "bfloat16": _typecast("Float32", "Float16_b", meanings.rounded_bits("bfloat16", 16)),
-    "float16": by_lanes(
-        "round_to_float16_tile",
-        "dst",
-        meanings.rounded_bits("float16", 13),
-        "lane_float16",
-        "lane_float16",
-        is_short=True,
-    ),
+    "float16": add_step("round_to_float16_tile", "dst", for_nan(partial(convert, dtype="float16"), np.inf), "float32"),
 }
 MASK_BITS = library(
     "bitwise_and_tile",
@@ -304,9 +298,9 @@ def _rows_with_nan() -> dict[DeviceCall, DeviceCall]:
     for name, meaning in {"max": meanings.skipping_nan(np.maximum), "min": meanings.skipping_nan(np.minimum)}.items():
         for row in (ON_TILES[name], ON_SCALAR[name]):
             rows |= _with_nan(short, row, meaning, f"lane_{name}", "lane_extremes")
-    for dtype, row in ROUND_TO.items():
-        rounded = with_sound_nan(partial(convert, dtype=dtype))
-        rows |= _with_nan(short, row, rounded, f"lane_{dtype}_with_nan", f"lane_{dtype}")
+    rounded = {dtype: with_sound_nan(partial(convert, dtype=dtype)) for dtype in ROUND_TO}
+    rows |= _with_nan(short, ROUND_TO["bfloat16"], rounded["bfloat16"], "lane_bfloat16_with_nan", "lane_bfloat16")
+    rows |= _with_nan(add_step, ROUND_TO["float16"], rounded["float16"], "float32")
     for row in TO_INTEGER.values():
         rows |= _after_mending(row, "zero_for_nan", "lanewise", 0)
     for row in (FOLD_ROWS["max", "float"], *(SCAN_ROWS["max", "float", reverse] for reverse in (False, True))):

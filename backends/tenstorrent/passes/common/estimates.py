@@ -10,7 +10,7 @@ from tilelang.targets.cost_model import CostModel, GemmLoop
 from tilelang.targets.description import query
 
 from ...ir import costs, l1
-from ...ir.calls import codecs, fpu, lane_moves, pieces, queues, registers, sfpu
+from ...ir.calls import chain, codecs, fpu, lane_moves, pieces, queues, registers, sfpu
 from ...ir.calls.row import DeviceCall
 from ...ir.formats import TILE_DTYPES, Format
 from ...ir.machine import machine_of
@@ -85,11 +85,14 @@ class Estimator(CostModel):
             return 0
         codec = codecs.CODECS[Format.FLOAT16]
         if isinstance(op, tile.Store):
-            return self.cycles(codec.encode_without_nan)
+            return self.step(codec.encode_without_nan)
         names = {op.result, *(each.result for each in ops if only_drops_axes(each) and op.result in set(each.operands))}
         readers = (each for each in ops if each.result not in names and not names.isdisjoint(each.operands))
         is_factor = all(isinstance(each, tile.Gemm) for each in readers)
-        return 0 if is_factor and format is Format.FLOAT16 else self.cycles(codec.decode_finite)
+        return 0 if is_factor and format is Format.FLOAT16 else self.step(codec.decode_finite)
+
+    def step(self, row: DeviceCall) -> float:
+        return self.cycles(chain.chain_of("All", [(row, ["x0"])]))
 
     def op_latency(self) -> float:
         """Its settings, its queue, and the first tile's way through."""

@@ -111,8 +111,9 @@ class _Chooser:
         if self.approximates and lanes == "All":
             return exponentials.approximate(node)
         if not self.tensix.dst_is_32_bit:  # it cuts what is stored in it
-            return exponentials.rounded(node.call(sfpu.ROUND_TO["bfloat16"], [exponentials.shortened(node)]))
-        return exponentials.shortened(node) if node.tolerance >= Tolerance.FLOAT16 else node
+            power = exponentials.shortened(node, Tolerance.BFLOAT16)
+            return exponentials.rounded(node.call(sfpu.ROUND_TO["bfloat16"], [power]))
+        return exponentials.shortened(node, node.tolerance) if node.tolerance > Tolerance.NONE else node
 
     def with_rough_fit(self, node: Node, _original: Node) -> Node:
         if self.approximates and node.operands and (approximation := _approximation(node)):

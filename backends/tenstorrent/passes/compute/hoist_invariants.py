@@ -13,6 +13,7 @@ from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Module, PrimFunc
 
 from ...ir.calls import chain, fpu, sfpu, wrapped_folds
+from ...ir.calls.chain_code import LANES
 from ...ir.calls.lane_moves import only_moves
 from ...ir.calls.row import DeviceCall
 from ...ir.values import Tolerance, retyped, type_of
@@ -128,4 +129,4 @@ class _Hoister:
         if not all(step and step.suits_whole_tiles for step in steps):
             return True  # a function, which costs more for one tile than an op's overhead does
         tiles = math.prod(self.room.tensix.tile_counts(self.op.result))
-        return tiles * chain.LANES["All"][1] * sum(step.instructions for step in steps if step) > self.op_latency
+        return tiles * LANES["All"][1] * sum(step.instructions for step in steps if step) > self.op_latency

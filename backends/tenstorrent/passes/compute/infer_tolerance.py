@@ -31,6 +31,7 @@ from ..vectors.fitting import Fitting
 from ..vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
 from .cycles import cycles_in, nodes_reading
 from .exactness import Origin, origins
+from .logarithms import undone_logarithms
 from .ranges import Ranges
 
 
@@ -119,11 +120,13 @@ class _Flow:
         self.of_values: dict[Buffer, Tolerance] = defaultdict(lambda: Tolerance.BFLOAT16)
         self.of_nodes: dict[Node, Tolerance] = {}
         self.stored, self.after_gemms = self._reaching_tensors(), self._after_gemms()
+        self.undone = undone_logarithms(self.ops, self.ranges.graphs)
+        self.of_powers = {power: Tolerance.FLOAT16 for powers in self.undone.values() for power in powers}
         while True:
-            before = dict(self.of_values)
+            before = dict(self.of_values), dict(self.of_powers)
             for op, root in zip(reversed(self.ops), reversed(self.ranges.graphs), strict=True):
                 self.through(op, root)
-            if self.of_values == before:
+            if (self.of_values, self.of_powers) == before:
                 break
 
     def _reaching_tensors(self) -> set[Buffer]:
@@ -204,6 +207,7 @@ class _Flow:
                 elif node in carried and node.row in ADDITIONS and not self.may_cancel(node):
                     passed = asked[node]
                 asked[operand] = min(asked[operand], passed)
+        self.of_powers |= {node: min(asked[node], own) for node, own in self.of_powers.items() if node in asked}
         self.of_nodes |= asked | {node: min(asked[node], Tolerance.FLOAT32) for node in carried}
 
     def passed_on(self, node: Node, place: int, tolerance: Tolerance) -> Tolerance:
@@ -224,6 +228,8 @@ class _Flow:
         if kind := wrapped_folds.OF_FLOATS.get(row):
             may_cancel = kind == "sum" and not self.ranges.of_nodes[node.operands[0]].has_one_sign
             return _of_terms(True, tolerance) if may_cancel else tolerance
+        if node in self.undone and all(self.of_powers[power] == Tolerance.FLOAT16 for power in self.undone[node]):
+            return Tolerance.FLOAT16
         if row in _FLATTENING or row in _EXPONENTIAL:
             return min(tolerance, Tolerance.TF32 if row in _FLATTENING else Tolerance.SUMS)
         return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)

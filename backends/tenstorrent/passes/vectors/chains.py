@@ -8,8 +8,8 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Buffer, Expr
 from tilelang.ir.numbers import float32_text
 
-from ...ir.calls import chain, sfpu
-from ...ir.calls.exponentials import SEQUENCES
+from ...ir.calls import chain, exponentials, sfpu
+from ...ir.calls.chain_code import REGISTERS
 from ...ir.calls.row import DeviceCall
 from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.values import Tolerance
@@ -18,16 +18,17 @@ from .graph import SPREADS, Node
 
 _INTEGER_CALLS = {sfpu.MASK_BITS, *sfpu.ON_INTEGERS.values()}
 _MOST_STEPS = 24  # bounds the size of the code
+_LONG = 8  # instructions in a step, which a crowded launch has no room to unroll
 _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
 
 _PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
 _SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
 _SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
-_EXPONENTIALS = {*EXPONENTIALS, *(sfpu.WITH_NAN[row] for row in EXPONENTIALS), *SEQUENCES}
+_EXPONENTIALS = {*EXPONENTIALS, *(sfpu.WITH_NAN[row] for row in EXPONENTIALS), *exponentials.STEPS}
 
 
 def lanes_of(value: Buffer) -> str:
-    """Which of `chain.LANES` hold a value's elements."""
+    """Which of `chain_code.LANES` hold a value's elements."""
     rows, columns = nodes.static_shape(value)[-2:]
     return "FirstRow" if rows == 1 else "FirstColumn" if columns == 1 else "All"
 
@@ -94,7 +95,7 @@ class _Chain:
 
     def fits(self, most_inputs: int) -> bool:
         is_small = len(self.steps) <= _MOST_STEPS and len(self.inputs) <= most_inputs
-        return is_small and chain.registers_needed(self.steps) <= chain.REGISTERS
+        return is_small and chain.registers_needed(self.steps) <= REGISTERS
 
 
 def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_crowded: bool) -> Node:
@@ -129,11 +130,12 @@ def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_cro
             joined |= taken
 
     new: dict[Node, Node] = {}
-    loop = "Rolled" if saves_code and lanes == "All" else lanes
 
     def join(node: Node, original: Node) -> Node:
         if original in members:
             made = _Chain.of(members[original], unfused)
+            is_long = is_crowded and any(chain.STEPS[row].instructions > _LONG for row, _ in made.steps)
+            loop = "Rolled" if lanes == "All" and (saves_code or is_long) else lanes
             node = node.call(chain.chain_of(loop, made.steps), map(new.__getitem__, made.inputs), made.scalars)
             node = replace(node, dtype=original.dtype)
         new[original] = node

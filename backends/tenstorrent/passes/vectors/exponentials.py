@@ -15,6 +15,7 @@ from .graph import Node
 
 # With the factor that makes each one's argument a power of two's.
 EXPONENTIALS = {sfpu.FUNCTIONS["exp"]: math.log2(math.e), sfpu.FUNCTIONS["exp2"]: 1.0}
+_QUINTICS = {sfpu.FUNCTIONS[name]: row for name, row in exponentials.QUINTICS.items()}
 _SCALING = sfpu.ON_SCALAR["mul"]
 
 
@@ -59,15 +60,13 @@ def approximate(node: Node) -> Node:
     return node.call(exponentials.LINEAR, [x], [scale])
 
 
-def shortened(node: Node) -> Node:
-    """To 13 bits."""
-    x, scale = _unscaled(node.operands[0], EXPONENTIALS[node.row])
-    power = node.call(exponentials.CUBIC, [x], [scale])
-    if not node.takes_nan:
-        return node.call(sfpu.RELU, [power])
-    # The SFPU's own maximum keeps a positive NaN, which the packer's ReLU may not.
-    mended = node.call(exponentials.MEND_NAN, [power])
-    return node.call(exponentials.AT_LEAST_ZERO, [mended])
+def shortened(node: Node, tolerance: Tolerance) -> Node:
+    if tolerance >= Tolerance.FLOAT16:
+        x, scale = _unscaled(node.operands[0], EXPONENTIALS[node.row])
+        power = node.call(exponentials.CUBIC, [x], [scale])
+    else:
+        power = node.call(_QUINTICS[node.row], node.operands)
+    return node.call(exponentials.RELU_OR_NAN if node.takes_nan else sfpu.RELU, [power])
 
 
 def rounded(rounding: Node) -> Node:

@@ -17,7 +17,6 @@ sfpi_inline sfpi::vFloat scaled_power(sfpi::vFloat rest, sfpi::vFloat shifted) {
 }
 
 struct Base2 { static constexpr double step = 1; };
-struct BaseE { static constexpr double step = 0.6931471805599453; };
 struct Base10 { static constexpr double step = 0.3010299956639812; };
 
 // The step is taken off in two parts, of which the first has an exact product (Cody and Waite, 1980).
@@ -25,10 +24,10 @@ template <typename Base>
 sfpi_inline sfpi::vFloat lane_exp(sfpi::vFloat x) {
     constexpr float high = int32_t(Base::step * 0x1p16) * 0x1p-16, low = Base::step - high;
     sfpi::vFloat rest = sfpi::clamp(x, float(-126.5 * Base::step), float(128.25 * Base::step));
-    const sfpi::vFloat shifted = (low == 0 ? rest : rest * float(1 / Base::step)) + to_low_bits;
+    const sfpi::vFloat shifted = rest * float(1 / Base::step) + to_low_bits;
     const sfpi::vFloat whole = shifted + -to_low_bits;
     rest = whole * -high + rest;
-    if constexpr (low != 0) rest = whole * -low + rest;
+    rest = whole * -low + rest;
     return with_nans_of(x, scaled_power<Base>(rest, shifted));
 }
 #endif

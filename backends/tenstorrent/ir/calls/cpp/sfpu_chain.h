@@ -20,9 +20,10 @@ sfpi_inline void for_each_vector(Steps steps) {
 #pragma GCC unroll 0
         for (int32_t face = 0; face < 2; ++face) {
 #pragma GCC unroll 0
-            for (int32_t vector = 0; vector < (is_column ? 4 : 2); ++vector) {
+            for (int32_t vector = 0; vector < (is_column ? 4 : 2); vector += width) {
                 steps();
-                sfpi::dst_reg += is_column ? 2 : 1;
+                sfpi::dst_reg += is_column ? 2 : width;
+                if constexpr (is_column && width == 2) sfpi::dst_reg += 2;
             }
 #pragma GCC unroll 4
             for (int32_t skipped = 0; skipped < (is_column ? 4 : 3); ++skipped) sfpi::dst_reg += 2;

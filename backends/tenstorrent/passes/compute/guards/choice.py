@@ -94,7 +94,7 @@ class _Chooser:
 
     def __init__(self, of_inputs: Ranges, of_all: Ranges, mod: Module) -> None:
         self.of_inputs, self.of_all, self.tensix = of_inputs, of_all, Tensix.of(mod)
-        self.has_fpu_forms = option(mod, "fpu_binary_ops")
+        self.has_fpu_forms, self.has_gemm = option(mod, "fpu_binary_ops"), ProgramType.of(mod["main"]).has_gemm
 
     def wanted(self, op: tile.TileOp, root: Node | None) -> Iterator[Interval]:
         """The intervals that should hold for one op."""
@@ -120,6 +120,9 @@ class _Chooser:
     def of_call(self, op: tile.Map, root: Node, node: Node) -> list[Interval]:
         if node.row in _ON_FPU and node.dtype == "float32" and self.may_use_fpu(op, root, node):
             found = (ranges for ranges in (self.of_inputs, self.of_all) if suits_fpu(node, ranges, self.tensix))
+            return next((ranges.operands_of(node) for ranges in found), [])
+        if node.row in _EXPONENTIALS and not self.has_gemm:  # a row's statistic is cheaper to test than each element
+            found = (ranges for ranges in (self.of_inputs, self.of_all) if not ranges.of_nodes[node].may_be_nan)
             return next((ranges.operands_of(node) for ranges in found), [])
         if node.row in sfpu.WITH_NAN or is_overflow(node):
             operands = self.of_inputs.operands_of(node)
