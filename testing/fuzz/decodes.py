@@ -44,13 +44,21 @@ def decode_program(random):
         [
             ("(batch, pairs, keys, depth)", "[b, pair, first : first + n, :]"),
             ("(batch, keys, pairs, depth)", "[b, first : first + n, pair, :]"),
+            ("(7 * n, pairs, depth)", "[page * n : page * n + n, pair, :]"),
+            ("(7, n, pairs, depth)", "[page, :, pair, :]"),
+            ("(7, pairs, 2 * n, depth)", "[page, pair, step % 2 * n : step % 2 * n + n, :]"),
         ]
     )
     tensors = {"Q": ("(batch, pairs * group, depth)", dtype), "K": (cache, dtype), "V": (cache, dtype)}
     before, trips, condition = _seen(random, tensors)
+    trip = [f"first = {random.choice(['step', 'step', f'({trips} - 1 - step)'])} * n"]
+    if "page" in window:
+        tensors["Table"] = "(batch, 32)", "int32"
+        trip += ["page = Table[b, first // n] % 8"]  # one is outside the cache
+        condition += random.choice(["", "", " and (j != page + 1)"])
     tensors["Out"] = tensors["Q"]
-    trip = [f"first = {random.choice(['step', 'step', f'({trips} - 1 - step)'])} * n", f"T.copy(K{window}, k)"]
-    trip += [f"T.copy(V{window}, v)", "T.gemm(q, k, scores, transpose_B=True, clear_accum=True)"]
+    trip += [f"T.copy(K{window}, k)", f"T.copy(V{window}, v)"]
+    trip += ["T.gemm(q, k, scores, transpose_B=True, clear_accum=True)"]
     trip += ["for i, j in T.Parallel(m, n):"]
     trip += [f"    scores[i, j] = T.if_then_else({condition}, scores[i, j], -T.infinity('float32'))"]
     block = [

@@ -90,3 +90,14 @@ def test_a_part_may_be_wholly_masked_and_its_nan_shows():
 def test_sums_that_depend_on_the_order_of_trips_stay_on_one_core(how):
     kernel = tilelang.compile(kernels.padded_heads(4, 4, 1024, **how), [-1], target=FOUR_CORES)
     assert sharers(kernel.report()) == 1
+
+
+@pytest.mark.parametrize("target", [ONE_CORE, FOUR_CORES], ids=["one core", "shared"])
+def test_several_pages_make_one_trip(target):
+    kernel = tilelang.compile(kernels.paged(4, 12), [-1], target=target)
+    for length in 7, 210:
+        inputs, expected = kernels.paged_case(length)
+        assert_close(kernel(*inputs).astype("f"), expected, SIXTEEN_BIT)
+    assert sharers(report := kernel.report(*inputs)) == (4 if target is FOUR_CORES else 1)
+    assert "read_pieces" not in report.counts
+    assert next(row["tiles"] for row in report.tables["Circular buffers"] if row["buffer"] == "k") == 2 * 4

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tilelang
-from tilelang import ops
 
 from ..compare import SIXTEEN_BIT, assert_close
 from . import decode_kernels as kernels
@@ -22,7 +21,8 @@ def test_padded_heads_over_a_shared_cache(arch):
     assert_model_is_near(kernel, 0.15)
 
 
-def test_a_group_of_heads_with_a_length(arch):
-    (q, k, v), lengths = kernels.caches(1, 3, 3, 2048), np.int32([600])
-    found = ops.flash_attention(q, k, v, key_lengths=lengths, target=timed_target(arch), execution_backend="ttnn")
-    assert_close(found.astype("f"), kernels.attended(q, k, v, lengths), SIXTEEN_BIT)
+def test_pages_that_merge_and_are_shared(arch):
+    inputs, expected = kernels.paged_case(300)
+    inputs[1] = np.nan_to_num(inputs[1])  # or the exact form would run
+    kernel = tilelang.compile(kernels.paged(4, 12), [-1], target=timed_target(arch, (2, 1)), execution_backend="ttnn")
+    assert_close(kernel(*inputs).astype("f"), expected, SIXTEEN_BIT)

@@ -27,6 +27,7 @@ from ..launches.trip_axes import TripAxes
 from .block import Block
 
 _LONGEST = 1024  # elements of a merged trip; little is left to save by then
+_MOST_SLICES = 4  # of a scattered load; each has code of its own
 _LIKELY_LENGTH = 4096  # the most elements that a loop is taken to have, where data decides
 
 
@@ -65,7 +66,8 @@ class RescalingLoop:
     @cached_property
     def trips(self) -> tuple[int, int]:
         """The fewest and the most that a block is likely to make."""
-        loads = (op for op in self.axes.ops if isinstance(op, tile.Load) and op.result in self.axes.axes)
+        in_order = self.axes.axes.keys() - self.axes.scattered
+        loads = (op for op in self.axes.ops if isinstance(op, tile.Load) and op.result in in_order)
         most = indices.upper_bound(self.block.analyzer, self.loop.extent)
         if most is None:
             most = -(-min([_LIKELY_LENGTH, *map(self._likely_length, loads)]) // self.step)
@@ -95,7 +97,8 @@ class RescalingLoop:
                 return False
             return (is_exact and count == most) or (is_whole and is_even)
 
-        return [1, *filter(is_allowed, range(2, min(most, _LONGEST // self.step) + 1))]
+        longest = min(_LONGEST // self.step, _MOST_SLICES if self.axes.scattered else most)
+        return [1, *filter(is_allowed, range(2, min(most, longest) + 1))]
 
     def divides(self, count: int) -> bool:
         known = self.block.analyzer.modular_set(self._extent)
@@ -119,6 +122,7 @@ class RescalingLoop:
     def may_lengthen_with(self, variable: Var) -> bool:
         """Whether blocks along this index may all make the trips of the last of them."""
         is_rising = not nodes.mentions(self.loop.min, [variable]) and _rises_with(self.loop.extent, variable)
+        is_rising &= not self.axes.scattered  # a table may have nothing for the further trips
         return is_rising and self.block.analyzer.can_prove(self.loop.extent >= 1) and self.masks_its_end
 
     def _is_masked_past_end(self, score: Buffer) -> bool:
@@ -153,15 +157,28 @@ class RescalingLoop:
                     yield from self._masking(other)
 
     def merged(self, count: int) -> Stmt:
-        ops = self.axes.merged(count)
+        fetches, trips = self._slices(count) if self.axes.scattered else ([], [])
+        ops = self.axes.merged(count, trips)
         if not (self.divides(count) or self.masks_its_end):
             ops = list(self._masked(ops, count))
         extent = self.block.analyzer.simplify(tirx.ceildiv(self._extent, count))
         # With one stage, a buffer is two blocks deep only where there is room.
         stages = {NUM_STAGES: 1} if self.alternating and stages_in(self.loop) else {}
-        body, annotations = nodes.seq(tile.emit_all(*ops)), {**self.loop.annotations, **stages}
+        body, annotations = nodes.seq([*fetches, *tile.emit_all(*ops)]), {**self.loop.annotations, **stages}
         loop = nodes.loop(self.axes.trip, extent, body, self.loop.kind, self.loop.span, annotations)
         return nodes.seq([*self.fetches, loop])
+
+    def _slices(self, count: int) -> tuple[list[Stmt], list[dict[Var, Expr]]]:
+        """The fetches of the trips that merge, and each one's index and words. Those past the end repeat the last."""
+        fetches, trips = [], []
+        for number in range(count):
+            index = self.axes.trip * count + number
+            trip = {self.axes.trip: tirx.min(index, self._extent - 1) if number and not self.divides(count) else index}
+            for fetch in self.axes.fetches or ():
+                trip[fetch.var] = nodes.var(fetch.var.name, nodes.dtype_of(fetch.var))
+                fetches.append(tirx.Bind(trip[fetch.var], nodes.substitute(fetch.value, trip), fetch.span))
+            trips.append(trip)
+        return fetches, trips
 
     def _masked(self, ops: Sequence[tile.TileOp], count: int) -> Iterator[tile.TileOp]:
         """The mask goes where the author's is, if that is a gemm's addend."""
@@ -241,9 +258,11 @@ def _found(block: Block, body: Stmt, side: int) -> Iterator[RescalingLoop]:
         fetches = [each for each in nodes.statements(stmt.body) if _is_fixed_fetch(block, each, stmt)]
         rest = nodes.seq(each for each in nodes.statements(stmt.body) if not any(map(each.same_as, fetches)))
         loop = _from_zero(block, nodes.with_bodies(stmt, [rest]))
-        if nodes.as_int(stmt.extent) not in (0, 1) and (ops := straight_line(loop)):
+        own = [each for each in nodes.statements(loop.body) if tile.fetched(each) is not None]
+        rest = nodes.seq(each for each in nodes.statements(loop.body) if tile.fetched(each) is None)
+        if nodes.as_int(stmt.extent) not in (0, 1) and (ops := straight_line(nodes.with_bodies(loop, [rest]))):
             after = _later_readers(block, ops, statements[:place], statements[place + 1 :])
-            if (axes := TripAxes.of(loop, ops, block.analyzer, side, after)) and axes.proof.rescales:
+            if (axes := TripAxes.of(loop, ops, block.analyzer, side, after, own)) and axes.proof.rescales:
                 yield RescalingLoop(block, stmt, axes, fetches)
 
 

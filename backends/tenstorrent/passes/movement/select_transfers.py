@@ -27,6 +27,7 @@ from ...ir.types import LaunchType
 from ...ir.values import tile_count, with_types
 from ..common.kinds import launch_pass
 from ..common.runs import mapping_of
+from ..common.scattered import slices_of
 from ..common.sections import in_kernel
 from ..common.whole_tiles import is_whole_tiles
 from .bounds import analyzer_with_bindings
@@ -37,6 +38,7 @@ from .transfers.gathers import Gathers
 from .transfers.mailboxes import Mailboxes
 from .transfers.pieces import Pieces, lane_axes
 from .transfers.pipes import Line, Pipe, PipeOptions, Segment
+from .transfers.slices import Slices
 from .transfers.tiles import Tiles
 from .transfers.transfer import Transfer
 
@@ -131,12 +133,16 @@ class _Selector:
         """A pipe's sender keeps to its own NoC, for which it was chosen."""
         if not self.on_both_nocs:
             return tiles.reads()
+        if isinstance(tiles, Slices):
+            return nodes.seq(self.reads(route, each) for each in tiles.slices)
         own = nodes.const(DATA_MOVERS.index(route.kernel))
         return tiles.reads(
             own if route.along else self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number))
         )
 
     def transfer(self, op: tile.Load | tile.Store, kernel: str) -> Transfer:
+        if isinstance(op, tile.Load) and (slices := slices_of(op, self.analyzer)):
+            return Slices(op, [self.transfer(each, kernel) for each in slices])
         name = op.window.source.name
         view, mapped = self.views[name], mapping_of(self.func, op.window.source)
         if view.moves_pieces:

@@ -30,9 +30,20 @@ def within_edges(condition: Expr, lanes: LaneIndices, is_negated: bool = False) 
     """A vector of 1 where the condition holds and 0 elsewhere, if it is true just within some edges."""
     if not (lanes.varies(condition) and lanes.is_index_work(condition)):
         return None
-    bounds = _bounds(condition, lanes, is_negated)
+    quotients: dict[nodes.Var, Expr] = {}
+
+    def within_tile(step: Expr) -> Expr:
+        """A quotient of an axis by whole tiles is the same all over a tile."""
+        if step.a not in set(lanes.axes) or max(nodes.as_int(step.b) or 1, 1) % lanes.tensix.tile:
+            return step
+        quotients[name := nodes.var("quotient")] = step.a // step.b
+        indices.bind(lanes.analyzer, name, int(lanes.analyzer.const_int_bound(step.a // step.b).max_value) + 1)
+        return name if isinstance(step, tirx.FloorDiv) else step.a - name * step.b
+
+    bounds = _bounds(nodes.rewrite(condition, (tirx.FloorDiv, tirx.FloorMod), within_tile), lanes, is_negated)
     if bounds is None or len(bounds) > masks.MOST_EDGES:
         return None
+    bounds = [_Bound(edge, nodes.substitute(limit, quotients)) for edge, limit in bounds]
     row = masks.masking([bound.edge for bound in bounds])
     return vector(row, vector(sfpu.FILL, number(1)), *(bound.limit for bound in bounds), number(0))
 
