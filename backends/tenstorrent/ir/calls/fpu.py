@@ -43,15 +43,18 @@ SPREAD_ROW = _broadcast("ROW", lambda x: x[:1, :])
 SPREAD_SCALAR = _broadcast("SCALAR", lambda x: x[:1, :1])
 
 
-def _through_fpu(read: DeviceCall) -> DeviceCall:
+def _through_fpu(read: DeviceCall, header: str) -> DeviceCall:
     assert read.meaning is not None
     actions = {"unpack": "unpack_tile", "math": "move_through_fpu"}
     columns = {"meaning": read.meaning, "init": read.init, "uninit": read.uninit, "formats": read.formats}
-    return add_row(f"{read.name}_through_fpu", "cb tile dst", read.header, actions, read.cpp, **columns)
+    return add_row(f"{read.name}_through_fpu", "cb tile dst", f"compute/{header}", actions, read.cpp, **columns)
 
 
 # The same calls, on a circular buffer that feeds the FPU. For float32 they are twice as fast, and keep only tf32.
-THROUGH_FPU = {read: _through_fpu(read) for read in (COPY, TRANSPOSE, SPREAD_COLUMN)}
+THROUGH_FPU = {
+    read: _through_fpu(read, header)
+    for read, header in {COPY: "tile_move_copy", TRANSPOSE: "transpose", SPREAD_COLUMN: "bcast"}.items()
+}
 COPY_THROUGH_FPU = THROUGH_FPU[COPY]
 
 
