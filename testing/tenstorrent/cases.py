@@ -441,6 +441,7 @@ CASES = {
         SIXTEEN_BIT,
         values=(-0.4, 0.4),
     ),
+    "mask_on_the_pack_thread": Case(lambda: overlap_kernels.lower_triangle(64, 128), SIXTEEN_BIT),
     "attention": Case(lambda: kernels.flash_attention(1, 1, 64, 32), SIXTEEN_BIT),
     "attention_causal": Case(lambda: kernels.flash_attention(1, 2, 40, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT),
     "reductions_bfloat16": Case(lambda: reductions((20, 44), "bfloat16"), SIXTEEN_BIT, (1, 2), (-1.0, -0.5)),

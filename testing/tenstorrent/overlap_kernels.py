@@ -78,5 +78,22 @@ def activated_product(rows, depth, columns, dtype="bfloat16"):
     return main
 
 
+def lower_triangle(rows, depth, dtype="bfloat16"):
+    """Of a matrix's product with its transpose, with twice as many columns as rows."""
+
+    @T.prim_func
+    def main(X: T.Tensor((2 * rows, depth), dtype), Y: T.Tensor((rows, 2 * rows), dtype)):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((rows, depth), dtype), T.alloc_shared((2 * rows, depth), dtype)
+            y = T.alloc_fragment((rows, 2 * rows), "float32")
+            T.copy(X[0, 0], a)
+            T.copy(X, b)
+            T.gemm(a, b, y, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(rows, 2 * rows):
+                Y[i, j] = T.if_then_else(j <= i + 50, y[i, j], 0)
+
+    return main
+
+
 def inputs_of(kernel):
     return random_inputs(kernel, 0, -0.4, 0.4)

@@ -9,7 +9,7 @@ import tilelang
 import tilelang.language as T
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
-from tilelang_backends.tenstorrent.ir.calls import pack_chain, table
+from tilelang_backends.tenstorrent.ir.calls import pack_sfpu, table
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
 
 from ..compare import SIXTEEN_BIT, assert_close
@@ -65,7 +65,7 @@ def test_two_threads_on_the_sfpu_at_once_are_caught():
     kernel = compiled(main)
 
     def without_reclaim(stmt):
-        return nodes.seq([]) if table.device_call(stmt) is pack_chain.RECLAIM else stmt
+        return nodes.seq([]) if table.device_call(stmt) is pack_sfpu.RECLAIM else stmt
 
     functions = {
         name: nodes.with_body(func, nodes.rewrite(func.body, tirx.Evaluate, without_reclaim))

@@ -22,7 +22,7 @@ PRICED_LIKE: dict[str, str] = {
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
     **{f"{name}_through_fpu": name for name in ("copy_tile", "transpose_tile", "unary_bcast_col")},
     **dict.fromkeys(("move_lanes", "mask_tile", "fold_wrapped_rows"), "sfpu_chain"),
-    "pack_thread_chain": "sfpu_chain",  # on the other thread: see machine.py
+    **dict.fromkeys(("pack_thread_chain", "pack_thread_mask"), "sfpu_chain"),  # on the other thread: see machine.py
     "reclaim_sfpu": "tile_regs_commit",
     **dict.fromkeys(("fill_outside_8", "fill_outside_bytes", "fill_outside_4"), "fill_outside_16"),
     **{f"{name}_pairs": f"{name}_bits" for name in ("pack_tile", "pack_block")},

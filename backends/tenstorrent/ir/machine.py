@@ -17,7 +17,7 @@ from typing import Any
 from tilelang.ir.nodes import Module
 from tilelang.targets.description import query
 
-from .calls.pack_chain import on_math_thread
+from .calls.pack_sfpu import on_math_thread
 from .calls.row import DeviceCall
 from .costs import THREADS, Cost, Setting, timed_cost
 from .formats import FIDELITIES, Format
@@ -72,7 +72,7 @@ class Machine:
     ) -> Cost:
         """`formats` are those of the tiles that the call unpacks or packs. `shape` is a matmul's rows and columns."""
         if row.borrows_sfpu:
-            chain = timed_cost(self.arch, on_math_thread(row.variant), setting, (), shape)
+            chain = timed_cost(self.arch, on_math_thread(row), setting, (), shape)
             return Cost(pack=chain.math + _BORROWING_CYCLES, lag=chain.lag)
         found = timed_cost(self.arch, row, setting, formats, shape)
         if row.actions.get("math") == "multiply":

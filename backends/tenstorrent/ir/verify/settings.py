@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..calls import fpu, queues, registers
-from ..calls.pack_chain import RECLAIM
+from ..calls.pack_sfpu import RECLAIM
 from ..calls.row import UNITS, DeviceCall
 from ..formats import BYTES, Format
 from ..queues import PRODUCER, Queue

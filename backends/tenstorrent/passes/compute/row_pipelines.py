@@ -13,7 +13,7 @@ from tvm import tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc, Stmt
 
-from ...ir.calls import chain, fpu
+from ...ir.calls import fpu, pack_sfpu
 from ...ir.costs import DIRECT
 from ...ir.formats import ENCODED
 from ...ir.tensix import Tensix, option
@@ -222,6 +222,6 @@ def _ends_in_chains(unit: _Unit) -> bool:
     if not isinstance(last, tile.Map):
         return True
     calls = [(node, node.row) for node in Work.of(last).root.walk() if node.row]
-    own = {node: row.name for node, row in calls if row.uses_sfpu}
+    own = {node: row for node, row in calls if row.uses_sfpu}
     is_followed = any(operand in own for node, _ in calls if node not in own for operand in node.operands)
-    return not is_followed and set(own.values()) <= {chain.CHAIN.name}
+    return not is_followed and all(map(pack_sfpu.can_move, own.values()))

@@ -15,7 +15,7 @@ from tvm import tirx
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 
-from ...ir.calls import fpu, pack_chain, registers, table
+from ...ir.calls import fpu, pack_sfpu, registers, table
 from ...ir.calls.row import UNITS
 from ...ir.program import declarations, launch_of
 from ...ir.types import KernelType, LaunchType
@@ -89,7 +89,7 @@ class _Placer:
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
             needs |= dict.fromkeys(row.init.units, _Need(value, row.init.stmt(*given, span=span), teardown))
         if row.uses_sfpu:
-            needs[_SFPU_THREAD] = _Need("math", pack_chain.RECLAIM.stmt(span=span))
+            needs[_SFPU_THREAD] = _Need("math", pack_sfpu.RECLAIM.stmt(span=span))
         elif row.borrows_sfpu:
             needs[_SFPU_THREAD] = _Need("pack", nodes.seq([]))
         if row in registers.PACKS:

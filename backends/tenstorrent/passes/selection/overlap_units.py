@@ -1,8 +1,8 @@
 """Keeps the FPU and the SFPU busy at once, where that is estimated to be faster.
 
-The chains that end a section go to the pack thread, which runs them while the math thread fills the other half of DST.
-If such an op leaves the math thread little to do, the ops that read its result by rows take turns with it: the
-sections that read one row run beside those that make the next. The result is then pushed a row at a time.
+The chains and masks that end a section go to the pack thread, which runs them while the math thread fills the other
+half of DST. If such an op leaves the math thread little to do, the ops that read its result by rows take turns with it:
+the sections that read one row run beside those that make the next. The result is then pushed a row at a time.
 
 Needs the compute kernel's calls. Leaves the calls of the other kernels in their order.
 """
@@ -18,7 +18,7 @@ from tilelang.ir import nests, nodes
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
-from ...ir.calls import chain, queues, registers, table
+from ...ir.calls import pack_sfpu, queues, registers, table
 from ...ir.calls.row import DeviceCall
 from ...ir.values import tile_count
 from ..common.estimates import Estimator
@@ -32,8 +32,7 @@ _LEAST_GAIN = 0.05  # for an op by itself, whose last section then keeps the nex
 
 @launch_pass
 def overlap_units(func: PrimFunc, mod: Module) -> PrimFunc:
-    has_chains = any(row and row.name == chain.CHAIN.name for row in table.rows_in(func.body))
-    if not has_chains or not may_overlap(func, mod):
+    if not any(map(pack_sfpu.can_move, table.rows_in(func.body))) or not may_overlap(func, mod):
         return func
     return nodes.with_body(func, _Overlapper(Estimator(mod), may_interleave(func, mod)).body(func.body))
 
@@ -126,7 +125,7 @@ class _Overlapper:
             stmt, *rest = rest
             if kernel_of(stmt) is None:
                 parts.append(nodes.with_bodies(stmt, [self.body(inner) for inner in nodes.bodies(stmt)]))
-            elif (op := Op.of(stmt)) is None or not _has(op, chain.CHAIN):
+            elif (op := Op.of(stmt)) is None or not any(pack_sfpu.can_move(row) for row, _ in op.calls):
                 parts.append(stmt)
             elif found := self.interleaves and self.interleaved(op, rest):
                 parts.append(found[0])
@@ -141,14 +140,14 @@ class _Overlapper:
 
     def fastest(self, op: Op) -> Op:
         """Of an op by itself."""
-        moved = op.with_chains_on_pack_thread() if op.count > 1 else None
+        moved = op.with_sfpu_on_pack_thread() if op.count > 1 else None
         if moved is None or self.cycles([moved] * op.count) > (1 - _LEAST_GAIN) * self.cycles([op] * op.count):
             return op
         return moved
 
     def interleaved(self, op: Op, rest: Sequence[Stmt]) -> tuple[Stmt, int] | None:
         """`op` in turns with the first ops of `rest`, and how many statements of `rest` that stands for."""
-        maker = op.with_chains_on_pack_thread()
+        maker = op.with_sfpu_on_pack_thread()
         if maker is None or not _only_queues(maker) or maker.result in maker.operands:
             return None
         best, most_saved, plain = None, 0.0, [op]
@@ -194,7 +193,7 @@ def _readers(maker: Op, rest: Sequence[Stmt]) -> Iterator[tuple[int, Op, Op]]:
                 return
         elif not isinstance(stmt, tirx.AllocBuffer):
             op = Op.of(stmt)
-            reader = op and op.with_chains_on_pack_thread()
+            reader = op and op.with_sfpu_on_pack_thread()
             if op is None or reader is None or _has(op, queues.PUSH) or maker.result not in op.operands:
                 return
             if op.operands & (made | popped) or op.result in {maker.result, *made, *popped}:

@@ -10,7 +10,7 @@ from tilelang.ir import nests, nodes
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Span, Stmt
 
-from ...ir.calls import chain, pack_chain, queues, registers, table
+from ...ir.calls import pack_sfpu, queues, registers, table
 from ...ir.calls.row import DeviceCall
 from ...ir.costs import DIRECT
 from ...ir.formats import Format
@@ -75,12 +75,12 @@ class Op:
         on, off = ([x for x in calls if table.device_call(x) in _MODES] for calls in (self.before, self.after))
         return _with_own_loops(nodes.substitute(nodes.seq([*on, *self.section, *off]), position))
 
-    def with_chains_on_pack_thread(self) -> "Op | None":
+    def with_sfpu_on_pack_thread(self) -> "Op | None":
         """None if the math thread would still need the SFPU, as it would then wait for the pack thread."""
         rows = [table.device_call(part) for part in self.section]
         commit, awaited = rows.index(registers.COMMIT), rows.index(registers.AWAIT_DST) + 1
         first = commit
-        while _is_all_chains(self.section[first - 1]):
+        while _can_move(self.section[first - 1]):
             first -= 1
         kept = [row for row in table.rows_in(nodes.seq(self.section[:first])) if row]
         if any(row.uses_sfpu for row in kept) or not any(row.formats for row in kept):
@@ -90,13 +90,13 @@ class Op:
         return replace(self, section=parts)
 
 
-def _is_all_chains(stmt: Stmt) -> bool:
-    return {row.name for row in table.rows_in(stmt) if row} == {chain.CHAIN.name}
+def _can_move(stmt: Stmt) -> bool:
+    return all(map(pack_sfpu.can_move, table.rows_in(stmt)))
 
 
 def _on_pack_thread(stmt: Stmt) -> Stmt:
     row = table.device_call(stmt)
-    return pack_chain.on_pack_thread(row).stmt(*stmt.value.args, span=stmt.span) if row else stmt
+    return pack_sfpu.on_pack_thread(row).stmt(*stmt.value.args, span=stmt.span) if row else stmt
 
 
 def _with_own_loops(body: Stmt) -> Stmt:

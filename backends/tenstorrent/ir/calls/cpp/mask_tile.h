@@ -31,11 +31,14 @@ sfpi_inline void mask_face(sfpi::vFloat value, Slacks... slacks) {
         ((slacks += vector % 2 ? E::column - 4 * E::row : -E::column), ...);
     }
 }
+
+template <bool adds, typename... E>
+inline void mask_slot(uint32_t dst, float value, E... edges) {
+    int32_t face = 0;
+    _llk_math_eltwise_unary_sfpu_params_([&] { mask_face<adds, E...>(value, slack_of(edges, face)...), ++face; }, dst);
+}
 #endif
 template <bool adds, typename... E>
 inline void mask_tile(uint32_t dst, float value, E... edges) {
-#ifdef TRISC_MATH
-    int32_t face = 0;
-    _llk_math_eltwise_unary_sfpu_params_([&] { mask_face<adds, E...>(value, slack_of(edges, face)...), ++face; }, dst);
-#endif
+    MATH((mask_slot<adds>(dst, value, edges...)));
 }
