@@ -18,7 +18,7 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, logged_cycles, run
 
-from tilelang_backends.tenstorrent.ir.calls import chain, codecs, exponentials, fpu, queues, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls import chain, codecs, exponentials, fpu, pack_sfpu, queues, registers, sfpu
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
@@ -219,6 +219,25 @@ def control_trial(is_32_bit, startup, rows):
     return trial
 
 
+def print_borrowing():
+    """How much longer a chain takes on the pack thread than on the math thread, in a run of them."""
+    rows = [chain.chain_of("All", [(row, ["x0", "0.3"])]) for row in (exponentials.LINEAR, exponentials.CUBIC)]
+    trial, twins = Trial("compute"), list(map(pack_sfpu.on_pack_thread, rows))
+    trial.untimed(registers.STARTUP, registers.ACQUIRE, chain.CHAIN.init)
+    for own, then in ((rows, SECTION[1:3]), (twins, SECTION[3:])):
+        for row, length in itertools.product(own, (2, 6)):
+            call = trial.spell(row, dst_0="i % 4", dst_out="i % 4")
+            trial.script.time((row, length), f"for (int32_t i = 0; i < zero + {length}; ++i) {call}")
+        trial.untimed(*then)
+    definitions = trial.script.definitions
+    trial.script.definitions = dict.fromkeys(text.replace(pack_sfpu.ON_MATH, pack_sfpu.ON_BOTH) for text in definitions)
+    readings = run({"compute": trial.script}, True, "HiFi2")
+    for row in (*rows, *twins):
+        (thread,) = row.actions
+        short, long = (readings[row, length][thread] for length in (2, 6))
+        print(f"{row.variant}: {(long.done - long.start - short.done + short.start) / 4} cycles on the {thread} thread")
+
+
 def mover_trial(rows, dynamic_noc=False):
     trial = Trial("reader", dynamic_noc=dynamic_noc)
     for row in () if dynamic_noc else QUEUE:
@@ -342,6 +361,7 @@ def main():
         return
     if options.machine:
         print_packer_pace()
+        print_borrowing()
         print_launch_costs()
         return
     arch = chip_of(default_device())

@@ -1,10 +1,16 @@
 """Kernels with SFPU work between two gemms, for the tests of the units' overlap."""
 
+import ml_dtypes
 import numpy as np
 
 import tilelang.language as T
+from tilelang import ops
 
-from ..compare import random_inputs
+from ..compare import SIXTEEN_BIT, assert_close, random_inputs
+
+_LIKE_TTNN = {"math_fidelity": "HiFi2", "math_approx_mode": True, "fp32_dest_acc_en": False, "assume_finite": True}
+# The approximate exponential errs by 3%.
+_ACCURACIES = {"default": ({}, SIXTEEN_BIT), "like TTNN": (_LIKE_TTNN, 0.05)}
 
 
 def polynomial(x):
@@ -93,6 +99,18 @@ def lower_triangle(rows, depth, dtype="bfloat16"):
                 Y[i, j] = T.if_then_else(j <= i + 50, y[i, j], 0)
 
     return main
+
+
+def check_causal_attention(length, depth, accuracy, **how):
+    """Of the library's, on one head."""
+    options, tolerance = _ACCURACIES[accuracy]
+    arrays = np.random.default_rng(0).normal(size=(3, 1, 1, length, depth)).astype(ml_dtypes.bfloat16)
+    attention = ops.flash_attention.compile(*arrays, is_causal=True, options=options, **how)
+    q, k, v = arrays[:, 0, 0].astype(np.float64)
+    weights = np.tril(np.exp(q @ k.T / np.sqrt(depth)))
+    expected = weights @ v / weights.sum(axis=1, keepdims=True)
+    assert_close(attention(*arrays)[0, 0], expected.astype(arrays.dtype), tolerance)
+    return attention.kernel
 
 
 def inputs_of(kernel):

@@ -13,7 +13,14 @@ from tilelang_backends.tenstorrent.ir.calls import pack_sfpu, table
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
 
 from ..compare import SIXTEEN_BIT, assert_close
-from .overlap_kernels import activated_product, inputs_of, polynomial, weighted_mean, weighted_mean_of
+from .overlap_kernels import (
+    activated_product,
+    check_causal_attention,
+    inputs_of,
+    polynomial,
+    weighted_mean,
+    weighted_mean_of,
+)
 
 
 def compiled(func, arch="wormhole", **options):
@@ -43,6 +50,14 @@ def test_a_map_takes_turns_with_the_gemm_that_reads_its_rows(arch, rows):
         return polynomial(x.astype(np.float64)) @ w.astype(np.float64)
 
     assert "row_block" in assert_same_and_faster(activated_product(rows, 128, 128), arch, expected, 0.99)
+
+
+def test_attention_masks_and_takes_exponentials_on_the_pack_thread():
+    kernel = check_causal_attention(256, 64, "like TTNN", target={"kind": "blackhole", "grid": [1, 1]})
+    counts = kernel.report().counts
+    assert counts["pack_thread_mask"] and "mask_tile" not in counts
+    assert counts["pack_thread_chain"] >= counts["sub_tiles_bcast_cols"]
+    assert counts["pool_rows"] and "row_block" in kernel.get_kernel_source()
 
 
 def test_a_whole_dst_leaves_nothing_to_overlap():

@@ -5,7 +5,7 @@ import pytest
 import tilelang
 
 from ..compare import SIXTEEN_BIT, assert_close
-from .overlap_kernels import activated_product, inputs_of, polynomial
+from .overlap_kernels import activated_product, check_causal_attention, inputs_of, polynomial
 from .simulated import assert_model_is_near, timed_target
 
 pytestmark = pytest.mark.real_stack
@@ -16,4 +16,11 @@ def test_a_map_takes_turns_with_a_gemm(arch):
     assert "row_block" in kernel.get_kernel_source()
     x, w = inputs_of(kernel)
     assert_close(kernel(x, w), (polynomial(x.astype(float)) @ w.astype(float)).astype(x.dtype), SIXTEEN_BIT)
+    assert_model_is_near(kernel, 0.15)
+
+
+@pytest.mark.parametrize("accuracy", ["default", "like TTNN"])
+def test_causal_attention(arch, accuracy):
+    kernel = check_causal_attention(128, 64, accuracy, target=timed_target(arch, (1, 1)), execution_backend="ttnn")
+    assert "pack_thread_chain" in kernel.get_kernel_source()
     assert_model_is_near(kernel, 0.15)

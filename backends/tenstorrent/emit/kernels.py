@@ -9,6 +9,7 @@ from tilelang.ir.nodes import Expr, PrimFunc, Stmt
 from ..ir.calls import shared
 from ..ir.calls.dataflow import ALARM_ARGUMENTS
 from ..ir.calls.noc import ADDRESSES
+from ..ir.calls.pack_sfpu import ON_BOTH, ON_MATH
 from ..ir.calls.row import helper_source
 from ..ir.calls.scalar import RUN_SUBROUTINE
 from ..ir.calls.table import CALLS, device_call
@@ -32,8 +33,6 @@ _LIBRARY_NAMES = {
 }
 # The TT-Metal headers define macros in lower case that start with these.
 _MACRO_PREFIXES = ("tt_", "v_", "sfpi_", "noc_", "dst_", "l1_")
-# SFPU code is written for the math thread. What a chain of the pack thread's needs is compiled for both.
-_ON_MATH, _ON_MATH_AND_PACK = "#ifdef TRISC_MATH", "#if defined(TRISC_MATH) || defined(TRISC_PACK)"
 
 
 def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
@@ -58,7 +57,7 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     ]
     sections.append("".join(f"#include {header}\n" for header in includes))
     definitions = dict.fromkeys([*printer.definitions, *print_subroutines(kernel.subroutines.items())])
-    texts = (text.replace(_ON_MATH, _ON_MATH_AND_PACK) if text in printer.borrowed else text for text in definitions)
+    texts = (text.replace(ON_MATH, ON_BOTH) if text in printer.borrowed else text for text in definitions)
     return "\n".join([*sections, *texts, *printer.lines, ""])
 
 

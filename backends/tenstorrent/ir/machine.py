@@ -26,7 +26,7 @@ COST_MODEL = "cost_model"  # the target's entry
 CARD, WOLFPINE = "card", "wolfpine"
 
 _PASS_CYCLES = 16  # of the multiplier, over a product of two tiles [isa]
-_BORROWING_CYCLES = 20  # that a chain takes longer on the pack thread, where it is a function with its own init
+_BORROWING_CYCLES = 11  # that an SFPU call takes longer on the pack thread, where it has its own init [calls --machine]
 
 Place = tuple[int, int]
 

@@ -114,6 +114,7 @@ class _Section:
     def __init__(self, capacity: int) -> None:
         self.slots: list[Any] = [None] * capacity
         self.unread: dict[int, str] = {}  # the call that wrote each
+        self.pooled: set[int] = set()  # the slots whose maxima are not in a column yet
         self.sfpu_thread: str | None = None  # the one that has used the SFPU since the section was committed
 
     def check(self, slot: int, subject: str) -> int:
@@ -124,6 +125,8 @@ class _Section:
     def read(self, slot: int, subject: str) -> np.ndarray:
         if (tile := self.so_far(slot, subject)) is None:
             raise Fault(f"{subject} reads DST slot {slot}, which nothing has written in this section")
+        if slot in self.pooled:
+            raise Fault(f"{subject} reads DST slot {slot} straight after pool_rows: reduce_tile is missing")
         return np.asarray(tile)
 
     def so_far(self, slot: int, subject: str) -> Any:
@@ -135,6 +138,7 @@ class _Section:
         if slot in self.unread:
             raise Fault(f"{subject} overwrites DST slot {slot} before anything reads the result of {self.unread[slot]}")
         self.slots[self.check(slot, subject)], self.unread[slot] = tile, subject
+        self.pooled.discard(slot)
 
     def spoil(self, slot: int, junk: np.ndarray, subject: str) -> None:
         self.write(slot, junk, subject)
@@ -293,7 +297,11 @@ class Math(_Holder):
         lanes = call.meaning(self.multiplier, tile, scaler, section.so_far(slot, subject))
         result[: lanes.shape[0], : lanes.shape[1]] = lanes
         section.write(slot, result, subject)
+        if call is fpu.POOL_ROWS:
+            section.pooled.add(slot)
         return None
+
+    pool = reduce
 
     def compute_in_dst(self, call: Any, *args: Any) -> None:
         section, subject = self._begin(call, args)

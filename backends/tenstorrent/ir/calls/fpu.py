@@ -189,3 +189,18 @@ def _reduce(kind: str, meaning: Callable[..., Any], axis: int) -> DeviceCall:
 REDUCE = {
     (kind, axis): _reduce(kind, meaning, axis) for kind, meaning in (("sum", _sum), ("max", _max)) for axis in (0, 1)
 }
+_ROW_MAXIMUM = REDUCE["max", 1]
+# A row maximum that leaves its slot unreadable, until the call above has taken one more tile into it.
+POOL_ROWS = add_row(
+    "pool_rows",
+    " ".join(_ROW_MAXIMUM.params),
+    "compute/reduce",
+    {"unpack": "unpack_with_scaler", "math": "pool"},
+    "pool_rows({cb}, {cb_scaler}, {tile}, {dst})",
+    meaning=_ROW_MAXIMUM.meaning,
+    init=_ROW_MAXIMUM.init,
+    uninit=_ROW_MAXIMUM.uninit,
+    formats=_ROW_MAXIMUM.formats,
+    helpers=("pool_rows",),
+    accumulates=True,
+)

@@ -1,7 +1,7 @@
 """The calls that hide the part of a DST tile which lies beyond some straight edges, such as a causal mask's diagonal.
 
 An element is *seen* if `row * edge.row + column * edge.column <= limit` for each edge. The others are set to a value,
-or have it added. A tile that no edge cuts needs no call.
+or have it added. A tile that no edge cuts needs no call. With no edges, a call hides the whole tile.
 """
 
 import re
@@ -23,7 +23,7 @@ from .table import add_row
 
 MOST_EDGES = 4  # each takes a register of the SFPU
 _SIDE = _VECTORS = 32
-_TEXT = re.compile(rf"(set|add)( (-1|0|1),(-1|0|1)){{1,{MOST_EDGES}}}")
+_TEXT = re.compile(rf"(set|add)( (-1|0|1),(-1|0|1)){{0,{MOST_EDGES}}}")
 
 
 class Edge(NamedTuple):
@@ -36,6 +36,11 @@ class Edge(NamedTuple):
     def farthest(self) -> int:
         """The least limit that lets a whole tile be seen."""
         return (_SIDE - 1) * (max(self.row, 0) + max(self.column, 0))
+
+    @property
+    def nearest(self) -> int:
+        """The least limit that lets any of a tile be seen."""
+        return (_SIDE - 1) * (min(self.row, 0) + min(self.column, 0))
 
 
 def masking(edges: Sequence[Edge], adds: bool = False) -> DeviceCall:
@@ -60,6 +65,10 @@ def is_needed(row: DeviceCall, limits: Sequence[Expr]) -> Expr:
     return reduce(tirx.Or, (limit < edge.farthest for edge, limit in zip(edges_of(row), limits, strict=True)))
 
 
+def hides_all(row: DeviceCall, limits: Sequence[Expr]) -> Expr:
+    return reduce(tirx.Or, (limit < edge.nearest for edge, limit in zip(edges_of(row), limits, strict=True)))
+
+
 @cache
 def _variant(text: str) -> DeviceCall:
     if not _TEXT.fullmatch(text):
@@ -71,15 +80,16 @@ def _variant(text: str) -> DeviceCall:
     def meaning(given: np.ndarray, *scalars: Any) -> np.ndarray:
         rows, columns = np.indices(given.shape)
         seen = [rows * edge.row + columns * edge.column <= limit for edge, limit in zip(edges, scalars, strict=False)]
-        return np.where(np.all(seen, axis=0), given, as_computed(np.add)(given, scalars[-1]) if adds else scalars[-1])
+        hidden = as_computed(np.add)(given, scalars[-1]) if adds else scalars[-1]
+        return np.where(np.all(seen, axis=0) if edges else False, given, hidden)
 
-    given = ", ".join(f"Edge<{e.row}, {e.column}>({{{limit}}})" for e, limit in zip(edges, limits, strict=True))
+    given = "".join(f", Edge<{e.row}, {e.column}>({{{limit}}})" for e, limit in zip(edges, limits, strict=True))
     # With stalls. It is fitted to two masks that were timed on wolfpine.
-    instructions = _VECTORS * (4 + 3 * len(edges) + 6 * adds)
+    instructions = _VECTORS * ((4 + 3 * len(edges) if edges else 3) + 6 * adds)
     return replace(
         row,
         params=("dst", *limits, "value"),
-        cpp=f"mask_tile<{str(adds).lower()}>({{dst}}, {{value}}, {given})",
+        cpp=f"mask_tile<{str(adds).lower()}>({{dst}}, {{value}}{given})",
         meaning=meaning,
         instructions=instructions,
         code_bytes=3 * instructions + 256,

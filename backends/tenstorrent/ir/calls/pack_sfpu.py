@@ -14,6 +14,9 @@ from .table import CALLS, add_control, add_row
 
 RECLAIM = add_control("reclaim_sfpu", "", "compute/common", ("math",), helpers=("reclaim_sfpu",))
 
+# SFPU code is written for the math thread. What a call of the pack thread's needs is compiled for both.
+ON_MATH, ON_BOTH = "#ifdef TRISC_MATH", "#if defined(TRISC_MATH) || defined(TRISC_PACK)"
+
 _TWINS = {CHAIN.name: "pack_thread_chain", MASK_TILE.name: "pack_thread_mask"}  # by the math thread's call
 _ORIGINALS = {twin: name for name, twin in _TWINS.items()}
 

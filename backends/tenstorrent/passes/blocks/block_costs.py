@@ -19,7 +19,7 @@ from ...ir.calls import dataflow
 from ...ir.tensix import option
 from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
-from ..common.estimates import Estimator
+from ..common.estimates import Estimator, only_drops_axes
 from ..common.keys import places_for, share_read
 from ..common.runs import pieces_in_a_tile
 from ..common.sites import likely_trips
@@ -36,6 +36,7 @@ _CONTROL = (tirx.For, tirx.While, tirx.IfThenElse)
 _KEPT_SHARE = 1 / 4  # of L1
 _UPDATE_STEPS = 4  # an atomic sum reads two tiles, adds them and packs the result
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
+_ENDS = 2  # a map's first row and a gemm's last, each taken to be as long as a row of that gemm
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
 
 
@@ -80,6 +81,7 @@ class BlockCosts:
         }
         self.keyed = {op: self._keyed(op) for op in self.sharers}
         self.asking: dict[tile.TileOp, float] = {op: self._asking(op) for op in block.transfers}
+        self.loaded = {op.result for op in block.ops if isinstance(op, tile.Load) or only_drops_axes(op)}
         self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
         self.page_bytes: dict[tile.TileOp, int] = {}  # of each transfer
         for op in block.transfers:
@@ -218,6 +220,10 @@ class BlockCosts:
                 each *= counts[step.loop] if isinstance(op, tile.Gemm) else 1
             tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths, counts)
             work += visits * (tiles * each + self.latency / step.merged)
+            if step.loop and isinstance(op, tile.Gemm) and op.a not in self.loaded:
+                # It takes turns with the map that makes its factor, and nothing hides the first or last row of tiles.
+                rows = next((n for side, n in lengths.items() if side.axes.get(op.a) == 0), self.shapes[op.a][0])
+                work += visits * tiles * each * _ENDS / self.estimator.tensix.tiles(rows)
         return work, moved
 
     def cycles(self, lengths: Lengths) -> float:

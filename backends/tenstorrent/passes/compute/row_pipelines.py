@@ -7,6 +7,7 @@ sees to, and their subblocks must lie within rows. Needs ops that have their hom
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from tvm import tirx
 
@@ -182,16 +183,16 @@ class RowPipelines:
         assert isinstance(last, tile.Map)
         width = self.subblocks.of_map(Work.of(last))[1]
         turns = self.tensix.tile_counts(last.result)[-1] // width
-        for number, unit in enumerate(rest):
-            if turns <= 0 or not self.reads_rows(unit, maker):
-                return
-            if gemm := _first(unit, tile.Gemm):
+        spare = 0  # the slots that the last gemm leaves, which a reduction can share its sections by
+        for number, unit in enumerate(takewhile(lambda unit: self.reads_rows(unit, maker), rest)):
+            gemm = _first(unit, tile.Gemm)
+            if gemm and turns > 0:
                 own = self.gemm_width(gemm, turns, width * cycles)
-                turns -= self.tensix.tile_counts(gemm.result)[-1] // own
-            elif number == 0:
-                return  # a reduction alone is too little to hide
+                turns, spare = turns - self.tensix.tile_counts(gemm.result)[-1] // own, self.tensix.dst_tiles - own
+            elif not gemm and number > 0 and max(turns, spare) > 0:  # a reduction alone is too little to hide
+                own, turns, spare = 1, turns - 1, spare - 1
             else:
-                own, turns = 1, turns - 1
+                return
             yield from ((maker, width), (unit, own))
 
     def gemm_width(self, op: tile.Gemm, turns: int, hidden: float) -> int:

@@ -14,7 +14,7 @@ from tilelang.ir import nests, nodes, ops, scheduled
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
-from ...ir.calls import fpu, masks
+from ...ir.calls import fpu, masks, table
 from ...ir.calls.row import SPARE, DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
@@ -46,6 +46,28 @@ def _serves_all(read: Placed, later: Sequence[Placed], nest: Nest) -> bool:
     return not any(read.node in each.node.operands and each.output == read.output for each in later)
 
 
+def _pooling_first(loop: Stmt) -> list[Stmt]:
+    """A loop of row maxima whose trips all go into the same slots needs the whole call only on its last trip."""
+    whole, (nest, calls) = fpu.REDUCE["max", 1], nests.outer_nest(loop)
+    if not isinstance(loop, tirx.For) or not nest.trips or list(map(table.device_call, calls)) != [whole]:
+        return [loop]
+    (call,), trips = calls, int(loop.extent)
+    if trips == 1 or nodes.mentions(whole.arguments(call.value)["dst"], [loop.loop_var]):
+        return [loop]
+    pooling = nest.without(loop).around(fpu.POOL_ROWS.stmt(*call.value.args, span=call.span))
+    own = {inner.loop_var: nodes.var(inner.loop_var.name) for inner in nest.loops[1:]}
+    last = nodes.substitute(loop.body, {loop.loop_var: trips - 1, **own})
+    return [nodes.loop(loop.loop_var, trips - 1, pooling, span=loop.span), last]
+
+
+def _where_needed(row: DeviceCall, mask: Stmt) -> Stmt:
+    """A tile that is all seen needs no call, and one that is all hidden needs no tests."""
+    slot, *limits, value = mask.value.args
+    hiding = masks.masking([], masks.adds_value(row)).stmt(slot, value, span=mask.span)
+    either = tirx.IfThenElse(masks.hides_all(row, limits), hiding, mask, mask.span)
+    return tirx.IfThenElse(masks.is_needed(row, limits), either, None, mask.span)
+
+
 class MathCalls:
     """`result` is the value that the section is packed to, if this group packs it."""
 
@@ -60,7 +82,7 @@ class MathCalls:
             if has_a_slot_for_each_trip(nest, steps):
                 parts += [call for step in steps for call in self.step(nest, step)]
             else:
-                parts.append(nests.with_body(stmt, nodes.seq(self.calls(nests.body_of(stmt)))))
+                parts += _pooling_first(nests.with_body(stmt, nodes.seq(self.calls(nests.body_of(stmt)))))
         return parts
 
     def step(self, nest: Nest, step: Stmt) -> list[Stmt]:
@@ -112,7 +134,7 @@ class MathCalls:
                 arguments = [*inputs, *node.arguments]
             call = (self.read(node, row) if node.is_read else row).stmt(*arguments, span=span)
             if masks.is_mask(row):
-                call = tirx.IfThenElse(masks.is_needed(row, node.arguments[:-1]), call, None, span)
+                call = _where_needed(row, call)
             calls.append(call if is_shared else for_each_tile(nest, slot, call))
         return calls
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from tilelang.ir import nests, nodes
+from tilelang.ir import nodes
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 
@@ -25,7 +25,7 @@ from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.sections import in_kernel, kernel_of
 from ..compute.row_pipelines import may_interleave, may_overlap
-from .section_times import Op, Times, makespan
+from .section_times import Op, Times, calls_in_loops, makespan
 
 _LEAST_GAIN = 0.05  # for an op by itself, whose last section then keeps the next op waiting
 
@@ -150,16 +150,21 @@ class _Overlapper:
         maker = op.with_sfpu_on_pack_thread()
         if maker is None or not _only_queues(maker) or maker.result in maker.operands:
             return None
-        best, most_saved, plain = None, 0.0, [op]
+        best, most_saved, plain = None, 0.0, [self.fastest(op)]
         readers: list[Op] = []
         for place, written, reader in _readers(maker, rest):
-            readers, plain = [*readers, reader], [*plain, written]
-            if rounds := _most_rounds(maker, readers):
-                pipeline = _Pipeline(maker, readers, rounds)
-                in_order = self.cycles([each for own in map(self.fastest, plain) for each in [own] * own.count])
-                saved = in_order - self.cycles(pipeline.order())
-                if saved > most_saved:
-                    best, most_saved = (pipeline, place + 1), saved
+            plain.append(self.fastest(written))
+            in_order = self.cycles([each for own in plain for each in [own] * own.count])
+            # A reader has sections of its own, or shares those of the last.
+            shared = readers[-1].sharing_with(reader, self.estimator.tensix.dst_tiles) if readers else None
+            choices = [[*readers, reader], *([[*readers[:-1], shared]] if shared else [])]
+            pipelines = [_Pipeline(maker, ops, rounds) for ops in choices if (rounds := _most_rounds(maker, ops))]
+            if not pipelines:
+                break
+            cycles, pipeline = min(((self.cycles(each.order()), each) for each in pipelines), key=lambda pair: pair[0])
+            readers = list(pipeline.readers)
+            if in_order - cycles > most_saved:
+                best, most_saved = (pipeline, place + 1), in_order - cycles
         return best and (_with_queue_calls(best[0], rest[: best[1]]), best[1])
 
 
@@ -217,12 +222,8 @@ def _most_rounds(maker: Op, readers: Sequence[Op]) -> int | None:
 def _last_pages(op: Op, value: Buffer) -> np.ndarray:
     """For each section, the last page of `value` that it writes or reads."""
     last, whole = np.zeros(op.count, np.int64), np.full(op.count, tile_count(value) - 1)
-    if any(map(nodes.statements, (branch.else_case for branch in nodes.find(list(op.section), tirx.IfThenElse)))):
-        return whole
-    for inner, stmt in nests.leaves(nodes.seq(op.section)):
-        if (row := table.device_call(stmt)) is None:
-            continue
-        given, nest = row.arguments(stmt.value), Nest((*op.subblocks.levels, *inner.loops))
+    for loops, row, given in calls_in_loops(nodes.seq(op.section)):
+        nest = Nest((*op.subblocks.levels, *loops))
         for name in (name for name in {*(row.formats or ()), "cb"} if value.same_as(given.get(name))):
             if "count" in given:  # it goes on from the last pack
                 last = np.arange(1, op.count + 1) * int(given["count"]) - 1

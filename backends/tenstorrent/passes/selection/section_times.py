@@ -1,7 +1,9 @@
 """An op's calls, taken apart into its sections of DST, and how long the math and pack threads take over those."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from tvm import tirx
@@ -14,10 +16,11 @@ from ...ir.calls import pack_sfpu, queues, registers, table
 from ...ir.calls.row import DeviceCall
 from ...ir.costs import DIRECT
 from ...ir.formats import Format
-from ...ir.values import format_of
+from ...ir.values import format_of, row_major
 from ..common.estimates import Estimator
 from ..common.sections import in_kernel, kernel_of
 
+_SECTION_CALLS = (registers.ACQUIRE, registers.COMMIT, registers.AWAIT_DST, registers.RELEASE)
 _MODES = (registers.SET_PACK_ADDS, registers.SET_PACK_RELU)
 
 
@@ -75,6 +78,34 @@ class Op:
         on, off = ([x for x in calls if table.device_call(x) in _MODES] for calls in (self.before, self.after))
         return _with_own_loops(nodes.substitute(nodes.seq([*on, *self.section, *off]), position))
 
+    @property
+    def slots(self) -> int:
+        """How many of DST a section takes."""
+        ends = []
+        for loops, _, given in calls_in_loops(nodes.seq(self.section)):
+            length = math.prod(int(given.get(size, 1)) for size in ("rows", "columns", "count"))
+            firsts = (Nest(loops).values_of(slot) for name, slot in given.items() if name.startswith("dst"))
+            ends += [max(first) + length for first in firsts]
+        return max(ends)
+
+    def sharing_with(self, other: "Op", capacity: int) -> "Op | None":
+        """One op for both, where `other` has the slots above this one's in some of its sections, if they fit."""
+        has_modes = any(table.device_call(stmt) in _MODES for stmt in (*self.before, *other.before))
+        if has_modes or self.count % other.count or self.slots + other.slots > capacity:
+            return None
+        every, number = self.count // other.count, row_major((x.loop_var, x.extent) for x in self.subblocks.loops)
+        theirs = nodes.rewrite(other.numbered(number // every), tirx.Evaluate, partial(_higher_in_dst, self.slots))
+
+        def sometimes(parts: Sequence[Stmt]) -> Stmt:
+            body = nodes.seq(parts)
+            return body if every == 1 else tirx.IfThenElse(number % every == every - 1, body, None, other.span)
+
+        (work, packs), (more_work, more_packs) = _halves(self.section), _halves(nodes.statements(theirs))
+        acquire, commit, await_, release = (row.stmt(span=self.span) for row in _SECTION_CALLS)
+        section = [acquire, *work, sometimes(more_work), commit, await_, *packs, sometimes(more_packs), release]
+        before, after = [*self.before, *other.before], [*self.after, *other.after]
+        return Op(before, self.subblocks, nodes.statements(nodes.seq(section)), after, self.span)
+
     def with_sfpu_on_pack_thread(self) -> "Op | None":
         """None if the math thread would still need the SFPU, as it would then wait for the pack thread."""
         rows = [table.device_call(part) for part in self.section]
@@ -90,8 +121,32 @@ class Op:
         return replace(self, section=parts)
 
 
+def calls_in_loops(
+    body: Stmt, loops: tuple[Stmt, ...] = ()
+) -> Iterator[tuple[tuple[Stmt, ...], DeviceCall, dict[str, Expr]]]:
+    """Each call, on any arm of a branch, with the loops round it and its arguments."""
+    for stmt in nodes.statements(body):
+        if row := table.device_call(stmt):
+            yield loops, row, row.arguments(stmt.value)
+        for inner in nodes.bodies(stmt):
+            yield from calls_in_loops(inner, (*loops, stmt) if isinstance(stmt, tirx.For) else loops)
+
+
 def _can_move(stmt: Stmt) -> bool:
     return all(map(pack_sfpu.can_move, table.rows_in(stmt)))
+
+
+def _halves(section: Sequence[Stmt]) -> tuple[Sequence[Stmt], Sequence[Stmt]]:
+    """The math thread's calls, and the pack thread's."""
+    acquire, commit, await_, release = map([table.device_call(part) for part in section].index, _SECTION_CALLS)
+    return section[acquire + 1 : commit], section[await_ + 1 : release]
+
+
+def _higher_in_dst(slots: int, stmt: Stmt) -> Stmt:
+    if (row := table.device_call(stmt)) is None:
+        return stmt
+    given = row.arguments(stmt.value).items()
+    return row.stmt(*(value + slots if name.startswith("dst") else value for name, value in given), span=stmt.span)
 
 
 def _on_pack_thread(stmt: Stmt) -> Stmt:
@@ -115,25 +170,26 @@ class Times(NamedTuple):
 
     @staticmethod
     def of(op: Op, estimator: Estimator) -> "Times":
-        math, pack = _cycles(nodes.seq(op.section), estimator)
+        filling, packing = _cycles(nodes.seq(op.section), estimator)
         needed = {row.init for row, _ in op.calls if row.init}
         inits = sum(map(estimator.cycles, needed)) + estimator.cycles(registers.SET_SOURCE_FORMATS)
         if sum("fpu" in init.units for init in needed) > 1:
-            return Times(math + inits, pack, 0, op.result)  # they take turns, so each section repeats them
-        return Times(math, pack, inits, op.result)
+            return Times(filling + inits, packing, 0, op.result)  # they take turns, so each section repeats them
+        return Times(filling, packing, inits, op.result)
 
 
 def _cycles(body: Stmt, estimator: Estimator) -> tuple[float, float]:
     """Of the math thread, which the unpacker may slow, and of the pack thread."""
-    math = pack = 0.0
+    filling = packing = 0.0
     for stmt in nodes.statements(body):
         if row := table.device_call(stmt):
             own = _call_cycles(row, row.arguments(stmt.value), estimator)
-            math, pack = math + max(own["unpack"], own["math"]), pack + own["pack"]
+            filling, packing = filling + max(own["unpack"], own["math"]), packing + own["pack"]
         elif arms := [_cycles(inner, estimator) for inner in nodes.bodies(stmt)]:
             trips = (nodes.as_int(stmt.extent) or 1) if isinstance(stmt, tirx.For) else 1 / len(arms)
-            math, pack = math + trips * sum(arm[0] for arm in arms), pack + trips * sum(arm[1] for arm in arms)
-    return math, pack
+            filling += trips * sum(arm[0] for arm in arms)
+            packing += trips * sum(arm[1] for arm in arms)
+    return filling, packing
 
 
 def _call_cycles(row: DeviceCall, arguments: dict[str, Expr], estimator: Estimator) -> dict[str, float]:

@@ -18,15 +18,22 @@ sfpi_inline sfpi::vInt slack_of(E edge, int32_t face) {
     return slack;
 }
 
+template <bool adds>
+sfpi_inline void hide_vector(sfpi::vFloat value) {
+    if constexpr (!adds) sfpi::dst_reg[0] = value;
+    else sfpi::dst_reg[0] = sfpi::vFloat(sfpi::dst_reg[0]) + value;
+}
+
 template <bool adds, typename... E, typename... Slacks>
 sfpi_inline void mask_face(sfpi::vFloat value, Slacks... slacks) {
 #pragma GCC unroll 8
     for (int32_t vector = 0; vector < face_vectors; ++vector) {
-        v_if((slacks | ...) < 0) {
-            if constexpr (!adds) sfpi::dst_reg[0] = value;
-            else sfpi::dst_reg[0] = sfpi::vFloat(sfpi::dst_reg[0]) + value;
+        if constexpr (sizeof...(E) == 0) {
+            hide_vector<adds>(value);
+        } else {
+            v_if((slacks | ...) < 0) { hide_vector<adds>(value); }
+            v_endif;
         }
-        v_endif;
         sfpi::dst_reg++;
         ((slacks += vector % 2 ? E::column - 4 * E::row : -E::column), ...);
     }
