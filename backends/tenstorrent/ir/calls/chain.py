@@ -125,6 +125,13 @@ def _loop(lanes: str, steps: Steps) -> Loop:
     return Loop(lanes, [(STEPS[row], operands) for row, operands in steps])
 
 
+def extended(row: DeviceCall | None, step: DeviceCall, inputs: int) -> DeviceCall | None:
+    """A chain on whole tiles, with a last step on one more input and its result. None for any other call."""
+    if row is None or row.name != CHAIN.name or not row.variant.startswith(("All", "Rolled")):
+        return None
+    return _variant(f"{row.variant}; {step.name} x{inputs} t{row.variant.count(';') - 1}")
+
+
 def _parse(text: str) -> tuple[str, Steps]:
     lanes, *lines = text.split("; ")
     steps = [(CALLS.get(name) or STEP_ROWS.get(name), operands) for name, *operands in map(str.split, lines)]

@@ -1,5 +1,6 @@
 """Lets the one reader of a gemm or a reduction work on it in DST, and a gemm start from a map's result there.
 
+A reduction on the SFPU likewise takes each tile of its terms from DST, as a map makes it.
 The two ops are brought together, and the value between them gets DST as its home. Needs maps that fit DST.
 """
 
@@ -17,9 +18,10 @@ from ...ir.values import Home, format_of, type_of, with_types
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..vectors.graph import Node, graph_of, with_graph
-from ..vectors.slots import Allocator
+from ..vectors.slots import Allocator, needs_clean_slot
 from .dst_operands import is_unrounded, reading_from_dst
-from .op_steps import Work
+from .fpu_reductions import reduces_on_fpu
+from .op_steps import Work, combining
 from .subblocks import Subblocks
 
 
@@ -80,6 +82,8 @@ class _Keeper:
         if isinstance(reader, tile.Gemm) and (root := graph_of(producer)):
             is_addend = value.same_as(reader.addend) and not (value.same_as(reader.a) or value.same_as(reader.b))
             return reader if is_addend and is_unrounded(value, [root]) and self.leaves_room(root, value) else None
+        if isinstance(reader, tile.Reduce) and isinstance(producer, tile.Map):
+            return reader if self.makes_terms(Work.of(producer), reader) else None
         if not isinstance(producer, tile.Gemm | tile.Reduce) or not isinstance(reader, tile.Map):
             return None
         if (root := reading_from_dst(reader, value, self.tensix)) is None:
@@ -101,6 +105,14 @@ class _Keeper:
             return (steps + (self.estimator.cycles(fpu.MATMUL.init) if work else 0)) / math.prod(shape)
 
         return cycles(last) < cycles(None) + self.estimator.arithmetic()
+
+    def makes_terms(self, terms: Work, op: tile.Reduce) -> bool:
+        """One slot takes each term in turn, so the FPU would not find it clean."""
+        if reduces_on_fpu(op, self.tensix) or not self.tensix.dst_is_32_bit or terms.has_relu:
+            return False
+        if not is_unrounded(op.source, [terms.root]) or any(map(needs_clean_slot, terms.root.walk())):
+            return False
+        return self.allocator.slots(combining(op, terms, self.tensix).root) <= self.tensix.dst_tiles
 
     def leaves_room(self, root: Node, value: Buffer) -> bool:
         """Whether a gemm's subblocks keep their size. Smaller ones unpack their operands more often."""

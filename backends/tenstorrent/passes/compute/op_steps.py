@@ -1,5 +1,6 @@
 """What a map, a gemm or a reduction does to one tile of DST, whatever loops the schedule puts round that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilelang.ir import nodes, ops, tile
@@ -9,10 +10,12 @@ from tilelang.transform.tiled_op import Axis
 
 from ...ir.calls import fpu, sfpu
 from ...ir.formats import kind_of
+from ...ir.tensix import Tensix
 from ...ir.values import Home, type_of
 from ..vectors.arithmetic import as_vector, integer, number
+from ..vectors.chains import as_last_step
 from ..vectors.expr import across_lanes, so_far, vector
-from ..vectors.graph import Node, graph_of
+from ..vectors.graph import Node, graph, graph_of
 from .choose_units import added_term
 from .keep_bits import rounding_for
 from .steps import EVALUATE
@@ -57,15 +60,16 @@ class OpSteps:
         self.start: list[Stmt] = []
         self.update: list[Stmt] = []
         self.finish: list[Stmt] = []  # after the last update
+        self.term: Region | None = None  # the tile of a reduction's source that an update stands for
 
     def _add_axis(self, name: str, tiles: int, is_reduction: bool = False) -> Expr:
         self.axes.append(Axis(nodes.var(name), tiles, is_reduction))
         return self.axes[-1].var if tiles > 1 else nodes.const(0)
 
-    def evaluate(self, work: Work) -> Stmt:
+    def evaluate(self, work: Work, position: Sequence[Expr] | None = None) -> Stmt:
         # What DST holds is no tile to read.
         root = work.root.rewritten(lambda node, _: node if node.row else replace(node, arguments=()))
-        expr = self.tiling.at_tile(replace(work.op, expr=root.expr()), self.position)
+        expr = self.tiling.at_tile(replace(work.op, expr=root.expr()), position or self.position)
         return nodes.call_stmt(EVALUATE, [self.slot, expr], work.op.span)
 
     def _set_to(self, expr: Expr) -> Stmt:
@@ -94,16 +98,17 @@ class OpSteps:
         self.start.append(self._fill(op.kind))
         self.update.append(ops.REDUCE.make(self.span, src=self._term(op), dst=self.slot, **how))
 
-    def add_sfpu_reduction(self, op: tile.Reduce) -> None:
-        """Whole tiles are combined first, and the lanes of one last."""
-        dtype = nodes.dtype_of(op.source)
+    def add_sfpu_reduction(self, op: tile.Reduce, terms: Work | None) -> None:
+        """Whole tiles are combined first, and the lanes of one last. `terms` is the map that makes each in DST."""
+        dtype, step = nodes.dtype_of(op.source), combining(op, terms, self.tiling.tensix)
         key, identity = (op.kind, kind_of(dtype)), ops.REDUCTIONS[op.kind].identity(dtype)
         start = as_vector(number(identity)) if kind_of(dtype) == "float" else integer(int(identity))
-        total = so_far(nodes.dtype_of(start))
-        self.start.append(self._set_to(start))
-        is_plain = key in (("max", "float"), ("min", "float")) and not type_of(op.source).may_be_nan
-        combine = sfpu.ON_TILES[op.kind] if is_plain else sfpu.COMBINE[key]
-        self.update.append(self._set_to(vector(combine, total, vector(fpu.COPY, self._term(op)))))
+        total, position = so_far(nodes.dtype_of(start)), list(self.position)
+        if any(node.row is None for node in step.root.walk()):
+            self.start.append(self._set_to(start))
+            self.term = self._term(op)
+            position = nodes.starts_of(self.term)[:-2]
+        self.update.append(self.evaluate(step, position))
         if lane_axis(op) >= 0:
             self.finish.append(self._set_to(across_lanes(sfpu.FOLD_ROWS[key], total, lane_axis(op))))
         result = type_of(op.result)
@@ -115,6 +120,21 @@ class OpSteps:
         position = list(self.position)
         position[op.dim] = self._add_axis(DEPTH, self.tiling.shape(op.source)[op.dim], True)
         return self.tiling.tile_of(op.source, position)
+
+
+def combining(op: tile.Reduce, terms: Work | None, tensix: Tensix) -> Work:
+    """What the SFPU does for each tile of a reduction's source. A lone tile has nothing to be combined with."""
+    if terms is None:
+        copy = tile.Map.copy(op.source, op.span)
+        terms = Work(copy, graph(vector(fpu.COPY, copy.expr)))
+    key, term = (op.kind, kind_of(nodes.dtype_of(op.source))), terms.root
+    skips_nan = key in (("max", "float"), ("min", "float")) and type_of(op.source).may_be_nan
+    if tensix.tile_counts(op.source)[op.dim] == 1 and not skips_nan:
+        return terms
+    total = Node(None, (), (), term.dtype)
+    if key[1] != "float" or skips_nan:
+        return Work(terms.op, term.call(sfpu.COMBINE[key], [total, term]))
+    return Work(terms.op, as_last_step(sfpu.ON_TILES["add" if op.kind == "sum" else op.kind], total, term))
 
 
 def lane_axis(op: tile.Reduce) -> int:

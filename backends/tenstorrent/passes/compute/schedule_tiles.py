@@ -1,8 +1,9 @@
 """Schedules each op into subblocks of tiles that fit DST, with the shared driver.
 
 Needs maps that fit DST, and no carries. Ops that a value in DST joins get one schedule: a map starts a gemm's
-subblocks, or ends those of a gemm or a reduction. Leaves scheduled IR, in which a value has the shape
-(batch axes..., tile rows, tile columns, rows, columns). A group that does not finish a value has DST as its result.
+subblocks, makes a reduction's terms, or ends the subblocks of either. Leaves scheduled IR, in which a value has the
+shape (batch axes..., tile rows, tile columns, rows, columns). A group that does not finish a value has DST as its
+result.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from ...ir.tensix import Tensix
 from ...ir.types import LaunchType
 from ...ir.values import Home, type_of
 from .fpu_reductions import reduces_on_fpu
-from .op_steps import COLUMN, ROW, OpSteps, Work
+from .op_steps import COLUMN, ROW, OpSteps, Work, combining
 from .row_pipelines import RowPipelines, may_interleave
 from .steps import CLOSE, DRAIN, OPEN
 from .subblocks import Subblocks
@@ -116,11 +117,15 @@ class _Scheduler:
             steps.add_gemm(op, first)
             subblock = self.subblocks.of_gemm(op, first, last, width)
         elif isinstance(op, tile.Reduce):
+            maker = self.waiting.get(op.source)
+            terms = Work.of(maker) if isinstance(maker, tile.Map) else None
             if on_fpu := reduces_on_fpu(op, self.tensix):
                 steps.add_fpu_reduction(op)
             else:
-                steps.add_sfpu_reduction(op)
-            subblock = self.subblocks.of_reduction(op, on_fpu, last, width)
+                steps.add_sfpu_reduction(op, terms)
+            subblock = self.subblocks.of_reduction(
+                op, None if on_fpu else combining(op, terms, self.tensix), last, width
+            )
         else:
             assert last is not None
             steps.update.append(steps.evaluate(last))
@@ -144,6 +149,8 @@ def _scheduled(steps: OpSteps, subblock: tuple[int, int], section: Buffer | None
         return [part for part in dict.fromkeys(nodes.find(own, Region)) if not part.same_as(steps.slot)]
 
     reads = {"start": tiles_read(steps.start), "update": tiles_read(steps.update), "drain": []}
+    if steps.term is not None:  # its place tells how far the reduction has come, which a mask may need
+        reads["update"].append(steps.term)
     statements = {"start": steps.start, "update": steps.update, "drain": steps.finish}
     result, factors = steps.tiling.tiled(steps.result), dict(zip((ROW, COLUMN), subblock, strict=True))
     if section is not None:
@@ -156,6 +163,10 @@ def _scheduled(steps: OpSteps, subblock: tuple[int, int], section: Buffer | None
     def emit(step: Step) -> Stmt:
         tiles = {steps.slot: step.slot, **dict(zip(reads[step.kind], step.reads, strict=True))}
         placed = nodes.rewrite(nodes.seq(statements[step.kind]), Region, lambda part: tiles.get(part, part))
-        return nodes.substitute(placed, {axis.var: at for axis, at in zip(op.spatial, step.position, strict=True)})
+        values = {axis.var: at for axis, at in zip(op.spatial, step.position, strict=True)}
+        if steps.term in tiles:
+            places = zip(nodes.starts_of(steps.term), nodes.starts_of(tiles[steps.term]), strict=True)
+            values |= {own: at for own, at in places if isinstance(own, nodes.Var)}
+        return nodes.substitute(placed, values)
 
     return schedule(op, factors).lower(_DST, emit, steps.span)

@@ -42,10 +42,9 @@ class Subblocks:
         return min(shapes, key=lambda shape: self.estimator.cycles(fpu.MATMUL, format_of(op.a), shape=shape))
 
     def of_reduction(
-        self, op: tile.Reduce, on_fpu: bool, last: Work | None, width: int | None = None
+        self, op: tile.Reduce, on_sfpu: Work | None, last: Work | None, width: int | None = None
     ) -> tuple[int, int]:
-        # The SFPU needs a slot for each term, beside the total.
-        capacity = self._capacity(last, least_slots=1 if on_fpu else 2)
+        capacity = self._capacity(on_sfpu, last)
         if capacity == 0:
             raise CompileError("this reduction needs 2 tiles of DST at once, and a section has 1", op.span)
         return self._largest(*self._grid(op.result, width), min(op.batch or capacity, capacity))[0]
@@ -54,9 +53,9 @@ class Subblocks:
         *_, rows, columns = self.tensix.tile_counts(value)
         return (rows, columns) if width is None else (1, math.gcd(columns, width))
 
-    def _capacity(self, *works: Work | None, least_slots: int = 1) -> int:
+    def _capacity(self, *works: Work | None) -> int:
         slots = [self.allocator.slots(work.root) for work in works if work]
-        return self.tensix.dst_tiles // max([least_slots, *slots])
+        return self.tensix.dst_tiles // max([1, *slots])
 
     def _largest(self, rows: int, columns: int, capacity: int) -> list[tuple[int, int]]:
         return largest_subblocks(rows, columns, capacity if self.maximizes_dst else 1)

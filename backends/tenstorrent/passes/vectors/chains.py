@@ -144,6 +144,16 @@ def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_cro
     return root.rewritten(join)
 
 
+def as_last_step(row: DeviceCall, other: Node, root: Node) -> Node:
+    """The chain of a step on `other` and on the result of a graph whose chains are joined, as long as it can be."""
+    if len(root.operands) < _MOST_INPUTS and (longer := chain.extended(root.row, row, len(root.operands))):
+        return root.call(longer, [*root.operands, other], root.arguments)
+    last = root.call(row, [other, root])
+    joins = len(root.operands) < _MOST_INPUTS and can_chain(root, "All")
+    made = _Chain.of([root, last] if joins else [last], set())
+    return root.call(chain.chain_of("All", made.steps), made.inputs, made.scalars)
+
+
 def _depth_first(root: Node) -> list[Node]:
     """The deeper operand first, which keeps the fewest results waiting."""
     depth: dict[Node, int] = {}
