@@ -109,6 +109,32 @@ def check_greatest(kernel, first):
     np.testing.assert_array_equal(kernel(x), expected)
 
 
+def weighted_squares(rows, length):
+    @T.prim_func
+    def main(X: T.Tensor((rows, length)), W: T.Tensor((length,)), Y: T.Tensor((2, rows))):
+        with T.Kernel(1):
+            terms, total = T.alloc_fragment((rows, length), "float32"), T.alloc_fragment(rows, "float32")
+            x = T.alloc_fragment((rows, length), "float32")
+            T.copy(X, x)
+            for i, j in T.Parallel(rows, length):
+                terms[i, j] = x[i, j] * x[i, j] * W[j]
+            T.reduce_sum(terms, total)
+            T.copy(total, Y[0, :])
+            for i, j in T.Parallel(rows, length):
+                terms[i, j] = T.if_then_else(j % 50 < 40, x[i, j], 9.0)
+            T.reduce_min(terms, total)
+            T.copy(total, Y[1, :])
+
+    return main
+
+
+def check_weighted_squares(kernel, rows, length):
+    x, w = normal((rows, length)), np.linspace(1, 2, length, dtype=np.float32)
+    x[1, 70] = np.nan
+    least = np.fmin.reduce(np.where(np.arange(length) % 50 < 40, x, 9), 1)
+    np.testing.assert_allclose(kernel(x, w), [(x * x * w).sum(1), least], 1e-5)
+
+
 def normal(shape, dtype="float32"):
     return np.random.default_rng(0).normal(0, 2, shape).astype(dtype)
 

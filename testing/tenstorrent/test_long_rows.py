@@ -16,6 +16,7 @@ from .row_kernels import (
     centre_in_place,
     check_centring,
     check_greatest,
+    check_weighted_squares,
     cores_to_a_block,
     index_of_greatest,
     normal,
@@ -23,6 +24,7 @@ from .row_kernels import (
     rms_norm_of,
     softmax,
     softmax_of,
+    weighted_squares,
 )
 from .test_pipes import cores
 
@@ -171,3 +173,11 @@ def test_a_row_that_is_needed_whole_is_refused_with_a_length_that_fits():
 def test_without_resizing_the_refusal_names_the_option():
     with pytest.raises(tilelang.CompileError, match="leave resize_blocks on"):
         compiled(softmax(32, 8192), "wormhole", resize_blocks=False)
+
+
+@pytest.mark.parametrize("length", [96, 90])
+def test_the_terms_of_a_reduction_on_the_sfpu_stay_in_dst(length):
+    kernel = compiled(weighted_squares(40, length), cores(1, 1), resize_blocks=False)
+    check_weighted_squares(kernel, 40, length)
+    buffers = [name for row in kernel.report().tables["Circular buffers"] for name in row["buffer"].split(", ")]
+    assert ("terms_masked" if length % 32 else "terms") not in buffers

@@ -43,7 +43,7 @@ def gemv(dtype, bits, is_first, K=256, N=96):
 
 
 @pytest.mark.parametrize(("dtype", "bits", "is_first"), [("bfloat16", 4, False), ("float16", 2, True)])
-def test_each_phase_has_a_gemm(where, dtype, bits, is_first):
+def test_each_phase_has_a_gemm(where, dtype, bits, is_first, with_infinity=True):
     kernel = tilelang.compile(gemv(dtype, bits, is_first), [-1], **where)
     assert "move_lanes" not in kernel.get_kernel_source() and "subroutine" not in kernel.get_kernel_source()
     rng = np.random.default_rng(0)
@@ -57,7 +57,7 @@ def test_each_phase_has_a_gemm(where, dtype, bits, is_first):
 
     expected = a.astype("d") @ weights.T
     np.testing.assert_allclose(product(), expected, 0, 2e-3 * abs(expected).max())
-    if not is_first:
+    if with_infinity and not is_first:
         a[2, 7] = np.inf
         with np.errstate(invalid="ignore"):
             np.testing.assert_array_equal(product()[2], np.inf * weights[:, 7])

@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 
-from . import test_bit_steps, test_lane_moves, test_precomputed_factors, test_real_bits
+from . import test_bit_steps, test_lane_moves, test_packed_factors, test_precomputed_factors, test_real_bits
 
 pytestmark = pytest.mark.real_stack
 
@@ -32,3 +32,7 @@ def test_weights_are_decoded_once_on_ttnn_tensors(ttnn, device, arch):
     found = kernel(*(ttnn.to_device(host.to(ttnn.TILE_LAYOUT), device) for host in hosts))
     assert "w_precomputed" in test_precomputed_factors.tensors_of(kernel)
     np.testing.assert_array_equal(found.cpu().to(ttnn.ROW_MAJOR_LAYOUT).to_numpy(), a.astype("d") @ weights.T)
+
+
+def test_phases_of_packed_weights(where):
+    test_packed_factors.test_each_phase_has_a_gemm(where, "bfloat16", 4, False, with_infinity=False)

@@ -11,11 +11,13 @@ from .row_kernels import (
     centre_in_place,
     check_centring,
     check_greatest,
+    check_weighted_squares,
     cores_to_a_block,
     index_of_greatest,
     normal,
     softmax,
     softmax_of,
+    weighted_squares,
 )
 from .simulated import assert_model_is_near, timed_target
 
@@ -58,3 +60,9 @@ def test_nan_in_one_cores_stretch_of_a_ttnn_tensor_reaches_the_whole_row(device,
     kernel = compiled(softmax(*x.shape, 32, "bfloat16"), arch, [2, 2])
     assert_close(download(kernel(upload(device, x))), softmax_of(x), SIXTEEN_BIT)
     assert cores_to_a_block(kernel) == 4
+
+
+def test_terms_that_stay_in_dst(arch):
+    kernel = compiled(weighted_squares(32, 96), arch, [1, 1])
+    check_weighted_squares(kernel, 32, 96)
+    assert_model_is_near(kernel, 0.15)

@@ -60,10 +60,15 @@ class _Splitter:
                 continue
             if isinstance(op, tile.Map) and self.readers[op.result] == 1 and not any(map(tile.is_state, op.operands)):
                 makers[op.result] = op
-            parts += tile.emit_all(*(self.phases(op, makers, visits) if isinstance(op, tile.Gemm) else [op]))
+            if isinstance(op, tile.Gemm):
+                parts += tile.emit_all(*self.phases(op, makers, visits, _is_running_sum(op, body)))
+            else:
+                parts += tile.emit(op)
         return nodes.seq(parts)
 
-    def phases(self, gemm: tile.Gemm, makers: dict[Buffer, tile.Map], visits: int) -> list[tile.TileOp]:
+    def phases(
+        self, gemm: tile.Gemm, makers: dict[Buffer, tile.Map], visits: int, is_running_sum: bool
+    ) -> list[tile.TileOp]:
         depths = {"a": int(not gemm.transpose_a), "b": int(gemm.transpose_b)}
         values = [gemm.result, *gemm.operands]
         if any(len(value.shape) != 2 for value in values) or nodes.dtype_of(gemm.a) not in SIGNIFICANDS:
@@ -84,7 +89,10 @@ class _Splitter:
             for phase, (decoded, part) in enumerate(zip(ops[-count:], picked, strict=True)):
                 result = gemm.result if phase == count - 1 else tile.like(gemm.result)
                 ops.append(replace(gemm, result=result, addend=total, **{own: decoded.result, other: part.result}))
-                total = result
+                if not is_running_sum:
+                    total = result
+                elif phase < count - 1:  # each then only adds to the state, which need not be read for that
+                    ops.append(tile.Carry(total, result, gemm.span))
             return [*picked, *ops]
         return [gemm]
 
@@ -140,6 +148,13 @@ class _Splitter:
         expr = nodes.rewrite(op.expr, nodes.Load, read)
         phases = [part(op.result.name, nodes.dtype_of(op.result), at(expr, phase)) for phase in range(count)]
         return [*shared.values(), *phases]
+
+
+def _is_running_sum(gemm: tile.Gemm, body: Stmt) -> bool:
+    """Whether a body does nothing with the gemm's addend but to replace it with the result."""
+    users = [op for op in tile.ops_in(body) if gemm.addend in {op.result, *op.operands}]
+    carries = [op for op in map(tile.parse, nodes.statements(body)) if isinstance(op, tile.Carry)]
+    return len(users) == 2 and any(op.source.same_as(gemm.result) and op.result.same_as(gemm.addend) for op in carries)
 
 
 def _picker(plain: Buffer, depth: int, count: int, phase: int, gemm: tile.Gemm) -> tile.Map:
