@@ -9,11 +9,12 @@ Needs tile IR whose maps are fused. If it leaves several parts, the launch's fir
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import ml_dtypes
 from tvm import tirx
 
-from tilelang.ir import nodes, tile
+from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.scalar_ops import if_then_else
 from tilelang.transform.remove_dead_ops import without_dead_ops
@@ -28,6 +29,7 @@ from ..common.room import Room
 from ..common.sites import likely_trips
 from .block import Block
 from .online_sums import OnlineSums
+from .rescaling import rescaling_loops
 from .resize_blocks import best_cycles
 
 _WORTHWHILE = 0.9  # the estimate is rough, so a block stays on one core unless this is so much quicker
@@ -41,15 +43,15 @@ def share_trips(func: PrimFunc, mod: Module) -> PrimFunc:
     block = Block.of(func) if option(mod, "resize_blocks") and has_room else None
     if block is None or (most := estimator.cores // (nodes.as_int(count(block.axes)) or estimator.cores)) < 2:
         return func
-    if (sharer := next(_sharers(block, estimator, room), None)) is None:
+    if (sharer := next(_sharers(block, mod), None)) is None:
         return func
-    costs = {parts: sharer.cycles(parts, mod) for parts in sharer.part_counts(most)}
-    if not costs or min(costs.values()) > _WORTHWHILE * best_cycles(func, mod):
+    parts = sharer.best_parts(most)
+    if parts == 1 or sharer.cycles(parts, mod) > _WORTHWHILE * best_cycles(func, mod):
         return func
-    return without_dead_ops(sharer.shared(min(costs, key=costs.__getitem__)))
+    return without_dead_ops(sharer.shared(parts))
 
 
-def _sharers(block: Block, estimator: Estimator, room: Room) -> Iterator["_Sharer"]:
+def _sharers(block: Block, mod: Module) -> Iterator["_Sharer"]:
     if any(isinstance(op, tile.Store) and op.combine for op in block.ops):
         return
     statements = nodes.statements(block.body)
@@ -58,37 +60,49 @@ def _sharers(block: Block, estimator: Estimator, room: Room) -> Iterator["_Share
             return  # every part would make it
         is_loop = isinstance(stmt, tirx.For) and tile.parse(stmt) is None and stmt.step is None
         if is_loop and (sums := OnlineSums.of(stmt, statements[place + 1 :])):
-            yield _Sharer(block, place, sums, estimator, room)
+            yield _Sharer(block, place, sums, mod)
 
 
 class _Sharer:
-    def __init__(self, block: Block, place: int, sums: OnlineSums, estimator: Estimator, room: Room) -> None:
-        self.block, self.sums, self.estimator, self.room = block, sums, estimator, room
+    def __init__(self, block: Block, place: int, sums: OnlineSums, mod: Module) -> None:
+        self.block, self.sums, self.estimator, self.room = block, sums, Estimator(mod), Room(block.func, mod)
         statements = nodes.statements(block.body)
         self.before, self.loop, self.after = statements[:place], statements[place], statements[place + 1 :]
         self.trips, self.span = block.analyzer.simplify(self.loop.extent), self.loop.span
         self.likely_trips, self.part = likely_trips(self.loop, block.analyzer), nodes.var("part")
+        if indices.upper_bound(block.analyzer, self.trips) is None:
+            own = (each.trips[1] for each in rescaling_loops(block, mod) if each.loop.same_as(self.loop))
+            self.likely_trips = next(own, self.likely_trips)  # as `best_cycles` takes it to be
         # The tree has states of its own, so that what is known of the loop's numbers stays known.
         self.totals = {
             state: tile.new_value(f"{state.name}_total", nodes.static_shape(state), "float32", tile.STATE)
             for state in (sums.peak, *sums.rates)
         }
 
-    def part_counts(self, most: int) -> set[int]:
-        """Each leaves no part without a trip."""
-        shares = (-(-self.likely_trips // limit) for limit in (most, most // 2, most // 4) if limit)
-        return {-(-self.likely_trips // share) for share in shares} - {1}
+    def best_parts(self, most: int) -> int:
+        """Each has a trip. DRAM is left out of this, as more parts read no more."""
+        shares = {-(-self.likely_trips // limit) for limit in range(1, most + 1)}
+        trip = self._computing(self.loop.body)
+        costs = {(parts := -(-self.likely_trips // share)): share * trip + self._in_tree(parts) for share in shares}
+        return min(sorted(costs), key=costs.__getitem__)
 
     def cycles(self, parts: int, mod: Module) -> float:
-        estimator, tiles = self.estimator, sum(map(self.room.tiles, self.totals))
-        merging = [
-            op for stmt in self._merged(list(self.totals)) for op in tile.ops_in(stmt) if isinstance(op, tile.Map)
-        ]
-        level = sum(estimator.op_latency() + self.room.tiles(op.result) * estimator.tile_cycles(op) for op in merging)
-        level += len(self.totals) * estimator.read(0) + estimator.read(tiles * estimator.tile_bytes("float32"))
         share = nodes.const(-(-self.likely_trips // parts))
         apart = self._launch(parts, [*self.before, self._run(self.part * share, share), *self.after])
-        return best_cycles(apart, mod) + math.ceil(math.log2(parts)) * level
+        return best_cycles(apart, mod) + self._in_tree(parts)
+
+    def _in_tree(self, parts: int) -> float:
+        return math.ceil(math.log2(parts)) * self._level
+
+    @cached_property
+    def _level(self) -> float:
+        moving = sum(self.estimator.read(self.room.size(state)) for state in self.totals)
+        return moving + self._computing(nodes.seq(self._merged(list(self.totals))))
+
+    def _computing(self, body: Stmt) -> float:
+        ops = (op for op in tile.ops_in(body) if isinstance(op, tile.Map | tile.Gemm | tile.Reduce))
+        tiles = {op: self.room.tiles(op.source if isinstance(op, tile.Reduce) else op.result) for op in ops}
+        return sum(self.estimator.op_latency() + count * self.estimator.tile_cycles(op) for op, count in tiles.items())
 
     def shared(self, parts: int) -> PrimFunc:
         trips = nodes.cast(self.trips, "int32")
