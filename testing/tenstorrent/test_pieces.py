@@ -67,6 +67,7 @@ def test_blocks_on_several_cores_share_tiles_and_keep_the_other_bits(arch, dtype
         {"image": (1, 3, 64, 64), "filters": 32},
         {"image": (2, 5, 14, 32), "filters": 40, "by_hand": True},
         {"image": (1, 8, 16, 16), "filters": 32, "block": (64, 32, 48)},
+        {"image": (1, 4, 32, 32), "filters": 32},
         {"image": (2, 7, 9, 3), "filters": 32, "stride": 2, "by_hand": True},
         {"image": (1, 9, 20, 16), "filters": 32, "stride": 2},
         {"image": (1, 6, 12, 48), "filters": 32, "dilation": 2, "by_hand": True},
@@ -87,7 +88,7 @@ def test_the_host_gathers_narrow_patches_only_from_its_own_images(tmp_path):
     assert main(["opt", saved, "-o", saved]) == 0  # index maps are saved with the IR
     kernel = tilelang.compile(kernels.convolution((1, 4, 9, 3), 32), [-1], target=on_four_cores("wormhole"))
     image, filters = (small_integers(param.shape) for param in kernel.params[:2])
-    assert any("gather the patches of" in step for step in kernel.report().host_work)
+    assert any("gather the pixels of" in step for step in kernel.report().host_work)
     kernel.export(tmp_path / "export", image, filters)
     (launch,) = json.loads((tmp_path / "export" / "program.json").read_text())["launches"]
     assert [view["gather"]["shape"] for view in launch["views"].values() if "gather" in view] == [[64, 32]]

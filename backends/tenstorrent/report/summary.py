@@ -164,7 +164,7 @@ class _LaidOut:
             steps.append(f"upload {math.prod(self.layout.stacked):,} zeros for {name}{own}")
         if not (is_fresh or is_resident):
             widening = f"widen {dtype} to {storage}, " if is_widened else ""
-            widening = "gather the patches of, " * bool(self.layout.gather) + widening
+            widening = "gather the pixels of, " * bool(self.layout.gather) + widening
             steps.append(f"{widening}tile and upload {name}")
         if self.is_written and not is_resident:
             verb = "round" if "float" in dtype else "narrow"

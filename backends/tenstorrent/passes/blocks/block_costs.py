@@ -21,7 +21,7 @@ from ...ir.values import format_of
 from ..common.block_axes import BlockAxis, estimate
 from ..common.estimates import Estimator, only_drops_axes
 from ..common.keys import places_for, share_read
-from ..common.runs import pieces_in_a_tile
+from ..common.runs import image_width, pieces_in_a_tile
 from ..common.sites import likely_trips
 from ..common.storage import is_tested, likely_format
 from ..common.windows import Transfer, value_of
@@ -35,6 +35,7 @@ Counts = Mapping[RescalingLoop, int]  # how many trips of each become one
 _CONTROL = (tirx.For, tirx.While, tirx.IfThenElse)
 _KEPT_SHARE = 1 / 4  # of L1
 _UPDATE_STEPS = 4  # an atomic sum reads two tiles, adds them and packs the result
+_SLIDING_SHARE = 1 / 3  # of the patches, which are new to a block in a long chain
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
 _ENDS = 2  # a map's first row and a gemm's last, each taken to be as long as a row of that gemm
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
@@ -82,6 +83,13 @@ class BlockCosts:
         self.keyed = {op: self._keyed(op) for op in self.sharers}
         self.asking: dict[tile.TileOp, float] = {op: self._asking(op) for op in block.transfers}
         self.loaded = {op.result for op in block.ops if isinstance(op, tile.Load) or only_drops_axes(op)}
+        # For each load of a convolution's patches, the side along its rows, and how long a row of its image is.
+        self.images: dict[tile.TileOp, tuple[Side, int]] = {
+            op: (side, width)
+            for op in block.transfers
+            for side in sides
+            if side.axes.get(value_of(op)) == 0 and (width := image_width(op, block.func))
+        }
         self.carried = {op.source for op in block.ops if isinstance(op, tile.Carry)}
         self.page_bytes: dict[tile.TileOp, int] = {}  # of each transfer
         for op in block.transfers:
@@ -200,6 +208,15 @@ class BlockCosts:
         trips = [fewest + (most - fewest) * end / max(blocks - 1, 1) for end in ends[:: len(ends) // 256 * 2 + 1]]
         return fmean(math.ceil(round(each) / count) for each in trips or [most])
 
+    def _share_moved(self, op: tile.TileOp, lengths: Lengths) -> float:
+        """Patches slide from block to block if no block spans two rows of the image, and each core has several."""
+        if op not in self.images:
+            return 1
+        side, width = self.images[op]
+        length = lengths.get(side, side.length)
+        blocks = math.prod(estimate(axis.extent) for axis in self.block.axes) * side.length / length
+        return 1 if width % length else min(_SLIDING_SHARE + self.estimator.cores / blocks, 1)
+
     def _work(self, lengths: Lengths, counts: Counts) -> tuple[float, dict[_Step, tuple[float, float]]]:
         """A block's computing, and the bytes and the visits of each transfer."""
         work, moved = 0.0, {}
@@ -208,7 +225,7 @@ class BlockCosts:
             op, visits = step.op, step.visits * (trips[step.loop] if step.loop else 1)
             if isinstance(op, Transfer):
                 tiles = self._tiles(value_of(op), lengths, counts) * visits
-                moved[step] = tiles * self.page_bytes[op], visits
+                moved[step] = tiles * self.page_bytes[op] * self._share_moved(op, lengths), visits
                 work += tiles * self.tile_cycles[op]
                 continue
             each = self.tile_cycles[op]

@@ -22,6 +22,7 @@ from ...ir.formats import TILE_DTYPES
 from ...ir.tensix import Tensix, option
 from ...ir.types import LaunchType, ProgramType
 from ..common.block_axes import BlockAxis
+from ..common.estimates import only_drops_axes
 from .block import Block
 from .resize_blocks import best_cycles
 
@@ -119,7 +120,7 @@ class _Splitter:
     def split(self, ops: Sequence[tile.TileOp], others: Sequence[tile.TileOp], depth: int) -> _Split | None:
         """`others` make the gemm's other factor, and `depth` is the value's axis that the gemm sums along."""
         last, used = ops[-1], _variables(ops)
-        if not isinstance(last, tile.Map):
+        if not isinstance(last, tile.Map) or all(isinstance(op, tile.Load) or only_drops_axes(op) for op in ops):
             return None
         value, loops = last.result, self.loops[last]
         shape, around = nodes.static_shape(value), [*self.block.axes, *loops]

@@ -65,7 +65,9 @@ class _Search:
         whole = (count * self.tile for count in tiles if count * self.tile <= most)
         if blocks is not None:
             whole = (min(length, blocks * side.length) for length in whole)
-        return [side.length, *(length for length in whole if length > 0 and side.allows(length))]
+        widths = {width for own, width in self.costs.images.values() if own is side and self.is_static}
+        rows = (n for width in widths for n in range(self.tile // 2, min(width, most) + 1) if width % n == 0)
+        return [side.length, *(length for length in (*whole, *rows) if length > 0 and side.allows(length))]
 
     def score(self, lengths: Lengths) -> tuple[float, float]:
         cycles = self.costs.cycles(lengths) * (self.worthwhile if lengths == self.authors else 1)

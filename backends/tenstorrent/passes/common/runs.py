@@ -95,13 +95,27 @@ class Runs:
 
 
 def mapping_of(func: PrimFunc, tensor: Buffer) -> tuple[IndexMap, Buffer] | None:
-    """The index map that defines a tensor, and the parameter behind it. None if the tensor is in memory."""
-    found = LaunchType.of(func).index_maps.get(tensor.name)
-    return (
-        None
-        if found is None or found.shape
-        else (found, next(param for param in func.params if param.name == found.tensor))
-    )
+    """The index map that defines a tensor, and the one behind it. None if the tensor is in memory."""
+    maps = LaunchType.of(func).index_maps
+    if (found := maps.get(tensor.name)) is None or found.shape:
+        return None
+    if gathered := maps.get(found.tensor):
+        return found, nodes.buffer(found.tensor, gathered.shape, nodes.dtype_of(tensor))
+    return found, next(param for param in func.params if param.name == found.tensor)
+
+
+def image_width(op: tile.Load | tile.Store, func: PrimFunc) -> int | None:
+    """If a load is of overlapping patches, how many of its rows go along one row of their image.
+
+    They overlap if the window's rows and its columns both move along two axes of the tensor.
+    """
+    long = [axis for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1]
+    if not isinstance(op, tile.Load) or len(long) != 2 or not (mapped := mapping_of(func, op.window.source)):
+        return None
+    row, column = (mapped[0].axes[axis] for axis in long)
+    both = [index for index in mapped[0].index if nodes.mentions(index, [row]) and nodes.mentions(index, [column])]
+    divisors = [nodes.as_int(each.b) or 0 for each in nodes.find(both, _DIVISIONS) if each.a.same_as(row)]
+    return min(divisors) if len(both) > 1 and divisors and min(divisors) > 1 else None
 
 
 def pieces_in_a_tile(op: tile.Load | tile.Store, func: PrimFunc, analyzer: Analyzer) -> int:

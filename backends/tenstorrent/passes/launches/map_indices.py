@@ -5,7 +5,8 @@ A convolution's patches are no window of its image. But they are a window of a m
 merge, split and share such a transfer like any other, and `select_transfers` follows the map.
 
 Patches of three channels are too narrow for the NoC. As such an image is mostly padding anyway, the host gathers that
-matrix, if the image is its own.
+matrix, if the image is its own. And the patches of a strided convolution would move a row at a time, so the host
+sorts the image's pixels by their *phase*, which is their column modulo the stride.
 
 Needs tile IR with a function for each launch. No later pass knows that two such tensors may be one, so a gather must be
 from a tensor that the launch only reads, and a scatter must be the launch's only use of its tensor.
@@ -44,7 +45,7 @@ _ENDLESS = 2**30  # the size of an axis that is none of the parameter's own
 
 @launch_pass
 def map_indices(func: PrimFunc, mod: Module) -> PrimFunc:
-    if not any(isinstance(op, tile.ScalarCode) or _is_mask(op) for op in tile.ops_in(func.body)):
+    if not any(isinstance(op, tile.ScalarCode) or _is_mask(op) or _is_reshape(op) for op in tile.ops_in(func.body)):
         return func
     (launch,) = launches(func)
     mapper = _Mapper(func, mod)
@@ -63,7 +64,8 @@ class _Mapper:
         self.kept = {*compressed_tensors(mod), *unlike}
         accessed = nodes.find(func.body, (nodes.Load, tirx.BufferStore, nodes.Region))
         self.uses = Counter(map(nodes.buffer_of, accessed))
-        self.names = {param.name for param in func.params}
+        self.parameters = {param.name for param in func.params}
+        self.names = set(self.parameters)
         form, self.tensix = ProgramType.of(mod["main"]), Tensix.of(mod)
         written = (each for other in mod.functions.values() for each in accesses.written(other.body))
         stored = {each.name for each in written if nodes.scope_of(each) == nodes.GLOBAL}
@@ -84,6 +86,8 @@ class _Mapper:
                 new = self.scatter(before, op, counters, is_repeated)
             elif isinstance(before, tile.Load) and _is_mask(op) and not is_repeated:
                 new = self.masked(before, op)
+            elif isinstance(before, tile.Load) and _is_reshape(op):
+                new = self.reshaped(before, op, counters)
             else:
                 new = None
             if new is not None and place is not None:
@@ -106,7 +110,43 @@ class _Mapper:
             return None
         window, found = self.by_positions(element, [], axes, counters)
         op = tile.Load(load.result, window, (), code.span)
-        return self.checked(op, found, element.source) or self.on_host(op, found, element.source)
+        tensor = element.source
+        return self.by_phases(op, found, tensor) or self.checked(op, found, tensor) or self.on_host(op, found, tensor)
+
+    def by_phases(self, op: tile.Load, found: IndexMap, tensor: Buffer) -> tile.Load | None:
+        """The load from a copy in which the rows that it steps over lie elsewhere, if the host may make that."""
+        sizes = [nodes.as_int(size) or 0 for size in tensor.shape]
+        if tensor.name not in self.hosts_own or not all(sizes) or not (runs := self.runs(op, found, tensor)):
+            return None
+        if (axis := runs.axis) is None or not 1 < (stride := runs.stride) <= sizes[axis] // FACE * 2:
+            return None
+        shape = [*sizes[:axis], stride, -(-sizes[axis] // stride), *sizes[axis + 1 :]]
+        axes, name = [nodes.var("position") for _ in shape], f"{tensor.name}_by_{stride}_along_{axis}"
+        parts = (Analyzer().simplify(each) for each in (found.index[axis] % stride, found.index[axis] // stride))
+        sorted_map = replace(found, tensor=name, index=(*found.index[:axis], *parts, *found.index[axis + 1 :]))
+        copy = nodes.buffer(name, shape, nodes.dtype_of(tensor))
+        if name in self.parameters or not (runs := self.runs(op, sorted_map, copy)) or runs.stride != 1:
+            return None
+        index = (*axes[:axis], axes[axis + 1] * stride + axes[axis], *axes[axis + 2 :])
+        self.maps[name] = IndexMap(tensor.name, tuple(axes), index, shape=tuple(shape))
+        return self.checked(op, sorted_map, copy)
+
+    def reshaped(self, load: tile.Load, reshape: tile.Map, counters: list[Var]) -> tile.Load | None:
+        """The load of a window whose matrices a map stacks into one, as patches of several rows of an image are."""
+        tensor, read = load.window.source, reshape.expr
+        is_own = load.result.same_as(read.source) and self.readers(load.result) == 1 and tensor not in self.written
+        if not is_own or not nodes.equal(list(load.result.shape), nodes.extents_of(load.window)):
+            return None
+        position = [start + index for start, index in zip(nodes.starts_of(load.window), read.indices, strict=True)]
+        if not self.may_map(element := nodes.load(tensor, position)):
+            return None
+        axes = dict(zip(reshape.axes, nodes.static_shape(reshape.result), strict=True))
+        window, found = self.by_positions(element, [], axes, counters)
+        runs = self.runs(op := tile.Load(reshape.result, window, (), load.span), found, tensor)
+        return self.checked(op, found, tensor) if runs and runs.stride == 1 else None
+
+    def readers(self, value: Buffer) -> int:
+        return sum(value in set(op.operands) for op in self.ops)
 
     def masked(self, load: tile.Load, mask: tile.Map) -> tile.Load | None:
         """The load of an update, which reads only what its mask keeps."""
@@ -126,7 +166,7 @@ class _Mapper:
 
     def is_update(self, load: tile.Load, mask: tile.Map) -> bool:
         """Whether only the mask reads it, and the tensor's one other use is a store of a map of that, in its place."""
-        if self.uses[load.window.source] != 2 or sum(load.result in set(op.operands) for op in self.ops) != 1:
+        if self.uses[load.window.source] != 2 or self.readers(load.result) != 1:
             return False
         made = {op.result for op in self.ops if isinstance(op, tile.Map) and mask.result in set(op.operands)}
         stores = (op for op in self.ops if isinstance(op, tile.Store) and op.source in made and not op.combine)
@@ -231,15 +271,18 @@ class _Mapper:
 
     def checked(self, op: _Transfer, found: IndexMap, tensor: Buffer) -> _Transfer | None:
         """The op, if the NoC can make it."""
-        *_, row, column = None, *(axis for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1)
-        if any(nodes.dtype_of(axis) != "int32" for axis in found.axes):
-            return None
-        runs = Runs.of(op, (row, column), len(tensor.shape) - 1, (found, tensor))
-        if runs is None or not runs.starts_at_face(len(tensor.shape) - 1, self.analyzer):
+        if not self.runs(op, found, tensor):
             return None
         self.names.add(op.window.source.name)
         self.maps[op.window.source.name] = found
         return replace(op, ragged_axes=indices.ragged_axes(self.analyzer, op.window))
+
+    def runs(self, op: tile.Load | tile.Store, found: IndexMap, tensor: Buffer) -> Runs | None:
+        *_, row, column = None, *(axis for axis, extent in enumerate(nodes.extents_of(op.window)) if int(extent) > 1)
+        if any(nodes.dtype_of(axis) != "int32" for axis in found.axes):
+            return None
+        runs = Runs.of(op, (row, column), len(tensor.shape) - 1, (found, tensor))
+        return runs if runs and runs.starts_at_face(len(tensor.shape) - 1, self.analyzer) else None
 
 
 def _is_mask(op: tile.TileOp | None) -> TypeGuard[tile.Map]:
@@ -248,6 +291,14 @@ def _is_mask(op: tile.TileOp | None) -> TypeGuard[tile.Map]:
         return False
     other = op.expr.false_value
     return isinstance(other, tirx.IntImm | tirx.FloatImm) and str(other.value) in ("0", "0.0")
+
+
+def _is_reshape(op: tile.TileOp | None) -> TypeGuard[tile.Map]:
+    """Whether it makes a matrix of a value with as many elements and more long axes."""
+    if not (isinstance(op, tile.Map) and isinstance(op.expr, nodes.Load) and tile.is_tile(op.expr.source)):
+        return False
+    own, read = nodes.static_shape(op.result), [n for n in nodes.static_shape(op.expr.source) if n > 1]
+    return len(own) == 2 < len(read) and min(own) > 1 and math.prod(own) == math.prod(read)
 
 
 def _nest(code: tile.ScalarCode) -> tuple[dict[Var, int], list[Expr], Stmt | None]:

@@ -74,7 +74,9 @@ def choose_tensor_layouts(func: PrimFunc, mod: Module) -> PrimFunc:
             while name in views or (name != tensor.name and name in names):
                 name += "_again"
             buffers[tensor, layout] = nodes.buffer(name, tensor.shape, dtype)
-            found = LaunchType.of(func).index_maps.get(tensor.name)
+            maps = LaunchType.of(func).index_maps
+            if found := maps.get(tensor.name):
+                found = maps.get(found.tensor, found)
             views[name] = TensorType(
                 found.tensor if found else tensor.name,
                 dtype,
