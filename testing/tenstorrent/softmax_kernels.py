@@ -12,7 +12,7 @@ def normalised(out, total, _peak):
     return out / total
 
 
-def attention(dtype="float16", result=normalised, mask=None, rescales_total=True):
+def attention(dtype="float16", result=normalised, mask=None, rescales_total=True, start=-np.inf):
     """`mask` gives a score from the gemm's result, its query and its key."""
     Queries, Keys = T.Tensor((ROWS, DEPTH), dtype), T.Tensor((KEYS, DEPTH), dtype)
 
@@ -26,7 +26,7 @@ def attention(dtype="float16", result=normalised, mask=None, rescales_total=True
             T.copy(Q, q)
             T.clear(out)
             T.clear(total)
-            T.fill(peak, -T.infinity(F32))
+            T.fill(peak, start)
             for step in T.Pipelined(KEYS // TRIP):
                 T.copy(K[step * TRIP, 0], k)
                 T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
@@ -59,6 +59,13 @@ def whole_inputs(dtype, offset):
     q[:, :8], k[:, :8] = 0, 0
     q[:, 0], k[:, 0] = 16, offset
     return [x.astype(dtype) for x in (q, k, random.normal(size=(KEYS, DEPTH)))]
+
+
+def sink_inputs():
+    """One key has a weight of one. The others' are subnormal as float16, and add up to 1%."""
+    q, k, v = (np.zeros((rows, DEPTH), "float16") for rows in (ROWS, KEYS, KEYS))
+    q[:, 0], k[0, 0], v[1:] = 1, 10 / SCALE, 1
+    return q, k, v
 
 
 def attended(q, k, v):

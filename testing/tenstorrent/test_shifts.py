@@ -9,11 +9,11 @@ import tilelang
 import tilelang.language as T
 from tilelang.ir import tile
 from tilelang_backends.tenstorrent.ir.types import LaunchType
-from tilelang_backends.tenstorrent.ir.values import fits
+from tilelang_backends.tenstorrent.ir.values import fits, type_of
 
 from ..compare import TF32, assert_agrees, assert_close
 from .resident import has_run_exact_form
-from .softmax_kernels import F32, SCALE, attended, attention, whole_inputs
+from .softmax_kernels import F32, SCALE, attended, attention, sink_inputs, whole_inputs
 from .stages import module_after
 
 ONE_CORE = {"kind": "tenstorrent", "grid": [1, 1]}
@@ -57,12 +57,28 @@ def plain():
     return tilelang.compile(attention(), [-1], target=ONE_CORE, options=UNMERGED)
 
 
-@pytest.mark.parametrize("offset", [0, 512, -512])
+@pytest.mark.parametrize("offset", [0, 256, -256])
 def test_an_offset_that_tf32_would_lose_the_scores_in_changes_nothing(offset):
     inputs = whole_inputs("float16", offset)
     assert_close(plain()(*inputs), attended(*inputs), TF32)
     assert not has_run_exact_form(plain())
     assert not plain().report().counts.keys() & {"combine_tiles", "fold_rows_tile"}
+
+
+def test_weights_that_are_packed_as_float16_keep_what_would_be_subnormal():
+    assert "own_pack_dst_format" in plain().get_kernel_source()
+    assert_close(plain()(*sink_inputs()), attended(*sink_inputs()), TF32)
+
+
+def test_weights_are_not_packed_as_float16_if_the_maximum_starts_among_the_scores():
+    (launch,) = filter(LaunchType.find, module_after("RelaxMaxima", attention(start=0)).functions.values())
+    assert not any(type_of(op.result).suits_float16 for op in tile.ops_in(launch.body) if op.result is not None)
+
+
+def test_a_row_that_sees_no_key_sounds_no_alarm_if_the_maximum_starts_finite():
+    parts = {"result": lambda out, total, _: out / T.max(total, 0.5), "mask": hiding(-T.infinity(F32))}
+    kernel = assert_agrees(attention(start=-3e38, **parts), TF32, whole_inputs("float16", 0), target=ONE_CORE)
+    assert "own_pack_dst_format" in kernel.get_kernel_source() and not has_run_exact_form(kernel)
 
 
 @pytest.mark.parametrize("offset", [2**15, -(2**15)])

@@ -112,7 +112,7 @@ def _buffer(buffer: CircularBuffer, queues: list[Queue]) -> dict[str, Any]:
     return {
         "name": buffer.name,
         "source": buffer.source,
-        "storage": buffer.format.value,
+        "storage": buffer.format.stored.value,
         "pages": buffer.pages,
         "kept": buffer.is_kept,
         "page_bytes": buffer.page_bytes,

@@ -48,7 +48,7 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     if kernel.kind == "compute" and program.tensix.dst_is_32_bit:
         sections.append("#define INP_FLOAT32 1  // selects the float32 fits of the SFPU functions\n")
     if kernel.kind == "compute":
-        sections += _unpacker_formats(launch)
+        sections += _format_tables(launch)
     includes = [
         "<algorithm>",
         "<cstdint>",
@@ -61,25 +61,29 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
     return "\n".join([*sections, *texts, *printer.lines, ""])
 
 
-def _unpacker_formats(launch: Launch) -> list[str]:
+def _format_tables(launch: Launch) -> list[str]:
     """ttnn cannot declare an encoded buffer. TT-Metal's calls find each format in two tables, so those are replaced.
 
     The math thread is not told of bytes, as it would put the FPU in its integer mode. To the FPU a block float is a
     bfloat16, and wolfpine's moves must be told so.
     """
     formats = {queue.index: queue.buffer.format for queue in launch.queues}
-    lines, entries = [], max(formats, default=0) + 1
+    lines, entries, packed = [], max(formats, default=0) + 1, Format.PACKED_FLOAT16
     for_math = {Format.FLOAT16: ENCODED[Format.FLOAT16], **dict.fromkeys(BLOCK_FLOATS, "Float16_b")}
-    for thread, names in (("UNPACK", ENCODED), ("MATH", for_math)):
-        own = {index: names[format] for index, format in formats.items() if format in names}
-        if not own:
-            continue
-        lines.append(f"#ifdef UCK_CHLKC_{thread}")
-        for table in ("unpack_src_format", "unpack_dst_format"):
-            codes = (f"uint8_t(DataFormat::{own[n]})" if n in own else f"{table}[{n}]" for n in range(entries))
-            lines.append(f"constexpr uint8_t own_{table}[sizeof({table})] = {{{', '.join(codes)}}};")
-            lines.append(f"#define {table} own_{table}")
-        lines.append("#endif")
+    unpacked = ("unpack_src_format", "unpack_dst_format")
+    tables = {
+        "UNPACK": dict.fromkeys(unpacked, ENCODED),
+        "MATH": dict.fromkeys(unpacked, for_math),
+        "PACK": {"pack_src_format": {packed: "Float32"}, "pack_dst_format": {packed: ENCODED[packed.stored]}},
+    }
+    for thread, by_table in tables.items():
+        own = []
+        for table, names in by_table.items():
+            found = {n: name for n, each in formats.items() if (name := names.get(each) or names.get(each.stored))}
+            codes = (f"uint8_t(DataFormat::{found[n]})" if n in found else f"{table}[{n}]" for n in range(entries))
+            defined = f"constexpr uint8_t own_{table}[sizeof({table})] = {{{', '.join(codes)}}};"
+            own += [defined, f"#define {table} own_{table}"] if found else []
+        lines += [f"#ifdef UCK_CHLKC_{thread}", *own, "#endif"] if own else []
     return ["".join(f"{line}\n" for line in lines)] if lines else []
 
 

@@ -20,6 +20,7 @@ THREADS = (DATA_MOVERS[0], *COMPUTE_THREADS, DATA_MOVERS[1])
 PRICED_LIKE: dict[str, str] = {
     # A report is of the kernel without its prints, and a kernel that stops has no time.
     **dict.fromkeys(printing.ROW_NAMES, "cb_push_back"),
+    "write_scaler_float16": "write_scaler_16",
     **{f"{name}_through_fpu": name for name in ("copy_tile", "transpose_tile", "unary_bcast_col")},
     **dict.fromkeys(("move_lanes", "mask_tile", "fold_wrapped_rows"), "sfpu_chain"),
     **dict.fromkeys(("pack_thread_chain", "pack_thread_mask"), "sfpu_chain"),  # on the other thread: see machine.py

@@ -25,6 +25,7 @@ class Format(Keyword):
     BFLOAT8 = "bfloat8_b"
     BFLOAT4 = "bfloat4_b"
     FLOAT16 = "float16"
+    PACKED_FLOAT16 = "packed_float16"  # the packer makes it from DST, and cuts off its last bits and its subnormals
     FLOAT8_E4M3 = "float8_e4m3fn"
     FLOAT8_E5M2 = "float8_e5m2"
     INT8 = "int8"
@@ -45,6 +46,11 @@ class Format(Keyword):
         return "float" in self.value
 
     @property
+    def stored(self) -> "Format":
+        """The format that its tiles have in L1, whoever has made them."""
+        return Format.FLOAT16 if self is Format.PACKED_FLOAT16 else self
+
+    @property
     def is_narrow(self) -> bool:
         """Whether its numbers have no more bits than bfloat16's, so that nothing is lost on their way to the FPU."""
         return self is Format.BFLOAT16 or self in BLOCK_FLOATS
@@ -58,12 +64,12 @@ class Format(Keyword):
         """Of one tile."""
         if self in BLOCK_FLOATS:
             return side * side // SHARING_AN_EXPONENT + side * side * BLOCK_FLOATS[self] // 8
-        return numpy_dtype(self.value).itemsize * side * side
+        return numpy_dtype(self.stored.value).itemsize * side * side
 
     @staticmethod
     def priced_as(name: str) -> str:
         """The format on which calls cost what they do on this one."""
-        return Format.BFLOAT16.value if name in (*BLOCK_FLOATS, *ENCODED) else name
+        return Format.BFLOAT16.value if name in (*BLOCK_FLOATS, *ENCODED, Format.PACKED_FLOAT16) else name
 
 
 # With the bits of each element, its sign included. Neighbours share an exponent, so none can be moved by itself.

@@ -96,9 +96,14 @@ def float16_on_fpu(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(fields) < _LEAST_NORMAL, np.float32(0), rebiased)
 
 
+def packed_as_float16(values: np.ndarray) -> np.ndarray:
+    """The packer cuts a number's last bits, and has no subnormals. What is too large stays so."""
+    return np.where(np.abs(values) < np.finfo(np.float16).tiny, np.float32(0), truncate(values, 10))
+
+
 def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:
     """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
-    if format_of_a is Format.FLOAT16:
+    if format_of_a.stored is Format.FLOAT16:
         return float16_on_fpu(src_a), float16_on_fpu(src_b)
     if format_of_a.is_narrow:
         return truncate(src_a, 7), truncate(src_b, 7)

@@ -50,6 +50,7 @@ class ValueType:
     format: Format
     tolerance: Tolerance = Tolerance.NONE
     bits: int = 24  # of the significand that its numbers use, where its format has more
+    suits_float16: bool = False  # its readers lose nothing if the packer cuts it to float16's normal numbers
     may_be_nan: bool = False
     may_be_infinite: bool = False
     # It is read into DST and packed with every bit. Its maps leave in DST only numbers that its format holds.

@@ -63,7 +63,7 @@ class Unpacker(ComputeThread):
         page = queue.readable(tile)[0]
         if queue.format in ENCODED and call in fpu.KEEPING_BITS.values():
             page = numerics.fields_of(page, queue.format)
-        elif queue.format is Format.FLOAT16:
+        elif queue.format.stored is Format.FLOAT16:
             page = numerics.float16_on_fpu(page)
         self._send(page.copy() if queue.unpacks_to_dst else numerics.through_source_register(page))
         return None
@@ -385,6 +385,8 @@ class Packer(_Holder):
             words = values.view(np.uint32)
             codes = numerics.unpaired(words) if call in registers.OF_PAIRS.values() else words >> 16
             values = numerics.numbers_of(codes, queue.format)
+        elif queue.format is Format.PACKED_FLOAT16:
+            values = numerics.packed_as_float16(values)
         elif call in registers.KEEPING_BITS.values():
             values = numerics.truncate(values, 7)
         elif is_rounded:

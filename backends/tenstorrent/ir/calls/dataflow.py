@@ -51,6 +51,14 @@ def _by_format(name: str, params: str) -> dict[Format, DeviceCall]:
 
 
 WRITE_SCALER = _by_format("write_scaler", "address")
+WRITE_SCALER[Format.FLOAT16] = add_row(
+    "write_scaler_float16",
+    "address",
+    None,
+    WRITE_SCALER[Format.BFLOAT16].actions,
+    "write_scaler<uint16_t, 0x3c00>",
+    helpers=WRITE_SCALER[Format.BFLOAT16].helpers,
+)
 FILL_OUTSIDE = _by_format("fill_outside", "address kept_rows kept_columns rows columns value")
 
 

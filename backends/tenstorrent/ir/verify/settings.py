@@ -84,7 +84,7 @@ def _check_operands(call: Call, src_a: Queue, src_b: Queue, dst_is_32_bit: bool)
             call.refuse(f"reads {queue}, whose bytes only the SFPU can decode")
     if dst_is_32_bit and call.row is fpu.SPREAD_ROW and src_a.buffer.format.is_narrow:
         call.refuse(f"cannot spread a bfloat16 row of {src_a} into a 32-bit DST")
-    if (src_a.buffer.format is Format.FLOAT16) != (src_b.buffer.format is Format.FLOAT16):
+    if (src_a.buffer.format.stored is Format.FLOAT16) != (src_b.buffer.format.stored is Format.FLOAT16):
         call.refuse(f"reads {src_a} and {src_b} in one format, and only one of them is float16")
     # Between two values, that loss is a choice of precision. A scaler is the compiler's own, so it never is.
     is_scaler = src_a is call.args.get("cb_scaler")

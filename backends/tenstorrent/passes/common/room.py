@@ -18,7 +18,7 @@ from ...ir.types import LaunchType
 from ...ir.values import format_of
 
 _ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed to fit, by its number
-_FEW_BYTES = 32 * 1024
+_FEW_BYTES = 24 * 1024
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Room:
         self.depths = depths_in(func.body)
         taken = sum(depth * self.size(value) for value, depth in self.depths.items())
         self.spare = int(l1.spare_bytes(l1.capacity(mod).bytes, taken) * self.allowance.share)
+        self.trusted = _FEW_BYTES if self.allowance.share == 1 else 0  # beyond that, as values do share buffers
 
     def size(self, value: Buffer) -> int:
         """Of one block."""
@@ -75,10 +76,9 @@ class Room:
 
     def take(self, value: Buffer) -> bool:
         """Whether a temporary that only saves time may be added. If so, it is counted."""
-        # Values do share buffers, so at first a few tiles are taken on trust.
-        trust = _FEW_BYTES if self.allowance.keeps_loads and self.size(value) <= _FEW_BYTES // 2 else 0
-        if not self.allows_intermediates or self.size(value) > self.spare + trust:
+        if not self.allows_intermediates or self.size(value) > max(self.spare, self.trusted):
             return False
+        self.trusted -= self.size(value) if self.size(value) > self.spare else 0
         self.spare -= self.size(value)
         return True
 

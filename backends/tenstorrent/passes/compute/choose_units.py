@@ -18,7 +18,7 @@ from ...ir.calls.lane_moves import only_moves
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
 from ...ir.types import ProgramType
-from ...ir.values import Tolerance
+from ...ir.values import Tolerance, format_of
 from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..vectors import exponentials
@@ -43,6 +43,11 @@ def added_term(op: tile.Map, root: Node) -> Node | None:
         if is_own and not any(op.result in set(node.sources) for node in term.walk()):
             return term
     return None
+
+
+def ends_in_relu(op: tile.Map, root: Node) -> bool:
+    """Whether the packer can do a map's last step. Nothing has shown that it can as it makes a float16."""
+    return root.row is sfpu.RELU and not root.takes_nan and format_of(op.result) is not Format.PACKED_FLOAT16
 
 
 @launch_pass
@@ -82,7 +87,7 @@ class _Chooser:
         if term := added_term(op, root):
             cheapest = self.cheapest(op, term)
             root = root.call(sfpu.ON_TILES["add"], [cheapest if x is term else x for x in root.operands])
-        elif root.row is sfpu.RELU and not root.takes_nan:
+        elif ends_in_relu(op, root):
             root = root.call(sfpu.RELU, [self.cheapest(op, root.operands[0])])
         else:
             root = self.cheapest(op, root)

@@ -6,6 +6,8 @@ atomic touches it, if several blocks would each decode the same floats, or if th
 bytes that are both written and read, as the packer cannot write them in the unpacker's order, and bytes that move
 in pieces, whose rows are too short for DRAM.
 
+A value that suits float16 is packed so, if it is only summed or multiplied by such a tensor.
+
 Needs maps whose moves are marked, before their sums and products go to the FPU.
 """
 
@@ -23,7 +25,7 @@ from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Stmt, Var
 from ...ir.calls import fpu
 from ...ir.calls.codecs import CODECS, PAIR_BYTES
 from ...ir.formats import BYTES, Format
-from ...ir.tensix import option
+from ...ir.tensix import Tensix, option
 from ...ir.tensors import Placement
 from ...ir.types import LaunchType
 from ...ir.values import format_of, retyped, type_of, with_types
@@ -36,6 +38,7 @@ from ..vectors.fitting import rounded_to
 from ..vectors.graph import Node, graph_of, with_graph
 from .byte_fields import decoded_byte, simplified
 from .flushing import bears_flushing
+from .fpu_reductions import reduces_on_fpu
 from .guards.choice import written_tensors
 
 _MANY_BLOCKS = 8
@@ -130,8 +133,8 @@ class _Encoder:
         loads = {op.result: op for op in self.transfers if isinstance(op, tile.Load)}
         gemms = [[loads.get(op.a), loads.get(op.b)] for op in self.ops if isinstance(op, tile.Gemm)]
         widened = {op for pair in gemms if all(pair) and not self.flushed.issuperset(pair) for op in pair}
-        beside_loads = {op for pair in gemms if all(pair) for op in pair}
-        beside_computed = {op for pair in gemms for op in pair if op in self.flushed} - beside_loads
+        direct = {loads.get(x) for op in self.direct_gemms(loads) for x in (op.a, op.b)}
+        beside_computed = {op for pair in gemms for op in pair if op in self.flushed} - direct
         for op, view in self.transfers.items():
             if view.tensor not in formats:
                 continue
@@ -197,7 +200,7 @@ class _Encoder:
         direct = self.direct_gemms(loads)
         moved_on: list[Buffer] = []  # decoded copies whose every bit may be stored
         for gemm in direct:
-            self.steps[gemm] = [replace(gemm, a=self.encoded[gemm.a], b=self.encoded[gemm.b])]
+            self.steps[gemm] = [replace(gemm, a=self.encoded.get(gemm.a, gemm.a), b=self.encoded.get(gemm.b, gemm.b))]
         for value, load in loads.items():
             self.steps[load] = [replace(load, result=self.encoded[value])]
             as_stored = [gemm for gemm in direct if not value.same_as(gemm.addend)]  # an addend is always decoded
@@ -225,6 +228,7 @@ class _Encoder:
         in_order = iter(self.steps.values())
         func = nodes.with_body(self.func, tile.rewrite_ops(self.func.body, lambda _: next(in_order)))
         func = with_types(func, {value: {"keeps_bits": True} for value in moved_on})
+        func = with_types(func, {value: {"format": Format.PACKED_FLOAT16} for value in self.packed_halves(loads)})
         flushed = {op.window.source.name for op in self.flushed if op in chosen}
         views = {
             name: replace(view, format=formats[view.tensor], is_flushed=name in flushed)
@@ -243,7 +247,18 @@ class _Encoder:
     def direct_gemms(self, loads: dict[Buffer, tile.Load]) -> list[tile.Gemm]:
         """The FPU reads both factors in one format, so both must be float16 as it is stored."""
         gemms = (op for op in self.ops if isinstance(op, tile.Gemm))
-        return [op for op in gemms if loads.get(op.a) in self.flushed and loads.get(op.b) in self.flushed]
+        halves = {value for value, op in loads.items() if op in self.flushed} | self.packed_halves(loads)
+        return [op for op in gemms if op.a in halves and op.b in halves]
+
+    def packed_halves(self, loads: dict[Buffer, tile.Load]) -> set[Buffer]:
+        """The values that the packer makes float16, as the FPU sums them or multiplies them by what is stored so."""
+
+        def can_read(op: tile.TileOp) -> bool:
+            if isinstance(op, tile.Gemm):
+                return not self.flushed.isdisjoint([loads.get(op.a), loads.get(op.b)])
+            return isinstance(op, tile.Reduce) and reduces_on_fpu(op, Tensix.of(self.mod))
+
+        return {x for x, readers in self.readers.items() if type_of(x).suits_float16 and all(map(can_read, readers))}
 
     def decoding(self, op: tile.Map, load: tile.Load) -> tile.Map:
         """`op`, with its read of a loaded value made from that value's bits."""

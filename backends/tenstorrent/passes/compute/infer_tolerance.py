@@ -221,7 +221,7 @@ class _Flow:
             if self.is_exact_cast(node):
                 return min(tolerance, Tolerance.FLOAT32)
             return _before_rounding(_ROUNDINGS[row], tolerance)
-        if row in ADDITIONS and not self.may_cancel(node) and all(map(self.is_partial_sum, node.operands)):
+        if row in ADDITIONS and not self.may_cancel(node) and self.is_partial_sum(node.operands[place]):
             return tolerance
         if row in ADDITIONS:
             return _of_terms(self.may_cancel(node), tolerance)
@@ -235,7 +235,7 @@ class _Flow:
         return min(tolerance, Tolerance.FLOAT32 if row in _CONTINUOUS else Tolerance.NONE)
 
     def is_partial_sum(self, node: Node) -> bool:
-        """To add two of these is to go on with one reduction, whose terms keep its tolerance."""
+        """To add to one of these is to go on with one reduction, whose terms keep its tolerance."""
         return node.is_read and (tile.is_state(node.sources[0]) or node.sources[0] in self.sums)
 
     def may_cancel(self, node: Node) -> bool:

@@ -16,7 +16,7 @@ from ..vectors.arithmetic import as_vector, integer, number
 from ..vectors.chains import as_last_step
 from ..vectors.expr import across_lanes, so_far, vector
 from ..vectors.graph import Node, graph, graph_of
-from .choose_units import added_term
+from .choose_units import added_term, ends_in_relu
 from .keep_bits import rounding_for
 from .steps import EVALUATE
 from .tiling import Tiling
@@ -39,7 +39,7 @@ class Work:
         assert root is not None
         if home is Home.PACKER and (term := added_term(op, root)):
             return Work(op, term, adds=True)
-        if home is Home.QUEUE and root.row is sfpu.RELU:
+        if home is Home.QUEUE and ends_in_relu(op, root):
             return Work(op, root.operands[0], has_relu=True)
         return Work(op, root)
 

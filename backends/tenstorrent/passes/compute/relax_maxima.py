@@ -4,12 +4,13 @@ Such a maximum is rounded down, so that no exponential is smaller than the kerne
 are in the thousands, and there must be a guard on them already, which sounds before they overflow. A finite mask such
 as -1e9 would sound it, so a maximum with one stays exact. The FPU can also subtract a number that has so few bits.
 
-Needs the marks of `place_guards`. Leaves such maxima, and the values that are picked from them, marked with their bits.
+Needs the marks of `place_guards`. Leaves such maxima, and the values that are picked from them, marked with their bits,
+and the weights marked that suit float16.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -30,14 +31,13 @@ from ..vectors.expr import vector
 from ..vectors.fitting import SELECTS
 from ..vectors.graph import Node, graph, graph_of, with_graph
 from .fpu_reductions import is_precise_enough
+from .half_weights import HUGE, Graphs, Weights, half_weights
 from .op_steps import lane_axis
 from .shifts import Shifts, is_known_finite
 
 _BITS = SIGNIFICANDS["float16"]  # as many as tf32 has
 _LARGE = 2.0**10  # a constant beyond this may be a mask
-_HUGE = 2.0**100  # a maximum that starts below minus this is far from any score, so its start may be cut too
 _PICKS = {sfpu.FILL, *(rows[name] for rows in (sfpu.ON_TILES, sfpu.ON_SCALAR) for name in ("max", "min"))}
-_Graphs = Mapping[tile.TileOp, Node | None]
 
 
 @launch_pass
@@ -50,18 +50,21 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     maxima = [op for op in maxima if not type_of(op.source).may_be_nan and not tile.is_state(op.result)]
     if not maxima or not any(isinstance(op, tile.Gemm) for op in ops):
         return func
-    graphs, chosen = {op: graph_of(op) for op in ops}, list[tile.Reduce]()
+    graphs, chosen, powers = {op: graph_of(op) for op in ops}, list[tile.Reduce](), set[Buffer]()
     for op in (op for op in maxima if _holds_scores(op.source, graphs)):
         if not chosen or lane_axis(op) == lane_axis(chosen[0]):
             shifts = Shifts(func, graphs, [*chosen, op])
-            chosen += [op] if shifts.cancel and shifts.powers and all(map(is_known_finite, shifts.powers)) else []
+            if shifts.cancel and shifts.powers and all(map(is_known_finite, shifts.powers)):
+                chosen, powers = [*chosen, op], shifts.powers
     if not chosen:
         return func
     few = _picked_from({op.result for op in chosen}, graphs)
-    return with_types(_rounding_down(func, graphs, chosen, few), {value: {"bits": _BITS} for value in few})
+    weights = half_weights(powers, chosen, few, graphs)
+    types = {value: {"bits": _BITS} for value in few} | {each.value: {"suits_float16": True} for each in weights}
+    return with_types(_rounding_down(func, graphs, chosen, few, weights), types)
 
 
-def _holds_scores(value: Buffer, graphs: _Graphs) -> bool:
+def _holds_scores(value: Buffer, graphs: Graphs) -> bool:
     """Whether it is made from gemms' products, small constants and infinities alone."""
     seen: set[Buffer | Node] = set()
     pending: list[Buffer | Node] = [value]
@@ -90,7 +93,7 @@ def _is_small(node: Node) -> bool:
     return is_known and not any(_LARGE < abs(constant) < math.inf for constant in constants)
 
 
-def _picked_from(maxima: set[Buffer], graphs: _Graphs) -> set[Buffer]:
+def _picked_from(maxima: set[Buffer], graphs: Graphs) -> set[Buffer]:
     """Those values, and the others whose every number is one of theirs or a constant that has as few bits."""
     found = set(maxima)
     while new := {op.result for op, root in graphs.items() if root and not found.isdisjoint(op.operands)} - found:
@@ -111,18 +114,23 @@ def _picked_from(maxima: set[Buffer], graphs: _Graphs) -> set[Buffer]:
 def _has_few_bits(scalar: Expr) -> bool:
     if not isinstance(scalar, tirx.FloatImm):
         return False
-    return bool(scalar.value < -_HUGE or (math.frexp(scalar.value)[0] * 2**_BITS).is_integer())
+    return bool(scalar.value < -HUGE or (math.frexp(scalar.value)[0] * 2**_BITS).is_integer())
 
 
 def _cut(scalar: Expr) -> Expr:
-    if not isinstance(scalar, tirx.FloatImm) or not -math.inf < scalar.value < -_HUGE:
+    if not isinstance(scalar, tirx.FloatImm) or not -math.inf < scalar.value < -HUGE:
         return scalar
     return number(through_source_register(np.array([scalar.value], np.float32)).item())
 
 
-def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce], few: set[Buffer]) -> PrimFunc:
+def _rounding_down(
+    func: PrimFunc, graphs: Graphs, maxima: list[tile.Reduce], few: set[Buffer], weights: list[Weights]
+) -> PrimFunc:
     """A maximum's only reader does that first, if it has the same shape. Otherwise a map of its own does."""
     readers = Counter(operand for op in graphs for operand in set(op.operands))
+    guards: dict[tile.TileOp, Weights] = {each.guard: each for each in weights}
+    readers.update(each.shift for each in weights)
+    lowering = weights[0].lowering if weights else 0
     results = {op.result for op in maxima if readers[op.result] == 1}
     inlined = {
         value
@@ -132,7 +140,7 @@ def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce], f
     }
 
     def lowered(node: Node, _original: Node) -> Node:
-        return _below(node) if node.is_read and node.sources[0] in inlined else node
+        return _below(node, lowering) if node.is_read and node.sources[0] in inlined else node
 
     def with_cut_constants(node: Node, _original: Node) -> Node:
         return replace(node, arguments=tuple(map(_cut, node.arguments))) if node.row in _PICKS else node
@@ -142,7 +150,9 @@ def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce], f
             cut = retyped(tile.like(op.result), **(vars(type_of(op.result)) | {"bits": _BITS}))
             copy = tile.Map.of(op.result, lambda *index: vector(fpu.COPY, nodes.load(cut, index)), op.span)
             yield replace(op, result=cut)
-            yield with_graph(copy, _below(graph(copy.expr)))
+            yield with_graph(copy, _below(graph(copy.expr), lowering))
+        elif op in guards and (root := graphs[op]):
+            yield guards[op].guard_of_shift(root)
         elif isinstance(op, tile.Map) and (op.result in few or inlined & set(op.operands)) and (root := graphs[op]):
             root = root.rewritten(with_cut_constants) if op.result in few else root
             yield with_graph(op, root.rewritten(lowered))
@@ -152,9 +162,10 @@ def _rounding_down(func: PrimFunc, graphs: _Graphs, maxima: list[tile.Reduce], f
     return nodes.with_body(func, tile.rewrite_ops(func.body, expand))
 
 
-def _below(cut: Node) -> Node:
+def _below(cut: Node, lowering: float) -> Node:
     """The FPU cuts towards zero, so a negative maximum goes on to the next number that has as few bits."""
     marks = replace(cut, tolerance=Tolerance.FLOAT32, needs_ieee=True)
+    cut = marks.call(sfpu.ON_SCALAR["sub"], [cut], [number(lowering)]) if lowering else cut
     further = marks.call(sfpu.ON_SCALAR["mul"], [cut], [number(1 + 2.0 ** (1 - _BITS))])
     least = marks.call(sfpu.ON_TILES["min"], [cut, further])
     bits = marks.call(sfpu.MASK_BITS, [least], [nodes.const(-(2 ** (24 - _BITS)))])

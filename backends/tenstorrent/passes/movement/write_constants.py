@@ -10,12 +10,13 @@ from ...ir.calls import dataflow, queues
 from ...ir.formats import Format
 from ..common.kinds import launch_pass
 from ..common.sections import in_kernel
-from ..vectors.expr import CONSTANT, LANE_NUMBERS, SCALER, WIDE_SCALER
+from ..vectors.expr import CONSTANT, HALF_SCALER, LANE_NUMBERS, SCALER, WIDE_SCALER
 
 _WRITERS = {
     LANE_NUMBERS: dataflow.WRITE_LANE_NUMBERS,
     SCALER: dataflow.WRITE_SCALER[Format.BFLOAT16],
     WIDE_SCALER: dataflow.WRITE_SCALER[Format.FLOAT32],
+    HALF_SCALER: dataflow.WRITE_SCALER[Format.FLOAT16],
 }
 
 

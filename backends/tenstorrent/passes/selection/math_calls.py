@@ -20,7 +20,7 @@ from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
 from ...ir.values import Tolerance, fits, format_of, tile_count, tile_counts, tile_number, type_of
 from ..compute.steps import EVALUATE
-from ..vectors.expr import CONSTANT, SCALER, WIDE_SCALER, constant
+from ..vectors.expr import CONSTANT, HALF_SCALER, SCALER, WIDE_SCALER, constant
 from ..vectors.graph import Node, graph
 from ..vectors.slots import Allocator, Placed
 from .tile_loops import for_each_tile, has_a_slot_for_each_trip, matmul_block
@@ -28,7 +28,7 @@ from .tile_loops import for_each_tile, has_a_slot_for_each_trip, matmul_block
 
 def constant_tiles(func: PrimFunc, mod: Module) -> dict[str, Buffer]:
     """One buffer for each name, though each pass that needs a constant tile makes one of its own."""
-    scalers = [constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER)]
+    scalers = [constant(name, Tensix.of(mod).tile) for name in (SCALER, WIDE_SCALER, HALF_SCALER)]
     used = [part.source for part in nodes.find(func.body, Region) if nodes.scope_of(part.source) == CONSTANT]
     return {each.name: each for each in (*scalers, *used)}
 
@@ -110,6 +110,7 @@ class MathCalls:
         # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
         is_wide = not format_of(source).is_narrow and self.tensix.dst_is_32_bit
         scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
+        scaler = self.constants[HALF_SCALER] if format_of(source) is Format.PACKED_FLOAT16 else scaler
         return row.stmt(source.source, scaler, self.result, tile_number(source), tile_number(slot), span=self.span)
 
     def evaluate(self, nest: Nest, slot: Region, expr: Expr, span: Span | None) -> list[Stmt]:

@@ -11,7 +11,8 @@ from ...ir.calls.row import DeviceCall
 from ...ir.calls.sfpu import TRANSPOSE_IN_DST
 from ...ir.calls.sfpu_steps import STEP_ROWS
 from ...ir.calls.table import CALLS
-from ...ir.formats import kind_of
+from ...ir.formats import Format, kind_of
+from ...ir.values import retyped
 
 VECTOR = "tt.vector"
 SO_FAR = "tt.so_far"
@@ -20,11 +21,12 @@ for _op in (VECTOR, SO_FAR):
 
 # Tiles that the reader writes once, and that stay for the whole launch.
 CONSTANT = "tile.constant"
-LANE_NUMBERS, SCALER, WIDE_SCALER = "lane_numbers", "scaler", "wide_scaler"
+LANE_NUMBERS, SCALER, WIDE_SCALER, HALF_SCALER = "lane_numbers", "scaler", "wide_scaler", "half_scaler"
 
 
 def constant(name: str, side: int) -> Buffer:
-    return nodes.buffer(name, (1, 1, side, side), "bfloat16" if name == SCALER else "float32", CONSTANT)
+    made = nodes.buffer(name, (1, 1, side, side), "bfloat16" if name == SCALER else "float32", CONSTANT)
+    return retyped(made, format=Format.FLOAT16) if name == HALF_SCALER else made
 
 
 def result_dtype(call: DeviceCall, dtypes: Iterable[str]) -> str:

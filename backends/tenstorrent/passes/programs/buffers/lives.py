@@ -68,7 +68,7 @@ def find_lives(func: PrimFunc, mod: Module, has_many_blocks: bool) -> list[Life]
     lives: list[Life] = []
     for value, uses in _find_uses(func.body, has_many_blocks).items():
         own, tiles = type_of(value), tile_count(value)
-        can_bypass = tensix.dst_is_32_bit and not own.format.is_narrow and own.format not in ENCODED
+        can_bypass = tensix.dst_is_32_bit and not own.format.is_narrow and own.format.stored not in ENCODED
         depth, spare_depth = _depths(own, uses)
         is_temporary = uses.producer == uses.consumer == "compute" and uses.moves_whole and value not in printed
         # Blocks of one size keep every push and pop to the wrap rule. A temporary's can be padded to that size.
