@@ -109,7 +109,7 @@ class BlockCosts:
         # With merged trips, a block is so long that its own loads and stores need no second buffer either.
         single = {value_of(step.op): 1 for step in self.steps if isinstance(step.op, Transfer) and not step.loop}
         single = single | {value: 1 for loop in loops for value in loop.alternating} if loops else {}
-        shares_buffers = bool(loops) or any(side.sums for side in sides)
+        shares_buffers = bool(loops) or any(side.sums for side in sides) or any(self.keyed.values())
         self.moments, self.merged_moments = (
             moments(block, shares_buffers, own, self.page_bytes, self.estimator.tensix)
             for own in (depths, depths | single)
@@ -141,9 +141,8 @@ class BlockCosts:
         return {axis: places for axis in steering if not nodes.mentions([op.window, control], [axis.var])}
 
     def _asking(self, op: Transfer) -> float:
-        """A data mover's cycles for each byte that it moves in pieces."""
-        count = pieces_in_a_tile(op, self.block.func, self.block.analyzer)
-        return count * self.estimator.piece() / self.formats[value_of(op)].page_bytes(self.estimator.tile)
+        """A data mover's cycles for each tile that it moves in pieces."""
+        return pieces_in_a_tile(op, self.block.func, self.block.analyzer) * self.estimator.piece()
 
     def _steps(self, body: Stmt, visits: int, stages: int, merged: int) -> Iterator[_Step]:
         for stmt in nodes.statements(body):
@@ -287,9 +286,10 @@ class BlockCosts:
             for_pipes += from_dram if sharing > 1 and cores >= _CROWD else 0
             sending = max(sending, size / link if sharing > 1 else 0)
             ends += own * step.merged / visits
-            moving = size * max(1 / link, self.asking[step.op])
+            moving = size * max(1 / link, self.asking[step.op] / self.page_bytes[step.op])
             if isinstance(step.op, tile.Load):
-                loading += moving
+                # A sender of pieces asks for them all before it multicasts.
+                loading += moving + (size / link if sharing > 1 and self.asking[step.op] else 0)
             else:
                 storing += moving
         on_dram += sending  # a sender reads nothing while it multicasts

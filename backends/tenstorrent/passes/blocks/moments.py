@@ -2,7 +2,7 @@
 
 Most blocks are counted as if no value shared a buffer. A loop that rescales has many large temporaries, which do share,
 and its trips are as long as L1 allows. So its block is counted more closely, as is one that merges
-along a sum.
+along a sum, or that can grow on only one side because it fetches keys.
 """
 
 from collections.abc import Mapping

@@ -1,11 +1,11 @@
 """How a tensor will probably be stored, for choices that are made before `encode_tensors` settles that."""
 
 from tilelang.ir import accesses, nodes
-from tilelang.ir.nodes import Buffer, Module
+from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
-from ...ir.types import ProgramType
+from ...ir.types import LaunchType, ProgramType
 from .weights import compressed_tensors
 
 
@@ -34,5 +34,10 @@ def is_tested(tensor: Buffer, mod: Module) -> bool:
 
 
 def _is_stored(tensor: Buffer, mod: Module) -> bool:
-    written = (each for func in mod.functions.values() for each in accesses.written(func.body))
-    return any(each.name == tensor.name and nodes.scope_of(each) == nodes.GLOBAL for each in written)
+    return any(tensor.name in _stored_by(func) for func in mod.functions.values() if LaunchType.find(func))
+
+
+def _stored_by(func: PrimFunc) -> set[str]:
+    maps = LaunchType.of(func).index_maps
+    names = (each.name for each in accesses.written(func.body) if nodes.scope_of(each) == nodes.GLOBAL)
+    return {maps[name].tensor if name in maps else name for name in names}
