@@ -1,4 +1,7 @@
-"""Writes online softmaxes in many spellings, and loops that only look like one. Trips of the former merge."""
+"""Writes online softmaxes in many spellings, and loops that only look like one. Trips of the former merge.
+
+So do those of a scan, whose weights are a triangle.
+"""
 
 from dataclasses import dataclass
 
@@ -129,8 +132,33 @@ def _each(extents, *lines):
     return [f"for {'i, j' if ',' in extents else 'i'} in T.Parallel({extents}):", *indented(lines)]
 
 
+def scan_source(length=128, block=32, seen="j + t * n <= i + bx * n", hidden=0, dtype="float16", stages=2):
+    """A state-space scan within one chunk: a triangle of weights that decay with distance, times `X`."""
+    weight = "w[i, j] * T.exp(own[i] - other[j])"
+    trip = ["T.copy(W[h, bx * n, t * n], w)", "T.copy(Decay[h, t * n], other)", "T.copy(X[h, t * n, 0], x)"]
+    trip += [*_each("n, n", f"w[i, j] = T.if_then_else({seen}, {weight}, {hidden})"), "T.gemm(w, x, out)"]
+    body = [f"w, x = T.alloc_shared((n, n), {dtype!r}), T.alloc_shared((n, 32), {dtype!r})"]
+    body += ["own, other, out = [T.alloc_fragment(shape, 'float32') for shape in (n, n, (n, 32))]"]
+    body += ["T.copy(Decay[h, bx * n], own)", "T.clear(out)", f"for t in T.Pipelined(bx + 1, num_stages={stages}):"]
+    body += [*indented(trip), *_each("n, 32", "Out[h, bx * n + i, j] = out[i, j] / 16")]
+    rows = (2, length, 32), dtype
+    tensors = {"W": ((2, length, length), dtype), "Decay": ((2, length), dtype), "X": rows, "Out": rows}
+    launch = [f"with T.Kernel(T.ceildiv({length}, n), 2) as (bx, h):", *indented(body)]
+    return source_of({"n": block}, tensors, launch)
+
+
+def _scan_program(random):
+    choose, query, key = random.choice, "i + bx * n", "j + t * n"
+    tests = [f"{key} <= {query}", f"{query} > {key}", f"{key} <= {query} + 1", f"{key} <= {query} < {key} + 40"]
+    dtype = choose(["float16", "bfloat16"])
+    sizes = choose([96, 128, 150, 256]), choose([32, 32, 64])
+    return Program(scan_source(*sizes, choose(tests), choose([0, 0, 0, 0.5]), dtype, choose([0, 2])), dtype)
+
+
 def rescaling_program(random):
     choose = random.choice
+    if random.random() > 0.7:
+        return _scan_program(random)
     bound, maximum = choose(["all", "causal", "causal", "window", "length"]), choose(MAXIMA)
     # A window hides all of a trip from some rows, which takes a guard. Nothing guards a trip's own maximum.
     maximum = "apart" if maximum == "local" and bound in ("window", "causal") else maximum

@@ -11,8 +11,9 @@ from tilelang_backends.tenstorrent.passes.blocks import merge_rescalings
 from tilelang_backends.tenstorrent.passes.blocks.rescaling import RescalingLoop
 
 from ..compare import SIXTEEN_BIT, assert_close
-from ..fuzz.rescalings import FLAWS, GUARDS, MAXIMA, Spelling
+from ..fuzz.rescalings import FLAWS, GUARDS, MAXIMA, Spelling, scan_source
 from ..fuzz.trials import defined_by
+from .resident import has_run_exact_form
 
 ONE_CORE = {"kind": "tenstorrent", "grid": (1, 1)}
 
@@ -59,7 +60,7 @@ def trips(monkeypatch):
 
     def spy(loop, count):
         new = merged(loop, count)
-        seen.append(next(nodes.static_shape(op.source) for op in tile.ops_in(new) if isinstance(op, tile.Reduce)))
+        seen.append(nodes.static_shape([op.a for op in tile.ops_in(new) if isinstance(op, tile.Gemm)][-1]))
         return new
 
     monkeypatch.setattr(RescalingLoop, "merged", spy)
@@ -118,6 +119,34 @@ def test_a_last_trip_ignores_what_the_author_does_not_read(trips):
     found, expected = kernel(q, k, v, lengths)[1].astype("d"), reference(q, k, v, lengths)[1].astype("d")
     assert np.isnan(expected).any(-1).sum() == 1
     np.testing.assert_allclose(found, expected, 0, 0.02)
+
+
+def scan_inputs(length, rate):
+    """What lies above the diagonal of the weights is junk."""
+    random = np.random.default_rng(0)
+    w, x = random.normal(size=(2, length, length)), random.normal(size=(2, length, 32))
+    decay = np.cumsum(-rate * random.random((2, length)), -1)
+    return [each.astype("float16") for each in (np.where(np.tri(length), w, np.nan), decay, x)]
+
+
+def scan_in_numpy(w, decay, x):
+    w, decay, seen = w.astype("d"), decay.astype("d"), np.tri(w.shape[-1], dtype=bool)
+    return np.where(seen, w * np.exp(np.where(seen, decay[:, :, None] - decay[:, None, :], 0)), 0) @ x / 16
+
+
+def test_a_scans_triangle_becomes_one_block(trips):
+    kernel = tilelang.compile(defined_by(scan_source(120))["main"], [-1], target=ONE_CORE)
+    assert trips == [(128, 128)]
+    for rate in (0.02, 8):  # the second overflows above the diagonal
+        inputs = scan_inputs(120, rate)
+        assert_close(kernel(*inputs).astype("d"), scan_in_numpy(*inputs), SIXTEEN_BIT)
+        assert not has_run_exact_form(kernel)
+
+
+@pytest.mark.parametrize("flaw", [{"hidden": 1}, {"seen": "j + t * n <= i + bx * n + 1"}])
+def test_a_scan_whose_mask_shows_later_trips_stays(flaw, trips):
+    tilelang.compile(defined_by(scan_source(**flaw))["main"], [-1], target=ONE_CORE)
+    assert not trips
 
 
 def test_the_option_keeps_the_authors_trips(trips):

@@ -235,6 +235,10 @@ class BlockCosts:
                 work += visits * self._tiles(op.result, lengths, counts) * 2 * self.estimator.arithmetic()
                 each *= counts[step.loop] if isinstance(op, tile.Gemm) else 1
             tiles = self._tiles(op.operands[0] if isinstance(op, tile.Reduce) else op.result, lengths, counts)
+            if step.loop and not step.loop.axes.proof.rescales and op.result in step.loop.masked_factors:
+                # A tile that is wholly hidden is only filled, so no more are computed than the author's were.
+                work += step.visits * self._trips(step.loop, {}, 1) * self._tiles(op.result, lengths, {}) * each
+                each = self.estimator.arithmetic()
             work += visits * (tiles * each + self.latency / step.merged)
             if step.loop and isinstance(op, tile.Gemm) and op.a not in self.loaded:
                 # It takes turns with the map that makes its factor, and nothing hides the first or last row of tiles.

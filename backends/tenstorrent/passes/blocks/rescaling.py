@@ -2,7 +2,7 @@
 
 Scores of minus infinity change nothing in most such loops. A last merged trip may then hang over the loop's end, and
 is masked there. If the author's own mask covers all that lies past the end, the loop may run for as long as a larger
-block needs.
+block needs. So may a plain sum of products, if a factor is masked to 0 beyond a diagonal, as a scan's is.
 """
 
 import math
@@ -113,11 +113,19 @@ class RescalingLoop:
         """What a load gives outside its tensor gets a weight of zero, which does not remove an infinity."""
         tensors = (op.window.source for op in self.axes.ops if isinstance(op, tile.Load))
         is_finite = all(math.isfinite(safe_value(self.block.func, tensor).value) for tensor in tensors)
-        return is_finite and not self.axes.group and self.axes.proof.ignores_masked
+        is_neutral = self.axes.proof.ignores_masked if self.axes.proof.rescales else bool(self.masked_factors)
+        return is_finite and not self.axes.group and is_neutral
 
     @cached_property
     def masks_its_end(self) -> bool:
-        return self.may_overhang and all(map(self._is_masked_past_end, self.axes.proof.scores))
+        return self.may_overhang and all(self._is_masked_past_end(each, -math.inf) for each in self.axes.proof.scores)
+
+    @cached_property
+    def masked_factors(self) -> set[Buffer]:
+        """A factor of each contraction that is 0 past the loop's end. None, if a contraction has no such factor."""
+        factors = [(op.a, op.b) if isinstance(op, tile.Gemm) else () for op in self.axes.contractions]
+        found = {factor for pair in factors for factor in pair if self._is_masked_past_end(factor, 0)}
+        return set() if any(map(found.isdisjoint, factors)) else found
 
     def may_lengthen_with(self, variable: Var) -> bool:
         """Whether blocks along this index may all make the trips of the last of them."""
@@ -125,36 +133,40 @@ class RescalingLoop:
         is_rising &= not self.axes.scattered  # a table may have nothing for the further trips
         return is_rising and self.block.analyzer.can_prove(self.loop.extent >= 1) and self.masks_its_end
 
-    def _is_masked_past_end(self, score: Buffer) -> bool:
-        analyzer, index = self.block.analyzer, [nodes.var("index") for _ in score.shape]
-        for variable, extent in zip(index, score.shape, strict=True):
+    def _is_masked_past_end(self, value: Buffer, fill: float) -> bool:
+        analyzer, index = self.block.analyzer, [nodes.var("index") for _ in value.shape]
+        for variable, extent in zip(index, value.shape, strict=True):
             indices.bind(analyzer, variable, extent)
-        # Each is negative where the score is masked, and falls by some amount on each trip.
-        forms = (indices.linear_form(each, [self.axes.trip]) for each in self._masking(nodes.load(score, index)))
+        # Each is negative where the element is masked, and falls by some amount on each trip.
+        forms = (indices.linear_form(each, [self.axes.trip]) for each in self._masking(nodes.load(value, index), fill))
         falling = [(-form[0][0], form[1]) for form in forms if form and form[0][0] < 0]
+        if not fill:  # only a diagonal counts, since `merge_trips` has the sums that are masked at a ragged end
+            falling = [(fall, rest) for fall, rest in falling if len(set(index) & set(nodes.find(rest, Var))) > 1]
         return all(
             any(analyzer.can_prove(rest + self.loop.min * fall < _at_most(end, fall)) for fall, rest in falling)
             for end in _arms(nodes.loop_end(self.loop))
         )
 
-    def _masking(self, expr: Expr) -> Iterator[Expr]:
-        """Indices, each of which makes `expr` minus infinity where it is negative."""
+    def _masking(self, expr: Expr, fill: float) -> Iterator[Expr]:
+        """Indices, each of which makes `expr` equal `fill` where it is negative. That is 0 or minus infinity."""
         if isinstance(expr, nodes.Load):
             maker = self.axes.proof.makers.get(expr.source) if expr.source in self.axes.axes else None
             if isinstance(maker, tile.Map):
-                yield from self._masking(maker.at(expr.indices))
-            elif isinstance(maker, tile.Gemm) and maker.addend is not None:
-                yield from self._masking(nodes.load(maker.addend, expr.indices))
-        elif isinstance(expr, tirx.Add):
-            yield from (*self._masking(expr.a), *self._masking(expr.b))
-        elif isinstance(expr, tirx.Mul) and isinstance(expr.b, tirx.FloatImm) and expr.b.value > 0:
-            yield from self._masking(expr.a)
+                yield from self._masking(maker.at(expr.indices), fill)
+            elif isinstance(maker, tile.Gemm) and maker.addend is not None and fill:
+                yield from self._masking(nodes.load(maker.addend, expr.indices), fill)
+        elif isinstance(expr, tirx.Cast) and nodes.is_float(nodes.dtype_of(expr)) and not fill:
+            yield from self._masking(expr.value, fill)
+        elif isinstance(expr, tirx.Add) and fill:
+            yield from (*self._masking(expr.a, fill), *self._masking(expr.b, fill))
+        elif isinstance(expr, tirx.Mul) and isinstance(expr.b, tirx.FloatImm) and 0 < expr.b.value < math.inf:
+            yield from self._masking(expr.a, fill)
         elif choice := as_choice(expr):
             condition, *sides = choice
             for holds, side, other in ((True, *sides), (False, *reversed(sides))):
-                if isinstance(side, tirx.FloatImm) and side.value == -math.inf:
+                if isinstance(side, tirx.FloatImm) and side.value == fill:
                     yield from _causes(condition, holds)
-                    yield from self._masking(other)
+                    yield from self._masking(other, fill)
 
     def merged(self, count: int) -> Stmt:
         fetches, trips = self._slices(count) if self.axes.scattered else ([], [])
@@ -163,8 +175,11 @@ class RescalingLoop:
             ops = list(self._masked(ops, count))
         extent = self.block.analyzer.simplify(tirx.ceildiv(self._extent, count))
         # With one stage, a buffer is two blocks deep only where there is room.
-        stages = {NUM_STAGES: 1} if self.alternating and stages_in(self.loop) else {}
-        body, annotations = nodes.seq([*fetches, *tile.emit_all(*ops)]), {**self.loop.annotations, **stages}
+        body, annotations = nodes.seq([*fetches, *tile.emit_all(*ops)]), dict(self.loop.annotations)
+        if nodes.as_int(extent) == 1:
+            annotations.pop(NUM_STAGES, None)
+        elif self.alternating and stages_in(self.loop):
+            annotations[NUM_STAGES] = 1
         loop = nodes.loop(self.axes.trip, extent, body, self.loop.kind, self.loop.span, annotations)
         return nodes.seq([*self.fetches, loop])
 
@@ -241,7 +256,7 @@ def _rises_with(expr: Expr, variable: Var) -> bool:
 
 
 def rescaling_loops(block: Block, mod: Module) -> list[RescalingLoop]:
-    if not option(mod, "merge_trips") or not any(isinstance(op, tile.Reduce) for op in block.ops):
+    if not option(mod, "merge_trips"):
         return []
     return list(_found(block, block.body, Tensix.of(mod).tile))
 
@@ -262,8 +277,18 @@ def _found(block: Block, body: Stmt, side: int) -> Iterator[RescalingLoop]:
         rest = nodes.seq(each for each in nodes.statements(loop.body) if tile.fetched(each) is None)
         if nodes.as_int(stmt.extent) not in (0, 1) and (ops := straight_line(nodes.with_bodies(loop, [rest]))):
             after = _later_readers(block, ops, statements[:place], statements[place + 1 :])
-            if (axes := TripAxes.of(loop, ops, block.analyzer, side, after, own)) and axes.proof.rescales:
-                yield RescalingLoop(block, stmt, axes, fetches)
+            if any(map(_reduces_or_chooses, ops)) and (
+                axes := TripAxes.of(loop, ops, block.analyzer, side, after, own)
+            ):
+                found = RescalingLoop(block, stmt, axes, fetches)
+                if axes.proof.rescales or found.may_overhang:
+                    yield found
+
+
+def _reduces_or_chooses(op: tile.TileOp) -> bool:
+    """A quick test, which spares most loops their proof."""
+    is_choice = isinstance(op, tile.Map) and any(map(as_choice, nodes.find(op.expr, (nodes.Call, tirx.Select))))
+    return is_choice or isinstance(op, tile.Reduce)
 
 
 def _is_fixed_fetch(block: Block, stmt: Stmt, loop: Stmt) -> bool:

@@ -226,10 +226,11 @@ def resized(block: Block, lengths: Mapping[Side, int]) -> Block:
     def lengthened(loop: Stmt) -> Stmt:
         if not nodes.mentions(loop.extent, lasts):
             return loop
-        extent = Analyzer().simplify(nodes.substitute(loop.extent, lasts))
+        extent = Analyzer().simplify(nodes.substitute(nodes.substitute(loop.extent, lasts), lone))
         return tirx.For(loop.loop_var, loop.min, extent, loop.kind, loop.body, None, loop.annotations, None, loop.span)
 
     lasts = {side.block_axis.var: (firsts[side] + (length - 1)) // side.length for side, length in lengths.items()}
+    lone = {axis.var: 0 for axis in block_axes.values() if nodes.as_int(axis.extent) == 1}
     if not block.steering.isdisjoint(lasts):
         block = replace(block, body=nodes.rewrite(block.body, tirx.For, lengthened))
     replaced = {side.block_axis: block_axis for side, block_axis in block_axes.items()}

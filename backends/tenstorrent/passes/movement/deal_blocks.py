@@ -139,7 +139,7 @@ class _Dealer:
         allowance = self.room.allowance
         has_pipes = allowance.has_pipes and not (LaunchType.of(self.func).shares_blocks and self.parts > FEW_PARTS)
         pipes = pipes_that_fit(self.func, self.mod) if has_pipes else 0
-        grid, room = nodes.plain(query(self.mod, "grid")), self.room.spare if allowance.keeps_loads else -1
+        grid, room = nodes.plain(query(self.mod, "grid")), max(self.room.spare, 0) if allowance.keeps_loads else -1
         fetch = self.estimator.read(0) * self.estimator.machine.link_bandwidth
         return Limits(grid, pipes, room, query(self.mod, "dram_links"), fetch)
 

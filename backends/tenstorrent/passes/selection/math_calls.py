@@ -6,15 +6,16 @@ brought to DST once.
 """
 
 from collections.abc import Sequence
+from itertools import groupby, product
 
 from tvm import tirx
 
 from tilelang.errors import CompileError
-from tilelang.ir import nests, nodes, ops, scheduled
+from tilelang.ir import indices, nests, nodes, ops, scheduled
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
 
-from ...ir.calls import fpu, masks, table
+from ...ir.calls import chain, fpu, masks, pack_sfpu, table
 from ...ir.calls.row import SPARE, DeviceCall
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
@@ -66,6 +67,17 @@ def _where_needed(row: DeviceCall, mask: Stmt) -> Stmt:
     hiding = masks.masking([], masks.adds_value(row)).stmt(slot, value, span=mask.span)
     either = tirx.IfThenElse(masks.hides_all(row, limits), hiding, mask, mask.span)
     return tirx.IfThenElse(masks.is_needed(row, limits), either, None, mask.span)
+
+
+def _is_hidden(root: Node, nest: Nest) -> Expr | None:
+    """Whether a mask that follows a chain sets every element of a subblock, which then need not be computed."""
+    if root.row is None or not masks.is_mask(root.row) or masks.adds_value(root.row) or not nest.trips:
+        return None
+    if not any(node.row and node.row.name == chain.CHAIN.name for node in root.walk()):
+        return None
+    trips = product(*([(loop.loop_var, n) for n in range(int(loop.extent))] for loop in nest.loops))
+    limits = (nodes.substitute(list(root.arguments[:-1]), dict(trip)) for trip in trips)
+    return indices.all_of(masks.hides_all(root.row, each) for each in limits)
 
 
 class MathCalls:
@@ -137,7 +149,11 @@ class MathCalls:
             if masks.is_mask(row):
                 call = _where_needed(row, call)
             calls.append(call if is_shared else for_each_tile(nest, slot, call))
-        return calls
+        if (is_hidden := _is_hidden(order[-1].node, nest)) is None:
+            return calls
+        # The calls that the pack thread may take have a test of their own.
+        runs = groupby(calls[:-1], lambda each: all(map(pack_sfpu.can_move, table.rows_in(each))))
+        return [*(tirx.IfThenElse(tirx.Not(is_hidden), nodes.seq(run), None, span) for _, run in runs), calls[-1]]
 
     def read(self, node: Node, row: DeviceCall) -> DeviceCall:
         """The cheapest form of `row` that loses nothing that matters."""

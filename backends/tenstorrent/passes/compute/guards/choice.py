@@ -86,7 +86,20 @@ def _masks(ranges: Ranges) -> set[Buffer]:
             break
     roots = [root for op, root in zip(ranges.ops, ranges.graphs, strict=True) if root and op.result in found]
     scalars = [scalar for root in (*powers, *roots) for node in root.walk() for scalar in node.arguments]
-    return found | {variable for scalar in scalars for variable in nodes.find(scalar, nodes.Var)}
+    found |= {variable for scalar in scalars for variable in nodes.find(scalar, nodes.Var)}
+    return found - _taken_from_themselves(powers, ranges)
+
+
+def _taken_from_themselves(powers: list[Node], ranges: Ranges) -> set[Buffer]:
+    """What is loaded from a tensor `a` for `exp(a[i] - a[j])`. An infinity would make that NaN, so none is meant."""
+    tensors = {op.result: op.window.source for op in ranges.ops if isinstance(op, tile.Load)}
+    for op, root in zip(ranges.ops, ranges.graphs, strict=True):
+        if root and root.is_read and root.sources[0] in tensors:
+            tensors[op.result] = tensors[root.sources[0]]
+    differences = (node.operands for power in powers for node in power.walk() if node.row is sfpu.ON_TILES["sub"])
+    pairs = ([tensors.get(side.sources[0]) if side.is_read else None for side in sides] for sides in differences)
+    both = {a for a, b in pairs if a is not None and b is not None and a.same_as(b)}
+    return {value for value, tensor in tensors.items() if tensor in both}
 
 
 class _Chooser:
