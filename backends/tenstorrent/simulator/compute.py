@@ -185,7 +185,7 @@ class _Holder(ComputeThread):
 class Math(_Holder):
     def __init__(self, core: Core, name: str) -> None:
         super().__init__(core, name)
-        self.inits: dict[str, tuple[DeviceCall, tuple[int, ...]]] = {}  # by the unit that each has set up
+        self.inits: dict[str, tuple[DeviceCall, tuple[Any, ...]]] = {}  # by the unit that each has set up
         self.owed_uninit: DeviceCall | None = None
         self.multiplier = Multiplier(core.tensix)
         self.last_buffer = ""  # to say, in a fault, whose data DST holds
@@ -193,8 +193,13 @@ class Math(_Holder):
     def init(self, call: DeviceCall, *args: int) -> None:
         self.require_startup(call)
         self.finish()
-        self.inits |= dict.fromkeys(call.units, (call, args))
+        self.inits |= dict.fromkeys(call.units, self._setup(call, args))
         self._share_sfpu(call)
+
+    def _setup(self, init: DeviceCall, args: tuple[int, ...]) -> tuple[DeviceCall, tuple[Any, ...]]:
+        if init.goes_by_formats:
+            return init, tuple((self.queues[cb].format, self.queues[cb].unpacks_to_dst) for cb in args)
+        return init, args
 
     def _share_sfpu(self, call: DeviceCall) -> None:
         for section in self.core.sections if call.uses_sfpu else ():
@@ -227,7 +232,7 @@ class Math(_Holder):
         if call.formats:
             self.last_buffer = f" on {self.queues[args[0]].label}"
         subject = call.function + self.last_buffer
-        wanted = call.init, tuple(args[call.params.index(name)] for name in call.init.params)
+        wanted = self._setup(call.init, tuple(args[call.params.index(name)] for name in call.init.params))
         for unit in call.init.units:
             if (current := self.inits.get(unit)) != wanted:
                 last = f"the last init was {current[0].function}" if current else "none is in force"

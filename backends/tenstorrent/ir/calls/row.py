@@ -77,6 +77,11 @@ class DeviceCall:
         return self.actions.get("math") == "compute_in_dst" or self.units == ("sfpu",)
 
     @property
+    def goes_by_formats(self) -> bool:
+        """Whether it is an init that serves any circular buffers of the same formats as those it was given."""
+        return set(self.params) <= {"cb", "cb_a", "cb_b"}
+
+    @property
     def borrows_sfpu(self) -> bool:
         """Whether the pack thread uses the SFPU for it. `uses_sfpu` is of the math thread."""
         return self.actions.get("pack") == "compute_in_dst"

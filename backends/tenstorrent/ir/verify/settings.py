@@ -73,7 +73,9 @@ def _formats(*operands: Queue) -> tuple[str, ...]:
 
 def _init_of(row: DeviceCall, args: dict[str, Any]) -> Any:
     given = tuple(args[name] for name in row.params)
-    return (row, given) if all(isinstance(value, int | Queue) for value in given) else UNKNOWN
+    if not all(isinstance(value, int | Queue) for value in given):
+        return UNKNOWN
+    return row, _formats(*given) if row.goes_by_formats else given
 
 
 def _check_operands(call: Call, src_a: Queue, src_b: Queue, dst_is_32_bit: bool) -> None:

@@ -23,7 +23,7 @@ from ...ir.values import Home, format_of, type_of
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.room import allowance_of
-from ..vectors.graph import Node
+from ..vectors.graph import SPREADS, Node
 from .fpu_reductions import reduces_on_fpu
 from .op_steps import Work, lane_axis
 from .subblocks import Subblocks
@@ -153,7 +153,7 @@ class RowPipelines:
         for node in Work.of(last).root.walk():
             if node.row and node.row.uses_sfpu:
                 cycles += self.estimator.cycles(node.row)
-            elif node.row:
+            elif node.row and node.row not in SPREADS:  # those are read once for a subblock
                 is_direct = node.is_read and not node.format.is_narrow and self.tensix.dst_is_32_bit
                 reading += self.estimator.cycles(node.row, DIRECT if is_direct else node.format)
         return cycles if cycles - reading >= _LEAST_CHAIN else 0

@@ -7,7 +7,9 @@ The thread that has the SFPU is a setting too: the math thread waits to have it 
 Needs the three kernels.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from tvm import tirx
@@ -63,6 +65,10 @@ def _uses_dst(func: PrimFunc) -> bool:
     return any(table.device_call(stmt) is registers.ACQUIRE for stmt in nodes.find(func.body, tirx.Evaluate))
 
 
+def _is_not_release(stmt: Stmt) -> bool:
+    return table.device_call(stmt) is not registers.RELEASE
+
+
 class _Placer:
     def __init__(self, launch: LaunchType) -> None:
         self.numbers = {queue.variable: queue.index for queue in launch.queues}
@@ -85,7 +91,8 @@ class _Placer:
             needs[_SOURCES] = _Need(tuple(self.formats[cb] for cb in buffers), setup)
         if row.init:
             given = [args[name] for name in row.init.params]
-            value = (row.init.name, *(self.numbers[x] if x in self.numbers else int(x) for x in given))
+            keys = self.formats if row.init.goes_by_formats else self.numbers
+            value = (row.init.name, *(keys[x] if x in keys else int(x) for x in given))
             teardown = row.uninit and row.uninit.stmt(*(args[name] for name in row.uninit.params), span=span)
             needs |= dict.fromkeys(row.init.units, _Need(value, row.init.stmt(*given, span=span), teardown))
         if row.uses_sfpu:
@@ -96,11 +103,28 @@ class _Placer:
             needs[_PACKER] = _Need(self.formats[args["cb"]][0], registers.SET_PACK_FORMAT.stmt(args["cb"], span=span))
         return needs
 
+    def needs_in(self, stmt: Stmt) -> list[dict[str, _Need]]:
+        return [self.needs(call) for call in nodes.find(stmt, tirx.Evaluate)]
+
+    def early_needs(self, rest: Sequence[Stmt]) -> list[dict[str, _Need]]:
+        """A pack thread with SFPU work sets its format while it waits for DST, so as not to hold up its packs."""
+        if table.device_call(rest[0]) is not registers.AWAIT_DST:
+            return []
+        following = [needs for stmt in takewhile(_is_not_release, rest) for needs in self.needs_in(stmt) if needs]
+        has_sfpu_work = following and _SFPU_THREAD in following[0]
+        return [needs for needs in following if _PACKER in needs][:1] if has_sfpu_work else []
+
+    def goes_on(self, stmt: Stmt, state: Mapping[str, Any]) -> bool:
+        """Whether all its calls want the init that is in force, and find all else as they need it."""
+        wanted = self.needs_in(stmt)
+        is_in_force = all(state.get(name) == need.value for needs in wanted for name, need in needs.items())
+        return bool(wanted) and is_in_force and all("fpu" in needs for needs in wanted)
+
     def body(self, body: Stmt, state: dict[str, Any]) -> Stmt:
         """`state` has the settings that are known on entry, and is updated."""
-        parts = []
-        for stmt in nodes.statements(body):
-            wanted = [self.needs(call) for call in nodes.find(stmt, tirx.Evaluate)]
+        parts, statements, teardown = [], nodes.statements(body), None
+        for place, stmt in enumerate(statements):
+            wanted, later = self.needs_in(stmt) + self.early_needs(statements[place:]), statements[place + 1 :]
             by_setting = {name: [needs[name] for needs in wanted if name in needs] for name in _SETTINGS}
             varying = {name for name, needs in by_setting.items() if len({need.value for need in needs}) > 1}
             if _SFPU_THREAD in varying:
@@ -111,7 +135,6 @@ class _Placer:
                 varying |= {*UNITS, _SOURCES}
             if varying & {*UNITS} and any(len(needs.keys() & {*UNITS}) > 1 for needs in wanted):
                 varying |= {*UNITS}
-            teardown = None
             for name, needs in by_setting.items():
                 if needs and name not in varying and state.get(name) != needs[0].value:
                     parts.append(needs[0].setup)
@@ -125,8 +148,9 @@ class _Placer:
             parts.append(nodes.with_bodies(stmt, [*map(self.body, nodes.bodies(stmt), ends)]))
             if isinstance(stmt, tirx.For) and (nodes.as_int(stmt.extent) or 0) > 0:
                 state |= ends[0]
-            if teardown is not None:
+            if teardown is not None and not (later and self.goes_on(later[0], state)):
                 parts.append(teardown)
+                teardown = None
                 for name in (*UNITS, _SOURCES):
                     del state[name]
         return nodes.seq(parts)

@@ -27,6 +27,7 @@ from ..common.sections import in_kernel, kernel_of
 from ..compute.row_pipelines import may_interleave, may_overlap
 from .section_times import Op, Times, calls_in_loops, makespan
 
+_LEAST_SAVED = 600  # cycles, to be worth the code of ops that take turns
 _LEAST_GAIN = 0.05  # for an op by itself, whose last section then keeps the next op waiting
 
 
@@ -163,7 +164,7 @@ class _Overlapper:
                 break
             cycles, pipeline = min(((self.cycles(each.order()), each) for each in pipelines), key=lambda pair: pair[0])
             readers = list(pipeline.readers)
-            if in_order - cycles > most_saved:
+            if in_order - cycles > max(most_saved, _LEAST_SAVED):
                 best, most_saved = (pipeline, place + 1), in_order - cycles
         return best and (_with_queue_calls(best[0], rest[: best[1]]), best[1])
 

@@ -34,15 +34,26 @@ def needs_clean_slot(node: Node) -> bool:
 
 class Allocator:
     def __init__(self, mod: Module) -> None:
+        self.capacity = Tensix.of(mod).dst_tiles
         self.separates_output = bool(option(mod, "separate_output_region"))
         # Either of these gives back, bit for bit, a slot that it is given twice.
         self.copy = sfpu.COMBINE[("bitor", "int32") if Tensix.of(mod).dst_is_32_bit else ("max", "float")]
 
     def slots(self, root: Node) -> int:
-        return 1 + max((max(placed.output, *placed.inputs, 0) for placed in self.place(root)), default=0)
+        return _slots(self.place(root))
 
     def place(self, root: Node) -> list[Placed]:
-        order = self._with_copies(_order(root))
+        """The FPU's calls all come first, if a section then has as many tiles. The rest may go to the pack thread."""
+        order = _order(root)
+        fewest = self._placed(order)
+        if (by_unit := _by_unit(order)) == order or _slots(fewest) > self.capacity:
+            return fewest
+        placed = self._placed(by_unit)
+        is_as_good = self.capacity // _slots(placed) == self.capacity // _slots(fewest) and len(placed) <= len(fewest)
+        return placed if is_as_good else fewest
+
+    def _placed(self, order: list[Node]) -> list[Placed]:
+        order = self._with_copies(order)
         in_dst = [node for node in order if node.row is None]
         slot_of = dict.fromkeys(in_dst, 0)
         taken, written = set(slot_of.values()), set(slot_of.values())
@@ -95,6 +106,23 @@ class Allocator:
                 for p in placed
             ]
         return [*placed, Placed(last.node.call(self.copy, [last.node, last.node]), (last.output, last.output), 0)]
+
+
+def _slots(order: list[Placed]) -> int:
+    return 1 + max((max(placed.output, *placed.inputs, 0) for placed in order), default=0)
+
+
+def _by_unit(order: list[Node]) -> list[Node]:
+    """What needs nothing of the SFPU's, and then the rest. Plain reads that share an init are next to each other."""
+    early: dict[Node, None] = {}
+    for node in order:
+        if not (node.row and node.row.uses_sfpu) and all(operand in early for operand in node.operands):
+            early[node] = None
+    kinds = [(node.row, node.format if node.is_read else None) for node in early]
+    first = list(early)
+    if not any(node.operands for node in early):
+        first = [node for _, node in sorted(zip(map(kinds.index, kinds), early, strict=True), key=lambda pair: pair[0])]
+    return [*first, *(node for node in order if node not in early)]
 
 
 def _order(root: Node) -> list[Node]:
