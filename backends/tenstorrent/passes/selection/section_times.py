@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from tilelang.ir import nests, nodes
+from tilelang.ir import indices, nests, nodes
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Span, Stmt
 
@@ -94,15 +94,20 @@ class Op:
         if has_modes or self.count % other.count or self.slots + other.slots > capacity:
             return None
         every, number = self.count // other.count, row_major((x.loop_var, x.extent) for x in self.subblocks.loops)
+        analyzer = nodes.Analyzer()
+        for loop in self.subblocks.loops:
+            indices.bind(analyzer, loop.loop_var, loop.extent)
+        is_due = analyzer.simplify(number % every == every - 1)
         theirs = nodes.rewrite(other.numbered(number // every), tirx.Evaluate, partial(_higher_in_dst, self.slots))
 
         def sometimes(parts: Sequence[Stmt]) -> Stmt:
             body = nodes.seq(parts)
-            return body if every == 1 else tirx.IfThenElse(number % every == every - 1, body, None, other.span)
+            return body if every == 1 or not parts else tirx.IfThenElse(is_due, body, None, other.span)
 
-        (work, packs), (more_work, more_packs) = _halves(self.section), _halves(nodes.statements(theirs))
+        stages = zip(_stages(self.section), _stages(nodes.statements(theirs)), strict=True)
+        work, borrowing, packs = ([*own, sometimes(more)] for own, more in stages)
         acquire, commit, await_, release = (row.stmt(span=self.span) for row in _SECTION_CALLS)
-        section = [acquire, *work, sometimes(more_work), commit, await_, *packs, sometimes(more_packs), release]
+        section = [acquire, *work, commit, await_, *borrowing, *packs, release]
         before, after = [*self.before, *other.before], [*self.after, *other.after]
         return Op(before, self.subblocks, nodes.statements(nodes.seq(section)), after, self.span)
 
@@ -136,10 +141,11 @@ def _can_move(stmt: Stmt) -> bool:
     return all(map(pack_sfpu.can_move, table.rows_in(stmt)))
 
 
-def _halves(section: Sequence[Stmt]) -> tuple[Sequence[Stmt], Sequence[Stmt]]:
-    """The math thread's calls, and the pack thread's."""
+def _stages(section: Sequence[Stmt]) -> list[Sequence[Stmt]]:
+    """The math thread's calls, the pack thread's on the SFPU, and the packs, which must come after all of those."""
     acquire, commit, await_, release = map([table.device_call(part) for part in section].index, _SECTION_CALLS)
-    return section[acquire + 1 : commit], section[await_ + 1 : release]
+    first = next(n for n in range(await_, release) if not set(table.rows_in(section[n])).isdisjoint(registers.PACKS))
+    return [section[acquire + 1 : commit], section[await_ + 1 : first], section[first:release]]
 
 
 def _higher_in_dst(slots: int, stmt: Stmt) -> Stmt:
