@@ -20,6 +20,7 @@ from .cases import single_product
 
 # These leave the most calls to break: a sum that is reloaded on each trip, and SFPU calls with their inits.
 UNOPTIMISED = {"merge_trips": False, "accumulation_strategy": "dst", "maximize_dst": False, "fpu_binary_ops": False}
+UNOPTIMISED |= {"overlap_units": False}
 
 
 def planted(func, kernel_name, row, change, options=UNOPTIMISED):
