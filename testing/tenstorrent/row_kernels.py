@@ -3,6 +3,7 @@
 import numpy as np
 
 import tilelang.language as T
+from tilelang import ops
 
 
 def softmax(rows, length, height=1, dtype="float32"):
@@ -133,6 +134,15 @@ def check_weighted_squares(kernel, rows, length):
     x[1, 70] = np.nan
     least = np.fmin.reduce(np.where(np.arange(length) % 50 < 40, x, 9), 1)
     np.testing.assert_allclose(kernel(x, w), [(x * x * w).sum(1), least], 1e-5)
+
+
+def checked_layer_norm(length, **how):
+    """The library's, of 32 rows."""
+    x, (weight, bias) = normal((32, length), "bfloat16"), normal((2, length), "bfloat16")
+    deviation = x.astype("d") - x.astype("d").mean(1, keepdims=True)
+    expected = deviation / np.sqrt(deviation.var(1, keepdims=True) + 1e-5) * weight.astype("d") + bias.astype("d")
+    np.testing.assert_allclose(ops.layer_norm(x, length, weight, bias, **how).astype("d"), expected, 2**-8, 1e-3)
+    return ops.layer_norm.compile(x, length, weight, bias, **how).kernel
 
 
 def normal(shape, dtype="float32"):

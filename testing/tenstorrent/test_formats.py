@@ -367,7 +367,7 @@ def test_fields_of_bytes(where, dtype):
                     Y[n, i, j] = unpack(X[i, j])
 
     source = assert_agrees(main, 0, [every_byte(dtype, (32, 32))], **where).get_kernel_source()
-    assert dtype == "int8" or all(f"lane_field<{each}>(x0)" in source for each in ("0, 4, 0", "2, 2, 0", "0, 4, 1"))
+    assert dtype == "int8" or all(step in source for step in ("(x0) << 15", "(t0) >> 30", "= -t0;"))
 
 
 @pytest.mark.parametrize("addend", [0, 2], ids=["a factor", "a third tensor"])

@@ -17,6 +17,7 @@ from .row_kernels import (
     check_centring,
     check_greatest,
     check_weighted_squares,
+    checked_layer_norm,
     cores_to_a_block,
     index_of_greatest,
     normal,
@@ -181,3 +182,8 @@ def test_the_terms_of_a_reduction_on_the_sfpu_stay_in_dst(length):
     check_weighted_squares(kernel, 40, length)
     buffers = [name for row in kernel.report().tables["Circular buffers"] for name in row["buffer"].split(", ")]
     assert ("terms_masked" if length % 32 else "terms") not in buffers
+
+
+def test_cores_that_share_rows_read_no_padding_of_a_vector():
+    kernel = checked_layer_norm(3072, target=cores(8, 4))
+    assert cores_to_a_block(kernel) > 12 and kernel.report().counts["dram_read_bytes"] == (32 + 2) * 3072 * 2

@@ -12,6 +12,7 @@ from .row_kernels import (
     check_centring,
     check_greatest,
     check_weighted_squares,
+    checked_layer_norm,
     cores_to_a_block,
     index_of_greatest,
     normal,
@@ -65,4 +66,10 @@ def test_nan_in_one_cores_stretch_of_a_ttnn_tensor_reaches_the_whole_row(device,
 def test_terms_that_stay_in_dst(arch):
     kernel = compiled(weighted_squares(32, 96), arch, [1, 1])
     check_weighted_squares(kernel, 32, 96)
+    assert_model_is_near(kernel, 0.15)
+
+
+def test_four_cores_share_a_layer_norm(arch):
+    kernel = checked_layer_norm(1152, target=timed_target(arch), execution_backend="ttnn")
+    assert cores_to_a_block(kernel) == 4
     assert_model_is_near(kernel, 0.15)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilelang
+import tilelang.language as T
 
 from ..compare import FLOAT32, assert_close
 from .row_kernels import normal, softmax, softmax_of
@@ -56,3 +57,15 @@ def test_rows_do_not_wrap_without_spare_cores_or_against_the_option(rows, option
 
 def test_a_choice_compares_zeros_infinities_and_nan_as_numpy_does():
     check_choices(tilelang.compile(choices(), [-1], target=cores(1, 1)))
+
+
+def test_a_short_column_in_a_tensors_second_tile():
+    @T.prim_func
+    def main(X: T.Tensor((39, 1)), Y: T.Tensor((39, 1))):
+        with T.Kernel(1):
+            T.copy(X[:32, :], Y[:32, :])
+            for i in T.Parallel(12):
+                Y[32 + i, 0] = X[32 + i, 0]
+
+    x = normal((39, 1))
+    np.testing.assert_array_equal(tilelang.compile(main, [-1], target=cores(1, 1))(x), x)

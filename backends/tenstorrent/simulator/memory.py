@@ -28,6 +28,8 @@ class TiledTensor:
 
     def rectangle(self, r: Rectangle) -> np.ndarray:
         """Without the columns that are padding."""
+        if r.across == 0:
+            return self.page(r.page)[r.row : r.row + r.rows, r.column : r.column + r.columns]
         count, height, width = self.matrices.shape
         across, pages = (1, 1) if self.is_row_major else (self.columns, self.rows * self.columns)
         if (r.across, r.is_row_major) != (across, self.is_row_major) or r.page % pages or r.page_step % pages:

@@ -140,8 +140,9 @@ def _field_step(field: Field) -> DeviceCall:
         return (bits ^ is_turned << width - 1).astype(np.uint32).view(np.float32)
 
     row = add_step(f"{'turned_' * is_turned}bits_{lowest}_to_{lowest + width - 1}", "dst", meaning, "int32")
-    cpp = f"lane_field<{lowest}, {width}, {is_turned:d}>({{0}})"
-    STEPS[row] = Step(cpp, 3 if is_turned else 2, 3, "float_codes", uses_bits=True)
+    # The unpacker leaves a byte from bit 13 up. At the top of a word, the field's own top bit is the sign.
+    lines = [(do.shift_left(19 - lowest - width), "{0}"), *[(do.TURN_SIGN, "u0")] * is_turned]
+    STEPS[row] = sequence(*lines, (do.shift_right(32 - width), f"u{len(lines) - 1}"), uses_bits=True)
     return row
 
 

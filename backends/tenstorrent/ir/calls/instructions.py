@@ -72,10 +72,12 @@ MULTIPLY, MULTIPLY_ADD = Step("{0} * {1}", 2, kind=Kind.PRODUCT), Step("{0} * {1
 # By sign and magnitude, so a NaN lies beyond the infinity of its sign.
 GREATER, LESSER = Step("sfpi::max({0}, {1})", 1, kind=Kind.SWAP), Step("sfpi::min({0}, {1})", 1, kind=Kind.SWAP)
 MAGNITUDE, WITH_SIGN_OF = Step("sfpi::setsgn({0}, 0)", 1), Step("sfpi::copysgn({0}, {1})", 1)
+TURN_SIGN = Step("-{0}", 1)
 LEADING_BIT = Step("sfpi::setman({0}, 0)", 1)
 ADD_BITS = _single("bits_of({0}) + bits_of({1})")
 # These two drop the sign, take ties up, and saturate.
 NEAREST_BYTE, NEAREST_HALFWORD = _converted("vUInt8"), _converted("vUInt16")
+NATURAL_TO_FLOAT = _converted("vFloat", "sfpi::as<sfpi::vSMag>(words_of({0}))")
 BYTE_TO_FLOAT = _converted("vFloat", "sfpi::as<sfpi::vSMag>({0})")
 NEAREST_BFLOAT16 = _converted("vFloat16b")
 WITH_NANS_OF = Step("with_nans_of({0}, {1})", 5, 2)

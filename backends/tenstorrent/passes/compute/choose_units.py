@@ -105,7 +105,8 @@ class _Chooser:
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
         root = with_comparisons_joined(root, self.tensix.dst_tiles)
-        return join_chains(root, lanes, self.tensix.dst_tiles, self.saves_code, self.is_crowded)
+        slots = self.tensix.dst_tiles - self.allocator.separates_output
+        return join_chains(root, lanes, slots, self.saves_code, self.is_crowded)
 
     def with_short_exponential(self, lanes: str, node: Node, original: Node) -> Node:
         is_rounded = node.row in (sfpu.ROUND_TO["bfloat16"], sfpu.WITH_NAN[sfpu.ROUND_TO["bfloat16"]])

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer
 
-from ...ir.calls import fpu
+from ...ir.calls import fpu, sfpu
 from ...ir.tensix import Tensix
 from ...ir.values import Tolerance
+from ..vectors.chains import lanes_of
 from ..vectors.fpu_forms import plus_tile
 from ..vectors.graph import Node, graph_of
 from ..vectors.slots import needs_clean_slot
@@ -25,12 +26,16 @@ def reading_from_dst(op: tile.TileOp, value: Buffer, tensix: Tensix) -> Node | N
     root = graph_of(op)
     if root is None or not isinstance(op, tile.Map):
         return None
-    if not all(op.copies(read) for read in tile.tile_loads(op.expr) if read.source.same_as(value)):
-        return None
     reads = [node for node in root.walk() if value in set(node.sources)]
-    in_dst = Node(
-        None, (), (tile.Map.copy(value, None).at(op.axes),), reads[0].call(fpu.COPY, (), reads[0].tiles).dtype
-    )
+    # A statistic of one tile, as it is turned for a store.
+    is_turned = root.row is fpu.TRANSPOSE and set(tensix.tile_counts(value)) == {1} and not tile.is_state(value)
+    is_turned = is_turned and tensix.dst_is_32_bit and lanes_of(value) != "All" and len(op.axes) == len(value.shape)
+    if not is_turned and not all(op.copies(x) for x in tile.tile_loads(op.expr) if x.source.same_as(value)):
+        return None
+    element = root.tiles[0] if is_turned else tile.Map.copy(value, None).at(op.axes)
+    in_dst = Node(None, (), (element,), reads[0].call(fpu.COPY, (), reads[0].tiles).dtype)
+    if is_turned:
+        return root.call(sfpu.TRANSPOSE_IN_DST, [in_dst]) if is_unrounded(value, reads) else None
 
     def take(node: Node, _original: Node) -> Node:
         places = [source.same_as(value) for source in node.sources]

@@ -11,21 +11,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Buffer, Expr, Module, PrimFunc
-from tilelang.ir.scalar_ops import REINTERPRET, as_choice, if_then_else
+from tilelang.ir.scalar_ops import as_choice, if_then_else
 from tilelang.transform.fuse_maps import with_maps_fused
 from tilelang.transform.remove_dead_ops import without_dead_ops
 
-from ...ir.calls.sfpu_steps import GREATEST_WHOLE
 from ...ir.tensix import option
 from ..common.kinds import launch_pass
 from ..common.totals import is_identity, terms_of
+from ..common.whole_numbers import as_integer
 
 _WHOLE_NUMBERS = {"bfloat16": 2**8, "float32": 2**24}  # each holds every integer up to this
-_LARGE = np.float32(3 * GREATEST_WHOLE)  # its last bit is 1
 
 
 @launch_pass
@@ -56,15 +53,7 @@ def _as_floats(terms: tile.Map, op: tile.Reduce, func: PrimFunc) -> Iterator[til
         floats, total = tile.like(terms.result, dtype), tile.like(op.result, dtype)
         yield replace(terms, result=floats, expr=nodes.cast(_in_float32(terms.expr), dtype))
         yield replace(op, result=total, source=floats)
-        yield tile.Map.of(op.result, lambda *index: _as_integer(nodes.load(total, index), most), op.span)
-
-
-def _as_integer(whole: Expr, most: int) -> Expr:
-    """A small whole number is the low bits of its sum with a large one. That is far quicker than a cast."""
-    if most > GREATEST_WHOLE:
-        return whole
-    raised = nodes.cast(whole, "float32") + nodes.const(_LARGE, "float32")
-    return nodes.call(REINTERPRET, [raised], "int32") - int(_LARGE.view(np.int32))
+        yield tile.Map.of(op.result, lambda *index: as_integer(nodes.load(total, index), most), op.span)
 
 
 def _magnitude(expr: Expr, analyzer: Analyzer) -> int | None:

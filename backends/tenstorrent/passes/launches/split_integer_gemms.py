@@ -23,6 +23,7 @@ from ...ir.formats import FIDELITIES
 from ...ir.tensix import Tensix
 from ..common.element_loops import as_scalar_code, with_ops_rewritten
 from ..common.kinds import launch_pass
+from ..common.whole_numbers import as_integer
 from ..vectors.integers import Bounds, BoundsFinder
 from .merge_trips import with_states_forwarded
 
@@ -109,12 +110,15 @@ class _Digits:
             gemm = tile.Gemm(part, a.result, b.result, addends.get((m, n)), op.transpose_a, op.transpose_b, op.span)
             yield [*[a] * (n == 0), *[b] * (m == 0)], gemm, (m, n)
 
-    def total(self, start: Buffer | None, parts: Mapping[_Places, Buffer], result: Buffer) -> tile.Map:
+    def total(self, start: Buffer | None, parts: Mapping[_Places, Buffer], result: Buffer, depth: int) -> tile.Map:
+        """Each of `parts` has the sums of `depth` products."""
+
         def term(places: _Places, index: tuple[Expr, ...]) -> Expr:
             part, place = nodes.load(parts[places], index), sum(places)
             if self.is_float:
                 return part * 2.0**place
-            return nodes.cast(part, "int32") << place if place else nodes.cast(part, "int32")
+            whole = as_integer(part, depth * self.a[places[0]][1] * self.b[places[1]][1])
+            return whole << place if place else whole
 
         def element(*index: Expr) -> Expr:
             first, *rest = (term(places, index) for places in parts)
@@ -132,7 +136,7 @@ class _Digits:
             result = self.op.result if is_last else tile.like(self.op.result, dtype)
             yield from maps
             yield gemm
-            yield self.total(total, {places: gemm.result}, result)
+            yield self.total(total, {places: gemm.result}, result, self.op.depth)
             total = result
 
 
@@ -173,7 +177,7 @@ class _Summer:
                 before += tile.emit_all(zeros, tile.Carry(sums[places], zeros.result, op.span))
                 steps[op.result] += [*maps, gemm]
                 steps[state].append(tile.Carry(sums[places], gemm.result, op.span))
-            total = digits.total(state, sums, tile.like(op.result))
+            total = digits.total(state, sums, tile.like(op.result), trips * op.depth)
             after += tile.emit_all(total, tile.Carry(state, total.result, op.span))
             self.has_changed = True
         changed = tile.rewrite_ops(loop, lambda op: steps.get(op.result, [op])) if steps else loop

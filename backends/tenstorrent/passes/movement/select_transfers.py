@@ -131,14 +131,17 @@ class _Selector:
 
     def reads(self, route: Route, tiles: Transfer) -> Stmt:
         """A pipe's sender keeps to its own NoC, for which it was chosen."""
-        if not self.on_both_nocs:
-            return tiles.reads()
-        if isinstance(tiles, Slices):
+        if self.on_both_nocs and isinstance(tiles, Slices):
             return nodes.seq(self.reads(route, each) for each in tiles.slices)
-        own = nodes.const(DATA_MOVERS.index(route.kernel))
-        return tiles.reads(
-            own if route.along else self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number))
-        )
+        on_noc = None
+        if self.on_both_nocs and route.along:
+            on_noc = nodes.const(DATA_MOVERS.index(route.kernel))
+        elif self.on_both_nocs:
+            on_noc = self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number))
+        # The partial results that cores exchange would wait behind a row's padding.
+        if isinstance(self.exchange, Gathers) and not route.along and isinstance(tiles, Tiles) and tiles.is_one_row:
+            return tiles.reads_of_row(on_noc)
+        return tiles.reads(on_noc)
 
     def transfer(self, op: tile.Load | tile.Store, kernel: str) -> Transfer:
         if isinstance(op, tile.Load) and (slices := slices_of(op, self.analyzer)):

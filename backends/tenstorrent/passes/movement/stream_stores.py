@@ -40,6 +40,14 @@ def _read_pointers(body: Stmt) -> list[Stmt]:
     return [stmt for stmt in nodes.find(body, tirx.Bind) if table.device_call(stmt.value) is dataflow.READ_POINTER]
 
 
+def _is_one_at_a_time(making: Stmt, pack: Expr) -> bool:
+    """Whether each section of DST packs one tile, which follows the last one's."""
+    loops = [
+        loop for loop in nodes.find(making, tirx.For) if any(pack.same_as(x) for x in nodes.find(loop, nodes.Call))
+    ]
+    return len(loops) == 1 and pack.args[-1].same_as(loops[0].loop_var) and registers.RELEASE in table.rows_in(loops[0])
+
+
 def _streamed(body: Stmt, value: Buffer, page_bytes: int) -> Stmt | None:
     """None unless one op packs `value` in order, in several subblocks, and one store of whole tiles takes it."""
     sections = [stmt for stmt in nodes.find(body, tirx.AttrStmt) if kernel_of(stmt) and nodes.mentions(stmt, [value])]
@@ -51,7 +59,9 @@ def _streamed(body: Stmt, value: Buffer, page_bytes: int) -> Stmt | None:
         return None
     row = table.device_call(packs[0])
     assert row is not None
-    tiles = nodes.as_int(row.arguments(packs[0]).get("count", tile_count(value)))
+    tiles = nodes.as_int(
+        row.arguments(packs[0]).get("count", 1 if _is_one_at_a_time(making, packs[0]) else tile_count(value))
+    )
     if tiles is None or tiles == tile_count(value):
         return None
     (pointer,) = (binding.var for binding in _read_pointers(storing))
@@ -63,6 +73,8 @@ def _streamed(body: Stmt, value: Buffer, page_bytes: int) -> Stmt | None:
         row = table.device_call(stmt)
         if row in (queues.RESERVE, queues.PUSH):
             return nodes.seq([])
+        if row in registers.PACKS and "count" not in row.params:
+            return row.stmt(*stmt.value.args[:-1], 0, span=stmt.span)  # its place counts from what has been pushed
         if row is registers.AWAIT_DST:
             return nodes.seq([call(queues.RESERVE, tiles, stmt), stmt])
         return nodes.seq([stmt, call(queues.PUSH, tiles, stmt)]) if row is registers.RELEASE else stmt

@@ -121,7 +121,9 @@ def join_chains(root: Node, lanes: str, dst_tiles: int, saves_code: bool, is_cro
             if _is_number(node) or taken.issuperset(users[node]):
                 fills = {operand for operand in node.operands if _is_number(operand)}
                 trial = sorted({*taken, node, *fills}, key=place.__getitem__)
-                if _Chain.of(trial, unfused).fits(min(_MOST_INPUTS, dst_tiles)):
+                made = _Chain.of(trial, unfused)
+                is_everything = last is root and all(each.is_read for each in made.inputs)  # so nothing waits
+                if made.fits(min(_MOST_INPUTS + is_everything, dst_tiles)):
                     taken = set(trial)
         # As a chain, a product with a row's statistic may run on the pack thread, beside the next reads.
         is_whole = len(taken) > 1 or (not saves_code and any(operand.row in SPREADS for operand in last.operands))

@@ -20,19 +20,6 @@ sfpi_inline sfpi::vFloat with_nan_codes(sfpi::vFloat code, sfpi::vFloat x) {
     return code;
 }
 
-// Some bits of an unsigned byte, which the unpacker leaves from bit 13 up.
-template <int32_t lowest, int32_t width, bool is_turned>
-sfpi_inline sfpi::vFloat lane_field(sfpi::vFloat fields) {
-    const sfpi::vFloat at_top = sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(fields) << (19 - lowest - width));
-    if constexpr (is_turned) return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(-at_top) >> (32 - width));
-    return sfpi::as<sfpi::vFloat>(sfpi::as<sfpi::vUInt>(at_top) >> (32 - width));
-}
-
-// As an integer, since the SFPU may flush a subnormal float that it stores.
-sfpi_inline void store_bits(sfpi::vUInt bits) {
-    __builtin_rvtt_sfpstore(bits.get(), 0, to_underlying(InstrModLoadStore::INT32), sfpi::SFPLOAD_ADDR_MODE_NOINC);
-}
-
 inline void pair_bytes_of_face() {
 #pragma GCC unroll 8
     for (int32_t vector = 0; vector < face_vectors; ++vector) {

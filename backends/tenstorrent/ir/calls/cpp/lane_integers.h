@@ -27,10 +27,6 @@ sfpi_inline sfpi::vFloat lane_shortened_shift(sfpi::vUInt count) {
     return as_float(count);
 }
 
-sfpi_inline sfpi::vFloat lane_natural_to_float(sfpi::vUInt x) {
-    return sfpi::convert<sfpi::vFloat>(sfpi::as<sfpi::vSMag>(x), sfpi::RoundMode::Nearest);
-}
-
 // Beside 1.5 * 2**23, a float's last bit is worth 1.
 sfpi_inline sfpi::vFloat lane_whole_to_integer(sfpi::vFloat x) { return as_float(word_of(x + 0x1.8p23f) - 0x4B400000u); }
 #endif

@@ -2,6 +2,7 @@
 //
 // `page` is the first of the tensor's matrix, which has `across` tiles in a row; a row-major tensor has a page for each
 // row. The next row is `row_step` rows and `page_step` pages further. A piece is at most `widest` columns wide.
+// With no tiles `across`, the rectangle lies within `page`, which may be any.
 struct Rectangle {
     uint32_t page, across, row, column, row_step, page_step, is_row_major;
     uint32_t address, block_across, block_row, block_column;

@@ -39,6 +39,7 @@ class Tiles(Transfer):
         *batch, row, column = self.loops
         self.lane_tiles = (row, column)
         self.extents = [int(extent) for extent in nodes.extents_of(op.window)]
+        self.shape = [1 if axis is None else self.extents[axis] for axis in view.layout.axes]
         self.sizes = [nodes.cast(size, "int32") for size in op.window.source.shape]
         self.starts = [nodes.cast(start, "int32") for start in nodes.starts_of(op.window)]
         self.corner = list(self.starts)  # the tile's first element
@@ -97,12 +98,24 @@ class Tiles(Transfer):
         """Without a `noc`, a transfer takes the data mover's own."""
         return self._moves(dataflow.READ_PAGE, dataflow.READ_PAGE_ON, noc)
 
+    @property
+    def is_one_row(self) -> bool:
+        return self.shape[0] == 1 and self.view.format in _PLAIN
+
+    def reads_of_row(self, noc: Expr | None) -> Stmt:
+        """Of only the first row of each tile."""
+        row, named = (pieces.READ, []) if noc is None else (pieces.READ_ON, [noc])
+        return self._corners(row, 1, self.side, *named)
+
+    def _corners(self, row: DeviceCall, rows: int, columns: int, *noc: Expr) -> Stmt:
+        """The rest of each tile is padding."""
+        corner = Rectangle(self.page(), 0, 0, 0, 1, 0, 0, self.address(), 1, 0, 0, rows, columns, FACE, self.size)
+        return self.each(row.stmt(self.handle, *corner, *noc, span=self.op.span), self.inside())
+
     def writes(self, noc: Expr | None = None) -> Stmt:
-        rows, columns = (1 if axis is None else self.extents[axis] for axis in self.view.layout.axes)
+        rows, columns = self.shape
         if noc is None and 1 < rows <= FACE and columns == 1 and self.view.format in _PLAIN:
-            # The rest of the tile is padding.
-            face = Rectangle(self.page(), 1, 0, 0, 1, 0, 0, self.address(), 1, 0, 0, rows, FACE, FACE, self.size)
-            return self.each(pieces.WRITE.stmt(self.handle, *face, span=self.op.span), self.inside())
+            return self._corners(pieces.WRITE, rows, FACE)
         return self._moves(dataflow.WRITE_PAGE, dataflow.WRITE_PAGE_ON, noc)
 
     def _moves(self, on_own: DeviceCall, on_named: DeviceCall, noc: Expr | None) -> Stmt:
