@@ -149,7 +149,7 @@ class MathCalls:
             if masks.is_mask(row):
                 call = _where_needed(row, call)
             calls.append(call if is_shared else for_each_tile(nest, slot, call))
-        if (is_hidden := _is_hidden(order[-1].node, nest)) is None:
+        if not order or (is_hidden := _is_hidden(order[-1].node, nest)) is None:
             return calls
         # The calls that the pack thread may take have a test of their own.
         runs = groupby(calls[:-1], lambda each: all(map(pack_sfpu.can_move, table.rows_in(each))))
