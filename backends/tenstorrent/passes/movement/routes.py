@@ -7,6 +7,7 @@ from tvm import ir, tirx
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Expr, Span, Stmt
 
+ROW, COLUMN = "row", "column"
 _ROUTE, _CUTS = "tt.route", "tt.cuts"
 
 

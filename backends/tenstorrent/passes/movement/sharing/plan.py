@@ -13,7 +13,8 @@ from tilelang.ir.nodes import Buffer, Var
 from ...common.block_axes import BlockAxis, estimate
 from ...common.keys import share_read
 from ...common.sites import Loop, Site
-from .subgrids import COLUMN, ROW, Spread, Subgrids, arrangements
+from ..routes import COLUMN, ROW
+from .subgrids import Spread, Subgrids, arrangements
 
 _FEW_CORES = 16
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake

@@ -17,8 +17,7 @@ from itertools import permutations, product
 from tilelang.ir import nodes
 
 from ...common.block_axes import BlockAxis, estimate
-
-ROW, COLUMN = "row", "column"
+from ..routes import COLUMN, ROW
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,11 +18,11 @@ from ...common.scalar_steps import defined_by
 from ...common.sections import in_kernel, kernel_of
 from ...common.sites import Loop
 from ...common.windows import starting_at
-from ..routes import Cuts, Route
+from ..routes import ROW, Cuts, Route
 from .balance import to_and_fro
 from .plan import Choice, Plan
 from .segments import find_cuts, with_own_variables
-from .subgrids import ROW, Spread
+from .subgrids import Spread
 
 
 class Waves:

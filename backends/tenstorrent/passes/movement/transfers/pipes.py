@@ -19,9 +19,8 @@ from ....ir import l1
 from ....ir.calls import dataflow, noc
 from ....ir.types import Cores, LaunchType
 from ....ir.values import tile_count
-from ..routes import Cuts, Route
+from ..routes import ROW, Cuts, Route
 from ..semaphores import Semaphores
-from ..sharing.subgrids import ROW
 from .counters import Counter
 from .mailboxes import Mailboxes
 from .transfer import Transfer
