@@ -49,7 +49,8 @@ def overlap_program(random):
     body += ["T.copy(Q[bx * m, 0], q)", *(f"T.clear({name})" for name in ("out", "other", "total", "peak"))]
     trip, score = _scores(random)
     argument = f"({score}{random.choice(['', '', ' - peak[i]'])})"
-    trip += [_EACH, f"    weights[i, j] = {random.choice(_FUNCTIONS).replace('X', argument)}"]
+    function = random.choice(_FUNCTIONS)
+    trip += [_EACH, f"    weights[i, j] = {function.replace('X', argument)}"]
     kinds = ["gemm", *random.sample(list(_READERS)[1:], random.randint(0, 3))]
     trip += [line for kind in random.sample(kinds, len(kinds)) for line in _READERS[kind]]
     body += [f"for step in T.Pipelined({trips}, num_stages={random.randint(1, 2)}):", *indented(trip)]
@@ -57,4 +58,6 @@ def overlap_program(random):
     body += ["for i, j in T.Parallel(m, d):", f"    Out[bx * m + i, j] = {result}"]
     launch = [f"with T.Kernel(T.ceildiv({rows}, m)) as bx:", *indented(body)]
     source = source_of({"m": m, "n": n, "d": d}, {name: (shape, dtype) for name, shape in shapes.items()}, launch)
+    if "exp" in function and "scores" in score:
+        source += "def prepare(*inputs):\n    pass\n"  # plain inputs: of huge scores, exp magnifies the gemm's error
     return Program(source, dtype, options={"resize_blocks": False} if random.random() > 0.3 else {})

@@ -1,5 +1,7 @@
 """The pack thread runs SFPU chains while the FPU works on other tiles."""
 
+import re
+
 import numpy as np
 import pytest
 import tvm
@@ -58,6 +60,17 @@ def test_attention_masks_and_takes_exponentials_on_the_pack_thread():
     assert counts["pack_thread_mask"] and "mask_tile" not in counts
     assert counts["pack_thread_chain"] >= counts["sub_tiles_bcast_cols"]
     assert counts["pool_rows"] and "row_block" in kernel.get_kernel_source()
+
+
+def test_overlap_never_costs_a_kernel_its_fit():
+    def with_room(size, **options):
+        target = {"kind": "wormhole", "grid": [1, 1], "code": {"bytes": size}}
+        return tilelang.compile(activated_product(128, 128, 128), [-1], target=target, options=options)
+
+    with pytest.raises(tilelang.CompileError, match="bytes of code") as refusal:
+        with_room(5000, overlap_units=False, assume_finite=True)
+    needed, room = map(int, re.search(r"about (\d+).*for (\d+)", str(refusal.value).replace(",", "")).groups())
+    assert "pack_thread" not in with_room(5000 + needed - room, assume_finite=True).get_kernel_source()
 
 
 def test_a_whole_dst_leaves_nothing_to_overlap():

@@ -67,7 +67,7 @@ def softmax():
         (gemm, "writer", queues.WAIT, "writer", "C", "cb_wait_front is missing", "T.copy(C_local"),
         (gemm, "reader", queues.RESERVE, "reader", "A_shared", "cb_reserve_back is missing", "T.copy(A"),
         (gemm, "compute", fpu.MATMUL.init, "math", "A_shared", "needs matmul_block_init", "T.gemm"),
-        (softmax, "compute", chain.CHAIN.init, "math", "x", "needs custom_sfpu_init", "T.exp"),
+        (softmax, "compute", chain.CHAIN.init, "math", "peak", "needs custom_sfpu_init", "T.exp"),
         (softmax, "compute", fpu.REDUCE["sum", 1].uninit, "math", "x", "reduce_uninit is missing", "T.exp"),
         (gemm, "compute", registers.AWAIT_DST, "pack", "C_local", "tile_regs_wait is missing", "T.clear"),
         (

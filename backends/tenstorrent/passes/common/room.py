@@ -17,6 +17,7 @@ from ...ir.tensix import Tensix, option
 from ...ir.types import LaunchType
 from ...ir.values import format_of
 
+SHORT_OF_CODE = "tt.short_of_code"  # module attribute: a launch's code has failed to fit
 _ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed to fit, by its number
 _FEW_BYTES = 24 * 1024
 

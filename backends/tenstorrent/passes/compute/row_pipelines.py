@@ -22,7 +22,7 @@ from ...ir.types import LaunchType, ProgramType
 from ...ir.values import Home, format_of, type_of
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
-from ..common.room import allowance_of
+from ..common.room import SHORT_OF_CODE, allowance_of
 from ..vectors.graph import SPREADS, Node
 from .fpu_reductions import reduces_on_fpu
 from .op_steps import Work, lane_axis
@@ -34,7 +34,9 @@ _LEAST_CHAIN = 150  # cycles for a tile, beyond its own reads; less would not pa
 def may_overlap(func: PrimFunc, mod: Module) -> bool:
     """Whether the pack thread may run chains. The SFPU reads a 16-bit DST as the FPU's operands would have it."""
     tensix = Tensix.of(mod)
-    if not option(mod, "overlap_units") or tensix.dst_sections == 1 or ProgramType.of(mod["main"]).has_prints:
+    if not option(mod, "overlap_units") or SHORT_OF_CODE in mod.attrs:
+        return False
+    if tensix.dst_sections == 1 or ProgramType.of(mod["main"]).has_prints:
         return False
     values = (each for each in nodes.find(func.body, nodes.Var) if nodes.is_buffer(each) and tile.is_tile(each))
     return tensix.dst_is_32_bit or all(each.is_float and each not in ENCODED for each in map(format_of, values))

@@ -2,7 +2,7 @@
 
 A launch that fits as it is stays as it is. Otherwise its loops stay rolled, and the calls that repeat become functions,
 those that save most first, until it fits. Where the NCRISC has little room for instructions, it gets the data mover
-that fits there.
+that fits there. If all fails, the passes start again without the overlap of units, which repeats some calls.
 
 Needs finished kernels.
 """
@@ -19,11 +19,13 @@ from tilelang.ir.nodes import Module, PrimFunc, Span
 from tilelang.ir.signature import UNROLLED
 from tilelang.targets.description import query
 
+from ...ir.calls import table
 from ...ir.calls.row import DATA_MOVERS
 from ...ir.code_size.estimate import Binary
 from ...ir.program import Launch, Program
 from ...ir.tensix import Tensix
 from ...ir.types import KernelType
+from ..common.room import SHORT_OF_CODE
 
 _WORD, _BUFFER_ENTRY, _SEMAPHORE, _ALIGNMENT = 4, 16, 16, 16
 
@@ -33,7 +35,13 @@ def fit_code(mod: Module) -> Module:
     functions = nodes.functions_of(mod)
     for launch in Program(mod).launches:
         fitter = _Fitter(launch, mod)
-        fitter.shrink()
+        try:
+            fitter.shrink()
+        except CompileError:
+            rows = (row for kernel in launch.kernels for row in table.rows_in(kernel.func.body))
+            if not any(row and row.borrows_sfpu for row in rows):
+                raise
+            return mod.with_attr(nodes.RETRY, {SHORT_OF_CODE: True})
         functions |= {str(kernel.func.attrs["global_symbol"]): fitter.marked(kernel.kind) for kernel in launch.kernels}
     return tvm.IRModule(functions, attrs=mod.attrs)
 
