@@ -18,6 +18,7 @@ from tvm import tirx
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
+from tilelang.targets.description import query
 
 from ...ir.calls import fpu, sfpu, sfpu_steps
 from ...ir.formats import SIGNIFICANDS
@@ -59,7 +60,8 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     if not chosen:
         return func
     few = _picked_from({op.result for op in chosen}, graphs)
-    weights = half_weights(powers, chosen, few, graphs)
+    # wolfpine's Blackhole gets a softmax wrong whose weights are packed and summed as float16.
+    weights = half_weights(powers, chosen, few, graphs) if query(mod, "arch") == "wormhole" else []
     types = {value: {"bits": _BITS} for value in few} | {each.value: {"suits_float16": True} for each in weights}
     return with_types(_rounding_down(func, graphs, chosen, few, weights), types)
 
