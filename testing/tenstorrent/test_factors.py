@@ -27,12 +27,12 @@ def test_a_factor_and_its_transpose_share_a_guard():
     assert sum(view.placement is Placement.GUARD for view in launch.tensors.values()) == 2
 
 
-@pytest.mark.parametrize(("place", "number"), [(2, 0), (2, -17), (2, np.nan), (3, 1e6)])
+@pytest.mark.parametrize(("place", "number"), [(2, 0), (2, -17), (2, np.nan), (2, np.inf), (3, 1e6)])
 def test_a_factor_that_overflows_float16_or_is_nan_shows(place, number):
     inputs = random_inputs(compiled(True))
     inputs[place][5] = number
     expected = compiled(True)(*inputs)
-    assert np.isfinite(expected).all() == (number == 0)
+    assert np.isfinite(expected).all() == (number in (0, np.inf))
     assert_close(compiled(False)(*inputs), expected, SIXTEEN_BIT)
 
 

@@ -20,12 +20,14 @@ from ....ir.tensix import Tensix, option
 from ....ir.types import LaunchType, ProgramType
 from ....ir.values import retyped, type_of, with_types
 from ...common.kinds import launch_pass
+from ...common.room import Room
 from ...vectors.expr import vector
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
 from ...vectors.intervals import ANYTHING, LARGEST, Interval, either
 from ..ranges import Ranges
 from .choice import chosen_premises, input_of, suits_fpu, written_tensors
 from .guard_ops import GuardWriter
+from .loud_shifts import with_loud_shifts
 from .premises import Kind, Premise, Premises, Speculation, is_overflow
 
 
@@ -38,9 +40,10 @@ def place_guards(func: PrimFunc, mod: Module) -> PrimFunc:
         ranges, premises = (_Exact(func), []) if program.is_exact else _speculated(func, mod)
         carried = {premise.op for premise in premises if premise.kind is Kind.CARRIED}
         gemms = (op for op in ranges.ops if isinstance(op, tile.Gemm) and op.addend is not None and op not in carried)
-        if not (unsafe := {op for op in gemms if ranges.of_value(op.addend).may_be_nan}):
+        changes = {op: list(_split(op)) for op in gemms if ranges.of_value(op.addend).may_be_nan}
+        if not (steps := changes or with_loud_shifts(ranges, premises, Room(func, mod))):
             break
-        func = nodes.with_body(func, tile.rewrite_ops(func.body, lambda op: _split(op) if op in unsafe else [op]))
+        func = nodes.with_body(func, tile.rewrite_ops(func.body, lambda op, steps=steps: steps.get(op, [op])))  # type: ignore[misc]
     inputs = {premise: input_of(premise, func, mod) for premise in premises}
     scanned = {premise: name for premise, name in inputs.items() if name is not None and name not in program.unscanned}
     tested = [premise for premise in premises if premise not in scanned]
