@@ -139,7 +139,7 @@ class _Selector:
         elif self.on_both_nocs:
             on_noc = self.analyzer.simplify(noc_of_read(tiles.position(), self.cores.number))
         # The partial results that cores exchange would wait behind a row's padding.
-        if isinstance(self.exchange, Gathers) and not route.along and isinstance(tiles, Tiles) and tiles.is_one_row:
+        if isinstance(self.exchange, Gathers) and isinstance(tiles, Tiles) and tiles.is_one_row:
             return tiles.reads_of_row(on_noc)
         return tiles.reads(on_noc)
 

@@ -16,7 +16,7 @@ from ....ir.tensors import TensorType
 from ....ir.values import row_major, tile_counts
 from .transfer import Transfer
 
-_PLAIN = (Format.BFLOAT16, Format.FLOAT32, Format.INT32, Format.UINT32)
+_PLAIN = (Format.BFLOAT16, Format.FLOAT16, Format.FLOAT32, Format.INT32, Format.UINT32)
 
 
 class Tiles(Transfer):
