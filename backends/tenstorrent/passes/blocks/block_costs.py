@@ -101,17 +101,16 @@ class BlockCosts:
                 self.tile_cycles[op] += self.estimator.arithmetic() + self.estimator.product(format_of(op.result))
         for op in {op for side in sides for op in side.sums}:
             self.tile_cycles[op] += _UPDATE_STEPS * self.estimator.arithmetic()
-        if loops and self.estimator.tensix.dst_is_32_bit:
-            widened = widened_factors(block)
-            for op in (op for op in block.transfers if op.result in widened):
-                self.tile_cycles[op] += self.estimator.arithmetic()
+        widened = widened_factors(block, loops, mod)
+        for op in (op for op in block.transfers if loops and op.result in widened):
+            self.tile_cycles[op] += self.estimator.arithmetic()
         depths = self._depths()
         # With merged trips, a block is so long that its own loads and stores need no second buffer either.
         single = {value_of(step.op): 1 for step in self.steps if isinstance(step.op, Transfer) and not step.loop}
         single = single | {value: 1 for loop in loops for value in loop.alternating} if loops else {}
         shares_buffers = bool(loops) or any(side.sums for side in sides) or any(self.keyed.values())
         self.moments, self.merged_moments = (
-            moments(block, shares_buffers, own, self.page_bytes, self.estimator.tensix)
+            moments(block, shares_buffers, own, self.page_bytes, widened, self.estimator.tensix)
             for own in (depths, depths | single)
         )
         # Values may share buffers, so the author's blocks are taken to fit until the launch has failed to.
@@ -188,12 +187,12 @@ class BlockCosts:
         return max(sum(size * tiles[value] for value, size in moment.items()) for moment in fullest)
 
     def counts(self, lengths: Lengths) -> Counts:
-        """Those that fit, and leave the least work."""
+        """The quickest that fit."""
         best: Counts = dict.fromkeys(self.loops.values(), 1)
         for loop in best:
             choices = ({**best, loop: count} for count in loop.counts[1:])
             fitting = takewhile(lambda counts: self.memory(lengths, counts) <= self.most_memory, choices)
-            best = min([best, *fitting], key=lambda counts: self._work(lengths, counts)[0])
+            best = min([best, *fitting], key=lambda counts: self.cycles(lengths, counts))
         return best
 
     def _trips(self, loop: RescalingLoop, lengths: Lengths, count: int) -> float:
@@ -246,11 +245,11 @@ class BlockCosts:
                 work += visits * tiles * each * _ENDS / self.estimator.tensix.tiles(rows)
         return work, moved
 
-    def cycles(self, lengths: Lengths) -> float:
+    def cycles(self, lengths: Lengths, counts: Counts | None = None) -> float:
         blocks = {axis: estimate(axis.extent) for axis in self.axes}
         for side, length in lengths.items():
             blocks[side.block_axis] = -(-blocks[side.block_axis] * side.length // length)
-        work, moved = self._work(lengths, self.counts(lengths))
+        work, moved = self._work(lengths, self.counts(lengths) if counts is None else counts)
         shared = [
             axis for axis in self.axes if any(axis in own for own in (*self.sharers.values(), *self.keyed.values()))
         ]

@@ -70,8 +70,9 @@ class _Search:
         return [side.length, *(length for length in (*whole, *rows) if length > 0 and side.allows(length))]
 
     def score(self, lengths: Lengths) -> tuple[float, float]:
-        cycles = self.costs.cycles(lengths) * (self.worthwhile if lengths == self.authors else 1)
-        return max(self.costs.memory(lengths, self.costs.counts(lengths)) - self.costs.most_memory, 0), cycles
+        counts = self.costs.counts(lengths)
+        cycles = self.costs.cycles(lengths, counts) * (self.worthwhile if lengths == self.authors else 1)
+        return max(self.costs.memory(lengths, counts) - self.costs.most_memory, 0), cycles
 
     def best(self) -> Lengths:
         """Two sides change at a time, since one may have to shrink for the other to grow."""
