@@ -82,11 +82,11 @@ def paged(heads, pages, depth=32, page=32, dtype="bfloat16"):
     return main
 
 
-def paged_case(length, heads=4, pages=12, page=32):
-    """The inputs of `paged`, whose unused pages hold NaN, and its result."""
+def paged_case(length, junk=1000, heads=4, pages=12, page=32):
+    """The inputs of `paged`, whose unused pages hold `junk`, and its result."""
     q, k, _ = caches(1, heads, heads, pages * page)
     table, used = np.random.default_rng(1).permutation(pages).astype("int32"), -(-length // page)
-    cache = np.full((pages, page, 1, k.shape[-1]), np.nan, k.dtype)
+    cache = np.full((pages, page, 1, k.shape[-1]), junk, k.dtype)
     cache[table[:used]] = k.reshape(cache.shape)[:used]
     return [q[0, :, 0], cache, table, np.int32([length])], attended(q, k, k, [length])[0, :, 0]
 

@@ -1,6 +1,5 @@
 """Attention with few queries on the real stack."""
 
-import numpy as np
 import pytest
 
 import tilelang
@@ -23,6 +22,5 @@ def test_padded_heads_over_a_shared_cache(arch):
 
 def test_pages_that_merge_and_are_shared(arch):
     inputs, expected = kernels.paged_case(300)
-    inputs[1] = np.nan_to_num(inputs[1])  # or the exact form would run
     kernel = tilelang.compile(kernels.paged(4, 12), [-1], target=timed_target(arch, (2, 1)), execution_backend="ttnn")
     assert_close(kernel(*inputs).astype("f"), expected, SIXTEEN_BIT)

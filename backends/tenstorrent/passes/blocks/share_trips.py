@@ -32,7 +32,9 @@ from .online_sums import OnlineSums
 from .rescaling import rescaling_loops
 from .resize_blocks import best_cycles
 
-_WORTHWHILE = 0.9  # the estimate is rough, so a block stays on one core unless this is so much quicker
+# Where DRAM bounds both, sharing trips is quicker than splitting a side, which reads through pipes on one NoC.
+_PREFERRED = 0.95
+_TREE_WEIGHT = 2  # the estimate is rough, so a tree must be well worth its time
 _MARGIN = 1 - 2.0**-7  # keeps a product from being rounded up to infinity
 
 
@@ -46,7 +48,7 @@ def share_trips(func: PrimFunc, mod: Module) -> PrimFunc:
     if (sharer := next(_sharers(block, mod), None)) is None:
         return func
     parts = sharer.best_parts(most)
-    if parts == 1 or sharer.cycles(parts, mod) > _WORTHWHILE * best_cycles(func, mod):
+    if parts == 1 or _PREFERRED * sharer.cycles(parts, mod) > best_cycles(func, mod):
         return func
     return without_dead_ops(sharer.shared(parts))
 
@@ -89,7 +91,7 @@ class _Sharer:
     def cycles(self, parts: int, mod: Module) -> float:
         share = nodes.const(-(-self.likely_trips // parts))
         apart = self._launch(parts, [*self.before, self._run(self.part * share, share), *self.after])
-        return best_cycles(apart, mod) + self._in_tree(parts)
+        return best_cycles(apart, mod) + _TREE_WEIGHT * self._in_tree(parts)
 
     def _in_tree(self, parts: int) -> float:
         return math.ceil(math.log2(parts)) * self._level
