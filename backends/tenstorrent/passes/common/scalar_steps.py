@@ -30,7 +30,7 @@ def settled_variables(body: Stmt) -> set[Buffer]:
     """Those that only such statements set, before the block's first transfer and before any name reads them."""
     statements = nodes.statements(body)
     settled = {stmt.buffer for stmt in statements if isinstance(stmt, tirx.AllocBuffer) and defined_by(stmt)}
-    is_open, named = True, set()
+    is_open, named = True, set[Var]()
     for stmt in statements if settled else []:
         is_open = is_open and not any(tile.ops_in(stmt))
         written = {store.buffer for store in nodes.find(stmt, tirx.BufferStore)}

@@ -74,8 +74,8 @@ class _Dealer:
         keys, machine = self.keys(site), self.estimator.machine
         # All the cores of a line make the same trips, whatever their keys.
         fixed = self.block_axes.of(exprs) if keys else frozenset(self.block_axes.all)
-        asking = pieces_in_a_tile(site.op, self.func, self.analyzer) if self.moves_pieces(site) else 0
-        asking *= tile_count(value) * self.estimator.piece() * machine.link_bandwidth / self.room.size(value)
+        pieces = pieces_in_a_tile(site.op, self.func, self.analyzer) if self.moves_pieces(site) else 0
+        asking = pieces * tile_count(value) * self.estimator.piece() * machine.link_bandwidth / self.room.size(value)
         depends_on = frozenset(self.block_axes.all) if site.deciders is None else self.block_axes.of(site.deciders)
         return Operand(
             site,

@@ -62,11 +62,6 @@ class Line:
         values = place, cores.simplified(x - place * dx), cores.simplified(y - place * dy)
         self.bindings = [tirx.Bind(*pair) for pair in zip((self.place, self.x, self.y), values, strict=True)]
 
-    def receivers(self) -> list[Expr]:
-        """The x and y of the first of them, and of the last."""
-        dx, dy = self.direction
-        return [corner for n in (1, self.length - 1) for corner in (self.x + n * dx, self.y + n * dy)]
-
 
 class Segment:
     """The part of a `line` that a core is in. It has what a line has, but as variables."""
@@ -79,8 +74,6 @@ class Segment:
         self.x, self.y = (
             at + self.first.value * step for at, step in zip((line.x, line.y), line.direction, strict=True)
         )
-
-    receivers = Line.receivers
 
     def cut(self, cuts: Cuts) -> list[Stmt]:
         line, span, place = self.line, cuts.span, nodes.var("place", "int32")
@@ -96,7 +89,7 @@ class Segment:
         leading = [
             noc.SEMAPHORE_WAIT.stmt(self.come, count * (line.length - 1), span=span),
             noc.SEMAPHORE_SET.stmt(self.go, count, span=span),
-            noc.SEMAPHORE_MULTICAST.stmt(self.go, *line.receivers(), span=span),
+            noc.SEMAPHORE_MULTICAST.stmt(self.go, *_receivers(line), span=span),
         ]
         following = [
             noc.SEMAPHORE_INCREMENT.stmt(self.come, line.x, line.y, span=span),
@@ -109,6 +102,12 @@ class Segment:
             ),  # another sender may now set the semaphores that this core has sent
             tirx.IfThenElse(tirx.EQ(line.place, 0), nodes.seq(leading), nodes.seq(following), span),
         ]
+
+
+def _receivers(line: Line | Segment) -> list[Expr]:
+    """The x and y of the first of them, and of the last."""
+    dx, dy = line.direction
+    return [corner for n in (1, line.length - 1) for corner in (line.x + n * dx, line.y + n * dy)]
 
 
 class Pipe:
@@ -149,7 +148,7 @@ class Pipe:
         return [tirx.IfThenElse(self.line.length > 1, nodes.seq(self._send(tiles, wait)), None, self.span)]
 
     def _send(self, tiles: Transfer, wait: Stmt) -> list[Stmt]:
-        span, receivers, sent = self.span, self.line.receivers(), self.blocks.value + 1
+        span, receivers, sent = self.span, _receivers(self.line), self.blocks.value + 1
         parts, target = [self._after_credit(wait)], tiles.pointer
         if self.published is not None:
             target = nodes.var("target")
