@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+import tilelang
 import tilelang.language as T
 from tilelang import ops
 
@@ -111,6 +112,18 @@ def check_causal_attention(length, depth, accuracy, **how):
     expected = weights @ v / weights.sum(axis=1, keepdims=True)
     assert_close(attention(*arrays)[0, 0], expected.astype(arrays.dtype), tolerance)
     return attention.kernel
+
+
+def check_hidden_tiles(**how):
+    @T.prim_func
+    def main(X: T.Tensor((64, 256), "bfloat16"), Y: T.Tensor((64, 256), "bfloat16")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(64, 256):
+                Y[i, j] = T.if_then_else(j <= i, T.exp(X[i, j]), 0)
+
+    kernel = tilelang.compile(main, [-1], **how)
+    (x,) = inputs_of(kernel)
+    assert_close(kernel(x), np.tril(np.exp(x.astype(np.float64))).astype(x.dtype), SIXTEEN_BIT)
 
 
 def inputs_of(kernel):

@@ -18,6 +18,7 @@ from ..compare import SIXTEEN_BIT, assert_close
 from .overlap_kernels import (
     activated_product,
     check_causal_attention,
+    check_hidden_tiles,
     inputs_of,
     polynomial,
     weighted_mean,
@@ -105,3 +106,7 @@ def test_two_threads_on_the_sfpu_at_once_are_caught():
     kernel._executable = TenstorrentExecutable(broken, "sim")
     with pytest.raises(tilelang.SimulationError, match="reclaim_sfpu is missing"):
         kernel(*inputs_of(kernel))
+
+
+def test_a_tile_that_a_mask_hides_whole_is_set_though_nothing_computed_it():
+    check_hidden_tiles(target={"kind": "blackhole", "grid": [1, 1]})

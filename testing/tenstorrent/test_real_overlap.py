@@ -5,7 +5,7 @@ import pytest
 import tilelang
 
 from ..compare import SIXTEEN_BIT, assert_close
-from .overlap_kernels import activated_product, check_causal_attention, inputs_of, polynomial
+from .overlap_kernels import activated_product, check_causal_attention, check_hidden_tiles, inputs_of, polynomial
 from .simulated import assert_model_is_near, timed_target
 
 pytestmark = pytest.mark.real_stack
@@ -17,6 +17,10 @@ def test_a_map_takes_turns_with_a_gemm(arch):
     x, w = inputs_of(kernel)
     assert_close(kernel(x, w), (polynomial(x.astype(float)) @ w.astype(float)).astype(x.dtype), SIXTEEN_BIT)
     assert_model_is_near(kernel, 0.15)
+
+
+def test_a_mask_sets_a_slot_that_nothing_has_written(arch):
+    check_hidden_tiles(target=timed_target(arch, (1, 1)), execution_backend="ttnn")
 
 
 @pytest.mark.parametrize("accuracy", ["default", "like TTNN"])

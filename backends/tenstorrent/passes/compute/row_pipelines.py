@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from typing import TypeVar
 
 from tvm import tirx
 
@@ -28,6 +29,7 @@ from .fpu_reductions import reduces_on_fpu
 from .op_steps import Work, lane_axis
 from .subblocks import Subblocks
 
+_Op = TypeVar("_Op")
 _LEAST_CHAIN = 150  # cycles for a tile, beyond its own reads; less would not pay for the inits of taking turns
 
 
@@ -162,7 +164,7 @@ class RowPipelines:
 
     def reads_rows(self, unit: _Unit, maker: _Unit) -> bool:
         """Whether each row of its result needs only that row of the maker's, and its own work is the FPU's."""
-        value = maker.ops[-1].result
+        value: Buffer = maker.ops[-1].result
         if not unit.only_computes or not _ends_in_chains(unit) or unit.writes & (maker.reads | maker.writes):
             return False
         if gemm := _first(unit, tile.Gemm):
@@ -173,7 +175,7 @@ class RowPipelines:
 
     def widths(self, body: Stmt) -> dict[Stmt, int]:
         """The most tiles of a row in a subblock, by the last statement of each op that is to take turns."""
-        units, found = _units(body), {}
+        units, found = _units(body), dict[Stmt, int]()
         for place, maker in enumerate(units):
             if cycles := self.chain_cycles(maker):
                 found |= {unit.statements[-1]: n for unit, n in self.shares(maker, cycles, units[place + 1 :])}
@@ -209,7 +211,7 @@ class RowPipelines:
         return min((n for n in range(self.tensix.dst_tiles, 0, -1) if columns % n == 0), key=unhidden)
 
 
-def _first(unit: _Unit, kind: type) -> tile.TileOp | None:
+def _first(unit: _Unit, kind: type[_Op]) -> _Op | None:
     return next((op for op in unit.ops if isinstance(op, kind)), None)
 
 
