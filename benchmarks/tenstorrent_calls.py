@@ -18,7 +18,17 @@ from importlib import resources
 
 from stopwatch import BUFFERS, Script, empty_launch, logged_cycles, run
 
-from tilelang_backends.tenstorrent.ir.calls import chain, codecs, exponentials, fpu, pack_sfpu, queues, registers, sfpu
+from tilelang_backends.tenstorrent.ir.calls import (
+    chain,
+    codecs,
+    exponentials,
+    fpu,
+    pack_sfpu,
+    queues,
+    registers,
+    sfpu,
+    sfpu_steps,
+)
 from tilelang_backends.tenstorrent.ir.calls.row import COMPUTE_THREADS, helper_source
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
 from tilelang_backends.tenstorrent.ir.costs import DIRECT, PRICED_LIKE, Case, Cost, measured
@@ -64,6 +74,8 @@ CHAINS = [
         ("All", [(exponentials.CUBIC, ["x0", "0.3"])]),
         ("All", [(sfpu.ON_TILES["sub"], ["x0", "x1"]), (exponentials.CUBIC, ["t0", "0.3"]), (sfpu.RELU, ["t1"])]),
         ("All", [(exponentials.CUBIC, ["x0", "0.3"]), (exponentials.RELU_OR_NAN, ["t0"])]),
+        ("All", [(exponentials.CUBIC, ["x0", "0.3"]), (sfpu.RELU, ["t0"]), (exponentials.INVERSE_OF_ONE_PLUS, ["t1"])]),
+        ("All", [(sfpu_steps.DIVIDE_BY_NUMBER, ["x0", "-7.0", "0.14285715"])]),
         ("All", [(exponentials.LINEAR, ["x0", "0.3"])]),
         ("Rolled", [(exponentials.CUBIC, ["x0", "0.3"])]),
         *((lanes, [(row, ["x0"])]) for row in exponentials.QUINTICS.values() for lanes in ("All", "FirstColumn")),
@@ -142,7 +154,8 @@ class Trial:
 
 def chain_cost(timed):
     """`timed` has each chain's cost. On Blackhole a stall needs no instruction, and wolfpine leaves it out."""
-    points = [(row.instructions, cost.math) for row, cost in timed.items() if "Lanes::All, 2" in row.definition]
+    plain = [row for row in timed if "Lanes::All, 2" in row.definition and row.helpers == chain.CHAIN.helpers]
+    points = [(row.instructions, timed[row].math) for row in plain]
     each, fixed = statistics.linear_regression(*zip(*points, strict=True))
     for row, cost in timed.items():
         print(f"{row.variant}: {cost.math} cycles, and {fixed + each * row.instructions:.0f} by the line")

@@ -29,6 +29,7 @@ from .masks import mask_program
 from .movement import movement_program
 from .numbers import NUMBERS, assert_same_class_and_value, season
 from .overlaps import overlap_program
+from .powers import power_program
 from .products import product_program
 from .programs import Program, float_program, integer_program
 from .rescalings import rescaling_program
@@ -69,6 +70,7 @@ _AIMED = {
         rescaling_program,
         overlap_program,
         rounding_program,
+        power_program,
         cancelling_program,
         softmax_program,
         share_program,

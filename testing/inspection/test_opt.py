@@ -113,6 +113,12 @@ def test_ir_of_format_1_opens_and_compiles(opt):
     assert '"tl.copy"' in opt(saved, "-p", "") and "sfpu_chain" in opt(saved, "--emit", "code")
 
 
+def test_calls_of_format_1_that_are_gone_have_stand_ins(opt):
+    """It is a device program with bfloat16's own exponential and a rounding to float16."""
+    code = opt(Path(__file__).parent / "format_1_calls.tlir", "--emit", "code")
+    assert " exp_tile_init();" in code and " exp_tile(0);" in code and "sfpu_chain<" in code
+
+
 def test_the_first_and_last_ir_are_saved(opt, tmp_path, monkeypatch):
     tilelang.compile(kernels.softmax(32, 32), target="wormhole")  # so that a cache has it
     with monkeypatch.context() as patch:

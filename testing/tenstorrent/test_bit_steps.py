@@ -99,6 +99,18 @@ def test_a_16_bit_dst_rounds_in_scalar_code(where):
         assert_same_bits(kernel(x, x)[0], x.astype(numpy_dtype("float8_e4m3fn")))
 
 
+def test_a_quotient_by_a_constant_is_exact_for_its_multiples(where):
+    @T.prim_func
+    def sevenths(X: T.Tensor((32, 32), "float32"), Y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 32):
+                Y[i, j] = T.trunc(X[i, j] / -7)
+
+    x = 7 * np.arange(-512, 512, dtype=np.float32).reshape(32, 32) ** 2
+    x[0, :3] = np.inf, -np.inf, np.nan
+    np.testing.assert_array_equal(on_tiles(sevenths, where, assume_finite=True)(x), x / -7)
+
+
 def test_a_quotient_by_a_number_for_each_row_keeps_its_last_bit(where):
     @T.prim_func
     def scaled(X: T.Tensor((64, 32), "float32"), S: T.Tensor((64,), "float32"), Y: T.Tensor((2, 64, 32), "float32")):

@@ -66,7 +66,7 @@ def test_an_approximate_exponential(where):
     x = np.resize(np.float32([-np.inf, -1e30, -200, *np.linspace(-86, 88, 1021)]), (32, 32))
     func = weights(32, 32, "float32", lambda x, _: T.exp(x))
     found = tilelang.compile(func, [-1], **where, options={"math_approx_mode": True})(x, x[:, 0].copy())
-    np.testing.assert_allclose(found, np.exp(x), rtol=0.032)
+    np.testing.assert_allclose(found, np.exp(x), rtol=0.031)
 
 
 @pytest.mark.parametrize(
@@ -100,3 +100,23 @@ def test_powers_of_two_are_exact(where):
     x = np.resize(np.arange(-126, 128, dtype=np.float32), (32, 32))
     found = tilelang.compile(weights(32, 32, "float32", lambda x, _: T.exp2(x)), [-1], **where)(x, x[0])
     np.testing.assert_array_equal(found, np.ldexp(np.float32(1), x.astype(int)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_short_sigmoid_is_within_its_last_place(where, dtype):
+    x = np.float16([-6e4, -200, 200, 6e4, *np.linspace(-87, 20, 1020)]).astype("float32").reshape(32, 32)
+    kernel = tilelang.compile(weights(32, 32, dtype, lambda x, _: T.sigmoid(x)), [-1], **where)
+    assert "sigmoid_tile" not in kernel.get_kernel_source()
+    expected = convert(np.exp(-np.logaddexp(0, -x.astype(np.float64))), dtype)
+    assert sweep.errors(kernel(x, x[1]), expected).max() <= 1
+
+
+def test_float16_products_still_overflow_at_each_step(where):
+    def product(x, top):
+        return T.float16(T.float16(T.float16(x) * T.float16(x)) * T.float16(top)) * T.float16(0.3)
+
+    x = np.resize(np.float32([2, 100, 250, 260, -300, 0.01]), (32, 32))
+    top = np.resize(np.float32([0.01, 1, 7, -7, 0]), 32)
+    func = weights(32, 32, "float16", product)
+    found, expected = (tilelang.compile(func, [-1], **how)(x, top) for how in (where, {"target": "reference"}))
+    assert np.isinf(expected).any() and sweep.errors(found, expected).max() <= 2

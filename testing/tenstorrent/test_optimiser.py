@@ -68,7 +68,7 @@ def softmax():
     ],
 )
 def test_an_option_changes_the_code_and_not_the_answer(build, option, value):
-    tolerance = 0.04 if option == "math_approx_mode" else SIXTEEN_BIT  # its exp is within 3.2%
+    tolerance = 0.04 if option == "math_approx_mode" else SIXTEEN_BIT  # its exp is within 3.1%
     usual = tilelang.compile(build(), [-1], target=ONE_CORE)
     is_same = run(build(), tolerance, **{option: value}).get_kernel_source() == usual.get_kernel_source()
     assert not is_same

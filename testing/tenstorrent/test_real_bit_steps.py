@@ -13,6 +13,7 @@ where = test_real_bits.where
 
 test_the_bits_of_small_floats = test_bit_steps.test_the_bits_of_small_floats
 test_a_quotient_by_rows = test_bit_steps.test_a_quotient_by_a_number_for_each_row_keeps_its_last_bit
+test_a_quotient_by_a_constant = test_bit_steps.test_a_quotient_by_a_constant_is_exact_for_its_multiples
 test_moves_keep_every_bit = test_lane_moves.test_moves_keep_every_bit
 
 

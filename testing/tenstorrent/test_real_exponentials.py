@@ -26,3 +26,7 @@ def test_weights_of_scores_agree_with_our_simulator_and_our_model(arch):
     )
     np.testing.assert_array_equal(real(x, top).view(np.uint16), ours(x, top).view(np.uint16))
     assert_model_is_near(real, 0.15)
+
+
+def test_a_short_sigmoid(where):
+    test_exponentials.test_a_short_sigmoid_is_within_its_last_place(where, "bfloat16")

@@ -102,6 +102,12 @@ STEPS = {
     **_function(sfpu.RECIPROCAL, "lane_reciprocal({0})", 32, "lane_reciprocal"),
     **_function(sfpu.FUNCTIONS["rsqrt"], "lane_rsqrt({0})", 43, "lane_roots"),
     **_function(sfpu.FUNCTIONS["sqrt"], "lane_sqrt({0})", 53, "lane_roots"),
+    sfpu_steps.DIVIDE_BY_NUMBER: sequence(  # the remainder corrects the last bit
+        (do.MULTIPLY_ADD, "{0} {2} 0.0"),
+        (do.MULTIPLY_ADD, "u0 {1} {0}"),
+        (do.MULTIPLY_ADD, "u1 {2} u0"),
+        (Step("if_finite({0}, {1})", 4, 1), "u2 u0"),
+    ),
     **exponentials.STEPS,
     **_steps_on_bits(),
     **codecs.STEPS,

@@ -147,7 +147,8 @@ class Loop:
         trip = self._turn + self.width * (len(self.slots) + len(self.lines) // 4 + 2) + self._turn // 4
         scalars = {name for _, name in self.numbers if name[0] == "s"}
         before = 8 * (len(self.slots) + len(scalars) + 1) + 3 * len(self.constants) + 32
-        return 4 * ((4 if self.lanes == "All" else 1) * trip + before)
+        copies = 4 if self.lanes == "All" else self.width  # GCC may copy the body of a loop that has two trips
+        return 4 * (copies * trip + before)
 
     def _statements(self, held: dict[str, str]) -> Iterator[str]:
         """Of one trip. The names of its second vector end in "b"."""

@@ -15,7 +15,7 @@ import numpy as np
 from . import instructions as do
 from .instructions import Step, sequence
 from .row import DeviceCall
-from .sfpu_meanings import Meaning, arithmetic, by_rank, with_sound_nan
+from .sfpu_meanings import Meaning, arithmetic, by_rank, flushed, with_sound_nan
 from .sfpu_steps import add_step
 
 STEPS: dict[DeviceCall, Step] = {}
@@ -31,8 +31,8 @@ def _multiply_add(a: Any, b: Any, c: Any) -> Any:
     return (np.multiply(a, np.float32(b), dtype=np.float64) + np.float32(c)).astype(np.float32)
 
 
-def _nearest(greatest: int, x: Any) -> Any:
-    return np.fmin(np.floor(np.abs(x, dtype=np.float64) + 0.5), greatest).astype(np.uint32)
+def _nearest_byte(x: Any) -> Any:
+    return np.fmin(np.floor(np.abs(x, dtype=np.float64) + 0.5), 255).astype(np.uint32)
 
 
 def _horner(rest: str, first: int, coefficients: Sequence[float]) -> list[tuple[Step, str]]:
@@ -56,7 +56,7 @@ def _cubic() -> DeviceCall:
     bias, coefficients = 126.471436, (0.07992555, 0.35010067, 1.0, 1.4423797)
 
     def meaning(x: Any, scale: Any) -> Any:
-        byte = _nearest(0xFF, biased := _multiply_add(x, scale, bias))
+        byte = _nearest_byte(biased := _multiply_add(x, scale, bias))
         return _power(byte, biased - byte.astype(np.float32), coefficients)
 
     step = sequence(
@@ -75,7 +75,7 @@ def _quintic(name: str, scale: float, parts: Sequence[float], coefficients: Sequ
     """`parts` add up to the argument that doubles the result. The first has exact products (Cody and Waite, 1980)."""
 
     def meaning(x: Any) -> Any:
-        byte = _nearest(0xFF, _multiply_add(x, scale, 126.5))
+        byte = _nearest_byte(_multiply_add(x, scale, 126.5))
         for part in parts:
             x = _multiply_add(byte.astype(np.float32) - 127, -part, x)
         return _power(byte, x, coefficients)
@@ -95,20 +95,43 @@ def _quintic(name: str, scale: float, parts: Sequence[float], coefficients: Sequ
 
 
 def _linear() -> DeviceCall:
-    """A straight line between each two powers of two, lowered to halve its worst error (Schraudolph, 1999)."""
-    bias = 32500.8
+    """A straight line between each two powers of two, lowered to halve its worst error (Schraudolph, 1999).
+
+    From 512 up, a float's mantissa holds the result's exponent and fraction. Only a minimum can clamp in one
+    instruction, so the sum is negated.
+    """
+    bias = -638.9563
 
     def meaning(x: Any, scale: Any) -> Any:
-        biased = by_rank(np.maximum)(_multiply_add(x, scale, bias), 0)
-        return (_nearest(0xFFFF, biased) << np.uint32(15)).view(np.float32)
+        biased = by_rank(np.minimum)(_multiply_add(x, scale, bias), -512)
+        is_lost = np.isnan(x) | ~(biased > -767)
+        return np.where(is_lost, np.float32(0), (biased.view(np.uint32) << np.uint32(9)).view(np.float32))
+
+    step = sequence((do.MULTIPLY_ADD, f"{{0}} {{1}} {bias}"), (do.LESSER, "u0 -512.0"), (do.shift_left(9), "u1"))
+    return _add("exp2_linear", "dst scalar", meaning, step)
+
+
+def _inverse_of_one_plus() -> DeviceCall:
+    """Subtracting a float's bits from a constant's gives its reciprocal to 5%, and two of Newton's steps follow."""
+    least, start = -(2.0**126), -1.6154732e38
+
+    def meaning(x: Any) -> Any:
+        minus = by_rank(np.maximum)(-1 - x, least)
+        y = flushed((np.float32(start).view(np.uint32) - minus.view(np.uint32)).view(np.float32))
+        for _ in range(2):
+            y = flushed(y * _multiply_add(minus, y, 2))
+        return np.where(np.isnan(x), np.float32(0), y)
 
     step = sequence(
-        (do.MULTIPLY_ADD, f"{{0}} {{1}} {bias}"),
-        (do.GREATER, "u0 0.0"),
-        (do.NEAREST_HALFWORD, "u1"),
-        (do.shift_left(15), "u2"),
+        (do.MULTIPLY_ADD, "{0} -1.0 -1.0"),
+        (do.GREATER, f"u0 {least}"),
+        (do.SUBTRACT_BITS, f"{start} u1"),
+        (do.MULTIPLY_ADD, "u1 u2 2.0"),
+        (do.MULTIPLY, "u2 u3"),
+        (do.MULTIPLY_ADD, "u1 u4 2.0"),
+        (do.MULTIPLY, "u4 u5"),
     )
-    return _add("exp2_linear", "dst scalar", meaning, step)
+    return _add("inverse_of_one_plus", "dst", meaning, step)
 
 
 def _rounded(x: Any) -> Any:
@@ -119,8 +142,8 @@ def _rounded(x: Any) -> Any:
 
 # Two to the power of their operand times their scalar. The first is within 0.009%, and exact for whole numbers.
 CUBIC = _cubic()
-# Within 3.2%. Its scalar is in 256ths, and what overflows runs into the bits of NaN.
-LINEAR, LINEAR_STEPS = _linear(), 256
+# Within 3.1%. Its scalar is negated, and what overflows may be any number.
+LINEAR = _linear()
 # Within two units of float32's last place, by function. exp2's scale keeps the last float below 128 from rounding up.
 QUINTICS = {
     "exp2": _quintic("exp2", 0.99999994, [1.0], (0.0018853089, 0.008973354, 0.055835947, 0.2401528, 0.6931525, 1.0)),
@@ -131,6 +154,8 @@ QUINTICS = {
         (0.011782981, 0.038873438, 0.1676631, 0.4998466, 1.0000076, 1.0),
     ),
 }
+# Within 0.001%, for a number that is not negative. It loses NaN.
+INVERSE_OF_ONE_PLUS = _inverse_of_one_plus()
 
 ROUGHLY_BFLOAT16 = _add("roughly_bfloat16", "dst", _rounded, do.NEAREST_BFLOAT16)
 # A ReLU that leaves a positive NaN for any NaN, which the packer's may not.

@@ -15,7 +15,7 @@ class Kind(Enum):
     SUM = auto()
     MULTIPLY_ADD = auto()
     SWAP = auto()  # it overwrites both operands
-    SHIFT = auto()  # it overwrites its operand
+    SHIFT = auto()  # it overwrites its last operand, as a difference of integers does too
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +75,9 @@ MAGNITUDE, WITH_SIGN_OF = Step("sfpi::setsgn({0}, 0)", 1), Step("sfpi::copysgn({
 TURN_SIGN = Step("-{0}", 1)
 LEADING_BIT = Step("sfpi::setman({0}, 0)", 1)
 ADD_BITS = _single("bits_of({0}) + bits_of({1})")
-# These two drop the sign, take ties up, and saturate.
-NEAREST_BYTE, NEAREST_HALFWORD = _converted("vUInt8"), _converted("vUInt16")
 NATURAL_TO_FLOAT = _converted("vFloat", "sfpi::as<sfpi::vSMag>(words_of({0}))")
+SUBTRACT_BITS = _single("bits_of({0}) - bits_of({1})", Kind.SHIFT)
+NEAREST_BYTE = _converted("vUInt8")  # it drops the sign, takes ties up, and saturates
 BYTE_TO_FLOAT = _converted("vFloat", "sfpi::as<sfpi::vSMag>({0})")
 NEAREST_BFLOAT16 = _converted("vFloat16b")
 WITH_NANS_OF = Step("with_nans_of({0}, {1})", 5, 2)

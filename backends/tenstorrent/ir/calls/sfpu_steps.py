@@ -14,7 +14,7 @@ from tilelang.ir.numbers import convert, numpy_dtype
 
 from ..formats import SMALL_FLOATS
 from .row import DeviceCall
-from .sfpu_meanings import Meaning
+from .sfpu_meanings import Meaning, arithmetic
 from .sfpu_rows import IN_DST
 
 STEP_ROWS: dict[str, DeviceCall] = {}
@@ -70,6 +70,11 @@ NATURAL_TO_FLOAT = add_step("natural_to_float", "dst bits", lambda x, _: x.view(
 GREATEST_WHOLE = 2**22
 # Of a whole number that is no greater in size than that.
 WHOLE_TO_INTEGER = add_step("whole_to_integer", "dst", lambda x: convert(x, "int32").view(np.float32), "int32")
+
+# Its scalars are the divisor's negative and its reciprocal.
+DIVIDE_BY_NUMBER = add_step(
+    "divide_by_number", "dst scalar_minus scalar_inverse", arithmetic(lambda x, minus, _: x / -minus), "float32"
+)
 
 # The SFPU's shifts read only the low bits of a count.
 ZERO_IF_LONG_SHIFT = add_step(

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from tvm import tirx
+
 from tilelang.errors import CompileError
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Module, PrimFunc
 
-from ...ir.calls import fpu, sfpu, wrapped_folds
+from ...ir.calls import fpu, sfpu, sfpu_steps, wrapped_folds
 from ...ir.calls.lane_moves import only_moves
 from ...ir.formats import Format
 from ...ir.tensix import Tensix, option
@@ -28,6 +30,7 @@ from ..vectors.choices import with_comparisons_joined
 from ..vectors.fpu_forms import FpuForms
 from ..vectors.graph import Node, graph_of, set_apart, with_graph
 from ..vectors.masks import with_masks_in_place
+from ..vectors.scalings import with_fewer_scalings
 from ..vectors.slots import Allocator
 
 _MANY_MAPS = 32
@@ -82,6 +85,8 @@ class _Chooser:
 
     def finish(self, op: tile.Map, root: Node) -> None:
         lanes = _lanes(op, root)
+        if self.tensix.dst_is_32_bit and not self.approximates:
+            root = root.rewritten(exponentials.without_sigmoid)
         root = root.rewritten(partial(self.with_short_exponential, lanes))
         # The packer may yet do these last steps, so they stay calls of their own.
         if term := added_term(op, root):
@@ -105,6 +110,7 @@ class _Chooser:
         if self.fpu_forms:
             root = self.fpu_forms.rewritten(op, root, self.finish)
         root = with_comparisons_joined(root, self.tensix.dst_tiles)
+        root = root.rewritten(with_fewer_scalings)
         slots = self.tensix.dst_tiles - self.allocator.separates_output
         return join_chains(root, lanes, slots, self.saves_code, self.is_crowded)
 
@@ -160,6 +166,11 @@ def _lanes(op: tile.Map, root: Node) -> str:
 
 
 def _with_division_by_rows(lanes: str, node: Node, _original: Node) -> Node:
+    if node.row is sfpu.ON_TILES["div"] and node.operands[1].row is sfpu.FILL:
+        (divisor,) = node.operands[1].arguments
+        if isinstance(divisor, tirx.FloatImm) and 2**-100 < abs(divisor.value) < 2**100:
+            scalars = [number(-divisor.value), number(1 / divisor.value)]
+            return node.call(sfpu_steps.DIVIDE_BY_NUMBER, node.operands[:1], scalars)
     is_by_rows = node.row is sfpu.ON_TILES["div"] and (
         lanes == "FirstColumn" or node.operands[1].row in _SAME_ALONG_ROWS
     )

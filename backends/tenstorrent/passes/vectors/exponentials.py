@@ -29,7 +29,8 @@ def _constant_factor(node: Node) -> float | None:
 
 def _unscaled(x: Node, scale: float) -> tuple[Node, Expr]:
     if (factor := _constant_factor(x)) is not None:
-        return x.operands[0], number(factor * scale)
+        inner = _constant_factor(x.operands[0]) if abs(factor) == 1 else None
+        return (x.operands[0], number(factor * scale)) if inner is None else _unscaled(x.operands[0], factor * scale)
     return (x.operands[0], x.arguments[0]) if x.row is _SCALING and scale == 1 else (x, number(scale))
 
 
@@ -56,7 +57,7 @@ def _is_float16(read: Node) -> bool:
 
 
 def approximate(node: Node) -> Node:
-    x, scale = _unscaled(node.operands[0], EXPONENTIALS[node.row] * exponentials.LINEAR_STEPS)
+    x, scale = _unscaled(node.operands[0], -EXPONENTIALS[node.row])
     return node.call(exponentials.LINEAR, [x], [scale])
 
 
@@ -67,6 +68,24 @@ def shortened(node: Node, tolerance: Tolerance) -> Node:
     else:
         power = node.call(_QUINTICS[node.row], node.operands)
     return node.call(exponentials.RELU_OR_NAN if node.takes_nan else sfpu.RELU, [power])
+
+
+def without_sigmoid(node: Node, _original: Node) -> Node:
+    """A sigmoid, or a quotient by `1 + exp(x)`, as an exponential and a short reciprocal."""
+    if node.tolerance < Tolerance.FLOAT16 or node.takes_nan:
+        return node
+    if node.row is sfpu.FUNCTIONS["sigmoid"]:
+        power = node.call(sfpu.FUNCTIONS["exp"], [node.call(_SCALING, node.operands, [number(-1)])])
+        return node.call(exponentials.INVERSE_OF_ONE_PLUS, [power])
+    if node.row not in (sfpu.RECIPROCAL, sfpu.ON_TILES["div"]):
+        return node
+    *dividend, divisor = node.operands
+    if divisor.row is not sfpu.ON_SCALAR["add"] or not is_number(divisor.arguments[0], 1):
+        return node
+    if divisor.operands[0].row not in EXPONENTIALS:
+        return node
+    inverse = node.call(exponentials.INVERSE_OF_ONE_PLUS, divisor.operands)
+    return replace(node.call(sfpu.ON_TILES["mul"], [*dividend, inverse]), needs_ieee=True) if dividend else inverse
 
 
 def rounded(rounding: Node) -> Node:

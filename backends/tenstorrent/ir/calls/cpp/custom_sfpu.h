@@ -9,6 +9,12 @@ sfpi_inline sfpi::vInt exponent_field(sfpi::vFloat x) { return sfpi::exexp(x, sf
 // `nearby` promises that the difference cannot overflow, and makes the test one instruction.
 sfpi_inline sfpi::vBool holds_nan(sfpi::vFloat x) { return sfpi::nearby(bits_of(magnitude_of(x)) > infinity_bits); }
 
+sfpi_inline sfpi::vFloat if_finite(sfpi::vFloat x, sfpi::vFloat otherwise) {
+    v_if(sfpi::nearby(exponent_field(x) < 255)) { otherwise = x; }
+    v_endif;
+    return otherwise;
+}
+
 // `y`, or NaN where `x` is. Unlike that of Wormhole's arithmetic, this NaN is positive and survives a cut to 16 bits.
 sfpi_inline sfpi::vFloat with_nans_of(sfpi::vFloat x, sfpi::vFloat y) {
     v_if(holds_nan(x)) { y = __builtin_nanf(""); }

@@ -10,15 +10,17 @@ inline void divide_rows(uint32_t a, uint32_t b, uint32_t out) {
         v_endif;
         const sfpi::vFloat scaled = sfpi::copysgn(divisor * scale, divisor);
         const sfpi::vFloat inverse = lane_reciprocal(scaled), minus = -scaled;
-#pragma GCC unroll 4
-        for (int32_t part = 0; part < 4; ++part) {
-            const int32_t vector = part / 2 * face_vectors + part % 2;
-            const sfpi::vFloat dividend = sfpi::dst_reg[a * tile_vectors + vector] * scale;
-            sfpi::vFloat quotient = dividend * inverse;
-            const sfpi::vFloat corrected = (quotient * minus + dividend) * inverse + quotient;
-            v_if(exponent_field(corrected) != 255) { quotient = corrected; }
-            v_endif;
-            sfpi::dst_reg[out * tile_vectors + vector] = quotient;
+        // Two vectors take turns, so that neither waits for a product.
+#pragma GCC unroll 2
+        for (int32_t vector = 0; vector <= face_vectors; vector += face_vectors) {
+            const sfpi::vFloat x = sfpi::dst_reg[a * tile_vectors + vector];
+            const sfpi::vFloat y = sfpi::dst_reg[a * tile_vectors + vector + 1];
+            const sfpi::vFloat dividend_x = x * scale, dividend_y = y * scale;
+            const sfpi::vFloat rough_x = dividend_x * inverse, rough_y = dividend_y * inverse;
+            const sfpi::vFloat rest_x = rough_x * minus + dividend_x, rest_y = rough_y * minus + dividend_y;
+            const sfpi::vFloat fine_x = rest_x * inverse + rough_x, fine_y = rest_y * inverse + rough_y;
+            sfpi::dst_reg[out * tile_vectors + vector] = if_finite(fine_x, rough_x);
+            sfpi::dst_reg[out * tile_vectors + vector + 1] = if_finite(fine_y, rough_y);
         }
     });
 }

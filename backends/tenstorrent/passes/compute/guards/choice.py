@@ -12,10 +12,11 @@ from ....ir.values import Tolerance, fits, format_of
 from ...common.room import Room
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node
 from ...vectors.intervals import Interval
+from ...vectors.scalings import is_overflow
 from ..choose_units import added_term
 from ..fpu_reductions import is_precise_enough
 from ..ranges import Ranges
-from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite, is_overflow
+from .premises import SMALL, Kind, Premise, Premises, Speculation, is_finite
 
 _ON_FPU = {sfpu.SQUARE, *(sfpu.ON_TILES[operator] for operator in ("add", "sub", "mul"))}
 _EXPONENTIALS = {sfpu.FUNCTIONS[name] for name in ("exp", "exp2")}

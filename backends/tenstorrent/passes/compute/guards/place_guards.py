@@ -24,11 +24,12 @@ from ...common.room import Room
 from ...vectors.expr import vector
 from ...vectors.graph import ADDITIONS, PRODUCTS, Node, with_graph
 from ...vectors.intervals import ANYTHING, LARGEST, Interval, either
+from ...vectors.scalings import is_overflow
 from ..ranges import Ranges
 from .choice import chosen_premises, input_of, suits_fpu, written_tensors
 from .guard_ops import GuardWriter
 from .loud_shifts import with_loud_shifts
-from .premises import Kind, Premise, Premises, Speculation, is_overflow
+from .premises import Kind, Premise, Premises, Speculation
 
 
 @launch_pass

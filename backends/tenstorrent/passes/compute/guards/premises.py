@@ -17,6 +17,7 @@ from ...vectors import intervals
 from ...vectors.chains import lanes_of
 from ...vectors.graph import ADDITIONS, PRODUCTS, SPREADS, Node, graph_of
 from ...vectors.intervals import ANYTHING, Interval
+from ...vectors.scalings import is_overflow
 from ..cycles import cycles_in, nodes_reading
 from ..ranges import Ranges
 
@@ -150,11 +151,6 @@ def _factor_bounds(ops: list[tile.TileOp]) -> dict[Buffer, float]:
         elif isinstance(op, tile.Map) and op.result in bounds:
             bounds |= dict.fromkeys(op.operands, bounds[op.result])
     return bounds
-
-
-def is_overflow(node: Node) -> bool:
-    """Whether it is what `infer_tolerance` has left of a rounding to float16: two products."""
-    return node.is_implied and node.row in PRODUCTS
 
 
 def _has_clear_sign(root: Node) -> bool:
