@@ -20,6 +20,11 @@ sfpi_inline sfpi::vFloat with_nan_codes(sfpi::vFloat code, sfpi::vFloat x) {
     return code;
 }
 
+// As an integer, since the SFPU may flush a subnormal float that it stores.
+sfpi_inline void store_bits(sfpi::vUInt bits) {
+    __builtin_rvtt_sfpstore(bits.get(), 0, to_underlying(InstrModLoadStore::INT32), sfpi::SFPLOAD_ADDR_MODE_NOINC);
+}
+
 inline void pair_bytes_of_face() {
 #pragma GCC unroll 8
     for (int32_t vector = 0; vector < face_vectors; ++vector) {
