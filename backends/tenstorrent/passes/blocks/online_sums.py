@@ -6,7 +6,7 @@ bringing their sums to the greater of their peaks, and adding. The body is run o
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -21,7 +21,12 @@ from .sides import free_axes
 
 _ALONG = algebra.index("along a row")
 _BASES = {"tirx.exp2": Fraction(1), "tirx.exp": Fraction(math.log2(math.e))}
-_ARITHMETIC = {tirx.Add: algebra.add, tirx.Sub: algebra.subtract, tirx.Mul: algebra.multiply, tirx.Max: algebra.maximum}
+_ARITHMETIC: dict[type, Callable[..., Number]] = {
+    tirx.Add: algebra.add,
+    tirx.Sub: algebra.subtract,
+    tirx.Mul: algebra.multiply,
+    tirx.Max: algebra.maximum,
+}
 _ROUNDINGS = ("float32", "float16", "bfloat16")
 
 
