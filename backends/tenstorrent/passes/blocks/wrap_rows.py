@@ -27,7 +27,7 @@ from ..common.kinds import launch_pass
 from ..common.room import Room
 from ..common.weights import compressed_tensors
 from ..common.windows import Transfer, value_of, window_axes
-from .block import Block
+from .block import Block, Places
 from .long_axes.timeline import WORTHWHILE, Timeline
 from .long_axes.wrapping import CannotWrap, Wrapper, across_axis
 from .sides import Side, find_sides, resized
@@ -88,15 +88,12 @@ def _rows_of(block: Block) -> Side | None:
 def _blocks(block: Block, side: Side, rows: int) -> int:
     """Those that store something."""
     stores = [op for op in block.transfers if isinstance(op, tile.Store)]
-    places = {op: window_axes(op)[side.axes[op.source]] for op in stores}
+    places: Places = {op: window_axes(op)[side.axes[op.source]] for op in stores}
     sizes = [op.window.source.shape[place] for op, place in places.items()]
     count = int(side.blocks_at(rows))
     fewer = -(-max(nodes.as_int(size) or count * rows for size in sizes) // rows)
-    return (
-        fewer
-        if fewer < count and block.ends_with_tensors(places, replace(side.block_axis, extent=nodes.const(fewer)), rows)
-        else count
-    )
+    shorter = replace(side.block_axis, extent=nodes.const(fewer))
+    return fewer if fewer < count and block.ends_with_tensors(places, shorter, rows) else count
 
 
 def _shortened(block: Block, side: Side, rows: int) -> Block:

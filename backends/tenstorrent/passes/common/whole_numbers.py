@@ -15,5 +15,5 @@ def as_integer(whole: Expr, most: int) -> Expr:
     """Of size at most `most`. A small one is the low bits of its sum with a large one, which is quicker than a cast."""
     if most > GREATEST_WHOLE:
         return nodes.cast(whole, "int32")
-    raised = nodes.cast(whole, "float32") + nodes.const(_LARGE, "float32")
+    raised = nodes.cast(whole, "float32") + nodes.const(float(_LARGE), "float32")
     return nodes.call(REINTERPRET, [raised], "int32") - int(_LARGE.view(np.int32))

@@ -132,7 +132,8 @@ def combining(op: tile.Reduce, terms: Work | None, tensix: Tensix) -> Work:
     if tensix.tile_counts(op.source)[op.dim] == 1 and not skips_nan:
         return terms
     total = Node(None, (), (), term.dtype)
-    if key[1] != "float" or skips_nan:
+    # A sum of plain reads has no chain to join, and all such sums share one function's code.
+    if key[1] != "float" or skips_nan or (op.kind == "sum" and term.is_read):
         return Work(terms.op, term.call(sfpu.COMBINE[key], [total, term]))
     return Work(terms.op, as_last_step(sfpu.ON_TILES["add" if op.kind == "sum" else op.kind], total, term))
 

@@ -144,8 +144,8 @@ class Wrapper:
             {axis: wrapped.get(axis, nodes.const(0)) for axis in op.axes},
         )
         new = self._over(result, expr, op)
-        reader, *others = self.readers[op.result] or [None]
-        if self.tiles == 1 and isinstance(reader, tile.Reduce) and not others and self.runs[op] is self.runs[reader]:
+        reduce_it = [isinstance(x, tile.Reduce) and self.runs[x] is self.runs[op] for x in self.readers[op.result]]
+        if self.tiles == 1 and reduce_it == [True]:
             self.terms[op.result] = new
         else:
             yield new
@@ -201,6 +201,8 @@ class Wrapper:
         """It is a window of a tensor that an index map defines. What all the rows share is loaded once for a line."""
         value, tensor, starts = value_of(op), op.window.source, nodes.starts_of(op.window)
         places, own = window_axes(op), self.side.axes.get(value)
+        across = across_axis(value, self.side)
+        assert across is not None
         if not places or any(nodes.dtype_of(start) != "int32" or nodes.find(start, nodes.Load) for start in starts):
             raise CannotWrap
         new = self.new[value]
@@ -210,7 +212,7 @@ class Wrapper:
         column = self._column(*batch, i * self.rows if own is None else i, j)
         corner = [nodes.var("start") for _ in starts]
         index = list(corner)
-        index[places[across_axis(value, self.side)]] += column
+        index[places[across]] += column
         if own is not None:
             index[places[own]] += i % self.rows
         overhangs = isinstance(op, tile.Store) and self.width < self.tiles * self.lines * self.tile
