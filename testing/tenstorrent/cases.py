@@ -359,6 +359,7 @@ CASES = {
         SIXTEEN_BIT,
         inputs=lambda: [np.repeat(-np.logspace(0, 38, 32)[:, None], 32, axis=1).astype("bfloat16")],
     ),
+    "lone_relu": Case(lambda: each_of(lambda a, _b: T.atan(T.max(a, 0))), 1e-5),
     "wrapped_rows": Case(lambda: wrapped_kernels.greatest_few(8, 128, 2), 0, (1, 2)),
     "lane_moves": Case(swapped_pairs, 0),
     "gemm": Case(lambda: kernels.gemm(64, 64, 64), SIXTEEN_BIT),
