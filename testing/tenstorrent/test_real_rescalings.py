@@ -21,7 +21,10 @@ def test_causal_blocks_with_a_last_trip_that_hangs_over(arch):
 
 
 def test_a_scan_that_skips_its_hidden_tiles(arch):
-    kernel = tilelang.compile(defined_by(scan_source(128))["main"], [-1], "ttnn", timed_target(arch, (1, 1)))
+    kernel = tilelang.compile(
+        defined_by(scan_source(128, dtype="bfloat16"))["main"], [-1], "ttnn", timed_target(arch, (1, 1))
+    )
+    assert "if (!(" in kernel.get_kernel_source()
     inputs = scan_inputs(128, 4)
     assert_close(kernel(*inputs).astype("d"), scan_in_numpy(*inputs), SIXTEEN_BIT)
     assert_model_is_near(kernel, 0.15)

@@ -126,7 +126,7 @@ def scan_inputs(length, rate):
     random = np.random.default_rng(0)
     w, x = random.normal(size=(2, length, length)), random.normal(size=(2, length, 32))
     decay = np.cumsum(-rate * random.random((2, length)), -1)
-    return [each.astype("float16") for each in (np.where(np.tri(length), w, np.nan), decay, x)]
+    return [each.astype("bfloat16") for each in (np.where(np.tri(length), w, np.nan), decay, x)]
 
 
 def scan_in_numpy(w, decay, x):
@@ -135,8 +135,8 @@ def scan_in_numpy(w, decay, x):
 
 
 def test_a_scans_triangle_becomes_one_block(trips):
-    kernel = tilelang.compile(defined_by(scan_source(120))["main"], [-1], target=ONE_CORE)
-    assert trips == [(128, 128)]
+    kernel = tilelang.compile(defined_by(scan_source(120, dtype="bfloat16"))["main"], [-1], target=ONE_CORE)
+    assert trips == [(128, 128)] and "if (!(" in kernel.get_kernel_source()
     for rate in (0.02, 8):  # the second overflows above the diagonal
         inputs = scan_inputs(120, rate)
         assert_close(kernel(*inputs).astype("d"), scan_in_numpy(*inputs), SIXTEEN_BIT)

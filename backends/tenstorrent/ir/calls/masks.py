@@ -24,6 +24,7 @@ from .table import add_row
 MOST_EDGES = 4  # each takes a register of the SFPU
 _SIDE = _VECTORS = 32
 _TEXT = re.compile(rf"(set|add)( (-1|0|1),(-1|0|1)){{0,{MOST_EDGES}}}")
+_FILL = "fill"
 
 
 class Edge(NamedTuple):
@@ -46,6 +47,11 @@ class Edge(NamedTuple):
 def masking(edges: Sequence[Edge], adds: bool = False) -> DeviceCall:
     """The call takes a slot, a limit for each edge, and the value."""
     return _variant(" ".join(["add" if adds else "set", *(f"{edge.row},{edge.column}" for edge in edges)]))
+
+
+def filling() -> DeviceCall:
+    """The mask that sets all of a slot which has not been computed. Unlike `fill_tile`, the pack thread can make it."""
+    return _variant(_FILL)
 
 
 def is_mask(row: DeviceCall | None) -> bool:
@@ -76,7 +82,7 @@ def hides_all(row: DeviceCall, limits: Sequence[Expr]) -> Expr:
 
 @cache
 def _variant(text: str) -> DeviceCall:
-    if not _TEXT.fullmatch(text):
+    if text != _FILL and not _TEXT.fullmatch(text):
         raise CompileError(f"malformed device program: {text!r} is no mask")
     row = replace(MASK_TILE, variant=text)
     edges, adds = edges_of(row), adds_value(row)
@@ -91,11 +97,13 @@ def _variant(text: str) -> DeviceCall:
     given = "".join(f", Edge<{e.row}, {e.column}>({{{limit}}})" for e, limit in zip(edges, limits, strict=True))
     # With stalls. It is fitted to two masks that were timed on wolfpine.
     instructions = _VECTORS * ((4 + 3 * len(edges) if edges else 3) + 6 * adds)
+    reads = text != _FILL
+    slot = "dst" if reads else "dst_out"
     return replace(
         row,
-        params=("dst", *limits, "value"),
-        cpp=f"mask_tile<{str(adds).lower()}>({{dst}}, {{value}}{given})",
-        meaning=meaning,
+        params=(slot, *limits, "value"),
+        cpp=f"mask_tile<{str(adds).lower()}>({{{slot}}}, {{value}}{given})",
+        meaning=meaning if reads else lambda value: value,
         instructions=instructions,
         code_bytes=3 * instructions + 256,
     )

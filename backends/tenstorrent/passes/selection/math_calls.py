@@ -75,6 +75,8 @@ def _is_hidden(root: Node, nest: Nest) -> Expr | None:
         return None
     if not any(node.row and node.row.name == chain.CHAIN.name for node in root.walk()):
         return None
+    if any(node.row is None for node in root.walk()):
+        return None  # DST holds a gemm's result already
     trips = product(*([(loop.loop_var, n) for n in range(int(loop.extent))] for loop in nest.loops))
     limits = (nodes.substitute(list(root.arguments[:-1]), dict(trip)) for trip in trips)
     return indices.all_of(masks.hides_all(root.row, each) for each in limits)
@@ -153,7 +155,9 @@ class MathCalls:
             return calls
         # The calls that the pack thread may take have a test of their own.
         runs = groupby(calls[:-1], lambda each: all(map(pack_sfpu.can_move, table.rows_in(each))))
-        return [*(tirx.IfThenElse(tirx.Not(is_hidden), nodes.seq(run), None, span) for _, run in runs), calls[-1]]
+        computed = [tirx.IfThenElse(tirx.Not(is_hidden), nodes.seq(run), None, span) for _, run in runs]
+        fill = for_each_tile(nest, slot, masks.filling().stmt(first, order[-1].node.arguments[-1], span=span))
+        return [*computed, tirx.IfThenElse(is_hidden, fill, calls[-1], span)]
 
     def read(self, node: Node, row: DeviceCall) -> DeviceCall:
         """The cheapest form of `row` that loses nothing that matters."""
