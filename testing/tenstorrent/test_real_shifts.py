@@ -18,7 +18,7 @@ def on_one_core(arch):
 
 def test_float16_weights_keep_offset_scores_and_small_terms(arch):
     kernel = tilelang.compile(attention(), [-1], **on_one_core(arch))
-    assert ("own_pack_dst_format" in kernel.get_kernel_source()) == (arch == "wormhole")
+    assert "own_pack_dst_format" in kernel.get_kernel_source()
     for inputs in (whole_inputs("float16", 256), whole_inputs("float16", -256), sink_inputs()):
         assert_close(kernel(*inputs), attended(*inputs), TF32)
     assert_model_is_near(kernel, 0.15)

@@ -56,6 +56,9 @@ def print_kernel(kernel: Kernel, launch: Launch, program: Program) -> str:
         *(f'"{header}"' for header in sorted(printer.headers)),
     ]
     sections.append("".join(f"#include {header}\n" for header in includes))
+    has_float16 = any(queue.buffer.format.stored is Format.FLOAT16 for queue in launch.queues)
+    if kernel.kind == "compute" and program.arch == "blackhole" and has_float16:
+        sections.append(helper_source("moves_after_float16"))
     definitions = dict.fromkeys([*printer.definitions, *print_subroutines(kernel.subroutines.items())])
     texts = (text.replace(ON_MATH, ON_BOTH) if text in printer.borrowed else text for text in definitions)
     return "\n".join([*sections, *texts, *printer.lines, ""])

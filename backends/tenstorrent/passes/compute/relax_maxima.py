@@ -18,7 +18,6 @@ from tvm import tirx
 
 from tilelang.ir import nodes, tile
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc
-from tilelang.targets.description import query
 
 from ...ir.calls import fpu, sfpu, sfpu_steps
 from ...ir.formats import SIGNIFICANDS
@@ -60,8 +59,7 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     if not chosen:
         return func
     few = _picked_from({op.result for op in chosen}, graphs)
-    # wolfpine's Blackhole gets a softmax wrong whose weights are packed and summed as float16.
-    weights = half_weights(powers, chosen, few, graphs) if query(mod, "arch") == "wormhole" else []
+    weights = half_weights(powers, chosen, few, graphs)
     types = {value: {"bits": _BITS} for value in few} | {each.value: {"suits_float16": True} for each in weights}
     return with_types(_rounding_down(func, graphs, chosen, few, weights), types)
 

@@ -14,6 +14,7 @@ from tilelang.errors import CompileError
 from tilelang.ir import indices, nests, nodes, ops, scheduled
 from tilelang.ir.nests import Nest
 from tilelang.ir.nodes import Buffer, Expr, Module, PrimFunc, Region, Span, Stmt
+from tilelang.targets.description import query
 
 from ...ir.calls import chain, fpu, masks, pack_sfpu, table
 from ...ir.calls.row import SPARE, DeviceCall
@@ -123,7 +124,10 @@ class MathCalls:
         row = fpu.REDUCE[kind, dim - len(tile_counts(source.source))]
         # Both operands are read in the format of SrcA, so a scaler there must be as wide as the terms.
         is_wide = not format_of(source).is_narrow and self.tensix.dst_is_32_bit
-        scaler = self.constants[WIDE_SCALER if is_wide and row.formats == ("cb_scaler", "cb") else SCALER]
+        # Blackhole turns a row's maximum through SrcB, in the format of the scaler that is there.
+        is_turned = row is fpu.REDUCE["max", 1] and query(self.mod, "arch") == "blackhole"
+        is_wide &= is_turned or row.formats == ("cb_scaler", "cb")
+        scaler = self.constants[WIDE_SCALER if is_wide else SCALER]
         scaler = self.constants[HALF_SCALER] if format_of(source) is Format.PACKED_FLOAT16 else scaler
         return row.stmt(source.source, scaler, self.result, tile_number(source), tile_number(slot), span=self.span)
 
