@@ -105,6 +105,13 @@ class BlockCosts:
         for op in (op for op in block.transfers if loops and op.result in widened):
             self.tile_cycles[op] += self.estimator.arithmetic()
         depths = self._depths()
+        if any(side.sums for side in sides) and any(step.visits > 1 for step in self.steps):
+            # A block that merges along a sum is long, so what it moves once needs no second buffer.
+            depths |= {
+                value_of(step.op): 1
+                for step in self.steps
+                if isinstance(step.op, Transfer) and step.visits == 1 and not step.loop
+            }
         # With merged trips, a block is so long that its own loads and stores need no second buffer either.
         single = {value_of(step.op): 1 for step in self.steps if isinstance(step.op, Transfer) and not step.loop}
         single = single | {value: 1 for loop in loops for value in loop.alternating} if loops else {}
