@@ -99,7 +99,7 @@ def _weights(
     if not bounds or shift not in shifts or tile.is_state(shift):
         return None
     guard = _guard_of(op.result, graphs)
-    return guard and Weights(op.result, shift, slope, guard)
+    return None if guard is None else Weights(op.result, shift, slope, guard)
 
 
 def _guard_of(weights: Buffer, graphs: Graphs) -> tile.Map | None:

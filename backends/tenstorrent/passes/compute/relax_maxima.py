@@ -135,8 +135,9 @@ def _rounding_down(
     inlined = {
         value
         for op, root in graphs.items()
+        if root and isinstance(op, tile.Map)
         for value in results.intersection(op.operands)
-        if root and all(op.copies(read) for read in tile.tile_loads(op.expr) if read.source.same_as(value))
+        if all(op.copies(read) for read in tile.tile_loads(op.expr) if read.source.same_as(value))
     }
 
     def lowered(node: Node, _original: Node) -> Node:

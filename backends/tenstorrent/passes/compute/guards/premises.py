@@ -72,8 +72,8 @@ class Premises:
         }
         self.factors: dict[tuple[tile.TileOp, Buffer], Premise] = {}
         self.computed: dict[tile.TileOp, Premise] = {}  # those of the factors, by the op that computes the subject
-        for op in (op for op in ranges.ops if isinstance(op, tile.Gemm)):
-            self.factors |= {(op, value): self._of_factor(op, value) for value in (op.a, op.b)}
+        for gemm in (op for op in ranges.ops if isinstance(op, tile.Gemm)):
+            self.factors |= {(gemm, value): self._of_factor(gemm, value) for value in (gemm.a, gemm.b)}
 
     def all(self) -> list[Premise]:
         tables = (self.arguments, self.written, self.statistics, self.factors)
