@@ -125,6 +125,8 @@ class Loop:
         for number, (step, operands) in enumerate(self.lines):
             if f"t{number}" not in fused:
                 each += step.instructions - (step.stalls and (self.width > 1 or f"t{number}" not in readers[number]))
+            if f"t{number}" in fused or not fused.isdisjoint(operands):  # a multiply-add has no room for a number
+                each += sum(not _is_vector(x) and x not in _BUILT_IN and not self._loads(step, x) for x in operands)
             if step.kind in (Kind.SWAP, Kind.SHIFT):  # what is read again must be copied
                 each += sum(_is_vector(name) and self.last_use[name] > number for name in operands)
         programmed, kept = self.held
