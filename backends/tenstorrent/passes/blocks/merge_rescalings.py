@@ -1,6 +1,7 @@
 """Makes several trips into one in loops that rescale their sums, so that the work for each row is done less often.
 
-`resize_blocks` has sized the block with this in mind, by the same costs. Needs tile IR whose maps are fused.
+It also takes the sums that are masked beyond a diagonal. `resize_blocks` has sized the block with this in mind,
+by the same costs. Needs tile IR whose maps are fused.
 """
 
 from dataclasses import replace

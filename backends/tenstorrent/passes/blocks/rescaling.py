@@ -200,8 +200,8 @@ class RescalingLoop:
         makers, reads = self.axes.proof.makers, Counter(each for op in self.axes.ops for each in op.operands)
         masked = set()
         for value in self.axes.proof.scores:
-            while isinstance(op := makers[value], tile.Gemm) and op.addend is not None and reads[op.addend] == 1:
-                value = op.addend
+            while isinstance(gemm := makers[value], tile.Gemm) and gemm.addend is not None and reads[gemm.addend] == 1:
+                value = gemm.addend
             masked.add(value)
         for old, op in zip(self.axes.ops, ops, strict=True):
             if old.result not in masked:
@@ -239,9 +239,11 @@ def _arms(expr: Expr) -> list[Expr]:
     """Expressions of which it always equals one."""
     if not (found := nodes.find(expr, tirx.Min)):
         return [expr]
-    sides = (found[0].a, found[0].b)
-    each = (nodes.rewrite(expr, tirx.Min, lambda n, side=side: side if n.same_as(found[0]) else n) for side in sides)
-    return [arm for one in each for arm in _arms(one)]
+
+    def taking(side: Expr) -> Expr:
+        return nodes.rewrite(expr, tirx.Min, lambda least: side if least.same_as(found[0]) else least)
+
+    return [*_arms(taking(found[0].a)), *_arms(taking(found[0].b))]
 
 
 def _rises_with(expr: Expr, variable: Var) -> bool:

@@ -292,7 +292,7 @@ class _Trip:
         if choice := evaluate.choice(expr):
             return self._choice(*choice, of)
         if type(expr) in evaluate.BINARY_OPS:
-            return algebra.unknown(type(expr), of(expr.a), of(expr.b))
+            return algebra.unknown(type(expr).__name__, of(expr.a), of(expr.b))
         if function := scalar_op(expr):
             return self._call(function.name, nodes.dtype_of(expr), [of(each) for each in expr.args])
         raise Unprovable
