@@ -24,7 +24,7 @@ _MOST_INPUTS = 3  # leaves a slot of the smallest section for a value that waits
 _PRODUCTS = {sfpu.ON_TILES["mul"], sfpu.ON_SCALAR["mul"], sfpu.SQUARE}
 _SUMS_OF_TILES = {sfpu.ON_TILES["add"], sfpu.ON_TILES["sub"]}
 _SUMS = {*_SUMS_OF_TILES, *(sfpu.ON_SCALAR[operator] for operator in ("add", "sub", "rsub"))}
-_EXPONENTIALS = {*EXPONENTIALS, *(sfpu.WITH_NAN[row] for row in EXPONENTIALS), *exponentials.STEPS}
+_EXPONENTIALS = {*EXPONENTIALS, *(sfpu.WITH_NAN[row] for row in EXPONENTIALS if row), *exponentials.STEPS}
 
 
 def lanes_of(value: Buffer) -> str:

@@ -9,13 +9,16 @@ from tilelang.ir import nodes
 from tilelang.ir.nodes import Expr
 
 from ...ir.calls import exponentials, sfpu
+from ...ir.calls.row import DeviceCall
 from ...ir.values import Tolerance, fits
 from .arithmetic import is_number, number
 from .graph import Node
 
 # With the factor that makes each one's argument a power of two's.
-EXPONENTIALS = {sfpu.FUNCTIONS["exp"]: math.log2(math.e), sfpu.FUNCTIONS["exp2"]: 1.0}
-_QUINTICS = {sfpu.FUNCTIONS[name]: row for name, row in exponentials.QUINTICS.items()}
+EXPONENTIALS: dict[DeviceCall | None, float] = {sfpu.FUNCTIONS["exp"]: math.log2(math.e), sfpu.FUNCTIONS["exp2"]: 1.0}
+_QUINTICS: dict[DeviceCall | None, DeviceCall] = {
+    sfpu.FUNCTIONS[name]: row for name, row in exponentials.QUINTICS.items()
+}
 _SCALING = sfpu.ON_SCALAR["mul"]
 
 
