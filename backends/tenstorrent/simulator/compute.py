@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import numerics
-from ..ir.calls import fpu, masks, registers, sfpu
+from ..ir.calls import fpu, registers, sfpu
 from ..ir.calls.row import SPARE, DeviceCall
 from ..ir.formats import ENCODED, Format
 from ..ir.queues import Fault, Wait
@@ -170,8 +170,6 @@ class _Holder(ComputeThread):
     def _run_sfpu(self, call: Any, args: tuple[Any, ...], section: _Section, subject: str) -> None:
         named = dict(zip(call.params, args, strict=True))
         output = section.check(named.pop("dst_out", args[0]), subject)
-        if masks.sets_all(call) and section.slots[output] is None:
-            section.spoil(output, np.full(self.shape, np.nan, np.float32), subject)
         if SPARE in named:
             section.spoil(named.pop(SPARE), np.full(self.shape, np.nan, np.float32), subject)
         operands = [

@@ -62,11 +62,6 @@ def adds_value(row: DeviceCall) -> bool:
     return row.variant.startswith("add")
 
 
-def sets_all(row: DeviceCall) -> bool:
-    """Whether it is the mask that needs nothing in its slot."""
-    return row.variant == "set"
-
-
 def edges_of(row: DeviceCall) -> list[Edge]:
     return [Edge(*map(int, pair.split(","))) for pair in row.variant.split()[1:]]
 
