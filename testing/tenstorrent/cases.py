@@ -21,6 +21,7 @@ from . import (
     window_kernels,
     wrapped_kernels,
 )
+from .softmax_kernels import gradient
 
 
 @dataclass
@@ -445,6 +446,7 @@ CASES = {
     "mask_on_the_pack_thread": Case(lambda: overlap_kernels.lower_triangle(64, 128), SIXTEEN_BIT),
     "attention": Case(lambda: kernels.flash_attention(1, 1, 64, 32), SIXTEEN_BIT),
     "attention_causal": Case(lambda: kernels.flash_attention(1, 2, 40, 32, causal=True, dtype="bfloat16"), SIXTEEN_BIT),
+    "computed_factors": Case(gradient, 2 * TF32),
     "reductions_bfloat16": Case(lambda: reductions((20, 44), "bfloat16"), SIXTEEN_BIT, (1, 2), (-1.0, -0.5)),
     "reductions_float32": Case(lambda: reductions((33, 20), "float32"), FLOAT32, (1, 2)),
     "broadcasts_bfloat16": Case(lambda: broadcasts("bfloat16"), SIXTEEN_BIT),

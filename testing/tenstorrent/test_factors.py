@@ -7,8 +7,11 @@ import pytest
 
 import tilelang
 import tilelang.language as T
+from tilelang.ir import tile
+from tilelang_backends.tenstorrent.ir.calls import fpu
 from tilelang_backends.tenstorrent.ir.tensors import Placement
 from tilelang_backends.tenstorrent.ir.types import LaunchType
+from tilelang_backends.tenstorrent.passes.vectors.graph import graph_of
 
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, assert_close, random_inputs
 from .softmax_kernels import F32, gradient
@@ -25,6 +28,12 @@ def compiled(is_reference):
 def test_a_factor_and_its_transpose_share_a_guard():
     (launch,) = filter(None, map(LaunchType.find, module_after("PlaceGuards", gradient()).functions.values()))
     assert sum(view.placement is Placement.GUARD for view in launch.tensors.values()) == 2
+
+
+def test_a_factor_is_transposed_through_the_fpu():
+    launches = module_after("ChooseUnits", gradient()).functions.values()
+    roots = (graph_of(op) for func in filter(LaunchType.find, launches) for op in tile.ops_in(func.body))
+    assert fpu.THROUGH_FPU[fpu.TRANSPOSE] in {root.row for root in roots if root}
 
 
 @pytest.mark.parametrize(("place", "number"), [(2, 0), (2, -17), (2, np.nan), (2, np.inf), (3, 1e6)])

@@ -24,10 +24,14 @@ def hiding(number):
     return lambda score, query, key: T.if_then_else((key <= query + 40) & (query != 3), score, number)
 
 
-def is_relaxed(func, **options):
-    mod = module_after("RelaxMaxima", func, options=UNMERGED | options)
+def ops_of(func, **options):
+    mod = module_after("RelaxMaxima", func, target=ONE_CORE, options=options)
     (launch,) = filter(LaunchType.find, mod.functions.values())
-    maxima = [op for op in tile.ops_in(launch.body) if isinstance(op, tile.Reduce) and op.kind == "max"]
+    return list(tile.ops_in(launch.body))
+
+
+def is_relaxed(func, **options):
+    maxima = [op for op in ops_of(func, **UNMERGED, **options) if isinstance(op, tile.Reduce) and op.kind == "max"]
     (found,) = {fits(op.result, "float16") for op in maxima}
     return found
 
@@ -71,8 +75,8 @@ def test_weights_that_are_packed_as_float16_keep_what_would_be_subnormal():
 
 
 def test_weights_are_not_packed_as_float16_if_the_maximum_starts_among_the_scores():
-    (launch,) = filter(LaunchType.find, module_after("RelaxMaxima", attention(start=0)).functions.values())
-    assert not any(type_of(op.result).suits_float16 for op in tile.ops_in(launch.body) if op.result is not None)
+    ops = ops_of(attention(start=0))
+    assert not any(type_of(op.result).suits_float16 for op in ops if op.result is not None)
 
 
 def test_a_row_that_sees_no_key_sounds_no_alarm_if_the_maximum_starts_finite():
@@ -98,7 +102,6 @@ def test_a_row_that_is_wholly_masked_is_nan_as_in_the_reference():
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_weights_go_to_their_gemm_with_no_copy(dtype):
-    (launch,) = filter(LaunchType.find, module_after("RelaxMaxima", attention(dtype)).functions.values())
-    ops = list(tile.ops_in(launch.body))
+    ops = ops_of(attention(dtype))
     summed = next(op.source for op in ops if isinstance(op, tile.Reduce) and op.kind == "sum")
     assert [op for op in ops if isinstance(op, tile.Gemm)][-1].a.same_as(summed)
