@@ -21,6 +21,7 @@ from tilelang.ir.scalar_ops import as_choice, if_then_else
 from ...ir.tensix import Tensix, option
 from ..common.block_axes import estimate
 from ..common.estimates import only_drops_axes
+from ..common.room import STILL_SHORT_OF_CODE
 from ..common.windows import window_axes
 from ..launches.merge_trips import straight_line
 from ..launches.trip_axes import TripAxes
@@ -260,7 +261,8 @@ def _rises_with(expr: Expr, variable: Var) -> bool:
 def rescaling_loops(block: Block, mod: Module) -> list[RescalingLoop]:
     if not option(mod, "merge_trips"):
         return []
-    return list(_found(block, block.body, Tensix.of(mod).tile))
+    loops = _found(block, block.body, Tensix.of(mod).tile)
+    return [loop for loop in loops if not (loop.axes.scattered and STILL_SHORT_OF_CODE in mod.attrs)]
 
 
 def _found(block: Block, body: Stmt, side: int) -> Iterator[RescalingLoop]:

@@ -25,7 +25,7 @@ from ..common.block_axes import BlockAxis, count
 from ..common.estimates import Estimator
 from ..common.kinds import launch_pass
 from ..common.mailboxes import Tree
-from ..common.room import Room
+from ..common.room import STILL_SHORT_OF_CODE, Room
 from ..common.sites import likely_trips
 from .block import Block
 from .online_sums import OnlineSums
@@ -41,7 +41,7 @@ _MARGIN = 1 - 2.0**-7  # keeps a product from being rounded up to infinity
 @launch_pass
 def share_trips(func: PrimFunc, mod: Module) -> PrimFunc:
     room, estimator = Room(func, mod), Estimator(mod)
-    has_room = room.allows_intermediates and room.allowance.share > 0
+    has_room = room.allows_intermediates and room.allowance.share > 0 and STILL_SHORT_OF_CODE not in mod.attrs
     block = Block.of(func) if option(mod, "resize_blocks") and has_room else None
     if block is None or (most := estimator.cores // (nodes.as_int(count(block.axes)) or estimator.cores)) < 2:
         return func

@@ -18,6 +18,7 @@ from ...ir.types import LaunchType
 from ...ir.values import format_of
 
 SHORT_OF_CODE = "tt.short_of_code"  # module attribute: a launch's code has failed to fit
+STILL_SHORT_OF_CODE = "tt.still_short_of_code"  # and the overlap of units was not to blame
 _ATTEMPTS = "tt.attempts"  # module attribute: how often each launch has failed to fit, by its number
 _FEW_BYTES = 24 * 1024
 

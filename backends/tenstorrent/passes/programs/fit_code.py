@@ -2,7 +2,8 @@
 
 A launch that fits as it is stays as it is. Otherwise its loops stay rolled, and the calls that repeat become functions,
 those that save most first, until it fits. Where the NCRISC has little room for instructions, it gets the data mover
-that fits there. If all fails, the passes start again without the overlap of units, which repeats some calls.
+that fits there. If all fails, the passes start again without the overlap of units, which repeats some calls, and
+then without shared trips and scattered loads.
 
 Needs finished kernels.
 """
@@ -25,7 +26,7 @@ from ...ir.code_size.estimate import Binary
 from ...ir.program import Launch, Program
 from ...ir.tensix import Tensix
 from ...ir.types import KernelType
-from ..common.room import SHORT_OF_CODE
+from ..common.room import SHORT_OF_CODE, STILL_SHORT_OF_CODE
 
 _WORD, _BUFFER_ENTRY, _SEMAPHORE, _ALIGNMENT = 4, 16, 16, 16
 
@@ -39,9 +40,12 @@ def fit_code(mod: Module) -> Module:
             fitter.shrink()
         except CompileError:
             rows = (row for kernel in launch.kernels for row in table.rows_in(kernel.func.body))
-            if not any(row and row.borrows_sfpu for row in rows):
+            if any(row and row.borrows_sfpu for row in rows):
+                return mod.with_attr(nodes.RETRY, {SHORT_OF_CODE: True})
+            may_fetch = any(kernel.subroutines for kernel in launch.kernels)
+            if STILL_SHORT_OF_CODE in mod.attrs or not (launch.shares_trips or may_fetch):
                 raise
-            return mod.with_attr(nodes.RETRY, {SHORT_OF_CODE: True})
+            return mod.with_attr(nodes.RETRY, {STILL_SHORT_OF_CODE: True})
         functions |= {str(kernel.func.attrs["global_symbol"]): fitter.marked(kernel.kind) for kernel in launch.kernels}
     return tvm.IRModule(functions, attrs=mod.attrs)
 
