@@ -81,7 +81,7 @@ def attention():
 
 def test_reuse_saves_l1_and_indices_and_costs_no_cycles():
     shared, apart = (
-        assert_agrees(attention(), SIXTEEN_BIT, target=ONE_CORE),
+        assert_agrees(attention(), SIXTEEN_BIT, target=ONE_CORE, options={"resize_blocks": False}),
         compiled(attention(), reuse_user_dfbs=False),
     )
     assert_only_the_code_differs(shared, apart)
