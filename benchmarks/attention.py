@@ -71,9 +71,11 @@ OTHERS = {
 CACHE = (32, 8, 2048, 128)
 PREFILL = operation("flash_attention", (1, 32, 4096, 128), (1, 8, 4096, 128), (1, 8, 4096, 128), is_causal=True)
 LIBRARY = {
-    "decode": Case("Decoding", operation("flash_attention", (32, 32, 1, 128), CACHE, CACHE)),
-    "ttnn": Case("At TTNN's accuracy", lambda **how: PREFILL(options=LIKE_TTNN, **how), target="blackhole"),
-    "ttnn_default": Case("With default options", PREFILL, target="blackhole"),
+    "decode": Case("Decoding, batch 32 over 2,048 keys", operation("flash_attention", (32, 32, 1, 128), CACHE, CACHE)),
+    "ttnn": Case(
+        "Causal, 4,096 tokens, at TTNN's accuracy", lambda **how: PREFILL(options=LIKE_TTNN, **how), target="blackhole"
+    ),
+    "ttnn_default": Case("The same, with default options", PREFILL, target="blackhole"),
 }
 CASES = AUTHORED | OTHERS | LIBRARY
 CLOCK_MHZ = {"wormhole": 1000, "blackhole": 1350}
@@ -90,6 +92,19 @@ def measure(name):
 
 def shown(saved):
     return against_floor.table(saved, AUTHORED, OTHERS)
+
+
+def library_shown(saved):
+    by_case = {row["case"]: row for row in saved}
+    return [
+        {
+            "Call": case.title,
+            "Chip": case.target.title(),
+            "Modelled µs": by_case[name]["µs"],
+            "GB/s of keys and values": by_case[name].get("GB/s", ""),
+        }
+        for name, case in LIBRARY.items()
+    ]
 
 
 def shortfalls(rows):

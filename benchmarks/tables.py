@@ -1,5 +1,6 @@
 """How the manual shows each saved result. A function takes the saved rows, and gives the table's, by column title."""
 
+import attention
 import production
 import tenstorrent_guards
 import tenstorrent_timing
@@ -186,6 +187,8 @@ def tinytpu_burst(saved):
 # By the name that a page gives the table: the results that it shows, and how.
 TABLES = {
     "production": ("production", production.shown),
+    "attention": ("attention", attention.shown),
+    "attention-library": ("attention", attention.library_shown),
     "guards": ("guards", tenstorrent_guards.shown),
     "ttnn": ("ttnn-*", ttnn),
     "ttlang": ("ttlang", ttlang),

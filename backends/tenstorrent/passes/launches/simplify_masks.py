@@ -81,7 +81,7 @@ def _unbranched(branch: Stmt, analyzer: Analyzer) -> list[Stmt]:
     statements = [stmt for stmt in nodes.statements(branch.then_case) if not tile.is_value_allocation(stmt)]
     if len(statements) < 2 or not is_of_indices(branch.condition):
         return []
-    *names, mask, carry = *statements[:-2], *map(tile.parse, statements[-2:])
+    names, mask, carry = statements[:-2], tile.parse(statements[-2]), tile.parse(statements[-1])
     if not (isinstance(mask, tile.Map) and isinstance(carry, tile.Carry) and carry.source.same_as(mask.result)):
         return []
     if (choice := as_choice(mask.expr)) is None or not all(_is_harmless(name, analyzer) for name in names):
