@@ -26,7 +26,7 @@ OPTIONS = (
         "merge_trips",
         bool,
         True,
-        "Make several trips of a loop that only adds to its sums into one, where that is faster.",
+        "Make several trips of a loop that adds to its sums, or rescales them, into one, where that is faster.",
     ),
     Option("fpu_binary_ops", bool, True, "Add and multiply on the FPU where the result can bear it. Off, on the SFPU."),
     Option(
