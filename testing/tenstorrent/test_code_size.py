@@ -35,8 +35,11 @@ def test_every_call_has_a_size(arch):
 
 def test_ordinary_kernels_are_left_as_they_are():
     attention = kernels.flash_attention(2, 16, 4096, 64, causal=True, dtype="bfloat16")
-    # With its guards, attention has to share a few calls.
-    for func, options in ((kernels.softmax(4096, 1024), {}), (attention, {"assume_finite": True})):
+    # With its guards, or with merged trips, attention has to be shrunk a little.
+    for func, options in (
+        (kernels.softmax(4096, 1024), {}),
+        (attention, {"assume_finite": True, "merge_trips": False}),
+    ):
         (launch,) = tilelang.compile(func, target="wormhole", options=options)._executable._fast.program.launches
         assert all(kernel.shared_calls is None for kernel in launch.kernels)
 

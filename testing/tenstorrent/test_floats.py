@@ -191,7 +191,7 @@ def test_wide_float16_sums_go_to_the_fpu_and_keep_the_last_bit():
     forms.fast = forms.widest
     assert "sub_binary_tile" not in forms.fast.sources["wide/compute.cpp"]
     np.testing.assert_array_equal(kernel(a, b), a - b)
-    assert "reduce_tile" in ops.sum.compile(a, -1, target="wormhole").report().counts
+    assert "reduce_tile" in ops.sum.compile(a, -1, target={"kind": "wormhole", "grid": [1, 1]}).report().counts
 
 
 def test_a_report_lists_the_scan_and_does_not_make_it():

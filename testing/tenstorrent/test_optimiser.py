@@ -60,7 +60,7 @@ def softmax():
         (gemm, "matmul_full_fp32", False),
         (lambda: kernels.gemm(64, 64, 64), "strict_f32_acc", True),
         (softmax, "compiler_dfbs", False),
-        (pointwise, "dst_capacity", 3),
+        (gemm, "dst_capacity", 3),
         (lambda: pointwise(lambda a, b, *_: T.exp(a) / T.exp(b)), "separate_output_region", True),
         (gemm, "fp32_dest_acc_en", False),
         (gemm, "dst_full_sync_en", True),

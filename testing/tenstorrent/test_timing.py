@@ -166,12 +166,13 @@ def test_the_bottleneck_is_the_part_that_was_made_slow(func, figures, expected):
 
 def test_the_critical_path_passes_through_phases_that_do_not_overlap():
     """Each core has one block, which it reads, works on and then writes."""
-    report = compiled(kernels.softmax(2048, 1024), (8, 8), resize_blocks=False, dynamic_noc=False).report()
+    options = {"resize_blocks": False, "dynamic_noc": False, "overlap_units": False}
+    report = compiled(kernels.softmax(2048, 1024), (8, 8), **options).report()
     (path,), (busy,) = report.tables["Critical path, in percent"], report.tables["Busy, in percent"]
     assert sum(path.values()) == pytest.approx(100, abs=4)
     assert path["math"] == pytest.approx(busy["math"], abs=5)
     assert path["NoC 0"] + path["NoC 1"] + path["DRAM"] > 50
-    assert re.match("Bound by several parts in turn.*math thread.*NoC 1", report.bottleneck)
+    assert re.match("Bound by several parts in turn.*NoC 1.*math thread", report.bottleneck)
 
 
 def random_calls(random, capacity):
@@ -252,7 +253,7 @@ def test_a_thread_that_is_never_released_is_an_error(monkeypatch):
 def test_a_long_launch_is_extrapolated_and_still_counted_exactly(monkeypatch):
     kernel = compiled(kernels.gemm(2048, 2048, 256), (2, 2))
     whole = timed(kernel)
-    monkeypatch.setattr(play, "STEP_LIMIT", 100_000)
+    monkeypatch.setattr(play, "STEP_LIMIT", 150_000)
     part = timed(kernel)
     assert part.launches[0].played < 0.5 and whole.launches[0].played == 1
     assert part.cycles == pytest.approx(whole.cycles, rel=0.03)

@@ -30,7 +30,7 @@ def on_pack_thread(row: DeviceCall) -> DeviceCall:
 
 
 def on_math_thread(row: DeviceCall) -> DeviceCall:
-    return _original(row.name, row.variant)
+    return _original(row.name, row.variant) if row.variant else CALLS[_ORIGINALS[row.name]]
 
 
 def _original(twin: str, text: str) -> DeviceCall:

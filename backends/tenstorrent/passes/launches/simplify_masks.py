@@ -12,6 +12,7 @@ from tvm import tirx
 from tilelang.ir import indices, nodes, tile
 from tilelang.ir.nodes import Analyzer, Expr, Module, PrimFunc, Stmt
 from tilelang.ir.scalar_ops import as_choice, if_then_else
+from tilelang.transform.check_overflow import STEPS, overflows
 from tilelang.transform.fuse_maps import with_maps_fused
 from tilelang.transform.remove_dead_ops import without_dead_ops
 
@@ -58,7 +59,9 @@ def _with_choices_made(op: tile.Map, analyzer: Analyzer) -> Expr:
             if isinstance(a, bool) or isinstance(b, bool):
                 return b if isinstance(a, bool) else a
             return test if a.same_as(test.a) and b.same_as(test.b) else type(test)(a, b)
-        if not is_of_indices(test):
+        # The analyzer does not know that integers wrap.
+        steps = nodes.find(test, STEPS)
+        if not is_of_indices(test) or any(overflows(analyzer, step) for step in steps):
             return test
         return True if analyzer.can_prove(test) else False if analyzer.can_prove(tirx.Not(test)) else test
 

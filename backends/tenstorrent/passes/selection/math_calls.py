@@ -43,7 +43,8 @@ def _serves_all(read: Placed, later: Sequence[Placed], nest: Nest) -> bool:
         or any(SPARE in each.node.row.params for each in later if each.node.row)
     ):
         return False
-    if nodes.mentions(tile_number(read.node.tiles[0]), [loop.loop_var for loop in nest.loops]):
+    # A nest that may make no trip may name a tile that is not there.
+    if not nest.trips or nodes.mentions(tile_number(read.node.tiles[0]), [loop.loop_var for loop in nest.loops]):
         return False
     return not any(read.node in each.node.operands and each.output == read.output for each in later)
 
