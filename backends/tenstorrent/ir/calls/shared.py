@@ -1,5 +1,6 @@
 """A device call as a function of its own, which all its uses share. TT-Metal's headers inline every use."""
 
+import hashlib
 from collections.abc import Iterable
 
 from tvm import tirx
@@ -33,7 +34,8 @@ def is_doubled(loop: Stmt) -> bool:
 
 
 def function_name(row: DeviceCall) -> str:
-    return f"call_{row.cpp.partition('<')[2].partition('>')[0] if row.variant else row.name}"
+    variant = f"_{hashlib.sha256(row.variant.encode()).hexdigest()[:8]}" if row.variant else ""
+    return f"call_{row.name}{variant}"
 
 
 def shared_call(row: DeviceCall, arguments: Iterable[str]) -> str:
