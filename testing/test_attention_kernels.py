@@ -7,7 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from .test_production import run, wide
+import tilelang
+
+from .tenstorrent.resident import has_run_exact_form
+from .test_production import TARGET, run, wide
 
 kernels = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "attention_kernels.py")))
 
@@ -71,7 +74,10 @@ def test_packed_sequences(causal):
     q, k, v = normals(*[(290, 2, 64)] * 3)
     sequence = np.searchsorted(starts, np.arange(290), "right")
     expected = attention(q, k, v, (sequence[:, None] == sequence) & seen_by(290, causal))
-    assert_near(run(kernels.packed(3, 290, 2, 64, causal), [-1], q, k, v, starts, 219), expected)
+    kernel = tilelang.compile(kernels.packed(3, 290, 2, 64, causal), [-1], target=TARGET)
+    assert_near(kernel(q, k, v, starts, 219), expected)
+    # The FPU takes the maxima, and the queries past a sequence's end do not sound its guard.
+    assert "reduce_tile<PoolType::MAX" in kernel.get_kernel_source() and not has_run_exact_form(kernel)
 
 
 def test_split_decoding():

@@ -133,7 +133,7 @@ def trial(random, kind, arch=None, families=None, is_seasoned=False):
     is_bounded = writer is not cancelling_program  # its values stay near 1 if its inputs are plain
     numbers = random.choice(NUMBERS if is_bounded and not is_seasoned else NUMBERS[1:])
     if writer is decode_program and "offset" in numbers:
-        numbers = "special"  # scores in the millions would be decided by the FPU's own error
+        numbers = "special"  # the exponential magnifies a gemm's error, and these scores would be near a million
     return Trial(program, target, options, numbers, random.randrange(1000), random.random() > 0.6)
 
 

@@ -121,6 +121,25 @@ def test_a_last_trip_ignores_what_the_author_does_not_read(trips):
     np.testing.assert_allclose(found, expected, 0, 0.02)
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        Spelling(bound="window", queries=192, keys=192, block=(64, 32)),
+        Spelling(bound="causal", maximum="local", queries=128, block=(64, 32)),
+    ],
+)
+def test_a_wholly_hidden_trip_with_no_guard_gives_nan_as_in_the_reference(spelling):
+    inputs = inputs_of(spelling)
+    found, expected = (compiled(spelling, target)(*inputs)[1].astype("d") for target in (ONE_CORE, "reference"))
+    assert 0 < np.isnan(expected).mean() < 1
+    np.testing.assert_allclose(found, expected, 0, 0.02)
+
+
+@pytest.mark.parametrize("bound", ["causal", "length"])
+def test_a_mask_of_the_last_keys_needs_no_guard_to_merge(bound, monkeypatch):
+    assert merges(Spelling(bound=bound, queries=128), monkeypatch)
+
+
 def scan_inputs(length, rate):
     """What lies above the diagonal of the weights is junk."""
     random = np.random.default_rng(0)

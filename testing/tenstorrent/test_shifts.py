@@ -94,6 +94,12 @@ def test_huge_scores_neither_overflow_nor_vanish(offset):
     assert has_run_exact_form(kernel)
 
 
+def test_a_finite_mask_of_the_last_keys_is_cut_and_a_row_that_it_fills_is_still_right():
+    causal = attention(mask=lambda score, query, key: T.if_then_else(key < query, score, -1e9))
+    assert is_relaxed(causal)
+    assert has_run_exact_form(assert_agrees(causal, TF32, whole_inputs("float16", 0), target=ONE_CORE))
+
+
 def test_a_row_that_is_wholly_masked_is_nan_as_in_the_reference():
     inputs = whole_inputs("float16", 0)
     kernel = assert_agrees(attention(mask=hiding(-T.infinity(F32))), TF32, inputs, target=ONE_CORE)

@@ -40,6 +40,27 @@ def wrapped(value: Expr, dtype: str) -> Expr:
     return ((value - least) & (greatest - least)) + least
 
 
+def unwrapped(expr: Expr) -> Expr:
+    """`expr` as it was written, for an analysis. It is the same wherever no step overflows int32."""
+
+    def narrowed(wide: Expr) -> Expr:
+        if isinstance(wide, (*STEPS, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)):
+            return type(wide)(narrowed(wide.a), narrowed(wide.b))
+        if isinstance(wide, tirx.IntImm):
+            return nodes.const(wide.value)
+        return nodes.cast(wide.value if isinstance(wide, tirx.Cast) else wide, "int32")
+
+    def plain(cast: Expr) -> Expr:
+        if nodes.dtype_of(cast) != "int32" or not isinstance(shifted := cast.value, tirx.Add | tirx.Sub):
+            return cast
+        if not isinstance(shifted.a, tirx.BitwiseAnd) or nodes.as_int(shifted.a.b) != 2**32 - 1:
+            return cast
+        wide = nodes.Analyzer().simplify(type(shifted)(shifted.a.a, shifted.b))
+        return cast if any(abs(each.value) >= 2**31 for each in nodes.find(wide, tirx.IntImm)) else narrowed(wide)
+
+    return nodes.rewrite(expr, tirx.Cast, plain)
+
+
 class _Wrapper:
     def __init__(self, func: PrimFunc) -> None:
         self.analyzer, self.controls, self.count = nodes.Analyzer(), control_variables(func.body), 0

@@ -17,6 +17,7 @@ from .blocks.resize_blocks import resize_blocks
 from .blocks.share_trips import share_trips
 from .blocks.stack_rows import stack_rows
 from .blocks.trim_blocks import trim_blocks
+from .blocks.unmask_rows import unmask_rows
 from .blocks.wrap_rows import wrap_rows
 from .compute.choose_accumulation import choose_accumulation
 from .compute.choose_formats import choose_formats
@@ -44,6 +45,7 @@ from .launches.map_indices import map_indices
 from .launches.mask_after_gemms import mask_after_gemms
 from .launches.merge_trips import merge_trips
 from .launches.regrid_launches import regrid_launches
+from .launches.reuse_fetches import reuse_fetches
 from .launches.scalarize_ops import scalarize_ops
 from .launches.separate_launches import separate_launches
 from .launches.simplify_masks import simplify_masks
@@ -106,8 +108,10 @@ PIPELINE = (
     map_indices,
     scalarize_ops,
     sum_digits_in_loops,
+    reuse_fetches,
     simplify_masks,
     # Blocks. This leaves blocks that fill tiles and cores, with no atomics.
+    unmask_rows,
     trim_blocks,
     precompute_factors,
     fold_tensors,

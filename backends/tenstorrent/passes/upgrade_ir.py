@@ -41,7 +41,9 @@ _PASSES = {
     "DivertOps": ["MapIndices", "ScalarizeOps"],
     "SplitAtomics": [
         "SumDigitsInLoops",
+        "ReuseFetches",
         "SimplifyMasks",
+        "UnmaskRows",
         "TrimBlocks",
         "PrecomputeFactors",
         "FoldTensors",

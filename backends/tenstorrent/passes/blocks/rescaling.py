@@ -26,6 +26,7 @@ from ..common.windows import window_axes
 from ..launches.merge_trips import straight_line
 from ..launches.trip_axes import TripAxes
 from .block import Block
+from .hidden_trips import would_lose_nan
 
 _LONGEST = 1024  # elements of a merged trip; little is left to save by then
 _MOST_SLICES = 4  # of a scattered load; each has code of its own
@@ -285,7 +286,8 @@ def _found(block: Block, body: Stmt, side: int) -> Iterator[RescalingLoop]:
                 axes := TripAxes.of(loop, ops, block.analyzer, side, after, own)
             ):
                 found = RescalingLoop(block, stmt, axes, fetches)
-                if axes.proof.rescales or found.may_overhang:
+                is_wanted = axes.proof.rescales or found.may_overhang
+                if is_wanted and not would_lose_nan(axes, block.analyzer, statements[:place]):
                     yield found
 
 

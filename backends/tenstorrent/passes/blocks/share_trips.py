@@ -23,6 +23,7 @@ from ...ir.tensix import option
 from ...ir.types import LaunchType
 from ..common.block_axes import BlockAxis, count
 from ..common.estimates import Estimator
+from ..common.fills import constant_after
 from ..common.kinds import launch_pass
 from ..common.mailboxes import Tree
 from ..common.room import STILL_SHORT_OF_CODE, Room
@@ -147,7 +148,7 @@ class _Sharer:
             yield from self._restart(state, lowest if state.same_as(self.sums.peak) else None)
 
     def _restart(self, state: Buffer, lowest: float | None) -> list[Stmt]:
-        constant = self._first_contents(state)
+        constant = constant_after(self.before, state)
         if constant is not None and (constant == 0 if lowest is None else constant >= lowest):
             return []
 
@@ -157,16 +158,6 @@ class _Sharer:
             return if_then_else(tirx.EQ(self.part, 0), own, later)
 
         return self._carried(state, tile.Map.of(tile.like(state), element, self.span))
-
-    def _first_contents(self, state: Buffer) -> float | None:
-        """If a constant fills it."""
-        last = next(s for s in reversed(self.before) if any(state.same_as(op.result) for op in tile.ops_in(s)))
-        if not isinstance(carry := tile.parse(last), tile.Carry):
-            return None
-        maker = next((op for op in self.block.ops if carry.source.same_as(op.result)), None)
-        return (
-            float(maker.expr.value) if isinstance(maker, tile.Map) and isinstance(maker.expr, tirx.FloatImm) else None
-        )
 
     def _merged(self, arrived: list[Buffer]) -> list[Stmt]:
         """Adds another part's states to the totals."""

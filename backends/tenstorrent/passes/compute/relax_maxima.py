@@ -2,7 +2,8 @@
 
 Such a maximum is rounded down, so that no exponential is smaller than the kernel's own. They grow only where scores
 are in the thousands, and there must be a guard on them already, which sounds before they overflow. A finite mask such
-as -1e9 would sound it, so a maximum with one stays exact. The FPU can also subtract a number that has so few bits.
+as -1e9 would sound it, so a maximum stays exact if such a mask may hide a row's first keys and not the rest. The FPU can
+also subtract a number that has so few bits.
 
 Needs the marks of `place_guards`. Leaves such maxima, and the values that are picked from them, marked with their bits,
 and the weights marked that suit float16.
@@ -30,6 +31,7 @@ from ..vectors.arithmetic import number
 from ..vectors.expr import vector
 from ..vectors.fitting import SELECTS
 from ..vectors.graph import Node, graph, graph_of, with_graph
+from ..vectors.masks import edges_of_choice
 from .fpu_reductions import is_precise_enough
 from .half_weights import HUGE, Graphs, Weights, half_weights
 from .op_steps import lane_axis
@@ -51,7 +53,7 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     if not maxima or not any(isinstance(op, tile.Gemm) for op in ops):
         return func
     graphs, chosen, powers = {op: graph_of(op) for op in ops}, list[tile.Reduce](), set[Buffer]()
-    for op in (op for op in maxima if _holds_scores(op.source, graphs)):
+    for op in (op for op in maxima if _holds_scores(op, graphs)):
         if not chosen or lane_axis(op) == lane_axis(chosen[0]):
             shifts = Shifts(func, graphs, [*chosen, op])
             if shifts.cancel and shifts.powers and all(map(is_known_finite, shifts.powers)):
@@ -64,10 +66,10 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
     return with_types(_rounding_down(func, graphs, chosen, few, weights), types)
 
 
-def _holds_scores(value: Buffer, graphs: Graphs) -> bool:
-    """Whether it is made from gemms' products, small constants and infinities alone."""
+def _holds_scores(maximum: tile.Reduce, graphs: Graphs) -> bool:
+    """Whether its operand is made from gemms' products, small constants, infinities and masks of the last keys alone."""
     seen: set[Buffer | Node] = set()
-    pending: list[Buffer | Node] = [value]
+    pending: list[Buffer | Node] = [maximum.source]
     while pending:
         if (part := pending.pop()) in seen:
             continue
@@ -75,13 +77,21 @@ def _holds_scores(value: Buffer, graphs: Graphs) -> bool:
         if isinstance(part, Node):
             if not _is_small(part):
                 return False
-            pending += [*part.sources, *part.operands[part.row in SELECTS :]]
+            operands = part.operands[part.row in SELECTS :]
+            pending += [*part.sources, *(operands[:1] if _hides_last_keys(part, lane_axis(maximum)) else operands)]
             continue
         for op, root in ((op, root) for op, root in graphs.items() if part.same_as(op.result)):
             if root is None and not isinstance(op, tile.Gemm):
                 return False
             pending += [root] if root else op.operands[2:]
     return True
+
+
+def _hides_last_keys(node: Node, axis: int) -> bool:
+    """Whether it is a mask with a negative constant, which a row has as its maximum only if it sees no key at all."""
+    if not (edges := edges_of_choice(node)) or not isinstance(constant := node.operands[2].arguments[0], tirx.FloatImm):
+        return False
+    return constant.value < 0 and all(edge[axis] == 1 for edge in edges)
 
 
 def _is_small(node: Node) -> bool:

@@ -4,7 +4,7 @@ A mask that its author put under a branch, to spare the other trips, takes the b
 straight line, and the mask is still made only where it cuts a tile. Needs tile IR.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tvm import tirx
@@ -26,8 +26,9 @@ def simplify_masks(func: PrimFunc, _mod: Module) -> PrimFunc:
 
     def expand(op: tile.TileOp) -> Iterator[tile.TileOp]:
         nonlocal is_changed
-        if isinstance(op, tile.Map) and not (expr := _with_choices_made(op, analyzer)).same_as(op.expr):
-            op, is_changed = replace(op, expr=expr), True
+        if isinstance(op, tile.Map):
+            expr = with_choices_made(op.expr, _proved(op, analyzer))
+            op, is_changed = replace(op, expr=expr), is_changed or not expr.same_as(op.expr)
         yield op
 
     def flattened(body: Stmt) -> Stmt:
@@ -50,7 +51,21 @@ def is_of_indices(condition: Expr) -> bool:
     return not any(nodes.is_buffer(each) or nodes.is_float(nodes.dtype_of(each)) for each in numbers)
 
 
-def _with_choices_made(op: tile.Map, analyzer: Analyzer) -> Expr:
+def _proved(op: tile.Map, analyzer: Analyzer) -> Callable[[Expr], bool | None]:
+    def outcome(test: Expr) -> bool | None:
+        # The analyzer does not know that integers wrap.
+        if any(overflows(analyzer, step) for step in nodes.find(test, STEPS)):
+            return None
+        return True if analyzer.can_prove(test) else False if analyzer.can_prove(tirx.Not(test)) else None
+
+    for axis, extent in zip(op.axes, op.result.shape, strict=True):
+        indices.bind(analyzer, axis, extent)
+    return outcome
+
+
+def with_choices_made(expr: Expr, outcome: Callable[[Expr], bool | None]) -> Expr:
+    """Without the tests of indices whose `outcome` is known."""
+
     def reduced(test: Expr) -> Expr | bool:
         if isinstance(test, tirx.And | tirx.Or):
             a, b, decisive = reduced(test.a), reduced(test.b), isinstance(test, tirx.Or)
@@ -59,11 +74,8 @@ def _with_choices_made(op: tile.Map, analyzer: Analyzer) -> Expr:
             if isinstance(a, bool) or isinstance(b, bool):
                 return b if isinstance(a, bool) else a
             return test if a.same_as(test.a) and b.same_as(test.b) else type(test)(a, b)
-        # The analyzer does not know that integers wrap.
-        steps = nodes.find(test, STEPS)
-        if not is_of_indices(test) or any(overflows(analyzer, step) for step in steps):
-            return test
-        return True if analyzer.can_prove(test) else False if analyzer.can_prove(tirx.Not(test)) else test
+        known = outcome(test) if is_of_indices(test) else None
+        return test if known is None else known
 
     def made(expr: Expr) -> Expr:
         if (choice := as_choice(expr)) is None:
@@ -72,9 +84,7 @@ def _with_choices_made(op: tile.Map, analyzer: Analyzer) -> Expr:
             return choice[1] if condition else choice[2]
         return expr if condition.same_as(choice[0]) else if_then_else(condition, *choice[1:])
 
-    for axis, extent in zip(op.axes, op.result.shape, strict=True):
-        indices.bind(analyzer, axis, extent)
-    return nodes.rewrite(op.expr, (nodes.Call, tirx.Select), made)
+    return nodes.rewrite(expr, (nodes.Call, tirx.Select), made)
 
 
 def _unbranched(branch: Stmt, analyzer: Analyzer) -> list[Stmt]:

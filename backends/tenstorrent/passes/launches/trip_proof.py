@@ -14,6 +14,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from fractions import Fraction
 from functools import cached_property
 from itertools import product
@@ -48,6 +49,13 @@ class _Case:
 _CASES = [_Case(*each) for each in product([(), (_X,), (_Y,), (_X, _Y)], [False, True])]
 
 
+class Spoiler(Enum):
+    """A trip that makes a row NaN as written if all its scores are minus infinity, and would not once merged."""
+
+    FIRST_TRIP = auto()  # and only if the peak starts at minus infinity
+    ANY_TRIP = auto()
+
+
 class TripProof:
     """`after` has the ops that follow the loop, if only they see its states. `axes` has each value's trip axis."""
 
@@ -70,6 +78,7 @@ class TripProof:
         summed = _downstream(ops, sums)
         self.peaks = {state for state in self.carried if self.scores and state not in summed}
         self.exponents: list[Number] = []
+        self.spoilers: set[Spoiler] = set()  # which `holds` finds
         self._names: dict[Expr, int] = {}
 
     def _scores(self, ops: Sequence[tile.TileOp]) -> Iterator[Buffer]:
@@ -112,6 +121,8 @@ class TripProof:
     def _merges(self, case: _Case) -> bool:
         authors, merged = self._results(case, [_X], [_Y]), self._results(case, [_X, _Y])
         if _agree(authors, merged):
+            if any(algebra.is_nan(a) and not algebra.is_nan(b) for a, b in zip(authors, merged, strict=True)):
+                self.spoilers.add(Spoiler.FIRST_TRIP if case == _Case((_X,), True) else Spoiler.ANY_TRIP)
             return True
         return all(isinstance(each, Term) for each in (*authors, *merged)) and self._peaks_are_unseen
 
@@ -167,7 +178,7 @@ def _within(value: Buffer, index: Sequence[Atom]) -> _Index:
 
 
 def _agree(authors: Sequence[Number], merged: Sequence[Number]) -> bool:
-    """Merged trips may lose a NaN that comes of a wholly masked trip, but never make one."""
+    """But for a NaN that comes of a wholly masked trip as written."""
     return all(algebra.is_nan(a) or algebra.equal(a, b) for a, b in zip(authors, merged, strict=True))
 
 

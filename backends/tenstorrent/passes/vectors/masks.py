@@ -90,15 +90,23 @@ def _bound(less: Expr, more: Expr, gap: int, lanes: LaneIndices) -> _Bound | Non
 
 def with_masks_in_place(node: Node, _original: Node) -> Node:
     """A choice between a tile and a constant by some edges, or a sum with such a choice between 0 and a constant."""
-    if node.row in (sfpu.WHERE, sfpu.SELECT):
+    if edges := edges_of_choice(node):
         condition, seen, hidden = node.operands
-        if (edges := _masked_fill(condition, 1)) and is_number(condition.arguments[-1], 0) and hidden.row is sfpu.FILL:
-            return node.call(masks.masking(edges), [seen], [*condition.arguments[:-1], *hidden.arguments])
+        return node.call(masks.masking(edges), [seen], [*condition.arguments[:-1], *hidden.arguments])
     if node.row is sfpu.ON_TILES["add"]:
         for term, mask in (node.operands, node.operands[::-1]):
             if edges := _masked_fill(mask, 0):
                 return node.call(masks.masking(edges, adds=True), [term], mask.arguments)
     return node
+
+
+def edges_of_choice(node: Node) -> list[Edge]:
+    """Those within which a choice gives a tile, and beyond which a constant. None for any other node."""
+    if node.row not in (sfpu.WHERE, sfpu.SELECT):
+        return []
+    condition, _, hidden = node.operands
+    edges = _masked_fill(condition, 1)
+    return edges if edges and is_number(condition.arguments[-1], 0) and hidden.row is sfpu.FILL else []
 
 
 def _masked_fill(node: Node, value: float) -> list[Edge]:
