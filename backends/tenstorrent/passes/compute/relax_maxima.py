@@ -2,8 +2,8 @@
 
 Such a maximum is rounded down, so that no exponential is smaller than the kernel's own. They grow only where scores
 are in the thousands, and there must be a guard on them already, which sounds before they overflow. A finite mask such
-as -1e9 would sound it, so a maximum stays exact if such a mask may hide a row's first keys and not the rest. The FPU can
-also subtract a number that has so few bits.
+as -1e9 would sound it, so a maximum stays exact if such a mask may hide a row's first keys and not the rest. The FPU
+can also subtract a number that has so few bits.
 
 Needs the marks of `place_guards`. Leaves such maxima, and the values that are picked from them, marked with their bits,
 and the weights marked that suit float16.
@@ -67,7 +67,7 @@ def relax_maxima(func: PrimFunc, mod: Module) -> PrimFunc:
 
 
 def _holds_scores(maximum: tile.Reduce, graphs: Graphs) -> bool:
-    """Whether its operand is made from gemms' products, small constants, infinities and masks of the last keys alone."""
+    """Whether its operand comes of gemms' products, small constants, infinities and masks of the last keys alone."""
     seen: set[Buffer | Node] = set()
     pending: list[Buffer | Node] = [maximum.source]
     while pending:
