@@ -6,7 +6,7 @@ import tilelang
 from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
 
 from .. import kernels
-from .cases import split_k
+from .call_kernels import split_k
 
 
 def main(arch):

@@ -8,7 +8,7 @@ import tilelang.language as T
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from ..compare import FLOAT32, TF32, assert_close, random_inputs
-from .cases import split_k
+from .call_kernels import split_k
 from .test_pipes import cores
 
 

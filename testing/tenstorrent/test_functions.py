@@ -8,7 +8,7 @@ import tilelang.language as T
 from tilelang_backends.tenstorrent.ir.calls import chain, sfpu
 
 from . import sweep
-from .cases import unary
+from .call_kernels import unary
 
 ANGLES = np.array([6.7e8, -1e15, 7.729179e28], np.float32)  # no float32 is nearer a multiple of pi / 2 than the last
 

@@ -16,7 +16,7 @@ from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
 
 from .. import kernels
 from ..compare import random_inputs
-from .cases import single_product
+from .call_kernels import single_product
 
 # These leave the most calls to break: a sum that is reloaded on each trip, and SFPU calls with their inits.
 UNOPTIMISED = {"merge_trips": False, "accumulation_strategy": "dst", "maximize_dst": False, "fpu_binary_ops": False}

@@ -15,7 +15,7 @@ from tilelang_backends.tenstorrent.passes.programs.verify import verify_pipes
 from tilelang_backends.tenstorrent.simulator.device import SEED
 
 from .. import kernels
-from .cases import split_k
+from .call_kernels import split_k
 from .test_pipes import ONE_TILE, cores
 from .test_planted_bugs import failure, removed
 

@@ -1,75 +1,54 @@
 """Both NoCs, folded tensors, and tensors that are used where they lie, on the real stack."""
 
-import json
 import os
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilelang
 import tilelang.ops
-from tilelang_backends.tenstorrent.runtime.devices import default_device, import_ttnn
 
 from .. import kernels
 from .fold_kernels import BLOCK, by_elements, inputs_of
 from .placements import check_random_call
 from .resident import copying, download, upload
+from .simulated import timed_call, timed_target
 from .test_crowds import check_gemm
 from .test_nocs import BOTH, check_running_sum
 
 pytestmark = pytest.mark.real_stack
 
 
-def target_of(arch):
-    return {"kind": arch, "grid": [2, 2], "cost_model": "wolfpine"}
-
-
-def assert_timed_alike(kernel, *inputs):
-    """Where the simulator keeps a log of its cycles. Gives the call's result."""
-    if "TT_LAUNCH_LOG" not in os.environ:
-        return kernel(*inputs)
-    log = Path(os.environ["TT_LAUNCH_LOG"])
-    import_ttnn().synchronize_device(default_device())
-    before = len(log.read_text().splitlines()) if log.exists() else 0
-    result = kernel(*inputs)
-    import_ttnn().synchronize_device(default_device())
-    simulated = sum(json.loads(line)["cycles"] for line in log.read_text().splitlines()[before:])
-    print(f"{kernel.report(*inputs).cycles} modelled, {simulated} simulated")
-    assert kernel.report(*inputs).cycles == pytest.approx(simulated, rel=0.15)
-    return result
-
-
 def test_both_nocs_keep_a_tensors_loads_and_stores_in_order(arch):
-    check_running_sum((70, 150), (64, 96), target=target_of(arch), execution_backend="ttnn", options=BOTH)
+    check_running_sum((70, 150), (64, 96), target=timed_target(arch), execution_backend="ttnn", options=BOTH)
 
 
 def test_a_stream_on_both_nocs(arch):
     func = kernels.elementwise((128, 512), lambda a, b, *_: a + b, "bfloat16", (32, 128))
     a, b = np.random.default_rng(0).integers(-99, 99, (2, 128, 512)).astype("bfloat16")
-    kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch), options=BOTH)
-    np.testing.assert_array_equal(assert_timed_alike(kernel, a, b), a + b)
+    kernel = tilelang.compile(func, [-1], "ttnn", timed_target(arch), options=BOTH)
+    np.testing.assert_array_equal(timed_call(kernel, a, b), a + b)
 
 
 @pytest.mark.parametrize("dynamic_noc", [False, True])
 def test_streamed_stores(arch, dynamic_noc):
-    target = target_of(arch) | {"dram_links": 2}  # so that four cores are many
-    kernel = check_gemm(2 * 64, 2 * 128 - 40, target, "ttnn", assert_timed_alike, dynamic_noc=dynamic_noc)
+    target = timed_target(arch) | {"dram_links": 2}  # so that four cores are many
+    kernel = check_gemm(2 * 64, 2 * 128 - 40, target, "ttnn", timed_call, dynamic_noc=dynamic_noc)
     assert "cb_push_back(cb_C, 4)" in kernel.get_kernel_source()
 
 
 def test_a_folded_tensor_with_a_ragged_end(arch):
     func, twin = by_elements(64 * BLOCK - 5, "bfloat16")
-    kernel = tilelang.compile(func, [-1], "ttnn", target_of(arch))
+    kernel = tilelang.compile(func, [-1], "ttnn", timed_target(arch))
     inputs = inputs_of(kernel, None)
     assert kernel.report().counts["rearranged_tensors"] == 3
-    np.testing.assert_array_equal(assert_timed_alike(kernel, *inputs), twin(*inputs))
+    np.testing.assert_array_equal(timed_call(kernel, *inputs), twin(*inputs))
 
 
 def test_ttnn_tensors_of_one_axis_stay_as_they_are(arch, device):
     func, twin = by_elements(5 * BLOCK - 48, "bfloat16")
-    kernel = tilelang.compile(func, [-1], target=target_of(arch))
+    kernel = tilelang.compile(func, [-1], target=timed_target(arch))
     inputs = inputs_of(kernel, None)
     tensors = [upload(device, array) for array in inputs]
     counts = kernel.report(*tensors).counts
@@ -88,7 +67,7 @@ def test_the_library_writes_straight_to_a_shard_and_keeps_leading_axes(ttnn, dev
     config = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, spec)
     x = np.arange(64 * 32, dtype=np.int32).reshape(1, 1, 64, 32)
     tensor = upload(device, x, config)
-    add = tilelang.ops.add.compile(tensor, tensor, target=target_of(arch))
+    add = tilelang.ops.add.compile(tensor, tensor, target=timed_target(arch))
     result = add(tensor, tensor, memory_config=config)
     assert result.memory_config() == config
     np.testing.assert_array_equal(download(result), 2 * x)
@@ -97,7 +76,7 @@ def test_the_library_writes_straight_to_a_shard_and_keeps_leading_axes(ttnn, dev
 
 
 def test_a_memory_config_that_cannot_serve(ttnn, device, arch):
-    kernel = tilelang.compile(copying((64, 64), "float32"), [-1], target=target_of(arch))
+    kernel = tilelang.compile(copying((64, 64), "float32"), [-1], target=timed_target(arch))
     x = np.ones((64, 64), np.float32)
     cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(0, 0))])
     spec = ttnn.ShardSpec(cores, [32, 64], ttnn.ShardOrientation.ROW_MAJOR)

@@ -12,7 +12,7 @@ from .. import kernels
 from ..compare import SIXTEEN_BIT, assert_close, random_inputs
 from . import test_formats
 from .resident import download, upload
-from .test_real_dram import assert_timed_alike
+from .simulated import timed_call
 
 pytestmark = pytest.mark.real_stack
 
@@ -52,7 +52,7 @@ def test_the_model_follows_the_simulator(arch, name):
     (build, options), target = TIMED[name], {"kind": arch, "grid": [1, 1], "cost_model": "wolfpine"}
     ours, theirs = (tilelang.compile(build(), [-1], each, target, options=options) for each in ("sim", "ttnn"))
     inputs = random_inputs(ours, 0, -8, 8)
-    assert_close(assert_timed_alike(theirs, *inputs), ours(*inputs), SIXTEEN_BIT)
+    assert_close(timed_call(theirs, *inputs), ours(*inputs), SIXTEEN_BIT)
 
 
 def test_ttnn_bytes_serve_both_forms(device, where):

@@ -17,7 +17,8 @@ from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, assert_close, random_inputs
 from . import printing
 from .builds import assert_estimate_holds, without_running
-from .cases import CASES, accumulate_in_place
+from .call_kernels import accumulate_in_place
+from .cases import CASES
 from .resident import download, one_core, upload
 
 pytestmark = pytest.mark.real_stack
