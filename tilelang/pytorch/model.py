@@ -65,6 +65,7 @@ class CompiledModel:
         leaves, structure = flatten(args, kwargs)
         variant = self._variant(leaves, structure)
         captured = variant.captured
+        captured.require_weights("called")
         random_state = RandomState(captured.generators)
         results = self._results(variant, leaves, structure, random_state)
         has_gradients = needs_gradients(captured, leaves)
@@ -153,6 +154,8 @@ class CompiledModel:
                 variant = replace(earlier, captured=captured)
             else:
                 self._variants = {key: each for key, each in self._variants.items() if each.captured.is_unchanged()}
+                if self._settings.is_integer:
+                    captured.require_weights("made into integer layers, which depend on the weights' values")
                 scales = self._scales(captured, leaves) if self._settings.quantize else None
                 variant = self._lowered(captured, leaves, scales, compiles)
             self._latest_has_gradients = needs_gradients(captured, leaves)

@@ -15,6 +15,7 @@ from ...errors import CompileError
 from ..graph.nodes import Origin
 from .autocast import uses_autocast, with_explicit_conversions, without_autocast
 from .guards import Guards
+from .meta_device import is_meta, mixing_devices
 from .snapshots import snapshot_of
 from .watch import Watch
 
@@ -28,14 +29,19 @@ def _autograd_state(leaves: Sequence[Any]) -> tuple[bool, ...]:
     return *modes, *(getattr(x, "requires_grad", False) for x in leaves)
 
 
+def _example(tensor: torch.Tensor) -> torch.Tensor:
+    """Export would take one tensor that is passed twice for a single input. It reads no values."""
+    own = torch.empty_like(tensor, device="cpu") if tensor.is_meta else tensor.detach().clone()
+    return own.requires_grad_(tensor.requires_grad)
+
+
 def _export(
     model: Callable[..., Any], leaves: Sequence[Any], structure: Any, is_from_dynamo: bool
 ) -> tuple[torch.export.ExportedProgram, Watch]:
     watch = Watch(model, is_from_dynamo)
-    # Export would take one tensor that is passed twice for a single input.
-    own = [x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, torch.Tensor) else x for x in leaves]
+    own = [_example(x) if isinstance(x, torch.Tensor) else x for x in leaves]
     try:
-        with watch.exporting(), warnings.catch_warnings():
+        with watch.exporting(), mixing_devices(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
             warnings.filterwarnings("ignore", "A model attribute .* requires gradient")  # it gets one
             program = torch.export.export(watch.module, *pytree.tree_unflatten(own, structure))
@@ -101,6 +107,14 @@ class Captured:
         # The graph may hold a number that the model took out of any of these.
         self._used = list(watch.tensors.values())
         self._snapshots = list(dict.fromkeys([*self._weights.values(), *map(snapshot_of, self._used)]))
+
+    def require_weights(self, use: str) -> None:
+        """Weights on the meta device serve a report, and no other `use`, such as "called"."""
+        if any(is_meta(each.copy) for each in self._snapshots):
+            raise CompileError(
+                f"the model has weights on torch's meta device, so it has a report, but cannot be {use}",
+                hint="load its weights first, as with model.load_state_dict(weights, assign=True)",
+            )
 
     def is_unchanged(self) -> bool:
         """Whether the model and its weights are provably as they were."""
@@ -198,7 +212,8 @@ def _behind(constant: Any, used: Mapping[int, torch.Tensor]) -> list[Any]:
     """The tensors that a constant may stand for. Export takes the `.data` of a parameter that no module holds."""
     if id(constant) in used or type(constant) is not torch.Tensor or constant.layout != torch.strided:
         return [constant]
-    return [x for x in used.values() if isinstance(x, torch.nn.Parameter) and x.is_set_to(constant)] or [constant]
+    parameters = [x for x in used.values() if isinstance(x, torch.nn.Parameter) and not (x.is_meta or constant.is_meta)]
+    return [x for x in parameters if x.is_set_to(constant)] or [constant]
 
 
 def _needs_functionalising(node: torch.fx.Node) -> bool:

@@ -20,6 +20,7 @@ from . import aten
 from .aten import RULES
 from .aten.rules import Context, OtherForm
 from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
+from .meta_device import folded, stand_in
 
 _DEEPEST_DECOMPOSITION = 8
 
@@ -95,7 +96,7 @@ class GraphReader:
             args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
         if not inputs and not is_random(node):
             with torch.no_grad():
-                return node.target(*args, **kwargs)
+                return folded(node.target, args, kwargs)
         result = _described(node.meta.get("val"))
         is_on_host = all(each.is_on_host for each in inputs)
         if name in aten.CONVERSIONS and is_on_host and result.dtype != inputs[0].dtype:
@@ -147,7 +148,7 @@ class GraphReader:
 
     def _by_torch(self, node: torch.fx.Node, call: Any, op: Callable[[Any], Any]) -> Any:
         """Nodes that have torch's own op make each of its results."""
-        leaves, structure = pytree.tree_flatten(call)
+        leaves, structure = pytree.tree_flatten(pytree.tree_map(stand_in, call))
         inputs, result = [each for each in leaves if isinstance(each, Node)], _described(node.meta.get("val"))
         target, draws, drawn = node.target, is_random(node), threading.local()
         if op_name(node).startswith("as_strided") and not _starts_its_storage(node.args[0].meta["val"]):
@@ -195,7 +196,7 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     if not is_number_format(host_dtype(tensor)):
         raise Refused(f"it has a tensor of {host_dtype(tensor)}")
     try:
-        return as_array(tensor)
+        return as_array(stand_in(tensor))
     except ValueError as error:
         raise CompileError(f"a tensor of the model {error}") from None
 
@@ -205,7 +206,7 @@ def _described(value: Any) -> Any:
         return list(map(_described, value))
     if not isinstance(value, torch.Tensor):
         raise Refused("it makes a Python value out of a tensor's contents")
-    if value.device.type != "cpu" or value.layout != torch.strided:
+    if value.device.type not in ("cpu", "meta") or value.layout != torch.strided:
         raise Refused("its result is not a dense tensor on the CPU")
     if not all(isinstance(size, int) for size in value.shape):
         raise Refused("the shape of its result depends on a tensor's contents")

@@ -27,6 +27,8 @@ class Snapshot:
 
     def is_current(self) -> bool:
         tensor = self.tensor()
+        if tensor is not None and tensor.is_meta:
+            return tensor is self.copy
         if tensor is None or not _is_plain(tensor) or _layout(tensor) != self._layout:
             return False
         if self._mark is None or self._mark != _current_mark(tensor):

@@ -19,6 +19,8 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
             return memory.permute(tensors[0], order)
         case Slice(axis, start, stop, step):
             return memory.slice(tensors[0], axis, start, stop, step)
+        case Concatenate() if _repeat_one_element(tensors):  # as do the stand-ins for weights that have no values
+            return np.broadcast_to(tensors[0].flat[0], shape)
         case Concatenate(axis):
             return memory.concatenate(tensors, axis)
         case Expand():
@@ -28,6 +30,15 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
     if x.dtype.kind == "i" and x.itemsize < 8:  # torch cannot upsample these, and float64 holds them
         return op.function(x.astype(np.float64)).astype(x.dtype)
     return op.function(x)
+
+
+def _repeat_one_element(tensors: Sequence[Any]) -> bool:
+    are_uniform = all(isinstance(x, np.ndarray) and x.size > 1 and _is_uniform(x) for x in tensors)
+    return are_uniform and len({x.flat[0].tobytes() for x in tensors}) == 1
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    return all(stride == 0 or size == 1 for stride, size in zip(array.strides, array.shape, strict=True))
 
 
 def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
