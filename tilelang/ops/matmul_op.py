@@ -30,6 +30,7 @@ def gemm(
     shape: Shape,
     dtype: str,
     block: tuple[int, int, int],
+    in_panels: bool = False,
 ) -> Any:
     *batch, rows, columns = shape
     bm, bn, bk = block
@@ -37,22 +38,25 @@ def gemm(
     with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
         total = T.alloc_fragment((bm, bn), working_dtype(str(A.dtype)))
         matrix = unravel(bz, batch)
-        of_a, of_b = broadcast_index(A.shape[:-2], matrix), broadcast_index(B.shape[:-2], matrix)
+        of_a = broadcast_index(A.shape[:-2], matrix)
         T.clear(total)
 
-        def in_b(k: Any, column: Any) -> tuple[Any, ...]:
+        def in_b(k: Any, j: Any) -> tuple[Any, ...]:
+            if in_panels:  # B has a matrix for each block of columns
+                return bx, k, j
+            of_b, column = broadcast_index(B.shape[:-2], matrix), bx * bn + j
             return (*of_b, column, k) if transpose_b else (*of_b, k, column)
 
         if exact:
             for k in T.Pipelined(A.shape[-1], num_stages=2):
                 for i, j in T.Parallel(bm, bn):
-                    total[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(B[in_b(k, bx * bn + j)])
+                    total[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(B[in_b(k, j)])
         else:
             a = T.alloc_shared((bm, bk), A.dtype)
             b = T.alloc_shared((bn, bk) if transpose_b else (bk, bn), B.dtype)
             for k in T.Pipelined(T.ceildiv(A.shape[-1], bk), num_stages=2):
                 T.copy(A[(*of_a, by * bm, k * bk)], a)
-                T.copy(B[in_b(k * bk, bx * bn)], b)
+                T.copy(B[in_b(k * bk, 0)], b)
                 T.gemm(a, b, total, transpose_B=transpose_b)
         if epilogue is None:
             T.copy(total, C[(*matrix, by * bm, bx * bn)])

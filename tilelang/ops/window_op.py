@@ -57,6 +57,7 @@ def convolution(
     shape: Shape,
     dtype: str,
     block: tuple[int, int, int],
+    in_panels: bool = False,
 ) -> Any:
     images, height, width, filters = shape
     bm, bn, bk = block
@@ -73,19 +74,22 @@ def convolution(
                 else (*unravel(bz, (images, height)), by * bm + i)
             )
 
+        def in_filters(dy: Any, dx: Any, k: Any, j: Any) -> tuple[Any, ...]:
+            return (bx, dy, dx, k, j) if in_panels else (dy, dx, k, bx * bn + j)
+
         T.clear(total)
         for step in T.Pipelined(steps[0] * steps[1] * steps[2], num_stages=2):
             dy, dx, k = unravel(step, steps)
             if exact:
                 for i, j in T.Parallel(bm, bn):
                     pixel = _tap(X, window, 0, place(i), dy, dx, k)
-                    total[i, j] += widened(pixel) * widened(Filters[dy, dx, k, bx * bn + j])
+                    total[i, j] += widened(pixel) * widened(Filters[in_filters(dy, dx, k, j)])
             else:
                 pixels = T.alloc_shared((bm, bk), X.dtype)
                 weights = T.alloc_shared((bk, bn), X.dtype)
                 for i, c in T.Parallel(bm, bk):
                     pixels[i, c] = _tap(X, window, 0, place(i), dy, dx, k * bk + c)
-                T.copy(Filters[dy, dx, k * bk, bx * bn], weights)
+                T.copy(Filters[in_filters(dy, dx, k * bk, 0)], weights)
                 T.gemm(pixels, weights, total)
         for i, j in T.Parallel(bm, bn):
             index = (*place(i), bx * bn + j)

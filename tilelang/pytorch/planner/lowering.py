@@ -13,6 +13,7 @@ from .fold_windows import fold_windows
 from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
 from .kernels import compile_kernels
+from .pack_weights import pack_weights
 from .wide_integers import int64_limit
 
 
@@ -102,6 +103,7 @@ def lower(
         else:
             tensors = fold_windows(tensors, settings.target.tile)
             outputs, refused = lower_floats(tensors, settings.target.tile if memory.is_on_device else 1, apart)
+            outputs = outputs if refused else pack_weights(outputs, settings.target)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
             )
