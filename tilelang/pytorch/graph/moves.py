@@ -39,10 +39,3 @@ def _repeat_one_element(tensors: Sequence[Any]) -> bool:
 
 def _is_uniform(array: np.ndarray) -> bool:
     return all(stride == 0 or size == 1 for stride, size in zip(array.strides, array.shape, strict=True))
-
-
-def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
-    """A kernel reads zeros outside its table, where torch raises an error."""
-    if (wrong := indices[(indices < 0) | (indices >= rows)]).size:
-        raise IndexError(f"{name} has {rows} rows, and is given the index {wrong[0]}")
-    return indices

@@ -5,7 +5,7 @@ along an axis become the channels of one pixel, as long as the image then takes 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...ir.nodes import is_float
 from ...ops.operands import Shape
 from ...ops.window_op import Window
 from ..graph.nodes import Convolution, Node, OnHost, constant, in_order
+from ..graph.on_host import patches, stacked_taps
 
 
 def fold_windows(outputs: Sequence[Node], tile: int) -> list[Node]:
@@ -43,10 +44,10 @@ def _folded(node: Node, tile: int) -> Node:
         )
     )
     unfold = OnHost(
-        partial(_patches, window=window, axes=axes, shape=shapes[axes]), "lay a window's pixels side by side"
+        partial(patches, window=asdict(window), axes=axes, shape=shapes[axes]), "lay a window's pixels side by side"
     )
     shape = (*rest.size, shapes[axes][-1], filters.shape[-1])
-    stack = OnHost(partial(_stacked, shape=shape), "stack the filters' taps")
+    stack = OnHost(partial(stacked_taps, shape=shape), "stack the filters' taps")
     if filters.array is None:
         filters = Node(stack, (filters,), shape, filters.dtype, filters.origins)
     else:
@@ -65,18 +66,3 @@ def _shape_of_patches(image: Shape, window: Window, result: Shape, axes: Shape, 
     channels = image[-1] * int(np.prod([window.size[axis] for axis in axes]))
     height, width = ((result if axis in axes else image)[1 + axis] for axis in range(2))
     return image[0], height, width, channels + -channels % tile
-
-
-def _patches(image: np.ndarray, window: Window, axes: Shape, shape: Shape) -> np.ndarray:
-    for axis in reversed(axes):
-        size, outputs = image.shape[1 + axis], np.arange(shape[1 + axis])
-        padded = np.pad(image, [(0, int(each == 1 + axis)) for each in range(4)])
-        places = (window.position(axis, outputs, tap) for tap in range(window.size[axis]))
-        taps = [padded.take(np.where((at >= 0) & (at < size), at, size), 1 + axis) for at in places]
-        image = np.concatenate(taps, -1)
-    return np.pad(image, [(0, 0)] * 3 + [(0, shape[-1] - image.shape[-1])])
-
-
-def _stacked(filters: np.ndarray, shape: Shape) -> np.ndarray:
-    stacked = filters.reshape(*shape[:2], -1, shape[-1])
-    return np.pad(stacked, [(0, 0), (0, 0), (0, shape[2] - stacked.shape[2]), (0, 0)])

@@ -6,8 +6,8 @@ from ....ops.attention_op import PACKED, Heads, plan_attention
 from ....ops.gather_op import plan_embedding
 from ....ops.operands import Operand
 from ...graph.builder import unexpanded
-from ...graph.moves import checked_indices
 from ...graph.nodes import Node, OnHost, Permute, Refused, Reshape
+from ...graph.on_host import checked_indices
 from .rules import NOT_IN_TRAINING, Context, rule
 
 _HEADS_FIRST = (0, 2, 1, 3)

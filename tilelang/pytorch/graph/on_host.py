@@ -1,0 +1,35 @@
+"""What the host does to a model's inputs. An export's run.py has this text too, so it imports only NumPy.
+
+A step can be exported if it is a `functools.partial` of one of these functions, with arguments that JSON can hold.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+
+def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
+    """A kernel reads zeros outside its table, where torch raises an error."""
+    if (wrong := indices[(indices < 0) | (indices >= rows)]).size:
+        raise IndexError(f"{name} has {rows} rows, and is given the index {wrong[0]}")
+    return indices
+
+
+def patches(
+    image: np.ndarray, window: Mapping[str, Sequence[int]], axes: Sequence[int], shape: Sequence[int]
+) -> np.ndarray:
+    """The pixels that a window reads along `axes`, side by side as channels. `window` has a `Window`'s fields."""
+    for axis in reversed(axes):
+        size, starts = image.shape[1 + axis], np.arange(shape[1 + axis]) * window["stride"][axis]
+        padded = np.pad(image, [(0, int(each == 1 + axis)) for each in range(4)])
+        offsets = np.arange(window["size"][axis]) * window["dilation"][axis] - window["padding"][axis]
+        places = (starts + offset for offset in offsets)
+        taps = [padded.take(np.where((at >= 0) & (at < size), at, size), 1 + axis) for at in places]
+        image = np.concatenate(taps, -1)
+    return np.pad(image, [(0, 0)] * 3 + [(0, shape[-1] - image.shape[-1])])
+
+
+def stacked_taps(filters: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The filters for `patches`."""
+    stacked = filters.reshape(*shape[:2], -1, shape[-1])
+    return np.pad(stacked, [(0, 0), (0, 0), (0, shape[2] - stacked.shape[2]), (0, 0)])
