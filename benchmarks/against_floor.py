@@ -78,7 +78,7 @@ def missed_ratios(rows, cases, averaged, most_mean):
         yield f"the geometric mean is {mean:.2f}, and the aim is {most_mean}"
 
 
-def main(description, saved_as, names, measure, shortfalls):
+def main(description, saved_as, names, measure, shortfalls, is_cached=False):
     """Each row runs in a process of its own, so that its times and its memory are its own."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"run only these rows, of {', '.join(names)}")
@@ -86,7 +86,8 @@ def main(description, saved_as, names, measure, shortfalls):
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
-    tilelang.disable_cache()
+    if not is_cached:
+        tilelang.disable_cache()
     rows = []
     for name in arguments.names or names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:

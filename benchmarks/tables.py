@@ -1,6 +1,7 @@
 """How the manual shows each saved result. A function takes the saved rows, and gives the table's, by column title."""
 
 import attention
+import models
 import production
 import tenstorrent_guards
 import tenstorrent_timing
@@ -189,6 +190,7 @@ TABLES = {
     "production": ("production", production.shown),
     "attention": ("attention", attention.shown),
     "attention-library": ("attention", attention.library_shown),
+    "models": ("models", models.shown),
     "guards": ("guards", tenstorrent_guards.shown),
     "ttnn": ("ttnn-*", ttnn),
     "ttlang": ("ttlang", ttlang),

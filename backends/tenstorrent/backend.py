@@ -9,6 +9,7 @@ from .passes.common.estimates import Estimator
 from .passes.pipeline import PIPELINE
 from .passes.upgrade_ir import upgrade_ir
 from .refused_options import REFUSED
+from .report.timed_memory import TimedCard
 from .runtime.copying import copy_tensor
 from .runtime.devices import has_card
 from .runtime.memory import memory_for
@@ -28,6 +29,7 @@ BACKEND = Backend(
     copy_tensor=copy_tensor,
     cost_model=Estimator,
     memory=memory_for,
+    timed_memory=TimedCard,
     upgrade_ir=upgrade_ir,
     diagnose=diagnose,
     latitude=chips.LATITUDE,

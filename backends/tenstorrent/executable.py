@@ -1,6 +1,6 @@
 """A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -185,11 +185,31 @@ class TenstorrentExecutable(Executable):
         return make_report(form.program, described, timing, floor, outputs, stand_ins)
 
     def timing_on_device(
-        self, tensors: Mapping[str, StoredTensor], scalars: Mapping[str, float] | None = None
+        self,
+        tensors: Mapping[str, StoredTensor],
+        scalars: Mapping[str, float] | None = None,
+        unscanned: Collection[str] | None = None,
+        outputs: Mapping[str, StoredTensor] | None = None,
+        steering: Mapping[str, np.ndarray] | None = None,
     ) -> Timing:
-        """Of a call on ttnn tensors that are stored so, with no device at hand."""
-        form, described = self._forms_for(tensors).call_on_device(scalars or {}, tensors)
-        return self._timing(form, described, Rehearsal(tensors, tuple(form.program.grid)).rehearse(described), None)
+        """Of a call on ttnn tensors that are stored so, with no device at hand. By default all are `unscanned`.
+
+        `outputs` are those that have been given a place, and `steering` has the contents of tensors that steer.
+        """
+        unscanned = tensors if unscanned is None else unscanned
+        form, described = self._forms_for(tensors).call_on_device(scalars or {}, unscanned)
+        rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described, outputs)
+        assert self.kernel is not None
+        offsets = StandIns.of(self.kernel["main"], self._steering(form).names)
+        return self._timing(form, described, rehearsal, None, {**offsets.arrays, **(steering or {})})
+
+    def tensors_of_call(self, scalars: Mapping[str, float]) -> Mapping[str, Mapping[str, Any]]:
+        """The shape and the storage of each, as program.json has them."""
+        return dict(describe(self._fast.program, scalars)["tensors"])
+
+    def floor(self, scalars: Mapping[str, float], steering: Mapping[str, np.ndarray]) -> Floor:
+        assert self.kernel is not None
+        return Floor(self._fast.program, self.kernel, describe(self._fast.program, scalars), steering)
 
     def _form_to_report(self, arguments: Arguments | None) -> Form:
         """That which a call on host arrays ends in, as far as its scalars and what steers it can tell."""

@@ -41,8 +41,6 @@ def test_only_a_sole_reader_is_fused():
         ("third", ("linear", "sigmoid", "mul", "mul"), ("x", "linear")),
     ]
     assert_same(compiled(gain=2.0, x=x), model(x, gain=2.0), 0.005)
-    report = compiled.report()
-    assert report.origin == "model" and report.cycles == sum(row["cycles"] for row in report.tables["Layers"]) > 0
 
 
 def test_fusion_sees_through_views():

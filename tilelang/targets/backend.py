@@ -14,6 +14,7 @@ from .device import Memory
 from .evaluation import Evaluation
 from .options import Option, Refused
 from .scopes import Latitude
+from .timed_memory import TimedMemory
 
 
 @dataclass(frozen=True)
@@ -148,4 +149,5 @@ class Backend:
     # For whole models: whether float layers run, where tensors stay between kernels, and what the workload tools ask.
     has_floats: bool = True
     memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()
+    timed_memory: Callable[[Mapping[str, Any]], TimedMemory] | None = None  # of a description, for a model's latency
     evaluation: Evaluation | None = None

@@ -7,7 +7,7 @@ simulator of that name, so that tests and benchmarks can check the timing model 
 Sources: [soc] the SoC descriptors of TT-Metal 0.81.1. [isa] Tenstorrent's tt-isa-documentation. [npe] the device
 models of tt-npe. [ttl] TT-Lang's microbenchmark results and its table of Blackhole's costs. [dram] TT-Metal's report
 on saturating DRAM. [wolfpine] the cost tables of wolfpine 2.2. [calls] benchmarks/tenstorrent_calls.py.
-[gemm] benchmarks/tenstorrent_silicon.py.
+[gemm] benchmarks/tenstorrent_silicon.py. [dispatch] tt-metal's issue 15336, which measured Blackhole.
 """
 
 from collections.abc import Mapping, Sequence
@@ -51,6 +51,8 @@ class Machine:
     packer_pace: Mapping[str, float]  # the unit's own time for a tile, by format [calls --machine]
     starts: Sequence[int]  # how long after the first each thread is in its kernel [calls --machine]
     firmware: int  # the rest of a launch, before the first kernel and after the last [calls --machine]
+    host_bytes_a_us: float  # to or from the host. Assumed: half of the peak of the card's 16 lanes of PCIe
+    dispatch_us: float = 8  # from the end of one launch of a trace to the start of the next [dispatch]
     buffer_setup: int = 17  # for each circular buffer, on each thread but math [calls --machine]
     hop: int = 9  # [isa]
     endpoints: int = 10  # into the first router and out of the last [isa]
@@ -148,6 +150,7 @@ _WOLFPINE_WORMHOLE = Machine(
     packer_pace={"bfloat16": 8, "float32": 8},
     starts=(160, 45, 0, 45, 160),
     firmware=270,
+    host_bytes_a_us=16_000,
 )
 _BLACKHOLE_BANKS = [
     (0, 11, 1), (0, 2, 10), (0, 9, 4), (0, 5, 7), (9, 11, 1), (9, 3, 10), (9, 8, 4), (9, 6, 7),
@@ -169,6 +172,7 @@ _WOLFPINE_BLACKHOLE = Machine(
     packer_pace={"bfloat16": 26, "float32": 26},
     starts=(50, 35, 0, 45, 140),
     firmware=226,
+    host_bytes_a_us=32_000,
 )
 
 _ON_EVERY_CARD: dict[str, Any] = {

@@ -31,8 +31,8 @@ class Floor:
         size = 0
         for tensor in filter(nodes.is_buffer, callers_params(func)):
             size += math.prod(described["tensors"][tensor.name]["shape"]) * numpy_dtype(nodes.dtype_of(tensor)).itemsize
-        multiplying = count_multiply_adds(func, described["scalars"], arrays) / self._peak_multiply_adds
-        self.cycles = LAUNCH_CYCLES + round(max(multiplying, size / self._peak_bytes))
+        self.multiplying = count_multiply_adds(func, described["scalars"], arrays) / self._peak_multiply_adds
+        self.cycles = LAUNCH_CYCLES + round(max(self.multiplying, size / self._peak_bytes))
 
     def roofline(self, operations: int, dram_bytes: int) -> Roofline:
         """The work that the device does, under the floor's own peaks."""

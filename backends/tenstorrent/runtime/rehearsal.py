@@ -39,6 +39,7 @@ class Rehearsal(Rearranger):
     def __init__(self, given: Mapping[str, StoredTensor], grid: tuple[int, int]) -> None:
         self.moves: list[Move] = []
         self.skipped: list[Skipped] = []
+        self.zeroed: list[StoredTensor] = []  # the host uploads their zeros
         self.views: dict[int, Mapping[str, StoredTensor]] = {}
         self._given, self._grid, self._next_launch = given, grid, 0
         self._names = {tensor: name for name, tensor in given.items()}
@@ -75,7 +76,9 @@ class Rehearsal(Rearranger):
         return view
 
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> StoredTensor:
-        return StoredTensor(tuple(shape), _padded(shape), storage)
+        tensor = StoredTensor(tuple(shape), _padded(shape), storage)
+        self.zeroed += [tensor] * is_zeroed
+        return tensor
 
     def allocate_rows(self, shape: Sequence[int], storage: str) -> StoredTensor:
         return StoredTensor(tuple(shape), tuple(shape), storage, is_row_major=True)

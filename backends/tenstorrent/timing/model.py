@@ -32,7 +32,7 @@ class Timing:
         rehearsal: Rehearsal | None = None,
     ) -> None:
         self.codes, self.machine, self.is_resident = codes, machine, rehearsal is not None
-        moves = rehearsal.moves if rehearsal else []
+        moves, self.zeroed = (rehearsal.moves, rehearsal.zeroed) if rehearsal else ([], [])
         playing = {number: d["cores"] for number, d in enumerate(described["launches"][: len(codes)]) if d["cores"]}
         if tapes is None and any(codes[number].depends_on_data for number in playing):
             raise ValueError(f"{described['name']} needs its inputs here, because their contents steer it")

@@ -102,7 +102,7 @@ def lower(
             outputs, refused = lowering.outputs, lowering.refusals
         else:
             tensors = fold_windows(tensors, settings.target.tile)
-            outputs, refused = lower_floats(tensors, settings.target.tile if memory.is_on_device else 1, apart)
+            outputs, refused = lower_floats(tensors, settings.target.tile if backend.timed_memory else 1, apart)
             outputs = outputs if refused else pack_weights(outputs, settings.target)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"

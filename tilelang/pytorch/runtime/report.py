@@ -9,7 +9,9 @@ from ...host.kernel import JITKernel
 from ...ops.integer.layer import IntegerLayer
 from ...report import Report
 from ...targets.resolve import Target
+from ...targets.timed_memory import Spent
 from ..graph.nodes import Input, InTorch, Kernel, Move, Node, OnHost
+from .latency import spent_by_node
 from .program import Program
 
 _MOST_NAMES = 8  # in one line of the host's work
@@ -35,7 +37,11 @@ class Layer:
 
 
 def layers_of(program: Program) -> list[Layer]:
-    layers = []
+    return list(_layers(program).values())
+
+
+def _layers(program: Program) -> dict[Node, Layer]:
+    layers = {}
     sources: dict[Node, tuple[str, ...]] = {}
     for node in program.nodes:
         reads = tuple(dict.fromkeys(name for each in node.inputs for name in sources[each]))
@@ -46,7 +52,7 @@ def layers_of(program: Program) -> list[Layer]:
         names = tuple(each.name for each in node.origins)
         ops = (type(node.op).__name__.lower(),) if where == "move" else tuple(each.op for each in node.origins)
         kernel, spec = (program.kernels[node].kernel, node.op.spec) if where == "device" else (None, None)
-        layers.append(Layer(names[0], names, ops, node.origins[0].module, where, node.shape, reads, kernel, spec))
+        layers[node] = Layer(names[0], names, ops, node.origins[0].module, where, node.shape, reads, kernel, spec)
     return layers
 
 
@@ -63,50 +69,74 @@ def _where(program: Program, node: Node) -> str | None:
 
 
 def report_of(program: Program, model: str, target: Target) -> Report:
-    layers = layers_of(program)
-    reports = {kernel: kernel.report() for kernel in dict.fromkeys(each.kernel for each in layers) if kernel}
-    each_run = [reports[layer.kernel] for layer in layers if layer.kernel]
-    rows: list[dict[str, Any]] = [
-        {
-            "layer": layer.name,
-            "module": layer.module,
-            "ops": " + ".join(layer.ops),
-            "where": layer.where,
-            "shape": "x".join(map(str, layer.shape)),
-            "launches": reports[layer.kernel].counts.get("launches", 1) if layer.kernel else None,
-            "cycles": reports[layer.kernel].cycles if layer.kernel else None,
-        }
-        for layer in layers
-    ]
-    places = Counter(layer.where for layer in layers)
+    layers = _layers(program)
+    kernels = list(dict.fromkeys(each.kernel for each in layers.values() if each.kernel))
+    memory = target.backend.timed_memory and target.backend.timed_memory(target.description)
+    reports = {} if memory else {kernel: kernel.report() for kernel in kernels}
+    if memory:
+        spent, title, is_timed = spent_by_node(program, memory), memory.title, bool(kernels)
+    else:
+        spent = {node: _spent_alone(reports[each.kernel]) for node, each in layers.items() if each.kernel}
+        title = reports[kernels[0]].target if kernels else target.backend.kind
+        is_timed = bool(kernels) and all(each.cycles is not None for each in reports.values())
+    total = sum(spent.values(), Spent())
+    places = Counter(layer.where for layer in layers.values())
     counts = {
         "layers": places["device"],
-        "kernels": len(reports),
-        "launches": sum(each.counts.get("launches", 1) for each in each_run),
+        "kernels": len(kernels),
+        "launches": total.launches,
         "moves_on_device": places["move"],
         "nodes_in_torch": len(program.in_torch),
     }
+    rows = [_row(layer, spent.get(node), is_timed, bool(memory)) for node, layer in layers.items()]
     in_torch = [
         {"node": layer.name, "op": layer.ops[0], "reason": program.in_torch[layer.name]}
-        for layer in layers
+        for layer in layers.values()
         if layer.where == "torch"
     ]
-    is_timed = bool(each_run) and all(each.cycles is not None for each in each_run)
-    cycles = sum(each.cycles or 0 for each in each_run) if is_timed else None
-    bottleneck = None
-    if cycles:
+    tables, verdict = {"Layers": rows, "Run in torch": in_torch}, []
+    if memory and is_timed:
+        clock = target.description["clock_mhz"]
+        counts = {"floor_cycles": memory.floor(total), **counts}
+        tables = {"Latency": _parts(total, clock), **tables}
+        verdict.append(f"A warm call takes {total.cycles / clock:,.1f} µs.")
+    if is_timed and total.cycles:
         slowest = max(rows, key=lambda row: row["cycles"] or 0)
-        bottleneck = f"The slowest layer is {slowest['layer']}, with {slowest['cycles'] / cycles:.0%} of the cycles."
-    return Report(
-        model,
-        each_run[0].target if each_run else target.backend.kind,
-        cycles,
-        each_run[0].origin if is_timed else None,
-        counts,
-        _host_work(program, reports),
-        {"Layers": rows, "Run in torch": in_torch},
-        bottleneck,
-    )
+        share = slowest["cycles"] / total.cycles
+        verdict.append(f"The slowest layer is {slowest['layer']}, with {share:.0%} of the cycles.")
+    cycles = total.cycles if is_timed else None
+    origin = None if not is_timed else "model" if memory else reports[kernels[0]].origin
+    return Report(model, title, cycles, origin, counts, _host_work(program, reports), tables, " ".join(verdict) or None)
+
+
+def _spent_alone(report: Report) -> Spent:
+    return Spent(kernels=report.cycles or 0, launches=report.counts.get("launches", 1))
+
+
+def _row(layer: Layer, spent: Spent | None, is_timed: bool, has_parts: bool) -> dict[str, Any]:
+    """A layer's cycles are all of its parts but for transfers."""
+    row = {
+        "layer": layer.name,
+        "module": layer.module,
+        "ops": " + ".join(layer.ops),
+        "where": layer.where,
+        "shape": "x".join(map(str, layer.shape)),
+        "launches": spent and spent.launches,
+        "cycles": spent.kernels + spent.moves + spent.gaps if spent and is_timed else None,
+    }
+    return row | {"in moves": spent and spent.moves} if has_parts else row
+
+
+def _parts(total: Spent, clock_mhz: float) -> list[dict[str, Any]]:
+    parts = {
+        "Kernels": total.kernels,
+        "Moves on the device": total.moves,
+        "Gaps between launches": total.gaps,
+        "Uploads": total.uploads,
+        "Downloads": total.downloads,
+        "The whole call": total.cycles,
+    }
+    return [{"part": part, "cycles": cycles, "µs": round(cycles / clock_mhz, 1)} for part, cycles in parts.items()]
 
 
 def _host_work(program: Program, reports: Mapping[JITKernel, Report]) -> list[str]:
@@ -134,7 +164,7 @@ def _host_steps(program: Program, reports: Mapping[JITKernel, Report]) -> Iterat
             case Kernel() if is_integer:
                 for step in program.kernels[node].report().host_work:
                     yield step, node
-            case Kernel() if not is_on_device and reports[program.kernels[node].kernel].host_work:
+            case Kernel() if not is_on_device and (not reports or reports[program.kernels[node].kernel].host_work):
                 yield "hand each layer its tensors and take its result back, as the simulator keeps none", None
     for each in program.outputs:
         if is_on_device and not each.is_on_host:
