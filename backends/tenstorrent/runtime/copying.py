@@ -5,14 +5,14 @@ where the last axis stays last or changes places with the one before.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
 from .devices import import_ttnn
 from .launcher import Arrangement
 from .tensors import NARROW_INTEGERS, TILE, describe_tensor, is_row_major, own_dtype, storage_of, tile_counts
-from .ttnn_device import TtnnDevice
+from .ttnn_device import TtnnDevice, mover_launch
 
 STACKED, ROWS, COLUMNS = range(3)
 
@@ -75,9 +75,20 @@ def copy_into(
 ) -> None:
     if 0 in shape:
         return
-    axes = paired_axes(shape, source_axes, target_axes)
     size = source.device().compute_with_storage_grid_size()
-    cores = min(tiles_of_copy(axes), size.x * size.y)
+    axes = paired_axes(shape, source_axes, target_axes)
+    program, sources = describe_copy(source, target, axes, (size.x, size.y), after_alarm_of is not None)
+    device = TtnnDevice(source.device(), sources, {})
+    if after_alarm_of is not None:
+        device.alarm, device.alarm_word = after_alarm_of.alarm, after_alarm_of.alarm_word
+    device.launch(0, program, {"source": source, "target": target})
+
+
+def describe_copy(
+    source: Any, target: Any, axes: Sequence[tuple[int, Axis, Axis]], grid: Sequence[int], after_alarm: bool
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The program and the sources of a copy. It takes what `paired_axes` gives."""
+    cores = min(tiles_of_copy(axes), math.prod(grid))
     text = f"""#include <cstdint>
 using From = {_element_type(source)};
 using To = {_element_type(target)};
@@ -85,16 +96,8 @@ constexpr uint32_t rank = {len(axes)}, cores = {cores}, are_tiled_alike = {are_t
 constexpr bool is_from_rows = {is_row_major(source):d}, is_to_rows = {is_row_major(target):d};
 {(resources.files(__package__) / "cpp" / "copy_tiles.h").read_text(encoding="utf-8")}"""
     words = {str(n): word for n, word in enumerate(word for extent, a, b in axes for word in (extent, *a, *b))}
-    program = {
-        "name": "a tensor's copy",
-        "grid": [size.x, size.y],
-        "scalars": words,
-        "launches": [_launch(cores, words) | {"after_alarm": after_alarm_of is not None}],
-    }
-    device = TtnnDevice(source.device(), {"copy": text}, {})
-    if after_alarm_of is not None:
-        device.alarm, device.alarm_word = after_alarm_of.alarm, after_alarm_of.alarm_word
-    device.launch(0, program, {"source": source, "target": target})
+    launch = mover_launch(cores, {"source": False, "target": True}, words) | {"after_alarm": after_alarm}
+    return {"name": "a tensor's copy", "grid": list(grid), "scalars": words, "launches": [launch]}, {"mover.cpp": text}
 
 
 def plain_copy(tensor: Any) -> Any:
@@ -121,18 +124,3 @@ def _element_type(tensor: Any) -> str:
     """A float is moved as its bits. Block floats move only as whole tiles."""
     own = own_dtype(tensor)
     return f"{own}_t" if own in NARROW_INTEGERS else "uint16_t" if own == "bfloat16" else "int32_t"
-
-
-def _launch(cores: int, words: Mapping[str, int]) -> dict[str, Any]:
-    scalars = [{"name": name, "is_float": False} for name in words]
-    return {
-        "cores": cores,
-        "team": [1, 1],
-        "views": {"source": {"writes": False}, "target": {"writes": True}},
-        "kernels": {"reader": {"file": "copy", "forms": [], "views": ["source", "target"], "scalars": scalars}},
-        "circular_buffers": [{"pages": 2, "page_bytes": 4096, "storage": "int32", "indices": [{"index": 0}]}],
-        "semaphores": [],
-        "has_guards": False,
-        "dynamic_noc": False,
-        "reader_on_brisc": False,
-    }

@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,55 @@ void kernel_main() {{
     if (word == get_common_arg_val<uint32_t>({first} + 1)) main_after_alarm();
 }}
 """
+_CLEAR = """#include "api/dataflow/dataflow_api.h"
+void kernel_main() {
+    const auto target = TensorAccessor(TensorAccessorArgs<0>(), get_common_arg_val<uint32_t>(0));
+    const uint32_t pages = get_common_arg_val<uint32_t>(1), cores = get_common_arg_val<uint32_t>(2);
+    auto* zeros = reinterpret_cast<volatile tt_l1_ptr uint32_t*>(get_write_ptr(0));
+    for (uint32_t word = 0; word < 1024; ++word) zeros[word] = 0;
+    static_cast<void>(zeros[1023]);  // the stores must have landed before the NoC reads them
+    for (uint32_t page = get_arg_val<uint32_t>(0); page < pages; page += cores) {
+        noc_async_write_page(page, target, get_write_ptr(0));
+    }
+    noc_async_write_barrier();
+}
+"""
+
+
+@dataclass
+class Tracing:
+    """Launches that are in a trace, or are being tried for one. The host can neither read nor write between them.
+
+    They share one `alarm`. `obstacle` says why they cannot be traced after all.
+    """
+
+    alarm: Any
+    obstacle: str | None = None
+
+
+TRACING: ContextVar[Tracing | None] = ContextVar("tracing", default=None)
+
+
+def _needs_host(obstacle: str) -> None:
+    if tracing := TRACING.get():
+        tracing.obstacle = obstacle
+
+
+def mover_launch(cores: int, writes: Mapping[str, bool], scalars: Iterable[str]) -> dict[str, Any]:
+    """Describes a launch of one data mover, whose file is mover.cpp. `writes` has a key for each of its tensors."""
+    words = [{"name": name, "is_float": False} for name in scalars]
+    return {
+        "cores": cores,
+        "team": [1, 1],
+        "views": {name: {"writes": is_written} for name, is_written in writes.items()},
+        "kernels": {"reader": {"file": "mover.cpp", "forms": [], "views": list(writes), "scalars": words}},
+        "circular_buffers": [{"pages": 2, "page_bytes": 4096, "storage": "int32", "indices": [{"index": 0}]}],
+        "semaphores": [],
+        "has_guards": False,
+        "after_alarm": False,
+        "dynamic_noc": False,
+        "reader_on_brisc": False,
+    }
 
 
 class NoRoomError(RuntimeError):
@@ -96,14 +146,19 @@ class TtnnDevice(Device):
     def alarm_arguments(self) -> list[int]:
         """ttnn keeps a tensor's addresses free in every core's L1, however few pages it has."""
         ttnn = self.ttnn
-        if self.alarm is None:
+        if self.alarm is None and (tracing := TRACING.get()):
+            self.alarm = tracing.alarm
+        elif self.alarm is None:
             form = ttnn.Shape([1, 1]), ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT
             self.alarm = ttnn.allocate_tensor_on_device(*form, self.device, ttnn.L1_MEMORY_CONFIG)
         return [self.alarm.buffer_address(), self.alarm_word]
 
     def alarm_has_sounded(self) -> bool:
-        chips = [] if self.alarm is None else self.ttnn.get_device_tensors(self.alarm.cpu())
-        return any(chip.to_numpy().item() == self.alarm_word for chip in chips)
+        if self.alarm is None:
+            return False
+        _needs_host("the host waits for the guards of a kernel that has no exact form")
+        chips = self.ttnn.get_device_tensors(self.alarm.cpu())
+        return any(chip.to_numpy().flat[0] == self.alarm_word for chip in chips)
 
     def check(self, program: Mapping[str, Any]) -> None:
         arch = chip_of(self.device)
@@ -118,6 +173,8 @@ class TtnnDevice(Device):
 
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False, memory_config: Any = None) -> Any:
         ttnn, memory_config = self.ttnn, memory_config or self.ttnn.DRAM_MEMORY_CONFIG
+        if is_zeroed and 0 not in shape and TRACING.get():
+            return self.cleared(self.allocate(shape, storage, False, memory_config))
         if is_zeroed and 0 not in shape:
             return self.upload(np.zeros(shape, host_dtype(storage)), storage, memory_config)
         dtype = getattr(ttnn, CARRIERS.get(storage, storage))
@@ -125,20 +182,39 @@ class TtnnDevice(Device):
             ttnn.Shape(list(shape)), dtype, ttnn.TILE_LAYOUT, self.device, memory_config
         )
 
+    def cleared(self, tensor: Any) -> Any:
+        """Has the device write zeros to it."""
+        size, pages = self.device.compute_with_storage_grid_size(), tensor.buffer_num_pages()
+        scalars = {"pages": pages, "cores": min(pages, size.x * size.y)}
+        launch = mover_launch(scalars["cores"], {"target": True}, scalars)
+        program = {"name": "clearing a tensor", "grid": [size.x, size.y], "scalars": scalars, "launches": [launch]}
+        TtnnDevice(self.device, {"mover.cpp": _CLEAR}, {}).launch(0, program, {"target": tensor})
+        return tensor
+
     def upload(self, array: np.ndarray, storage: str, memory_config: Any = None) -> Any:
-        """Tiling on the host keeps ttnn from launching kernels of its own."""
-        ttnn = self.ttnn
         if array.size == 0:
             return self.allocate(array.shape, storage)
+        _needs_host("the host uploads a tensor between two launches")
+        memory_config = memory_config or self.ttnn.DRAM_MEMORY_CONFIG
+        return self.ttnn.to_device(self.tiled(array, storage), self.device, memory_config=memory_config)
+
+    def refill(self, tensor: Any, array: np.ndarray) -> None:
+        """Gives new contents to a tensor that `upload` has made."""
+        if array.size:
+            storage = tensor.dtype.name.lower()
+            stored = np.atleast_1d(array).astype(host_dtype(storage), order="C")
+            self.ttnn.copy_host_to_device_tensor(self.tiled(stored, storage), tensor)
+
+    def tiled(self, array: np.ndarray, storage: str) -> Any:
+        """Tiling on the host keeps ttnn from launching kernels of its own."""
+        ttnn = self.ttnn
         if storage in CARRIERS:
             array, storage = converted(array, storage).view(CARRIERS[storage]), CARRIERS[storage]
         if storage.endswith("_b"):
             # Only whole tiles have this format, and their padding must not raise an exponent that it shares.
             tiled = ttnn.Tensor(_in_whole_tiles(array), ttnn.float32).to(ttnn.TILE_LAYOUT)
-            tiled = ttnn.to_dtype(tiled, getattr(ttnn, storage))
-        else:
-            tiled = ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
-        return ttnn.to_device(tiled, self.device, memory_config=memory_config or ttnn.DRAM_MEMORY_CONFIG)
+            return ttnn.to_dtype(tiled, getattr(ttnn, storage))
+        return ttnn.Tensor(array, getattr(ttnn, storage)).to(ttnn.TILE_LAYOUT)
 
     def download(self, tensor: Any, storage: str) -> list[np.ndarray]:
         """What each chip of the device holds."""
@@ -147,6 +223,7 @@ class TtnnDevice(Device):
             return [np.empty(tuple(tensor.shape), dtype)]
         if storage in CARRIERS:
             return [converted(part.view(storage), dtype) for part in self.download(tensor, CARRIERS[storage])]
+        _needs_host("the host reads a tensor between two launches")
         rows = ttnn.to_dtype(tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT), getattr(ttnn, dtype))
         return [np.array(part.to_numpy()) for part in ttnn.get_device_tensors(rows)]
 
@@ -180,6 +257,8 @@ class TtnnDevice(Device):
             for semaphore in self.built[key].global_semaphores:
                 ttnn.reset_global_semaphore_value(semaphore, 0)
         built = self.built[key]
+        if built.global_semaphores:
+            _needs_host("the host resets a kernel's global semaphores")
         for kind, descriptor in built.kernels:
             words = [placed[name].buffer_address() for name in launch["kernels"][kind]["views"]]
             words += [scalar_word(scalar, program) for scalar in launch["kernels"][kind]["scalars"]]
