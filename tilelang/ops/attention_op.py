@@ -1,54 +1,62 @@
 """Flash attention: the softmax runs along with the keys, so the scores are never stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any
 
 from .. import language as T
 from ..ir.nodes import is_float
+from .access import Access
 from .elements import elements_at
 from .operands import Operand, Shape, float_tensor, require_broadcast, tensor, working_dtype
 from .operation import Operation, Plan
 
 LAYOUTS = ("BHSD", "BSHD")
-PACKED = "BSE"  # the memory of BSHD, with the heads side by side in one axis, as a linear layer leaves them
+MOST_SCORE_TENSORS = 2
 
 
 @dataclass(frozen=True)
 class Heads:
-    """A tensor of `count` heads, each a `length` by `depth` matrix, for each of `batch` sequences."""
+    """`count` heads, each a `length` by `depth` matrix, for each of `batch` sequences. `index` has those four loops."""
 
-    layout: str
     batch: int
     count: int
     length: int
     depth: int
+    index: Access
+
+    @staticmethod
+    def laid_out(layout: str, batch: int, count: int, length: int, depth: int) -> "Heads":
+        sizes, loops = (batch, count, length, depth), tuple(map("BHSD".index, layout))
+        return Heads(*sizes, Access.along(tuple(sizes[loop] for loop in loops), loops))
 
     @staticmethod
     def of(name: str, operand: Operand, layout: str) -> "Heads":
         if len(float_tensor(name, operand).shape) != 4:
             raise ValueError(f"{name} must have the four axes {layout}, but has shape {operand.shape}")
-        sizes = dict(zip(layout, operand.shape, strict=True))
-        return Heads(layout, sizes["B"], sizes["H"], sizes["S"], sizes["D"])
-
-    def index(self, sequence: Any, head: Any, row: Any, column: Any) -> tuple[Any, ...]:
-        if self.layout == PACKED:
-            return sequence, row, head * self.depth + column
-        return (sequence, head, row, column) if self.layout == "BHSD" else (sequence, row, head, column)
+        return Heads.laid_out(layout, *(operand.shape[layout.index(axis)] for axis in "BHSD"))
 
     @property
     def shape(self) -> Shape:
-        return self.index(self.batch, self.count, self.length, 0 if self.layout == PACKED else self.depth)
+        return self.index.shape
+
+    def overruns(self, rows: int) -> bool:
+        """Whether a last block of so many rows reaches elements of the tensor that are not the head's."""
+        return bool(self.length % rows) and not self.index.ends_with(2, self.length)
 
 
 @dataclass(frozen=True)
 class Attention:
+    """`scores` is a function of a product, and of the elements of `Mask` and `Term`. The softmax is then plain."""
+
     queries: Heads
     keys: Heads
     values: Heads
     result: Heads
     scale: float
     is_causal: bool
+    scores: Callable[..., Any] | None = None
 
 
 def attention(
@@ -57,6 +65,7 @@ def attention(
     V: T.Tensor,
     Mask: T.Tensor = None,
     Lengths: T.Tensor = None,
+    Term: T.Tensor = None,
     *,
     problem: Attention,
     block: tuple[int, int],
@@ -93,7 +102,12 @@ def attention(
             for j, d in T.Parallel(bn, keys.depth):
                 k[j, d] = K[keys.index(sequence, head // group, step * bn + j, d)]
             T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
-            if early != 1 or problem.is_causal or keys.length % bn or Mask is not None or Lengths is not None:
+            if problem.scores:
+                for i, j in T.Parallel(bm, bn):
+                    index = sequence, head, bx * bm + i, step * bn + j
+                    score = problem.scores(scores[i, j], *elements_at((Mask, Term), *index))
+                    scores[i, j] = _masked(score, problem, bn, None, length, *index)
+            elif early != 1 or problem.is_causal or keys.length % bn or Mask is not None or Lengths is not None:
                 for i, j in T.Parallel(bm, bn):
                     score = scores[i, j] if early == 1 else scores[i, j] * early
                     scores[i, j] = _masked(score, problem, bn, Mask, length, sequence, head, bx * bm + i, step * bn + j)
@@ -105,7 +119,9 @@ def attention(
             T.copy(scores, weights)
             for j, d in T.Parallel(bn, values.depth):
                 value = V[values.index(sequence, head // group, step * bn + j, d)]
-                v[j, d] = _if_used(value, problem, Mask, length, sequence, head, step * bn + j)
+                v[j, d] = _if_used(
+                    value, problem, bn, None if problem.scores else Mask, length, sequence, head, step * bn + j
+                )
             if trips == 1:
                 T.copy(part, total)
             else:
@@ -116,10 +132,12 @@ def attention(
                     out[i, d] *= rescale[i]
             T.gemm(weights, v, out, clear_accum=trips == 1)
         for i in T.Parallel(bm):
-            # The largest weight is 1, so only a row that saw no key has a smaller sum. It gives zeros.
-            total[i] = 1 / T.max(total[i], 0.5)
+            # The largest weight is 1, so only a row that saw no key has a smaller sum. It gives zeros, or as in
+            # a plain softmax NaN.
+            total[i] = 1 / (total[i] if problem.scores else T.max(total[i], 0.5))
         for i, d in T.Parallel(bm, values.depth):
-            Out[problem.result.index(sequence, head, bx * bm + i, d)] = out[i, d] * total[i]
+            if not problem.result.overruns(bm) or bx * bm + i < queries.length:
+                Out[problem.result.index(sequence, head, bx * bm + i, d)] = out[i, d] * total[i]
     return Out
 
 
@@ -146,9 +164,12 @@ def _masked(score: Any, problem: Attention, width: int, mask: Any, length: Any, 
     return score
 
 
-def _if_used(value: Any, problem: Attention, mask: Any, length: Any, sequence: Any, head: Any, key: Any) -> Any:
+def _if_used(value: Any, problem: Attention, width: int, mask: Any, length: Any, *index: Any) -> Any:
     """Zero for a key that no query sees. Its value may be NaN, which a weight of zero would not remove."""
+    sequence, head, key = index
     used = [] if length is None else [key < length]
+    if problem.values.overruns(width):
+        used.append(key < problem.values.length)
     if problem.is_causal and problem.queries.length < problem.keys.length:
         used.append(key < problem.queries.length)
     if mask is not None and str(mask.dtype) == "bool" and mask.shape[-2:-1] in ((), (1,)):
@@ -161,13 +182,15 @@ def _if_used(value: Any, problem: Attention, mask: Any, length: Any, sequence: A
 def plan_attention(
     tensors: tuple[Operand, Operand, Operand],
     heads: tuple[Heads, Heads, Heads],
-    layout: str,
+    result: Heads,
     mask: Operand | None,
     is_causal: bool,
     scale: float | None,
     lengths: Operand | None = None,
+    scores: Callable[..., Any] | None = None,
+    term: Operand | None = None,
 ) -> Plan:
-    """`tensors` are the queries, keys and values, which `heads` describe. `layout` is that of the result."""
+    """`tensors` are the queries, keys and values, which `heads` describe. `scores` is as in `Attention`."""
     q, k, v = heads
     if len({each.dtype for each in tensors}) > 1:
         raise ValueError(f"query, key and value must have one dtype, not {', '.join(t.dtype for t in tensors)}")
@@ -175,7 +198,7 @@ def plan_attention(
         raise ValueError(f"query, key and value do not fit together: {', '.join(str(t.shape) for t in tensors)}")
     if k.count == 0 or q.count % k.count:
         raise ValueError(f"{q.count} query heads cannot share {k.count} key heads equally")
-    if mask is not None:
+    if mask is not None and not scores:
         require_broadcast("attn_mask", tensor("attn_mask", mask), (q.batch, q.count, q.length, k.length))
         if mask.dtype != "bool" and not is_float(mask.dtype):
             raise ValueError(f"attn_mask must be of bools or floats, but has dtype {mask.dtype}")
@@ -183,10 +206,10 @@ def plan_attention(
         if tensor("key_lengths", lengths).shape != (q.batch,) or "int" not in lengths.dtype:
             raise ValueError(f"key_lengths must be {q.batch} integers, not {lengths.dtype} of shape {lengths.shape}")
         lengths = replace(lengths.reshape(q.batch, 1, 1), costliest=k.length)
-    result = Heads(layout, q.batch, q.count, q.length, v.depth)
-    problem = Attention(q, k, v, result, max(q.depth, 1) ** -0.5 if scale is None else float(scale), bool(is_causal))
+    scale = max(q.depth, 1) ** -0.5 if scale is None else float(scale)
+    problem = Attention(q, k, v, result, scale, bool(is_causal), scores)
     sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), tensors[0].dtype
-    operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths]
+    operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths, term]
     return Plan(attention, operands, result.shape, methodcaller("attention", *sizes), {"problem": problem})
 
 
@@ -209,4 +232,5 @@ def flash_attention(
     if layout not in LAYOUTS:
         raise ValueError(f"layout is {' or '.join(map(repr, LAYOUTS))}, not {layout!r}")
     heads = Heads.of("query", query, layout), Heads.of("key", key, layout), Heads.of("value", value, layout)
-    return plan_attention((query, key, value), heads, layout, attn_mask, is_causal, scale, key_lengths)
+    result = Heads.laid_out(layout, heads[0].batch, heads[0].count, heads[0].length, heads[2].depth)
+    return plan_attention((query, key, value), heads, result, attn_mask, is_causal, scale, key_lengths)

@@ -33,22 +33,28 @@ class Sizer:
         most = min(min(room, steps * _TILES_A_STEP) // across, self._waves(batch * down))
         return self._extent(_even(down, most), rows), max(length, 1)
 
-    def matmul(self, batch: int, m: int, n: int, k: int, dtype: str, moved: Sequence[str]) -> tuple[int, ...]:
-        """Rows, columns and depth. `moved` has the dtypes of the result, and of what is loaded for its epilogue."""
+    def matmul(
+        self, batch: int, m: int, n: int, k: int, dtype: str, moved: Sequence[str], products: int = 1
+    ) -> tuple[int, ...]:
+        """Rows, columns and depth. `moved` has the dtypes of the result, and of what is loaded for its epilogue.
+
+        A block may make several `products` with one left factor.
+        """
         down, across, deep = self._tiles(m), self._tiles(n), self._tiles(k)
         factor_bytes = self.costs.tile_bytes(dtype)
 
         def memory(bm: int, bn: int, bk: int) -> int:
-            return 2 * ((bm + bn) * bk * factor_bytes + bm * bn * self._bytes([_SUM, *moved]))
+            return 2 * ((bm + products * bn) * bk * factor_bytes + bm * bn * self._bytes([*[_SUM] * products, *moved]))
 
         def time(bm: int, bn: int, bk: int) -> float:
             blocks = self._waves(count := batch * cdiv(down, bm) * cdiv(across, bn))
             cores = min(count, self.costs.cores)
             # A factor that all blocks share is read by the first alone.
-            unshared = (bm if bm < down else 0) + (bn if bn < across else 0)
-            read, fresh = (bm + bn) * bk * factor_bytes, unshared * bk * factor_bytes
-            own = ((bm if bn == across else 0) + (bn if bm == down else 0)) * bk * factor_bytes
-            loop = GemmLoop(blocks, cdiv(deep, bk), bm * bn, bk, read, fresh, dtype, own * cores)
+            wide = products * bn
+            unshared = (bm if bm < down else 0) + (wide if bn < across else 0)
+            read, fresh = (bm + wide) * bk * factor_bytes, unshared * bk * factor_bytes
+            own = ((bm if bn == across else 0) + (wide if bm == down else 0)) * bk * factor_bytes
+            loop = GemmLoop(blocks, cdiv(deep, bk), bm * wide, bk, read, fresh, dtype, own * cores)
             # The last block's result is written while nothing else happens.
             return self.costs.gemm_loop(loop) + self.costs.read(bm * bn * self._bytes(moved[:1]))
 

@@ -23,6 +23,7 @@ def gemm(
     Q: T.Tensor = None,
     R: T.Tensor = None,
     S: T.Tensor = None,
+    Second: T.Tensor = None,
     *,
     epilogue: Callable[..., Any] | None,
     transpose_b: bool,
@@ -36,10 +37,16 @@ def gemm(
     bm, bn, bk = block
     C = T.empty(shape, dtype)
     with T.Kernel(T.ceildiv(columns, bn), T.ceildiv(rows, bm), math.prod(batch)) as (bx, by, bz):
+        factors = [B] if Second is None else [B, Second]
         total = T.alloc_fragment((bm, bn), working_dtype(str(A.dtype)))
+        totals = [total]
+        if Second is not None:
+            second_total = T.alloc_fragment((bm, bn), total.dtype)
+            totals.append(second_total)
         matrix = unravel(bz, batch)
         of_a = broadcast_index(A.shape[:-2], matrix)
-        T.clear(total)
+        for each in totals:
+            T.clear(each)
 
         def in_b(k: Any, j: Any) -> tuple[Any, ...]:
             if in_panels:  # B has a matrix for each block of columns
@@ -49,21 +56,24 @@ def gemm(
 
         if exact:
             for k in T.Pipelined(A.shape[-1], num_stages=2):
-                for i, j in T.Parallel(bm, bn):
-                    total[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(B[in_b(k, j)])
+                for factor, sums in zip(factors, totals, strict=True):
+                    for i, j in T.Parallel(bm, bn):
+                        sums[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(factor[in_b(k, j)])
         else:
             a = T.alloc_shared((bm, bk), A.dtype)
             b = T.alloc_shared((bn, bk) if transpose_b else (bk, bn), B.dtype)
+            second = None if Second is None else T.alloc_shared(b.shape, B.dtype)
             for k in T.Pipelined(T.ceildiv(A.shape[-1], bk), num_stages=2):
                 T.copy(A[(*of_a, by * bm, k * bk)], a)
-                T.copy(B[in_b(k * bk, 0)], b)
-                T.gemm(a, b, total, transpose_B=transpose_b)
+                for factor, tile, sums in zip(factors, (b, second), totals, strict=False):
+                    T.copy(factor[in_b(k * bk, 0)], tile)
+                    T.gemm(a, tile, sums, transpose_B=transpose_b)
         if epilogue is None:
             T.copy(total, C[(*matrix, by * bm, bx * bn)])
         else:
             for i, j in T.Parallel(bm, bn):
                 index = (*matrix, by * bm + i, bx * bn + j)
-                C[index] = epilogue(total[i, j], *elements_at((P, Q, R, S), *index))
+                C[index] = epilogue(*[each[i, j] for each in totals], *elements_at((P, Q, R, S), *index))
     return C
 
 
@@ -75,10 +85,12 @@ def plan_product(
     epilogue: Callable[..., Any] | None = None,
     extras: Sequence[Operand] = (),
     exact: bool = False,
+    second: Operand | None = None,
 ) -> Plan:
     """`epilogue` of each sum, and of the elements that `extras` broadcast to it. Both factors have two axes or more.
 
     An `exact` product is elementwise work, a term at a time, since a matrix unit may round its float operands.
+    A `second` factor is like `b`. The epilogue is then given both sums.
     """
     if a.dtype != b.dtype or a.dtype == "bool":
         raise ValueError(f"the factors must be numbers of one dtype, but are {a.dtype} and {b.dtype}")
@@ -97,11 +109,16 @@ def plan_product(
     exact = is_float(a.dtype) and (exact or (depth == 1 and a.dtype == "float32"))
     return Plan(
         gemm,
-        [a, b, *extras],
+        [a, b, *extras, *([None] * (MOST_EPILOGUE_TENSORS - len(extras)) + [second] if second else [])],
         shape,
-        methodcaller("matmul", *sizes, a.dtype, moved),
+        methodcaller("matmul", *sizes, a.dtype, moved, 2 if second else 1),
         {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype},
     )
+
+
+def right_factors(plan: Plan) -> list[Operand]:
+    """Of a product or a convolution: where weights usually are."""
+    return [each for each in (plan.operands[1], *plan.operands[2 + MOST_EPILOGUE_TENSORS :]) if each]
 
 
 @dataclass(frozen=True)

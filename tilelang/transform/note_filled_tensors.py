@@ -27,7 +27,7 @@ def note_filled_tensors(func: PrimFunc, _mod: Module) -> PrimFunc:
     untouched, filled = set(tensor_params(func)), []
     for launch in nodes.statements(func.body):
         wanted = untouched & _only_stored(launch)
-        for window, counts in _certain_stores(launch, {}):
+        for window, counts in _joined(_certain_stores(launch, {}), definitions, analyzer):
             if window.source in wanted:
                 expanded = {variable: definitions.expand(count) for variable, count in counts.items()}
                 if _sweeps(window, definitions.expand(nodes.starts_of(window)), expanded, analyzer):
@@ -64,6 +64,24 @@ def _certain_stores(body: Stmt, counts: Mapping[Var, Expr]) -> Iterator[tuple[Re
             yield from _certain_stores(code.body, counts)
         elif isinstance(stmt, tirx.For) and _takes_every_step(stmt):
             yield from _certain_stores(stmt.body, {**counts, stmt.loop_var: stmt.extent})
+
+
+def _joined(
+    stores: Iterator[tuple[Region, Mapping[Var, Expr]]], definitions: Definitions, analyzer: Analyzer
+) -> Iterator[tuple[Region, Mapping[Var, Expr]]]:
+    """Each store, with those before it in the same loops that it continues along the last axis."""
+    latest: dict[tuple[Buffer | Var, ...], Region] = {}
+    for window, counts in stores:
+        key = window.source, *counts
+        if (before := latest.get(key)) is not None and len(window.region):
+            (*starts, start), (*extents, extent) = nodes.starts_of(before), nodes.extents_of(before)
+            *own, width = nodes.extents_of(window)
+            pairs = zip([*starts, start + extent, *extents], [*nodes.starts_of(window), *own], strict=True)
+            if all(analyzer.can_prove(definitions.expand(a == b)) for a, b in pairs):
+                yield window, counts
+                window = nodes.region(window.source, [*starts, start], [*extents, extent + width])
+        latest[key] = window
+        yield window, counts
 
 
 def _takes_every_step(loop: Stmt) -> bool:

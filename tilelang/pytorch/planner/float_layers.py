@@ -6,21 +6,19 @@ convolution before it, if it is that node's only reader.
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
-from ...ir.nodes import is_float
-from ...ops.elementwise_op import MOST_TENSORS, plan_pointwise
+from ...ops.elementwise_op import plan_pointwise
 from ...ops.gather_op import plan_concatenation, plan_slice, plan_take
-from ...ops.matmul_op import MOST_EPILOGUE_TENSORS, plan_product
+from ...ops.matmul_op import plan_product
 from ...ops.operands import Operand
 from ...ops.operation import Plan
 from ...ops.window_op import plan_convolution, plan_pool
 from ...targets.device import Memory
-from ..graph.formulas import COMPARISONS, Call, Formula, device_dtype
+from ..graph.formulas import Formula, device_dtype
 from ..graph.moves import moved
 from ..graph.nodes import (
     Concatenate,
@@ -29,79 +27,17 @@ from ..graph.nodes import (
     Kernel,
     Library,
     Node,
-    Pointwise,
     Pool,
     Product,
     Rearrange,
-    Ref,
     Slice,
     constant,
     in_order,
     origins_of,
     resolved,
-    users_of,
 )
-from .precision import magnified, magnifies
-
-
-@dataclass
-class _Group:
-    """Elementwise `members`, the last first, and the product or convolution that they follow."""
-
-    members: list[Node] = field(default_factory=list)
-    head: Node | None = None
-
-    @property
-    def extras(self) -> list[Node]:
-        """What the formula reads, besides the head's sums."""
-        read = (each for member in reversed(self.members) for each in member.inputs)
-        outside = [each for each in read if each is not self.head and each not in self.members]
-        return list(dict.fromkeys([*(self.head.inputs[2:] if self.head else ()), *outside]))
-
-    def joined_by(self, node: Node) -> "_Group | None":
-        if isinstance(node.op, Pointwise):
-            group = _Group([*self.members, node], self.head)
-        elif isinstance(node.op, Product | Convolution) and self.head is None:
-            group = _Group(self.members, node)
-        else:
-            return None
-        fits = len(group.extras) <= (MOST_EPILOGUE_TENSORS if group.head else MOST_TENSORS)
-        return group if fits and (not self.members or node.shape == self.members[0].shape) else None
-
-    def formula(self) -> Formula:
-        operands = [*([self.head] if self.head else []), *self.extras]
-        places = {node: Ref(index) for index, node in enumerate(operands)}
-        calls: list[Call] = []
-        # Floats are rounded once at the end, unless what follows would show that torch rounds each step.
-        rounds = any(magnifies(each) or each.op.function in COMPARISONS for each in self.members)
-
-        def call(node: Node, function: str, arguments: tuple[Any, ...]) -> None:
-            places[node] = Ref(len(operands) + len(calls))
-            calls.append(Call(function, arguments, node.dtype, rounds))
-
-        if self.head and self.head.inputs[2:]:
-            call(self.head, "add", (Ref(0), Ref(1)))
-        elif self.head and self.members and (rounds or not is_float(self.head.dtype)):  # integer sums wrap
-            call(self.head, "convert", (Ref(0),))
-        for member in reversed(self.members):
-            call(member, member.op.function, resolved(member.op.arguments, [places[each] for each in member.inputs]))
-        return Formula(tuple(calls))
-
-
-def _groups(outputs: Sequence[Node], apart: Container[str]) -> tuple[dict[Node, _Group], dict[Node, Node]]:
-    """Each group by its last node, and that last node for each node in a group."""
-    users = users_of(outputs)
-    groups: dict[Node, _Group] = {}
-    ends: dict[Node, Node] = {}
-    for node in reversed(in_order(outputs)):
-        end, *others = {ends.get(user) if user else None for user in users[node]}
-        is_free = end and not others and not any(each.name in apart for each in origins_of([node, end]))
-        # The head's own factors are read from memory, and cannot be a part of its epilogue.
-        if end and is_free and groups[end].head not in users[node] and (joined := groups[end].joined_by(node)):
-            groups[end], ends[node] = joined, end
-        elif alone := _Group().joined_by(node):
-            groups[node], ends[node] = alone, node
-    return groups, ends
+from .groups import Group, find_groups
+from .precision import Fused, magnified
 
 
 def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ()) -> tuple[list[Node], dict[Node, str]]:
@@ -109,7 +45,7 @@ def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ())
 
     Nodes whose origins are named in `apart` are not fused. `tile` is as for an `Operand`.
     """
-    groups, ends = _groups(outputs, apart)
+    groups, ends = find_groups(outputs, apart)
     exact = {node for node in magnified(outputs) if node.dtype == "float32"}  # the matrix unit keeps 16-bit operands
     lowered: dict[Node, Node] = {}
     refusals: dict[Node, str] = {}
@@ -117,8 +53,8 @@ def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ())
         if ends.get(node, node) is not node:
             continue
         group = groups.get(node)
-        parts = [node] if group is None else [*([group.head] if group.head else []), *reversed(group.members)]
-        read = node.inputs if group is None else [*(group.head.inputs[:2] if group.head else ()), *group.extras]
+        parts = [node] if group is None else [*group.heads, *reversed(group.members)]
+        read = node.inputs if group is None else [*group.factors, *group.extras]
         inputs = [lowered[each] for each in read]
         if _joins_within_tiles(node, tile):
             lowered[node] = reduce(partial(_joined, node, tile), inputs)
@@ -127,20 +63,26 @@ def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ())
             inputs += _indices(node)
         operands = [Operand(each.shape, device_dtype(each.dtype), tile, at) for at, each in enumerate(inputs)]
         try:
-            plan = _plan_group(group, node, operands, group.head in exact) if group else _plan(node, operands, tile)
+            is_exact = not exact.isdisjoint(group.heads if group else ())
+            plan = _plan_group(group, node, operands, is_exact) if group else _plan(node, operands, tile)
         except ValueError as error:
             plan, refusals[parts[0]] = None, str(error)
-        op = Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1) if plan else node.op
+        op = (
+            Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1 or isinstance(node.op, Fused))
+            if plan
+            else node.op
+        )
         lowered[node] = replace(node, op=op, inputs=tuple(inputs), origins=origins_of(parts))
     return [lowered[each] for each in outputs], refusals
 
 
-def _plan_group(group: _Group, end: Node, operands: list[Operand], is_exact: bool) -> Plan:
+def _plan_group(group: Group, end: Node, operands: list[Operand], is_exact: bool) -> Plan:
     formula, dtype = group.formula(), device_dtype(end.dtype)
-    match group.head and group.head.op:
+    match group.heads[0].op if group.heads else None:
         case Product(transpose_b):
             epilogue = formula if formula.calls else None
-            return plan_product(operands[0], operands[1], transpose_b, dtype, epilogue, operands[2:], is_exact)
+            (a, b, *second), extras = operands[: len(group.factors)], operands[len(group.factors) :]
+            return plan_product(a, b, transpose_b, dtype, epilogue, extras, is_exact, *second)
         case Convolution(window):
             return plan_convolution(operands[0], operands[1], window, end.shape, dtype, formula, operands[2:], is_exact)
     return plan_pointwise(formula, operands, end.shape, dtype)

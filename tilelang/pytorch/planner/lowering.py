@@ -8,13 +8,22 @@ from ...errors import CompileError
 from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
+from .flatten_rows import flatten_rows
 from .float_layers import lower_floats
 from .fold_windows import fold_windows
+from .fuse_attention import fuse_attention
+from .fuse_moves import fuse_moves, join_moves
+from .fuse_rows import fuse_rows
 from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
 from .kernels import compile_kernels
+from .merge_products import merge_products
 from .pack_weights import pack_weights
+from .rewriting import Fusing
+from .view_heads import view_heads
 from .wide_integers import int64_limit
+
+_FUSIONS = (fuse_attention, flatten_rows, merge_products, fuse_rows, fuse_moves, view_heads, join_moves)
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,10 @@ def lower(
             outputs, refused = lowering.outputs, lowering.refusals
         else:
             tensors = fold_windows(tensors, settings.target.tile)
-            outputs, refused = lower_floats(tensors, settings.target.tile if backend.timed_memory else 1, apart)
+            fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart)
+            for fuse in _FUSIONS:
+                tensors = fuse(tensors, fusing)
+            outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(outputs, settings.target)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"

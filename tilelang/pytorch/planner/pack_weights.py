@@ -13,7 +13,8 @@ import numpy as np
 from ...ir.nodes import is_float
 from ...math import cdiv
 from ...ops.blocks import Sizer
-from ...ops.matmul_op import gemm
+from ...ops.matmul_op import gemm, right_factors
+from ...ops.operands import Operand
 from ...ops.operation import Plan
 from ...ops.window_op import convolution
 from ...targets.resolve import Target
@@ -33,24 +34,25 @@ def pack_weights(outputs: Sequence[Node], target: Target) -> list[Node]:
     packed: dict[tuple[Node, bool], Node] = {}
     for node in in_order(outputs):
         op, inputs = node.op, [new[each] for each in node.inputs]
-        if isinstance(op, Kernel) and (position := _position_of_weights(op.plan, inputs)) is not None:
-            key = weights, is_transposed = inputs[position], op.plan.settings.get("transpose_b", False)
-            if key not in packed:
-                packed[key] = constant(_panels(weights.array.T if is_transposed else weights.array), weights.origins)
-            inputs[position] = packed[key]
+        if isinstance(op, Kernel) and (factors := _packable(op.plan, inputs)):
+            for factor in factors:
+                key = weights, is_transposed = inputs[factor.position], op.plan.settings.get("transpose_b", False)
+                if key not in packed:
+                    array = weights.array.T if is_transposed else weights.array
+                    packed[key] = constant(_panels(array), weights.origins)
+                inputs[factor.position] = packed[key]
             op = replace(op, plan=_on_panels(op.plan, packed[key]))
         new[node] = node if tuple(inputs) == node.inputs else replace(node, op=op, inputs=tuple(inputs))
     return [new[each] for each in outputs]
 
 
-def _position_of_weights(plan: Plan, inputs: Sequence[Node]) -> int | None:
-    """Among the node's inputs, if the kernel can take them in panels."""
-    if (rank := {gemm: 2, convolution: 4}.get(plan.kernel)) is None or (operand := plan.operands[1]) is None:
-        return None
-    weights = inputs[operand.position]
-    is_plain = weights.array is not None and weights.shape == operand.shape and len(weights.shape) == rank
-    is_worthwhile = plan.settings["shape"][-1] >= _WIDTH and 0 not in weights.shape and is_float(weights.dtype)
-    return operand.position if is_plain and is_worthwhile else None
+def _packable(plan: Plan, inputs: Sequence[Node]) -> list[Operand]:
+    """The kernel's weights, if it can take them all in panels."""
+    if (rank := {gemm: 2, convolution: 4}.get(plan.kernel)) is None or plan.settings["shape"][-1] < _WIDTH:
+        return []
+    pairs = [(each, inputs[each.position]) for each in right_factors(plan)]
+    are_plain = all(x.array is not None and x.shape == own.shape and len(x.shape) == rank for own, x in pairs)
+    return right_factors(plan) if are_plain and all(0 not in x.shape and is_float(x.dtype) for _, x in pairs) else []
 
 
 def _panels(weights: np.ndarray) -> np.ndarray:
@@ -66,12 +68,10 @@ def _panels(weights: np.ndarray) -> np.ndarray:
 
 
 def _on_panels(plan: Plan, panels: Node) -> Plan:
-    x, weights, *extras = plan.operands
-    assert weights is not None
     settings = {**plan.settings, "in_panels": True}
     if plan.kernel is gemm:
         settings |= {"transpose_b": False, "exact": settings["exact"] or settings["shape"][-2] <= _FEW_ROWS}
-    operands = [x, weights.reshape(*panels.shape), *extras]
+    operands = [each.reshape(*panels.shape) if each in right_factors(plan) else each for each in plan.operands]
     return replace(plan, operands=operands, settings=settings, block=partial(_block, plan.block))
 
 

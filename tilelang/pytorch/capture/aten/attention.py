@@ -2,15 +2,13 @@
 
 from functools import partial
 
-from ....ops.attention_op import PACKED, Heads, plan_attention
+from ....ops.attention_op import Heads, plan_attention
 from ....ops.gather_op import plan_embedding
 from ....ops.operands import Operand
 from ...graph.builder import unexpanded
-from ...graph.nodes import Node, OnHost, Permute, Refused, Reshape
+from ...graph.nodes import Node, OnHost, Refused
 from ...graph.on_host import checked_indices
 from .rules import NOT_IN_TRAINING, Context, rule
-
-_HEADS_FIRST = (0, 2, 1, 3)
 
 
 @rule("scaled_dot_product_attention", no_effect="enable_gqa")
@@ -32,28 +30,12 @@ def _attention(
     batch, count, length, depth = (1,) * (4 - len(result.shape)) + result.shape
     query, key, value = (b.with_rank(each, 4) for each in (query, key, value))
     shared = max(key.shape[1], value.shape[1])
-    tensors, heads = zip(
-        *(
-            _heads(b, b.expand(x, (batch, own, *x.shape[2:])))
-            for x, own in ((query, count), (key, shared), (value, shared))
-        ),
-        strict=True,
-    )
-    # The result is left as the next layer most likely wants it: laid out like the queries.
-    made = Heads(heads[0].layout, batch, count, length, depth)
-    arguments = [tensors, heads, made.layout, attn_mask and unexpanded(attn_mask), is_causal, scale]
-    node = b.library(plan_attention, arguments, made.shape, result.dtype)
-    if made.layout != "BHSD":
-        node = b.permute(b.reshape(node, (batch, length, count, depth)), _HEADS_FIRST)
-    return b.reshape(node, result.shape)
-
-
-def _heads(b: Context, x: Node) -> tuple[Node, Heads]:
-    """The kernel reads heads that lie side by side, so the usual view and transpose before it move nothing."""
-    if x.op != Permute(_HEADS_FIRST):
-        return x, Heads("BHSD", *x.shape)
-    heads = Heads(PACKED if isinstance(x.inputs[0].op, Reshape) else "BSHD", *x.shape)
-    return b.reshape(x.inputs[0], heads.shape), heads
+    counts = (query, count), (key, shared), (value, shared)
+    tensors = tuple(b.expand(x, (batch, own, *x.shape[2:])) for x, own in counts)
+    heads = tuple(Heads.laid_out("BHSD", *each.shape) for each in tensors)
+    made = Heads.laid_out("BHSD", batch, count, length, depth)
+    arguments = [tensors, heads, made, attn_mask and unexpanded(attn_mask), is_causal, scale]
+    return b.reshape(b.library(plan_attention, arguments, made.shape, result.dtype), result.shape)
 
 
 @rule("embedding", no_effect="padding_idx scale_grad_by_freq sparse")
