@@ -9,7 +9,7 @@ from .autotuner import autotune
 from .codegen.cpu.backend import BACKEND as _CPU
 from .errors import CompileError, MismatchError, SimulationError
 from .host.cache.store import clear_cache, disable_cache, enable_cache, is_cache_enabled
-from .host.compile import compile, lower
+from .host.compile import compile, lower, par_compile
 from .host.hints import PassConfigKey
 from .host.jit import jit
 from .host.kernel import JITKernel
@@ -47,6 +47,7 @@ __all__ = [
     "lower",
     "next_power_of_2",
     "ops",
+    "par_compile",
     "profiler",
     "set_log_level",
     "targets",

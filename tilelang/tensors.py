@@ -1,6 +1,8 @@
 """NumPy arrays and torch tensors, seen alike as NumPy arrays over the caller's memory."""
 
+import math
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -56,6 +58,11 @@ def to_torch(array: np.ndarray) -> Any:
     if dtype in _BUILT_IN:
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, dtype))
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def overlaps_itself(array: np.ndarray) -> bool:

@@ -91,8 +91,6 @@ def test_declared_strides(target):
         (lambda y: (X[0], 1, y), "x must have shape (m, 6), but has shape (6,)"),
         (lambda y: (X[:, :5].copy(), 1, y), "x must have shape (m, 6) = (4, 6), but has shape (4, 5)"),
         (lambda y: (X[:3], 1, y), "y must have shape (m, 6) = (3, 6), but has shape (4, 6)"),
-        (lambda y: (np.asfortranarray(X), 1, y), "x must have strides (6, 1), but has (1, 4)"),
-        (lambda y: (X, 1, y[::-1]), "y must have strides (6, 1), but has (-6, 1)"),
         (lambda y: (X, 1, read_only(y)), "y is written by the kernel, but the array is read-only"),
         (lambda y: (X, 1, np.lib.stride_tricks.as_strided(y, (4, 6), (4, 4))), "strides (1, 1) overlap"),
         (lambda y: (X, 128, y), "factor is 128, which is out of the range of int8"),
@@ -133,10 +131,11 @@ def test_torch_tensors(target, dtype):
     kernel = tilelang.compile(scale(DYNAMIC, dtype), -1, target=target)
     torch.testing.assert_close(kernel(x, 3), x * 3)
     torch.testing.assert_close(kernel(x[:0], 3), x[:0])
+    torch.testing.assert_close(kernel(x.T, 3), x.T * 3)
     y = torch.zeros_like(x)
     tilelang.compile(scale(DYNAMIC, dtype), target=target)(x[1:], torch.tensor(2), y[:3])
     torch.testing.assert_close(y[:3], x[1:] * 2)
-    for wrong, message in [(x.T, "strides"), (x.to("meta"), "device meta"), (x.to_sparse(), "dense")]:
+    for wrong, message in [(x.to("meta"), "device meta"), (x.to_sparse(), "dense")]:
         with pytest.raises(ValueError, match=f"parameter x .*{message}"):
             kernel(wrong, 3)
 

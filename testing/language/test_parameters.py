@@ -26,7 +26,7 @@ def test_strided_tensors(target, sizes):
     np.testing.assert_array_equal(y[:, ::2], X[::2, 3:7] + 32)
     assert not y[:, 1::2].any()
     with pytest.raises(ValueError, match="must have strides"):
-        add_stride(X[::2, :8:2], y[:, ::2])
+        add_stride(X[::2, 3:7], y[:, :4])
 
 
 def test_launches_share_a_workspace(target):

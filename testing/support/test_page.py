@@ -90,7 +90,7 @@ def test_ignored_names_leave_the_program_as_it_was():
                 tile, total = T.alloc_shared(SHAPE, "float32"), T.alloc_fragment((2, 2), "float32")
                 T.copy(x, tile)
                 for name in names:
-                    getattr(T, name)(1 if name == "GemmWarpPolicy" else {tile: 0})
+                    getattr(T, name)(1 if name in ("GemmWarpPolicy", "assume") else {tile: 0})
                 T.gemm(tile, tile, total, False, True, T.GemmWarpPolicy(bool(names)), True)
 
         return main

@@ -241,7 +241,7 @@ def test_a_written_tensor_may_not_overlap_another():
     kernel = tilelang.compile(elementwise(lambda x, i, j: x + 1), target="tenstorrent")
     both = np.zeros(TILE, "f")
     with pytest.raises(ValueError, match="parameter Y is written, and shares memory with X"):
-        kernel(both, both)
+        kernel(both.T, both)
     assert not both.any()
 
 

@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import tvm
-
 from ..errors import CompileError
 from ..files import write_source
 from ..host import saved_ir, switches
+from ..host.job import Job
 from ..host.options import effective_options, given_options
 from ..host.passes import pass_name, pipeline_of, run_passes
 from ..ir import nodes
 from ..ir.nodes import Module, Pass
-from ..ir.verify_kernel import verify_kernel_ir
 from ..targets.backend import Backend
 from ..targets.description import OPTIONS, attach, own_entries, query
 from ..targets.options import nearest
@@ -99,7 +97,7 @@ def _load(args: argparse.Namespace) -> tuple[Module, list[str]]:
         func, target, options = kernels.find_kernel(args)
         resolved = resolve_target(target)
         settings = effective_options(resolved.backend, options)
-        return run_passes([verify_kernel_ir], attach(tvm.IRModule({"main": func}), resolved.description, settings)), []
+        return Job(func, resolved, settings, None).verified, []
     mod, done = saved_ir.load(Path(args.kernel))
     saved, options = target_of(mod), own_entries(mod)[OPTIONS]
     wanted = saved if args.target is None else resolve_target(args.target)

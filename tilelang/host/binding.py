@@ -1,5 +1,6 @@
 """Checks a call's arguments against a kernel's parameters, before anything is written."""
 
+import importlib
 import itertools
 import math
 import numbers
@@ -16,8 +17,11 @@ from ..ir.nodes import Expr, PrimFunc, Var
 from ..ir.numbers import convert, integer_range, numpy_dtype
 from ..ir.signature import PACKED, callers_params, kernel_name, scalar_vars
 from ..targets.backend import Arguments, BlankTensor, DeviceTensor, Executable
-from ..tensors import as_array, host_dtype, is_torch, overlaps_itself, to_torch
+from ..tensors import as_array, host_dtype, is_torch, overlaps_itself, row_major, to_torch
+from .caller import has_imported_torch
 from .sizes import Size, find_sources
+
+Twins = tuple[tuple[str, str], ...]  # pairs of parameters that are given one array, and of which one is written
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,9 @@ class Param:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}" + ("" if self.shape is None else _show(self.shape, "[]"))
+
+    def torch_dtype(self) -> Any:
+        return getattr(importlib.import_module("torch"), self.dtype)
 
 
 class _Slot:
@@ -47,6 +54,15 @@ class _Slot:
     def shape_given(self, known: Mapping[Var, Any]) -> tuple[int, ...]:
         return self._static_shape or tuple(size.value(known) for size in self.shape)
 
+    def strides_seen(self, tensor: Any) -> tuple[int, ...]:
+        """The tensor's own strides, unless only those of its row-major copy can be the declared ones."""
+
+        def fits(strides: tuple[int, ...]) -> bool:
+            axes = zip(tensor.shape, self.strides, strides, strict=True)
+            return all(got >= 0 and (extent <= 1 or size.constant in (None, got)) for extent, size, got in axes)
+
+        return next(filter(fits, (_strides(tensor), row_major(tensor.shape))), _strides(tensor))
+
 
 @dataclass
 class Call:
@@ -56,6 +72,7 @@ class Call:
     outputs: list[str]
     copied: dict[str, np.ndarray]  # the caller's arrays for which the executable writes a copy
     returns_torch: bool
+    twins: Twins = ()
 
     def finish(self) -> list[Any]:
         tensors = self.arguments.tensors
@@ -128,15 +145,25 @@ class Binder:
         tensors, copied = {slot.name: tensor for slot, tensor in given.items()}, {}
         on_device = _is_on_device(given)
         for slot, tensor in {} if on_device else given.items():
-            if on_copies or not (tensor.flags.aligned and tensor.flags.c_contiguous):
+            if on_copies or _needs_copy(tensor):
                 tensors[slot.name] = tensor.copy(order="C")
                 if slot.is_written:
                     copied[slot.name] = tensor
-        if not (on_device or on_copies):
-            self._check_overlaps(given, tensors, executable.shares_memory)
+        twins = () if on_device or on_copies else self._twins(given, executable.shares_memory)
+        for first, second in twins:
+            tensors[second] = tensors[first]
         arguments = self._with_outputs(tensors, known, _unallocated if on_device else _zeros)
         self._place_outputs(arguments, memory_config)
-        return Call(arguments, [slot.name for slot in self._outputs], copied, any(map(is_torch, values)))
+        returns_torch = any(map(is_torch, values)) or (not given and has_imported_torch())
+        return Call(arguments, [slot.name for slot in self._outputs], copied, returns_torch, twins)
+
+    def preparation(self, values: Sequence[Any], executable: Executable) -> tuple[Twins, dict[str, int]]:
+        """What a call would do first: the parameters that it would take as one, and the bytes that it would copy."""
+        given, _ = self._checked(values, executable, in_place=False, takes_blanks=True)
+        twins = self._twins(given, executable.shares_memory, refuses=False)
+        seconds = {second for _, second in twins}
+        sizes = {slot: math.prod(t.shape) * numpy_dtype(slot.dtype).itemsize for slot, t in given.items()}
+        return twins, {s.name: sizes[s] for s, t in given.items() if _needs_copy(t) and s.name not in seconds}
 
     def bind_for_report(self, values: Sequence[Any], executable: Executable, memory_config: Any = None) -> Arguments:
         """It reads, copies and allocates no tensor."""
@@ -200,24 +227,28 @@ class Binder:
         scalars = {var.name: value for var, value in known.items()}
         return Arguments(tensors, scalars, frozenset(slot.name for slot in allocated))
 
-    def _check_overlaps(self, given: dict[_Slot, Any], tensors: dict[str, Any], shares_memory: bool) -> None:
+    def _twins(self, given: dict[_Slot, Any], shares_memory: bool, refuses: bool = True) -> Twins:
         """Where the executable works on a copy, a store through one name would be lost to the other.
 
-        So one array that is passed twice gets one copy in `tensors`, and any other such overlap is refused.
+        So one array that is passed twice gets one copy, and any other such overlap is refused.
         """
-        for slot, other in itertools.permutations(given, 2):
-            first, second = given[slot], given[other]
-            is_direct = shares_memory and tensors[slot.name] is first and tensors[other.name] is second
-            if not slot.is_written or is_direct or not np.shares_memory(first, second):
+        arrays = {slot: tensor for slot, tensor in given.items() if isinstance(tensor, np.ndarray)}
+        twins: dict[str, str] = {}
+        for (slot, first), (other, second) in itertools.permutations(arrays.items(), 2):
+            is_direct = shares_memory and not (_needs_copy(first) or _needs_copy(second))
+            if not slot.is_written or is_direct or slot.name in twins or not np.shares_memory(first, second):
                 continue
-            if not shares_memory or first.__array_interface__ != second.__array_interface__:
-                raise self._error(slot, f"is written, and shares memory with {other.name}; pass a copy")
-            tensors[other.name] = tensors[slot.name]
+            if _is_same_view(first, second):
+                twins[other.name] = slot.name
+            elif refuses:
+                problem = f"is written, and shares memory with {other.name}, which is another view of it; pass a copy"
+                raise self._error(slot, problem)
+        return tuple((first, second) for second, first in twins.items())
 
     def _read_sizes(self, given: dict[_Slot, Any], known: dict[Var, Any]) -> None:
         for source in self._sources:
             slot, at = self._places[source.index]
-            found = (*given[slot].shape, *_strides(given[slot]))[at]
+            found = (*given[slot].shape, *(slot.strides_seen(given[slot]) if slot.strides else ()))[at]
             if (value := source.solve(found, known)) is None:
                 remedy = '; declare it with T.dynamic(name, "int64")' if found >= 2**31 else ""
                 raise self._error(slot, f"has a size of {found}, which {source.size.expr} cannot equal{remedy}")
@@ -235,12 +266,11 @@ class Binder:
             raise self._error(slot, "is written by the kernel, but the array is read-only")
         if in_place and not tensor.flags.c_contiguous and overlaps_itself(tensor):
             raise self._error(slot, f"is written by the kernel, but its strides {_strides(tensor)} overlap")
-        if slot.strides or not tensor.flags.c_contiguous:
-            strides = tuple(size.value(known) for size in slot.strides) or _row_major(shape)
-            axes = zip(shape, strides, tensor.strides, strict=True)
-            if tensor.size and any(extent > 1 and want * tensor.itemsize != got for extent, want, got in axes):
-                remedy = "" if slot.strides else "; pass a contiguous copy"
-                raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}{remedy}")
+        if slot.strides and tensor.size:
+            strides = tuple(size.value(known) for size in slot.strides)
+            choices = (zip(shape, strides, seen, strict=True) for seen in (_strides(tensor), row_major(shape)))
+            if not any(all(extent <= 1 or want == got for extent, want, got in axes) for axes in choices):
+                raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}")
 
     def _error(self, slot: _Slot, problem: str) -> ValueError:
         return ValueError(f"{self.name}: parameter {slot.name} {problem}")
@@ -268,6 +298,19 @@ def _is_on_device(given: Mapping[_Slot, Any]) -> bool:
     return any(isinstance(tensor, DeviceTensor) for tensor in given.values())
 
 
+def _needs_copy(tensor: Any) -> bool:
+    if isinstance(tensor, np.ndarray):
+        return not (tensor.flags.aligned and tensor.flags.c_contiguous)
+    axes = zip(tensor.shape, _strides(tensor), row_major(tensor.shape), strict=True)
+    return 0 not in tensor.shape and any(extent > 1 and got != want for extent, got, want in axes)
+
+
+def _is_same_view(first: np.ndarray, second: np.ndarray) -> bool:
+    if (first.ctypes.data, first.shape, first.dtype) != (second.ctypes.data, second.shape, second.dtype):
+        return False
+    return all(n <= 1 or a == b for n, a, b in zip(first.shape, first.strides, second.strides, strict=True))
+
+
 def _zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     return np.zeros(shape, numpy_dtype(dtype))
 
@@ -277,7 +320,7 @@ def _unallocated(shape: tuple[int, ...], dtype: str) -> DeviceTensor:
 
 
 def _blank(shape: tuple[int, ...], _dtype: str) -> BlankTensor:
-    return BlankTensor(shape, _row_major(shape))
+    return BlankTensor(shape, row_major(shape))
 
 
 def _read_only(tensor: Any) -> Any:
@@ -323,14 +366,10 @@ def _read_scalar(dtype: str, value: Any) -> int | float:
     raise ValueError(f"is {value}, which is out of the range of {dtype}")
 
 
-def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def _strides(tensor: Any) -> tuple[int, ...]:
     """In elements."""
     if isinstance(tensor, DeviceTensor):
-        return _row_major(tensor.shape)
+        return row_major(tensor.shape)
     if isinstance(tensor, BlankTensor):
         return tensor.strides
     return tuple(stride // tensor.itemsize for stride in tensor.strides)

@@ -1,10 +1,14 @@
-"""`tilelang.compile` and `tilelang.lower`."""
+"""`tilelang.compile`, `tilelang.par_compile` and `tilelang.lower`."""
 
 import copy
 import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tvm
@@ -15,11 +19,15 @@ from ..ir.signature import kernel_name
 from ..log import LOG
 from ..targets.options import Given
 from ..targets.resolve import resolve_target
+from . import hooks
 from .binding import Binder, Param
+from .deadline import within
 from .hints import check_hints, dump_folder, dumping_passes, hinted_options, resolve_execution_backend
 from .job import Job
 from .kernel import JITKernel
 from .options import effective_options, given_options, refuse_keywords
+
+REFUSALS = CompileError, ValueError, AssertionError  # what `ignore_error` ignores
 
 
 def compile(
@@ -44,6 +52,39 @@ def compile(
     refuse_keywords("compile", unknown)
     arguments = func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags
     return Variants(*arguments, options).kernel()
+
+
+def par_compile(
+    funcs: Iterable[PrimFunc],
+    *arguments: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    executor: str = "thread",
+    **keywords: Any,
+) -> list[JITKernel | None]:
+    """`compile` of each function with the same arguments, in threads. With `ignore_error`, a refused one gives None."""
+    if executor not in ("thread", "process"):
+        raise ValueError(f"executor must be 'thread' or 'process', not {executor!r}")
+    builds = [partial(compile, func, *arguments, **keywords) for func in funcs]
+    return build_all(builds, num_workers, ignore_error)
+
+
+def build_all(
+    builds: Sequence[Callable[[], JITKernel] | None], num_workers: int | None, ignore_error: bool
+) -> list[JITKernel | None]:
+    """An error, or Ctrl-C, stops the builds that are under way."""
+    is_given_up = threading.Event()
+
+    def built(build: Callable[[], JITKernel] | None) -> JITKernel | None:
+        with suppress(*REFUSALS if ignore_error else ()):
+            return None if build is None else within(None, build, is_given_up.is_set)
+        return None
+
+    with ThreadPoolExecutor(num_workers) as pool:
+        try:
+            return list(pool.map(built, builds))
+        finally:
+            is_given_up.set()
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,4 +153,7 @@ class Variants:
         if self._verbose:
             print(f"tilelang: {message}", file=sys.stderr)
         LOG.info(message)
-        return JITKernel(job, binder, compiled, self.kernel)
+        kernel = JITKernel(job, binder, compiled, self.kernel)
+        for hook in hooks.COMPILED:
+            hook(kernel)
+        return kernel

@@ -3,9 +3,7 @@
 import copy
 import hashlib
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -20,8 +18,7 @@ from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
 from ..targets.options import Given
 from ..targets.resolve import Target, resolve_target
-from .compile import Variants
-from .deadline import within
+from .compile import REFUSALS, Variants, build_all
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
 from .options import outside_state, refuse_keywords
@@ -111,29 +108,16 @@ class JITFunction:
     ) -> list[JITKernel | None]:
         """A kernel for each dict or tuple of arguments. With `ignore_error`, a refused one gives None."""
 
-        refusals = (CompileError, ValueError, AssertionError) if ignore_error else ()
-        is_given_up = threading.Event()
-
         def traced(config: Any) -> Callable[[], JITKernel] | None:
             args, kwargs = ((), config) if isinstance(config, Mapping) else (config, {})
             keywords, options = self._split_options(kwargs)
-            with suppress(*refusals):
+            with suppress(*REFUSALS if ignore_error else ()):
                 trace = self._function.request(args, keywords, will_run=False).trace()
                 return partial(self._build, trace, self._target(), options)
             return None
 
-        def built(build: Callable[[], JITKernel] | None) -> JITKernel | None:
-            with suppress(*refusals):
-                return None if build is None else within(None, build, is_given_up.is_set)
-            return None
-
         # Tracing stays in this thread, as the function may read its state, such as torch's grad mode.
-        builds = [traced(config) for config in configs]
-        with ThreadPoolExecutor(num_workers) as pool:
-            try:
-                return list(pool.map(built, builds))
-            finally:
-                is_given_up.set()
+        return build_all([traced(config) for config in configs], num_workers, ignore_error)
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced program, not compiled."""

@@ -13,6 +13,7 @@ import tvm
 from tvm_ffi.serialization import from_json_graph_str
 
 from .. import limits, pass_warnings
+from ..ir.assumptions import without_assumptions
 from ..ir.nodes import Module, PrimFunc
 from ..ir.verify_kernel import verify_kernel_ir
 from ..targets.backend import Executable
@@ -105,7 +106,7 @@ class Job:
 
     @cached_property
     def module(self) -> Module:
-        return attach(tvm.IRModule({"main": self.func}), self.target.description, self.options)
+        return attach(tvm.IRModule({"main": without_assumptions(self.func)}), self.target.description, self.options)
 
     @cached_property
     def _key(self) -> str | None:

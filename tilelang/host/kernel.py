@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ from ..targets.description import seen_from
 from ..targets.kernel import CompiledKernel
 from ..targets.options import Given
 from ..targets.scopes import launch_numbered
-from . import switches
+from ..transform.merge_tensors import with_merged_tensors
+from . import hooks, switches
 from .autograd import record_call
-from .binding import Binder, Param
+from .binding import Binder, Param, Twins
 from .check import Agreement, check
 from .export import write_archive, write_export
 from .job import Compiled, Job
@@ -55,6 +56,7 @@ class JITKernel(CompiledKernel):
         self._with_options = with_options
         self._repeats = Repeats(compiled.executable)
         self._runner = Runner(job)
+        self._merged: dict[Twins, JITKernel] = {}
 
     @cached_property
     def _lowered(self) -> Module:
@@ -85,21 +87,43 @@ class JITKernel(CompiledKernel):
         if options is not None:
             assert self._with_options is not None
             return self._with_options(options)(*inputs, memory_config=memory_config)
-        outputs = None if switches.compile_only() or memory_config is not None else self._repeats.run(inputs)
-        if outputs is None:
-            outputs = self._checked_call(inputs, memory_config)
+        if hooks.CALLS:
+            outputs = hooks.through(hooks.CALLS, self, inputs, partial(self._call, inputs, memory_config))
+        else:
+            outputs = self._call(inputs, memory_config)
         outputs = record_call(self._binder.name, inputs, self._binder.written_inputs, outputs)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _call(self, inputs: Sequence[Any], memory_config: Any) -> list[Any]:
+        outputs = None if switches.compile_only() or memory_config is not None else self._repeats.run(inputs)
+        return self._checked_call(inputs, memory_config) if outputs is None else outputs
 
     def _checked_call(self, inputs: Sequence[Any], memory_config: Any) -> list[Any]:
         call = self._binder.bind(inputs, self._executable, memory_config=memory_config)
         if watcher := WATCHER.get():
             watcher(self, inputs)
-        self._runner.run(self._executable, call.arguments)
+        if self._runner.allows(self._executable, call.arguments):
+            self._for_twins(call.twins).run_on(call.arguments)
         if watcher:
             self._executable.wait(call.arguments)
         self._repeats.note(inputs, call)
         return call.finish()
+
+    def run_on(self, arguments: Arguments) -> None:
+        around = hooks.SIMULATIONS if hooks.SIMULATIONS and self.is_simulated else ()
+        hooks.through(around, self, arguments, partial(self._executable.run, arguments))
+
+    def _for_twins(self, twins: Twins) -> "JITKernel":
+        """A device keeps each tensor apart, so one array under two names needs a program that has one name for it."""
+        if not twins or self._executable.shares_memory:
+            return self
+        if twins not in self._merged:
+            if (func := with_merged_tensors(self.prim_func, twins)) is None:
+                names = " and ".join(dict.fromkeys(name for pair in twins for name in pair))
+                raise ValueError(f"{self._binder.name}: {names} are one array, but have different safe values")
+            job = replace(self._job, func=func)
+            self._merged[twins] = JITKernel(job, Binder(func, self.out_idx), job.compiled())
+        return self._merged[twins]
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The generated code. No target generates host code, so `kernel_only` changes nothing."""
@@ -144,14 +168,24 @@ class JITKernel(CompiledKernel):
 
         Only the tensors that steer it are read. The others may be uninitialised, or on torch's meta device.
         """
+        twins, copied = self._binder.preparation(inputs, self._executable) if inputs else ((), {})
+        report = self._for_twins(twins)._report(inputs, memory_config)
+        counts, host_work = dict(report.counts), list(report.host_work)
+        for name, size in copied.items():
+            is_written = name in self._binder.written
+            counts["host_copy_bytes"] = counts.get("host_copy_bytes", 0) + size * (1 + is_written)
+            host_work.append(f"copy {name} into row-major order{', and back' * is_written} ({size:,} bytes)")
+        listing = Listing(source_lines(self.prim_func), self._for_twins(twins).get_kernel_source())
+        return replace(report, counts=counts, host_work=host_work, listing=listing)
+
+    def _report(self, inputs: tuple[Any, ...], memory_config: Any) -> Report:
         if not inputs and memory_config is None:
             arguments = self._rehearsal(inputs)
         elif self._executable.runs_to_report:
             arguments = self._binder.bind(inputs, self._executable, True, memory_config).arguments
         else:
             arguments = self._binder.bind_for_report(inputs, self._executable, memory_config)
-        report = self._executable.report(arguments)
-        return replace(report, listing=Listing(source_lines(self.prim_func), self.get_kernel_source()))
+        return self._executable.report(arguments)
 
     def check(self, *inputs: Any, tolerance: float | None = None) -> Agreement:
         """Runs this kernel and the reference on copies of `inputs`.
@@ -160,7 +194,9 @@ class JITKernel(CompiledKernel):
         names the first operation whose result differs.
         """
         arguments = self.copied_arguments(inputs)
-        return check(self.prim_func, self._lowered, self._executable, self.execution_backend, arguments, tolerance)
+        self._runner.check_assumptions(arguments)
+        func = self._job.module["main"]
+        return check(func, self._lowered, self._executable, self.execution_backend, arguments, tolerance)
 
     def export(self, folder: str | os.PathLike[str], *inputs: Any) -> None:
         """Writes the program's files into `folder`, in place of those of any earlier export."""

@@ -18,7 +18,7 @@ from ..language.tensors import TensorType
 from ..language.tracer.function import TENSOR_SPELLINGS, Trace, Traceable
 from ..language.tracer.interface import Argument
 from ..language.tracer.source import Surroundings, find_definition
-from ..tensors import is_torch
+from ..tensors import is_torch, row_major
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,10 @@ class EagerFunction:
             strides = None if value.strides is None else _static(value.strides)
             return Argument(name, _static(value.extents or ()), value.dtype, strides)
         if is_tensor(value):
-            return Argument(name, tuple(int(size) for size in value.shape), str(value.dtype), strides_of(value))
+            shape, strides = tuple(int(size) for size in value.shape), strides_of(value)
+            if strides and min(strides) < 0:  # the kernel sees those of its copy
+                strides = row_major(shape)
+            return Argument(name, shape, str(value.dtype), strides)
         is_left_out = value is None and name in given
         if is_left_out and (will_run or self.signature.parameters[name].default is None):
             return None

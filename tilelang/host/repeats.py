@@ -45,13 +45,16 @@ class Repeats:
         return fresh[: plan.output_count]
 
     def note(self, inputs: Sequence[Any], call: Call) -> None:
-        """Remembers a call that has passed the checks, unless its tensors had to be copied."""
+        """Remembers a call that has passed the checks, unless its tensors had to be copied.
+
+        With no tensor at all, the kind of the outputs depends on the caller, so that is not remembered either.
+        """
         if (run := self._executable.on_addresses(call.arguments)) is None:
             return
         layout, addresses = _read(inputs)
         arrays = list(call.arguments.tensors.items())
         given, allocated = arrays[: len(addresses)], arrays[len(addresses) :]
-        if layout is None or addresses != [array.ctypes.data for _, array in given]:
+        if layout is None or not addresses or addresses != [array.ctypes.data for _, array in given]:
             return
         if len(self._plans) == _MOST_LAYOUTS:
             self._plans.clear()

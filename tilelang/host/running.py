@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ..errors import CompileError
+from ..errors import CompileError, SimulationError
 from ..ir import nodes
 from ..ir.interpreter import interpret
 from ..ir.nodes import PrimFunc
@@ -16,7 +16,7 @@ from ..targets.backend import Arguments, Executable
 from ..targets.description import seen_from
 from ..targets.scopes import index_problem
 from ..transform.check_counts import check_counts
-from ..transform.insert_checks import host_checks
+from ..transform.insert_checks import assumption_checks, host_checks
 from . import switches
 from .job import Job
 
@@ -29,9 +29,11 @@ class Runner:
         self._passed: set[Hashable] = set()  # the scalars and sizes of calls that were found to be sound
         self._magnitudes: set[Hashable] = set()
 
-    def run(self, executable: Executable, arguments: Arguments) -> None:
+    def allows(self, executable: Executable, arguments: Arguments) -> bool:
+        """Whether to run. It raises if the call is not sound."""
         if (scalars := tuple(arguments.scalars.values())) not in self._passed:
             self._check(arguments)
+            self.check_assumptions(arguments)
             # What runs in the caller's memory checks each access as it makes it.
             if not executable.shares_memory and self._host_checks is not None:
                 interpret(self._host_checks, arguments.tensors, arguments.scalars)
@@ -41,8 +43,17 @@ class Runner:
         if switches.compile_only():
             message = "TILELANG_COMPILE_ONLY is set, so no kernel runs, and outputs hold no result"
             warnings.warn(message, stacklevel=1)
-        else:
-            executable.run(arguments)
+            return False
+        return True
+
+    def check_assumptions(self, arguments: Arguments) -> None:
+        if self._assumption_checks is None:
+            return
+        try:
+            interpret(self._assumption_checks, arguments.tensors, arguments.scalars)
+        except SimulationError as error:
+            values = ", ".join(f"{name} = {value}" for name, value in arguments.scalars.items())
+            raise SimulationError(f"{error}\n  in a call with {values}" if values else str(error)) from None
 
     def _check(self, arguments: Arguments) -> None:
         func = self._job.func
@@ -67,7 +78,11 @@ class Runner:
 
     @cached_property
     def _host_checks(self) -> PrimFunc | None:
-        return host_checks(self._job.func)
+        return host_checks(self._job.module["main"])
+
+    @cached_property
+    def _assumption_checks(self) -> PrimFunc | None:
+        return assumption_checks(self._job.func)
 
 
 def _same_magnitude(number: int) -> tuple[int, int]:

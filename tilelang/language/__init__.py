@@ -19,7 +19,7 @@ from .debug_op import device_assert, print
 from .fill_op import clear, fill
 from .gather_op import im2col, transpose
 from .gemm_op import GemmWarpPolicy, dp4a, gemm
-from .hints import annotate_safe_value
+from .hints import annotate_safe_value, assume
 from .hints import ignored as _ignored
 from .hints import ignored_scope as _ignored_scope
 from .layouts import Fragment, Layout, annotate_layout
@@ -191,7 +191,7 @@ cdiv = ceildiv
 symbolic = dynamic
 
 # Hints for GPUs.
-assume = use_swizzle = fence_proxy_async = pdl_sync = pdl_trigger = _ignored
+use_swizzle = fence_proxy_async = pdl_sync = pdl_trigger = _ignored
 ptx_commit_group = ptx_wait_group = evaluate = func_attr = _ignored
 attr = _ignored_scope
 annotate_compile_flags = annotate_pass_configs = annotate_l2_hit_ratio = _ignored

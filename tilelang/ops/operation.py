@@ -117,10 +117,8 @@ class CompiledOp:
         return tensor if tuple(tensor.shape) == with_ones and not _is_on_host(tensor) else self._reshaped(tensor, shape)
 
     def _reshaped(self, tensor: Any, shape: Shape) -> Any:
-        if isinstance(tensor, np.ndarray):
-            return np.ascontiguousarray(tensor).reshape(shape)
-        if is_torch(tensor):
-            return tensor.contiguous().reshape(shape)
+        if _is_on_host(tensor):
+            return tensor.reshape(shape)
         return tensor if tuple(tensor.shape) == shape else self.kernel._executable.reshaped(tensor, shape)
 
 

@@ -56,7 +56,7 @@ def _left_alone(
     if not marks:
         return unchanged, {}
     tensors |= {name: mark.copy() for name, mark in marks.items()}
-    kernel.executable.run(replace(arguments, outputs=arguments.outputs - marks.keys()))
+    kernel.run_on(replace(arguments, outputs=arguments.outputs - marks.keys()))
     unwritten = {}
     for name, mark in marks.items():
         unchanged[name] = mask = unchanged[name] & _same(tensors[name], mark)

@@ -39,6 +39,10 @@ class CompiledKernel(ABC):
     def __call__(self, *inputs: Any) -> Any: ...
 
     @abstractmethod
+    def run_on(self, arguments: Arguments) -> None:
+        """Runs the executable on checked arguments."""
+
+    @abstractmethod
     def report(self, *inputs: Any) -> Report: ...
 
     @abstractmethod

@@ -13,6 +13,7 @@ import tvm
 from tvm import tirx
 
 from ..ir import accesses, evaluate, indices, nodes, ops, threads
+from ..ir.assumptions import assumptions_in
 from ..ir.definitions import is_long
 from ..ir.interpreter import overrun_message
 from ..ir.launch import Launch
@@ -42,6 +43,16 @@ def host_checks(func: PrimFunc) -> PrimFunc | None:
     if not checker.added:
         return None
     return nodes.with_body(func, _side_by_side(assertions_of(body, checker.added | checker.authors)))
+
+
+def assumption_checks(func: PrimFunc) -> PrimFunc | None:
+    """As `host_checks`, for each `T.assume` that depends on neither data nor the thread."""
+    if not (assumed := assumptions_in(func.body)):
+        return None
+    checker = _Checker(func, on_host=True)
+    body = checker.body(func.body, False)
+    wanted = {each for each in checker.authors & set(assumed) if not threads.uses_threads(assertions_of(body, {each}))}
+    return nodes.with_body(func, _side_by_side(assertions_of(body, wanted))) if wanted else None
 
 
 class _Checker:

@@ -7,11 +7,11 @@ from pathlib import Path
 import tvm
 
 from ....ir import nodes
-from ....ir.launch import safe_value
 from ....ir.nodes import Module
 from ....ir.signature import tensor_params
 from ....report import Report
 from ....targets.backend import Arguments, Executable
+from ....transform.merge_tensors import with_merged_tensors
 from ..machine import KIND
 from ..pipeline import IN_ORDER, PIPELINE
 from .native import SOURCE, NativeCode, build
@@ -82,14 +82,9 @@ def _as_argument(value: int | float) -> int | float:
 
 def _with_merged_tensors(mod: Module, pairs: tuple[_Pair, ...]) -> Module | None:
     """The kernel with one name for both tensors of each pair, if it sees both in the same way."""
-    func = mod["main"]
-    tensors, body = tensor_params(func), func.body
-    names = list(tensors)
-    for a, b in pairs:
-        first, second = ((nodes.dtype_of(tensors[n]), tensors[n].shape, safe_value(func, tensors[n])) for n in (a, b))
-        if not nodes.equal(first, second):
-            return None
-        kept, dropped = names[a], names[b]
-        names = [kept if name.same_as(dropped) else name for name in names]
-    body = nodes.substitute(body, dict(zip(tensors, names, strict=True)))
-    return tvm.IRModule({"main": nodes.with_body(func, body)}, attrs=mod.attrs)
+    tensors = tensor_params(mod["main"])
+    kinds = [(nodes.dtype_of(tensor), tensor.shape) for tensor in tensors]
+    if not all(nodes.equal(kinds[a], kinds[b]) for a, b in pairs):
+        return None
+    merged = with_merged_tensors(mod["main"], [(str(tensors[a].name), str(tensors[b].name)) for a, b in pairs])
+    return None if merged is None else tvm.IRModule({"main": merged}, attrs=mod.attrs)
