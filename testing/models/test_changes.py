@@ -208,7 +208,7 @@ def test_modules_of_one_class_keep_their_own_weights():
     compiled = through_dynamo(lambda model, x: model(x), first, x, report=reports.append)
     for model in second, first, second:
         assert_same(compiled(model, x), model(x), 1e-5)
-    assert len(reports) == 2
+    assert len(reports) == 1  # they share one compilation
 
 
 @pytest.mark.parametrize("target", FLOAT_TARGETS)

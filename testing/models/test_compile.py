@@ -144,7 +144,6 @@ def test_what_the_backend_refuses_is_blamed_on_its_own_node():
     ("model", "keywords", "error", "message"),
     [
         (lambda x: x if x.sum() > 0 else -x, {}, tilelang.CompileError, "cannot capture the model"),
-        (lambda x: x.add_(1), {}, tilelang.CompileError, "in place"),
         (lambda x: x[x > 0], {"fallback": True}, tilelang.CompileError, "depends on a tensor's contents"),
         (lambda x: x.T.as_strided((2, 2), (1, 2)), {"fallback": True}, tilelang.CompileError, "memory behind a view"),
         (torch.exp, {"options": {"fidelity": 1}}, tilelang.CompileError, "no option 'fidelity'"),

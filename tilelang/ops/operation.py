@@ -33,13 +33,17 @@ _chosen_blocks: dict[Hashable, tuple[int, ...]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One call of an eager kernel. `operands` have the shapes that it takes, and its result is reshaped to `shape`."""
+    """One call of an eager kernel. `operands` have the shapes that it takes, and its result is reshaped to `shape`.
+
+    One that `is_in_place` writes to its first operand, which is then its result.
+    """
 
     kernel: Callable[..., Any]
     operands: Sequence[Operand | None]
     shape: Shape
     block: Callable[[Sizer], tuple[int, ...]]  # not a lambda, since a sweep sends plans to other processes
     settings: Mapping[str, Any] = field(default_factory=dict)
+    is_in_place: bool = False
 
     def reshaped(self, shape: Shape) -> "Plan":
         return replace(self, shape=shape)
@@ -60,7 +64,7 @@ class Plan:
                 refusals.append(refusal)
             else:
                 _chosen_blocks[call] = block
-                return CompiledOp(kernel, [each for each in self.operands if each], self.shape)
+                return CompiledOp(kernel, [each for each in self.operands if each], self.shape, self.is_in_place)
         raise refusals[-1]
 
     def _blocks(self, target: Target, options: Any) -> list[tuple[int, ...]]:
@@ -84,13 +88,16 @@ class _WithArguments(JITFunction):
 class CompiledOp:
     """An operation, compiled for its arguments. Call it with the tensors alone, in the order of its parameters."""
 
-    def __init__(self, kernel: JITKernel, operands: Sequence[Operand], shape: Shape) -> None:
+    def __init__(self, kernel: JITKernel, operands: Sequence[Operand], shape: Shape, is_in_place: bool = False) -> None:
         self.kernel = kernel
-        self._operands, self._shape = operands, shape
+        self._operands, self._shape, self._is_in_place = operands, shape, is_in_place
         self._expected: list[Shape] | None = None
 
     def __call__(self, *tensors: Any, memory_config: Any = None) -> Any:
         operands = self._arguments(tensors)
+        if self._is_in_place:
+            self.kernel(*operands)
+            return self._reshaped(operands[0], self._shape)
         if memory_config is None or any(map(_is_on_host, tensors)):
             return self._reshaped(self.kernel(*operands, memory_config=memory_config), self._shape)
         # A config describes the caller's shape. It suits the kernel's too if they have the same rows.

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import CompileError
 from ..host.options import given_options
 from ..targets.resolve import resolve_target
-from .capture.dynamo_graph import prepared
+from .capture.dynamo_graph import Prepared, prepared
 from .model import CompiledModel, settings_of
 
 
@@ -18,18 +18,18 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles at the first call, when every size is known, and where torch does not wrap or swallow a refusal."""
-    graph, numbers, weights = prepared(graph, example_inputs)
+    own = prepared(graph, example_inputs)
     models: list[CompiledModel] = []
 
     def run(*inputs: Any) -> Any:
         if not models:
-            models.append(_model(graph, weights, dict(options or {}), mode))
-        return models[0](*(x.item() if position in numbers else x for position, x in enumerate(inputs)))
+            models.append(_model(own, dict(options or {}), mode))
+        return models[0](*(inputs[at].item() if at in own.numbers else inputs[at] for at in own.positions))
 
     return run
 
 
-def _model(graph: Any, weights: set[int], options: dict[str, Any], mode: str | None) -> CompiledModel:
+def _model(graph: Prepared, options: dict[str, Any], mode: str | None) -> CompiledModel:
     if mode is not None:
         raise CompileError(f"the tilelang backend has no mode {mode!r}", hint='give options={"target": ...}')
     if "calibration" in options:
@@ -40,4 +40,5 @@ def _model(graph: Any, weights: set[int], options: dict[str, Any], mode: str | N
         raise TypeError(f"the option report must be a function that takes a Report, such as print, not {report!r}")
     own = {key: options.pop(key) for key in inspect.signature(settings_of).parameters if key in options}
     own["options"] = given_options(resolve_target(own.get("target")).backend, own.get("options"), options)
-    return CompiledModel(graph, settings_of(**{"name": "the graph", **own}), weights=weights, on_compile=report)
+    settings = settings_of(**{"name": "the graph", **own})
+    return CompiledModel(graph.graph, settings, (), graph.weights, report, lambda _: graph.run_time)

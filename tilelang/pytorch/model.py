@@ -12,15 +12,17 @@ from ..host.options import given_options
 from ..ops.integer.compiled import CompiledLayer
 from ..report import Report
 from ..targets.resolve import resolve_target
-from ..tensors import as_array, is_torch, to_torch
+from ..tensors import is_torch
 from .capture.autocast import without_autocast
 from .capture.calibrate import Int8Ranges, calibrate, fitted, require_calibrated
 from .capture.calls import as_call, copied_calls, flatten, signature_of
 from .capture.captured import Captured
+from .capture.exchange import Exchange, whole, write_back
 from .capture.gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
+from .capture.padding import StaticGraph
 from .capture.random_state import RandomState
 from .capture.read_graph import GraphReader
-from .graph.nodes import Node
+from .capture.sizes import Place, every_axis, run_time_places
 from .planner.lowering import Lowered, Settings, lower
 from .runtime.program import Program
 from .runtime.report import Layer, layers_of, report_of
@@ -35,8 +37,10 @@ class _Variant:
     """The model for one kind of call."""
 
     captured: Captured
+    graph: StaticGraph
     lowered: Lowered
     program: Program
+    exchange: Exchange
     scales: Mapping[str, float] | None
 
 
@@ -44,7 +48,7 @@ class CompiledModel:
     """Call it as you would the model. New shapes compile it again, and so does any change to the model.
 
     For a graph of `torch.compile`, which guards Python's state itself, `weights` are the positions of its weights
-    among its arguments.
+    among its arguments. `run_time` gives the places among a call's leaves of the sizes that need no new compilation.
     """
 
     def __init__(
@@ -54,10 +58,13 @@ class CompiledModel:
         calibration: Sequence[tuple[list[Any], Any]] = (),
         weights: Collection[int] | None = None,
         on_compile: Callable[[Report], Any] | None = None,
+        run_time: Callable[[Sequence[Any]], Collection[Place]] = lambda _: (),
     ) -> None:
         self._model, self._settings, self._on_compile = model, settings, on_compile
         self._calibration, self._weights, self._is_from_dynamo = calibration, weights or (), weights is not None
-        self._variants: dict[Any, _Variant] = {}  # the most recently used is last
+        self._run_time = run_time
+        # By signature, and then by the weights: torch.compile gives one graph to all the modules of a class.
+        self._variants: dict[Any, dict[Any, list[_Variant]]] = {}  # the most recently used are last
         self._latest: _Variant
         self._latest_has_gradients = False
 
@@ -72,10 +79,14 @@ class CompiledModel:
         if _runs_in_torch_too(captured, has_gradients) or has_tangents(captured, leaves):
             random_state.rewind()
             captured.undo_reads()
-            results = with_gradients_of(self._model(*args, **kwargs), results)
-        elif has_gradients:
-            results = with_backward(captured, leaves, results, random_state)
-        return captured.unflatten(results)
+            changes = len(captured.changed)  # torch makes them
+            own = whole(results[changes:])
+            results[changes:] = with_gradients_of(self._model(*args, **kwargs), own)
+        else:
+            if has_gradients:
+                results = with_backward(captured, leaves, whole(results), random_state)
+            write_back(captured, leaves, results)
+        return captured.unflatten(results, leaves)
 
     @property
     def layers(self) -> list[Layer]:
@@ -105,6 +116,12 @@ class CompiledModel:
         if _runs_in_torch_too(captured, self._latest_has_gradients):
             reason = "changes Python state" if captured.has_side_effects else "steers autograd itself"
             work.append(f"run the model in torch too, as it {reason}")
+        if self._latest.graph.is_padded:
+            work.append(
+                "pad the inputs to the capacities of their run-time sizes, make their masks, and trim the results"
+            )
+        if fixed_by := self._latest.graph.fixed_by:
+            work.append(f"plan the model again for each new size that reaches {' or '.join(fixed_by)}")
         if self._latest_has_gradients:
             work.append("run any backward pass in torch")
         if self._settings.quantize and not self._calibration:
@@ -125,76 +142,113 @@ class CompiledModel:
         if ranges.are_suited or (scales := fitted(variant.captured, leaves, variant.scales)) == variant.scales:
             return results
         with _COMPILING:
-            variant = self._lowered(variant.captured, leaves, scales)
-            self._keep(self._key(leaves, structure), variant, is_new=True)
+            earlier, variant = variant, self._lowered(variant.captured, leaves, scales)
+            self._keep(self._signature(leaves, structure), leaves, variant, earlier)
+            self._announce()
         random_state.rewind()
         return self._run(variant, leaves)
 
     def _run(self, variant: _Variant, leaves: Sequence[Any], observe: Any = None) -> list[Any]:
-        arrays = [_input(x) if is_torch(x) and n not in self._weights else x for n, x in enumerate(leaves)]
+        memory = variant.program.memory
+        device = self._settings.target, type(memory), memory.locate()
         with without_autocast():
-            tensors = map(to_torch, variant.program(arrays, observe))
-        return [next(tensors) if isinstance(x, Node) else x for x in variant.lowered.results]
+            return variant.exchange(variant.captured, leaves, partial(variant.program, observe=observe), device)
 
-    def _key(self, leaves: Sequence[Any], structure: Any) -> Any:
-        # torch.compile gives one graph to all the modules of a class.
-        return signature_of(leaves, structure), *(id(leaves[position]) for position in self._weights)
+    def _places(self, leaves: Sequence[Any]) -> list[Place]:
+        """Integer layers are scheduled and calibrated for their exact shapes."""
+        return [] if self._settings.is_integer else run_time_places(leaves, self._run_time(leaves))
 
-    def _capture(self, leaves: Sequence[Any], structure: Any) -> Captured:
-        variant = self._variants.get(self._key(leaves, structure))
-        if variant and variant.captured.is_current(leaves):
-            return variant.captured
-        return Captured(self._model, leaves, structure, self._weights, self._is_from_dynamo)
+    def _signature(self, leaves: Sequence[Any], structure: Any) -> Any:
+        return signature_of(leaves, structure, self._places(leaves))
+
+    def _instance(self, leaves: Sequence[Any]) -> Any:
+        return tuple([id(leaves[position]) for position in self._weights])
+
+    def _capture(self, leaves: Sequence[Any], structure: Any, signature: Any) -> tuple[Captured, bool]:
+        """Also whether its graph is new."""
+        instances = self._variants.get(signature, {})
+        own = dict.fromkeys(each.captured for each in reversed(instances.get(self._instance(leaves), ())))
+        if captured := next((each for each in own if each.serves(leaves) and each.is_unchanged()), None):
+            return captured, False
+        others = (each.captured for variants in instances.values() for each in variants if self._is_from_dynamo)
+        if captured := next((each for each in others if each.serves(leaves)), None):
+            return captured.with_weights_of(leaves), False
+        captured = Captured(self._model, leaves, structure, self._weights, self._is_from_dynamo, self._places(leaves))
+        self._weights = captured.weight_positions  # one that the graph changes is an input like any other
+        return captured, True
 
     def _variant(self, leaves: list[Any], structure: Any, compiles: bool = True) -> _Variant:
         with _COMPILING:
-            key, captured = self._key(leaves, structure), self._capture(leaves, structure)
-            earlier = self._variants.get(key)
-            if earlier and (captured is earlier.captured or captured.equals(earlier.captured)):
-                variant = replace(earlier, captured=captured)
+            signature = self._signature(leaves, structure)
+            captured, is_new = self._capture(leaves, structure, signature)
+            instances = self._variants.get(signature, {})
+            own = reversed(instances.get(self._instance(leaves), ()))
+            alike = (each for each in own if each.captured is captured or captured.equals(each.captured))
+            if earlier := next((each for each in alike if each.graph.fits(leaves)), None):
+                variant, is_new = (
+                    earlier if earlier.captured is captured else replace(earlier, captured=captured),
+                    False,
+                )
             else:
-                self._variants = {key: each for key, each in self._variants.items() if each.captured.is_unchanged()}
+                same = (each for some in instances.values() for each in some if each.captured.graph is captured.graph)
+                graph = next((each.graph for each in same if each.graph.fits(leaves)), None)
+                self._drop_outdated()
                 if self._settings.is_integer:
                     captured.require_weights("made into integer layers, which depend on the weights' values")
                 scales = self._scales(captured, leaves) if self._settings.quantize else None
-                variant = self._lowered(captured, leaves, scales, compiles)
+                variant, is_new = self._lowered(captured, leaves, scales, compiles, graph), graph is None
             self._latest_has_gradients = needs_gradients(captured, leaves)
-            self._keep(key, variant, is_new=not earlier or variant.lowered is not earlier.lowered)
+            self._keep(signature, leaves, variant, earlier)
+            if is_new:
+                self._announce()
             return variant
+
+    def _drop_outdated(self) -> None:
+        for signature, instances in list(self._variants.items()):
+            for instance, variants in list(instances.items()):
+                current = {each for each in {each.captured for each in variants} if each.is_unchanged()}
+                variants[:] = [each for each in variants if each.captured in current]
+                if not variants:
+                    del instances[instance]
+            if not instances:
+                del self._variants[signature]
 
     def _scales(self, captured: Captured, leaves: list[Any]) -> Mapping[str, float]:
         if not self._calibration:
             return fitted(captured, leaves, {})
         kinds = {signature_of(*sample): sample for sample in self._calibration}
-        graphs = {signature: self._capture(*sample) for signature, sample in kinds.items()}
+        graphs = {signature: self._capture(*sample, signature)[0] for signature, sample in kinds.items()}
         return calibrate((graphs[signature_of(*sample)], sample[0]) for sample in self._calibration)
 
     def _lowered(
-        self, captured: Captured, leaves: list[Any], scales: Mapping[str, float] | None, compiles: bool = True
+        self,
+        captured: Captured,
+        leaves: list[Any],
+        scales: Mapping[str, float] | None,
+        compiles: bool = True,
+        graph: StaticGraph | None = None,
     ) -> _Variant:
         with without_autocast():
-            lowered = lower(partial(GraphReader, captured, leaves), self._settings, scales, compiles)
+            graph = graph or StaticGraph(captured, leaves, rewrites=not self._settings.is_integer)
+            lowered = lower(partial(GraphReader, graph.of(captured), leaves), self._settings, scales, compiles)
         program = Program(lowered.outputs, lowered.kernels, lowered.memory, lowered.int64_limit, lowered.in_torch)
-        return _Variant(captured, lowered, program, scales)
+        return _Variant(captured, graph, lowered, program, Exchange(graph, lowered.results, program.positions), scales)
 
-    def _keep(self, key: Any, variant: _Variant, is_new: bool) -> None:
-        self._variants.pop(key, None)
-        self._latest = self._variants[key] = variant
+    def _keep(self, signature: Any, leaves: Sequence[Any], variant: _Variant, earlier: _Variant | None) -> None:
+        instances = self._variants[signature] = self._variants.pop(signature, {})
+        instance = self._instance(leaves)
+        others = [each for each in instances.get(instance, ()) if each is not earlier]
+        instances[instance], self._latest = [*others, variant][-_MOST_VARIANTS:], variant
         if len(self._variants) > _MOST_VARIANTS:
             del self._variants[next(iter(self._variants))]
-        if is_new and self._on_compile:
+
+    def _announce(self) -> None:
+        if self._on_compile:
             self._on_compile(self.report())
 
 
 def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:
     return captured.has_side_effects or (has_gradients and captured.hides_gradients)
-
-
-def _input(tensor: Any) -> Any:
-    try:
-        return as_array(tensor)
-    except ValueError as error:
-        raise ValueError(f"an input {error}") from None
 
 
 def settings_of(
@@ -222,7 +276,10 @@ def prepare(
     settings: Settings,
     calibration: Iterable[Any] | None = None,
     compiles: bool = True,
+    dynamic: bool = False,
 ) -> CompiledModel:
+    if not isinstance(dynamic, bool):
+        raise TypeError(f"dynamic must be True or False, not {dynamic!r}")
     if not callable(model):
         raise TypeError(f"the model must be a torch.nn.Module or a function, not {type(model).__name__}")
     if calibration is not None and not settings.quantize:
@@ -234,7 +291,7 @@ def prepare(
     for leaves, _ in (example, *samples):
         if not any(map(is_torch, leaves)):
             raise TypeError("the inputs must be a torch tensor, or a tuple or dict that holds one")
-    compiled = CompiledModel(model, settings, samples)
+    compiled = CompiledModel(model, settings, samples, run_time=every_axis if dynamic else lambda _: ())
     compiled._variant(*example, compiles)
     return compiled
 
@@ -250,14 +307,16 @@ def compile(
     quantize: bool = False,
     calibration: Iterable[Any] | None = None,
     saturate: bool = False,
+    dynamic: bool = False,
     name: str | None = None,
 ) -> CompiledModel:
     """Compiles a module or a function. `inputs` is an example: a tensor, a tuple or a dict of keywords.
 
     Nodes that cannot be mapped raise one `UnsupportedModel`, or with `fallback` run in torch. `quantize` makes int8
     layers of a float model, with scales from `calibration`, which holds inputs like the example, or else from the calls
-    themselves. `saturate` says that an integer-valued model's layers are meant to saturate to int8.
+    themselves. `saturate` says that an integer-valued model's layers are meant to saturate to int8. With `dynamic`,
+    the sizes of the inputs are run-time values.
     """
     name = name or getattr(model, "__name__", type(model).__name__)
     settings = settings_of(name, target, options, execution_backend, fallback, quantize, saturate)
-    return prepare(model, inputs, settings, calibration)
+    return prepare(model, inputs, settings, calibration, dynamic=dynamic)

@@ -1,10 +1,12 @@
 """The arguments of a call to a model, as a flat list of leaves and their structure."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+
+from .sizes import Place
 
 
 def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
@@ -12,15 +14,18 @@ def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], 
     return pytree.tree_flatten((tuple(args), dict(sorted(kwargs.items()))))
 
 
-def signature_of(leaves: Sequence[Any], structure: Any) -> tuple[Any, ...]:
-    """Equal for two calls that have the same graph, if the model has not changed."""
+def signature_of(leaves: Sequence[Any], structure: Any, run_time: Collection[Place] = ()) -> tuple[Any, ...]:
+    """Equal for two calls that may have one graph, if the model has not changed. `run_time` sizes are left out."""
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    described = (
+    described: list[Any] = [
         (x.shape, x.dtype, x.layout == torch.strided and x.is_contiguous())
         if isinstance(x, torch.Tensor)
         else (type(x), repr(x))
         for x in leaves
-    )
+    ]
+    for position, axis in run_time:
+        shape, *others = described[position]
+        described[position] = (int,) if axis is None else ((*shape[:axis], None, *shape[axis + 1 :]), *others)
     return structure, autocast, torch.get_default_dtype(), *described
 
 

@@ -1,5 +1,6 @@
 """Takes a model's graph from `torch.export`, and has torch evaluate that graph."""
 
+import copy
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,6 +17,7 @@ from ..graph.nodes import Origin
 from .autocast import uses_autocast, with_explicit_conversions, without_autocast
 from .guards import Guards
 from .meta_device import is_meta, mixing_devices
+from .sizes import Place, Sizes, mark_dynamic
 from .snapshots import snapshot_of
 from .watch import Watch
 
@@ -31,20 +33,24 @@ def _autograd_state(leaves: Sequence[Any]) -> tuple[bool, ...]:
 
 def _example(tensor: torch.Tensor) -> torch.Tensor:
     """Export would take one tensor that is passed twice for a single input. It reads no values."""
-    own = torch.empty_like(tensor, device="cpu") if tensor.is_meta else tensor.detach().clone()
+    own = torch.empty_like(tensor, device="cpu") if tensor.layout == torch.strided else tensor.detach().clone()
     return own.requires_grad_(tensor.requires_grad)
 
 
 def _export(
-    model: Callable[..., Any], leaves: Sequence[Any], structure: Any, is_from_dynamo: bool
-) -> tuple[torch.export.ExportedProgram, Watch]:
+    model: Callable[..., Any], leaves: Sequence[Any], structure: Any, is_from_dynamo: bool, run_time: Collection[Place]
+) -> tuple[torch.export.ExportedProgram, Watch, dict[int, int]]:
+    """Also gives the placeholder for each of the model's results that is one."""
     watch = Watch(model, is_from_dynamo)
     own = [_example(x) if isinstance(x, torch.Tensor) else x for x in leaves]
+    shapes = mark_dynamic(own, run_time)
     try:
         with watch.exporting(), mixing_devices(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
             warnings.filterwarnings("ignore", "A model attribute .* requires gradient")  # it gets one
-            program = torch.export.export(watch.module, *pytree.tree_unflatten(own, structure))
+            program = torch.export.export(watch.module, *pytree.tree_unflatten(own, structure), dynamic_shapes=shapes)
+            returned = _returned(program.graph)
+            _take_constants_for_buffers(program)
             if uses_autocast(program):
                 program = with_explicit_conversions(program)
             elif any(map(_needs_functionalising, program.graph.nodes)):
@@ -54,21 +60,24 @@ def _export(
         if torch.is_grad_enabled() and not watch.reads_autograd:
             watch.random_state.rewind()
             with torch.no_grad():
-                return _export(model, leaves, structure, is_from_dynamo)
+                return _export(model, leaves, structure, is_from_dynamo, run_time)
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         hint = "check that the model runs on these inputs; through torch.compile it may branch on data"
         raise CompileError(f"torch.export cannot capture the model: {cause}", hint=hint) from error
-    if changed := _changed_in_place(program):
-        hint = "call model.eval(), and return new tensors instead"
-        raise CompileError(f"the model changes {changed[0]} in place, which a compiled one cannot", hint=hint)
-    return program, watch
+    if any(map(_changes_statistics, program.graph.nodes)):
+        problem = "the model changes a norm's running statistics in place, which a compiled one cannot"
+        raise CompileError(problem, hint="call model.eval()")
+    return program, watch, returned
 
 
 class Captured:
     """The graph of one kind of call, with copies of its weights. The leaves at the positions in `weights` are some.
 
     A graph that `is_from_dynamo` reads and changes no Python state. `unseen` names state whose changes cannot be seen.
-    `hides_gradients` if those of the graph may not be the model's.
+    `hides_gradients` if those of the graph may not be the model's. Its `sizes` are those at the places in `run_time`.
+
+    Some outputs are the new values of tensors that the model changes in place: `changed` has the placeholder for each
+    of those, and `returned` for each of the model's own results that is such a tensor itself.
     """
 
     def __init__(
@@ -78,8 +87,16 @@ class Captured:
         structure: Any,
         weights: Collection[int],
         is_from_dynamo: bool = False,
+        run_time: Collection[Place] = (),
     ) -> None:
-        program, watch = _export(model, leaves, structure, is_from_dynamo)
+        program, watch, returned = _export(model, leaves, structure, is_from_dynamo, run_time)
+        self.sizes = _sizes(program, run_time)
+        if run_time and not (self.sizes.are_known and not program.graph.find_nodes(op="get_attr")):
+            watch.random_state.rewind()
+            program, watch, returned = _export(model, leaves, structure, is_from_dynamo, ())
+            self.sizes = Sizes(program.graph, leaves, run_time)  # they are all constants
+        self.changed, self.output_count = _changed(program), len(program.graph_signature.output_specs)
+        self.returned = {len(self.changed) + index: at for index, at in returned.items() if at in self.changed.values()}
         self._module, self._structure = program.graph_module, program.call_spec.out_spec
         self.graph = program.graph
         self.graph.eliminate_dead_code()
@@ -99,18 +116,34 @@ class Captured:
                 found = _behind(state[spec.target], watch.tensors)
                 self._sources.append(found[0])
                 self.hides_gradients |= len(found) > 1
+        changed = [self._sources[at] for at in self.changed.values()]
+        self._buffers = {at: x for at, x in zip(self.changed.values(), changed, strict=True) if not isinstance(x, int)}
+        self.weight_positions = sorted(set(weights) - {each for each in changed if isinstance(each, int)})
+        own = set(map(id, self._buffers.values()))
+        # The graph may hold a number that the model took out of any of these.
+        self._used = [x for x in watch.tensors.values() if watch.reads_values or id(x) not in own]
+        self.has_side_effects |= any(id(each) not in own for each in watch.written)
+        self._take_weights(leaves)
+
+    def _take_weights(self, leaves: Sequence[Any]) -> None:
+        weights = set(self.weight_positions)
         self._weights = {
             at: snapshot_of(value)
             for at, (source, value) in enumerate(zip(self._sources, self.originals(leaves), strict=True))
-            if isinstance(value, torch.Tensor) and (source is value or source in weights)
+            if isinstance(value, torch.Tensor) and (source is value or source in weights) and at not in self._buffers
         }
-        # The graph may hold a number that the model took out of any of these.
-        self._used = list(watch.tensors.values())
         self._snapshots = list(dict.fromkeys([*self._weights.values(), *map(snapshot_of, self._used)]))
+        self._buffer_forms = [_form(each) for each in self._buffers.values()]
+
+    def with_weights_of(self, leaves: Sequence[Any]) -> "Captured":
+        """The same graph for other weights. It must be from dynamo, which passes all of them as arguments."""
+        other = copy.copy(self)
+        other._take_weights(leaves)
+        return other
 
     def require_weights(self, use: str) -> None:
         """Weights on the meta device serve a report, and no other `use`, such as "called"."""
-        if any(is_meta(each.copy) for each in self._snapshots):
+        if any(is_meta(each.copy) for each in self._weights.values()):
             raise CompileError(
                 f"the model has weights on torch's meta device, so it has a report, but cannot be {use}",
                 hint="load its weights first, as with model.load_state_dict(weights, assign=True)",
@@ -118,10 +151,16 @@ class Captured:
 
     def is_unchanged(self) -> bool:
         """Whether the model and its weights are provably as they were."""
-        return not self.unseen and self._guards.hold() and all(each.is_current() for each in self._snapshots)
+        return (
+            not self.unseen
+            and self._guards.hold()
+            and all(each.is_current() for each in self._snapshots)
+            and self._buffer_forms == [_form(each) for each in self._buffers.values()]
+        )
 
-    def is_current(self, leaves: Sequence[Any]) -> bool:
-        return (self._autograd is None or self._autograd == _autograd_state(leaves)) and self.is_unchanged()
+    def serves(self, leaves: Sequence[Any]) -> bool:
+        """Whether this is the graph for a call with the same signature, if the model is unchanged."""
+        return (self._autograd is None or self._autograd == _autograd_state(leaves)) and self.sizes.hold(leaves)
 
     def undo_reads(self) -> None:
         """Lets the model's next run read what the capture read, as the two serve one call."""
@@ -139,6 +178,8 @@ class Captured:
         return (
             self._code is not None
             and self._code == other._code
+            and (self.sizes.conditions, self.changed) == (other.sizes.conditions, other.changed)
+            and self._buffer_forms == other._buffer_forms
             and self._weights.keys() == other._weights.keys()
             and all(each.equals(other._weights[at]) for at, each in self._weights.items())
         )
@@ -152,12 +193,17 @@ class Captured:
         """The caller's and the model's own value for each of the graph's placeholders."""
         return [leaves[each] if isinstance(each, int) else each for each in self._sources]
 
+    def inputs(self, leaves: Sequence[Any]) -> list[Any]:
+        """The leaves, and then the model's own tensors that it changes in place."""
+        return [*leaves, *self._buffers.values()]
+
     def arguments(self, leaves: Sequence[Any]) -> list[tuple[Any, int | None]]:
-        """A value for each of the graph's placeholders, with its position among the leaves unless it is a constant."""
+        """A value for each of the graph's placeholders, with its position among `inputs` unless it is a constant."""
+        buffers = {at: len(leaves) + number for number, at in enumerate(self._buffers)}
         return [
             (self._weights[at].copy, None)
             if at in self._weights
-            else (x, source if isinstance(x, torch.Tensor) else None)
+            else (x, buffers.get(at, source) if isinstance(x, torch.Tensor) else None)
             for at, (source, x) in enumerate(zip(self._sources, self.originals(leaves), strict=True))
         ]
 
@@ -193,6 +239,11 @@ class Captured:
         """The outputs by torch's own operations. `after` is given each node's name and result, and may replace that."""
 
         class Watched(torch.fx.Interpreter):
+            def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+                if target is torch.ops.aten.copy.default:  # which has no derivative
+                    return args[0].clone().copy_(args[1])
+                return super().call_function(target, args, kwargs)
+
             def run_node(self, node: torch.fx.Node) -> Any:
                 result = super().run_node(node)
                 return after(node.name, result) if after and isinstance(result, torch.Tensor) else result
@@ -204,8 +255,20 @@ class Captured:
         with torch.no_grad():
             return self.run([value for value, _ in self.arguments(leaves)], after)
 
-    def unflatten(self, outputs: Sequence[Any]) -> Any:
-        return pytree.tree_unflatten(list(outputs), self._structure)
+    def unflatten(self, outputs: Sequence[Any], leaves: Sequence[Any]) -> Any:
+        """What the model returns."""
+        originals = self.originals(leaves) if self.returned else ()
+        own = [originals[self.returned[index]] if index in self.returned else x for index, x in enumerate(outputs)]
+        return pytree.tree_unflatten(own[len(self.changed) :], self._structure)
+
+
+def _form(tensor: torch.Tensor) -> Any:
+    return tensor.shape, tensor.dtype
+
+
+def _sizes(program: torch.export.ExportedProgram, run_time: Collection[Place]) -> Sizes:
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return Sizes(program.graph, [x.meta.get("val") for x, spec in pairs if spec.kind == InputKind.USER_INPUT], run_time)
 
 
 def _behind(constant: Any, used: Mapping[int, torch.Tensor]) -> list[Any]:
@@ -221,11 +284,38 @@ def _needs_functionalising(node: torch.fx.Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator) or bool(schema and schema.is_mutable)
 
 
-def _changed_in_place(program: torch.export.ExportedProgram) -> list[str]:
-    outputs = [str(x.target) for x in program.graph_signature.output_specs if x.kind != OutputKind.USER_OUTPUT]
-    # A norm's schema does not say that it changes its running statistics in training.
-    norms = [x for x in program.graph.nodes if op_name(x) in ("batch_norm", "instance_norm", "native_batch_norm")]
-    return [*map(_module_path, outputs), *("a norm's running statistics" for x in norms if x.args[3] and x.args[5])]
+def _changes_statistics(node: torch.fx.Node) -> bool:
+    """A norm's schema does not say that it does so in training."""
+    return op_name(node) in ("batch_norm", "instance_norm", "native_batch_norm") and bool(node.args[3] and node.args[5])
+
+
+def _returned(graph: torch.fx.Graph) -> dict[int, int]:
+    """The placeholder for each output that is one, changed in place or not."""
+    placeholders, found = {node: at for at, node in enumerate(graph.find_nodes(op="placeholder"))}, {}
+    for index, node in enumerate(graph.output_node().args[0]):
+        while isinstance(node, torch.fx.Node) and op_name(node).endswith("_") and _needs_functionalising(node):
+            node = node.args[0]
+        if isinstance(node, torch.fx.Node) and node in placeholders:
+            found[index] = placeholders[node]
+    return found
+
+
+def _take_constants_for_buffers(program: torch.export.ExportedProgram) -> None:
+    """Export would refuse a change to a tensor that is a plain attribute, or in a closure."""
+    if any(map(_needs_functionalising, program.graph.nodes)):
+        for spec in program.graph_signature.input_specs:
+            if spec.kind == InputKind.CONSTANT_TENSOR:
+                spec.kind, spec.persistent = InputKind.BUFFER, False
+
+
+def _changed(program: torch.export.ExportedProgram) -> dict[int, int]:
+    specs = program.graph_signature
+    places = {(x.kind == InputKind.USER_INPUT, x.target or x.arg.name): at for at, x in enumerate(specs.input_specs)}
+    return {
+        index: places[spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target]
+        for index, spec in enumerate(specs.output_specs)
+        if spec.kind != OutputKind.USER_OUTPUT
+    }
 
 
 def is_random(node: torch.fx.Node) -> bool:
@@ -241,6 +331,8 @@ def op_name(node: torch.fx.Node) -> str:
 
 
 def origin_of(node: torch.fx.Node) -> Origin:
+    if isinstance(origin := node.meta.get("origin"), Origin):  # it stands for a node of another graph
+        return origin
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     frames = [x for x in _FRAME.findall(node.meta.get("stack_trace") or "") if not x[0].startswith(_NOT_THE_USERS)]
     return Origin(

@@ -15,14 +15,19 @@ from ...errors import CompileError
 from ...ir.numbers import is_number_format
 from ...ops.operands import Operand
 from ...tensors import as_array, host_dtype, to_torch
-from ..graph.nodes import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, constant
+from ..graph.nodes import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, State, constant
+from ..graph.on_host import counted
+from ..graph.updates import add_places, add_update, with_kept_states
 from . import aten
 from .aten import RULES
 from .aten.rules import Context, OtherForm
 from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
 from .meta_device import folded, stand_in
+from .padding import Rewritten
+from .updates import update
 
 _DEEPEST_DECOMPOSITION = 8
+_COUNTING = {"add": "add", "sub": "subtract", "mul": "multiply", "remainder": "remainder"}  # by NumPy's names
 
 
 @cache
@@ -33,19 +38,22 @@ def _decompositions() -> Any:
 class GraphReader:
     """`refusals` gains each node that has no mapping. Those, and the ones already in it, become `InTorch` nodes.
 
-    `outputs` holds a `Node` for each tensor that the model returns, and any other result as it is.
+    `outputs` holds a `Node` for each tensor that the model returns, and any other result as it is. For a tensor
+    that stays on the device it holds an `Updated`, and at its end the nodes which that names.
     """
 
-    def __init__(self, captured: Captured, leaves: Sequence[Any], refusals: dict[Origin, str]) -> None:
+    def __init__(self, captured: Captured | Rewritten, leaves: Sequence[Any], refusals: dict[Origin, str]) -> None:
         self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
         self._latest_random: list[Node] = []
+        self._counters: set[Node] = set()
+        self._places: dict[Any, Node] = {}
         values: dict[torch.fx.Node, Any] = {}
         arguments = iter(captured.arguments(leaves))
         for node in captured.graph.nodes:
             origin = origin_of(node)
-            self.order.append(origin)
+            self.order += [] if origin in self.order[-2:] else [origin]
             self._context.origins = (origin,)
             if node.op == "placeholder":
                 value, position = next(arguments)
@@ -54,14 +62,36 @@ class GraphReader:
                 values[node] = operator.attrgetter(node.target)(captured.graph.owning_module)
             elif node.op == "output":
                 results = torch.fx.map_arg(node.args[0], values.__getitem__)
-                self.outputs = [self._node(each) if isinstance(each, torch.Tensor) else each for each in results]
+                self.outputs = with_kept_states([self._node(x) if isinstance(x, torch.Tensor) else x for x in results])
             else:
                 values[node] = self._mapped_or_in_torch(node, origin, values)
 
     def _input(self, node: torch.fx.Node, value: torch.Tensor, position: int) -> Node:
         if not is_number_format(host_dtype(value)):
             raise CompileError(f"the input {node.name} has dtype {host_dtype(value)}, which no kernel can take")
-        return self._context.add(Input(position), (), value.shape, host_dtype(value))
+        op = State(position) if node.meta.get("is_state") else Input(position)
+        made = self._context.add(op, (), value.shape, host_dtype(value))
+        if node.meta.get("is_counter"):
+            self._counters.add(made)
+        return made
+
+    def _as_node(self, value: Any) -> Node:
+        return value if isinstance(value, Node) else self._node(torch.as_tensor(value))
+
+    def _update(self, x: Any, axis: int, indices: Any, source: Any, length: Any, count: Any, counts_back: bool) -> Node:
+        key = self._as_node(indices), length, count, counts_back
+        if key not in self._places:
+            self._places[key] = add_places(self._context, *map(self._as_node, key[:3]), counts_back)
+        return add_update(self._context, self._as_node(x), axis, self._places[key], self._as_node(source))
+
+    def _count(self, name: str, args: Sequence[Any], result: Operand) -> Node:
+        """The host keeps count of positions, as it must check them before the device writes there."""
+        numbers = [each if isinstance(each, int) else None for each in args]
+        step = OnHost(partial(counted, _COUNTING[name], numbers, result.dtype), "count positions")
+        inputs = [self._as_node(each) for each in args if not isinstance(each, int)]
+        made = self._context.add(step, inputs, result.shape, result.dtype)
+        self._counters.add(made)
+        return made
 
     def _node(self, tensor: torch.Tensor) -> Node:
         if id(tensor) not in self._constants:
@@ -98,6 +128,11 @@ class GraphReader:
             with torch.no_grad():
                 return folded(node.target, args, kwargs)
         result = _described(node.meta.get("val"))
+        if node.target is update:
+            return self._update(*args)
+        is_counting = name in _COUNTING and len(args) == 2 and not kwargs and result.dtype in ("int32", "int64")
+        if is_counting and self._counters.issuperset(inputs):
+            return self._count(name, args, result)
         is_on_host = all(each.is_on_host for each in inputs)
         if name in aten.CONVERSIONS and is_on_host and result.dtype != inputs[0].dtype:
             return self._by_torch(node, call, partial(OnHost, work="convert an input's dtype"))

@@ -15,15 +15,20 @@ _marks: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
 class Snapshot:
-    """`copy` is what `tensor()` held. A sparse tensor, or another that is not plain, is never taken to be current."""
+    """`copy` is what `tensor()` held. A sparse tensor, or another that is not plain, is never taken to be current.
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor, self.copy = ref(tensor), tensor
+    One that `only_watches` makes no copy if torch can tell it of writes. Any such write then counts as a change.
+    """
+
+    def __init__(self, tensor: torch.Tensor, only_watches: bool = False) -> None:
+        self.tensor = ref(tensor)
+        self.copy: Any = None if only_watches else tensor
         self._layout = self._mark = None
         if _is_plain(tensor):
             self._layout, self._mark = _layout(tensor), _mark(tensor)
-            with torch.inference_mode(False):
-                self.copy = tensor.detach().clone()
+            if not (only_watches and self._mark):
+                with torch.inference_mode(False):
+                    self.copy = tensor.detach().clone()
 
     def is_current(self) -> bool:
         tensor = self.tensor()
@@ -32,10 +37,18 @@ class Snapshot:
         if tensor is None or not _is_plain(tensor) or _layout(tensor) != self._layout:
             return False
         if self._mark is None or self._mark != _current_mark(tensor):
-            if not _have_same_bits(tensor, self.copy):
+            if self.copy is None or not _have_same_bits(tensor, self.copy):
                 return False
             self._mark = _mark(tensor)
         return True
+
+    def restore(self) -> bool:
+        """Undoes any change to the tensor's elements, and says whether there was one."""
+        tensor = self.tensor()
+        is_alike = tensor is not None and self._layout is not None and _layout(tensor) == self._layout
+        if is_changed := is_alike and not self.is_current():
+            tensor.data.copy_(self.copy)
+        return is_changed
 
     def equals(self, other: "Snapshot") -> bool:
         if self._layout is None or other._layout is None:

@@ -11,11 +11,14 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .guards import Guards
 from .random_state import RandomState
 from .reads import AUTOGRAD_FUNCTIONS, Line, is_layer, watching_lines
+from .snapshots import Snapshot, snapshot_of
 
+_READING_VALUES = {"__array__", "__bool__", "__float__", "__index__", "__int__", "equal", "item", "numpy", "tolist"}
 _READING_AUTOGRAD = {"grad_fn", "is_grad_enabled", "is_inference_mode_enabled", "requires_grad"}
 _STEERING_AUTOGRAD = {
     "_get_backward_hooks",
@@ -44,6 +47,8 @@ class Watch(TorchFunctionMode):
     `tensors` are the real ones that it used. It `reads_autograd` if it asks what needs gradients, and `steers_autograd`
     if it turns that on or off, or has a backward function or hook. It `has_side_effects` if it changes Python state;
     those changes have been undone. `random_state` has Python's and NumPy's generators as they were before it ran.
+    It `reads_values` if it takes a Python value out of a tensor. `written` are the real tensors that it changed, which
+    have been put back too.
     """
 
     def __init__(self, model: Callable[..., Any], is_from_dynamo: bool) -> None:
@@ -52,6 +57,8 @@ class Watch(TorchFunctionMode):
         self.tensors: dict[int, torch.Tensor] = {}
         self.reads_autograd = self.steers_autograd = self.has_side_effects = False
         self.random_state = RandomState(())
+        self.reads_values, self.written = False, list[torch.Tensor]()
+        self._snapshots: list[Snapshot] = []
         self._was_in_inference_mode = False
         hooks = list(map(dict, _GLOBAL_HOOKS))
 
@@ -78,6 +85,9 @@ class Watch(TorchFunctionMode):
         finally:
             for attributes, before in saved:
                 attributes.update(before)
+            for snapshot in self._snapshots:
+                if snapshot.restore():
+                    self.written.append(snapshot.tensor())
 
     @contextmanager
     def _watching(self, guards: Guards) -> Iterator[None]:
@@ -102,8 +112,11 @@ class Watch(TorchFunctionMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         for each in pytree.tree_leaves((args, kwargs)):
-            if isinstance(each, torch.Tensor) and not is_fake(each):
+            if isinstance(each, torch.Tensor) and not is_fake(each) and id(each) not in self.tensors:
                 self.tensors[id(each)] = each
+                with _disable_current_modes(), torch._C.DisableTorchFunction():
+                    self._snapshots.append(snapshot_of(each))
+        self.reads_values |= getattr(function, "__name__", "") in _READING_VALUES
         self.steers_autograd |= (
             function in (torch._C._set_grad_enabled, torch.ops.higher_order.autograd_function_apply)
             or torch.is_inference_mode_enabled() != self._was_in_inference_mode

@@ -42,6 +42,27 @@ class Input:
     position: int
 
 
+@dataclass(frozen=True)
+class State:
+    """An input that kernels update in place, such as a KV cache. It stays on the device from call to call."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Keep:
+    """An output that is not downloaded. Its input is the next call's `State` at this position."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """What a program gives for a `Keep`, and takes back for a `State`."""
+
+    tensor: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     array: np.ndarray

@@ -33,3 +33,22 @@ def stacked_taps(filters: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """The filters for `patches`."""
     stacked = filters.reshape(*shape[:2], -1, shape[-1])
     return np.pad(stacked, [(0, 0), (0, 0), (0, shape[2] - stacked.shape[2]), (0, 0)])
+
+
+def checked_places(name: str, may_count_back: bool, indices: np.ndarray, length: int, count: int) -> np.ndarray:
+    """Where an update's slices go, along an axis of `length`. Those past `count` are padding, and get -1."""
+    used, length = indices.reshape(-1)[: int(count)], int(length)
+    if (wrong := used[(used < -length * may_count_back) | (used >= length)]).size:
+        raise IndexError(f"{name} writes to an axis of length {length}, and is given the index {wrong[0]}")
+    places = np.full(indices.size, -1, np.int32)
+    places[: len(used)] = used % max(length, 1)
+    if len(used) > 1:  # of several slices for one place, the last is written
+        _, from_the_end = np.unique(places[::-1], return_index=True)
+        places[np.setdiff1d(np.arange(len(places)), len(places) - 1 - from_the_end)] = -1
+    return places
+
+
+def counted(function: str, numbers: Sequence[int | None], dtype: str, *arrays: np.ndarray) -> np.ndarray:
+    """NumPy's `function` of `numbers`, with the next of `arrays` for each None."""
+    given = iter(arrays)
+    return np.asarray(getattr(np, function)(*(next(given) if x is None else x for x in numbers)), dtype)

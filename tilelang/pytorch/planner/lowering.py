@@ -18,8 +18,10 @@ from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
 from .kernels import compile_kernels
 from .merge_products import merge_products
+from .own_targets import own_targets
 from .pack_weights import pack_weights
 from .rewriting import Fusing
+from .share_weights import share_weights
 from .view_heads import view_heads
 from .wide_integers import int64_limit
 
@@ -116,9 +118,11 @@ def lower(
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(outputs, settings.target)
+            outputs = outputs if refused else own_targets(outputs, fusing.tile)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
             )
+        outputs = outputs if refused else share_weights(outputs)
         kernels: dict[Node, Compiled] = {}
         if compiles and not refused:
             kernels, refused = compile_kernels(outputs, settings.target, settings.options, settings.execution_backend)

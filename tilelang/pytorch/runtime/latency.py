@@ -9,7 +9,7 @@ from ...ir.numbers import numpy_dtype
 from ...targets.timed_memory import Spent, TimedMemory
 from ..graph.formulas import device_dtype
 from ..graph.moves import moved
-from ..graph.nodes import Kernel, Move, Node
+from ..graph.nodes import Keep, Kernel, Move, Node, State
 from .program import Program
 
 
@@ -27,7 +27,9 @@ def spent_by_node(program: Program, memory: TimedMemory) -> dict[Node, Spent]:
     def device(node: Node) -> Any:
         if node not in on_device:
             dtype = device_dtype(node.dtype)
-            if node.array is None:
+            if isinstance(node.op, State):
+                on_device[node] = memory.resident(node.shape, dtype)
+            elif node.array is None:
                 on_device[node] = memory.upload(np.broadcast_to(np.zeros((), numpy_dtype(dtype)), node.shape))
             else:
                 on_device[node] = memory.resident(node.shape, dtype, node.array)
@@ -35,9 +37,9 @@ def spent_by_node(program: Program, memory: TimedMemory) -> dict[Node, Spent]:
         return on_device[node]
 
     def download(node: Node) -> None:
-        if not node.is_on_host and node not in downloaded:
+        if not (node.is_on_host or isinstance(node.op, Keep)) and node not in downloaded:
             downloaded.add(node)
-            memory.download(on_device[node], device_dtype(node.dtype))
+            memory.download(device(node), device_dtype(node.dtype))
             spent[node] += memory.take_spent()
 
     for node in program.nodes:
@@ -66,5 +68,6 @@ def _call(node: Node, kernel: Any, tensors: list[Any], memory: TimedMemory) -> A
         for name, each in operands.items()
         if each.costliest is not None
     }
-    (result,) = memory.call(kernel, given, {}, steering).values()
+    made = memory.call(kernel, given, {}, steering)
+    (result,) = [given[names[0]]] if node.op.plan.is_in_place else made.values()
     return memory.reshape(result, node.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,11 +12,30 @@ from ...ops.operation import Plan
 from ...targets.device import Memory
 from ..graph.formulas import device_dtype
 from ..graph.moves import moved
-from ..graph.nodes import Compiled, Constant, Input, InTorch, Kernel, Move, Node, OnHost, in_order
+from ..graph.nodes import (
+    Compiled,
+    Constant,
+    Input,
+    InTorch,
+    Keep,
+    Kernel,
+    Move,
+    Node,
+    OnDevice,
+    OnHost,
+    State,
+    in_order,
+)
+
+# The latest upload of each constant to each kind of memory, with its place. All programs share these.
+_uploads: WeakKeyDictionary[Constant, dict[type, tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 class Program:
-    """Takes and gives NumPy arrays. `in_torch` has the reason for each node that runs there."""
+    """Takes and gives NumPy arrays. `in_torch` has the reason for each node that runs there.
+
+    It gives an `OnDevice` for a `Keep`. For a `State` it takes one of those, which it updates in place, or an array.
+    """
 
     def __init__(
         self,
@@ -28,13 +48,14 @@ class Program:
         self.outputs, self.nodes = outputs, in_order(outputs)
         self.kernels, self.memory, self.in_torch = kernels, memory, in_torch or {}
         self._int64_limit = int64_limit
-        self._last_readers = {each: node for node in self.nodes for each in node.inputs}
+        self._last_read: dict[Node, list[Node]] = {node: [] for node in self.nodes}  # by each node
+        for each, reader in {each: node for node in self.nodes for each in node.inputs}.items():
+            self._last_read[reader] += [] if each in outputs else [each]
+        self._steps = [node for node in self.nodes if not isinstance(node.op, Constant)]
         self._weights: dict[Node, Any] = {}  # each is laid out and uploaded once
         self._weights_place: Any = None
 
-    def __call__(
-        self, arrays: Sequence[np.ndarray], observe: Callable[[np.ndarray], None] | None = None
-    ) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[Any], observe: Callable[[np.ndarray], None] | None = None) -> list[Any]:
         """`observe` is given the result of each kernel, and of each step on the host."""
         if (place := self.memory.locate()) != self._weights_place:
             self._weights, self._weights_place = {}, place
@@ -42,6 +63,8 @@ class Program:
         on_device: dict[Node, Any] = {}
 
         def host(node: Node) -> np.ndarray:
+            if isinstance(node.op, Constant):
+                return node.op.array
             if node not in on_host:
                 downloaded = self.memory.download(on_device[node], device_dtype(node.dtype))
                 on_host[node] = convert(downloaded, node.dtype).reshape(node.shape)
@@ -50,31 +73,46 @@ class Program:
         def device(node: Node) -> Any:
             store = self._weights if isinstance(node.op, Constant) else on_device
             if node not in store:
-                upload = self.memory.upload_weights if store is self._weights else self.memory.upload
-                store[node] = upload(self._for_device(node, on_host[node]))
+                is_weight = store is self._weights
+                store[node] = (
+                    self._weight(node) if is_weight else self.memory.upload(self._for_device(node, host(node)))
+                )
             return store[node]
 
-        for node in self.nodes:
+        for node in self._steps:
             match node.op:
                 case Input(position):
                     on_host[node] = arrays[position]
-                case Constant(array):
-                    on_host[node] = array
+                case State(position):
+                    on_device[node] = self._state(node, arrays[position])
                 case OnHost(function) | InTorch(function):
                     on_host[node] = function(*map(host, node.inputs))
                 case Move() if node.is_on_host:
                     on_host[node] = moved(node.op, [*map(host, node.inputs)], node.shape, Memory())
-                case Move():
-                    on_device[node] = moved(node.op, [*map(device, node.inputs)], node.shape, self.memory)
-                case Kernel():
-                    on_device[node] = self.kernels[node](*map(device, node.inputs))
+                case _:
+                    on_device[node] = self.run_on_device(node, [*map(device, node.inputs)])
             if observe and isinstance(node.op, Kernel | OnHost):
                 observe(host(node))
-            for each in node.inputs:
-                if self._last_readers[each] is node and each not in self.outputs:
-                    on_host.pop(each, None)
-                    on_device.pop(each, None)
-        return [np.array(host(each), order="C") for each in self.outputs]
+            for each in self._last_read[node]:
+                on_host.pop(each, None)
+                on_device.pop(each, None)
+        return [OnDevice(device(x)) if isinstance(x.op, Keep) else np.array(host(x), order="C") for x in self.outputs]
+
+    def run_on_device(self, node: Node, tensors: Sequence[Any]) -> Any:
+        """A `Kernel`, a `Move` or a `Keep`."""
+        if isinstance(node.op, Kernel):
+            return self.kernels[node](*tensors)
+        return tensors[0] if isinstance(node.op, Keep) else moved(node.op, tensors, node.shape, self.memory)
+
+    def _weight(self, node: Node) -> Any:
+        uploads, kind = _uploads.setdefault(node.op, {}), type(self.memory)
+        if kind not in uploads or uploads[kind][0] != self._weights_place:
+            uploads[kind] = self._weights_place, self.memory.upload_weights(self._for_device(node, node.op.array))
+        return uploads[kind][1]
+
+    def _state(self, node: Node, given: np.ndarray | OnDevice) -> Any:
+        # The host's own memory would take the caller's array as it is.
+        return given.tensor if isinstance(given, OnDevice) else self.memory.upload(self._for_device(node, given.copy()))
 
     def _for_device(self, node: Node, array: np.ndarray) -> np.ndarray:
         if node.dtype == "int64":
@@ -85,6 +123,11 @@ class Program:
                     f"{name} holds {wrong[0]}, but the device's integers have 32 bits, so the most is {limit}"
                 )
         return np.asarray(array, device_dtype(node.dtype) if node.dtype == "int64" else None, order="C")
+
+    @property
+    def positions(self) -> list[int]:
+        """Of the inputs that it reads."""
+        return [node.op.position for node in self.nodes if isinstance(node.op, Input | State)]
 
     @property
     def plans(self) -> list[tuple[str, Plan]]:

@@ -10,7 +10,7 @@ from ...ops.integer.layer import IntegerLayer
 from ...report import Report
 from ...targets.resolve import Target
 from ...targets.timed_memory import Spent
-from ..graph.nodes import Input, InTorch, Kernel, Move, Node, OnHost
+from ..graph.nodes import Input, InTorch, Keep, Kernel, Move, Node, OnHost, State
 from .latency import spent_by_node
 from .program import Program
 
@@ -46,7 +46,7 @@ def _layers(program: Program) -> dict[Node, Layer]:
     for node in program.nodes:
         reads = tuple(dict.fromkeys(name for each in node.inputs for name in sources[each]))
         where = _where(program, node)
-        sources[node] = (node.origins[0].name,) if where or isinstance(node.op, Input) else reads
+        sources[node] = (node.origins[0].name,) if where or isinstance(node.op, Input | State) else reads
         if where is None:
             continue
         names = tuple(each.name for each in node.origins)
@@ -159,6 +159,8 @@ def _host_steps(program: Program, reports: Mapping[JITKernel, Report]) -> Iterat
         match node.op:
             case OnHost():
                 yield node.op.work, node
+            case State():
+                yield "upload a tensor that is updated in place, unless the last call left it on the device", node
             case Move() if _where(program, node) is None:
                 yield "reshape or rearrange a tensor", node
             case Kernel() if is_integer:
@@ -167,7 +169,7 @@ def _host_steps(program: Program, reports: Mapping[JITKernel, Report]) -> Iterat
             case Kernel() if not is_on_device and (not reports or reports[program.kernels[node].kernel].host_work):
                 yield "hand each layer its tensors and take its result back, as the simulator keeps none", None
     for each in program.outputs:
-        if is_on_device and not each.is_on_host:
+        if is_on_device and not (each.is_on_host or isinstance(each.op, Keep)):
             yield _transfer(each), each
 
 
