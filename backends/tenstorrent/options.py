@@ -91,7 +91,7 @@ OPTIONS = (
         "math_approx_mode",
         bool,
         False,
-        "Use piecewise linear fits on whole tiles: exp and exp2 to within 3.1%, and tanh, sigmoid and erf to within "
+        "Use rough fits on whole tiles: exp and exp2 to within 3.1%, and tanh, sigmoid and erf to within "
         "0.02. A NaN or an overflow among their results may be lost.",
         is_lossy=True,
     ),

@@ -41,7 +41,10 @@ CHAINS = {
         random(3, 5, 72) + 10,
     ),
     "softmax": (softmax, random(37, 72)),
-    "masked_softmax": (lambda x: F.softmax(x.float().masked_fill(GAIN > 0, -torch.inf), -1).to(x.dtype), random(37, 72).bfloat16()),
+    "masked_softmax": (
+        lambda x: F.softmax(x.float().masked_fill(GAIN > 0, -torch.inf), -1).to(x.dtype),
+        random(37, 72).bfloat16(),
+    ),
     "norm_of_a_sum": (lambda x: F.layer_norm(x + x.sin(), (72,), GAIN) * 2, random(37, 72)),
     "one_number_a_row": (lambda x: (x * GAIN).sum(-1) / x.abs().amax(-1), random(2, 3, 72)),
 }

@@ -17,22 +17,42 @@ _NARROW = 16  # pixels in a row, and the channels that are gathered together
 
 @dataclass(frozen=True)
 class Window:
-    """Each field is a pair: down the image, and across it. `padding` is what lies before the first pixel."""
+    """Each pair is for down the image, and across it. `padding` is what lies before the first pixel.
+
+    Several images may be `interleaved` as one: each column of pixels is followed by the same column of the next image.
+    """
 
     size: Shape
     stride: Shape
     padding: Shape
     dilation: Shape
+    interleaved: int = 1
 
     def position(self, axis: int, output: Any, tap: Any) -> Any:
-        return output * self.stride[axis] + tap * self.dilation[axis] - self.padding[axis]
+        offset = tap * self.dilation[axis] - self.padding[axis]
+        if axis == 0 or (images := self.interleaved) == 1:
+            return output * self.stride[axis] + offset
+        if self.stride[axis] == 1:
+            return output + offset * images
+        return (output // images * self.stride[axis] + offset) * images + output % images
+
+
+POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 
 def _tap(image: Any, window: Window, outside: Any, pixel: Sequence[Any], dy: Any, dx: Any, channel: Any) -> Any:
     """What one tap of the window at `pixel`, an (n, y, x), reads. Past the image's edges, that is `outside`."""
     n, y, x = pixel
     row, column = window.position(0, y, dy), window.position(1, x, dx)
-    is_inside = T.And(T.And(row >= 0, row < image.shape[1]), T.And(column >= 0, column < image.shape[2]))
+    is_within_row = T.And(column >= 0, column < image.shape[2])
+    is_zero = isinstance(outside, int) and outside == 0  # as a load gives by itself, if the test is of its index
+    if (images := window.interleaved) > 1 and (stride := window.stride[1]) > 1 and not is_zero:
+        # The same test, with no division for each pixel.
+        before = window.padding[1] - dx * window.dilation[1] + stride - 1
+        is_within_row = T.And(
+            x >= before // stride * images, x < (before + image.shape[2] // images) // stride * images
+        )
+    is_inside = T.And(T.And(row >= 0, row < image.shape[1]), is_within_row)
     return T.if_then_else(is_inside, image[n, row, column, channel], T.cast(outside, image.dtype))
 
 
@@ -125,10 +145,12 @@ def _least(dtype: str) -> Any:
     return -T.infinity(working_dtype(dtype)) if is_float(dtype) else integer_range(dtype)[0]
 
 
-def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, block: tuple[int, int]) -> Any:
+def pool(
+    X: T.Tensor, *, window: Window, divisor: int | None, has_negatives: bool, shape: Shape, block: tuple[int, int]
+) -> Any:
     images, height, width, channels = shape
     (bm, bn), wide = block, working_dtype(str(X.dtype))
-    neutral = 0 if divisor else _least(str(X.dtype))
+    neutral = 0 if divisor or not has_negatives else _least(str(X.dtype))
     Y = T.empty(shape, X.dtype)
     with T.Kernel(T.ceildiv(channels, bn), T.ceildiv(width, bm), images * height) as (bx, by, bz):
         result = T.alloc_fragment((bm, bn), wide)
@@ -144,8 +166,12 @@ def pool(X: T.Tensor, *, window: Window, divisor: int | None, shape: Shape, bloc
     return Y
 
 
-def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape) -> Plan:
-    """Each window's sum over `divisor`, or without one its maximum."""
+def plan_pool(x: Operand, window: Window, divisor: int | None, shape: Shape, has_negatives: bool = True) -> Plan:
+    """Each window's sum over `divisor`, or without one its maximum.
+
+    Unless `x` `has_negatives`, a maximum takes the zeros that a load gives outside it, and needs no mask.
+    """
     images, height, width, channels = shape
     buffers, settings = [x.dtype, x.dtype, "float32"], {"window": window, "divisor": divisor, "shape": shape}
+    settings["has_negatives"] = has_negatives
     return Plan(pool, [x], shape, methodcaller("pointwise", images * height, width, channels, buffers), settings)

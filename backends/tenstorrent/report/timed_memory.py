@@ -122,8 +122,8 @@ class TimedCard(TimedMemory):
     def floor(self, spent: Spent) -> int:
         return LAUNCH_CYCLES + round(max(spent.multiplying, spent.reading))
 
-    def _rehearsal(self, *tensors: StoredTensor) -> Rehearsal:
-        return Rehearsal({"a tensor": each for each in tensors}, self._grid)
+    def _rehearsal(self, tensor: StoredTensor | None = None) -> Rehearsal:
+        return Rehearsal({} if tensor is None else {"a tensor": tensor}, self._grid)
 
     def _allocated(self, described: Mapping[str, Any], is_on_chip: bool) -> StoredTensor:
         tensor = self._rehearsal().allocate(described["shape"] or (1,), described["storage"])

@@ -29,9 +29,16 @@ def patches(
     return np.pad(image, [(0, 0)] * 3 + [(0, shape[-1] - image.shape[-1])])
 
 
-def stacked_taps(filters: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The filters for `patches`."""
-    stacked = filters.reshape(*shape[:2], -1, shape[-1])
+def separate_images(interleaved: np.ndarray, images: int) -> np.ndarray:
+    _, height, _, channels = interleaved.shape
+    return interleaved.reshape(height, -1, images, channels).transpose(2, 0, 1, 3)
+
+
+def stacked_taps(filters: np.ndarray, patch: Sequence[int], shape: Sequence[int]) -> np.ndarray:
+    """The filters for `patches` of this size."""
+    ends = [(0, shape[axis] * patch[axis] - filters.shape[axis]) for axis in range(2)]
+    cut = np.pad(filters, [*ends, (0, 0), (0, 0)]).reshape(shape[0], patch[0], shape[1], patch[1], *filters.shape[2:])
+    stacked = cut.swapaxes(1, 2).reshape(*shape[:2], -1, shape[-1])
     return np.pad(stacked, [(0, 0), (0, 0), (0, shape[2] - stacked.shape[2]), (0, 0)])
 
 

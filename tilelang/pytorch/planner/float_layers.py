@@ -27,6 +27,7 @@ from ..graph.nodes import (
     Kernel,
     Library,
     Node,
+    Pointwise,
     Pool,
     Product,
     Rearrange,
@@ -93,7 +94,7 @@ def _plan(node: Node, operands: list[Operand], tile: int) -> Plan | None:
         case Library(plan, arguments):
             return plan(*resolved(arguments, operands))
         case Pool(window, divisor):
-            return plan_pool(operands[0], window, divisor, node.shape)
+            return plan_pool(operands[0], window, divisor, node.shape, has_negatives=not _is_rectified(node.inputs[0]))
         case Expand() if not node.is_on_host:
             return plan_pointwise(Formula(), operands, node.shape, operands[0].dtype)
         case Slice(axis, start, _, step) if tile > 1 and not node.is_on_host:
@@ -104,6 +105,10 @@ def _plan(node: Node, operands: list[Operand], tile: int) -> Plan | None:
             width = source.shape[-1] if source.shape else 1
             return plan_take(source.reshape(math.prod(source.shape) // width, width), rows, columns)
     return None
+
+
+def _is_rectified(node: Node) -> bool:
+    return isinstance(node.op, Pointwise) and node.op.function in ("relu", "relu6")
 
 
 def _joins_within_tiles(node: Node, tile: int) -> bool:

@@ -1,68 +1,93 @@
 """Has the host lay a convolution's taps side by side, where an image has few channels.
 
-Three channels leave most of a tile empty, and each tap is a product of its own. So the pixels that a window reads
-along an axis become the channels of one pixel, as long as the image then takes no more tiles than before.
+Three channels leave most of a tile empty, and each tap is a product of its own. So the pixels of a *patch* become the
+channels of one pixel. A patch is the whole window or one of its rows, whichever leaves the image fewer tiles.
+
+It may also be a part of a strided window that the next window shares, so that few pixels are uploaded twice. Zeros then
+fill the filters up to whole patches. A NaN would spread through those, so that is only for finite numbers.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from ...ir.nodes import is_float
+from ...math import cdiv
 from ...ops.operands import Shape
 from ...ops.window_op import Window
-from ..graph.nodes import Convolution, Node, OnHost, constant, in_order
+from ..graph.nodes import Convolution, Node, OnHost, constant
 from ..graph.on_host import patches, stacked_taps
+from .rewriting import rewritten
 
 
-def fold_windows(outputs: Sequence[Node], tile: int) -> list[Node]:
+class _Fold(NamedTuple):
+    """The host gathers each `patch` along the `axes`, into an image of `shape`. The device's window is the `rest`."""
+
+    axes: Shape
+    patch: Window
+    rest: Window
+    shape: Shape
+
+
+def fold_windows(outputs: Sequence[Node], tile: int, is_finite: bool = False) -> list[Node]:
     """Only images that the host holds are folded, as those of a first layer are."""
-    new: dict[Node, Node] = {}
-    for node in in_order(outputs):
-        inputs = tuple(new[each] for each in node.inputs)
-        new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
-        if isinstance(node.op, Convolution) and is_float(node.dtype) and all(each.is_on_host for each in inputs[:2]):
-            new[node] = _folded(new[node], tile)
-    return [new[each] for each in outputs]
+    return rewritten(outputs, partial(_folded, tile, is_finite))
 
 
-def _folded(node: Node, tile: int) -> Node:
-    (x, filters, *bias), window = node.inputs, node.op.window
-    if 2 * x.shape[-1] >= tile:
-        return node
-    shapes = {axes: _shape_of_patches(x.shape, window, node.shape, axes, tile) for axes in ((0, 1), (1,))}
-    axes = next((axes for axes, shape in shapes.items() if _tiles(shape, tile) <= _tiles(x.shape, tile)), None)
-    if axes is None:
-        return node
-    settings = window.size, window.stride, window.padding, window.dilation
-    rest = Window(
-        *(
-            tuple(neutral if axis in axes else pair[axis] for axis in range(2))
-            for pair, neutral in zip(settings, (1, 1, 0, 1), strict=True)
-        )
+def _folded(tile: int, is_finite: bool, node: Node, new: Mapping[Node, Node]) -> Node | None:
+    if not (isinstance(node.op, Convolution) and is_float(node.dtype)):
+        return None
+    x, filters, *bias = (new[each] for each in node.inputs)
+    if not (x.is_on_host and filters.is_on_host) or 2 * x.shape[-1] >= tile:
+        return None
+    folds = (
+        _fold(node.op.window, x.shape, node.shape, sizes, tile)
+        for sizes in _sizes(node.op.window, tile // max(x.shape[-1], 1), is_finite)
     )
+    axes, patch, rest, shape = min(folds, key=lambda fold: _tiles(fold.shape, tile))
+    if _tiles(shape, tile) > _tiles(x.shape, tile):
+        return None
     unfold = OnHost(
-        partial(patches, window=asdict(window), axes=axes, shape=shapes[axes]), "lay a window's pixels side by side"
+        partial(patches, window=asdict(patch), axes=axes, shape=shape), "lay a window's pixels side by side"
     )
-    shape = (*rest.size, shapes[axes][-1], filters.shape[-1])
-    stack = OnHost(partial(stacked_taps, shape=shape), "stack the filters' taps")
+    stacked = (*rest.size, shape[-1], filters.shape[-1])
+    stack = OnHost(partial(stacked_taps, patch=patch.size, shape=stacked), "stack the filters' taps")
     if filters.array is None:
-        filters = Node(stack, (filters,), shape, filters.dtype, filters.origins)
+        filters = Node(stack, (filters,), stacked, filters.dtype, filters.origins)
     else:
         filters = constant(stack.function(filters.array), filters.origins)
-    x = Node(unfold, (x,), shapes[axes], x.dtype, x.origins)
-    return replace(node, op=Convolution(rest), inputs=(x, filters, *bias))
+    x = Node(unfold, (x,), shape, x.dtype, x.origins)
+    return replace(node, op=replace(node.op, window=rest), inputs=(x, filters, *bias))
+
+
+def _sizes(window: Window, most_pixels: int, is_finite: bool) -> Iterator[Mapping[int, int]]:
+    """Those that a patch may have, by axis. `most_pixels` fill the channels of a tile."""
+    yield dict(enumerate(window.size))
+    yield {1: window.size[1]}
+    (down, across), strides = window.stride, most_pixels // math.prod(window.stride)
+    if is_finite and window.dilation == (1, 1) and 1 < down < window.size[0] and strides:
+        strides = cdiv(needed := cdiv(window.size[1], across), cdiv(needed, strides))
+        yield {0: down, 1: strides * across}
+
+
+def _fold(window: Window, image: Shape, result: Shape, sizes: Mapping[int, int], tile: int) -> _Fold:
+    """Zeros fill the channels up to whole tiles, which spares the device that."""
+    rest, extents = [], []
+    for axis, own in enumerate(zip(window.size, window.stride, window.padding, window.dilation, strict=True)):
+        if axis in sizes:
+            taps = cdiv(window.size[axis], sizes[axis])
+            apart = sizes[axis] // window.stride[axis] if taps > 1 else 1
+            own = taps, 1, 0, apart
+        rest.append(own)
+        extents.append(result[1 + axis] + (own[0] - 1) * own[3] if axis in sizes else image[1 + axis])
+    size, stride, padding, dilation = zip(*rest, strict=True)
+    channels, patch = image[-1] * math.prod(sizes.values()), replace(window, size=(sizes.get(0, 1), sizes[1]))
+    shape = image[0], *extents, channels + -channels % tile
+    return _Fold(tuple(sizes), patch, Window(size, stride, padding, dilation), shape)
 
 
 def _tiles(shape: Shape, tile: int) -> int:
     images, height, width, channels = shape
-    return images * height * -(-width // tile) * -(-channels // tile)
-
-
-def _shape_of_patches(image: Shape, window: Window, result: Shape, axes: Shape, tile: int) -> Shape:
-    """Zeros fill the channels up to whole tiles, which spares the device that."""
-    channels = image[-1] * int(np.prod([window.size[axis] for axis in axes]))
-    height, width = ((result if axis in axes else image)[1 + axis] for axis in range(2))
-    return image[0], height, width, channels + -channels % tile
+    return images * height * cdiv(width, tile) * cdiv(channels, tile)

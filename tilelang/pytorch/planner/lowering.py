@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...errors import CompileError
+from ...host.options import effective_options
 from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
+from .drop_moves import drop_moves
 from .flatten_rows import flatten_rows
 from .float_layers import lower_floats
 from .fold_windows import fold_windows
@@ -16,6 +18,7 @@ from .fuse_moves import fuse_moves, join_moves
 from .fuse_rows import fuse_rows
 from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
+from .interleave_images import interleave_images
 from .kernels import compile_kernels
 from .merge_products import merge_products
 from .own_targets import own_targets
@@ -25,6 +28,7 @@ from .share_weights import share_weights
 from .view_heads import view_heads
 from .wide_integers import int64_limit
 
+_LAYOUTS = (drop_moves, interleave_images)
 _FUSIONS = (fuse_attention, flatten_rows, merge_products, fuse_rows, fuse_moves, view_heads, join_moves)
 
 
@@ -69,6 +73,11 @@ class Settings:
     def is_integer(self) -> bool:
         return self.quantize or self.saturate or not self.target.backend.has_floats
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether the user has said that no number is NaN or infinite."""
+        return bool(effective_options(self.target.backend, self.options).get("assume_finite"))
+
 
 class Graph(Protocol):
     """`outputs` has a node for each tensor that the model returns. `order` has the user's own nodes."""
@@ -112,9 +121,9 @@ def lower(
             lowering = IntegerLowering(tensors, settings.name, scales, overflow)
             outputs, refused = lowering.outputs, lowering.refusals
         else:
-            tensors = fold_windows(tensors, settings.target.tile)
+            tensors = fold_windows(tensors, settings.target.tile, settings.is_finite)
             fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart)
-            for fuse in _FUSIONS:
+            for fuse in (*_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(outputs, settings.target)

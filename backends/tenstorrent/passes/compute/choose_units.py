@@ -4,7 +4,6 @@ Sums and products go to the FPU, functions get rougher fits, and what stays on t
 A part that leaves too few slots for the rest becomes a map of its own. Needs maps that are marked with their tolerance.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -34,6 +33,7 @@ from ..vectors.scalings import with_fewer_scalings
 from ..vectors.slots import Allocator
 
 _MANY_MAPS = 32
+_ERF = (1.100185, -0.28415, 0.035366)  # of x, x^3 and x^5. Kept within 1, their sum errs by under 0.01
 _SAME_ALONG_ROWS = (fpu.SPREAD_COLUMN, fpu.SPREAD_SCALAR, sfpu.FILL)
 
 
@@ -201,7 +201,9 @@ def _approximation(node: Node) -> Node | None:
     if node.row is functions["sigmoid"]:
         return scalar("add", scalar("mul", rough("tanh", scalar("mul", x, 0.5)), 0.5), 0.5)
     if node.row is functions["erf"]:
-        # The tanh form of GELU (Hendrycks and Gimpel, 2016), in erf's own argument.
-        slope = scalar("add", scalar("mul", node.call(sfpu.SQUARE, [x]), 0.100911), 2 / math.sqrt(math.pi))
-        return rough("tanh", node.call(sfpu.ON_TILES["mul"], [slope, x]))
+        # All of these are steps of one chain, which the pack thread can run. The quintic rises for ever.
+        square = node.call(sfpu.SQUARE, [x])
+        inner = node.call(sfpu.ON_TILES["mul"], [scalar("add", scalar("mul", square, _ERF[2]), _ERF[1]), square])
+        quintic = node.call(sfpu.ON_TILES["mul"], [scalar("add", inner, _ERF[0]), x])
+        return scalar("max", scalar("min", quintic, 1), -1)
     return None
