@@ -56,6 +56,8 @@ _INERT_MODULES = (
     "torch.utils._pytree",
 )  # fmt: skip
 _USED_WITHOUT_A_NAME = {"__bool__", "__call__", "__float__", "__getitem__", "__index__", "__iter__", "__next__"}
+# `text.replace` is no use of `os.replace`. In a library, these are followed only from a line that names the module.
+_METHODS = {name for kind in (str, list, dict, set) for name in vars(kind) if not name.startswith("__")}
 # The methods of iterators, files and queues that take an item away.
 _TAKING = {"__next__", "get", "get_nowait", "read", "readline", "readlines", "recv"}
 
@@ -91,7 +93,10 @@ class Guards:
         found = [self._variable(line.scope, name) for name in line.variables]
         found += [getattr(builtins, name, None) for name in line.variables if name not in line.scope]
         names = line.names | {"__next__"} if "next" in line.variables else line.names
-        self._reach([*found, *map(sys.modules.get, line.imports), *self._named(names)])
+        found += map(sys.modules.get, line.imports)
+        modules = [each for each in found if isinstance(each, types.ModuleType)]
+        found += [self._variable(vars(each), name) for each in modules for name in names & _METHODS & vars(each).keys()]
+        self._reach([*found, *self._named(names)])
 
     def unseen(self) -> str | None:
         """Names something that the model uses, and whose changes cannot be seen: a file, a clock, a generator."""
@@ -151,6 +156,8 @@ class Guards:
 
     def _members(self, namespace: Any, names: Iterable[str]) -> list[Any]:
         members = vars(namespace)
+        if isinstance(namespace, types.ModuleType) and is_library(namespace.__name__):
+            names = set(names) - _METHODS
         found = [name for name in names if name in members and not name.startswith("__")]
         return [members[name] if isinstance(namespace, type) else self._variable(members, name) for name in found]
 
