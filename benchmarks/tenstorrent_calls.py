@@ -37,7 +37,7 @@ from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.runtime.copying import own_axes
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device
 from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
-from tilelang_backends.tenstorrent.runtime.resident import ResidentDevice
+from tilelang_backends.tenstorrent.runtime.ttnn_rearranger import TtnnRearranger
 from tilelang_backends.tenstorrent.runtime.tensors import stored_as
 from tilelang_backends.tenstorrent.timing.moves import MoveCode
 from tilelang_backends.tenstorrent.timing.play import play
@@ -335,7 +335,7 @@ def print_moves():
         target = do.allocate(list(tensor.shape)[::turn], storage)
         do.copy(tensor, target, tensor.shape, (own_axes(tensor), own_axes(target)[::turn]))
 
-    device = ResidentDevice(default_device(), {}, {})
+    device = TtnnRearranger(default_device(), {}, {})
     size = device.device.compute_with_storage_grid_size()
     machine = machine_of({"arch": chip_of(device.device), "cost_model": "wolfpine"})
     for n in (2, 6):

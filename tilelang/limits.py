@@ -43,6 +43,13 @@ BUFFER_BYTES = Limit("buffer_bytes", 1 << 32, "bytes in an on-chip buffer", "wor
 SIMULATED_BYTES = Limit(
     "simulated_bytes", 1 << 34, "bytes of simulated memory", "simulate smaller tensors and buffers", is_for_a_run=True
 )
+SIMULATED_TENSORS = Limit(
+    "simulated_tensors",
+    1 << 34,
+    "bytes of this computer's memory for the tensors on a simulated device",
+    "the simulator takes four bytes for each element, whatever its format, so run a smaller model or ask for a report",
+    is_for_a_run=True,
+)
 SIMULATED_BLOCKS = Limit(
     "simulated_blocks", 1 << 24, "blocks in a simulated launch", "simulate a smaller grid", is_for_a_run=True
 )

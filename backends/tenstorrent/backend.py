@@ -1,5 +1,9 @@
 """The Tenstorrent backend."""
 
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
 from tilelang.targets.backend import Backend
 
 from . import chips, observed, options
@@ -11,8 +15,18 @@ from .passes.upgrade_ir import upgrade_ir
 from .refused_options import REFUSED
 from .report.timed_memory import TimedCard
 from .runtime.copying import copy_tensor
-from .runtime.devices import has_card
-from .runtime.memory import memory_for
+from .runtime.devices import has_card, runs_on_ttnn
+from .runtime.memory import DeviceMemory, TtnnMemory
+from .simulator.card import SimulatedCard
+
+_simulated_card = cache(SimulatedCard)  # models for one target share a card, and so can pass tensors to each other
+
+
+def _memory(execution_backend: str | None, description: Mapping[str, Any]) -> DeviceMemory:
+    if runs_on_ttnn(execution_backend):
+        return TtnnMemory()
+    return _simulated_card(description["arch"], tuple(description["grid"]), description["l1"]["bytes"])
+
 
 BACKEND = Backend(
     kind="tenstorrent",
@@ -28,7 +42,7 @@ BACKEND = Backend(
     has_device=has_card,
     copy_tensor=copy_tensor,
     cost_model=Estimator,
-    memory=memory_for,
+    memory=_memory,
     timed_memory=TimedCard,
     upgrade_ir=upgrade_ir,
     diagnose=diagnose,

@@ -20,17 +20,16 @@ from tilelang.targets.backend import Arguments, BlankTensor, DeviceTensor, Execu
 from .emit.description import describe
 from .emit.export import export_files
 from .forms import Form, Forms
-from .ir.formats import Format
+from .ir.formats import BLOCK_FLOATS, Format
 from .ir.payloads import converted
 from .report.floor import Floor
 from .report.stand_ins import StandIns
 from .report.summary import make_report
-from .runtime.copying import plain_copy
-from .runtime.devices import TTNN_LOCK, default_device, has_card, import_ttnn
+from .runtime.devices import TTNN_LOCK, default_device, runs_on_ttnn
 from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarmed
-from .runtime.memory import TtnnMemory, is_moderate_weight
+from .runtime.memory import memory_of
 from .runtime.rehearsal import Rehearsal
-from .runtime.resident import moved_to, rehearse_resident, run_resident
+from .runtime.resident import rehearse_resident, run_resident
 from .runtime.tensors import StoredTensor, describe_tensor, is_plain, is_row_major, own_dtype
 from .runtime.ttnn_device import TtnnDevice
 from .simulator.device import SimulatedDevice, check_limits
@@ -43,13 +42,11 @@ _DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
 
 
 class _ResidentCall(NamedTuple):
-    """A call on ttnn tensors. It runs `form`, and if it `is_followed`, the exact form after an alarm."""
+    """A call on a device's tensors. Any second of its `parts` is the exact form, which runs after an alarm."""
 
-    key: tuple[str, set[str], Forms]
-    form: Form
+    key: tuple[str, set[str], Forms, bool]
+    parts: Sequence[Form]
     described: Mapping[str, Any]
-    sources: Mapping[str, str]
-    is_followed: bool
     forms: Forms
 
 
@@ -86,7 +83,7 @@ class TenstorrentExecutable(Executable):
 
     def device_tensor(self, value: Any) -> DeviceTensor | None:
         tensor = describe_tensor(value)
-        if tensor is not None and self._execution_backend == "sim":
+        if tensor is not None and self._execution_backend == "sim" and not isinstance(value, StoredTensor):
             raise ValueError('is a ttnn tensor, which execution_backend="sim" cannot take')
         return tensor
 
@@ -95,18 +92,29 @@ class TenstorrentExecutable(Executable):
             is_ours = self.device_tensor(value) is not None
         except ValueError as error:
             raise ValueError(f"{self._fast.program.name}: an operand {error}") from None
+        if not is_ours:
+            return super().reshaped(value, shape)
+        device = memory_of(value).device(value)
         # ttnn's reshape takes padding beyond the last tiles for data.
-        return super().reshaped(plain_copy(value) if is_ours and not is_plain(value) else value, shape)
+        return device.reshape(value if is_plain(value) else device.copied(value), list(shape))
 
     def moved(self, value: Any, memory_config: Any) -> Any:
         with TTNN_LOCK:
-            return moved_to(value, memory_config)
+            device = memory_of(value).device(value)
+            try:
+                return value if device.is_in(memory_config, value) else device.copied(value, memory_config)
+            except ValueError as error:
+                raise ValueError(f"the result {error}") from None
+
+    def storage_for(self, name: str) -> str | None:
+        views = (view for launch in self._fast.program.launches for view in launch.tensors.values())
+        return next((view.format for view in views if view.tensor == name and view.format in BLOCK_FLOATS), None)
 
     def run(self, arguments: Arguments) -> None:
         if _is_resident(arguments):
             self._run_resident(arguments)
             return
-        if self._execution_backend == "ttnn" or (self._execution_backend is None and has_card()):
+        if runs_on_ttnn(self._execution_backend):
             with TTNN_LOCK:
                 results = self._results(arguments, _on_ttnn)
         else:
@@ -133,23 +141,29 @@ class TenstorrentExecutable(Executable):
         return run_program(program, device_for(self._forms.exact, program), inputs)
 
     def _run_resident(self, arguments: Arguments) -> None:
-        call = self._resident_call(arguments)
-        with TTNN_LOCK:
-            device = run_resident(call.described, arguments, call.sources, call.form.built)
-            # With no exact form to follow on the device, the host must wait and see.
-            if call.form.program.has_guards and not call.is_followed and device.alarm_has_sounded():
-                raise call.forms.lack_of_exact()
+        memory = memory_of(first := _first_handle(arguments))
+        for may_repeat in (True, False) if memory.is_synchronous else (False,):
+            call = self._resident_call(arguments, may_repeat)
+            with TTNN_LOCK:
+                device = memory.device(first, call.parts)
+                outputs = run_resident(call.described, arguments, device)
+                # With no exact form to follow on the device, the host must wait and see.
+                if len(call.parts) > 1 or not (call.parts[0].program.has_guards and device.alarm_has_sounded()):
+                    arguments.tensors.update(outputs)
+                    return
+            del outputs
+        raise call.forms.lack_of_exact()
 
-    def _resident_call(self, arguments: Arguments) -> _ResidentCall:
+    def _resident_call(self, arguments: Arguments, may_repeat: bool = False) -> _ResidentCall:
         """The last is kept, as the next call is mostly like it."""
         unscanned, call = _unscanned(arguments), self._last_resident_call
         forms = self._forms_for({name: tensor.handle for name, tensor in arguments.tensors.items()})
-        key = repr(arguments.scalars), unscanned, forms  # the text tells 0.0 from -0.0
+        key = repr(arguments.scalars), unscanned, forms, may_repeat  # the text tells 0.0 from -0.0
         if call is None or call.key != key:
-            form, described = forms.call_on_device(arguments.scalars, unscanned)
+            form, described = forms.call_on_device(arguments.scalars, unscanned, may_repeat)
             is_followed = any(launch["after_alarm"] for launch in described["launches"])
-            sources = {**form.sources, **(forms.exact.sources if is_followed else {})}
-            call = self._last_resident_call = _ResidentCall(key, form, described, sources, is_followed, forms)
+            parts = [form, forms.exact] if is_followed else [form]
+            call = self._last_resident_call = _ResidentCall(key, parts, described, forms)
         return call
 
     def _forms_for(self, tensors: Mapping[str, Any]) -> Forms:
@@ -160,15 +174,16 @@ class TenstorrentExecutable(Executable):
 
     def wait(self, arguments: Arguments) -> None:
         if _is_resident(arguments):  # otherwise, reading the results back has waited
-            import_ttnn().synchronize_device(next(iter(arguments.tensors.values())).handle.device())
+            memory_of(first := _first_handle(arguments)).wait(first)
 
     def report(self, arguments: Arguments | None) -> Report:
         """Of a call whose guards all pass. A tensor that does not steer it is not read, and is taken to be moderate."""
         scalars = {} if arguments is None else arguments.scalars
         if arguments is not None and _is_resident(arguments):
-            _, form, described, *_ = self._resident_call(arguments)
+            _, (form, *_), described, _ = self._resident_call(arguments)
+            first = _first_handle(arguments)
             with TTNN_LOCK:
-                rehearsal = rehearse_resident(described, arguments)
+                rehearsal = rehearse_resident(described, arguments, memory_of(first).device(first))
         else:
             form, rehearsal = self._form_to_report(arguments), None
             described = describe(form.program, scalars)
@@ -247,7 +262,8 @@ class TenstorrentExecutable(Executable):
                 raise ValueError(f"{form.program.name}: parameter {name} {problem}")
             if name in names and isinstance(tensor, DeviceTensor):
                 with TTNN_LOCK:
-                    arrays[name] = TtnnMemory().download(tensor.handle, self._dtypes[name]).reshape(tensor.shape)
+                    contents = memory_of(tensor.handle).download(tensor.handle, self._dtypes[name])
+                arrays[name] = contents.reshape(tensor.shape)
             elif name in names:
                 arrays[name] = tensor
         return arrays
@@ -286,8 +302,12 @@ def _is_resident(arguments: Arguments | None) -> bool:
 
 
 def _unscanned(arguments: Arguments) -> set[str]:
-    handles = {name: tensor.handle for name, tensor in arguments.tensors.items()}
-    return {name for name, handle in handles.items() if handle is not None and not is_moderate_weight(handle)}
+    handles = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
+    return {name for name, handle in handles.items() if not memory_of(handle).is_moderate_weight(handle)}
+
+
+def _first_handle(arguments: Arguments) -> Any:
+    return next(tensor.handle for tensor in arguments.tensors.values() if tensor.handle is not None)
 
 
 def _inputs(arguments: Arguments) -> dict[str, Any]:

@@ -236,12 +236,17 @@ class Forms:
                 f"exact form; assume_finite does without them.\n{refusal}"
             ) from None
 
-    def call_on_device(self, scalars: Mapping[str, float], unscanned: Collection[str]) -> tuple[Form, dict[str, Any]]:
-        """The form that runs first on ttnn tensors, and the description of the whole call."""
+    def call_on_device(
+        self, scalars: Mapping[str, float], unscanned: Collection[str], may_repeat: bool = False
+    ) -> tuple[Form, dict[str, Any]]:
+        """The form that runs first on a device's tensors, and the description of the whole call.
+
+        A caller that `may_repeat` the call after an alarm is spared the exact form, if a second run does no harm.
+        """
         form = self.first_on_device(unscanned)
         if not passes_scan(first := describe(form.program, scalars), {}):
             return self.exact, describe(self.exact.program, scalars)
-        if not form.program.has_guards:
+        if not form.program.has_guards or (may_repeat and not (form.unrepeatable or form.program.type.has_prints)):
             return form, first
         after = describe(self.exact.program, scalars) if self.has_exact else None
         return form, _followed_by_exact(first, after, form.unrepeatable)

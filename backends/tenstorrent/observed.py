@@ -21,7 +21,7 @@ from .executable import TenstorrentExecutable
 from .forms import compiled_again
 from .ir.types import FLAG_DTYPE, FLAGS, ProgramType
 from .passes.launches.flag_assertions import preconditions
-from .runtime.ttnn_device import TtnnDevice
+from .runtime.memory import memory_of
 from .simulator import printing
 
 
@@ -69,7 +69,7 @@ class _Observed(TenstorrentExecutable):
         if self._failures:
             flags = flagged.tensors[FLAGS]
             if isinstance(flags, DeviceTensor):
-                flags = np.max(TtnnDevice(flags.handle.device(), {}, {}).download(flags.handle, FLAG_DTYPE), axis=0)
+                flags = np.max(memory_of(flags.handle).parts(flags.handle, FLAG_DTYPE), axis=0)
             for number in np.flatnonzero(np.asarray(flags, np.float32)):
                 raise SimulationError(self._failures[number])
 
@@ -88,7 +88,7 @@ class _Observed(TenstorrentExecutable):
         flags: object = np.zeros(shape, numpy_dtype(FLAG_DTYPE))
         for tensor in arguments.tensors.values():
             if isinstance(tensor, DeviceTensor) and tensor.handle is not None:
-                zeros = TtnnDevice(tensor.handle.device(), {}, {}).allocate(shape, FLAG_DTYPE, is_zeroed=True)
+                zeros = memory_of(tensor.handle).device(tensor.handle).allocate(shape, FLAG_DTYPE, is_zeroed=True)
                 flags = DeviceTensor(zeros, shape, (FLAG_DTYPE,))
                 break
         return replace(arguments, tensors={**arguments.tensors, FLAGS: flags})

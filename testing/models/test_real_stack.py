@@ -27,7 +27,7 @@ def test_a_model_runs_with_its_activations_on_the_device(ttnn, arch, tmp_path, m
     outputs, refused = lower_floats(graph, tile=32)
     kernels, uncompiled = compile_kernels(outputs, target, None, "ttnn")
     assert not refused and not uncompiled and len(kernels) == 5
-    program = Program(outputs, kernels, target.backend.memory("ttnn"))
+    program = Program(outputs, kernels, target.backend.memory("ttnn", target.description))
 
     crossings = []
     for owner, name in (ttnn, "to_device"), (ttnn.Tensor, "cpu"):

@@ -14,7 +14,7 @@ from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, registers, table
 from tilelang_backends.tenstorrent.ir.types import KernelType
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels, verify_pipes
-from tilelang_backends.tenstorrent.simulator.device import SEED
+from tilelang_backends.tenstorrent.simulator.launch import SEED
 from tilelang_backends.tenstorrent.simulator.thread import Thread
 
 from .cases import CASES

@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.simulator.device import SEED
+from tilelang_backends.tenstorrent.simulator.launch import SEED
 
 from ..compare import FLOAT32, TF32, assert_close, random_inputs
 from .call_kernels import split_k

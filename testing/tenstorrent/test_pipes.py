@@ -5,7 +5,7 @@ import pytest
 
 import tilelang
 import tilelang.language as T
-from tilelang_backends.tenstorrent.simulator.device import SEED
+from tilelang_backends.tenstorrent.simulator.launch import SEED
 
 from .. import kernels
 from ..compare import FLOAT32, SIXTEEN_BIT, assert_agrees, assert_close, random_inputs

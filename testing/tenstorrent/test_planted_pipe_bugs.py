@@ -12,7 +12,7 @@ from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
 from tilelang_backends.tenstorrent.ir.calls import dataflow, noc, queues, table
 from tilelang_backends.tenstorrent.ir.types import LaunchType
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_pipes
-from tilelang_backends.tenstorrent.simulator.device import SEED
+from tilelang_backends.tenstorrent.simulator.launch import SEED
 
 from .. import kernels
 from .call_kernels import split_k

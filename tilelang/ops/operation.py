@@ -112,6 +112,12 @@ class CompiledOp:
         is_steered = any(each.costliest is not None for each in self._operands)
         return self.kernel.report(*map(_stand_in, self._operands if is_steered else ()))
 
+    def storage_for(self, position: int) -> str | None:
+        """The format that the tensor at this position must have on a device, if its dtype does not say."""
+        inputs = zip(self.kernel.signature.inputs, self._operands, strict=False)
+        names = (param.name for param, operand in inputs if operand.position == position)
+        return next(filter(None, map(self.kernel.executable.storage_for, names)), None)
+
     def _arguments(self, tensors: Sequence[Any]) -> list[Any]:
         shapes = [tuple(each.shape) if is_tensor(each) else each for each in tensors]
         if self._expected is not None and shapes != self._expected:

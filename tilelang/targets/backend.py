@@ -104,6 +104,10 @@ class Executable(ABC):
         """Describes `value` if it is one of this device's own tensors."""
         return None
 
+    def storage_for(self, name: str) -> str | None:
+        """The format that this parameter must have as a device's tensor, if its dtype does not say."""
+        return None
+
     def reshaped(self, value: Any, shape: Sequence[int]) -> Any:
         """One of this device's own tensors, in another shape."""
         return value.reshape(list(shape))
@@ -148,6 +152,6 @@ class Backend:
     cost_model: Callable[[tvm.IRModule], CostModel] = CostModel  # by which `tilelang.ops` picks its block sizes
     # For whole models: whether float layers run, where tensors stay between kernels, and what the workload tools ask.
     has_floats: bool = True
-    memory: Callable[[str | None], Memory] = lambda _execution_backend: Memory()
+    memory: Callable[[str | None, Mapping[str, Any]], Memory] = lambda _execution_backend, _description: Memory()
     timed_memory: Callable[[Mapping[str, Any]], TimedMemory] | None = None  # of a description, for a model's latency
     evaluation: Evaluation | None = None

@@ -18,8 +18,8 @@ class Memory:
     def upload(self, array: np.ndarray) -> Any:
         return array
 
-    def upload_weights(self, array: np.ndarray) -> Any:
-        """As `upload`, for a tensor that is kept and never changed."""
+    def upload_weights(self, array: np.ndarray, storage: str | None = None) -> Any:
+        """As `upload`, for a tensor that is kept and never changed. `storage` is what `Executable.storage_for` gave."""
         return self.upload(array)
 
     def download(self, tensor: Any, dtype: str) -> np.ndarray:

@@ -12,7 +12,6 @@ from tilelang.targets.timed_memory import Spent, TimedMemory
 from ..ir.formats import Format
 from ..ir.machine import machine_of
 from ..ir.tensors import Distribution, Placement
-from ..runtime.copying import own_axes
 from ..runtime.launcher import is_moderate
 from ..runtime.rehearsal import Rehearsal
 from ..runtime.tensors import StoredTensor
@@ -59,24 +58,16 @@ class TimedCard(TimedMemory):
 
     def permute(self, tensor: StoredTensor, order: Sequence[int]) -> StoredTensor:
         rehearsal = self._rehearsal(tensor)
-        *_, rows, columns = -1, *range(len(order))
-        if tensor.dtype == "bfloat16" and (order[-1] == columns or list(order) == [*range(rows), columns, rows]):
-            return self._played(rehearsal, rehearsal.permute(tensor, list(order)))
-        shape, axes = [tensor.shape[axis] for axis in order], own_axes(tensor)
-        result = rehearsal.allocate(shape, tensor.dtype)
-        rehearsal.copy(tensor, result, shape, ([axes[axis] for axis in order], own_axes(result)))
-        return self._played(rehearsal, result)
+        return self._played(rehearsal, rehearsal.with_axes_in(tensor, list(order)))
 
     def slice(self, tensor: StoredTensor, axis: int, start: int, stop: int, step: int) -> StoredTensor:
-        rehearsal, shape = self._rehearsal(tensor), list(tensor.shape)
-        shape[axis] = len(range(start, stop, step))
-        return self._played(rehearsal, rehearsal.slice(tensor, shape))
+        rehearsal, ranges = self._rehearsal(tensor), [*map(range, tensor.shape)]
+        ranges[axis] = range(start, stop, step)
+        return self._played(rehearsal, rehearsal.slice(tensor, ranges))
 
     def concatenate(self, tensors: Sequence[StoredTensor], axis: int) -> StoredTensor:
-        first, *others = tensors
-        rehearsal, rest = self._rehearsal(first), list(first.shape)
-        rest[axis] = sum(each.shape[axis] for each in others)
-        return self._played(rehearsal, rehearsal.concat(first, rehearsal.allocate(rest, first.dtype), axis))
+        rehearsal = self._rehearsal(tensors[0])
+        return self._played(rehearsal, rehearsal.concat(tensors, axis))
 
     def call(
         self,

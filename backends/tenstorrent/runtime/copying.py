@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .devices import import_ttnn
 from .launcher import Arrangement
-from .tensors import NARROW_INTEGERS, TILE, describe_tensor, is_row_major, own_dtype, storage_of, tile_counts
+from .tensors import NARROW_INTEGERS, TILE, StoredTensor, describe_tensor, is_row_major, own_dtype, tile_counts
 from .ttnn_device import TtnnDevice, mover_launch
 
 STACKED, ROWS, COLUMNS = range(3)
@@ -100,17 +100,10 @@ constexpr bool is_from_rows = {is_row_major(source):d}, is_to_rows = {is_row_maj
     return {"name": "a tensor's copy", "grid": list(grid), "scalars": words, "launches": [launch]}, {"mover.cpp": text}
 
 
-def plain_copy(tensor: Any) -> Any:
-    copy = TtnnDevice(tensor.device(), {}, {}).allocate(tuple(tensor.shape), storage_of(tensor))
-    copy.update_tensor_topology(tensor.tensor_topology())
-    copy_into(tensor, copy, tensor.shape, own_axes(tensor), own_axes(copy))
-    return copy
-
-
 def copy_tensor(value: Any) -> Any:
     """One that is stored as `value` is. None for any value that a kernel would not take as a ttnn tensor."""
     try:
-        if describe_tensor(value) is None:
+        if isinstance(value, StoredTensor) or describe_tensor(value) is None:
             return None
     except ValueError:
         return None  # the call says what is wrong with it

@@ -25,6 +25,10 @@ def has_card() -> bool:
     return any(Path("/dev/tenstorrent").glob("[0-9]*")) and importlib.util.find_spec("ttnn") is not None
 
 
+def runs_on_ttnn(execution_backend: str | None) -> bool:
+    return execution_backend == "ttnn" or (execution_backend is None and has_card())
+
+
 def import_ttnn() -> Any:
     try:
         import ttnn

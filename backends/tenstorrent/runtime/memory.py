@@ -1,11 +1,13 @@
-"""Keeps a model's tensors on the device between its kernels. ttnn's own operations rearrange them.
+"""Keeps a model's tensors on a device between its kernels: on a card through ttnn, or on any other `Rearranger`.
 
-On wolfpine, its `slice` and `concat` give wrong numbers where a part starts within a tile, or has a step. Those moves
-are kernels of our own, and never come here.
+On wolfpine, ttnn's `slice` and `concat` give wrong numbers where a part starts within a tile, or has a step. Those
+moves are kernels of our own, and never come here.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,61 +15,109 @@ from tilelang.ir.numbers import convert
 from tilelang.targets.device import Memory
 
 from ..ir.formats import Format
-from .copying import copy_into, own_axes
-from .devices import default_device, has_card, import_ttnn
+from ..ir.program import Program
+from .devices import default_device, import_ttnn
 from .launcher import host_dtype, is_moderate
-from .tensors import own_dtype
+from .rearranging import Rearranger
+from .tensors import StoredTensor
 from .ttnn_device import TtnnDevice
+from .ttnn_rearranger import TtnnRearranger
 
 _MODERATE_WEIGHTS: set[int] = set()  # ttnn's numbers for their buffers, which it never uses again
 
 
-def is_moderate_weight(tensor: Any) -> bool:
-    """Whether it was scanned as it was uploaded, and so needs no guard."""
-    return bool(_MODERATE_WEIGHTS) and tensor.buffer_unique_id() in _MODERATE_WEIGHTS
+class Compiled(Protocol):
+    """A form of a kernel. `built` and `code` are what ttnn and the simulator keep of it from one call to the next."""
+
+    @property
+    def program(self) -> Program: ...
+    @property
+    def sources(self) -> Mapping[str, str]: ...
+    @property
+    def built(self) -> dict[int, Any]: ...
+    @property
+    def code(self) -> dict[Any, Any]: ...
 
 
-def memory_for(execution_backend: str | None) -> Memory:
-    """The built-in simulator holds nothing from one kernel to the next."""
-    return TtnnMemory() if execution_backend == "ttnn" or (execution_backend is None and has_card()) else Memory()
-
-
-class TtnnMemory(Memory):
+class DeviceMemory(Memory, ABC):
     is_on_device = True
+    # Whether the host may ask after the alarm at no cost. A call is then planned with its exact form only if need be.
+    is_synchronous = False
 
+    @abstractmethod
+    def device(self, tensor: Any, forms: Sequence[Compiled] = ()) -> Rearranger:
+        """That which holds a tensor, for one call. The call's launches are those of the `forms`, in order."""
+
+    @abstractmethod
+    def store(self, array: np.ndarray, storage: str, is_moderate_weight: bool) -> Any:
+        """A new tensor in DRAM. The array has at least one axis, and is left as it is."""
+
+    @abstractmethod
+    def parts(self, tensor: Any, storage: str) -> list[np.ndarray]:
+        """What each chip holds of a tensor, in the `host_dtype` of its storage."""
+
+    def is_moderate_weight(self, tensor: Any) -> bool:
+        """Whether it was scanned as it was uploaded, and so needs no guard."""
+        return bool(tensor.is_moderate_weight)
+
+    def wait(self, tensor: Any) -> None:
+        """Returns when the device that holds a tensor has done all its work."""
+
+    def upload(self, array: np.ndarray) -> Any:
+        return self.store(np.atleast_1d(array), Format.holding(array.dtype.name), False)
+
+    def upload_weights(self, array: np.ndarray, storage: str | None = None) -> Any:
+        storage = storage or Format.holding(array.dtype.name)
+        return self.store(np.atleast_1d(array), storage, array.size > 0 and is_moderate(array))
+
+    def download(self, tensor: Any, dtype: str) -> np.ndarray:
+        return convert(self.parts(tensor, Format.holding(dtype))[0], dtype)
+
+    def reshape(self, tensor: Any, shape: Sequence[int]) -> Any:
+        return self.device(tensor).reshape(tensor, list(shape) or [1])
+
+    def permute(self, tensor: Any, order: Sequence[int]) -> Any:
+        return self.device(tensor).with_axes_in(tensor, list(order))
+
+    def slice(self, tensor: Any, axis: int, start: int, stop: int, step: int) -> Any:
+        ranges = [range(start, stop, step) if each == axis else range(size) for each, size in enumerate(tensor.shape)]
+        return self.device(tensor).slice(tensor, ranges)
+
+    def concatenate(self, tensors: Sequence[Any], axis: int) -> Any:
+        return self.device(tensors[0]).concat(tensors, axis)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KeptTensor(StoredTensor):
+    """A tensor of any device but ttnn's. Kernels take it as they take a ttnn tensor."""
+
+    memory: DeviceMemory
+    is_moderate_weight: bool = False
+
+
+def memory_of(tensor: Any) -> DeviceMemory:
+    return tensor.memory if isinstance(tensor, KeptTensor) else TtnnMemory()
+
+
+class TtnnMemory(DeviceMemory):
     def locate(self) -> int:
         return int(default_device().id())
 
-    def upload(self, array: np.ndarray) -> Any:
-        storage = Format.holding(array.dtype.name)
-        stored = np.atleast_1d(array).astype(host_dtype(storage), order="C")
-        return TtnnDevice(default_device(), {}, {}).upload(stored, storage)
+    def device(self, tensor: Any, forms: Sequence[Compiled] = ()) -> TtnnRearranger:
+        sources = {file: text for form in forms for file, text in form.sources.items()}
+        return TtnnRearranger(tensor.device(), sources, forms[0].built if forms else {})
 
-    def upload_weights(self, array: np.ndarray) -> Any:
-        tensor = self.upload(array)
-        if array.size and is_moderate(array):
+    def store(self, array: np.ndarray, storage: str, is_moderate_weight: bool) -> Any:
+        tensor = TtnnDevice(default_device(), {}, {}).upload(array.astype(host_dtype(storage), order="C"), storage)
+        if is_moderate_weight:
             _MODERATE_WEIGHTS.add(tensor.buffer_unique_id())
         return tensor
 
-    def download(self, tensor: Any, dtype: str) -> np.ndarray:
-        return convert(TtnnDevice(tensor.device(), {}, {}).download(tensor, Format.holding(dtype))[0], dtype)
+    def parts(self, tensor: Any, storage: str) -> list[np.ndarray]:
+        return self.device(tensor).download(tensor, storage)
 
-    def reshape(self, tensor: Any, shape: Sequence[int]) -> Any:
-        return import_ttnn().reshape(tensor, list(shape) or [1])
+    def is_moderate_weight(self, tensor: Any) -> bool:
+        return bool(_MODERATE_WEIGHTS) and tensor.buffer_unique_id() in _MODERATE_WEIGHTS
 
-    def permute(self, tensor: Any, order: Sequence[int]) -> Any:
-        *_, rows, columns = -1, *range(len(order))
-        is_simple = order[-1] == columns or list(order) == [*range(rows), columns, rows]
-        if own_dtype(tensor) == "bfloat16" and is_simple:
-            return import_ttnn().permute(tensor, list(order))
-        shape, axes = [tensor.shape[axis] for axis in order], own_axes(tensor)
-        permuted = TtnnDevice(tensor.device(), {}, {}).allocate(shape, own_dtype(tensor))
-        copy_into(tensor, permuted, shape, [axes[axis] for axis in order], own_axes(permuted))
-        return permuted
-
-    def slice(self, tensor: Any, axis: int, start: int, stop: int, step: int) -> Any:
-        bounds = [(start, stop, step) if each == axis else (0, size, 1) for each, size in enumerate(tensor.shape)]
-        return import_ttnn().slice(tensor, *map(list, zip(*bounds, strict=True)))
-
-    def concatenate(self, tensors: Sequence[Any], axis: int) -> Any:
-        return import_ttnn().concat(list(tensors), axis)
+    def wait(self, tensor: Any) -> None:
+        import_ttnn().synchronize_device(tensor.device())

@@ -1,15 +1,23 @@
-"""Which operations on the device take a ttnn tensor to a layout, and back.
+"""Which operations on the device take a tensor to a layout, and back.
 
-resident.py runs them, and rehearsal.py lists them for the timing model.
+ttnn_rearranger.py runs them on a card, the simulator has its own, and rehearsal.py lists them for the timing model.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..ir.tensors import Placement
 from .copying import Axis, own_axes, stacked_axes
 from .launcher import Arrangement, Device, run_program
-from .tensors import TILE, is_plain, is_row_major, storage_of
+from .tensors import TILE, is_plain, is_row_major, own_dtype, storage_of
+
+
+def placement_named(place: Any) -> Placement:
+    """For a device that is not ttnn's. Raises a `ValueError` that reads on from the tensor's name."""
+    if not isinstance(place, str) or place not in (Placement.DRAM, Placement.L1):
+        raise ValueError(f'needs "dram" or "l1" as its memory_config, not {place!r}')
+    return Placement(place)
 
 
 def _suits_ttnn(layout: Arrangement) -> bool:
@@ -20,6 +28,18 @@ def _suits_ttnn(layout: Arrangement) -> bool:
 class Rearranger(Device):
     """Makes each layout on the device: by ttnn's operations where those serve, or else by our own copy."""
 
+    @property
+    @abstractmethod
+    def grid(self) -> tuple[int, int]:
+        """The columns and rows of the device's cores."""
+
+    def holds(self, tensor: Any) -> bool:
+        """Whether a tensor is on this device."""
+        return True
+
+    def check(self, program: Mapping[str, Any]) -> None:
+        """Refuses a program that was compiled for another kind of device."""
+
     @abstractmethod
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
         """A new tensor, interleaved in DRAM."""
@@ -27,6 +47,16 @@ class Rearranger(Device):
     @abstractmethod
     def allocate_rows(self, shape: Sequence[int], storage: str) -> Any:
         """Likewise, but row-major."""
+
+    @abstractmethod
+    def allocate_in(self, place: Any, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> Any:
+        """`place` is a caller's memory_config. Raises a `ValueError` that reads on from the tensor's name."""
+
+    def is_in(self, place: Any, tensor: Any) -> bool:
+        return isinstance(place, str) and tensor.placement == place
+
+    def spread_like(self, result: Any, operands: Iterable[Any]) -> None:
+        """On a mesh, a result is split over the chips if an operand is. Else one part would pass for the whole."""
 
     @abstractmethod
     def copy(self, source: Any, target: Any, shape: Sequence[int], axes: tuple[list[Axis], list[Axis]]) -> None:
@@ -53,10 +83,10 @@ class Rearranger(Device):
     def permute(self, tensor: Any, order: list[int]) -> Any: ...
 
     @abstractmethod
-    def concat(self, first: Any, second: Any, axis: int) -> Any: ...
+    def concat(self, tensors: Sequence[Any], axis: int) -> Any: ...
 
     @abstractmethod
-    def slice(self, tensor: Any, ends: Sequence[int]) -> Any: ...
+    def slice(self, tensor: Any, ranges: Sequence[range]) -> Any: ...
 
     def run_in_place(
         self, program: Mapping[str, Any], given: Mapping[str, Any], outputs: Mapping[str, Any]
@@ -111,11 +141,28 @@ class Rearranger(Device):
             self.copy(placed, tensor, layout.shape, (stacked_axes(layout), own_axes(tensor)))
             return tensor
         tensor = self.reshape(self._permuted(self.reshape(placed, layout.permuted), layout.inverse), layout.padded)
-        return tensor if layout.padded == layout.shape else self.slice(tensor, layout.shape)
+        return tensor if layout.padded == layout.shape else self.slice(tensor, [*map(range, layout.shape)])
 
     def write_back(self, result: Any, given: Any) -> None:
         """Copies what `run_program` gave for a tensor into the caller's own."""
         self.copy(result, given, given.shape, (own_axes(result), own_axes(given)))
+
+    def copied(self, tensor: Any, place: Any = Placement.DRAM) -> Any:
+        """A plain copy, as `is_plain` has it."""
+        copy = self.allocate_in(place, tuple(tensor.shape), storage_of(tensor))
+        self.spread_like(copy, [tensor])
+        self.write_back(tensor, copy)
+        return copy
+
+    def with_axes_in(self, tensor: Any, order: list[int]) -> Any:
+        """As `permute`, for any dtype and order."""
+        *_, rows, columns = -1, *range(len(order))
+        if own_dtype(tensor) == "bfloat16" and (order[-1] == columns or order == [*range(rows), columns, rows]):
+            return self.permute(tensor, order)
+        shape, axes = [tensor.shape[axis] for axis in order], own_axes(tensor)
+        permuted = self.allocate(shape, own_dtype(tensor))
+        self.copy(tensor, permuted, shape, ([axes[axis] for axis in order], own_axes(permuted)))
+        return permuted
 
     def _padded(self, tensor: Any, layout: Arrangement) -> Any:
         """With anything in the padding, as the reader masks it. Parts are joined only at the edges of tiles."""
@@ -126,8 +173,8 @@ class Rearranger(Device):
             if (missing := size - shape[axis]) > 0:
                 is_tiled = axis >= len(wanted) - 2
                 shape[axis] = -(-missing // TILE) * TILE if is_tiled else missing
-                tensor = self.concat(tensor, self.allocate(shape, layout.storage), axis)
-        return self.slice(tensor, wanted)
+                tensor = self.concat([tensor, self.allocate(shape, layout.storage)], axis)
+        return self.slice(tensor, [*map(range, wanted)])
 
     def _permuted(self, tensor: Any, order: list[int]) -> Any:
         return tensor if order == sorted(order) else self.permute(tensor, order)

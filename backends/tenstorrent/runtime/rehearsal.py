@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..ir.tensors import Placement
 from .copying import Axis, paired_axes
-from .rearranging import Rearranger
-from .tensors import TILE, StoredTensor
+from .rearranging import Rearranger, placement_named
+from .tensors import StoredTensor, in_tiles, reshapes_in_place, spread_over
 
 COPY, RESHAPE, PERMUTE, CONCAT, SLICE = "copy", "ttnn.reshape", "ttnn.permute", "ttnn.concat", "ttnn.slice"
 
@@ -44,6 +45,10 @@ class Rehearsal(Rearranger):
         self._given, self._grid, self._next_launch = given, grid, 0
         self._names = {tensor: name for name, tensor in given.items()}
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self._grid
+
     def rehearse(self, program: Mapping[str, Any], outputs: Mapping[str, StoredTensor] | None = None) -> "Rehearsal":
         self._names |= {tensor: name for name, tensor in (outputs or {}).items()}
         self.run_in_place(program, self._given, outputs or {})
@@ -76,7 +81,12 @@ class Rehearsal(Rearranger):
         return view
 
     def allocate(self, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> StoredTensor:
-        tensor = StoredTensor(tuple(shape), _padded(shape), storage)
+        return self.allocate_in(Placement.DRAM, shape, storage, is_zeroed)
+
+    def allocate_in(self, place: Any, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> StoredTensor:
+        placement = placement_named(place)
+        cores = spread_over(self._grid) if placement is Placement.L1 else None
+        tensor = StoredTensor(tuple(shape), in_tiles(shape), storage, placement, cores)
         self.zeroed += [tensor] * is_zeroed
         return tensor
 
@@ -92,9 +102,7 @@ class Rehearsal(Rearranger):
         return self._viewed(tensor, tensor.padded_shape)
 
     def reshape(self, tensor: StoredTensor, shape: Sequence[int]) -> StoredTensor:
-        """ttnn gives a view where every tile stays as it is."""
-        (old_rows, old_columns), (rows, columns) = (1, 1, *tensor.shape)[-2:], (1, 1, *shape)[-2:]
-        if columns == old_columns and (rows == old_rows or rows % TILE == old_rows % TILE == 0):
+        if reshapes_in_place(tensor.shape, shape):
             return self._viewed(tensor, shape)
         return self._moved(RESHAPE, tensor, _like(tensor, shape))
 
@@ -104,22 +112,16 @@ class Rehearsal(Rearranger):
             return self._viewed(tensor, shape)
         return self._moved(PERMUTE, tensor, _like(tensor, shape), order=order)
 
-    def concat(self, first: StoredTensor, second: StoredTensor, axis: int) -> StoredTensor:
-        shape = list(first.shape)
-        shape[axis] += second.shape[axis]
-        return self._moved(CONCAT, first, _like(first, shape))
+    def concat(self, tensors: Sequence[StoredTensor], axis: int) -> StoredTensor:
+        shape = list(tensors[0].shape)
+        shape[axis] = sum(each.shape[axis] for each in tensors)
+        return self._moved(CONCAT, tensors[0], _like(tensors[0], shape))
 
-    def slice(self, tensor: StoredTensor, ends: Sequence[int]) -> StoredTensor:
-        if tuple(ends) == tensor.shape:
-            return tensor
-        return self._moved(SLICE, tensor, _like(tensor, ends))
-
-
-def _padded(shape: Sequence[int]) -> tuple[int, ...]:
-    *leading, rows, columns = (1,) * (2 - len(shape)) + tuple(shape)
-    return (*leading, rows + -rows % TILE, columns + -columns % TILE)
+    def slice(self, tensor: StoredTensor, ranges: Sequence[range]) -> StoredTensor:
+        shape = tuple(map(len, ranges))
+        return tensor if shape == tensor.shape else self._moved(SLICE, tensor, _like(tensor, shape))
 
 
 def _like(tensor: StoredTensor, shape: Sequence[int]) -> StoredTensor:
     """ttnn's operations place a result as its operand is placed."""
-    return replace(tensor, shape=tuple(shape), padded_shape=_padded(shape))
+    return replace(tensor, shape=tuple(shape), padded_shape=in_tiles(shape))

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,28 @@ class StoredTensor:
         return Format(self.dtype).page_bytes(TILE)
 
 
+def in_tiles(shape: Sequence[int]) -> tuple[int, ...]:
+    """The padded shape of a tiled tensor."""
+    *leading, rows, columns = (1,) * (2 - len(shape)) + tuple(shape)
+    return (*leading, rows + -rows % TILE, columns + -columns % TILE)
+
+
+def reshapes_in_place(old: Sequence[int], new: Sequence[int]) -> bool:
+    """Whether every tile stays as it is, so that ttnn gives a view."""
+    (old_rows, old_columns), (rows, columns) = (1, 1, *old)[-2:], (1, 1, *new)[-2:]
+    return columns == old_columns and (rows == old_rows or rows % TILE == old_rows % TILE == 0)
+
+
+@cache
+def spread_over(grid: tuple[int, int]) -> Distribution:
+    """That of a tensor which is interleaved in L1."""
+    return Distribution(tuple((x, y) for y in range(grid[1]) for x in range(grid[0])))
+
+
 def stored_as(tensor: Any) -> StoredTensor:
+    if isinstance(tensor, StoredTensor):
+        form = tensor.shape, tensor.padded_shape, tensor.dtype
+        return StoredTensor(*form, tensor.placement, tensor.distribution, tensor.is_row_major)
     ttnn, config = import_ttnn(), tensor.memory_config()
     form = tuple(tensor.shape), tuple(tensor.padded_shape), own_dtype(tensor)
     stored, is_in_l1 = (
@@ -58,8 +79,7 @@ def stored_as(tensor: Any) -> StoredTensor:
         return stored(*form, Placement.L1_SHARDED if is_in_l1 else Placement.DRAM_SHARDED, _shards(tensor))
     if is_in_l1:
         size = tensor.device().compute_with_storage_grid_size()
-        cores = tuple((x, y) for y in range(size.y) for x in range(size.x))
-        return stored(*form, Placement.L1, Distribution(cores))
+        return stored(*form, Placement.L1, spread_over((size.x, size.y)))
     return stored(*form)
 
 
@@ -99,6 +119,8 @@ def storage_of(tensor: Any) -> str:
 
 
 def describe_tensor(value: Any) -> DeviceTensor | None:
+    if isinstance(value, StoredTensor):
+        return DeviceTensor(value, value.shape, _dtypes(value.dtype))
     ttnn = sys.modules.get("ttnn")
     if ttnn is None or not isinstance(value, ttnn.Tensor):
         return None
@@ -135,6 +157,7 @@ def _check_rows(tensor: Any) -> None:
         raise ValueError("is a row-major ttnn tensor with padding; use ttnn.to_layout")
 
 
+@cache
 def _dtypes(own: str) -> tuple[str, ...]:
     if own in BLOCK_FLOATS:
         return ("bfloat16", "float16", "float32")

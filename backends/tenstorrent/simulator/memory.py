@@ -1,11 +1,41 @@
 """DRAM, L1 and the circular buffers in it. Numbers are float32, and NaN stands for junk."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilelang.ir.nodes import Span
 
 from ..ir.calls.pieces import Rectangle
+from ..ir.formats import BLOCK_FLOATS, BYTES, Format
+from ..ir.numerics import round_to_block_float
 from ..ir.queues import PRODUCER, CircularBuffer, Fault, Queue, QueueState
+from ..runtime.launcher import host_dtype
+
+_ROUNDED_AT_ONCE = 1 << 20  # elements. Rounding them takes many times their memory
+
+
+def blank_words(shape: Sequence[int], is_zeroed: bool) -> np.ndarray:
+    return np.full(shape, 0 if is_zeroed else np.nan, np.float32)
+
+
+def words_for(numbers: np.ndarray, storage: str) -> np.ndarray:
+    """What a tensor of that format holds of them, in 32 bits each. It may share their memory."""
+    words = numbers.astype(_word_dtype(storage), copy=False).view(np.float32)
+    if storage not in BLOCK_FLOATS or not words.size:
+        return words
+    rows, step = words.reshape(-1, words.shape[-1]), -(-_ROUNDED_AT_ONCE // words.shape[-1])
+    parts = [round_to_block_float(rows[row : row + step], Format(storage)) for row in range(0, len(rows), step)]
+    return np.concatenate(parts).reshape(words.shape)
+
+
+def numbers_in(words: np.ndarray, storage: str) -> np.ndarray:
+    """The opposite of `words_for`, in the `host_dtype` of the format."""
+    return words.view(_word_dtype(storage)).astype(host_dtype(storage), copy=False)
+
+
+def _word_dtype(storage: str) -> str:
+    return "int32" if host_dtype(storage) in BYTES else host_dtype(storage)
 
 
 class TiledTensor:

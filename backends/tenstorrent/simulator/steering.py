@@ -68,7 +68,7 @@ class Steering:
         check_limits(self._program, described)
         device = SimulatedDevice(self._program, self._code)
         run_program(described, device, arrays)
-        return device.tapes
+        return defaultdict(dict, device.tapes)
 
 
 class _Slicer:

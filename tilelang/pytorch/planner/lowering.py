@@ -109,7 +109,9 @@ def lower(
     Each round puts what the last one refused into torch, and so finds out about the nodes after it.
     """
     backend = settings.target.backend
-    memory = Memory() if settings.is_integer else backend.memory(settings.execution_backend)
+    memory = (
+        Memory() if settings.is_integer else backend.memory(settings.execution_backend, settings.target.description)
+    )
     refusals: dict[Origin, str] = {}
     apart: set[str] = set()
     overflow: Overflow = "saturate" if settings.saturate else "widen"

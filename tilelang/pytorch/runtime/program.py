@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir.numbers import convert
 from ...ops.integer.layer import IntegerLayer
-from ...ops.operation import Plan
+from ...ops.operation import CompiledOp, Plan
 from ...targets.device import Memory
 from ..graph.formulas import device_dtype
 from ..graph.moves import moved
@@ -27,8 +27,8 @@ from ..graph.nodes import (
     in_order,
 )
 
-# The latest upload of each constant to each kind of memory, with its place. All programs share these.
-_uploads: WeakKeyDictionary[Constant, dict[type, tuple[Any, Any]]] = WeakKeyDictionary()
+# The latest upload of each constant to each kind of memory in each format, with its place. All programs share these.
+_uploads: WeakKeyDictionary[Constant, dict[tuple[type, str | None], tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 class Program:
@@ -52,13 +52,12 @@ class Program:
         for each, reader in {each: node for node in self.nodes for each in node.inputs}.items():
             self._last_read[reader] += [] if each in outputs else [each]
         self._steps = [node for node in self.nodes if not isinstance(node.op, Constant)]
-        self._weights: dict[Node, Any] = {}  # each is laid out and uploaded once
+        self.storages = {node: _storages(node, kernels.get(node)) for node in self._steps}
         self._weights_place: Any = None
 
     def __call__(self, arrays: Sequence[Any], observe: Callable[[np.ndarray], None] | None = None) -> list[Any]:
         """`observe` is given the result of each kernel, and of each step on the host."""
-        if (place := self.memory.locate()) != self._weights_place:
-            self._weights, self._weights_place = {}, place
+        self._weights_place = self.memory.locate()
         on_host: dict[Node, np.ndarray] = {}
         on_device: dict[Node, Any] = {}
 
@@ -70,14 +69,12 @@ class Program:
                 on_host[node] = convert(downloaded, node.dtype).reshape(node.shape)
             return on_host[node]
 
-        def device(node: Node) -> Any:
-            store = self._weights if isinstance(node.op, Constant) else on_device
-            if node not in store:
-                is_weight = store is self._weights
-                store[node] = (
-                    self._weight(node) if is_weight else self.memory.upload(self._for_device(node, host(node)))
-                )
-            return store[node]
+        def device(node: Node, storage: str | None = None) -> Any:
+            if isinstance(node.op, Constant):
+                return self._weight(node, storage)
+            if node not in on_device:
+                on_device[node] = self.memory.upload(self._for_device(node, host(node)))
+            return on_device[node]
 
         for node in self._steps:
             match node.op:
@@ -90,7 +87,7 @@ class Program:
                 case Move() if node.is_on_host:
                     on_host[node] = moved(node.op, [*map(host, node.inputs)], node.shape, Memory())
                 case _:
-                    on_device[node] = self.run_on_device(node, [*map(device, node.inputs)])
+                    on_device[node] = self.run_on_device(node, [*map(device, node.inputs, self.storages[node])])
             if observe and isinstance(node.op, Kernel | OnHost):
                 observe(host(node))
             for each in self._last_read[node]:
@@ -104,10 +101,11 @@ class Program:
             return self.kernels[node](*tensors)
         return tensors[0] if isinstance(node.op, Keep) else moved(node.op, tensors, node.shape, self.memory)
 
-    def _weight(self, node: Node) -> Any:
-        uploads, kind = _uploads.setdefault(node.op, {}), type(self.memory)
+    def _weight(self, node: Node, storage: str | None) -> Any:
+        uploads, kind = _uploads.setdefault(node.op, {}), (type(self.memory), storage)
         if kind not in uploads or uploads[kind][0] != self._weights_place:
-            uploads[kind] = self._weights_place, self.memory.upload_weights(self._for_device(node, node.op.array))
+            weights = self._for_device(node, node.op.array)
+            uploads[kind] = self._weights_place, self.memory.upload_weights(weights, storage)
         return uploads[kind][1]
 
     def _state(self, node: Node, given: np.ndarray | OnDevice) -> Any:
@@ -136,3 +134,11 @@ class Program:
     @property
     def specs(self) -> list[IntegerLayer]:
         return [node.op.spec for node in self.nodes if isinstance(node.op, Kernel) and node.op.spec]
+
+
+def _storages(node: Node, kernel: Compiled | None) -> list[str | None]:
+    """For each input that is a weight, the format in which the kernel wants it, if that is not its dtype's."""
+    return [
+        kernel.storage_for(position) if isinstance(kernel, CompiledOp) and isinstance(each.op, Constant) else None
+        for position, each in enumerate(node.inputs)
+    ]

@@ -1,0 +1,98 @@
+"""Kernels on tensors that the built-in simulator keeps between launches."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilelang
+import tilelang.language as T
+from tilelang import ops
+from tilelang.errors import SimulationError
+from tilelang.targets.resolve import resolve_target
+from tilelang_backends.tenstorrent.runtime.ttnn_device import NoRoomError
+
+TARGET = {"kind": "wormhole", "grid": [2, 2]}
+ON_SIMULATOR = {"target": TARGET, "execution_backend": "sim"}
+
+
+@pytest.fixture
+def card():
+    target = resolve_target(TARGET)
+    return target.backend.memory("sim", target.description)
+
+
+def numbers(*shape, dtype="float32"):
+    return np.random.default_rng(shape).integers(-9, 9, shape).astype(dtype)
+
+
+@T.prim_func
+def add_product(A: T.Tensor((40, 32), "float32"), B: T.Tensor((32, 32), "float32"), C: T.Tensor((40, 32), "float32")):
+    with T.Kernel(2) as n:
+        a, b = T.alloc_shared((32, 32), "float32"), T.alloc_shared((32, 32), "float32")
+        c = T.alloc_fragment((32, 32), "float32")
+        T.copy(A[n * 32, 0], a)
+        T.copy(B, b)
+        T.copy(C[n * 32, 0], c)
+        T.gemm(a, b, c)
+        T.copy(c, C[n * 32, 0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16, "int32"])
+def test_moves_are_numpys(card, dtype):
+    x = numbers(3, 34, 40, dtype=dtype)
+    tensor = card.upload(x)
+    for moved, expected in [
+        (card.reshape(tensor, (102, 5, 8)), x.reshape(102, 5, 8)),
+        *((card.permute(tensor, order), x.transpose(order)) for order in [(2, 0, 1), (0, 2, 1), (1, 0, 2)]),
+        (card.slice(tensor, 1, 32, 34, 1), x[:, 32:]),
+        (card.concatenate([tensor, tensor], 0), np.concatenate([x, x])),
+    ]:
+        np.testing.assert_array_equal(card.download(moved, x.dtype.name), expected, strict=True)
+
+
+def test_a_kernel_updates_a_tensor_in_place_and_only_once_after_an_alarm(card):
+    kernel, a, b, c = tilelang.compile(add_product, **ON_SIMULATOR), numbers(40, 32), numbers(32, 32), numbers(40, 32)
+    sums, weights = card.upload(c), card.upload_weights(b)
+    kernel(card.upload(a), weights, sums)
+    np.testing.assert_array_equal(card.download(sums, "float32"), c := c + a @ b)
+    a[3, 4] = np.nan
+    kernel(card.upload(a), weights, sums)
+    np.testing.assert_array_equal(card.download(sums, "float32"), c + a @ b)
+    with pytest.raises(ValueError, match="C is written, and shares memory with A"):
+        kernel(card.reshape(sums, (1, 40, 32)), weights, sums)
+    with pytest.raises(ValueError, match="A is on the host, but B is on the device"):
+        kernel(a, weights, sums)
+
+
+def test_a_result_stays_where_it_is_put_and_keeps_nan(card):
+    x, w = numbers(5, 70), numbers(40, 70)
+    linear, weights = ops.linear.compile(x, w, **ON_SIMULATOR), card.upload_weights(w)
+    for x[1, 2] in (1, np.nan):
+        y = linear(card.upload(x), weights, memory_config="l1")
+        assert y.placement == "l1" and card.l1_taken == 4096
+        np.testing.assert_array_equal(card.download(y, "float32"), x @ w.T)
+        del y
+        assert card.l1_taken == 0
+    with pytest.raises(ValueError, match='needs "dram" or "l1" as its memory_config'):
+        linear(card.upload(x), weights, memory_config="sram")
+    device = card.device(weights)
+    crowd = device.allocate_in("l1", (4 * (card.l1_bytes // 4096), 32, 32), "float32")
+    with pytest.raises(NoRoomError, match="the tensors in L1 leave 360"):
+        linear(card.upload(x), weights)
+    with pytest.raises(NoRoomError, match="needs 4,096 bytes of each core's L1"):
+        device.allocate_in("l1", crowd.shape[1:], "float32")
+
+
+def test_block_floats_are_rounded_as_they_are_uploaded(card):
+    x, w = (np.random.default_rng(n).normal(size=(n, 64)).astype(ml_dtypes.bfloat16) for n in (5, 40))
+    linear = ops.linear.compile(x, w, options={"bfloat8_weights": "weight"}, **ON_SIMULATOR)
+    assert [linear.storage_for(position) for position in (0, 1)] == [None, "bfloat8_b"]
+    weights = card.upload_weights(w, "bfloat8_b")
+    assert 0 < abs(card.download(weights, "float32") - w).max() <= 2**-5
+    np.testing.assert_array_equal(card.download(linear(card.upload(x), weights), "bfloat16"), linear(x, w))
+
+
+def test_the_bound_on_the_hosts_memory_names_its_cause(card, monkeypatch):
+    monkeypatch.setenv("TILELANG_LIMITS", "simulated_tensors=1000000")
+    with pytest.raises(SimulationError, match=r"this computer's memory(.|\n)*simulated_tensors=N"):
+        card.upload(np.zeros(250_001, "float32"))
