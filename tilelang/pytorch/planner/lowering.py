@@ -25,6 +25,7 @@ from .own_targets import own_targets
 from .pack_weights import pack_weights
 from .rewriting import Fusing
 from .share_weights import share_weights
+from .tie_weights import tie_weights
 from .view_heads import view_heads
 from .wide_integers import int64_limit
 
@@ -125,7 +126,7 @@ def lower(
         else:
             tensors = fold_windows(tensors, settings.target.tile, settings.is_finite)
             fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart)
-            for fuse in (*_LAYOUTS, *_FUSIONS):
+            for fuse in (tie_weights, *_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(outputs, settings.target)
