@@ -37,8 +37,8 @@ from tilelang_backends.tenstorrent.ir.machine import machine_of
 from tilelang_backends.tenstorrent.runtime.copying import own_axes
 from tilelang_backends.tenstorrent.runtime.devices import chip_of, default_device
 from tilelang_backends.tenstorrent.runtime.rehearsal import Rehearsal
-from tilelang_backends.tenstorrent.runtime.ttnn_rearranger import TtnnRearranger
 from tilelang_backends.tenstorrent.runtime.tensors import stored_as
+from tilelang_backends.tenstorrent.runtime.ttnn_rearranger import TtnnRearranger
 from tilelang_backends.tenstorrent.timing.moves import MoveCode
 from tilelang_backends.tenstorrent.timing.play import play
 

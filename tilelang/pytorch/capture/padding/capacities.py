@@ -54,6 +54,7 @@ class Capacities:
             if first in fixed:
                 self._replaced[symbol] = sympy.Integer(values[symbol.name])
             self.require(sympy.Eq(symbol, self._replaced[symbol]))
+        self.leading = {symbol for (axis, _), symbol in alike.items() if axis == 0}  # of an input
 
     def expression(self, value: Any) -> Any:
         return sympy.sympify(expression_of(value).xreplace(self._replaced))

@@ -43,7 +43,7 @@ class Call:
     def x(self) -> Padded:
         return tensors_in(self.arguments)[0]
 
-    def given(self, **arguments: Any) -> "Call":
+    def given(self, /, **arguments: Any) -> "Call":
         return replace(self, arguments=self.arguments | arguments)
 
     def with_x(self, x: Padded) -> "Call":
@@ -172,7 +172,7 @@ def _dims(call: Call) -> list[int]:
     return [each % max(call.x.rank, 1) for each in ([dims] if isinstance(dims, int) else dims)][: call.x.rank]
 
 
-@rule("var std var_mean topk sort split split_with_sizes chunk unbind flip roll glu")
+@rule("var_mean topk sort split split_with_sizes chunk unbind roll glu")
 def _along_unpadded(w: Writer, call: Call) -> Any:
     require_unpadded(call.x.axes[dim] for dim in _dims(call))
     return run(w, call)
@@ -213,11 +213,34 @@ def _mean(w: Writer, call: Call) -> Any:
     x, dims = call.x, _dims(call)
     if not any(is_padded(x.axes[dim]) for dim in dims):
         return run(w, call)
-    wide = torch.promote_types(call.result.dtype, torch.float32)
-    values = w.call(aten._to_copy.default, w.filled(x, dims), dtype=wide)
-    total = w.call(aten.sum.dim_IntList, values, dims, bool(call["keepdim"]))
-    mean = w.call(aten.div.Tensor, total, w.number(math.prod(size for dim in dims for size in x.axes[dim])))
-    return Padded(w.call(aten._to_copy.default, mean, dtype=call.result.dtype), w.axes_of(call.result, [x]))
+    return _as_result(w, call, _average(w, _widened(w, x), dims, bool(call["keepdim"])))
+
+
+@rule("var std")
+def _variance(w: Writer, call: Call) -> Any:
+    x, dims = call.x, _dims(call)
+    if not any(is_padded(x.axes[dim]) for dim in dims):
+        return run(w, call)
+    correction = next((call[name] for name in ("correction", "unbiased") if call[name] is not None), 1)
+    x = _widened(w, x)
+    deviations = w.call(aten.sub.Tensor, x, _average(w, x, dims, True))
+    squares = Padded(w.call(aten.mul.Tensor, deviations, deviations), x.axes)
+    variance = _average(w, squares, dims, bool(call["keepdim"]), correction)
+    return _as_result(w, call, w.call(aten.sqrt.default, variance) if call.name == "std" else variance)
+
+
+def _widened(w: Writer, x: Padded) -> Padded:
+    return w.broadcast(x, x.axes, torch.promote_types(x.dtype, torch.float32))
+
+
+def _average(w: Writer, x: Padded, dims: list[int], keeps_dims: bool, correction: float = 0) -> torch.fx.Node:
+    count = math.prod(size for dim in dims for size in x.axes[dim]) - correction * 1
+    return w.call(aten.div.Tensor, w.call(aten.sum.dim_IntList, w.filled(x, dims), dims, keeps_dims), w.number(count))
+
+
+def _as_result(w: Writer, call: Call, node: torch.fx.Node) -> Padded:
+    axes = w.axes_of(call.result, [call.x])
+    return w.broadcast(Padded(node, axes), axes, call.result.dtype)
 
 
 @rule("layer_norm native_layer_norm rms_norm")
@@ -341,6 +364,30 @@ def _slice(w: Writer, call: Call) -> Any:
     if call.name == "slice":
         return taken
     return Padded(w.call(aten.squeeze.dim, taken, dim), (*x.axes[:dim], *x.axes[dim + 1 :]))
+
+
+@rule("flip")
+def _flip(w: Writer, call: Call) -> Any:
+    x = call.x
+    for dim in _dims(call) if call["dims"] else ():
+        if is_padded(x.axes[dim]):
+            size = length_of(x.axes[dim])
+            positions = w.positions(w.capacities.of(size), size, -1, -size - 1, -1)
+            x = Padded(w.call(aten.index_select.default, x, dim, positions), x.axes)
+        else:
+            x = Padded(w.call(aten.flip.default, x, [dim]), x.axes)
+    return x
+
+
+@rule("repeat")
+def _repeat(w: Writer, call: Call) -> Any:
+    repeats = [axis_of([sympy.sympify(each)]) for each in call["repeats"]]
+    own = [()] * (len(repeats) - call.x.rank) + list(call.x.axes)
+    apart = [each for pair in zip(repeats, own, strict=True) for each in pair]
+    spread = [each for axis in own for each in ((), axis)]
+    x = Padded(w.call(aten.reshape.default, call.x, w.capacities.shape(spread)), tuple(spread))
+    axes = tuple(axis_of(times + axis) for times, axis in zip(repeats, own, strict=True))
+    return Padded(w.call(aten.reshape.default, w.broadcast(x, apart, x.dtype), w.capacities.shape(axes)), axes)
 
 
 @rule("stack")

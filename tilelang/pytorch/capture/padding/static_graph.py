@@ -1,7 +1,6 @@
 """A captured graph with fixed shapes, and the padding and trimming of a call's tensors."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +8,14 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
-from torch.utils import _pytree as pytree
 
 from ..captured import Captured, is_random, op_name, origin_of
 from ..meta_device import mixing_devices
 from ..sizes import SYMBOLIC, Values, evaluator, expressions_in
 from ..updates import update
 from .capacities import LEAST_FOR_A_BATCH, LEAST_FOR_A_CACHE, Capacities, MustBeFixed, is_padded
-from .rules import RULES, Call, pointwise
-from .writer import Padded, Writer, tensors_in
-
-_WRITING = ("copy", "fill", "index_copy", "index_put", "select_scatter", "slice_scatter")
+from .rewrite import is_number, number_of, rewritten
+from .writer import Padded, Writer
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,7 @@ class StaticGraph:
                 results = [new[each] if isinstance(each, torch.fx.Node) else each for each in node.args[0]]
                 w.graph.output(tuple(self._output(*each) for each in enumerate(results)))
             else:
-                new[node] = _rewritten(w, node, new)
+                new[node] = rewritten(w, node, new)
         self._graph, self._made_inputs = w.graph, w.made_inputs
         w.graph.owning_module = old.owning_module
         w.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or is_random(node))
@@ -136,7 +132,7 @@ class StaticGraph:
         value = node.meta.get("val")
         if not isinstance(value, torch.Tensor):
             made = w.graph.node_copy(node)
-            return _number(w, value) if isinstance(value, SYMBOLIC) else made
+            return number_of(w, value) if isinstance(value, SYMBOLIC) else made
         axes = w.axes_of(value)
         if position is None or not expressions_in(value):
             made = w.graph.node_copy(node)
@@ -161,14 +157,14 @@ class StaticGraph:
 
 def _append(w: Writer, node: torch.fx.Node) -> tuple[int, Any] | None:
     """The axis and the new size, if the graph only returns this input with more at its end, as it does a KV cache."""
-    readers = [each for each in node.users if expressions_in(each.meta.get("val")) and not _is_number(each)]
+    readers = [each for each in node.users if expressions_in(each.meta.get("val")) and not is_number(each)]
     if len(readers) != 1 or op_name(readers[0]) not in ("cat", "concat") or not node.meta["val"].is_floating_point():
         return None
     (joined,), (first, *others) = readers, readers[0].args[0]
     if node.meta["val"].dim() != joined.meta["val"].dim():
         return None
     dim = (joined.args[1] if joined.args[1:] else joined.kwargs.get("dim", 0)) % joined.meta["val"].dim()
-    is_alone = all(each is joined or _is_number(each) or op_name(each).startswith("_assert") for each in node.users)
+    is_alone = all(each is joined or is_number(each) or op_name(each).startswith("_assert") for each in node.users)
     is_returned = any(each.op == "output" for each in joined.users)
     is_alike = first is node and others and node not in others and joined.meta["val"].dtype == node.meta["val"].dtype
     if not (is_alone and is_returned and is_alike and is_padded(w.axes_of(node.meta["val"])[dim])):
@@ -176,14 +172,10 @@ def _append(w: Writer, node: torch.fx.Node) -> tuple[int, Any] | None:
     return dim, w.capacities.expression(joined.meta["val"].shape[dim])
 
 
-def _is_number(node: torch.fx.Node) -> bool:
-    return isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
-
-
 def _choose_least(capacities: Capacities, examples: Sequence[torch.Tensor], appends: dict[torch.fx.Node, Any]) -> None:
     """Padding a batch of matrices costs most. A cache grows at each call, and so does any mask of its length."""
     firsts = {capacities.expression(x.shape[0]) for x in examples if x.dim() > 2}
-    batches = {size for size in firsts if size.is_Symbol}
+    batches = firsts & capacities.leading
     lengths = {capacities.value(total) for _, total in appends.values()}
     growing = {capacities.expression(node.meta["val"].shape[dim]) for node, (dim, _) in appends.items()}
     for symbol in {
@@ -195,68 +187,3 @@ def _choose_least(capacities: Capacities, examples: Sequence[torch.Tensor], appe
             capacities.least[symbol] = LEAST_FOR_A_BATCH
         elif capacities.value(symbol) in lengths:
             capacities.least[symbol] = LEAST_FOR_A_CACHE
-
-
-def _number(w: Writer, value: Any) -> Any:
-    expression = w.capacities.expression(value)
-    return expression if expression.free_symbols else w.capacities.value(expression)
-
-
-def _rewritten(w: Writer, node: torch.fx.Node, new: dict[torch.fx.Node, Any]) -> Any:
-    value, name = node.meta.get("val"), op_name(node)
-    if isinstance(value, SYMBOLIC):
-        return _number(w, value)
-    if _is_number(node) and name.startswith("sym_"):
-        return value
-    if name.startswith(("_assert_scalar", "_assert_tensor_metadata", "sym_constrain")):  # `Sizes` holds to these
-        return None
-    args, kwargs = pytree.tree_map_only(torch.fx.Node, new.__getitem__, (tuple(node.args), dict(node.kwargs)))
-    if node.target is operator.getitem and isinstance(args[0], list):
-        return args[0][args[1]]
-    sizes = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, sympy.Basic)]
-    sizes += [size for x in tensors_in((args, kwargs)) for size in x.sizes]
-    if not sizes and name not in _WRITING:
-        return _as_it_is(w, node, args, kwargs)
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not is_random(node)
-    if (rule := RULES.get(name, pointwise if is_pointwise else None)) is None:
-        raise MustBeFixed(sizes)
-    try:
-        made = rule(w, Call(node.target, _by_name(node.target, args, kwargs), value))
-    except MustBeFixed as need:
-        raise need if need.symbols else MustBeFixed(sizes) from None
-    except (AttributeError, RuntimeError, TypeError):  # torch has no such form of the operator
-        if not sizes:
-            raise
-        raise MustBeFixed(sizes) from None
-    for own, old in zip(tensors_in(made), pytree.tree_leaves(value), strict=True):
-        if (list(own.node.meta["val"].shape), own.dtype) != (w.capacities.shape(own.axes), old.dtype):
-            raise MustBeFixed(sizes)
-    return made
-
-
-def _as_it_is(w: Writer, node: torch.fx.Node, args: Any, kwargs: Any) -> Any:
-    value = node.meta.get("val")
-    if expressions_in(value):  # its sizes have been fixed
-        made = w.call(node.target, *args, **kwargs)
-    else:
-        plain = pytree.tree_map_only(Padded, lambda x: x.node, (args, kwargs))
-        made = w.graph.create_node(node.op, node.target, *plain)
-        made.meta = w.meta
-    if not isinstance(value, torch.Tensor):
-        return made
-    x = Padded(made, w.axes_of(made.meta["val"]))
-    return _with_counts(x, node, args)
-
-
-def _with_counts(x: Padded, node: torch.fx.Node, args: Any) -> Padded:
-    if node.target is torch.ops.aten.arange.default and not x.dtype.is_floating_point:
-        return Padded(x.node, x.axes, counts=sympy.Integer(args[0]))
-    if op_name(node) in ("unsqueeze", "view", "reshape", "expand", "alias", "slice"):
-        return Padded(x.node, x.axes, counts=args[0].counts)
-    return x
-
-
-def _by_name(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    declared = target._schema.arguments
-    given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
-    return {x.name: given.get(x.name, x.default_value) for x in declared if x.name in given or not x.kwarg_only}

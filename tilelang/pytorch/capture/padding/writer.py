@@ -65,7 +65,7 @@ class Writer:
         self.graph, self.capacities = torch.fx.Graph(), capacities
         self.made_inputs: list[Callable[[Values], np.ndarray]] = []
         self.meta: dict[str, Any] = {}
-        self._fake_mode = fake_mode
+        self.fake_mode = fake_mode
         self._shared: dict[Hashable, torch.fx.Node] = {}
 
     def axes_of(self, value: torch.Tensor, operands: Sequence[Padded] = ()) -> tuple[Axis, ...]:
@@ -80,14 +80,14 @@ class Writer:
 
     def placeholder(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> torch.fx.Node:
         node = self.graph.placeholder(name)
-        with self._fake_mode:
+        with self.fake_mode:
             node.meta["val"] = torch.empty(shape, dtype=dtype)
         return node
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> torch.fx.Node:
         args, kwargs = pytree.tree_map_only(Padded, lambda x: x.node, (args, kwargs))
         examples, keywords = torch.fx.map_arg((args, kwargs), lambda node: node.meta["val"])
-        with self._fake_mode, torch.no_grad():
+        with self.fake_mode, torch.no_grad():
             value = target(*examples, **keywords)
         node = self.graph.call_function(target, args, kwargs)
         node.meta = {**self.meta, "val": value}
