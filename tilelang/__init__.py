@@ -4,7 +4,7 @@ from importlib import metadata as _metadata
 
 import tvm
 
-from . import _started, autotuner, language, layout, ops, profiler, targets, testing  # noqa: F401
+from . import _started, autotuner, language, layout, ops, profiler, targets, testing, utils  # noqa: F401
 from .autotuner import autotune
 from .codegen.cpu.backend import BACKEND as _CPU
 from .errors import CompileError, MismatchError, SimulationError
@@ -20,6 +20,7 @@ from .math import cdiv, next_power_of_2
 from .profiler import Profiler, TensorSupplyType
 from .report import Report
 from .targets.resolve import register_built_in as _register_built_in
+from .upstream.finder import install as _install_upstream_paths
 
 __version__ = _metadata.version("tilelang-dataflow")
 
@@ -53,8 +54,10 @@ __all__ = [
     "targets",
     "testing",
     "tvm",
+    "utils",
 ]
 
 _register_built_in(_REFERENCE, _CPU)
+_install_upstream_paths()
 # A program's own parser would refuse `--ttl-help` before anything is compiled.
 _answer_help()

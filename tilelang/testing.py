@@ -5,16 +5,23 @@ import importlib.util
 import inspect
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .host.cache.store import disable_cache, enable_cache, is_cache_enabled
 from .profiler.closeness import assert_close
+from .targets.resolve import has_stand_in_for_cuda
 from .tensors import as_array
 
 __all__ = [
+    "default_target_is_cutedsl",
     "main",
+    "requires_ascend",
+    "requires_cdna",
     "requires_cuda",
     "requires_cuda_compute_version",
     "requires_cuda_compute_version_eq",
@@ -22,15 +29,17 @@ __all__ = [
     "requires_cuda_compute_version_gt",
     "requires_cuda_compute_version_le",
     "requires_cuda_compute_version_lt",
+    "requires_cuda_or_cdna",
+    "requires_cutedsl",
+    "requires_gfx950",
     "requires_llvm",
     "requires_metal",
     "requires_package",
     "requires_rocm",
     "set_random_seed",
     "torch_assert_close",
+    "without_kernel_cache",
 ]
-
-_Decorator = Callable[[Any], Any]
 
 
 def main() -> None:
@@ -76,13 +85,24 @@ def torch_assert_close(
     return True
 
 
-def _skip_if(condition: bool, reason: str) -> _Decorator:
-    return lambda test: importlib.import_module("pytest").mark.skipif(condition, reason=reason)(test)
+@dataclass(frozen=True)
+class _Requirement:
+    """Decorates a test, which is skipped unless this is met."""
+
+    is_met: Callable[[], bool]
+    reason: str
+
+    def __call__(self, test: Any = None) -> Any:
+        return self if test is None else self.marks()[0](test)
+
+    def marks(self) -> list[Any]:
+        """For `pytestmark`, or `pytest.param`."""
+        return [importlib.import_module("pytest").mark.skipif(not self.is_met(), reason=self.reason)]
 
 
-def requires_package(*names: str) -> _Decorator:
+def requires_package(*names: str) -> _Requirement:
     missing = [name for name in names if not _is_installed(name)]
-    return _skip_if(bool(missing), f"needs the package {', '.join(missing)}")
+    return _Requirement(lambda: not missing, f"needs the package {', '.join(missing)}")
 
 
 def _is_installed(name: str) -> bool:
@@ -92,16 +112,35 @@ def _is_installed(name: str) -> bool:
         return False
 
 
-requires_cuda = _skip_if(True, "this compiler has no CUDA target")
-requires_rocm = _skip_if(True, "this compiler has no ROCm target")
-requires_metal = _skip_if(True, "this compiler has no Metal target")
-requires_llvm = _skip_if(False, "LLVM comes with TVM")
+requires_cuda = _Requirement(has_stand_in_for_cuda, "this compiler has no CUDA target; see `tilelang run`")
+requires_cuda_or_cdna = requires_cuda
+requires_rocm = requires_cdna = requires_gfx950 = _Requirement(lambda: False, "this compiler has no ROCm target")
+requires_metal = _Requirement(lambda: False, "this compiler has no Metal target")
+requires_ascend = _Requirement(lambda: False, "this compiler has no Ascend target")
+requires_cutedsl = _Requirement(lambda: False, "this compiler has no CuTeDSL target")
+requires_llvm = _Requirement(lambda: True, "LLVM comes with TVM")
 
 
-def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> _Decorator:
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> _Requirement:
+    """A GPU's generation says nothing of what a target can run. The compiler refuses what it cannot, by name."""
     return requires_cuda
 
 
 requires_cuda_compute_version_ge = requires_cuda_compute_version_gt = requires_cuda_compute_version
 requires_cuda_compute_version_le = requires_cuda_compute_version_lt = requires_cuda_compute_version
 requires_cuda_compute_version_eq = requires_cuda_compute_version
+
+
+def default_target_is_cutedsl() -> bool:
+    return False
+
+
+@contextmanager
+def without_kernel_cache() -> Iterator[None]:
+    was_enabled = is_cache_enabled()
+    disable_cache()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            enable_cache()

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from ..errors import CompileError, SimulationError
 from ..targets.resolve import installed_backends
-from . import demo, doctor, opt, options, targets, try_kernel, workloads
+from . import demo, doctor, opt, options, run, targets, try_kernel, workloads
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     demo.add_command(commands)
     options.add_command(commands)
-    for module in (targets, opt, try_kernel, workloads, doctor):
+    for module in (run, targets, opt, try_kernel, workloads, doctor):
         module.add_command(commands)
     for backend in installed_backends():
         backend.add_commands(commands)

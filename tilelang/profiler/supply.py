@@ -35,7 +35,7 @@ def make_inputs(signature: Signature, supply: TensorSupplyType, sizes: Mapping[s
         if param.shape is None:
             inputs.append((sizes or {})[param.name])
         else:
-            values = _values(generator, supply, shape, param.dtype).astype(numpy_dtype(param.dtype))
+            values = made_up(generator, supply, shape, param.dtype)
             inputs.append(with_strides(values, [stride * values.itemsize for stride in strides]))
     return inputs
 
@@ -45,9 +45,12 @@ def on_host(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
     generator, arrays = np.random.default_rng(0), list(inputs)
     for at, (param, value) in enumerate(zip(signature.inputs, inputs, strict=False)):
         if param.shape is not None and hasattr(value, "shape") and not is_host_tensor(value):
-            values = _values(generator, TensorSupplyType.Auto, tuple(value.shape), param.dtype)
-            arrays[at] = values.astype(numpy_dtype(param.dtype))
+            arrays[at] = made_up(generator, TensorSupplyType.Auto, tuple(value.shape), param.dtype)
     return arrays
+
+
+def made_up(generator: np.random.Generator, supply: TensorSupplyType, shape: Sequence[int], dtype: str) -> np.ndarray:
+    return _values(generator, supply, shape, dtype).astype(numpy_dtype(dtype))
 
 
 def _values(generator: np.random.Generator, supply: TensorSupplyType, shape: Sequence[int], dtype: str) -> np.ndarray:

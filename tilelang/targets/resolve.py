@@ -22,9 +22,10 @@ from .options import nearest
 from .scopes import check_layout, common_entries
 
 _ENTRY_POINT_GROUP = "tilelang.backends"
-_DEFAULT_VARIABLE = "TILELANG_DEFAULT_TARGET"
+DEFAULT_VARIABLE = "TILELANG_DEFAULT_TARGET"
 _CPU = "cpu"
 _built_in_backends: list[Backend] = []
+_for_cuda: list[Any] = []  # the target that `tilelang run` has put in CUDA's place
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def resolve_target(target: Any = None) -> Target:
         return target
     if target is None or (isinstance(target, str) and target == "auto"):
         return _default_target()
+    if _for_cuda and is_cuda(target):
+        return resolve_target(_for_cuda[0])
     if isinstance(target, str) and target in find_backend(_CPU).names:
         return _this_machine(target)
     if isinstance(target, str | os.PathLike) and (named := files.match_file(os.fspath(target))):
@@ -58,6 +61,21 @@ def resolve_target(target: Any = None) -> Target:
     else:
         backend, description = _describe(_entries(target))
     return _target(backend, description)
+
+
+def is_cuda(target: Any) -> bool:
+    """In any of its spellings, such as "cuda -arch=sm_80" or {"kind": "cuda"}."""
+    if isinstance(target, str) and not target.startswith("{"):
+        return target.split()[:1] == ["cuda"] or (target.startswith("nvidia/") and not files.match_file(target))
+    return isinstance(target, str | Mapping | tvm.target.Target) and _entries(target).get("kind") == "cuda"
+
+
+def stand_in_for_cuda(target: Any) -> None:
+    _for_cuda[:] = [target]
+
+
+def has_stand_in_for_cuda() -> bool:
+    return bool(_for_cuda)
 
 
 @cache  # describing the processor takes longer than a small kernel's call
@@ -81,6 +99,8 @@ def find_backend(name: str) -> Backend:
             return backend
     names = [known for backend in installed_backends() for known in backend.names]
     hint = f"the targets are {', '.join(names)}, and files that end in .toml or .json"
+    if is_cuda(name):
+        hint += ". `tilelang run FILE` runs a program that was written for CUDA, unedited"
     raise CompileError(f"cannot compile for the target {name!r}", hint=hint)
 
 
@@ -141,14 +161,14 @@ def _built_in_descriptions(backend: Backend) -> list[Entries]:
 
 
 def _default_target() -> Target:
-    setting = os.environ.get(_DEFAULT_VARIABLE, "").strip()
+    setting = os.environ.get(DEFAULT_VARIABLE, "").strip()
     if setting in ("", "auto"):
         attached = next((backend for backend in installed_backends() if backend.has_device()), None)
         return resolve_target(attached.kind if attached else _CPU)
     try:
         return resolve_target(setting)
     except CompileError as error:
-        raise CompileError(f"{_DEFAULT_VARIABLE}={setting}: {error}") from None
+        raise CompileError(f"{DEFAULT_VARIABLE}={setting}: {error}") from None
 
 
 def _entries(target: Any) -> Entries:

@@ -1,0 +1,3 @@
+import torch
+
+ONES = torch.ones(32, 32, device="cuda")

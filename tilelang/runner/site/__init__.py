@@ -1,0 +1,1 @@
+"""The folder that `tilelang run` puts on PYTHONPATH."""

@@ -1,0 +1,33 @@
+"""Upstream's helpers that tune or choose code for a GPU. None has an effect here."""
+
+from typing import Any
+
+from ..carver.arch import driver
+from ..targets.resolve import resolve_target
+
+
+def unchanged(value: Any, *_: Any, **_options: Any) -> Any:
+    return value
+
+
+def get_swizzle_layout(row_idx: Any, col_idx: Any, *_: Any, **_options: Any) -> tuple[Any, Any]:
+    return row_idx, col_idx
+
+
+def is_such_a_gpu(_target: Any = None) -> bool:
+    return False
+
+
+def determine_target(target: Any = "auto", return_object: bool = False) -> Any:
+    """Something that `compile` takes as its target."""
+    resolved = resolve_target(target)
+    return resolved if return_object or target in (None, "auto") else target
+
+
+def get_target_compute_version(target: Any = None) -> str:
+    return "{}.{}".format(*driver.CAPABILITY)
+
+
+def parse_compute_version(compute_version: str) -> tuple[int, int]:
+    major, minor = compute_version.split(".")[:2]
+    return int(major), int(minor)
