@@ -109,7 +109,9 @@ OPTIONS = (
         str,
         "",
         "The tensors to hold as bfloat8_b, with commas between their names. That is about half of bfloat16's bytes: 16 "
-        "neighbours share an exponent, and each keeps 7 bits. The kernel may only read them.",
+        "neighbours share an exponent, and each keeps 7 bits. The kernel may only read them. For a model, these are "
+        "patterns of its parameters' names.",
+        storage="bfloat8_b",
         is_lossy=True,
     ),
     Option(
@@ -117,6 +119,7 @@ OPTIONS = (
         str,
         "",
         "The same for bfloat4_b, which is 28% of bfloat16's bytes. Each number keeps 3 bits.",
+        storage="bfloat4_b",
         is_lossy=True,
     ),
     Option(

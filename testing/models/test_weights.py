@@ -1,4 +1,4 @@
-"""Models whose weights are on the meta device."""
+"""Weights on the meta device, and weights that an option holds as block floats."""
 
 import tracemalloc
 
@@ -8,7 +8,7 @@ from torch import nn
 
 import tilelang
 
-from .support import TENSIX, assert_same, directly, random, through_dynamo
+from .support import TENSIX, assert_same, both_ways, directly, random, through_dynamo, with_integer_weights
 
 
 class Block(nn.Module):
@@ -57,3 +57,45 @@ def test_weights_on_the_meta_device_take_no_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2**28
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.head = nn.Embedding(40, 64), nn.Linear(64, 40, bias=False)
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(2))
+        self.head.weight = self.table.weight
+
+    def forward(self, ids):
+        x = self.layers[0](self.table(ids))
+        torch._dynamo.graph_break()
+        return self.head(self.layers[1](x))
+
+
+@both_ways
+@torch.no_grad()
+def test_patterns_name_the_weights_that_are_held_as_block_floats(compile):
+    """Small integers are exact in both formats, but for the numbers that a large neighbour drowns."""
+    model, ids = with_integer_weights(Tied()), torch.arange(5)
+    model.layers[1].weight[0, 0], model.table.weight[:5] = 64, torch.eye(5, 64)
+    options = {"bfloat4_weights": "layers.1.*", "bfloat8_weights": "*.0.weight, head.weight"}
+    found = compile(model, ids, target=TENSIX, options=options)(ids)
+    exact = model(ids)
+    model.layers[1].weight[1:16, 0] = 0
+    assert_same(found, model(ids), 0.002)
+    assert (found - exact).abs().max() > 0.01 * exact.abs().max()
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"bfloat8_weights": "head"}, r"names 'head', which matches the weights of no product(.|\n)*'head\.\*'"),
+        ({"bfloat8_weights": "head.weight *.bias"}, r"names '\*.bias'"),
+        ({"bfloat8_weights": "*", "bfloat4_weights": "layers.0.*"}, "both name layers.0.weight"),
+    ],
+)
+@both_ways
+def test_a_wrong_pattern_is_an_error(compile, options, message):
+    with pytest.raises(tilelang.CompileError, match=message), torch.no_grad():
+        compile(Tied(), torch.arange(5), target=TENSIX, options=options)

@@ -5,6 +5,7 @@ from .nodes import Buffer, PrimFunc, Var
 
 WORKSPACES = "tl.workspaces"  # function attribute: how many of the last parameters are `T.alloc_global` tensors
 PACKED = "tl.packed"  # function attribute: the names of the uint8 tensors whose bytes each hold two 4-bit elements
+STORAGE = "tl.storage"  # function attribute: the formats of tensors, where a model has read the options that name them
 ARGUMENTS = "tl.arguments"  # function attribute: the parameter behind each argument of a library operation
 UNROLLED = "tl.unrolled"  # function attribute: how many statements a loop over Python values made, with its span
 

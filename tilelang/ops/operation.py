@@ -15,7 +15,7 @@ from ..host.jit import JITFunction, jit
 from ..host.kernel import JITKernel
 from ..host.options import effective_options, outside_state
 from ..ir.numbers import numpy_dtype
-from ..ir.signature import ARGUMENTS
+from ..ir.signature import ARGUMENTS, STORAGE
 from ..language.tracer.function import Trace
 from ..report import Report
 from ..targets.description import attach
@@ -43,6 +43,7 @@ class Plan:
     shape: Shape
     block: Callable[[Sizer], tuple[int, ...]]  # not a lambda, since a sweep sends plans to other processes
     settings: Mapping[str, Any] = field(default_factory=dict)
+    storage: Mapping[int, str] | None = None  # by an operand's position, in place of the options that name tensors
     is_in_place: bool = False
 
     def reshaped(self, shape: Shape) -> "Plan":
@@ -50,12 +51,14 @@ class Plan:
 
     def compile(self, target: Any = None, options: Any = None, execution_backend: str | None = None) -> "CompiledOp":
         target = resolve_target(target)
-        pairs = zip(inspect.signature(self.kernel).parameters, self.operands, strict=False)
-        arguments = {operand.name: parameter for parameter, operand in pairs if operand and operand.name}
-        function = self.kernel, target, repr(options), execution_backend, *arguments.items()
+        pairs = [x for x in zip(inspect.signature(self.kernel).parameters, self.operands, strict=False) if x[1]]
+        attributes = {ARGUMENTS: {operand.name: name for name, operand in pairs if operand and operand.name}}
+        if (stored := self.storage) is not None:
+            attributes[STORAGE] = {name: stored[x.position] for name, x in pairs if x and x.position in stored}
+        function = self.kernel, target, repr(options), execution_backend, repr(attributes)
         if function not in _jitted:
             jitted = jit(self.kernel, target=target, options=options, execution_backend=execution_backend)
-            _jitted[function] = _WithArguments(jitted, arguments)
+            _jitted[function] = _WithAttributes(jitted, attributes)
         call, refusals = (function, outside_state(), repr(self.settings), *self.operands), []
         for block in [_chosen_blocks[call]] if call in _chosen_blocks else self._blocks(target, options):
             try:
@@ -74,15 +77,15 @@ class Plan:
         return list(dict.fromkeys(self.block(Sizer(costs, int(costs.memory * share))) for share in _MEMORY_SHARES))
 
 
-class _WithArguments(JITFunction):
-    """Its kernels know what the operation calls their tensors, so that an option can name them so."""
+class _WithAttributes(JITFunction):
+    """Its kernels know what the operation calls their tensors, so that an option can name them so, or their formats."""
 
-    def __init__(self, jitted: JITFunction, arguments: Mapping[str, str]) -> None:
+    def __init__(self, jitted: JITFunction, attributes: Mapping[str, Any]) -> None:
         super().__init__(jitted._func, jitted._keywords)
-        self._arguments = arguments
+        self._attributes = attributes
 
     def _variants(self, trace: Trace, target: Target) -> Variants:
-        return super()._variants(replace(trace, func=trace.func.with_attr(ARGUMENTS, self._arguments)), target)
+        return super()._variants(replace(trace, func=trace.func.with_attr(dict(self._attributes))), target)
 
 
 class CompiledOp:

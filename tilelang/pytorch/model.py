@@ -23,6 +23,7 @@ from .capture.padding import StaticGraph
 from .capture.random_state import RandomState
 from .capture.read_graph import GraphReader
 from .capture.sizes import Place, every_axis, run_time_places
+from .capture.weight_names import WeightNames, compiled_module
 from .planner.lowering import Lowered, Settings, lower
 from .runtime.program import Program
 from .runtime.report import Layer, layers_of, report_of
@@ -230,7 +231,9 @@ class CompiledModel:
     ) -> _Variant:
         with without_autocast():
             graph = graph or StaticGraph(captured, leaves, rewrites=not self._settings.is_integer)
-            lowered = lower(partial(GraphReader, graph.of(captured), leaves), self._settings, scales, compiles)
+            names = WeightNames.of(compiled_module() if self._is_from_dynamo else self._model, captured, leaves)
+            read = partial(GraphReader, graph.of(captured), leaves, names=names)
+            lowered = lower(read, self._settings, scales, compiles)
         program = Program(lowered.outputs, lowered.kernels, lowered.memory, lowered.int64_limit, lowered.in_torch)
         return _Variant(captured, graph, lowered, program, Exchange(graph, lowered.results, program.positions), scales)
 

@@ -28,7 +28,8 @@ def _flag(prefix: str, name: str) -> str:
 class Option:
     """A default of None leaves the choice to the compiler. `least` bounds an integer from below.
 
-    An option `is_lossy` if a value other than its default can make results less accurate.
+    An option `is_lossy` if a value other than its default can make results less accurate. One that has a
+    `storage` names the tensors to hold in that format.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Option:
     choices: tuple[str, ...] = ()
     least: int | None = None
     is_lossy: bool = False
+    storage: str = ""
 
     def flag(self, prefix: str) -> str:
         return _flag(prefix, self.name)

@@ -25,6 +25,7 @@ from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_
 from .meta_device import folded, stand_in
 from .padding import Rewritten
 from .updates import update
+from .weight_names import WeightNames
 
 _DEEPEST_DECOMPOSITION = 8
 _COUNTING = {"add": "add", "sub": "subtract", "mul": "multiply", "remainder": "remainder"}  # by NumPy's names
@@ -42,10 +43,14 @@ class GraphReader:
     that stays on the device it holds an `Updated`, and at its end the nodes which that names.
     """
 
-    def __init__(self, captured: Captured | Rewritten, leaves: Sequence[Any], refusals: dict[Origin, str]) -> None:
+    def __init__(
+        self, captured: Captured | Rewritten, leaves: Sequence[Any], refusals: dict[Origin, str], names: WeightNames
+    ) -> None:
         self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
+        self.elsewhere = names.elsewhere
+        self._made_of: dict[int, tuple[torch.Tensor, tuple[Origin, ...]]] = {}  # the named weights in each constant
         self._latest_random: list[Node] = []
         self._counters: set[Node] = set()
         self._places: dict[Any, Node] = {}
@@ -58,6 +63,8 @@ class GraphReader:
             if node.op == "placeholder":
                 value, position = next(arguments)
                 values[node] = value if position is None else self._input(node, value, position)
+                if id(value) in names.read:
+                    self._made_of[id(value)] = value, tuple(Origin(name, "weight") for name in names.read[id(value)])
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(captured.graph.owning_module)
             elif node.op == "output":
@@ -95,8 +102,12 @@ class GraphReader:
 
     def _node(self, tensor: torch.Tensor) -> Node:
         if id(tensor) not in self._constants:
-            self._constants[id(tensor)] = tensor, constant(_array(tensor))
+            self._constants[id(tensor)] = tensor, constant(_array(tensor), self._weights_in(tensor))
         return self._constants[id(tensor)][1]
+
+    def _weights_in(self, tensors: Any) -> tuple[Origin, ...]:
+        known = (self._made_of[id(each)][1] for each in pytree.tree_leaves(tensors) if id(each) in self._made_of)
+        return tuple(dict.fromkeys(origin for origins in known for origin in origins))
 
     def _mapped_or_in_torch(self, node: torch.fx.Node, origin: Origin, values: Mapping[torch.fx.Node, Any]) -> Any:
         if origin not in self._refusals:
@@ -126,7 +137,10 @@ class GraphReader:
             args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
         if not inputs and not is_random(node):
             with torch.no_grad():
-                return folded(node.target, args, kwargs)
+                made = folded(node.target, args, kwargs)
+            if weights := self._weights_in(call):
+                self._made_of |= {id(x): (x, weights) for x in pytree.tree_leaves(made) if isinstance(x, torch.Tensor)}
+            return made
         result = _described(node.meta.get("val"))
         if node.target is update:
             return self._update(*args)

@@ -29,6 +29,7 @@ from .nodes import (
     Reshape,
     Slice,
     constant,
+    origins_of,
 )
 
 
@@ -46,7 +47,7 @@ class Builder:
             arrays = [each.array for each in inputs]
             is_constant = all(array is not None for array in arrays)
             self._moves[key] = (
-                constant(moved(op, arrays, key[2], Memory()))
+                constant(moved(op, arrays, key[2], Memory()), origins_of(inputs))
                 if is_constant
                 else self.add(op, inputs, shape, inputs[0].dtype)
             )

@@ -65,7 +65,10 @@ class OnDevice:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
+    """A device holds it in the format `storage`, if that is not empty."""
+
     array: np.ndarray
+    storage: str = ""
 
 
 class Move:

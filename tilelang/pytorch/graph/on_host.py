@@ -59,3 +59,7 @@ def counted(function: str, numbers: Sequence[int | None], dtype: str, *arrays: n
     """NumPy's `function` of `numbers`, with the next of `arrays` for each None."""
     given = iter(arrays)
     return np.asarray(getattr(np, function)(*(next(given) if x is None else x for x in numbers)), dtype)
+
+
+def reshaped(shape: Sequence[int], array: np.ndarray) -> np.ndarray:
+    return array.reshape(shape)

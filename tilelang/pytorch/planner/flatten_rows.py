@@ -14,12 +14,25 @@ from ...ops.norm_op import plan_norm
 from ...ops.operands import Shape
 from ...ops.reduce_op import plan_reduction
 from ...ops.softmax_op import plan_softmax
-from ..graph.nodes import Library, Node, Pointwise, Product, Reshape
+from ..graph.nodes import Library, Node, OnHost, Pointwise, Product, Reshape, users_of
+from ..graph.on_host import reshaped
 from .rewriting import Fusing, rewritten
 
 
 def flatten_rows(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
     return rewritten(outputs, partial(_flattened, fusing)) if fusing.tile > 1 else list(outputs)
+
+
+def reshape_on_host(outputs: Sequence[Node], tile: int) -> list[Node]:
+    """The model's results take their shapes after they are downloaded, where that is free."""
+    users = users_of(outputs)
+
+    def on_host(node: Node) -> Node:
+        if tile == 1 or node.is_on_host or not isinstance(node.op, Reshape) or users[node] != {None}:
+            return node
+        return replace(node, op=OnHost(partial(reshaped, node.shape), "reshape or rearrange a tensor"))
+
+    return list(map({node: on_host(node) for node in outputs}.__getitem__, outputs))
 
 
 def _flattened(fusing: Fusing, node: Node, new: Mapping[Node, Node]) -> Node | None:

@@ -1,12 +1,14 @@
 """Compiles the kernels of a planned graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...errors import CompileError
 from ...ops.integer.compiled import CompiledLayer
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, in_order
+from .store_weights import WeightFormats, storage_of_inputs
 
 
 def compile_kernels(
@@ -14,13 +16,14 @@ def compile_kernels(
 ) -> tuple[dict[Node, Compiled], dict[Node, str]]:
     """The kernels, and the reason for each that the target refuses."""
     kernels: dict[Node, Compiled] = {}
-    refusals = {}
+    refusals, names_weights = {}, bool(WeightFormats(target, options).patterns)
     for node in (each for each in in_order(outputs) if isinstance(each.op, Kernel)):
         try:
             if node.op.spec:
                 kernels[node] = CompiledLayer(node.op.spec, target, options, execution_backend)
             else:
-                kernels[node] = node.op.plan.compile(target, options, execution_backend)
+                plan = replace(node.op.plan, storage=storage_of_inputs(node)) if names_weights else node.op.plan
+                kernels[node] = plan.compile(target, options, execution_backend)
         except CompileError as error:
             refusals[node] = reason_of(error)
     return kernels, refusals

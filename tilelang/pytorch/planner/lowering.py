@@ -10,7 +10,7 @@ from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
 from .drop_moves import drop_moves
-from .flatten_rows import flatten_rows
+from .flatten_rows import flatten_rows, reshape_on_host
 from .float_layers import lower_floats
 from .fold_windows import fold_windows
 from .fuse_attention import fuse_attention
@@ -25,6 +25,7 @@ from .own_targets import own_targets
 from .pack_weights import pack_weights
 from .rewriting import Fusing
 from .share_weights import share_weights
+from .store_weights import WeightFormats
 from .tie_weights import tie_weights
 from .view_heads import view_heads
 from .wide_integers import int64_limit
@@ -81,10 +82,14 @@ class Settings:
 
 
 class Graph(Protocol):
-    """`outputs` has a node for each tensor that the model returns. `order` has the user's own nodes."""
+    """`outputs` has a node for each tensor that the model returns. `order` has the user's own nodes.
+
+    `elsewhere` names the model's weights that it does not read.
+    """
 
     outputs: list[Any]
     order: list[Origin]
+    elsewhere: list[str]
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,7 @@ def lower(
     )
     refusals: dict[Origin, str] = {}
     apart: set[str] = set()
+    formats = WeightFormats(settings.target, settings.options)
     overflow: Overflow = "saturate" if settings.saturate else "widen"
     while True:
         graph = read(refusals)
@@ -125,11 +131,12 @@ def lower(
             outputs, refused = lowering.outputs, lowering.refusals
         else:
             tensors = fold_windows(tensors, settings.target.tile, settings.is_finite)
-            fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart)
+            fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart, formats.storage_of)
             for fuse in (tie_weights, *_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
-            outputs = outputs if refused else pack_weights(outputs, settings.target)
+            outputs = outputs if refused else pack_weights(formats.stored(outputs), settings.target)
+            outputs = outputs if refused else reshape_on_host(outputs, fusing.tile)
             outputs = outputs if refused else own_targets(outputs, fusing.tile)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"
@@ -151,6 +158,7 @@ def lower(
     if refusals and not settings.fallback:
         found = [Refusal(x.name, x.op, refusals[x], x.module, x.source) for x in graph.order if x in refusals]
         raise UnsupportedModel(settings.name, backend.kind, found)
+    formats.require_matches(outputs, graph.elsewhere)
     made = iter(outputs)
     results = [next(made) if isinstance(each, Node) else each for each in graph.outputs]
     in_torch = {origin.name: reason for origin, reason in refusals.items()}

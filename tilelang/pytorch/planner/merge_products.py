@@ -21,7 +21,7 @@ def merge_products(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
     for node in in_order(outputs):
         is_wanted = _has_weights(node) and _is_cut_into_heads(node, users) and fusing.allows(node)
         if is_wanted and node.shape[-1] % max(fusing.tile // 2, 1) == 0:
-            keys[node] = node.inputs[0], node.op
+            keys[node] = node.inputs[0], node.op, fusing.storage_of(node.inputs[1])
             siblings[keys[node]].append(node)
     merged: dict[Hashable, Node] = {}
 

@@ -14,10 +14,14 @@ Users = Mapping[Node, set[Node | None]]
 
 @dataclass(frozen=True)
 class Fusing:
-    """`tile` is as for an `Operand`. The user's nodes that are named in `apart` are not fused."""
+    """`tile` is as for an `Operand`. The user's nodes that are named in `apart` are not fused.
+
+    `storage_of` gives the format in which some weights will be held.
+    """
 
     tile: int
     apart: Container[str]
+    storage_of: Callable[[Node], str]
     _builder: Builder = field(default_factory=Builder)
 
     def builder(self, *origins: Node) -> Builder:

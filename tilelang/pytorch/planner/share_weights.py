@@ -24,7 +24,7 @@ def _shared(own: Constant) -> Constant:
     array = own.array
     if not array.size or any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True)):
         return own  # it takes no memory, however large it is
-    key = array.shape, array.dtype, array.flat[:: array.size // _SAMPLES | 1].tobytes()
+    key = array.shape, array.dtype, own.storage, array.flat[:: array.size // _SAMPLES | 1].tobytes()
     if (other := _constants.get(key)) is None or not _have_same_bits(other.array, array):
         other = _constants[key] = own
     return other

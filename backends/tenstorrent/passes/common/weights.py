@@ -3,7 +3,7 @@
 from tilelang.errors import CompileError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module
-from tilelang.ir.signature import ARGUMENTS
+from tilelang.ir.signature import ARGUMENTS, STORAGE
 
 from ...ir.formats import BLOCK_FLOATS, Format, option_for
 from ...ir.tensix import option
@@ -15,6 +15,8 @@ def arguments_of(mod: Module) -> dict[str, str]:
 
 
 def compressed_tensors(mod: Module) -> dict[str, Format]:
+    if (chosen := mod["main"].attrs.get(STORAGE)) is not None:
+        return {name: Format(storage) for name, storage in nodes.plain(chosen).items()}
     formats: dict[str, Format] = {}
     for format in BLOCK_FLOATS:
         for given in str(option(mod, option_for(format))).replace(",", " ").split():

@@ -56,7 +56,8 @@ def _folded(b: Context, x: Node, gain: np.ndarray, offset: np.ndarray) -> Node |
     if weights is None or any(each is None for each in bias):
         return None
     arrays = weights.astype(float) * gain, offset + sum(each.astype(float) * gain for each in bias if each is not None)
-    inputs = layer.inputs[0], constant(convert(arrays[0], x.dtype)), constant(convert(arrays[1], x.dtype))
+    scaled = constant(convert(arrays[0], x.dtype), layer.inputs[1].origins)
+    inputs = layer.inputs[0], scaled, constant(convert(arrays[1], x.dtype))
     folded = replace(layer, inputs=inputs, origins=layer.origins + b.origins)
     return b.permute(folded, CHANNELS_FIRST) if is_image else folded
 
