@@ -102,7 +102,9 @@ def expected_of(compiled: CompiledModel, call: tuple[list[Any], Any]) -> tuple[l
         shares.append(float((clipped != value).float().mean()))
         return clipped
 
-    outputs = compiled._capture(*call).evaluate(call[0], watch) if is_exact(compiled) else []
+    outputs = (
+        compiled._capture(*call, compiled._signature(*call))[0].evaluate(call[0], watch) if is_exact(compiled) else []
+    )
     if not max(shares):  # then the model itself will do, and nothing that was captured is on both sides
         with torch.no_grad():
             outputs = pytree.tree_leaves(compiled._model(*args, **kwargs))

@@ -3,7 +3,8 @@
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from ...errors import CompileError
+from ...ir.nodes import is_float
 from ...ir.numbers import is_number_format
 from ...ops.operands import Operand
 from ...tensors import as_array, host_dtype, to_torch
@@ -29,11 +31,6 @@ from .weight_names import WeightNames
 
 _DEEPEST_DECOMPOSITION = 8
 _COUNTING = {"add": "add", "sub": "subtract", "mul": "multiply", "remainder": "remainder"}  # by NumPy's names
-
-
-@cache
-def _decompositions() -> Any:
-    return torch.export.default_decompositions()
 
 
 class GraphReader:
@@ -150,19 +147,20 @@ class GraphReader:
         is_on_host = all(each.is_on_host for each in inputs)
         if name in aten.CONVERSIONS and is_on_host and result.dtype != inputs[0].dtype:
             return self._by_torch(node, call, partial(OnHost, work="convert an input's dtype"))
-        if name in aten.REARRANGEMENTS and len(inputs) == 1 and inputs[0] is args[0]:
+        is_rearranged = name in aten.REARRANGEMENTS and len(inputs) == 1 and inputs[0] is args[0]
+        if is_rearranged and is_on_host:
             return self._by_torch(node, call, Rearrange)
-        if name in aten.REARRANGEMENTS and is_on_host:
+        if name in aten.REARRANGEMENTS and is_on_host and not is_float(result.dtype):  # as for a mask or positions
             return self._by_torch(node, call, partial(OnHost, work="pick elements by indices that are inputs"))
-        if name in aten.REARRANGEMENTS:
-            raise Refused("its indices are computed, and only an embedding may have such indices")
         if name in RULES:
             self._context.is_only_reader = all(len(each.users) == 1 for each in node.all_input_nodes[:1])
-            args, kwargs = pytree.tree_map_only(torch.Tensor, self._node, (list(args), dict(kwargs)))
-            try:
-                return _checked(RULES[name].apply(node.target, self._context, result, args, kwargs), result, node)
-            except OtherForm:
-                pass
+            own = pytree.tree_map_only(torch.Tensor, self._node, (list(args), dict(kwargs)))
+            with suppress(OtherForm):
+                return _checked(RULES[name].apply(node.target, self._context, result, *own), result, node)
+        if name in aten.SEPARABLE and isinstance(args[0], Node):
+            return aten.resampled(node.target, self._context, result, *args, **kwargs)
+        if is_rearranged:
+            return self._by_torch(node, call, Rearrange)
         made = self._decomposed(node, values, depth)
         return _checked(made, result, node) if isinstance(made, Node) else made
 
@@ -175,13 +173,11 @@ class GraphReader:
 
         def simpler(*tensors: Any) -> Any:
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, tensors, strict=True)).get)
-            if node.target in _decompositions():
-                return _decompositions()[node.target](*args, **kwargs)
-            return node.target(*args, **kwargs)  # one that torch itself writes with others comes apart when traced
+            return aten.decomposition_of(node.target)(*args, **kwargs)
 
         try:
             with torch.no_grad():
-                graph = make_fx(simpler, tracing_mode="fake")(*(each.meta["val"] for each in sources)).graph
+                graph = _traced(simpler, [each.meta["val"] for each in sources])
         except Exception:  # a decomposition may decline, or need the values
             raise refusal from None
         graph.eliminate_dead_code()
@@ -190,7 +186,7 @@ class GraphReader:
             if each.op == "get_attr":
                 inner[each] = operator.attrgetter(each.target)(graph.owning_module)
             elif each.op == "call_function":
-                if each.target is node.target:
+                if each.target is node.target and not aten.has_own_decomposition(node.target):
                     raise refusal
                 inner[each] = self._call(each, inner, depth + 1)
         return torch.fx.map_arg(graph.output_node().args[0], inner.__getitem__)
@@ -228,7 +224,17 @@ class GraphReader:
                 self._latest_random = [made]
             return made
 
-        return [made_by(*each) for each in enumerate(result)] if isinstance(result, list) else made_by(None, result)
+        if isinstance(result, list):
+            return [own and made_by(index, own) for index, own in enumerate(result)]
+        return made_by(None, result)
+
+
+def _traced(function: Callable[..., Any], examples: Sequence[Any]) -> torch.fx.Graph:
+    """Without changes in place."""
+    module = make_fx(function, tracing_mode="fake")(*examples)
+    if any(isinstance(x.target, torch._ops.OpOverload) and x.target._schema.is_mutable for x in module.graph.nodes):
+        module = make_fx(torch.func.functionalize(module), tracing_mode="fake")(*examples)
+    return module.graph
 
 
 def _starts_its_storage(tensor: torch.Tensor) -> bool:
@@ -252,7 +258,7 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 def _described(value: Any) -> Any:
     if isinstance(value, tuple | list):
-        return list(map(_described, value))
+        return [None if each is None else _described(each) for each in value]
     if not isinstance(value, torch.Tensor):
         raise Refused("it makes a Python value out of a tensor's contents")
     if value.device.type not in ("cpu", "meta") or value.layout != torch.strided:
@@ -272,5 +278,5 @@ def _checked(made: Any, result: Any, node: torch.fx.Node) -> Any:
         return made
     made = made if isinstance(made, list) else [made]
     if any(user.args[1] >= len(made) for user in node.users if user.target is operator.getitem):
-        raise Refused("only its first result has a kernel")
+        raise OtherForm
     return [_checked(each, own, node) for each, own in zip(made, result, strict=False)]

@@ -6,10 +6,12 @@ after a kernel, so that it can be fused with that kernel, and so that channels s
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...ir.numbers import numpy_dtype
 from ...ops.operands import Shape
 from ...ops.operation import Plan
 from ...targets.device import Memory
@@ -28,9 +30,11 @@ from .nodes import (
     Ref,
     Reshape,
     Slice,
+    Take,
     constant,
     origins_of,
 )
+from .on_host import taken
 
 
 class Builder:
@@ -82,6 +86,21 @@ class Builder:
             return x
         shape = (*x.shape[:axis], len(kept), *x.shape[axis + 1 :])
         return self.move(Slice(axis, kept.start, kept.stop, kept.step), [x], shape)
+
+    def take(self, x: Node, axis: int, indices: np.ndarray) -> Node:
+        """The slices at `indices`, which are in range."""
+        shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+        if not math.prod(shape):
+            return self.empty(shape, x.dtype)
+        if (np.diff(indices) == 1).all():
+            return self.slice(x, axis, slice(int(indices[0]), int(indices[-1]) + 1))
+        if x.shape[axis] == 1:
+            return self.expand(x, shape)
+        return self.move(Take(partial(taken, axis, indices.tolist()), axis, indices.astype(np.int32)), [x], shape)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Node:
+        """A tensor with no elements."""
+        return constant(np.zeros(shape, numpy_dtype(dtype)))
 
     def expand(self, x: Node, shape: Sequence[int]) -> Node:
         if math.prod(x.shape) == math.prod(shape):

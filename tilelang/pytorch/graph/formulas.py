@@ -30,6 +30,14 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return T.if_then_else(b == 0, a / b, T.nearbyint((a - rest) / b) - below)
 
 
+def _remainder(a: Any, b: Any) -> Any:
+    if not is_float(str(a.dtype)):
+        return T.floormod(a, b)
+    b = T.cast(b, a.dtype)
+    rest = T.fmod(a, b)
+    return T.if_then_else(T.And(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
+
+
 def _power(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, int | float):
         if exponent in (1, 2, 3, 4):
@@ -70,6 +78,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "rsub": lambda a, b, alpha=1: b - _scaled(a, alpha),
     "mul": lambda a, b: a * b,
     "div": _divide,
+    "floor_divide": lambda a, b: _divide(a, b, "floor"),
+    "remainder": _remainder,
+    "sign": lambda x: T.if_then_else(x > 0, 1, T.if_then_else(x < 0, -1, 0)),
     "neg": lambda x: -x,
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
@@ -99,6 +110,7 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These are given their operands as they are.
 _TESTS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in COMPARISONS},
+    "isnan": lambda x: T.isnan(T.cast(x, "float32")),
     "logical_and": lambda a, b: T.And(_truth(a), _truth(b)),
     "logical_or": lambda a, b: T.Or(_truth(a), _truth(b)),
     "logical_not": lambda x: T.Not(_truth(x)),

@@ -110,6 +110,14 @@ class Rearrange(Move):
     function: Callable[[np.ndarray], np.ndarray]
 
 
+@dataclass(frozen=True, eq=False)
+class Take(Rearrange):
+    """The slices at constant `indices` along one axis."""
+
+    axis: int
+    indices: np.ndarray
+
+
 @dataclass(frozen=True)
 class OnHost:
     """Moves or converts bytes. `work` is its line in a report."""
@@ -140,7 +148,10 @@ class Product:
 
 @dataclass(frozen=True)
 class Convolution:
-    """Of images and filters with their channels last. A third input is a bias."""
+    """Of images and filters with their channels last. A third input is a bias.
+
+    Filters with fewer channels than the images are for groups of them.
+    """
 
     window: Window
 

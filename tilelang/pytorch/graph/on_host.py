@@ -15,6 +15,28 @@ def checked_indices(rows: int, name: str, indices: np.ndarray) -> np.ndarray:
     return indices
 
 
+def flat_indices(
+    name: str, lengths: Sequence[int], may_count_back: bool, ignored: int | None, *indices: np.ndarray
+) -> np.ndarray:
+    """Places in row-major order among axes of `lengths`, from an index for each. One that is `ignored` gives -1."""
+    flat = np.zeros((), np.int64)
+    for length, index in zip(lengths, (each.astype(np.int64) for each in indices), strict=True):
+        if (wrong := index[((index < -length * may_count_back) | (index >= length)) & (index != ignored)]).size:
+            raise IndexError(f"{name} is given the index {wrong[0]} for an axis of length {length}")
+        flat = np.where(index == ignored, -1, flat * length + index % max(length, 1))
+    return flat.astype(np.int32)
+
+
+def gathered(axis: int, shape: Sequence[int], x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """torch's `gather`, of places that broadcast to `shape`. A negative one gives 0."""
+    lines = x[tuple(slice(None if each == axis else size) for each, size in enumerate(shape))]
+    return np.where(places < 0, np.zeros((), x.dtype), np.take_along_axis(lines, places, axis))
+
+
+def taken(axis: int, indices: Sequence[int], x: np.ndarray) -> np.ndarray:
+    return x.take(indices, axis)
+
+
 def patches(
     image: np.ndarray, window: Mapping[str, Sequence[int]], axes: Sequence[int], shape: Sequence[int]
 ) -> np.ndarray:

@@ -9,6 +9,7 @@ from ...host.options import effective_options
 from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
+from .choose_forms import for_floats, for_integers
 from .drop_moves import drop_moves
 from .flatten_rows import flatten_rows, reshape_on_host
 from .float_layers import lower_floats
@@ -127,10 +128,10 @@ def lower(
         tensors = [each for each in graph.outputs if isinstance(each, Node)]
         limit, overflowing = int64_limit(tensors)
         if settings.is_integer:
-            lowering = IntegerLowering(tensors, settings.name, scales, overflow)
+            lowering = IntegerLowering(for_integers(tensors), settings.name, scales, overflow)
             outputs, refused = lowering.outputs, lowering.refusals
         else:
-            tensors = fold_windows(tensors, settings.target.tile, settings.is_finite)
+            tensors = fold_windows(for_floats(tensors), settings.target.tile, settings.is_finite)
             fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart, formats.storage_of)
             for fuse in (tie_weights, *_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)

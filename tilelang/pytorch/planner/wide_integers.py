@@ -7,7 +7,12 @@ import numpy as np
 
 from ...ir.nodes import is_float
 from ...ir.numbers import integer_range
+from ...ops.channel_op import plan_pool_places
+from ...ops.gather_op import plan_embedding
+from ...ops.index_op import plan_gather, plan_scatter
+from ...ops.order_op import plan_places_of_best, plan_position, plan_values_of_best
 from ...ops.reduce_op import plan_reduction
+from ...ops.scan_op import plan_cumsum
 from ..graph.nodes import Library, Move, Node, Pointwise, Pool, in_order, resolved
 
 _MOST = 2**31 - 1
@@ -42,6 +47,20 @@ def _reach(node: Node, inputs: list[float]) -> float:
             return inputs[0] * (
                 math.prod(node.inputs[0].shape) // max(math.prod(node.shape), 1) if kind == "sum" else 1
             )
+        case Library(plan) if plan in (plan_gather, plan_embedding):
+            return inputs[0]
+        case Library(plan) if plan in (plan_position, plan_pool_places):
+            return math.prod(node.inputs[0].shape)
+        case Library(plan, (_, length)) if plan is plan_places_of_best:
+            return length
+        case Library(plan) if plan is plan_values_of_best:  # they come from a tensor that is judged by itself
+            return _MOST
+        case Library(plan, (_, axis)) if plan is plan_cumsum:
+            return inputs[0] * node.shape[axis]
+        case Library(plan, (*_, axis, shape, kind)) if plan is plan_scatter and kind != "prod":
+            return inputs[0] + inputs[2] * shape[axis] if kind == "sum" else max(inputs[0], inputs[2])
+        case Pointwise("div" | "floor_divide" | "remainder" | "sign", arguments) if node.dtype == node.inputs[0].dtype:
+            return max(abs(each) for each in resolved(arguments, inputs) if isinstance(each, int | float))
         case Pointwise(function, arguments):
             sizes = [abs(each) for each in resolved(arguments, inputs) if isinstance(each, int | float)]
             if function in ("add", "sub", "rsub"):

@@ -3,8 +3,18 @@
 A rule is given the builder, the result's shape and dtype, and by name the operator's arguments, with nodes for tensors.
 """
 
-from . import attention, elementwise, images, norms, products, reductions  # noqa: F401 (each adds its rules)
+from . import attention, elementwise, images, indexing, losses, norms, orders, products  # noqa: F401 (they add rules)
+from .decompositions import decomposition_of, has_own_decomposition
+from .resizing import SEPARABLE, resampled
 from .rules import RULES
 from .views import CONVERSIONS, REARRANGEMENTS
 
-__all__ = ["CONVERSIONS", "REARRANGEMENTS", "RULES"]
+__all__ = [
+    "CONVERSIONS",
+    "REARRANGEMENTS",
+    "RULES",
+    "SEPARABLE",
+    "decomposition_of",
+    "has_own_decomposition",
+    "resampled",
+]

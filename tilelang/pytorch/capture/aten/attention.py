@@ -1,13 +1,9 @@
-"""Rules for attention and embeddings."""
-
-from functools import partial
+"""Rules for attention."""
 
 from ....ops.attention_op import Heads, plan_attention
-from ....ops.gather_op import plan_embedding
 from ....ops.operands import Operand
 from ...graph.builder import unexpanded
-from ...graph.nodes import Node, OnHost, Refused
-from ...graph.on_host import checked_indices
+from ...graph.nodes import Node, Refused
 from .rules import NOT_IN_TRAINING, Context, rule
 
 
@@ -36,10 +32,3 @@ def _attention(
     made = Heads.laid_out("BHSD", batch, count, length, depth)
     arguments = [tensors, heads, made, attn_mask and unexpanded(attn_mask), is_causal, scale]
     return b.reshape(b.library(plan_attention, arguments, made.shape, result.dtype), result.shape)
-
-
-@rule("embedding", no_effect="padding_idx scale_grad_by_freq sparse")
-def _embedding(b: Context, result: Operand, weight: Node, indices: Node) -> Node:
-    check = OnHost(partial(checked_indices, weight.shape[0], b.origins[0].name), "check the indices of an embedding")
-    checked = b.add(check, [indices], indices.shape, indices.dtype)
-    return b.library(plan_embedding, [weight, checked], result.shape, result.dtype)

@@ -4,13 +4,12 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from ....ops.channel_op import plan_pool_places
 from ....ops.operands import Operand
 from ....ops.window_op import Window
-from ...graph.nodes import Convolution, Node, Pool, Refused, constant
+from ...graph.nodes import Convolution, Library, Node, Pool, Ref, Refused
 from .products import require_one_dtype
-from .rules import Context, Ints, rule
+from .rules import Context, Ints, OtherForm, rule
 
 _CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -29,11 +28,11 @@ def _image_shape(shape: Ints, spatial: int) -> tuple[int, ...]:
 def _on_images(b: Context, result: Operand, op: Any, spatial: int, x: Node, *others: Node) -> Node:
     images = b.permute(b.reshape(x, _image_shape(x.shape, spatial)), _CHANNELS_LAST)
     shape = _image_shape(result.shape, spatial)
-    made = b.add(op, [images, *others], [shape[axis] for axis in _CHANNELS_LAST], x.dtype)
+    made = b.add(op, [images, *others], [shape[axis] for axis in _CHANNELS_LAST], result.dtype)
     return b.reshape(b.permute(made, CHANNELS_FIRST), result.shape)
 
 
-@rule("conv1d conv2d")
+@rule("conv1d conv2d", in_result="groups")
 def _convolve(
     b: Context,
     result: Operand,
@@ -43,12 +42,9 @@ def _convolve(
     stride: Ints = (1,),
     padding: Ints | str = (0,),
     dilation: Ints = (1,),
-    groups: int = 1,
 ) -> Node:
     require_one_dtype(x, weight)
     spatial = len(weight.shape) - 2
-    if groups > 1:
-        weight = _ungrouped(weight, groups)
     size, dilations = _pair(weight.shape[2:], spatial, 1), _pair(dilation, spatial, 1)
     if isinstance(padding, str):
         halves = tuple(gap * (taps - 1) // 2 for taps, gap in zip(size, dilations, strict=True))
@@ -60,17 +56,7 @@ def _convolve(
     return _on_images(b, result, op, spatial, x, filters, *([bias] if bias else []))
 
 
-def _ungrouped(weight: Node, groups: int) -> Node:
-    """Filters over every channel, with zeros for those of the other groups."""
-    if weight.array is None:
-        raise Refused("a grouped convolution needs constant weights")
-    filters, channels, *size = weight.shape
-    dense = np.zeros((groups, filters // groups, groups, channels, *size), weight.array.dtype)
-    dense[range(groups), :, range(groups)] = weight.array.reshape(groups, -1, channels, *size)
-    return constant(dense.reshape(filters, groups * channels, *size))
-
-
-@rule("convolution", in_result="output_padding")
+@rule("convolution", in_result="output_padding groups")
 def _convolution(
     b: Context,
     result: Operand,
@@ -81,11 +67,12 @@ def _convolution(
     padding: Ints,
     dilation: Ints,
     transposed: bool,
-    groups: int,
 ) -> Node:
-    if transposed or len(weight.shape) > 4:
-        raise Refused("only forward convolutions of one or two axes have a kernel")
-    return _convolve(b, result, x, weight, bias, stride, padding, dilation, groups)
+    if len(weight.shape) > 4:
+        raise Refused("only convolutions of one or two axes have a kernel")
+    if transposed:
+        raise OtherForm
+    return _convolve(b, result, x, weight, bias, stride, padding, dilation)
 
 
 def _window(spatial: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints = (1,)) -> Window:
@@ -102,9 +89,13 @@ def _max_pool(
     stride: Ints = (),
     padding: Ints = (0,),
     dilation: Ints = (1,),
-) -> Node:
-    op = Pool(_window(spatial, kernel_size, stride, padding, dilation), None)
-    return _on_images(b, result[0] if isinstance(result, list) else result, op, spatial, x)
+) -> Any:
+    window = _window(spatial, kernel_size, stride, padding, dilation)
+    if not isinstance(result, list):
+        return _on_images(b, result, Pool(window, None), spatial, x)
+    shape = tuple(_image_shape(result[1].shape, spatial)[axis] for axis in _CHANNELS_LAST)
+    places = _on_images(b, result[1], Library(plan_pool_places, (Ref(0), window, shape)), spatial, x)
+    return [_on_images(b, result[0], Pool(window, None), spatial, x), places]
 
 
 def average_pool(
@@ -121,14 +112,14 @@ def average_pool(
 ) -> Node:
     window = _window(spatial, kernel_size, stride, padding)
     if not divisor_override and (ceil_mode or (any(window.padding) and not count_include_pad)):
-        raise Refused("its windows have different divisors")
+        raise OtherForm  # its windows have different divisors
     return _on_images(b, result, Pool(window, divisor_override or math.prod(window.size)), spatial, x)
 
 
 def _adaptive_average_pool(spatial: int, b: Context, result: Operand, x: Node) -> Node:
     pairs = list(zip(x.shape[-spatial:], result.shape[-spatial:], strict=True))
     if any(size % parts for size, parts in pairs):
-        raise Refused("its windows have different sizes")
+        raise OtherForm  # its windows have different sizes
     return average_pool(spatial, b, result, x, [size // parts for size, parts in pairs])
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from ....ir.numbers import convert
 from ....ops.norm_op import plan_norm
-from ....ops.operands import Operand
+from ....ops.operands import Operand, working_dtype
 from ....ops.softmax_op import plan_softmax
-from ...graph.nodes import Convolution, Node, Permute, Product, Refused, constant
+from ...graph.nodes import Convolution, Node, Permute, Product, constant
 from .elementwise import pointwise
 from .images import CHANNELS_FIRST
-from .rules import NOT_IN_TRAINING, Context, Ints, rule
+from .reductions import variance_and_mean
+from .rules import Context, Ints, OtherForm, rule
 
 
 @rule("batch_norm native_batch_norm _native_batch_norm_legit_no_training", no_effect="momentum cudnn_enabled")
@@ -30,10 +31,8 @@ def _batch_norm(
     training: bool = False,
 ) -> Node:
     vectors = weight, bias, running_mean, running_var
-    if training:
-        raise Refused(NOT_IN_TRAINING)
-    if any(each and each.array is None for each in vectors):
-        raise Refused("its weights and statistics must be constants")
+    if training or any(each and each.array is None for each in vectors):
+        raise OtherForm
     scale, shift, mean, variance = (
         np.asarray(each.array if each else default, float) for each, default in zip(vectors, (1, 0, 0, 1), strict=True)
     )
@@ -65,8 +64,18 @@ def _folded(b: Context, x: Node, gain: np.ndarray, offset: np.ndarray) -> Node |
 @rule("layer_norm native_layer_norm", no_effect="cudnn_enable")
 def _layer_norm(
     b: Context, result: Any, x: Node, normalized_shape: Ints, weight: Any = None, bias: Any = None, eps: float = 1e-5
-) -> Node:
-    return b.library(plan_norm, [x, tuple(normalized_shape), weight, bias, eps, True], x.shape, x.dtype)
+) -> Any:
+    y = b.library(plan_norm, [x, tuple(normalized_shape), weight, bias, eps, True], x.shape, x.dtype)
+    if not isinstance(result, list):
+        return y
+    # The statistics, which only a backward pass reads.
+    wide = replace(result[1], dtype=working_dtype(x.dtype))
+    variance, mean = variance_and_mean(b, wide, x, range(-len(normalized_shape), 0), 0)
+    return [
+        y,
+        b.convert(mean, result[1].dtype),
+        pointwise("rsqrt", b, result[2], pointwise("add", b, wide, variance, eps)),
+    ]
 
 
 @rule("rms_norm")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ...graph.builder import Builder
+from ...graph.nodes import Node
 
 Ints = Sequence[int]
 NOT_IN_TRAINING = "it is in training mode; call model.eval()"
@@ -19,7 +20,10 @@ _NAMES = {"self": "x", "input": "x", "mat1": "left", "batch1": "left"} | dict.fr
 
 
 class Context(Builder):
-    is_only_reader = False  # of the operator's first tensor
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_only_reader = False  # of the operator's first tensor
+        self.index_bounds: dict[Node, float] = {}  # these nodes hold integers from 0 up to below their bound
 
 
 class OtherForm(Exception):
