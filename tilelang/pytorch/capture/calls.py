@@ -1,6 +1,7 @@
 """The arguments of a call to a model, as a flat list of leaves and their structure."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,10 +9,19 @@ from torch.utils import _pytree as pytree
 
 from .sizes import Place
 
+_LEAVES = frozenset((torch.Tensor, torch.nn.Parameter, int, float, bool))
+
 
 def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
     """The tensors and other values of a call, in the graph's order, and their structure."""
+    if not kwargs and _LEAVES.issuperset(map(type, args)):  # torch.compile passes hundreds, at each token
+        return list(args), _row(len(args))
     return pytree.tree_flatten((tuple(args), dict(sorted(kwargs.items()))))
+
+
+@cache
+def _row(count: int) -> Any:
+    return pytree.tree_structure(((0,) * count, {}))
 
 
 def signature_of(leaves: Sequence[Any], structure: Any, run_time: Collection[Place] = ()) -> tuple[Any, ...]:
@@ -26,7 +36,8 @@ def signature_of(leaves: Sequence[Any], structure: Any, run_time: Collection[Pla
     for position, axis in run_time:
         shape, *others = described[position]
         described[position] = (int,) if axis is None else ((*shape[:axis], None, *shape[axis + 1 :]), *others)
-    return structure, autocast, torch.get_default_dtype(), *described
+    # A structure is slow to hash, and a row of leaves needs none.
+    return structure is _row(len(leaves)) or structure, autocast, torch.get_default_dtype(), *described
 
 
 def as_call(sample: Any) -> tuple[list[Any], Any]:

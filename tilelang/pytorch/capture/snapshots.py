@@ -1,5 +1,6 @@
 """Copies of tensors, each of which can tell whether its tensor has changed since."""
 
+import ctypes
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
@@ -17,16 +18,17 @@ _marks: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 class Snapshot:
     """`copy` is what `tensor()` held. A sparse tensor, or another that is not plain, is never taken to be current.
 
-    One that `only_watches` makes no copy if torch can tell it of writes. Any such write then counts as a change.
+    One that `only_watches` makes no `copy` that it can do without. A write of the same values may count as a change.
     """
 
     def __init__(self, tensor: torch.Tensor, only_watches: bool = False) -> None:
         self.tensor = ref(tensor)
         self.copy: Any = None if only_watches else tensor
-        self._layout = self._mark = None
+        self._layout = self._mark = self._bytes = None
         if _is_plain(tensor):
-            self._layout, self._mark = _layout(tensor), _mark(tensor)
-            if not (only_watches and self._mark):
+            self._layout, self._bytes = _layout(tensor), _few_bytes(tensor)
+            self._mark = None if self._bytes else _mark(tensor)
+            if not (only_watches and (self._mark or self._bytes)):
                 with torch.inference_mode(False):
                     self.copy = tensor.detach().clone()
 
@@ -36,6 +38,8 @@ class Snapshot:
             return tensor is self.copy
         if tensor is None or not _is_plain(tensor) or _layout(tensor) != self._layout:
             return False
+        if self._bytes:
+            return self._bytes == _few_bytes(tensor)
         if self._mark is None or self._mark != _current_mark(tensor):
             if self.copy is None or not _have_same_bits(tensor, self.copy):
                 return False
@@ -71,6 +75,14 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _layout(tensor: torch.Tensor) -> Any:
     return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.requires_grad
+
+
+def _few_bytes(tensor: torch.Tensor) -> bytes | None:
+    """Those of a small tensor that lies in one piece. This takes a tenth of the time that NumPy's view of it does."""
+    is_plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    if is_plain and tensor.nbytes < _LEAST_MARKED_BYTES and (start := tensor.const_data_ptr()):
+        return ctypes.string_at(start, tensor.nbytes) if tensor.untyped_storage().nbytes() else None
+    return None
 
 
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
