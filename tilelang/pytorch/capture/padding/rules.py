@@ -359,7 +359,7 @@ def _slice(w: Writer, call: Call) -> Any:
     if bounds[0] == 0 and (bounds[2] == 1 or size == 1):
         taken = w.resized(x, dim, size)
     else:
-        node = w.call(aten.index_select.default, x, dim, w.positions(w.capacities.of(size), length, *bounds))
+        node = w.taken(x, dim, w.positions(w.capacities.of(size), length, *bounds))
         taken = Padded(node, (*x.axes[:dim], axis_of([size]), *x.axes[dim + 1 :]))
     if call.name == "slice":
         return taken
@@ -373,7 +373,7 @@ def _flip(w: Writer, call: Call) -> Any:
         if is_padded(x.axes[dim]):
             size = length_of(x.axes[dim])
             positions = w.positions(w.capacities.of(size), size, -1, -size - 1, -1)
-            x = Padded(w.call(aten.index_select.default, x, dim, positions), x.axes)
+            x = Padded(w.taken(x, dim, positions), x.axes)
         else:
             x = Padded(w.call(aten.flip.default, x, [dim]), x.axes)
     return x

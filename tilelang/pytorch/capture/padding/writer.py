@@ -148,6 +148,18 @@ class Writer:
             )
         return Padded(self.call(aten.slice.Tensor, x, dim, 0, extra) if extra else x.node, (*axes,))
 
+    def taken(self, x: Padded, dim: int, positions: torch.fx.Node) -> torch.fx.Node:
+        """The slices at `positions` along `dim`. They are whole rows of a matrix, as an embedding's are."""
+        shape = x.node.meta["val"].shape
+        before, after = shape[:dim], shape[dim + 1 :]
+        if not after:
+            return self.call(aten.index_select.default, x, dim, positions)
+        count = math.prod(before) * shape[dim]
+        starts = self.call(aten.reshape.default, self.call(aten.arange.start_step, 0, count, shape[dim]), [*before, 1])
+        table = self.call(aten.reshape.default, x, [count, math.prod(after)])
+        rows = self.call(aten.embedding.default, table, self.call(aten.add.Tensor, starts, positions))
+        return self.call(aten.reshape.default, rows, [*before, len(positions.meta["val"]), *after])
+
     def broadcast(self, x: Padded, axes: Sequence[Axis], dtype: torch.dtype) -> Padded:
         """As the right side of an assignment is."""
         x = x if x.dtype == dtype else replace(x, node=self.call(aten._to_copy.default, x, dtype=dtype))
