@@ -218,6 +218,14 @@ class TenstorrentExecutable(Executable):
         offsets = StandIns.of(self.kernel["main"], self._steering(form).names)
         return self._timing(form, described, rehearsal, None, {**offsets.arrays, **(steering or {})})
 
+    def call_on_device(
+        self, tensors: Mapping[str, StoredTensor], unscanned: Collection[str]
+    ) -> tuple[list[Form], dict[str, Any]]:
+        """The forms whose launches a card is given for such tensors, and the description of that call."""
+        form, described = (forms := self._forms_for(tensors)).call_on_device({}, unscanned)
+        is_followed = any(launch["after_alarm"] for launch in described["launches"])
+        return [form, *([forms.exact] if is_followed else [])], described
+
     def tensors_of_call(self, scalars: Mapping[str, float]) -> Mapping[str, Mapping[str, Any]]:
         """The shape and the storage of each, as program.json has them."""
         return dict(describe(self._fast.program, scalars)["tensors"])

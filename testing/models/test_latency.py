@@ -24,6 +24,7 @@ def test_the_latency_has_every_part_once():
     assert report.origin == "model" and report.cycles == whole == sum(parts) > report.counts["floor_cycles"]
     kernels, moves, gaps, uploads, downloads = parts
     assert kernels > 0 < moves and gaps == GAP * report.counts["launches"]
+    assert sum(row["cycles"] for row in report.tables["Layers"]) == kernels + moves + gaps
     # The weights are there already. A tile of 2 KiB takes 128 cycles.
     assert (uploads, downloads) == (GAP + 6 * 128, GAP + 8 * 128)
     assert f"{whole / 1000:,.1f} µs" in report.bottleneck

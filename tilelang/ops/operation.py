@@ -19,6 +19,7 @@ from ..ir.signature import ARGUMENTS, STORAGE
 from ..language.tracer.function import Trace
 from ..report import Report
 from ..targets.description import attach
+from ..targets.device import OnChip
 from ..targets.resolve import Target, resolve_target
 from ..tensors import is_torch
 from .blocks import Sizer
@@ -101,7 +102,8 @@ class CompiledOp:
         if self._is_in_place:
             self.kernel(*operands)
             return self._reshaped(operands[0], self._shape)
-        if memory_config is None or any(map(_is_on_host, tensors)):
+        # The planner has seen to it that a result in such a place needs no copy.
+        if memory_config is None or isinstance(memory_config, OnChip) or any(map(_is_on_host, tensors)):
             return self._reshaped(self.kernel(*operands, memory_config=memory_config), self._shape)
         # A config describes the caller's shape. It suits the kernel's too if they have the same rows.
         is_direct = (self.kernel.params[self.kernel.out_idx[0]].shape or ())[-1:] == self._shape[-1:]

@@ -1,9 +1,21 @@
 """Where a model's tensors stay between its kernels."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+
+@dataclass(frozen=True)
+class OnChip:
+    """A tensor's place in the cores' own memories. By default its tiles go round all the cores.
+
+    Or else it is cut into parts of the shape `shard`, which go round these `cores`, each an x and a y.
+    """
+
+    shard: tuple[int, ...] = ()
+    cores: tuple[tuple[int, int], ...] = ()
 
 
 class Memory:

@@ -1,14 +1,14 @@
 """What a model's call would take on a device, worked out with no device and no arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .device import Memory
+from .device import Memory, OnChip
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,37 @@ class Spent:
         return self.kernels + self.moves + self.gaps + self.uploads + self.downloads
 
 
+class Call(NamedTuple):
+    """`tensors` are by the names of the kernel's parameters, and so are the contents of those that are `steering` it.
+
+    Its result is to be in `place`, or else in DRAM.
+    """
+
+    kernel: Any
+    tensors: Mapping[str, Any]
+    steering: Mapping[str, np.ndarray]
+    place: OnChip | None = None
+
+
+class Needs(NamedTuple):
+    """A call leaves `room` for tensors in each core, whatever its data, and copies the `rearranged` tensors.
+
+    It `is_complete` if it has a program for any data.
+    """
+
+    room: int
+    rearranged: frozenset[str]
+    is_complete: bool
+
+
 class TimedMemory(Memory, ABC):
     """Its tensors have a form and a place, and no contents. Each method adds what a device would take to `spent`."""
 
     is_on_device = True
     spent = Spent()
     title = ""  # of the target, as a report's heading has it
+    chip_bytes = 0  # of each core's own memory
+    room_beside_moves = 0  # the part of that which a move leaves for tensors
 
     def take_spent(self) -> Spent:
         """What has been spent since this was last asked."""
@@ -53,18 +78,8 @@ class TimedMemory(Memory, ABC):
         """A tensor that an earlier call has left on the device. If it never changes, `weights` are its contents."""
 
     @abstractmethod
-    def call(
-        self,
-        kernel: Any,
-        tensors: Mapping[str, Any],
-        scalars: Mapping[str, float],
-        steering: Mapping[str, np.ndarray],
-        on_chip: Collection[str] = (),
-    ) -> dict[str, Any]:
-        """The tensors that the kernel allocates, by their parameters' names. Those named in `on_chip` are not in DRAM.
-
-        `steering` has the contents of tensors that decide how much work there is.
-        """
+    def run(self, call: Call) -> list[Any]:
+        """The tensors that the kernel allocates."""
 
     @abstractmethod
     def call_on_host_arrays(self, kernel: Any) -> None:
@@ -73,3 +88,27 @@ class TimedMemory(Memory, ABC):
     @abstractmethod
     def floor(self, spent: Spent) -> int:
         """The cycles that a whole call would take at the chip's peak, as one launch."""
+
+    # For the planner. These add nothing to `spent`.
+
+    @abstractmethod
+    def placed(self, tensor: Any, place: OnChip | None) -> Any:
+        """The same tensor in another place. None is DRAM."""
+
+    @abstractmethod
+    def bytes_on_chip(self, tensor: Any, place: OnChip) -> int:
+        """What it would take of each core's memory."""
+
+    @abstractmethod
+    def is_worth_placing(self, tensor: Any) -> bool: ...
+
+    @abstractmethod
+    def needs(self, call: Call) -> Needs: ...
+
+    @abstractmethod
+    def as_dealt(self, call: Call, shape: Sequence[int]) -> OnChip | None:
+        """The shards of a tensor that has the rows of the call's result, so that cores hold those that they write."""
+
+    @abstractmethod
+    def options_within(self, size: int) -> Mapping[str, Any]:
+        """Those under which a kernel takes at most so many bytes of each core's memory."""

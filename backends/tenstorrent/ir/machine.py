@@ -27,6 +27,7 @@ CARD, WOLFPINE = "card", "wolfpine"
 
 _PASS_CYCLES = 16  # of the multiplier, over a product of two tiles [isa]
 _BORROWING_CYCLES = 11  # that an SFPU call takes longer on the pack thread, where it has its own init [calls --machine]
+_TWO_SHARD_AXES, _FURTHER_SHARD_AXIS = 27, 88  # on wolfpine's Wormhole, with no size a power of two
 
 Place = tuple[int, int]
 
@@ -125,6 +126,10 @@ class Machine:
         """
         flight = 2 * self.endpoints + self.hop * sum(self.noc_grid)
         return flight + self.read_latency + size / min(self.bank_bandwidth, self.link_bandwidth)
+
+    def shard_cycles(self, rank: int) -> float:
+        """What a data mover takes longer to find a page, where its tensor's shards have so many axes."""
+        return 0 if rank < 2 else _TWO_SHARD_AXES + _FURTHER_SHARD_AXIS * (rank - 2)
 
     def thread_starts(self, queues: int) -> list[int]:
         """When each thread enters its kernel, in a launch with this many circular buffers."""

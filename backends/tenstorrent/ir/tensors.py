@@ -51,6 +51,18 @@ class Distribution:
     tiles: tuple[int, ...] = ()
     shard: tuple[int, ...] = ()
 
+    @property
+    def rank(self) -> int:
+        """How many axes a kernel goes through to find a page's shard. ttnn merges those that it can."""
+        axes = [(1, 1)]
+        for extent, size in reversed(list(zip(self.tiles, self.shard, strict=True))):
+            inner, inner_size = axes[-1]
+            if inner == inner_size or (size == 1 and inner % inner_size == 0):
+                axes[-1] = extent * inner, size * inner_size
+            else:
+                axes.append((extent, size))
+        return len(axes)
+
     def turns(self) -> np.ndarray:
         """For each page, the index of its holder. Pages past the last of these repeat them."""
         if not self.shard:

@@ -1,36 +1,55 @@
 """Times a model's call on a card: its kernels on tensors as they lie, its moves, its transfers and its dispatch."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import astuple, replace
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tilelang.targets.timed_memory import Spent, TimedMemory
+from tilelang.targets.device import OnChip
+from tilelang.targets.timed_memory import Call, Needs, Spent, TimedMemory
 
+from ..ir import l1
 from ..ir.formats import Format
 from ..ir.machine import machine_of
-from ..ir.tensors import Distribution, Placement
+from ..ir.tensors import Placement
 from ..runtime.launcher import is_moderate
 from ..runtime.rehearsal import Rehearsal
 from ..runtime.tensors import StoredTensor
+from ..timing.launch_code import LaunchCode
 from ..timing.model import Timing
 from ..timing.moves import MoveCode, loop_of
 from ..timing.play import play
 from .floor import LAUNCH_CYCLES
+from .shards import Core, as_written
+
+LEAST_PLACED_BYTES = 128 * 1024  # DRAM moves a smaller tensor in under half a microsecond
+_ALARMS_BYTES = 128  # for the word that guards write, which ttnn allocates among the tensors
+
+
+class _PlayedCall(NamedTuple):
+    spent: Spent
+    dram_read_bytes: int
+    first_pages: Mapping[str, Mapping[Core, int]]  # of each tensor that is written
+
+
+# By executable. The planner and every report share these, so that equal calls are played once.
+_CALLS: WeakKeyDictionary[Any, dict[Hashable, _PlayedCall]] = WeakKeyDictionary()
 
 
 class TimedCard(TimedMemory):
     def __init__(self, description: Mapping[str, Any]) -> None:
         self._machine, self._clock_mhz = machine_of(description), float(description["clock_mhz"])
         self._grid = columns, rows = int(description["grid"][0]), int(description["grid"][1])
-        self._cores = Distribution(tuple((x, y) for y in range(rows) for x in range(columns)))
         self._gap = round(self._machine.dispatch_us * self._clock_mhz)
         self._given: set[StoredTensor] = set()  # what no kernel has made
         self._moderate: set[StoredTensor] = set()
-        self._known: dict[Hashable, Any] = {}  # so that equal work is played once
+        self._known: dict[Hashable, Any] = {}  # so that equal work is done once
         self.title = f"{description['arch']} ({columns}x{rows} cores)"
+        self.chip_bytes = int(description["l1"]["bytes"]) - _ALARMS_BYTES
+        self.room_beside_moves = self.chip_bytes // 2  # ttnn's operations do not say what they take
 
     def resident(self, shape: Sequence[int], dtype: str, weights: np.ndarray | None = None) -> StoredTensor:
         tensor = self._rehearsal().allocate(tuple(shape) or (1,), Format.holding(dtype))
@@ -69,35 +88,13 @@ class TimedCard(TimedMemory):
         rehearsal = self._rehearsal(tensors[0])
         return self._played(rehearsal, rehearsal.concat(tensors, axis))
 
-    def call(
-        self,
-        kernel: Any,
-        tensors: Mapping[str, StoredTensor],
-        scalars: Mapping[str, float],
-        steering: Mapping[str, np.ndarray],
-        on_chip: Collection[str] = (),
-    ) -> dict[str, StoredTensor]:
-        executable = kernel.executable
-        described = executable.tensors_of_call(scalars)
-        made = {
-            name: self._allocated(described[name], name in on_chip)
-            for name in (kernel.params[position].name for position in kernel.out_idx)
-        }
-        unscanned = tuple(name for name, tensor in tensors.items() if tensor not in self._moderate)
-        forms = tuple(map(_form, (*tensors.values(), *made.values())))
-        key = executable, forms, unscanned, repr(scalars), *(each.tobytes() for each in steering.values())
-        if key not in self._known:
-            # One tensor may be given twice, and a rehearsal tells them apart.
-            given = {name: replace(tensor) for name, tensor in tensors.items()}
-            placed = {name: made[name] for name in on_chip}
-            timing = executable.timing_on_device(given, scalars, unscanned, placed, steering)
-            spent = self._spent_by(timing, executable.floor(scalars, steering).multiplying)
-            self._known[key] = spent, timing.traffic()["dram_read_bytes"]
-        spent, read = self._known[key]
+    def run(self, call: Call) -> list[StoredTensor]:
+        played, described = self._played_call(call), call.kernel.executable.tensors_of_call({})
         # A kernel may read only a part of a tensor, as of an embedding's table.
-        size = sum(_bytes(each, described[name]["storage"]) for name, each in tensors.items() if each in self._given)
-        self.spent += spent + Spent(reading=min(size, read) / self._machine.peak_dram_bandwidth)
-        return made
+        given = (_bytes(x, described[name]["storage"]) for name, x in call.tensors.items() if x in self._given)
+        reading = min(sum(given), played.dram_read_bytes) / self._machine.peak_dram_bandwidth
+        self.spent += played.spent + Spent(reading=reading)
+        return list(self._results(call).values())
 
     def call_on_host_arrays(self, kernel: Any) -> None:
         if kernel not in self._known:
@@ -105,7 +102,7 @@ class TimedCard(TimedMemory):
             launches, multiplying = report.counts["launches"], kernel.executable.floor({}, {}).multiplying
             spent = Spent(kernels=report.cycles, gaps=launches * self._gap, launches=launches, multiplying=multiplying)
             for position, param in enumerate(kernel.params):
-                cycles = self._transfer(_bytes(self._allocated(described[param.name], False)))
+                cycles = self._transfer(_bytes(self._allocated(described[param.name], None)))
                 spent += Spent(downloads=cycles) if position in kernel.out_idx else Spent(uploads=cycles)
             self._known[kernel] = spent
         self.spent += self._known[kernel]
@@ -113,12 +110,69 @@ class TimedCard(TimedMemory):
     def floor(self, spent: Spent) -> int:
         return LAUNCH_CYCLES + round(max(spent.multiplying, spent.reading))
 
+    def placed(self, tensor: StoredTensor, place: OnChip | None) -> StoredTensor:
+        return self._rehearsal().allocate_in(place, tensor.shape, tensor.dtype) if place else tensor
+
+    def bytes_on_chip(self, tensor: StoredTensor, place: OnChip) -> int:
+        return self.placed(tensor, place).l1_bytes
+
+    def is_worth_placing(self, tensor: StoredTensor) -> bool:
+        return _bytes(tensor) >= LEAST_PLACED_BYTES
+
+    def needs(self, call: Call) -> Needs:
+        executable, unscanned = call.kernel.executable, self._unscanned(call)
+        if (key := (executable, unscanned)) not in self._known:
+            forms, described = executable.call_on_device(call.tensors, unscanned)
+            moves = Rehearsal(_apart(call.tensors), self._grid).rehearse(described).moves
+            launches = [launch for form in forms for launch in form.program.launches]
+            room = self.chip_bytes - max((l1.usage(launch).bytes for launch in launches), default=0)
+            if any(launch["global_semaphores"] and launch["semaphores"] for launch in described["launches"]):
+                room = 0  # they would stay for good among the tensors
+            is_complete = len(forms) > 1 or not forms[0].program.has_guards
+            room = min(room, self.room_beside_moves) if moves else room
+            self._known[key] = Needs(room, frozenset(move.tensor for move in moves), is_complete)
+        return self._known[key]
+
+    def as_dealt(self, call: Call, shape: Sequence[int]) -> OnChip | None:
+        if len(results := self._results(call)) != 1 or not self.needs(call).rearranged.isdisjoint(results):
+            return None
+        ((name, result),) = results.items()
+        return as_written(self._played_call(call).first_pages.get(name, {}), result.shape, shape)
+
+    def options_within(self, size: int) -> Mapping[str, Any]:
+        return {"l1_budget": size}
+
     def _rehearsal(self, tensor: StoredTensor | None = None) -> Rehearsal:
         return Rehearsal({} if tensor is None else {"a tensor": tensor}, self._grid)
 
-    def _allocated(self, described: Mapping[str, Any], is_on_chip: bool) -> StoredTensor:
-        tensor = self._rehearsal().allocate(described["shape"] or (1,), described["storage"])
-        return replace(tensor, placement=Placement.L1, distribution=self._cores) if is_on_chip else tensor
+    def _allocated(self, described: Mapping[str, Any], place: OnChip | None) -> StoredTensor:
+        return self._rehearsal().allocate_in(place or Placement.DRAM, described["shape"] or (1,), described["storage"])
+
+    def _results(self, call: Call) -> dict[str, StoredTensor]:
+        names = (call.kernel.params[position].name for position in call.kernel.out_idx)
+        return {name: self._allocated(call.kernel.executable.tensors_of_call({})[name], call.place) for name in names}
+
+    def _unscanned(self, call: Call) -> tuple[str, ...]:
+        return tuple(name for name, tensor in call.tensors.items() if tensor not in self._moderate)
+
+    def _played_call(self, call: Call) -> _PlayedCall:
+        executable, unscanned = call.kernel.executable, self._unscanned(call)
+        contents = (each.tobytes() for each in call.steering.values())
+        known = _CALLS.setdefault(executable, {})
+        key = *map(_form, call.tensors.values()), call.place, unscanned, *contents
+        if key not in known:
+            placed = self._results(call) if call.place else {}
+            timing = executable.timing_on_device(_apart(call.tensors), {}, unscanned, placed, call.steering)
+            spent = self._spent_by(timing, executable.floor({}, call.steering).multiplying)
+            first_pages = {
+                view.tensor: launch.first_pages(number)
+                for launch in timing.launches
+                if isinstance(launch.code, LaunchCode)
+                for number, view in enumerate(launch.code.launch.tensors.values())
+                if view.is_written
+            }
+            known[key] = _PlayedCall(spent, timing.traffic()["dram_read_bytes"], first_pages)
+        return known[key]
 
     def _transfer(self, size: int) -> int:
         """A transfer is a command in the same queue as the launches, and is dispatched as they are."""
@@ -140,7 +194,12 @@ class TimedCard(TimedMemory):
 
 
 def _form(tensor: StoredTensor) -> Hashable:
-    return astuple(replace(tensor, distribution=None))  # all that are in L1 lie on the same cores
+    return tensor.shape, tensor.dtype, tensor.placement, tensor.distribution
+
+
+def _apart(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """One tensor may be given twice, and a rehearsal tells them apart."""
+    return {name: replace(tensor) for name, tensor in tensors.items()}
 
 
 def _bytes(tensor: StoredTensor, storage: str = "") -> int:

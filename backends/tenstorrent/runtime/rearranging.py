@@ -7,17 +7,35 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..ir.tensors import Placement
+from tilelang.targets.device import OnChip
+
+from ..ir.tensors import Distribution, Placement
 from .copying import Axis, own_axes, stacked_axes
 from .launcher import Arrangement, Device, run_program
-from .tensors import TILE, is_plain, is_row_major, own_dtype, storage_of
+from .tensors import (
+    TILE,
+    StoredTensor,
+    in_tiles,
+    is_plain,
+    is_row_major,
+    own_dtype,
+    spread_over,
+    storage_of,
+    tile_counts,
+)
 
 
-def placement_named(place: Any) -> Placement:
+def stored_in(place: Any, shape: Sequence[int], storage: str, grid: tuple[int, int]) -> StoredTensor:
     """For a device that is not ttnn's. Raises a `ValueError` that reads on from the tensor's name."""
-    if not isinstance(place, str) or place not in (Placement.DRAM, Placement.L1):
+    form = tuple(shape), in_tiles(shape), storage
+    if isinstance(place, OnChip) and place.shard:
+        shards = Distribution(place.cores, tuple(tile_counts(shape)), tuple(tile_counts(place.shard)))
+        return StoredTensor(*form, Placement.L1_SHARDED, shards)
+    if isinstance(place, OnChip) or (isinstance(place, str) and place == Placement.L1):
+        return StoredTensor(*form, Placement.L1, spread_over(grid))
+    if not isinstance(place, str) or place != Placement.DRAM:
         raise ValueError(f'needs "dram" or "l1" as its memory_config, not {place!r}')
-    return Placement(place)
+    return StoredTensor(*form)
 
 
 def _suits_ttnn(layout: Arrangement) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ..ir.tensors import Placement
 from .copying import Axis, paired_axes
-from .rearranging import Rearranger, placement_named
-from .tensors import StoredTensor, in_tiles, reshapes_in_place, spread_over
+from .rearranging import Rearranger, stored_in
+from .tensors import StoredTensor, in_tiles, reshapes_in_place
 
 COPY, RESHAPE, PERMUTE, CONCAT, SLICE = "copy", "ttnn.reshape", "ttnn.permute", "ttnn.concat", "ttnn.slice"
 
@@ -84,9 +84,7 @@ class Rehearsal(Rearranger):
         return self.allocate_in(Placement.DRAM, shape, storage, is_zeroed)
 
     def allocate_in(self, place: Any, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> StoredTensor:
-        placement = placement_named(place)
-        cores = spread_over(self._grid) if placement is Placement.L1 else None
-        tensor = StoredTensor(tuple(shape), in_tiles(shape), storage, placement, cores)
+        tensor = stored_in(place, shape, storage, self._grid)
         self.zeroed += [tensor] * is_zeroed
         return tensor
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tilelang.math import cdiv
 from tilelang.targets.backend import DeviceTensor
 
 from ..ir.formats import BLOCK_FLOATS, TILE_DTYPES, Format
@@ -39,6 +40,14 @@ class StoredTensor:
     @property
     def pages(self) -> int:
         return math.prod(tile_counts([1, 1, *self.padded_shape]))
+
+    @property
+    def l1_bytes(self) -> int:
+        """ttnn keeps as many free in every core as the fullest has."""
+        if not self.placement.is_in_l1 or (spread := self.distribution) is None:
+            return 0
+        parts = math.prod(map(cdiv, spread.tiles, spread.shard)) if spread.shard else self.pages
+        return cdiv(parts, len(spread.holders)) * math.prod(spread.shard) * self.page_bytes
 
     @property
     def page_bytes(self) -> int:

@@ -191,6 +191,14 @@ class TtnnDevice(Device):
         TtnnDevice(self.device, {"mover.cpp": _CLEAR}, {}).launch(0, program, {"target": tensor})
         return tensor
 
+    def config_in_l1(self, shard: Sequence[int], cores: Sequence[Sequence[int]]) -> Any:
+        """Interleaved, unless there is a `shard`. A range for each core keeps them in their order."""
+        ttnn = self.ttnn
+        if not shard:
+            return ttnn.L1_MEMORY_CONFIG
+        ranges = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(*each), ttnn.CoreCoord(*each)) for each in cores])
+        return ttnn.MemoryConfig(ttnn.BufferType.L1, ttnn.NdShardSpec(ttnn.Shape(list(shard)), ranges))
+
     def upload(self, array: np.ndarray, storage: str, memory_config: Any = None) -> Any:
         if array.size == 0:
             return self.allocate(array.shape, storage)

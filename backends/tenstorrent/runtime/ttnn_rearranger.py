@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tilelang.targets.device import OnChip
+
 from ..ir.tensors import Placement
 from .copying import Axis, copy_into, own_axes
 from .rearranging import Rearranger
@@ -37,6 +39,8 @@ class TtnnRearranger(TtnnDevice, Rearranger):
         return isinstance(config := self._config(place), self.ttnn.MemoryConfig) and tensor.memory_config() == config
 
     def _config(self, place: Any) -> Any:
+        if isinstance(place, OnChip):
+            return self.config_in_l1(place.shard, place.cores)
         configs = {Placement.DRAM: self.ttnn.DRAM_MEMORY_CONFIG, Placement.L1: self.ttnn.L1_MEMORY_CONFIG}
         return configs.get(place, place) if isinstance(place, str) else place
 

@@ -20,8 +20,8 @@ from ..ir import l1
 from ..ir.tensors import Placement
 from ..runtime.copying import COLUMNS, ROWS, Axis, paired_axes
 from ..runtime.memory import Compiled, DeviceMemory, KeptTensor
-from ..runtime.rearranging import Rearranger, placement_named
-from ..runtime.tensors import TILE, StoredTensor, in_tiles, reshapes_in_place, spread_over
+from ..runtime.rearranging import Rearranger, stored_in
+from ..runtime.tensors import TILE, StoredTensor, in_tiles, reshapes_in_place
 from ..runtime.ttnn_device import NoRoomError
 from .launch import run_launch
 from .memory import TiledTensor, blank_words, numbers_in, words_for
@@ -71,14 +71,10 @@ class SimulatedCard(DeviceMemory):
 
     def allocate(self, form: StoredTensor, is_zeroed: bool = False) -> SimulatedTensor:
         """It is freed with its last view."""
-        on_host, in_l1 = 4 * math.prod(form.shape), 0
+        on_host, in_l1 = 4 * math.prod(form.shape), form.l1_bytes
         limits.SIMULATED_TENSORS.check(sum(self._on_host.values()) + on_host, None)
-        if form.placement is Placement.L1:
-            in_l1 = -(-form.pages // math.prod(self.grid)) * form.page_bytes
-            if in_l1 > (free := self.l1_bytes - self.l1_taken):
-                raise NoRoomError(
-                    f"a tensor of {form.shape} needs {in_l1:,} bytes of each core's L1, which has {free:,}"
-                )
+        if in_l1 > (free := self.l1_bytes - self.l1_taken):
+            raise NoRoomError(f"a tensor of {form.shape} needs {in_l1:,} bytes of each core's L1, which has {free:,}")
         words, number = blank_words(form.shape, is_zeroed), next(self._numbers)
         self._on_host[number], self._in_l1[number] = on_host, in_l1
         weakref.finalize(words, self._free, number).atexit = False
@@ -127,9 +123,7 @@ class _Call(Rearranger):
         return self.allocate_in(Placement.DRAM, shape, storage, is_zeroed)
 
     def allocate_in(self, place: Any, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> SimulatedTensor:
-        placement = placement_named(place)
-        cores = spread_over(self.grid) if placement is Placement.L1 else None
-        return self._card.allocate(StoredTensor(tuple(shape), in_tiles(shape), storage, placement, cores), is_zeroed)
+        return self._card.allocate(stored_in(place, shape, storage, self.grid), is_zeroed)
 
     def allocate_rows(self, shape: Sequence[int], storage: str) -> SimulatedTensor:
         return self._card.allocate(StoredTensor(tuple(shape), tuple(shape), storage, is_row_major=True))

@@ -204,7 +204,15 @@ class Call:
         name = self.arguments["tensor"].name
         size = self.launch.tensors[name].format.page_bytes(self.program.tensix.tile)
         tensor = list(self.launch.tensors).index(name)
-        self.emit(opcode, self.own_time(), size, self.noc, group, self.arguments["page"], tensor)
+        ticks = self.with_search(self.own_time())
+        self.emit(opcode, ticks, size, self.noc, group, self.arguments["page"], tensor)
+
+    def with_search(self, ticks: Register) -> Register:
+        """With the time to find a page among its tensor's shards."""
+        spread = self.launch.tensors[self.arguments["tensor"].name].distribution
+        if spread is None or (rank := spread.rank) < 2:
+            return ticks
+        return self.assembler.calculate(op.ADD, ticks, self.assembler.price(lambda machine: machine.shard_cycles(rank)))
 
     def _barrier(self, group: Operand, name: str) -> None:
         self.emit(op.BARRIER, self.own_time(), group, name=name)

@@ -66,6 +66,7 @@ WRITER = LANES - 1
 READY, WAITING, STOPPED, ASTRAY = range(4)  # a thread is astray if it names a core or a semaphore that is not there
 PACKETS_IN_FLIGHT = 256  # a thread with this many waits for one to move, which takes no time
 NO_PATH = -1
+NO_PAGE = 1 << 40
 SITE, START, END, IS_WAIT, EVENT_FIELDS = range(5)
 
 
@@ -123,6 +124,7 @@ class Engine(Network):
         self.tape, self.tape_places = _end_to_end(tapes)
         self.tape_length = len(self.tape)
         self.homes, self.home_starts = _end_to_end(image.homes)
+        self.lowest_written = integers(len(self.home_starts) * cores, NO_PAGE)  # by tensor and core
 
         # By core and end of a queue: how many pages it has pushed or popped, and a ring with the paths of the latest.
         self.ends, self.capacities = 2 * len(image.capacities), np.array(image.capacities, np.int64)
@@ -362,6 +364,9 @@ class Engine(Network):
         kind, group, target = self.code[here], self.operand(thread, here, 4), self.operand(thread, here, 5)
         corner = self.operand(thread, here, 6) if kind >= WRITE_CORES else target
         semaphore = self.operand(thread, here, 7) if kind >= SET_SEMAPHORES else 0
+        if kind == WRITE_PAGE:
+            written = self.operand(thread, here, TENSOR_WORD) * self.cores + core
+            self.lowest_written[written] = min(self.lowest_written[written], target)
         if kind <= WRITE_PAGE:
             target = self.cores + self.home_of(self.operand(thread, here, TENSOR_WORD), target)
             corner = target

@@ -34,6 +34,8 @@ class _Call(Protocol):
 
     def emit(self, opcode: int, *operands: Operand, name: str = "") -> None: ...
 
+    def with_search(self, ticks: Register) -> Register: ...
+
 
 class PieceCall:
     def __init__(self, call: _Call) -> None:
@@ -106,7 +108,8 @@ class PieceCall:
             page, ticks = first, self.share(piece)
             if not self.is_row_major:
                 page = calculate(op.ADD, first, calculate(op.SHIFT_RIGHT, calculate(op.ADD, r.column, done), 5))
-                ticks = calculate(op.SELECT, calculate(op.AND, done, FACE), ticks, self.share(piece + _PAGE))
+                first_of_page = self.call.with_search(self.share(piece + _PAGE))
+                ticks = calculate(op.SELECT, calculate(op.AND, done, FACE), ticks, first_of_page)
             columns = calculate(op.MINIMUM, width, calculate(op.SUBTRACT, r.columns, done))
             self.call.emit(
                 opcode, ticks, calculate(op.MULTIPLY, columns, column_bytes), self.call.noc, group, page, tensor

@@ -14,7 +14,7 @@ from ..ir.machine import Machine
 from . import instructions as op
 from .assembler import Site
 from .code import Code
-from .engine import ASTRAY, EVENT_FIELDS, LANES, STOPPED, Engine, Image
+from .engine import ASTRAY, EVENT_FIELDS, LANES, NO_PAGE, STOPPED, Engine, Image
 from .paths import LAUNCH, PATH_FIELDS, UNTIL
 from .translate import has_compiled, run_compiled
 
@@ -45,6 +45,12 @@ class PlayedLaunch:
     banks: np.ndarray
     events: list[np.ndarray]  # for each thread of the first cores
     is_log_full: bool
+    lowest_written: np.ndarray  # by tensor and core
+
+    def first_pages(self, tensor: int) -> dict[tuple[int, int], int]:
+        """The lowest page of a tensor that each core writes, by the core's x and y."""
+        pages = enumerate(self.lowest_written[tensor].tolist())
+        return {divmod(core, self.code.grid_width)[::-1]: page for core, page in pages if page != NO_PAGE}
 
     def calls(self) -> Iterator[tuple[Site, int]]:
         for site, visits in zip(self.code.sites, self.visits.sum(0).tolist(), strict=True):
@@ -103,6 +109,7 @@ def play(code: Code, image: Image, machine: Machine, events: int = 0) -> PlayedL
         played=float(played),
         last_core=last_core,
         critical_path=path,
+        lowest_written=engine.lowest_written.reshape(-1, engine.cores),
         visits=by_core(whole.visits),
         moved=by_core(whole.moved),
         busy=busy,

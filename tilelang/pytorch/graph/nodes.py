@@ -12,6 +12,7 @@ from ...ops.integer.layer import IntegerLayer
 from ...ops.operands import Shape
 from ...ops.operation import CompiledOp, Plan
 from ...ops.window_op import Window
+from ...targets.device import OnChip
 
 Compiled = CompiledOp | CompiledLayer  # what a `Kernel` node runs
 
@@ -174,11 +175,15 @@ class Library:
 
 @dataclass(frozen=True)
 class Kernel:
-    """An integer layer has a `spec`, and takes that spec's operands. `is_fused` if it could be several kernels."""
+    """An integer layer has a `spec`, and takes that spec's operands. `is_fused` if it could be several kernels.
+
+    Its result is in DRAM, unless it has a `placement`.
+    """
 
     plan: Plan
     spec: IntegerLayer | None = None
     is_fused: bool = False
+    placement: OnChip | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,17 +16,21 @@ def compile_kernels(
 ) -> tuple[dict[Node, Compiled], dict[Node, str]]:
     """The kernels, and the reason for each that the target refuses."""
     kernels: dict[Node, Compiled] = {}
-    refusals, names_weights = {}, bool(WeightFormats(target, options).patterns)
+    refusals = {}
     for node in (each for each in in_order(outputs) if isinstance(each.op, Kernel)):
         try:
-            if node.op.spec:
-                kernels[node] = CompiledLayer(node.op.spec, target, options, execution_backend)
-            else:
-                plan = replace(node.op.plan, storage=storage_of_inputs(node)) if names_weights else node.op.plan
-                kernels[node] = plan.compile(target, options, execution_backend)
+            kernels[node] = compile_kernel(node, target, options, execution_backend)
         except CompileError as error:
             refusals[node] = reason_of(error)
     return kernels, refusals
+
+
+def compile_kernel(node: Node, target: Target, options: Any, execution_backend: str | None) -> Compiled:
+    if node.op.spec:
+        return CompiledLayer(node.op.spec, target, options, execution_backend)
+    names_weights = WeightFormats(target, options).patterns
+    plan = replace(node.op.plan, storage=storage_of_inputs(node)) if names_weights else node.op.plan
+    return plan.compile(target, options, execution_backend)
 
 
 def reason_of(error: CompileError) -> str:

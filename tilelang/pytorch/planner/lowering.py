@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from ...errors import CompileError
@@ -20,10 +21,11 @@ from .fuse_rows import fuse_rows
 from .integer_layers import IntegerLowering
 from .integer_sums import Overflow
 from .interleave_images import interleave_images
-from .kernels import compile_kernels
+from .kernels import compile_kernel, compile_kernels
 from .merge_products import merge_products
 from .own_targets import own_targets
 from .pack_weights import pack_weights
+from .place_tensors import place_tensors
 from .rewriting import Fusing
 from .share_weights import share_weights
 from .store_weights import WeightFormats
@@ -160,7 +162,14 @@ def lower(
         found = [Refusal(x.name, x.op, refusals[x], x.module, x.source) for x in graph.order if x in refusals]
         raise UnsupportedModel(settings.name, backend.kind, found)
     formats.require_matches(outputs, graph.elsewhere)
+    if kernels and memory.is_on_device and backend.timed_memory:
+        timed = backend.timed_memory(settings.target.description)
+        outputs, kernels = place_tensors(outputs, kernels, timed, partial(_recompiled, settings))
     made = iter(outputs)
     results = [next(made) if isinstance(each, Node) else each for each in graph.outputs]
     in_torch = {origin.name: reason for origin, reason in refusals.items()}
     return Lowered(results, outputs, kernels, memory, limit, in_torch)
+
+
+def _recompiled(settings: Settings, node: Node, options: Mapping[str, Any]) -> Compiled:
+    return compile_kernel(node, settings.target, {**settings.options, **options}, settings.execution_backend)

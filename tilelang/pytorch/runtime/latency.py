@@ -10,6 +10,7 @@ from ...targets.timed_memory import Spent, TimedMemory
 from ..graph.formulas import device_dtype
 from ..graph.moves import moved
 from ..graph.nodes import Keep, Kernel, Move, Node, State
+from ..planner.timed_calls import run_timed
 from .program import Program
 
 
@@ -51,23 +52,8 @@ def spent_by_node(program: Program, memory: TimedMemory) -> dict[Node, Spent]:
         if isinstance(node.op, Move):
             on_device[node] = moved(node.op, tensors, node.shape, memory)
         elif isinstance(node.op, Kernel):
-            on_device[node] = _call(node, program.kernels[node].kernel, tensors, memory)
+            on_device[node] = run_timed(node, program.kernels[node].kernel, tensors, memory, node.op.placement)
         spent[node] += memory.take_spent()
     for each in program.outputs:
         download(each)
     return spent
-
-
-def _call(node: Node, kernel: Any, tensors: list[Any], memory: TimedMemory) -> Any:
-    """A kernel whose work depends on its data is timed on the data that makes the most."""
-    names = [param.name for position, param in enumerate(kernel.params) if position not in kernel.out_idx]
-    operands = dict(zip(names, filter(None, node.op.plan.operands), strict=True))
-    given = {name: memory.reshape(tensors[each.position], each.shape) for name, each in operands.items()}
-    steering = {
-        name: np.full(each.shape, min(each.costliest, np.iinfo(each.dtype).max), each.dtype)
-        for name, each in operands.items()
-        if each.costliest is not None
-    }
-    made = memory.call(kernel, given, {}, steering)
-    (result,) = [given[names[0]]] if node.op.plan.is_in_place else made.values()
-    return memory.reshape(result, node.shape)

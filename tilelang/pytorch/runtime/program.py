@@ -98,7 +98,7 @@ class Program:
     def run_on_device(self, node: Node, tensors: Sequence[Any]) -> Any:
         """A `Kernel`, a `Move` or a `Keep`."""
         if isinstance(node.op, Kernel):
-            return self.kernels[node](*tensors)
+            return self.kernels[node](*tensors, **({"memory_config": node.op.placement} if node.op.placement else {}))
         return tensors[0] if isinstance(node.op, Keep) else moved(node.op, tensors, node.shape, self.memory)
 
     def _weight(self, node: Node, storage: str | None) -> Any:

@@ -88,7 +88,7 @@ def report_of(program: Program, model: str, target: Target) -> Report:
         "moves_on_device": places["move"],
         "nodes_in_torch": len(program.in_torch),
     }
-    rows = [_row(layer, spent.get(node), is_timed, bool(memory)) for node, layer in layers.items()]
+    rows = [_row(node, layer, spent.get(node), is_timed, bool(memory)) for node, layer in layers.items()]
     in_torch = [
         {"node": layer.name, "op": layer.ops[0], "reason": program.in_torch[layer.name]}
         for layer in layers.values()
@@ -113,7 +113,7 @@ def _spent_alone(report: Report) -> Spent:
     return Spent(kernels=report.cycles or 0, launches=report.counts.get("launches", 1))
 
 
-def _row(layer: Layer, spent: Spent | None, is_timed: bool, has_parts: bool) -> dict[str, Any]:
+def _row(node: Node, layer: Layer, spent: Spent | None, is_timed: bool, has_parts: bool) -> dict[str, Any]:
     """A layer's cycles are all of its parts but for transfers."""
     row = {
         "layer": layer.name,
@@ -124,7 +124,13 @@ def _row(layer: Layer, spent: Spent | None, is_timed: bool, has_parts: bool) -> 
         "launches": spent and spent.launches,
         "cycles": spent.kernels + spent.moves + spent.gaps if spent and is_timed else None,
     }
-    return row | {"in moves": spent and spent.moves} if has_parts else row
+    return row | {"in moves": spent and spent.moves, "result in": _home(node)} if has_parts else row
+
+
+def _home(node: Node) -> str | None:
+    if not isinstance(node.op, Kernel) or node.op.spec:
+        return None
+    return "DRAM" if node.op.placement is None else "L1, sharded" if node.op.placement.shard else "L1"
 
 
 def _parts(total: Spent, clock_mhz: float) -> list[dict[str, Any]]:
