@@ -29,11 +29,6 @@ def plus_zero(values: np.ndarray) -> np.ndarray:
     return flushed(np.where(np.isnan(values), np.copysign(np.float32(np.inf), values), values))
 
 
-def round_to_bfloat16(values: np.ndarray) -> np.ndarray:
-    """As the packer rounds: ties go away from zero."""
-    return truncate((plus_zero(values).view(np.uint32) + np.uint32(0x8000)).view(np.float32), 7)
-
-
 def round_to_block_float(matrices: np.ndarray, format: Format) -> np.ndarray:
     """As ttnn's host does: to a few bits from the top of each group's largest number, with ties to even."""
     (*leading, columns), bits = matrices.shape, BLOCK_FLOATS[format] - 1
@@ -99,15 +94,6 @@ def float16_on_fpu(values: np.ndarray) -> np.ndarray:
 def packed_as_float16(values: np.ndarray) -> np.ndarray:
     """The packer cuts a number's last bits, and has no subnormals. What is too large stays so."""
     return np.where(np.abs(values) < np.finfo(np.float16).tiny, np.float32(0), truncate(values, 10))
-
-
-def as_factors(src_a: np.ndarray, src_b: np.ndarray, format_of_a: Format) -> tuple[np.ndarray, np.ndarray]:
-    """The FPU reads both of its registers in the format of SrcA, so a bfloat16 there cuts SrcB short too."""
-    if format_of_a.stored is Format.FLOAT16:
-        return float16_on_fpu(src_a), float16_on_fpu(src_b)
-    if format_of_a.is_narrow:
-        return truncate(src_a, 7), truncate(src_b, 7)
-    return through_source_register(src_a), through_source_register(src_b)
 
 
 def widened(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from .core import Core
 from .data_mover import Transfer
 from .memory import TileQueue
 from .pieces import PieceMover
+from .recording import run_of_tiles, tile_at
 
 
 class NetworkedMover(PieceMover):
@@ -16,7 +17,7 @@ class NetworkedMover(PieceMover):
         super().__init__(core, name)
         self.owes: dict[str, str] = {}  # by barrier, what it has yet to wait for
         self.unflushed: set[int] = set()  # semaphores whose words may not have left
-        self.multicasts: list[Transfer] = []  # whose tiles may not have left
+        self.multicasts: list[TileQueue] = []  # whose tiles may not have left
 
     def _rectangle(self, x: int, y: int, last_x: int, last_y: int) -> list[Core]:
         cores = [self.core.at(column, row) for row in range(y, last_y + 1) for column in range(x, last_x + 1)]
@@ -36,12 +37,13 @@ class NetworkedMover(PieceMover):
         queue, first, count = self._run_of_pages(self.core, address, size)
         queue.writable(first + count - 1 - queue.back)
         self._require_done(self.reads, queue, first, count, "multicasts", "noc_async_read_barrier")
+        source = run_of_tiles(queue.storage.first + first, count)
         for core in self._rectangle(*corners):
             far, start, _ = self._run_of_pages(core, target, size)
             if any((page - far.front) % far.capacity < far.size for page in range(start, start + count)):
                 raise Fault(f"multicasts over tiles that {core.label} has not popped from {far.label}")
-            far.storage.pages[start : start + count] = queue.storage.pages[first : first + count]
-        self.multicasts += [Transfer(queue, page, queue.storage.pages[page]) for page in range(first, first + count)]
+            self.recorder.move(run_of_tiles(far.storage.first + start, count), source)
+        self.multicasts += [queue] * bool(count)
 
     def noc_async_write(self, _call: DeviceCall, address: int, target: int, size: int, x: int, y: int) -> None:
         if size < self._holding(self.core, address)[0].page_bytes:
@@ -52,7 +54,7 @@ class NetworkedMover(PieceMover):
         far, start, _ = self._run_of_pages(self.core.at(x, y), target, size)
         if not far.back <= start <= start + count <= far.back + far.reserved:
             raise Fault(f"writes to {far.label} on core ({x}, {y}), which has not reserved those tiles")
-        self.writes += [Transfer(queue, first + n, far.storage.pages[start + n]) for n in range(count)]
+        self.writes += [Transfer(queue, first + n, tile_at(far.storage.first + start + n)) for n in range(count)]
 
     def _holding(self, core: Core, address: int) -> tuple[TileQueue, int, int]:
         """The queue and the page that an address is in, and its offset there."""
@@ -65,7 +67,7 @@ class NetworkedMover(PieceMover):
     def _face_row(self, core: Core, address: int, size: int) -> tuple[TileQueue, int, int, slice]:
         """A tile is four square faces, each in row-major order. Gives the queue, the page, the row and the columns."""
         queue, page, offset = self._holding(core, address)
-        half = queue.storage.pages.shape[-1] // 2
+        half = core.tensix.tile // 2
         if size * half * 4 != queue.page_bytes or offset % size:
             raise Fault(f"{size} bytes from byte {offset} are not a row of a face of {queue.label}")
         face, row = divmod(offset // size, half)
@@ -79,7 +81,7 @@ class NetworkedMover(PieceMover):
             raise Fault(f"{queue.label} holds {queue.format}, and {far.label} {far.format}")
         if (far_page - far.front) % far.capacity < far.size:
             raise Fault(f"writes over a tile that {core.label} has not popped from {far.label}")
-        place = far.storage.pages[far_page, far_row : far_row + 1, far_columns]
+        place = tile_at(far.storage.first + far_page)[far_row : far_row + 1, far_columns]
         self.writes.append(Transfer(queue, page, place, corner=(row, columns.start)))
 
     def noc_semaphore_wait_min(self, _call: DeviceCall, semaphore: int, value: int) -> Wait:
@@ -106,8 +108,8 @@ class NetworkedMover(PieceMover):
         self.noc_semaphore_set_multicast(call, semaphore, x, y, x, y)
 
     def noc_semaphore_set_multicast(self, _call: DeviceCall, semaphore: int, *corners: int) -> None:
-        for transfer in self.multicasts:
-            raise Fault(f"may signal before the tiles of {transfer.queue.label}: noc_async_writes_flushed is missing")
+        for queue in self.multicasts:
+            raise Fault(f"may signal before the tiles of {queue.label}: noc_async_writes_flushed is missing")
         for core in self._rectangle(*corners):
             core.signal(semaphore, self.core.semaphores[semaphore])
         self.unflushed.add(semaphore)

@@ -21,7 +21,7 @@ from ..ir.tensors import Placement
 from ..runtime.copying import COLUMNS, ROWS, Axis, paired_axes
 from ..runtime.memory import Compiled, DeviceMemory, KeptTensor
 from ..runtime.rearranging import Rearranger, stored_in
-from ..runtime.tensors import TILE, StoredTensor, in_tiles, reshapes_in_place
+from ..runtime.tensors import StoredTensor, in_tiles, reshapes_in_place, tile_counts
 from ..runtime.ttnn_device import NoRoomError
 from .launch import run_launch
 from .memory import TiledTensor, blank_words, numbers_in, words_for
@@ -36,7 +36,7 @@ class SimulatedTensor(KeptTensor):
     @cached_property
     def tiled(self) -> TiledTensor:
         *leading, rows, columns = 1, 1, *self.shape
-        return TiledTensor(self.words.reshape(math.prod(leading), rows, columns), self.dtype, TILE, self.is_row_major)
+        return TiledTensor(self.words.reshape(math.prod(leading), rows, columns), self.dtype, self.is_row_major)
 
 
 class SimulatedCard(DeviceMemory):
@@ -173,7 +173,9 @@ class _Call(Rearranger):
 def _elements(tensor: TiledTensor, extents: Sequence[int], axes: Sequence[Axis]) -> tuple[np.ndarray, Any]:
     """An array and an index into it, which together give the elements that a copy finds along these axes."""
     words, (_, height, width) = tensor.matrices.reshape(-1), tensor.matrices.shape
-    across = [axis.chunk_stride // (tensor.rows * tensor.columns) * height * width for axis in axes]  # the chunks
+    across = [
+        axis.chunk_stride // math.prod(tile_counts((height, width))) * height * width for axis in axes
+    ]  # the chunks
     within = [{ROWS: width, COLUMNS: 1}.get(axis.role, 0) for axis in axes]
     if all(axis.chunk == 1 or axis.chunk >= extent for axis, extent in zip(axes, extents, strict=True)):
         steps = [far if axis.chunk == 1 else near for axis, far, near in zip(axes, across, within, strict=True)]

@@ -11,26 +11,34 @@ import numpy as np
 
 from ..ir.calls.row import DeviceCall
 from ..ir.queues import Fault
+from ..runtime.tensors import TILE
 from .core import Core
-from .memory import TiledTensor, TileQueue
-from .subroutines import run_subroutine
+from .memory import TensorAccessor, TileQueue
+from .recording import Memories, Patch, tile_at, word_holding
+from .subroutines import subroutine_step
 from .thread import Thread
 
 
 class Transfer(NamedTuple):
-    """Between a page of one of this core's queues and `far`, a tensor's part of a tile or another core's page."""
+    """Between a page of one of this core's queues and `far`, a tensor's part of a tile or another core's page.
+
+    A read with a `word` fills as much as `far` has with that.
+    """
 
     queue: TileQueue
     page: int
-    far: np.ndarray
+    far: Patch
     noc: int | None = None  # unless it is the thread's own
     transaction: int = 0
     corner: tuple[int, int] = (0, 0)  # in the page
+    word: int | None = None
 
     @property
-    def near(self) -> np.ndarray:
-        (row, column), (rows, columns) = self.corner, self.far.shape
-        return self.queue.storage.pages[self.page, row : row + rows, column : column + columns]
+    def near(self) -> Patch:
+        row, column = self.corner
+        return Patch(
+            ((self.queue.storage.first + self.page) * TILE + row) * TILE + column, self.far.rows, self.far.columns
+        )
 
 
 class DataMover(Thread):
@@ -38,7 +46,7 @@ class DataMover(Thread):
         super().__init__(core, name)
         self.reads: list[Transfer] = []
         self.writes: list[Transfer] = []  # that have not left
-        self.on_their_way: list[tuple[Transfer, np.ndarray]] = []
+        self.on_their_way: list[tuple[Transfer, int]] = []  # each with the tile that holds its contents meanwhile
         self.transaction = 0
 
     def get_write_ptr(self, cb: int) -> int:
@@ -49,7 +57,7 @@ class DataMover(Thread):
         queue = self.queues[cb]
         return queue.address(queue.front)
 
-    def _locate(self, address: int, tensor: TiledTensor | None = None) -> tuple[TileQueue, int]:
+    def _locate(self, address: int, tensor: TensorAccessor | None = None) -> tuple[TileQueue, int]:
         if address not in self.core.pages:
             raise Fault(f"the L1 address {address} is not the start of a page of a circular buffer")
         queue, page = self.core.pages[address]
@@ -57,7 +65,7 @@ class DataMover(Thread):
             raise Fault(f"{queue.label} holds {queue.format}, and the tensor {tensor.storage}")
         return queue, page
 
-    def _reserved_page(self, address: int) -> np.ndarray:
+    def _reserved_page(self, address: int) -> int:
         queue, page = self._locate(address)
         self._require_done(self.reads, queue, page, 1, "writes to", "noc_async_read_barrier")
         return queue.writable(page - queue.back)
@@ -70,7 +78,7 @@ class DataMover(Thread):
                 raise Fault(f"{action} {queue.label} while a transfer is in flight: {barrier} is missing")
 
     def noc_async_read_page(
-        self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int, noc: int | None = None
+        self, _call: DeviceCall, number: int, tensor: TensorAccessor, address: int, noc: int | None = None
     ) -> None:
         queue, page = self._locate(address, tensor)
         queue.writable((page - queue.back) % queue.capacity, may_wrap=True)
@@ -78,7 +86,7 @@ class DataMover(Thread):
         self.reads.append(Transfer(queue, page, tensor.page(number), noc, self.transaction))
 
     def noc_async_write_page(
-        self, _call: DeviceCall, number: int, tensor: TiledTensor, address: int, noc: int | None = None
+        self, _call: DeviceCall, number: int, tensor: TensorAccessor, address: int, noc: int | None = None
     ) -> None:
         queue, page = self._locate(address, tensor)
         queue.readable(page - queue.front)
@@ -97,18 +105,25 @@ class DataMover(Thread):
 
     def _land(self, reads: list[Transfer]) -> None:
         for read in reads:
-            read.near[...] = read.far
+            if read.word is None:
+                self.recorder.move(read.near, read.far)
+            else:
+                self.recorder.fill(read.near, read.word)
 
     def noc_async_writes_flushed(self, _call: DeviceCall, noc: int | None = None) -> None:
-        self.on_their_way += [(write, write.near.copy()) for write in self.writes if write.noc == noc]
+        for write in self.writes:
+            if write.noc == noc:
+                self.on_their_way.append((write, tile := self.recorder.borrow()))
+                self.recorder.move(Patch(tile * TILE**2, write.far.rows, write.far.columns), write.near)
         self.writes = [write for write in self.writes if write.noc != noc]
 
     def noc_async_write_barrier(self, call: DeviceCall, noc: int | None = None) -> None:
         self.noc_async_writes_flushed(call, noc)
-        for write, contents in self.on_their_way:
+        for write, tile in self.on_their_way:
             if write.noc == noc:
-                write.far[...] = contents
-        self.on_their_way = [(write, contents) for write, contents in self.on_their_way if write.noc != noc]
+                self.recorder.move(write.far, tile_at(tile))
+                self.recorder.give_back(tile)
+        self.on_their_way = [(write, tile) for write, tile in self.on_their_way if write.noc != noc]
 
     def cb_push_back(self, call: DeviceCall, cb: int, count: int) -> None:
         queue = self.queues[cb]
@@ -130,25 +145,33 @@ class DataMover(Thread):
         columns: int,
         value: float,
     ) -> None:
-        page = self._reserved_page(address)
+        page = tile_at(self._reserved_page(address))
         if kept_rows < 0 or (kept_rows > 0 > kept_columns):
             raise Fault(f"fill_outside cannot keep {kept_rows} x {kept_columns} elements")
-        page = page.view(np.int32) if isinstance(value, int) else page
-        page[kept_rows:rows, :columns] = page[:rows, max(kept_columns, 0) : columns] = value
+        for part in (page[kept_rows:rows, :columns], page[:rows, max(kept_columns, 0) : columns]):
+            self.recorder.fill(part, word_holding(value))
 
     def test_squares(self, _call: DeviceCall, address: int, rows: int, columns: int, limit: float) -> None:
         queue, page = self._locate(address)
         if min(rows, columns) > 1:
             raise Fault(f"test_squares takes one row or one column, and is given {rows} x {columns} elements")
-        lanes = queue.readable(page - queue.front)[0, : max(rows, 0), : max(columns, 0)]
-        self.core.has_sounded_alarm |= not (np.abs(lanes) < limit).all()
+        lanes = queue.readable(page - queue.front)[0], slice(max(rows, 0)), slice(max(columns, 0))
+
+        def step(memories: Memories) -> None:
+            memories.has_sounded_alarm |= not (np.abs(memories.tiles[lanes]) < limit).all()
+
+        self.recorder.step(step)
 
     def run_subroutine(self, _call: DeviceCall, number: int, cb: int, given: tuple[Any, ...]) -> None:
         subroutine, arguments = self.core.subroutines[number], list(given)
         for place in subroutine.block_places:
             arguments[place] = self._locate(arguments[place])
+        step, has_word = subroutine_step(subroutine, self.queues[cb], arguments)
+        if not (has_word or subroutine.prints or subroutine.is_open_ended):
+            self.recorder.step(step)
+            return
         with redirect_stdout(printed := StringIO()) if subroutine.prints else nullcontext():
-            word, cycles = run_subroutine(subroutine, self.queues[cb], arguments)
+            word, cycles = step(self.recorder.look())
         if subroutine.prints:
             self._write(printed.getvalue())
         self.word = self.word if word is None else word
@@ -156,15 +179,19 @@ class DataMover(Thread):
             self.tape.append(subroutine.cycles + cycles)
 
     def send_word(self, _call: DeviceCall, cb: int) -> None:
-        self.queues[cb].writable(0).reshape(-1)[:2].view(np.int64)[0] = self.word
+        tile = self.queues[cb].writable(0)
+        self.recorder.look().tiles[tile, 0, :2].view(np.int64)[0] = self.word
 
     def write_scaler(self, _call: DeviceCall, address: int) -> None:
-        page = self._reserved_page(address)
-        page[:: len(page) // 2] = 1
+        self.recorder.fill(tile_at(self._reserved_page(address))[:: TILE // 2], word_holding(1.0))
 
     def write_lane_numbers(self, _call: DeviceCall, address: int) -> None:
         page = self._reserved_page(address)
-        page[0, :] = page[:, 0] = np.arange(len(page))
+
+        def step(memories: Memories) -> None:
+            memories.tiles[page, 0, :] = memories.tiles[page, :, 0] = np.arange(TILE)
+
+        self.recorder.step(step)
 
     def finish(self) -> None:
         for transfer in self.reads:

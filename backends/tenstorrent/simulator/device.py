@@ -10,14 +10,14 @@ from tilelang import limits
 
 from ..ir.program import Program, Tapes
 from ..runtime.launcher import Arrangement, Device
-from .launch import Code, run_launch
+from .launch import run_launch
 from .memory import TiledTensor, blank_words, numbers_in, words_for
 
 
 class SimulatedDevice(Device):
     """Runs one call."""
 
-    def __init__(self, program: Program, code: Code) -> None:
+    def __init__(self, program: Program, code: dict[Any, Any]) -> None:
         self._program, self._code, self._has_sounded = program, code, False
         self.tapes: Tapes = {}
 
@@ -31,7 +31,7 @@ class SimulatedDevice(Device):
         return self._tiled(words_for(layout.arrange(tensor), layout.storage), layout)
 
     def _tiled(self, words: np.ndarray, layout: Arrangement) -> TiledTensor:
-        return TiledTensor(words, layout.storage, self._program.tensix.tile, layout.is_row_major)
+        return TiledTensor(np.ascontiguousarray(words), layout.storage, layout.is_row_major)
 
     def fetch(self, placed: TiledTensor, layout: Arrangement) -> np.ndarray:
         return layout.restore(numbers_in(placed.matrices, layout.storage))

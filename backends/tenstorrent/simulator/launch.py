@@ -2,24 +2,23 @@
 
 import os
 import random
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.program import Kernel, Launch, LaunchTapes
+from ..ir.program import Launch, LaunchTapes
 from ..ir.tensix import Tensix
 from .between_cores import NetworkedMover
 from .compute import Math, Packer, Unpacker
 from .core import Core
-from .memory import TiledTensor
+from .memory import TensorAccessor, TiledTensor
+from .recording import Memories, Recorder, Recording
 from .scheduler import Run, run_in_turn, run_shuffled
 from .thread import Thread
 from .translate import ThreadProgram
 
 SEED = "TILELANG_SCHEDULE_SEED"  # environment variable: shuffles the order in which threads run
-
-Code: TypeAlias = dict[tuple[Kernel, bool], list[ThreadProgram]]  # keeps the threads' translations between calls
 
 _THREADS: dict[str, type[Thread]] = {
     "reader": NetworkedMover, "unpack": Unpacker, "math": Math, "pack": Packer, "writer": NetworkedMover,
@@ -31,45 +30,76 @@ class Outcome(NamedTuple):
     has_sounded_alarm: bool
 
 
+class _Recorded(NamedTuple):
+    """`key` has all that the threads' steps follow from."""
+
+    key: Hashable
+    recording: Recording
+    tapes: LaunchTapes
+
+
 def run_launch(
     launch: Launch,
     tensix: Tensix,
-    code: Code,
+    code: dict[Any, Any],
     cores: int,
     tensors: Mapping[str, TiledTensor],
     scalars: Mapping[str, Any],
 ) -> Outcome:
-    """`tensors` has one for each of its views."""
-    chance, has_sounded = _chance(), False
+    """`tensors` has one for each of its views. `code` keeps the threads' translations, and the last recording."""
+    chance, memories = _chance(), Memories([tensor.matrices for tensor in tensors.values()])
+    forms = [(name, tensor.matrices.shape, *tensor[1:]) for name, tensor in tensors.items()]
+    given = {each.name: scalars[each.name] for kernel in launch.kernels for each in kernel.scalars}
+    key = cores, repr(forms), repr(given), np.float64(list(given.values())).tobytes()  # NaNs differ only in their bits
+    with np.errstate(all="ignore"):
+        if chance is None and (last := code.get(launch)) is not None and last.key == key:
+            for stretch in last.recording:
+                memories.play(stretch)
+            return Outcome(last.tapes, memories.has_sounded_alarm)
+        recorder = Recorder(memories)
+        accessors = {name: TensorAccessor(number, tensors[name]) for number, name in enumerate(tensors)}
+        common = {
+            kernel.kind: [*(accessors[view] for view in kernel.tensors), *(given[each.name] for each in kernel.scalars)]
+            for kernel in launch.kernels
+        }
+        tapes = _run_threads(launch, tensix, code, cores, common, recorder, chance)
+        recorder.catch_up()
+    if chance is None and recorder.recording is not None:
+        code[launch] = _Recorded(key, recorder.recording, tapes)
+    return Outcome(tapes, memories.has_sounded_alarm)
+
+
+def _run_threads(
+    launch: Launch,
+    tensix: Tensix,
+    code: dict[Any, Any],
+    cores: int,
+    common: Mapping[str, list[Any]],
+    recorder: Recorder,
+    chance: random.Random | None,
+) -> LaunchTapes:
+    """`common` has the common arguments of each kind of kernel."""
     tapes: LaunchTapes = {}
-    common = {
-        kernel.kind: [*(tensors[view] for view in kernel.tensors), *(scalars[each.name] for each in kernel.scalars)]
-        for kernel in launch.kernels
-    }
+    is_interrupted = chance is not None
     # Cores that cannot wait for each other run one at a time, in one core's memory.
     for together in [range(cores)] if launch.semaphores else [[index] for index in range(cores)]:
         chip: dict[tuple[int, int], Core] = {}
         runs: dict[Core, list[Run]] = {}
+        recorder.free_all()
         for index in together:
-            core = Core(launch, tensix, launch.cores.position(index), chip)
+            core = Core(launch, tensix, launch.cores.position(index), chip, recorder)
             chip[core.position], runs[core] = core, []
             for kernel in launch.kernels_on(index):
-                for program in _threads(code, kernel, chance is not None):
+                if (key := (kernel, is_interrupted)) not in code:
+                    code[key] = [ThreadProgram(kernel.func, name, is_interrupted) for name in kernel.threads]
+                for program in code[key]:
                     thread = _THREADS[program.thread](core, program.thread)
                     runs[core].append(Run(thread, program, program.start(thread, index, *common[kernel.kind])))
-        with np.errstate(all="ignore"):
-            run_in_turn(runs) if chance is None else run_shuffled(runs, chance)
+        run_in_turn(runs) if chance is None else run_shuffled(runs, chance)
         for index, own in zip(together, runs.values(), strict=True):
             tapes |= {(index, run.thread.name): run.thread.tape for run in own}
-        has_sounded |= any(core.has_sounded_alarm for core in runs)
-        chip.clear()  # the cores refer to each other, and their memory is large
-    return Outcome(tapes, has_sounded)
-
-
-def _threads(code: Code, kernel: Kernel, is_interrupted: bool) -> list[ThreadProgram]:
-    if (kernel, is_interrupted) not in code:
-        code[kernel, is_interrupted] = [ThreadProgram(kernel.func, name, is_interrupted) for name in kernel.threads]
-    return code[kernel, is_interrupted]
+        chip.clear()  # the cores refer to each other
+    return tapes
 
 
 def _chance() -> random.Random | None:

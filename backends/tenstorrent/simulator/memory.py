@@ -1,6 +1,7 @@
 """DRAM, L1 and the circular buffers in it. Numbers are float32, and NaN stands for junk."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from ..ir.formats import BLOCK_FLOATS, BYTES, Format
 from ..ir.numerics import round_to_block_float
 from ..ir.queues import PRODUCER, CircularBuffer, Fault, Queue, QueueState
 from ..runtime.launcher import host_dtype
+from ..runtime.tensors import TILE
+from .recording import JUNK, Patch, Recorder, run_of_tiles, start_of_tensor
 
 _ROUNDED_AT_ONCE = 1 << 20  # elements. Rounding them takes many times their memory
 
@@ -38,50 +41,62 @@ def _word_dtype(storage: str) -> str:
     return "int32" if host_dtype(storage) in BYTES else host_dtype(storage)
 
 
-class TiledTensor:
-    """A stack of matrices, addressed by tile. Only their own elements are kept, as the padding is junk."""
+class TiledTensor(NamedTuple):
+    """A stack of matrices in C order. Only their own elements are kept, as the padding of their tiles is junk."""
 
-    def __init__(self, matrices: np.ndarray, storage: str, side: int, is_row_major: bool = False) -> None:
-        self.matrices, self.storage, self.side, self.is_row_major = matrices, storage, side, is_row_major
-        self.rows, self.columns = (-(-extent // side) for extent in matrices.shape[1:])
+    matrices: np.ndarray
+    storage: str
+    is_row_major: bool = False
 
-    def page(self, number: int) -> np.ndarray:
+
+class TensorAccessor:
+    """How a launch's threads address its tensor of this `number`. `rows` and `columns` count a matrix's tiles."""
+
+    def __init__(self, number: int, tensor: TiledTensor) -> None:
+        self.number, self.storage, self.is_row_major = number, tensor.storage, tensor.is_row_major
+        self._start, (self._count, self._height, self._width) = start_of_tensor(number), tensor.matrices.shape
+        self.rows, self.columns = -(-self._height // TILE), -(-self._width // TILE)
+
+    def page(self, number: int) -> Patch:
         if self.is_row_major:
             raise Fault("a row-major tensor has no tiles")
-        matrix, place = divmod(number, max(self.rows * self.columns, 1))
-        if not (0 <= matrix < len(self.matrices) and self.matrices.size):
-            raise Fault(
-                f"page {number} is outside the tensor, which has {len(self.matrices) * self.rows * self.columns}"
-            )
-        row, column = place // self.columns * self.side, place % self.columns * self.side
-        return self.matrices[matrix, row : row + self.side, column : column + self.side]
+        height, width, pages = self._height, self._width, self.rows * self.columns
+        if not 0 <= number < self._count * pages:
+            raise Fault(f"page {number} is outside the tensor, which has {self._count * pages}")
+        matrix, place = divmod(number, pages)
+        row, column = place // self.columns * TILE, place % self.columns * TILE
+        start = self._start + (matrix * height + row) * width + column
+        return Patch(start, min(height - row, TILE), min(width - column, TILE), width)
 
-    def rectangle(self, r: Rectangle) -> np.ndarray:
+    def rectangle(self, r: Rectangle) -> Patch:
         """Without the columns that are padding."""
         if r.across == 0:
             return self.page(r.page)[r.row : r.row + r.rows, r.column : r.column + r.columns]
-        count, height, width = self.matrices.shape
+        count, height, width = self._count, self._height, self._width
         across, pages = (1, 1) if self.is_row_major else (self.columns, self.rows * self.columns)
         if (r.across, r.is_row_major) != (across, self.is_row_major) or r.page % pages or r.page_step % pages:
             raise Fault(f"page {r.page}, with {r.across} in a row, is not the start of one of the tensor's matrices")
         matrix, step = r.page // pages, r.page_step // pages
         last = matrix + step * (r.rows - 1), r.row + r.row_step * (r.rows - 1)
-        room = width if self.is_row_major else across * self.side
-        if min(matrix, r.row, r.column) < 0 or last[0] >= count or last[1] >= height or r.column + r.columns > room:
+        room = width if self.is_row_major else across * TILE
+        is_outside = max(matrix, last[0]) >= count or max(r.row, last[1]) >= height or r.column + r.columns > room
+        if min(matrix, r.row, r.column, *last) < 0 or is_outside:
             raise Fault(f"{r.rows} x {r.columns} elements from {matrix, r.row, r.column} are outside the tensor")
         columns = slice(r.column, r.column + r.columns)
         if step:
-            return self.matrices[matrix : last[0] + 1 : step, r.row, columns]
-        return self.matrices[matrix, r.row : last[1] + 1 : r.row_step or 1, columns]
+            in_each_matrix = Patch(self._start + r.row * width, count, width, height * width)
+            return in_each_matrix[matrix : last[0] + 1 : step, columns]
+        whole = Patch(self._start + matrix * height * width, height, width, width)
+        return whole[r.row : last[1] + 1 : r.row_step or 1, columns]
 
 
 class Storage:
-    """The L1 behind one circular buffer."""
+    """The L1 behind one circular buffer, whose pages are the tiles from `first` on."""
 
-    def __init__(self, buffer: CircularBuffer, side: int) -> None:
-        self.buffer = buffer
-        self.pages = np.full((buffer.pages, side, side), np.nan, np.float32)
+    def __init__(self, buffer: CircularBuffer, recorder: Recorder) -> None:
+        self.recorder, self.first = recorder, recorder.allocate(buffer.pages)
         self.packed: set[int] = set()  # the pages that hold a result of the compute kernel
+        recorder.fill(run_of_tiles(self.first, buffer.pages), JUNK)
 
 
 class TileQueue(QueueState):
@@ -104,24 +119,24 @@ class TileQueue(QueueState):
         front = self.front
         super().pop(count)
         if not self.queue.buffer.is_kept:
-            self.storage.pages[front : front + count] = np.nan
+            self.storage.recorder.fill(run_of_tiles(self.storage.first + front, count), JUNK)
             self.storage.packed.difference_update(range(front, front + count))
 
-    def readable(self, tile: int, count: int = 1, stride: int = 1) -> np.ndarray:
+    def readable(self, tile: int, count: int = 1, stride: int = 1) -> range:
+        """The tiles that hold these pages."""
         last = tile + (count - 1) * stride
-        if tile < 0 or last >= self.awaited:
+        if min(tile, last) < 0 or max(tile, last) >= self.awaited:
             raise Fault(f"reads tile {last} of {self.label} with {self.awaited} waited for: cb_wait_front is missing")
         self.require_unbroken(self.front, last + 1)
         pages = range(self.front + tile, self.front + last + 1, stride)
         if self.ends.get(PRODUCER) == "pack" and not self.storage.packed.issuperset(pages):
             blank = min(set(pages) - self.storage.packed) - self.front
             raise Fault(f"reads tile {blank} of {self.label}, into which nothing has been packed")
-        return self.storage.pages[pages.start : pages.stop : stride]
+        return range(self.storage.first + pages.start, self.storage.first + pages.stop, stride)
 
-    def writable(self, tile: int, may_wrap: bool = False) -> np.ndarray:
+    def writable(self, tile: int, may_wrap: bool = False) -> int:
         if not 0 <= tile < self.reserved:
             raise Fault(f"writes tile {tile} of {self.label} with {self.reserved} reserved: cb_reserve_back is missing")
         if not may_wrap:
             self.require_unbroken(self.back, tile + 1)
-        page: np.ndarray = self.storage.pages[(self.back + tile) % self.capacity]
-        return page
+        return self.storage.first + (self.back + tile) % self.capacity

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..ir.calls import pieces
 from ..ir.calls.pieces import FACE, Rectangle
 from ..ir.calls.row import DeviceCall
 from ..ir.formats import BLOCK_FLOATS
 from ..ir.queues import Fault
 from .data_mover import DataMover, Transfer
-from .memory import TiledTensor, TileQueue
+from .memory import TensorAccessor, TileQueue
+from .recording import Patch, word_holding
 
 
 class PieceMover(DataMover):
@@ -30,7 +29,7 @@ class PieceMover(DataMover):
                 part = slice(row - top, ends[0]), slice(column - left, ends[1])
                 yield queue, first + row // side * across + column // side, (row % side, column % side), part
 
-    def _transfers(self, tensor: TiledTensor, r: Rectangle) -> list[Transfer]:
+    def _transfers(self, tensor: TensorAccessor, r: Rectangle) -> list[Transfer]:
         if min(r.rows, r.columns) <= 0:
             return []
         if r.column % r.widest or r.block_column % r.widest or r.widest % FACE:
@@ -40,7 +39,7 @@ class PieceMover(DataMover):
         tiles = self._tiles_under(r.address, r.block_across, corner, (r.rows, r.columns), r.size)
         return [Transfer(queue, page, far[part], None, self.transaction, at) for queue, page, at, part in tiles]
 
-    def read_pieces(self, call: DeviceCall, tensor: TiledTensor, *numbers: int) -> None:
+    def read_pieces(self, call: DeviceCall, tensor: TensorAccessor, *numbers: int) -> None:
         r = Rectangle(*numbers[: len(Rectangle._fields)])
         transfers = self._transfers(tensor, r)
         if transfers and call is not pieces.READ_STAGED and not _is_aligned(r, self.core.tensix.dram_line):
@@ -52,7 +51,7 @@ class PieceMover(DataMover):
 
     read_staged_pieces = read_pieces
 
-    def write_pieces(self, _call: DeviceCall, tensor: TiledTensor, *numbers: int) -> None:
+    def write_pieces(self, _call: DeviceCall, tensor: TensorAccessor, *numbers: int) -> None:
         for transfer in self._transfers(tensor, Rectangle(*numbers)):
             transfer.queue.readable(transfer.page - transfer.queue.front)
             self.writes.append(transfer)
@@ -60,10 +59,10 @@ class PieceMover(DataMover):
     def _fills(
         self, address: int, across: int, corner: tuple[int, int], shape: tuple[int, int], size: int, value: float
     ) -> Iterator[Transfer]:
-        filling = np.full(np.maximum(shape, 0), value, np.int32 if isinstance(value, int) else np.float32)
+        whole, word = Patch(0, max(shape[0], 0), max(shape[1], 0)), word_holding(value)
         for queue, page, at, part in self._tiles_under(address, across, corner, shape, size):
             queue.writable((page - queue.back) % queue.capacity, may_wrap=True)
-            yield Transfer(queue, page, filling.view(np.float32)[part], None, self.transaction, at)
+            yield Transfer(queue, page, whole[part], None, self.transaction, at, word)
 
     def fill_pieces(
         self,
@@ -80,7 +79,7 @@ class PieceMover(DataMover):
         if min(rows, columns) > 0 and (column % FACE or columns % FACE):
             raise Fault(f"fill_pieces is given {columns} columns from {column}, which are not whole faces")
         for fill in self._fills(address, across, (row, column), (rows, columns), size, value):
-            if any(read.page == fill.page and np.shares_memory(read.near, fill.near) for read in self.reads):
+            if any(read.page == fill.page and _overlap(read, fill) for read in self.reads):
                 raise Fault(f"fills a part of {fill.queue.label} that is being read into")
             self.reads.append(fill)
 
@@ -89,7 +88,14 @@ class PieceMover(DataMover):
     ) -> None:
         for fill in self._fills(address, across, (0, column), (rows, FACE - column % FACE), size, value):
             self._require_done(self.reads, fill.queue, fill.page, 1, "writes to", "noc_async_read_barrier")
-            fill.near[...] = fill.far
+            self._land([fill])
+
+
+def _overlap(a: Transfer, b: Transfer) -> bool:
+    """Of two that have the same number of page."""
+    rows = range(max(a.corner[0], b.corner[0]), min(a.corner[0] + a.far.rows, b.corner[0] + b.far.rows))
+    columns = range(max(a.corner[1], b.corner[1]), min(a.corner[1] + a.far.columns, b.corner[1] + b.far.columns))
+    return a.queue.storage is b.queue.storage and bool(rows and columns)
 
 
 def _is_aligned(r: Rectangle, line: int) -> bool:

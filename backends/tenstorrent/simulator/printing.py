@@ -51,6 +51,7 @@ class Printing:
     _line = ""
 
     def _write(self, text: str) -> None:
+        self.core.recorder.look()
         x, y = self.core.position
         if any(x in xs and y in ys for xs, ys in selected_cores(os.environ.get(VARIABLE, ""))):
             *lines, self._line = (self._line + text).split("\n")
@@ -85,8 +86,10 @@ class Printing:
     def _printed(self, cb: int, count: int, number: int, row: int, column: int) -> np.float32:
         queue = self.core.queues[cb]
         if self.name == "pack":
-            return np.float32(queue.storage.pages[(queue.back - count) % queue.capacity + number, row, column])
-        return np.float32(queue.readable(number)[0, row, column])
+            tile = queue.storage.first + (queue.back - count) % queue.capacity + number
+        else:
+            (tile,) = queue.readable(number)
+        return np.float32(self.core.recorder.look().tiles[tile, row, column])
 
     printed_bfloat16 = printed_float32 = _printed
 
@@ -98,7 +101,7 @@ class Printing:
 
     def show_slot(self, _call: DeviceCall, cb: int, number: int) -> None:
         queue = self.core.queues[cb]
-        tile = queue.readable(number)[0].copy()
+        tile = self.core.recorder.look().tiles[queue.readable(number)[0]].copy()
         self.core.operands.append(tile if queue.format.is_float else tile.view(queue.format.value))
         self.core.events += 1
 

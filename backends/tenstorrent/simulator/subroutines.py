@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,16 +20,28 @@ from ..ir.scalar.costs import SPEND
 from ..ir.scalar.memories import BLOCK, SCRATCH, TENSOR, WORD, is_memory
 from ..ir.scalar.rectangles import SETTLE
 from ..ir.scalar.subroutine import Subroutine
+from ..runtime.tensors import TILE
 from .memory import TileQueue
+from .recording import Memories, Step
 
 _COMPILED: "WeakKeyDictionary[Subroutine, _Compiled]" = WeakKeyDictionary()
 
 
-def run_subroutine(subroutine: Subroutine, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[int | None, int]:
-    """Takes a block as its queue and first page. Gives the word of a fetch, and the cycles of the open-ended loops."""
+def subroutine_step(subroutine: Subroutine, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[Step, bool]:
+    """Takes a block as its queue and first page. Gives the step that runs it, and whether that fetches a word.
+
+    The step gives any such word, and the cycles of the open-ended loops.
+    """
     if subroutine not in _COMPILED:
         _COMPILED[subroutine] = _Compiled(subroutine)
-    return _COMPILED[subroutine].run(workspace, arguments)
+    compiled, places = _COMPILED[subroutine], []
+    for (_, scope, shape, _, is_written), given in zip(compiled.params, arguments, strict=True):
+        if scope == BLOCK:
+            places.append(_tiles_of_block(given[0], given[1], shape, is_written))
+        else:
+            places.append(given.number if scope == TENSOR else given)
+    first = workspace.storage.first
+    return partial(compiled.run, slice(first, first + workspace.capacity), places), compiled.word is not None
 
 
 def _array_dtype(memory: Buffer) -> str:
@@ -51,17 +63,18 @@ class _Compiled:
             self.params.append((names[param], scope, shape, dtype, param in written))
         self.executable = compile_hot_loop("subroutine", *_for_the_cpu(subroutine, names), subroutine.span)
 
-    def run(self, workspace: TileQueue, arguments: Sequence[Any]) -> tuple[int | None, int]:
+    def run(self, workspace: slice, arguments: Sequence[Any], memories: Memories) -> tuple[int | None, int]:
         arrays: dict[str, np.ndarray] = {name: np.zeros((1, 1, 1), np.int64) for name in ("spent", self.word) if name}
         scalars, results = {}, []
         for (name, scope, shape, dtype, is_written), given in zip(self.params, arguments, strict=True):
             if scope == TENSOR:
-                arrays[name] = given.matrices.view(dtype)
+                arrays[name] = memories.tensors[given].view(dtype)
             elif scope == SCRATCH:
-                memory = workspace.storage.pages.reshape(-1).view(np.uint8)
+                memory = memories.tiles[workspace].reshape(-1).view(np.uint8)
                 arrays[name] = memory[given : given + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
             elif scope == BLOCK:
-                tiles = _tiles(given[0], given[1], shape, is_written)
+                tiles = memories.tiles[given].reshape(shape[0], shape[1] // TILE, shape[2] // TILE, TILE, TILE)
+                tiles = tiles.transpose(0, 1, 3, 2, 4)
                 arrays[name] = np.ascontiguousarray(tiles).reshape(shape).view(dtype)
                 results += [(tiles, arrays[name])] if is_written else []
             else:
@@ -72,18 +85,15 @@ class _Compiled:
         return (arrays[self.word].item() if self.word else None), arrays["spent"].item()
 
 
-def _tiles(queue: TileQueue, page: int, shape: tuple[int, ...], is_written: bool) -> np.ndarray:
-    """A block's pages, with the axes (matrix, tile row, row, tile column, column)."""
-    side = queue.storage.pages.shape[-1]
-    count = math.prod(shape) // side**2
+def _tiles_of_block(queue: TileQueue, page: int, shape: tuple[int, ...], is_written: bool) -> slice:
+    count = math.prod(shape) // TILE**2
     if is_written or (page == queue.back and queue.reserved >= count):
         queue.writable(page - queue.back + count - 1)
     elif page != queue.front:
         raise Fault(f"scalar code reads {queue.label} away from its front")
     else:
         queue.readable(0, count)
-    tiles = queue.storage.pages[page : page + count].reshape(shape[0], shape[1] // side, shape[2] // side, side, side)
-    return tiles.transpose(0, 1, 3, 2, 4)
+    return slice(queue.storage.first + page, queue.storage.first + page + count)
 
 
 def _for_the_cpu(subroutine: Subroutine, names: dict[nodes.Var, str]) -> tuple[list[nodes.Var], Stmt]:

@@ -13,7 +13,7 @@ from .printing import Printing
 
 class Thread(Printing):
     def __init__(self, core: Core, name: str) -> None:
-        self.core, self.name, self.queues = core, name, core.queues
+        self.core, self.name, self.queues, self.recorder = core, name, core.queues, core.recorder
         self.word = 0
         self.tape: list[int] = []  # each word that it has used, and the cycles of each open-ended subroutine
 
@@ -45,7 +45,8 @@ class Thread(Printing):
                 return lambda: f"the unpack thread to pass on a word from {self.queues[cb].label}"
             self.word = mailbox.popleft()
             return None
-        self.word = self.queues[cb].readable(0).reshape(-1)[:2].view("int64").item()
+        (tile,) = self.queues[cb].readable(0)
+        self.word = self.recorder.look().tiles[tile, 0, :2].view("int64").item()
         for mailbox in self.core.mailboxes.values() if self.name == "unpack" else ():
             mailbox.append(self.word)
             self.core.events += 1

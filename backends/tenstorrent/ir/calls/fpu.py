@@ -35,7 +35,7 @@ COPY = _move(
 TRANSPOSE = _move(
     "transpose_tile",
     "compute/transpose",
-    np.transpose,
+    lambda x: x.transpose(),
     init=add_init("transpose_init", "cb", "compute/transpose"),
 )
 SPREAD_COLUMN = _broadcast("COL", lambda x: x[:, :1])
@@ -75,8 +75,8 @@ KEEPING_BITS = {
 }  # fmt: skip
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b, _multiplier, _dst: numerics.fpu_sum(a, b),
-    "sub": lambda a, b, _multiplier, _dst: numerics.fpu_sum(a, -b),
+    "add": lambda a, b, multiplier, _dst: multiplier.apply(numerics.fpu_sum, a, b),
+    "sub": lambda a, b, multiplier, _dst: multiplier.apply(lambda x, y: numerics.fpu_sum(x, -y), a, b),
     "mul": lambda a, b, multiplier, dst: multiplier.elementwise(a, b, dst),
 }
 
@@ -143,7 +143,7 @@ def _matmul(name: str, init: str, shape: str) -> DeviceCall:
         "compute/matmul",
         {"unpack": "unpack_factors", "math": "multiply"},
         "" if shape else name + "({cb_a}, {cb_b}, {tile_a}, {tile_b}, {dst})",
-        meaning=lambda multiplier, a, b, transpose, dst: multiplier.matmul(b.T if transpose else b, a, dst),
+        meaning=lambda multiplier, a, b, transpose, dst: multiplier.matmul(b.transpose() if transpose else b, a, dst),
         init=add_init(init, f"cb_a cb_b transpose {shape}", "compute/matmul"),
         formats=("cb_b", "cb_a"),
         accumulates=True,
@@ -156,11 +156,16 @@ MATMUL_TILES = _matmul("matmul_tiles", "matmul_init", "")
 MATMULS = (MATMUL, MATMUL_TILES)
 
 
-def _sum(axis: int, multiplier: Any, tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
+def _sum(axis: int, multiplier: Any, tile: Any, scaler: Any, dst: Any) -> Any:
     return multiplier.matmul(scaler, tile, dst)[:, :1] if axis == 1 else multiplier.matmul(tile, scaler, dst)[:1]
 
 
-def _max(axis: int, _multiplier: Any, tile: np.ndarray, scaler: np.ndarray, dst: Any) -> Any:
+def _max(axis: int, multiplier: Any, tile: Any, scaler: Any, dst: Any) -> Any:
+    spread = multiplier.apply(partial(_maxima, axis), tile, scaler, dst)
+    return spread[:, :1] if axis == 1 else spread[:1]
+
+
+def _maxima(axis: int, tile: np.ndarray, scaler: np.ndarray, dst: np.ndarray | None = None) -> Any:
     """A NaN is the greatest number or the least, by its sign."""
     lanes = (numerics.plus_zero(tile) * scaler).max(axis, keepdims=True)
     return lanes if dst is None else np.maximum(lanes, numerics.plus_zero(dst.take([0], axis)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import resources
 from typing import Any
 
@@ -30,7 +30,8 @@ class DeviceCall:
 
     `cpp` is a format string over the parameters. `header` is the file to include, and `helpers` name the
     C++ of our own, in cpp/, that it needs. `actions` maps each thread that takes part to the method of the
-    simulator's thread that plays it; those that compute use `meaning`, a function of float32 tiles.
+    simulator's thread that plays it; those that compute use `meaning`. That is a function of float32 tiles, or for a
+    call of the FPU, of the tiles' places and the simulator's `Multiplier`.
 
     `init` must be in force, with the arguments of the same names, and `uninit` must follow before another. An
     init cancels those that share one of the `units` that it sets up. `formats` names the parameters whose formats
@@ -62,26 +63,26 @@ class DeviceCall:
     instructions: int = 0
     code_bytes: int = 0
 
-    @property
+    @cached_property
     def function(self) -> str:
         """The C++ function's name, without template arguments."""
         return self.cpp.split("(")[0].split("<")[0]
 
-    @property
+    @cached_property
     def unpacks_to_dst(self) -> bool:
         """Whether it can take float32 past SrcA and SrcB, from a circular buffer that is set up for that."""
         return self.actions.get("math") == "move_to_dst"
 
-    @property
+    @cached_property
     def uses_sfpu(self) -> bool:
         return self.actions.get("math") == "compute_in_dst" or self.units == ("sfpu",)
 
-    @property
+    @cached_property
     def goes_by_formats(self) -> bool:
         """Whether it is an init that serves any circular buffers of the same formats as those it was given."""
         return set(self.params) <= {"cb", "cb_a", "cb_b"}
 
-    @property
+    @cached_property
     def borrows_sfpu(self) -> bool:
         """Whether the pack thread uses the SFPU for it. `uses_sfpu` is of the math thread."""
         return self.actions.get("pack") == "compute_in_dst"
