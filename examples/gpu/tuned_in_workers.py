@@ -24,7 +24,7 @@ def main(size):
     x = torch.rand(size, size, device=torch.device("cuda", 0))
     tuner = AutoTuner.from_kernel(row_sums, [{"rows": 32}, {"rows": 64}]).set_compile_args(out_idx=[1], target="cuda")
     with ProcessPoolExecutor(2) as workers, set_autotune_inputs(x):
-        best = tuner.set_profile_args(ref_prog=lambda x: x.sum(1)).run(warmup=1, rep=5, executor=workers)
+        best = tuner.set_profile_args(ref_prog=lambda x: x.sum(1)).run(rep=5, use_pipeline=True, executor=workers)
     torch.testing.assert_close(best.kernel(x), x.sum(1), rtol=1e-3, atol=1e-3)
     print(f"{best.config} takes {best.latency:.4f} ms")
 

@@ -13,7 +13,10 @@ def reference(x):
     return x * torch.full((), 3.0, device="cuda")
 
 
-@autotune(configs=[{"rows": 32}, {"rows": 64}], ref_prog=reference, warmup=1, rep=5)
+CONFIGS = [{"rows": 32}, {"rows": 64, "pass_configs": {tilelang.PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: True}}]
+
+
+@autotune(configs=CONFIGS, ref_prog=reference, warmup=1, rep=5)
 @tilelang.jit(out_idx=[1], target={"kind": "cuda", "arch": "sm_80"})
 def triple(size, rows=32):
     @T.prim_func

@@ -21,7 +21,10 @@ def compiled_copy(model, reports):
 
 
 def test_the_example_uploads_each_weight_and_cache_once(monkeypatch):
-    example, model = runpy.run_path(str(EXAMPLES / "generate.py")), tiny_llama(num_hidden_layers=1, head_dim=32, vocab_size=100)
+    example, model = (
+        runpy.run_path(str(EXAMPLES / "generate.py")),
+        tiny_llama(num_hidden_layers=1, head_dim=32, vocab_size=100),
+    )
     prompt, tables, caches, weight, state = torch.tensor([[3, 4, 5]]), [], [], Program._weight, Program._state
 
     def noted(program, node, *others):

@@ -10,6 +10,8 @@ import tilelang
 import tilelang.language as T
 from tilelang.upstream import paths
 
+from ..host.kernels import matmul
+
 
 def test_the_rarer_imports():
     import tilelang.cpu.language as on_cpu
@@ -26,7 +28,10 @@ def test_the_rarer_imports():
     assert determine_fp8_type("e5m2") == T.float8_e5m2 and tilelang.DataType("int8").bits == 8
     assert CUDA("cuda").compute_max_core == CDNA("hip").compute_max_core == driver.get_num_sms()
 
-    @tilelang.jit(out_idx=1, target="reference")
+    target = tilelang.backend.target.determine_target("reference", return_object=True)
+    assert target.kind.name == "reference"
+
+    @tilelang.jit(out_idx=1, target=target)
     @simplify_prim_func
     def staged():
         @T.prim_func
@@ -80,3 +85,15 @@ def test_a_path_that_is_nobodys_is_not_found():
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("tilelang.langauge")
     assert not hasattr(tilelang, "tools") and not hasattr(tilelang, "langauge")
+
+
+def test_upstreams_rarer_methods():
+    kernel = tilelang.compile(matmul(), -1, target="cpu")
+    with pytest.raises(tilelang.CompileError, match=r"(?s)PTX .*kernel.export_ptx.*get_kernel_source"):
+        kernel.export_ptx("kernel.ptx")
+    assert kernel.kernel_source == kernel.get_kernel_source()
+    profiler = kernel.get_profiler(tilelang.TensorSupplyType.Normal)
+    assert profiler.run_once(lambda a, b: float(a.mean())) == pytest.approx(-1, abs=0.2)
+    profiler.manual_assert_close(lambda a, b: a @ b, manual_check_prog=lambda a, b: abs(a[0] - b[0]).max() < 1)
+    with pytest.raises(AssertionError, match="returned False"):
+        profiler.manual_assert_close(lambda a, b: -a @ b, manual_check_prog=lambda a, b: abs(a[0] - b[0]).max() < 1)

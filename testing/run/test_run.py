@@ -5,8 +5,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import tilelang
@@ -78,10 +78,14 @@ def test_nothing_is_mapped_without_the_command():
 
 
 def test_a_long_simulation_shows_progress(monkeypatch, caplog):
+    kernel = tilelang.compile(nothing, target="wormhole")
+
     def simulate():
-        while "simulating nothing" not in caplog.text:
+        kernel(np.ones(1, "int32"))
+        deadline = time.monotonic() + 30
+        while "launch 1 has written 100% of its results" not in caplog.text and time.monotonic() < deadline:
             time.sleep(0.01)
 
     monkeypatch.setattr(simulations, "_FIRST_WORD", 0.01)
-    simulations.with_progress(SimpleNamespace(prim_func=nothing), None, simulate)
-    assert "--report" in caplog.text and "simulated nothing in" in caplog.text
+    simulations.with_progress(kernel, None, simulate)
+    assert "written 100%" in caplog.text and "simulated nothing in" in caplog.text

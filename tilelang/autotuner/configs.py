@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ..host.binding import Binder
+from ..host.hints import check_hints, hinted_options
 from ..host.jit import JITFunction
 from ..host.options import given_options
 from ..targets.options import Given, nearest
@@ -41,7 +42,7 @@ class TunedCall:
             if not isinstance(config, Mapping):
                 raise TypeError(f"a configuration is a dict of keywords, not {config!r}")
             for key in config:
-                if not (self._takes_any or key in (*self._parameters, *options, "options")):
+                if not (self._takes_any or key in (*self._parameters, *options, "options", "pass_configs")):
                     raise ValueError(
                         f"the configuration key {key!r} is neither a parameter of {self.name} nor an option of the "
                         f"{self._backend.kind} target; {nearest(key, [*self._parameters, *options], 'keys')}"
@@ -63,8 +64,11 @@ class TunedCall:
         keywords, options = self._jit._split_options(config)
         names = {option.name for option in self._backend.options} - self._parameters.keys()
         named = {name: keywords.pop(name) for name in names & keywords.keys()}
+        hints = None if "pass_configs" in self._parameters else keywords.pop("pass_configs", None)
+        check_hints(hints, None)
         keywords = {name: value for name, value in keywords.items() if name not in self.given}
-        return self._args, keywords | self._kwargs, given_options(self._backend, options, named, self._options)
+        sources = hinted_options(self._backend, hints), options, named, self._options
+        return self._args, keywords | self._kwargs, given_options(self._backend, *sources)
 
     def tune(self, configs: Sequence[Config], settings: Settings, will_run: bool) -> AutotuneResult:
         pinned = [{key: self.given.get(key, value) for key, value in config.items()} for config in configs]

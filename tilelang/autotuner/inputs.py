@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..host.binding import Binder
-from ..profiler.closeness import Run, assert_close, paired_results
+from ..profiler.closeness import Run, assert_close, paired_results, says_no
 from ..profiler.flaws import Flaws
 from ..profiler.supply import for_reference, make_inputs
-from ..tensors import as_array, first_of, is_host_tensor, is_torch, to_torch
+from ..tensors import first_of, is_torch, to_torch
 from .results import Settings
 from .worker import pack
 
@@ -55,19 +55,13 @@ class Example:
                     raise AssertionError(f"{name}{list(first_of(flaws.unwritten[name]))} is never written")
             return
         ours = [to_torch(a) if is_torch(b) and isinstance(a, np.ndarray) else a for _, a, b in pairs]
-        if _says_no(settings.manual_check_prog(ours, [expected for _, _, expected in pairs])):
+        if says_no(settings.manual_check_prog(ours, [expected for _, _, expected in pairs])):
             raise AssertionError("manual_check_prog returned False")
 
     def _check_values(self, name: str, actual: Any, expected: Any, unchanged: np.ndarray | None) -> None:
         rtol, atol, given = self._settings.rtol, self._settings.atol, self._settings.max_mismatched_ratio
         ratio, furthest = (_NEAR_MISSES, _NEAR) if given is None else (given, None)
         assert_close(actual, expected, rtol, atol, ratio, name=name, unchanged=unchanged, furthest=furthest)
-
-
-def _says_no(verdict: Any) -> bool:
-    """NumPy's and torch's comparisons give booleans of their own."""
-    array = as_array(verdict) if is_host_tensor(verdict) or isinstance(verdict, bool | np.bool_) else None
-    return array is not None and array.dtype == bool and not array.all()
 
 
 class Examples:

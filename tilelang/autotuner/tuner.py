@@ -8,6 +8,9 @@ from ..host.jit import JITFunction, jit
 from .configs import Configs, TunedCall
 from .results import AutotuneResult, Settings
 
+# How upstream spreads a sweep over its compiler's threads and over GPUs. Here an `executor` does that.
+_HINTS = ("benchmark_devices", "benchmark_multi_gpu", "enable_grouped_compile", "group_compile_size", "use_pipeline")
+
 
 class AutoTuner:
     """Tunes a function that takes a configuration's keywords and returns a `@T.prim_func`; or a jit function."""
@@ -36,6 +39,7 @@ class AutoTuner:
         self, warmup: float | None = None, rep: float | None = None, timeout: float | None = None, **settings: Any
     ) -> AutotuneResult:
         """Sweeps. Keywords such as `executor` override those of `set_profile_args`."""
+        settings = {name: value for name, value in settings.items() if name not in _HINTS}
         budgets = {"warmup": warmup, "rep": rep, "timeout": timeout}
         settings |= {name: value for name, value in budgets.items() if value is not None}
         call = TunedCall(self._jit, (), {})

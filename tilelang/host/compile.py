@@ -63,16 +63,16 @@ def par_compile(
     **keywords: Any,
 ) -> list[JITKernel | None]:
     """`compile` of each function with the same arguments, in threads. With `ignore_error`, a refused one gives None."""
-    if executor not in ("thread", "process"):
-        raise ValueError(f"executor must be 'thread' or 'process', not {executor!r}")
     builds = [partial(compile, func, *arguments, **keywords) for func in funcs]
-    return build_all(builds, num_workers, ignore_error)
+    return build_all(builds, num_workers, ignore_error, executor)
 
 
 def build_all(
-    builds: Sequence[Callable[[], JITKernel] | None], num_workers: int | None, ignore_error: bool
+    builds: Sequence[Callable[[], JITKernel] | None], num_workers: int | None, ignore_error: bool, executor: str
 ) -> list[JITKernel | None]:
-    """An error, or Ctrl-C, stops the builds that are under way."""
+    """An error, or Ctrl-C, stops the builds that are under way. A kernel cannot travel, so threads do them all."""
+    if executor not in ("thread", "process"):
+        raise ValueError(f"executor must be 'thread' or 'process', not {executor!r}")
     is_given_up = threading.Event()
 
     def built(build: Callable[[], JITKernel] | None) -> JITKernel | None:

@@ -104,7 +104,11 @@ class JITFunction:
         return self._prepare(args, *self._split_options(kwargs), will_run=False).kernel
 
     def par_compile(
-        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+        self,
+        configs: Iterable[Any],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
     ) -> list[JITKernel | None]:
         """A kernel for each dict or tuple of arguments. With `ignore_error`, a refused one gives None."""
 
@@ -117,7 +121,7 @@ class JITFunction:
             return None
 
         # Tracing stays in this thread, as the function may read its state, such as torch's grad mode.
-        return build_all([traced(config) for config in configs], num_workers, ignore_error)
+        return build_all([traced(config) for config in configs], num_workers, ignore_error, executor)
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced program, not compiled."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..files import write_source
 from ..ir.nodes import Module
 from ..ir.signature import kernel_name
+from ..language.statements.builder import refusal
 from ..profiler import Profiler, TensorSupplyType
 from ..profiler.timing import WATCHER
 from ..report import Report
@@ -128,6 +129,15 @@ class JITKernel(CompiledKernel):
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The generated code. No target generates host code, so `kernel_only` changes nothing."""
         return self._executable.source()
+
+    @property
+    def kernel_source(self) -> str:
+        return self.get_kernel_source()
+
+    def show_ptx(self, *_path: Any) -> NoReturn:
+        raise refusal("PTX and SASS are for GPUs only, and no target generates them", "use `get_kernel_source()`")
+
+    export_ptx = show_sass = export_sass = show_ptx
 
     def get_host_source(self) -> str:
         """A comment that says so, as the package's own runtime launches a kernel. `export` writes what stands alone."""

@@ -98,5 +98,11 @@ def paired_results(
         yield written[at], ours.inputs[at], theirs.inputs[at]
 
 
+def says_no(verdict: Any) -> bool:
+    """NumPy's and torch's comparisons give booleans of their own."""
+    array = as_array(verdict) if is_host_tensor(verdict) or isinstance(verdict, bool | np.bool_) else None
+    return array is not None and array.dtype == bool and not array.all()
+
+
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (is_host_tensor(a) and as_array(a).tobytes() == as_array(b).tobytes())

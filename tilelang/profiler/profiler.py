@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..targets.kernel import CompiledKernel
-from .closeness import Run, assert_close, paired_results
+from .closeness import Run, assert_close, paired_results, says_no
 from .flaws import Flaws
 from .supply import TensorSupplyType, copies, for_reference, make_inputs
 from .timing import do_bench, predict, say_if_predicted, summarise
@@ -35,6 +35,21 @@ class Profiler:
         unchanged = Flaws.of(self.func, inputs, ours).unchanged
         for name, actual, expected in paired_results(self.func.signature, inputs, ours, theirs):
             assert_close(actual, expected, rtol, atol, max_mismatched_ratio, name=name, unchanged=unchanged.get(name))
+
+    def manual_assert_close(
+        self,
+        reference_program: Callable[..., Any],
+        input_tensors: Sequence[Any] | None = None,
+        manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None,
+    ) -> None:
+        """As `assert_allclose`, but `manual_check_prog` compares the two lists of results, and raises."""
+        if manual_check_prog is None:
+            raise TypeError("manual_assert_close needs a manual_check_prog; or else use assert_allclose")
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        ours, theirs = Run.of(self.func, inputs), Run.of(reference_program, inputs)
+        pairs = list(paired_results(self.func.signature, inputs, ours, theirs))
+        if says_no(manual_check_prog([actual for _, actual, _ in pairs], [expected for _, _, expected in pairs])):
+            raise AssertionError("manual_check_prog returned False")
 
     def assert_consistent(self, repeat: int = 10) -> None:
         """Runs the kernel again and again on the same inputs. Blocks that race give results that differ."""

@@ -20,7 +20,7 @@ class TensorSupplyType(Enum):
 
     Integer = 1  # -2 to 2
     Uniform = 2  # -1 to 1
-    Normal = 3
+    Normal = 3  # about -1, as upstream has it: scripts' tolerances were set on that
     Randn = 4
     Zero = 5
     One = 6
@@ -62,7 +62,7 @@ def _values(generator: np.random.Generator, supply: TensorSupplyType, shape: Seq
     if is_float and supply is TensorSupplyType.Uniform:
         return np.asarray(generator.uniform(-1, 1, shape))
     if is_float and supply in (TensorSupplyType.Normal, TensorSupplyType.Randn):
-        return np.asarray(generator.standard_normal(shape))
+        return np.asarray(generator.standard_normal(shape) - (supply is TensorSupplyType.Normal))
     # Rounded to integers, the other distributions would be nearly all zeros.
     least, greatest = (0, 1) if dtype == "bool" else (0, 2) if dtype.startswith("uint") else (-2, 2)
     return np.asarray(generator.integers(least, greatest + 1, shape), "float32")

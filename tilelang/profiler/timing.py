@@ -112,13 +112,14 @@ def do_bench(
     *,
     fast_flush: bool = True,
     device: Any = None,
+    cache_size: int = 0,
     early_stop_baseline: float | None = None,
 ) -> Any:
     """The milliseconds that `fn()` takes, or a list of them for several `quantiles`.
 
     `warmup` and `rep` are budgets in milliseconds, which the counts `_n_warmup` and `_n_repeat` replace. A call that is
     slower than `early_stop_baseline` while it warms up is timed no further. If `fn` runs kernels on a simulator, the
-    result is the sum of their predicted times. `backend`, `fast_flush` and `device` choose among a GPU's timers.
+    result is the sum of their predicted times. The other arguments set up a GPU's timers.
     """
     samples = time_call(fn, warmup, rep, _n_warmup, _n_repeat, early_stop_baseline)
     say_if_predicted(samples[0])

@@ -5,6 +5,7 @@ checks then say nothing of the device, so what it prints from then on is left ou
 """
 
 import atexit
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -77,9 +78,8 @@ class Reporter:
         self._output = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
         with open(os.devnull, "w") as nothing:
             os.dup2(nothing.fileno(), 1)
-        print(
-            "tilelang: results now come from the CPU target, and what the program prints is left out", file=sys.stderr
-        )
+        if multiprocessing.parent_process() is None:
+            _say("results now come from the CPU target, and what the program prints is left out")
 
     def _show(self, text: str) -> None:
         if text in self._shown:
@@ -95,7 +95,12 @@ class Reporter:
         self.report_uncalled()
         if self._output is not None:
             self._output.close()
-            print(f"tilelang: {NOT_SIMULATED}", file=sys.stderr)
+            _say(NOT_SIMULATED)
+
+
+def _say(note: str) -> None:
+    """Not through the log, which a program may have silenced."""
+    print(f"tilelang: {note}", file=sys.stderr)
 
 
 REPORTER = Reporter()

@@ -17,6 +17,7 @@ from ..ir.ops import Print
 from ..ir.signature import kernel_name
 from ..log import LOG
 from ..targets.backend import Arguments
+from ..targets.progress import LISTENER
 
 _FIRST_WORD = 3  # seconds. Each wait is twice the last
 _LONGEST_WAIT = 30
@@ -25,18 +26,22 @@ _LONGEST_WAIT = 30
 def with_progress(kernel: JITKernel, _arguments: Arguments, simulate: Callable[[], None]) -> None:
     """Says now and then how a long simulation is going."""
     name, started, has_ended = kernel_name(kernel.prim_func), time.monotonic(), threading.Event()
+    launches: list[Callable[[], float]] = []
 
     def tell() -> None:
         wait, advice = _FIRST_WORD, ". With --report, `tilelang run` gives the cycles without simulating"
         while not has_ended.wait(wait):
-            LOG.warning(f"simulating {name}: {time.monotonic() - started:.0f} s so far{advice}")
+            done = f", and launch {len(launches)} has written {launches[-1]():.0%} of its results" if launches else ""
+            LOG.warning(f"simulating {name}: {time.monotonic() - started:.0f} s so far{done}{advice}")
             wait, advice = min(2 * wait, _LONGEST_WAIT), ""
 
     teller = threading.Thread(target=tell, daemon=True)
     teller.start()
+    token = LISTENER.set(launches.append)
     try:
         simulate()
     finally:
+        LISTENER.reset(token)
         has_ended.set()
         teller.join()
     if (seconds := time.monotonic() - started) > _FIRST_WORD:

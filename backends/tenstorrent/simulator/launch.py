@@ -2,10 +2,12 @@
 
 import os
 import random
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tilelang.targets.progress import LISTENER
 
 from ..ir.program import Launch, LaunchTapes
 from ..ir.tensix import Tensix
@@ -51,6 +53,8 @@ def run_launch(
     forms = [(name, tensor.matrices.shape, *tensor[1:]) for name, tensor in tensors.items()]
     given = {each.name: scalars[each.name] for kernel in launch.kernels for each in kernel.scalars}
     key = cores, repr(forms), repr(given), np.float64(list(given.values())).tobytes()  # NaNs differ only in their bits
+    if listener := LISTENER.get():
+        listener(_share_written(tensors.values()))
     with np.errstate(all="ignore"):
         if chance is None and (last := code.get(launch)) is not None and last.key == key:
             for stretch in last.recording:
@@ -100,6 +104,18 @@ def _run_threads(
             tapes |= {(index, run.thread.name): run.thread.tape for run in own}
         chip.clear()  # the cores refer to each other
     return tapes
+
+
+def _share_written(tensors: Iterable[TiledTensor]) -> Callable[[], float]:
+    """Of the tiles of the tensors that have begun to change, as the first element of each shows."""
+    corners = [tensor.matrices[:, :: tensor.side, :: tensor.side].view(np.int32) for tensor in tensors]
+    before = [each.copy() for each in corners]
+
+    def share() -> float:
+        changes = [changed for now, then in zip(corners, before, strict=True) if (changed := now != then).any()]
+        return sum(int(each.sum()) for each in changes) / max(sum(each.size for each in changes), 1)
+
+    return share
 
 
 def _chance() -> random.Random | None:

@@ -59,13 +59,14 @@ def test_seeds_autocast_and_patching():
     draws = []
     for _ in range(2):
         torch.cuda.manual_seed(5)
-        draws.append(torch.rand(4, device="cuda"))
+        draws.append(torch.rand(256, device="cuda"))
     assert torch.equal(*draws) and isinstance(torch.Generator("cuda"), torch.Generator)
     x = torch.ones(2, 2).cuda()
     for context in torch.autocast("cuda"), torch.amp.autocast(device_type=x.device.type), torch.cuda.amp.autocast():
         with context:
             assert (x @ x).dtype is torch.float16 and torch.is_autocast_enabled()
     assert torch.amp.GradScaler().is_enabled() and (x.half() @ x.half()).dtype is torch.float16
+    assert torch.equal(draws[0] / 448, draws[0] * (1 / 448))
     with mock.patch("torch.cuda.is_available", lambda: False):
         assert not torch.cuda.is_available()
     assert torch.cuda.is_available()

@@ -19,7 +19,7 @@ from .tensors import OnCpu, from_numpy, seen_device
 
 _TENSOR_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 _NO_EFFECT = (
-    "empty_cache", "graph_pool_handle", "init", "ipc_collect", "reset_accumulated_memory_stats",
+    "_sleep", "empty_cache", "graph_pool_handle", "init", "ipc_collect", "reset_accumulated_memory_stats",
     "reset_max_memory_allocated", "reset_max_memory_cached", "reset_peak_memory_stats", "set_device",
     "set_per_process_memory_fraction", "set_sync_debug_mode", "synchronize",
 )  # fmt: skip
@@ -43,6 +43,9 @@ def install() -> None:
     show_program(torch.cuda.amp, old_spellings)
     show_program(torch, {"autocast": _Autocast, "GradScaler": _GradScaler, **_in_torch()})
     show_program(torch.cuda, in_cuda := {**_device(), **_random_numbers(), **_streams()})
+    for part in torch.cuda.graphs, torch.cuda.memory, torch.cuda.random, torch.cuda.streams:
+        show_program(part, {name: each for name, each in in_cuda.items() if name in vars(part)})
+    show_program(torch.version, {"cuda": "12.0", "hip": None})
     marks = ("mark", "range_end", "range_pop", "range_push", "range_start")
     show_program(torch.cuda.nvtx, {**dict.fromkeys(marks, _always(0)), "range": _Scope})
     show_program(torch.cuda.profiler, {"start": _always(None), "stop": _always(None), "profile": _Scope})

@@ -29,6 +29,8 @@ _PRODUCTS = frozenset((
     Tensor.__matmul__, Tensor.matmul, Tensor.mm, Tensor.bmm, torch.matmul, torch.mm, torch.bmm, torch.addmm,
     torch.baddbmm, torch.einsum, functional.linear, functional.conv1d, functional.conv2d, functional.conv3d,
 ))  # fmt: skip
+# A GPU multiplies by the reciprocal of a number. Scripts that quantise compare with that to the last bit.
+_DIVISIONS = frozenset((Tensor.__truediv__, Tensor.div, torch.div))
 
 
 class OnCpu(TorchFunctionMode):
@@ -92,6 +94,10 @@ def _call(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_flat = len(operands) == sum(isinstance(arg, Tensor) for arg in args)
         if is_flat and operands and all(type(each) in _PLAIN and each.dtype is torch.half for each in operands):
             return func(*(arg.float() if isinstance(arg, Tensor) else arg for arg in args), **kwargs).half()
+    if func in _DIVISIONS and len(args) == 2 and type(args[1]) in (int, float) and not kwargs:
+        tensor, divisor = args
+        if type(tensor) in _PLAIN and tensor.dtype is torch.float32 and seen_device(tensor) is GPU:
+            return tensor * torch.tensor(float(divisor), dtype=torch.float32, device="cpu").reciprocal()
     return func(*args, **kwargs)
 
 

@@ -21,7 +21,7 @@ class _Waiter:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _AWAITED or self._is_importing:
             return None
-        finders = (finder for finder in sys.meta_path if finder is not self)
+        finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader, self)
