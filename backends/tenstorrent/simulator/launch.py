@@ -54,7 +54,7 @@ def run_launch(
     given = {each.name: scalars[each.name] for kernel in launch.kernels for each in kernel.scalars}
     key = cores, repr(forms), repr(given), np.float64(list(given.values())).tobytes()  # NaNs differ only in their bits
     if listener := LISTENER.get():
-        listener(_share_written(tensors.values()))
+        listener(_share_written(tensors.values(), tensix.tile))
     with np.errstate(all="ignore"):
         if chance is None and (last := code.get(launch)) is not None and last.key == key:
             for stretch in last.recording:
@@ -106,9 +106,9 @@ def _run_threads(
     return tapes
 
 
-def _share_written(tensors: Iterable[TiledTensor]) -> Callable[[], float]:
+def _share_written(tensors: Iterable[TiledTensor], side: int) -> Callable[[], float]:
     """Of the tiles of the tensors that have begun to change, as the first element of each shows."""
-    corners = [tensor.matrices[:, :: tensor.side, :: tensor.side].view(np.int32) for tensor in tensors]
+    corners = [tensor.matrices[:, ::side, ::side].view(np.int32) for tensor in tensors]
     before = [each.copy() for each in corners]
 
     def share() -> float:
