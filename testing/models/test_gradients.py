@@ -163,11 +163,9 @@ def test_forward_mode():
     assert_same(tangent, x.cos())
 
 
-def test_the_report_says_that_the_backward_pass_is_torchs():
-    model, x, reports = nn.Linear(4, 4), random(3, 4), []
-    compiled = directly(model, x)
-    through_dynamo(model, x, report=reports.append)
-    assert compiled(x).requires_grad
-    assert compiled.report().host_work[-1] == reports[0].host_work[-1] == "run any backward pass in torch"
+def test_the_report_says_where_the_backward_pass_is_torchs():
+    model, x = with_integer_weights(nn.Linear(4, 4)), integers(3, 4)
+    compiled = directly(model, x, target="tinytpu")
+    assert compiled(x).requires_grad and compiled.report().host_work[-1] == "run any backward pass in torch"
     with torch.no_grad():
         assert not compiled(x).requires_grad and "backward" not in str(compiled.report())

@@ -2,10 +2,12 @@
 
 import copy
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..host.hints import resolve_execution_backend
 from ..host.options import given_options
@@ -18,15 +20,26 @@ from .capture.calibrate import Int8Ranges, calibrate, fitted, require_calibrated
 from .capture.calls import as_call, copied_calls, flatten, signature_of
 from .capture.captured import Captured
 from .capture.exchange import Exchange, whole, write_back
-from .capture.gradients import has_tangents, needs_gradients, with_backward, with_gradients_of
+from .capture.gradients import (
+    copied_arguments,
+    gradient_places,
+    has_tangents,
+    needs_gradients,
+    on_backward,
+    outlines,
+    with_backward,
+    with_gradients_of,
+)
 from .capture.padding import StaticGraph
 from .capture.random_state import RandomState
 from .capture.read_graph import GraphReader
 from .capture.sizes import Place, every_axis, run_time_places
 from .capture.weight_names import WeightNames, compiled_module
+from .graph.nodes import Refused
 from .planner.lowering import Lowered, Settings, lower
 from .runtime.program import Program
 from .runtime.report import Layer, layers_of, report_of
+from .training import Training
 
 # torch.export changes global state while it traces.
 _COMPILING = threading.RLock()
@@ -43,6 +56,7 @@ class _Variant:
     program: Program
     exchange: Exchange
     scales: Mapping[str, float] | None
+    names: WeightNames
 
 
 class CompiledModel:
@@ -68,35 +82,58 @@ class CompiledModel:
         self._variants: dict[Any, dict[Any, list[_Variant]]] = {}  # the most recently used are last
         self._latest: _Variant
         self._latest_has_gradients = False
+        self._trainings: dict[Any, list[Training]] = {}  # by the exact signature; the most recently used are last
+        self._latest_training: Training | None = None
+        self._untraced: WeakKeyDictionary[Captured, str] = WeakKeyDictionary()  # why each has no joint graph
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args, kwargs)
-        variant = self._variant(leaves, structure)
-        captured = variant.captured
-        captured.require_weights("called")
-        random_state = RandomState(captured.generators)
-        results = self._results(variant, leaves, structure, random_state)
-        has_gradients = needs_gradients(captured, leaves)
+        if training := self._training(leaves, structure):
+            captured, names, has_gradients = training.captured, training.names, True
+            random_state, values = RandomState(captured.generators), copied_arguments(captured, leaves, training.places)
+            results, saved = training.run_forward(values)
+        else:
+            variant = self._variant(leaves, structure)
+            captured, names, values, saved = variant.captured, variant.names, None, []
+            captured.require_weights("called")
+            random_state = RandomState(captured.generators)
+            results = self._results(variant, leaves, structure, random_state)
+            has_gradients = needs_gradients(captured, leaves)
+        if has_gradients:
+            key, places = self._training_key(leaves, structure), gradient_places(captured, leaves)
+            train = partial(self._train, key, captured, names, places)
         if _runs_in_torch_too(captured, has_gradients) or has_tangents(captured, leaves):
             random_state.rewind()
             captured.undo_reads()
             changes = len(captured.changed)  # torch makes them
             own = whole(results[changes:])
             results[changes:] = with_gradients_of(self._model(*args, **kwargs), own)
+            if has_gradients and not training:
+                on_backward(results[changes:], partial(train, outlines(captured, leaves), frozenset()))
         else:
             if has_gradients:
-                results = with_backward(captured, leaves, whole(results), random_state)
+                values = values or copied_arguments(captured, leaves)
+                backward = partial(_backward, train, training, random_state)
+                results = with_backward(captured, leaves, values, whole(results), random_state, backward, saved)
             write_back(captured, leaves, results)
         return captured.unflatten(results, leaves)
 
     @property
     def layers(self) -> list[Layer]:
         """The steps of the latest call, or before any, of the example."""
-        return layers_of(self._latest.program)
+        return layers_of(self._latest_training.forward if self._latest_training else self._latest.program)
+
+    @property
+    def backward_layers(self) -> list[Layer]:
+        """The steps of the latest call's backward pass, once one has been compiled for it."""
+        return layers_of(self._latest_training.backward) if self._latest_training else []
 
     def report(self) -> Report:
         """A row for each of `layers`, and all that the host does."""
-        report = report_of(self._latest.program, self._settings.name, self._settings.target)
+        if self._latest_training:
+            report = self._latest_training.report()
+        else:
+            report = report_of(self._latest.program, self._settings.name, self._settings.target)
         return replace(report, host_work=[*report.host_work, *self._work_of_torch()])
 
     def __repr__(self) -> str:
@@ -107,27 +144,81 @@ class CompiledModel:
     def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledModel":
         """The copy follows a copy of the model, which it captures when it is called."""
         copied = memo[id(self)] = copy.copy(self)
-        copied._model, copied._variants = copy.deepcopy(self._model, memo), {}
+        copied._model, copied._variants, copied._trainings = copy.deepcopy(self._model, memo), {}, {}
         return copied
 
     def _work_of_torch(self) -> list[str]:
-        captured, work = self._latest.captured, []
+        captured, work = (self._latest_training or self._latest).captured, []
         if captured.unseen:
             work.append(f"capture the model at each call, as it uses {captured.unseen}, which may have changed")
         if _runs_in_torch_too(captured, self._latest_has_gradients):
             reason = "changes Python state" if captured.has_side_effects else "steers autograd itself"
             work.append(f"run the model in torch too, as it {reason}")
-        if self._latest.graph.is_padded:
+        if self._latest.graph.is_padded and not self._latest_training:
             work.append(
                 "pad the inputs to the capacities of their run-time sizes, make their masks, and trim the results"
             )
         if fixed_by := self._latest.graph.fixed_by:
             work.append(f"plan the model again for each new size that reaches {' or '.join(fixed_by)}")
         if self._latest_has_gradients:
-            work.append("run any backward pass in torch")
+            work.append(self._work_for_gradients(captured))
         if self._settings.quantize and not self._calibration:
             work.append("calibrate again in torch if a call's numbers do not suit the scales")
         return work
+
+    def _work_for_gradients(self, captured: Captured) -> str:
+        if self._settings.is_integer or _runs_in_torch_too(captured, True):
+            return "run any backward pass in torch"
+        if captured in self._untraced:
+            return f"run any backward pass in torch, as {self._untraced[captured]}"
+        if self._latest_training:
+            return "run the optimiser, and any backward pass that is to be differentiated again, in torch"
+        return "compile the backward pass when one is first run"
+
+    def _training_key(self, leaves: Sequence[Any], structure: Any) -> Any:
+        return signature_of(leaves, structure), self._instance(leaves)
+
+    def _training(self, leaves: Sequence[Any], structure: Any) -> Training | None:
+        """A model is taken to be in training once a backward pass has gone through it."""
+        trainings = self._trainings and self._trainings.get(self._training_key(leaves, structure))
+        for each in reversed(trainings or ()):
+            is_wanted = needs_gradients(each.captured, leaves) and not has_tangents(each.captured, leaves)
+            if is_wanted and gradient_places(each.captured, leaves) == each.places and each.serves(leaves):
+                self._latest_training, self._latest_has_gradients = each, True
+                return each
+        return None
+
+    def _train(
+        self,
+        key: Any,
+        captured: Captured,
+        names: WeightNames,
+        places: list[int],
+        values: list[Any],
+        wanted: frozenset[int],
+    ) -> Training | None:
+        """The passes that take the gradients of the `wanted` outputs, or None if torch must."""
+        with _COMPILING:
+            if self._settings.is_integer or captured in self._untraced:
+                return None
+            trainings = self._trainings.pop(key, [])
+            found = next((x for x in trainings if (x.captured, x.places, x.wanted) == (captured, places, wanted)), None)
+            self._trainings[key] = trainings
+            try:
+                training = found or Training(captured, names, values, places, wanted, self._settings)
+            except Refused as reason:
+                self._untraced[captured] = str(reason)
+                if wanted and not self._settings.fallback:
+                    warnings.warn(f"{self._settings.name}'s backward pass runs in torch, as {reason}", stacklevel=2)
+                return None
+            others = [x for x in trainings if x is not training and x.captured.is_unchanged(x.places)]
+            self._trainings[key] = [*others, training][-_MOST_VARIANTS:]
+            if len(self._trainings) > _MOST_VARIANTS:
+                del self._trainings[next(iter(self._trainings))]
+            self._latest_training, self._latest_has_gradients = training, True
+            if not found:
+                self._announce()
+            return training
 
     def _integer_layers(self) -> list[CompiledLayer]:
         return [each for each in self._latest.program.kernels.values() if isinstance(each, CompiledLayer)]
@@ -198,7 +289,7 @@ class CompiledModel:
                     captured.require_weights("made into integer layers, which depend on the weights' values")
                 scales = self._scales(captured, leaves) if self._settings.quantize else None
                 variant, is_new = self._lowered(captured, leaves, scales, compiles, graph), graph is None
-            self._latest_has_gradients = needs_gradients(captured, leaves)
+            self._latest_training, self._latest_has_gradients = None, needs_gradients(captured, leaves)
             self._keep(signature, leaves, variant, earlier)
             if is_new:
                 self._announce()
@@ -235,7 +326,9 @@ class CompiledModel:
             read = partial(GraphReader, graph.of(captured), leaves, names=names)
             lowered = lower(read, self._settings, scales, compiles)
         program = Program(lowered.outputs, lowered.kernels, lowered.memory, lowered.int64_limit, lowered.in_torch)
-        return _Variant(captured, graph, lowered, program, Exchange(graph, lowered.results, program.positions), scales)
+        return _Variant(
+            captured, graph, lowered, program, Exchange(graph, lowered.results, program.positions), scales, names
+        )
 
     def _keep(self, signature: Any, leaves: Sequence[Any], variant: _Variant, earlier: _Variant | None) -> None:
         instances = self._variants[signature] = self._variants.pop(signature, {})
@@ -248,6 +341,24 @@ class CompiledModel:
     def _announce(self) -> None:
         if self._on_compile:
             self._on_compile(self.report())
+
+
+def _backward(
+    train: Callable[[list[Any], frozenset[int]], Training | None],
+    ran: Training | None,
+    random_state: RandomState,
+    values: list[Any],
+    gradients: dict[int, Any],
+    saved: list[Any],
+) -> list[Any] | None:
+    """`ran` is what made `saved`. Other passes save other tensors, so their forward pass must be run first."""
+    wanted = frozenset(gradients)
+    if (training := ran if ran and ran.wanted == wanted else train(values, wanted)) is None:
+        return None
+    if training is not ran:
+        with random_state.replayed():
+            _, saved = training.run_forward(values)
+    return training.run_backward(values, saved, gradients)
 
 
 def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:

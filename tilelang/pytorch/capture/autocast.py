@@ -59,11 +59,16 @@ def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
     return [node for module in program.graph_module.modules() for node in module.graph.nodes]
 
 
+def is_composite(op: Any) -> bool:
+    """Whether torch writes this operator with others."""
+    is_an_operator = isinstance(op, torch._ops.OpOverload)
+    return is_an_operator and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
+
+
 def _hides_others(op: Any) -> bool:
     """Whether autocast acts only on the operators that this one calls, as on the product within an `einsum`."""
     return (
-        isinstance(op, torch._ops.OpOverload)
-        and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
+        is_composite(op)
         and not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
         and op.overloadpacket.__name__ not in (*RULES, *REARRANGEMENTS)
     )

@@ -1,6 +1,7 @@
 """Takes a model's graph from `torch.export`, and has torch evaluate that graph."""
 
 import copy
+import operator
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -64,9 +65,6 @@ def _export(
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         hint = "check that the model runs on these inputs; through torch.compile it may branch on data"
         raise CompileError(f"torch.export cannot capture the model: {cause}", hint=hint) from error
-    if any(map(_changes_statistics, program.graph.nodes)):
-        problem = "the model changes a norm's running statistics in place, which a compiled one cannot"
-        raise CompileError(problem, hint="call model.eval()")
     return program, watch, returned
 
 
@@ -103,7 +101,7 @@ class Captured:
         self._guards = Guards(None) if is_from_dynamo else Guards(model, watch.lines)
         self._autograd = _autograd_state(leaves) if watch.reads_autograd else None
         self.unseen, self.has_side_effects = self._guards.unseen(), watch.has_side_effects
-        self.hides_gradients = watch.steers_autograd
+        self.hides_gradients, self._reads_values = watch.steers_autograd, watch.reads_values
         self._random_state = watch.random_state
 
         state, positions = {**program.state_dict, **program.constants}, iter(range(len(leaves)))
@@ -149,12 +147,19 @@ class Captured:
                 hint="load its weights first, as with model.load_state_dict(weights, assign=True)",
             )
 
-    def is_unchanged(self) -> bool:
-        """Whether the model and its weights are provably as they were."""
+    def constants(self, trained: Collection[int] = ()) -> dict[int, torch.Tensor]:
+        """The copies of the weights, by their placeholders, but for those that are `trained`."""
+        return {at: each.copy for at, each in self._weights.items() if at not in trained}
+
+    def is_unchanged(self, trained: Collection[int] = ()) -> bool:
+        """Whether the model and its weights are provably as they were. Those that are `trained` may have new values."""
+        free = {id(self._weights[at].tensor()) for at in trained if at in self._weights}
+        if free and self._reads_values:
+            free -= set(map(id, self._used))
         return (
             not self.unseen
             and self._guards.hold()
-            and all(each.is_current() for each in self._snapshots)
+            and all(id(each.tensor()) in free or each.is_current() for each in self._snapshots)
             and self._buffer_forms == [_form(each) for each in self._buffers.values()]
         )
 
@@ -214,7 +219,7 @@ class Captured:
         for node in self.graph.nodes:
             value = node.meta.get("val")
             is_integer = isinstance(value, torch.Tensor) and not (value.is_floating_point() or value.is_complex())
-            if is_integer or op_name(node) in ("detach", *READ_ONLY_THE_SHAPE):
+            if is_integer or op_name(node) in ("detach", *READ_ONLY_THE_SHAPE) or _is_a_statistic(node):
                 reached[node] = frozenset()
             elif node not in reached:
                 reached[node] = frozenset().union(*map(reached.__getitem__, node.all_input_nodes))
@@ -281,12 +286,18 @@ def _behind(constant: Any, used: Mapping[int, torch.Tensor]) -> list[Any]:
 
 def _needs_functionalising(node: torch.fx.Node) -> bool:
     schema = getattr(node.target, "_schema", None)
-    return isinstance(node.target, torch._ops.HigherOrderOperator) or bool(schema and schema.is_mutable)
+    is_mutable = bool(schema and schema.is_mutable) or _changes_statistics(node)
+    return is_mutable or isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
 def _changes_statistics(node: torch.fx.Node) -> bool:
     """A norm's schema does not say that it does so in training."""
     return op_name(node) in ("batch_norm", "instance_norm", "native_batch_norm") and bool(node.args[3] and node.args[5])
+
+
+def _is_a_statistic(node: torch.fx.Node) -> bool:
+    """A batch norm's results but the first have no gradient."""
+    return node.target is operator.getitem and node.args[1] > 0 and "batch_norm" in op_name(node.args[0])
 
 
 def _returned(graph: torch.fx.Graph) -> dict[int, int]:

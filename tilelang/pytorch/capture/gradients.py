@@ -1,6 +1,6 @@
-"""Gives a compiled model's results their gradients, which torch computes."""
+"""Gives a compiled model's results their places in autograd's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,9 @@ from torch.utils import _pytree as pytree
 
 from .captured import Captured
 from .random_state import RandomState
+
+# From the graph's arguments, the gradients of some outputs and what was saved: the gradients, or None if torch must.
+OnDevice = Callable[[list[Any], dict[int, torch.Tensor], list[Any]], list[Any] | None]
 
 
 def needs_gradients(captured: Captured, leaves: Sequence[Any]) -> bool:
@@ -35,19 +38,51 @@ def with_gradients_of(own: Any, results: Sequence[Any]) -> list[Any]:
     ]
 
 
+def gradient_places(captured: Captured, leaves: Sequence[Any]) -> list[int]:
+    """Of the graph's arguments that need gradients."""
+    return [at for at, x in enumerate(captured.originals(leaves)) if getattr(x, "requires_grad", False)]
+
+
+def copied_arguments(captured: Captured, leaves: Sequence[Any], trained: Collection[int] = ()) -> list[Any]:
+    """The graph's arguments as they are now, which no later change reaches."""
+    constants = captured.constants(trained)
+    return [
+        constants[at] if at in constants else x.detach().clone() if isinstance(x, torch.Tensor) else x
+        for at, x in enumerate(captured.originals(leaves))
+    ]
+
+
+def outlines(captured: Captured, leaves: Sequence[Any]) -> list[Any]:
+    """The graph's arguments, with tensors that have no contents."""
+    return [
+        torch.empty_like(x, device="meta") if isinstance(x, torch.Tensor) else x for x in captured.originals(leaves)
+    ]
+
+
+def on_backward(results: Sequence[Any], note: Callable[[], Any]) -> None:
+    """Calls `note` whenever a backward pass reaches one of `results`."""
+    for each in results:
+        if getattr(each, "grad_fn", None):
+            each.register_hook(torch.compiler.disable(lambda _: note() and None))
+
+
 def with_backward(
-    captured: Captured, leaves: Sequence[Any], results: Sequence[Any], random_state: RandomState
+    captured: Captured,
+    leaves: Sequence[Any],
+    values: list[Any],
+    results: Sequence[Any],
+    random_state: RandomState,
+    on_device: OnDevice,
+    saved: list[Any],
 ) -> list[Any]:
-    """`results`, whose backward pass evaluates the graph in torch, at the values that its arguments have now."""
-    originals = captured.originals(leaves)
-    places = [at for at, x in enumerate(originals) if getattr(x, "requires_grad", False)]
+    """`results`, which the graph gave for the arguments `values`. `saved` is freed as torch frees saved tensors."""
+    originals, places = captured.originals(leaves), gradient_places(captured, leaves)
     outputs = [at for at, sources in enumerate(captured.gradient_sources) if not sources.isdisjoint(places)]
     if not outputs:
         return list(results)
-    values = [x if position is None else x.detach().clone() for x, position in captured.arguments(leaves)]
     # A change in place gives a tensor that is no leaf another place in autograd's graph. Its clone keeps this one.
     sources = [x if x.is_leaf else x.clone() for x in map(originals.__getitem__, places)]
-    backward = _Backward(captured, places, outputs, sources, random_state)
+    backward = _Backward(captured, places, outputs, sources, random_state, on_device, saved)
     made = dict(zip(outputs, _Compiled.apply(backward, values, results, *sources), strict=True))
     return [made.get(at, each) for at, each in enumerate(results)]
 
@@ -61,8 +96,22 @@ class _Backward:
     outputs: Sequence[int]
     sources: Sequence[torch.Tensor]
     random_state: RandomState
+    on_device: OnDevice
+    saved: list[Any]
 
+    @torch.compiler.disable
     def __call__(self, values: list[Any], gradients: Sequence[torch.Tensor | None]) -> Sequence[torch.Tensor | None]:
+        given = {at: each for at, each in zip(self.outputs, gradients, strict=True) if each is not None}
+        if not given:
+            return [None] * len(self.places)
+        # Only torch records what a second derivative needs, and takes a batch of gradients or a sparse one.
+        is_plain = not torch.is_grad_enabled() and all(map(_is_plain, given.values()))
+        found = self.on_device(values, given, self.saved) if is_plain else None
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            self.saved.clear()
+        return self._in_torch(values, gradients) if found is None else found
+
+    def _in_torch(self, values: list[Any], gradients: Sequence[torch.Tensor | None]) -> Sequence[torch.Tensor | None]:
         is_differentiated_again = torch.is_grad_enabled()
         with torch.enable_grad(), self.random_state.replayed():
             for at, source in zip(self.places, self.sources, strict=True):
@@ -80,6 +129,12 @@ class _Backward:
             create_graph=is_differentiated_again,
             allow_unused=True,
         )
+
+
+def _is_plain(gradient: torch.Tensor) -> bool:
+    functorch = torch._C._functorch
+    is_batched = functorch.is_legacy_batchedtensor(gradient) or functorch.is_functorch_wrapped_tensor(gradient)
+    return gradient.layout == torch.strided and not is_batched
 
 
 class _Compiled(torch.autograd.Function):

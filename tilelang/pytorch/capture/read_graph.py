@@ -24,6 +24,7 @@ from . import aten
 from .aten import RULES
 from .aten.rules import Context, OtherForm
 from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
+from .joint import Joint
 from .meta_device import folded, stand_in
 from .padding import Rewritten
 from .updates import update
@@ -41,14 +42,17 @@ class GraphReader:
     """
 
     def __init__(
-        self, captured: Captured | Rewritten, leaves: Sequence[Any], refusals: dict[Origin, str], names: WeightNames
+        self,
+        captured: Captured | Rewritten | Joint,
+        leaves: Sequence[Any],
+        refusals: dict[Origin, str],
+        names: WeightNames,
     ) -> None:
         self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
         self.elsewhere = names.elsewhere
         self._made_of: dict[int, tuple[torch.Tensor, tuple[Origin, ...]]] = {}  # the named weights in each constant
-        self._latest_random: list[Node] = []
         self._counters: set[Node] = set()
         self._places: dict[Any, Node] = {}
         values: dict[torch.fx.Node, Any] = {}
@@ -154,6 +158,7 @@ class GraphReader:
             return self._by_torch(node, call, partial(OnHost, work="pick elements by indices that are inputs"))
         if name in RULES:
             self._context.is_only_reader = all(len(each.users) == 1 for each in node.all_input_nodes[:1])
+            self._context.first_tensor = next((each.meta.get("val") for each in node.all_input_nodes), None)
             own = pytree.tree_map_only(torch.Tensor, self._node, (list(args), dict(kwargs)))
             with suppress(OtherForm):
                 return _checked(RULES[name].apply(node.target, self._context, result, *own), result, node)
@@ -217,11 +222,10 @@ class GraphReader:
             return _array(made if index is None else made[index])
 
         def made_by(index: int | None, own: Operand) -> Node:
-            # Each random node waits for the one before, so that all draw the numbers that they would in torch.
-            earlier = self._latest_random if draws else []
+            earlier = self._context.latest_random if draws else []
             made = self._context.add(op(partial(run, index)), [*inputs, *earlier], own.shape, own.dtype)
             if draws:
-                self._latest_random = [made]
+                self._context.latest_random = [made]
             return made
 
         if isinstance(result, list):

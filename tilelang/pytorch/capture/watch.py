@@ -41,12 +41,17 @@ def _with_global_hooks(contents: Sequence[Mapping[int, Any]]) -> Iterator[None]:
         yield
 
 
+def _has_tensors(value: Any) -> bool:
+    return any(isinstance(each, torch.Tensor) for each in pytree.tree_leaves(value))
+
+
 class Watch(TorchFunctionMode):
     """Export `module`, whose child `model` is the model, within `exporting()`. Then the attributes say what it did.
 
     `tensors` are the real ones that it used. It `reads_autograd` if it asks what needs gradients, and `steers_autograd`
-    if it turns that on or off, or has a backward function or hook. It `has_side_effects` if it changes Python state;
-    those changes have been undone. `random_state` has Python's and NumPy's generators as they were before it ran.
+    if it turns that off for a tensor that needs it, or has a backward function or hook. It `has_side_effects` if it
+    changes Python state; those changes have been undone. `random_state` has Python's and NumPy's generators as they
+    were before it ran.
     It `reads_values` if it takes a Python value out of a tensor. `written` are the real tensors that it changed, which
     have been put back too.
     """
@@ -59,7 +64,7 @@ class Watch(TorchFunctionMode):
         self.random_state = RandomState(())
         self.reads_values, self.written = False, list[torch.Tensor]()
         self._snapshots: list[Snapshot] = []
-        self._was_in_inference_mode = False
+        self._was_in_inference_mode = self._had_gradients = False
         hooks = list(map(dict, _GLOBAL_HOOKS))
 
         def forward(*args: Any, **kwargs: Any) -> Any:
@@ -99,7 +104,7 @@ class Watch(TorchFunctionMode):
             guards.add(line)
 
         self.random_state = guards.random_state
-        self._was_in_inference_mode = torch.is_inference_mode_enabled()
+        self._was_in_inference_mode, self._had_gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         try:
             with self, watching_lines(before):
                 yield
@@ -118,7 +123,12 @@ class Watch(TorchFunctionMode):
                     self._snapshots.append(snapshot_of(each))
         self.reads_values |= getattr(function, "__name__", "") in _READING_VALUES
         self.steers_autograd |= (
-            function in (torch._C._set_grad_enabled, torch.ops.higher_order.autograd_function_apply)
+            function is torch.ops.higher_order.autograd_function_apply
             or torch.is_inference_mode_enabled() != self._was_in_inference_mode
         )
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if function is torch._C._set_grad_enabled:
+            self.steers_autograd |= not self._had_gradients  # then nothing shows what the block would cut off
+        elif self._had_gradients and not torch.is_grad_enabled() and _has_tensors(result):
+            self.steers_autograd |= any(getattr(x, "requires_grad", False) for x in pytree.tree_leaves((args, kwargs)))
+        return result

@@ -1,7 +1,7 @@
 """The graph of a model. A front end builds it, and lowering replaces its arithmetic with `Kernel` nodes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,9 +45,13 @@ class Input:
 
 @dataclass(frozen=True)
 class State:
-    """An input that kernels update in place, such as a KV cache. It stays on the device from call to call."""
+    """An input that kernels update in place, such as a KV cache. It stays on the device from call to call.
+
+    One that `is_saved` is left there by a forward pass, and only read.
+    """
 
     position: int
+    is_saved: bool = False
 
 
 @dataclass(frozen=True)
@@ -213,13 +217,13 @@ def constant(array: Any, origins: tuple[Origin, ...] = ()) -> Node:
     return Node(Constant(array), (), array.shape, array.dtype.name, origins)
 
 
-def in_order(outputs: Iterable[Node]) -> list[Node]:
-    """The nodes that `outputs` need, each after its inputs."""
+def in_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+    """The nodes that `outputs` need, each after its inputs. Those in `stop` count as having none."""
     found: dict[Node, None] = {}
     for output in outputs:
         stack = [output]
         while stack:
-            if waiting := [each for each in stack[-1].inputs if each not in found]:
+            if stack[-1] not in stop and (waiting := [each for each in stack[-1].inputs if each not in found]):
                 stack += reversed(waiting)
             else:
                 found[stack.pop()] = None

@@ -86,7 +86,7 @@ def report_of(program: Program, model: str, target: Target) -> Report:
         "kernels": len(kernels),
         "launches": total.launches,
         "moves_on_device": places["move"],
-        "nodes_in_torch": len(program.in_torch),
+        "nodes_in_torch": len({each.name for each in layers.values() if each.where == "torch"}),
     }
     rows = [_row(node, layer, spent.get(node), is_timed, bool(memory)) for node, layer in layers.items()]
     in_torch = [
@@ -107,6 +107,20 @@ def report_of(program: Program, model: str, target: Target) -> Report:
     cycles = total.cycles if is_timed else None
     origin = None if not is_timed else "model" if memory else reports[kernels[0]].origin
     return Report(model, title, cycles, origin, counts, _host_work(program, reports), tables, " ".join(verdict) or None)
+
+
+def report_of_a_step(forward: Report, backward: Report) -> Report:
+    """Of both passes of a model that is being trained. The counts that end in "backward" are that pass's share."""
+    counts = {name: count + backward.counts.get(name, 0) for name, count in forward.counts.items()}
+    counts["layers_backward"], cycles, verdict = backward.counts["layers"], None, None
+    if forward.cycles is not None or backward.cycles is not None:
+        counts["cycles_backward"], cycles = backward.cycles or 0, (forward.cycles or 0) + (backward.cycles or 0)
+        verdicts = ("Forward", forward.bottleneck), ("Backward", backward.bottleneck)
+        verdict = " ".join(f"{name} pass: {text}" for name, text in verdicts if text)
+    tables = forward.tables | {f"{name}, backward": rows for name, rows in backward.tables.items()}
+    work = [*forward.host_work, *(f"backward: {each}" for each in backward.host_work)]
+    origin = forward.origin or backward.origin
+    return Report(forward.kernel, forward.target, cycles, origin, counts, work, tables, verdict)
 
 
 def _spent_alone(report: Report) -> Spent:
@@ -165,7 +179,7 @@ def _host_steps(program: Program, reports: Mapping[JITKernel, Report]) -> Iterat
         match node.op:
             case OnHost():
                 yield node.op.work, node
-            case State():
+            case State() if not node.op.is_saved:
                 yield "upload a tensor that is updated in place, unless the last call left it on the device", node
             case Move() if _where(program, node) is None:
                 yield "reshape or rearrange a tensor", node

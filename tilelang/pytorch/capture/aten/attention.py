@@ -4,7 +4,7 @@ from ....ops.attention_op import Heads, plan_attention
 from ....ops.operands import Operand
 from ...graph.builder import unexpanded
 from ...graph.nodes import Node, Refused
-from .rules import NOT_IN_TRAINING, Context, rule
+from .rules import Context, OtherForm, rule
 
 
 @rule("scaled_dot_product_attention", no_effect="enable_gqa")
@@ -20,7 +20,7 @@ def _attention(
     scale: float | None = None,
 ) -> Node:
     if dropout_p:
-        raise Refused(NOT_IN_TRAINING)
+        raise OtherForm
     if len(result.shape) > 4:
         raise Refused("it has more than four axes")
     batch, count, length, depth = (1,) * (4 - len(result.shape)) + result.shape

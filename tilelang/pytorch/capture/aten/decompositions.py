@@ -143,8 +143,17 @@ def _max_pool_backward(
     return sum(terms[1:], terms[0]).movedim(-1, -3)
 
 
+def _embedding_backward(gradient: Tensor, indices: Tensor, rows: int, padding_row: int, by_frequency: bool) -> Tensor:
+    indices, gradient = indices.flatten(), gradient.reshape(-1, gradient.shape[-1])
+    total = gradient.new_zeros(rows, gradient.shape[1]).index_add(0, indices, gradient)
+    if by_frequency:
+        total = total / total.new_zeros(rows, 1).index_add(0, indices, total.new_ones(len(indices), 1)).clamp(min=1)
+    return total if padding_row < 0 else total.masked_fill((torch.arange(rows) == padding_row)[:, None], 0)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten.convolution.default: _transposed_convolution,  # a rule takes the others
     aten.convolution_backward.default: _convolution_backward,
+    aten.embedding_dense_backward.default: _embedding_backward,
     aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
 }

@@ -11,7 +11,6 @@ from ...graph.builder import Builder
 from ...graph.nodes import Node
 
 Ints = Sequence[int]
-NOT_IN_TRAINING = "it is in training mode; call model.eval()"
 
 # Our names for the operands that torch's schemas spell in several ways.
 _NAMES = {"self": "x", "input": "x", "mat1": "left", "batch1": "left"} | dict.fromkeys(
@@ -23,6 +22,8 @@ class Context(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.is_only_reader = False  # of the operator's first tensor
+        self.first_tensor: Any = None  # torch's stand-in for it, which has its strides
+        self.latest_random: list[Node] = []  # each waits for the last, so that all draw as they would in torch
         self.index_bounds: dict[Node, float] = {}  # these nodes hold integers from 0 up to below their bound
 
 

@@ -3,14 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ....ir.numbers import convert
 from ....ops.operands import Operand
-from ...graph.nodes import Node, Refused, constant
-from .rules import NOT_IN_TRAINING, Context, Ints, rule
+from ...graph.nodes import Node, constant
+from .rules import Context, Ints, rule
 
 CONVERSIONS = ("to", "_to_copy", "type_as")
 REARRANGEMENTS = (
@@ -31,13 +30,6 @@ def _reshape(b: Context, result: Operand, x: Node) -> Node:
 )
 def _convert(b: Context, result: Operand, x: Node) -> Node:
     return b.convert(x, result.dtype)
-
-
-@rule("dropout feature_dropout alpha_dropout native_dropout")
-def _dropout(b: Context, result: Any, x: Node, p: float, train: bool | None) -> Node:
-    if train is not False and p:
-        raise Refused(NOT_IN_TRAINING)
-    return x
 
 
 rule("permute")(lambda b, result, x, dims: b.permute(x, dims))
