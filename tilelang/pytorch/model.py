@@ -256,32 +256,29 @@ class CompiledModel:
     def _instance(self, leaves: Sequence[Any]) -> Any:
         return tuple([id(leaves[position]) for position in self._weights])
 
-    def _capture(self, leaves: Sequence[Any], structure: Any, signature: Any) -> tuple[Captured, bool]:
-        """Also whether its graph is new."""
+    def _capture(self, leaves: Sequence[Any], structure: Any, signature: Any) -> Captured:
         instances = self._variants.get(signature, {})
         own = dict.fromkeys(each.captured for each in reversed(instances.get(self._instance(leaves), ())))
         if captured := next((each for each in own if each.serves(leaves) and each.is_unchanged()), None):
-            return captured, False
+            return captured
         others = (each.captured for variants in instances.values() for each in variants if self._is_from_dynamo)
         if captured := next((each for each in others if each.serves(leaves)), None):
-            return captured.with_weights_of(leaves), False
+            return captured.with_weights_of(leaves)
         captured = Captured(self._model, leaves, structure, self._weights, self._is_from_dynamo, self._places(leaves))
         self._weights = captured.weight_positions  # one that the graph changes is an input like any other
-        return captured, True
+        return captured
 
     def _variant(self, leaves: list[Any], structure: Any, compiles: bool = True) -> _Variant:
         with _COMPILING:
             signature = self._signature(leaves, structure)
-            captured, is_new = self._capture(leaves, structure, signature)
+            captured = self._capture(leaves, structure, signature)
             instances = self._variants.get(signature, {})
             own = reversed(instances.get(self._instance(leaves), ()))
             alike = (each for each in own if each.captured is captured or captured.equals(each.captured))
             if earlier := next((each for each in alike if each.graph.fits(leaves)), None):
-                variant, is_new = (
-                    earlier if earlier.captured is captured else replace(earlier, captured=captured),
-                    False,
-                )
+                variant, is_new = replace(earlier, captured=captured), False
             else:
+                # Another module of the class, or this one with its earlier weights, may have had the same graph.
                 same = (each for some in instances.values() for each in some if each.captured.graph is captured.graph)
                 graph = next((each.graph for each in same if each.graph.fits(leaves)), None)
                 self._drop_outdated()
@@ -309,7 +306,7 @@ class CompiledModel:
         if not self._calibration:
             return fitted(captured, leaves, {})
         kinds = {signature_of(*sample): sample for sample in self._calibration}
-        graphs = {signature: self._capture(*sample, signature)[0] for signature, sample in kinds.items()}
+        graphs = {signature: self._capture(*sample, signature) for signature, sample in kinds.items()}
         return calibrate((graphs[signature_of(*sample)], sample[0]) for sample in self._calibration)
 
     def _lowered(

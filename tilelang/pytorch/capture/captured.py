@@ -344,7 +344,7 @@ def op_name(node: torch.fx.Node) -> str:
 def origin_of(node: torch.fx.Node) -> Origin:
     if isinstance(origin := node.meta.get("origin"), Origin):  # it stands for a node of another graph
         return origin
-    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if "G['" not in path]
     frames = [x for x in _FRAME.findall(node.meta.get("stack_trace") or "") if not x[0].startswith(_NOT_THE_USERS)]
     return Origin(
         node.name, op_name(node), _module_path(paths[-1]) if paths else "", ":".join(frames[-1]) if frames else ""
@@ -354,4 +354,4 @@ def origin_of(node: torch.fx.Node) -> Origin:
 def _module_path(path: str) -> str:
     """`layers.0` is `model.layers.0` here, and `L['self']._modules['layers']._modules['0']` to `torch.compile`."""
     path = re.sub(r"\._modules\['(.*?)'\]", r".\1", path)
-    return re.sub(r"^(model\b\.?)?(L\['.*?'\]\.?)?", "", path)
+    return re.sub(r"^(model\b\.?)?(L\['.*?'\](\[\d+\])?\.?)?", "", path)

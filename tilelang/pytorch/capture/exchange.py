@@ -98,7 +98,7 @@ class Exchange:
                     results.append(slices.appended())
                     updated.add(each)
                 elif each.position in graph.appends:
-                    results.append(results[made.index(each)])
+                    results.append(results[self._results.index(each)])
                 else:
                     results.append(
                         slices if index in captured.changed or index in captured.returned else slices.whole()

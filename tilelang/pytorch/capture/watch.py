@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 from unittest.mock import patch
@@ -65,6 +65,8 @@ class Watch(TorchFunctionMode):
         self.reads_values, self.written = False, list[torch.Tensor]()
         self._snapshots: list[Snapshot] = []
         self._was_in_inference_mode = self._had_gradients = False
+        # Following each line makes export several times slower. In dynamo's graph it could only find gradients' code.
+        self._follows_lines = not is_from_dynamo or torch.is_grad_enabled()
         hooks = list(map(dict, _GLOBAL_HOOKS))
 
         def forward(*args: Any, **kwargs: Any) -> Any:
@@ -106,7 +108,7 @@ class Watch(TorchFunctionMode):
         self.random_state = guards.random_state
         self._was_in_inference_mode, self._had_gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         try:
-            with self, watching_lines(before):
+            with self, watching_lines(before) if self._follows_lines else nullcontext():
                 yield
         finally:
             if not guards.hold():

@@ -6,18 +6,15 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..graph.nodes import Constant, Node, in_order
+from ..graph.nodes import Constant, Node
+from .rewriting import rewritten
 
 _SAMPLES = 64
 _constants: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
 
 
 def share_weights(outputs: Sequence[Node]) -> list[Node]:
-    new: dict[Node, Node] = {}
-    for node in in_order(outputs):
-        op = _shared(node.op) if isinstance(node.op, Constant) else node.op
-        new[node] = replace(node, op=op, inputs=tuple(new[each] for each in node.inputs))
-    return [new[each] for each in outputs]
+    return rewritten(outputs, lambda x, _: replace(x, op=_shared(x.op)) if isinstance(x.op, Constant) else None)
 
 
 def _shared(own: Constant) -> Constant:

@@ -1,7 +1,7 @@
 """Chooses the room that each run-time size gets, and tells whether a later call fits it."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import sympy
@@ -88,5 +88,5 @@ class Capacities:
         return all_hold(dict.fromkeys(self._conditions))
 
     @property
-    def chosen(self) -> Mapping[Any, int]:
-        return self._chosen
+    def pads(self) -> bool:
+        return bool(self._chosen)

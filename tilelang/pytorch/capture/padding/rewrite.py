@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from ..captured import is_random, op_name
 from ..sizes import SYMBOLIC, expressions_in
 from .capacities import MustBeFixed
-from .rules import RULES, Call, pointwise
+from .rules import RULES, Call, pointwise, shifted
 from .writer import Padded, Writer, tensors_in
 
 # These have their rules even where nothing is padded, as they may write to a tensor that stays on the device.
@@ -105,8 +105,9 @@ def _with_counts(x: Padded, node: torch.fx.Node, args: Any) -> Padded:
     if node.target is torch.ops.aten.arange.default and not x.dtype.is_floating_point:
         return Padded(x.node, x.axes, counts=sympy.Integer(args[0]))
     if op_name(node) in ("unsqueeze", "view", "reshape", "expand", "alias", "slice"):
-        return Padded(x.node, x.axes, counts=args[0].counts)
-    return x
+        return Padded(x.node, x.axes, counts=args[0].counts, start=args[0].start)
+    is_sum = op_name(node) == "add" and len(args) == 2 and not node.kwargs
+    return shifted(args[0], x, args[1]) if is_sum and isinstance(args[0], Padded) else x
 
 
 def _by_name(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def run(w: Writer, call: Call, axes: tuple[Axis, ...] | None = None) -> Any:
 def _keeping(x: Padded, moved: Padded) -> Padded:
     """What is known of the elements of `x` holds wherever they are moved to."""
     zeros = frozenset(size for size in x.zeros if x.sizes.count(size) == moved.sizes.count(size))
-    return replace(moved, zeros=zeros, counts=x.counts)
+    return replace(moved, zeros=zeros, counts=x.counts, start=x.start)
 
 
 @rule("__and__ __or__ __xor__ __invert__ where masked_fill type_as rsub floor_divide isclose")
@@ -97,8 +97,13 @@ def pointwise(w: Writer, call: Call) -> Any:
             call, target=getattr(call.target.overloadpacket, call.target._overloadname.replace("Scalar", "Tensor"))
         )
     made = run(w, call.given(**numbers))
-    is_same = call.name == "add" and isinstance(call["other"], int) and call["other"] == 0
-    return _keeping(call.x, made) if is_same else made
+    return shifted(call.x, made, call["other"]) if call.name == "add" and call["alpha"] in (None, 1) else made
+
+
+def shifted(x: Padded, made: Padded, number: Any) -> Padded:
+    """`made` is `x + number`."""
+    is_integer = isinstance(number, int) or (isinstance(number, sympy.Basic) and number.is_integer)
+    return replace(made, counts=x.counts, start=x.start + number) if is_integer else made
 
 
 @rule("alias clone contiguous detach lift_fresh_copy permute transpose t unsqueeze squeeze to _to_copy")
@@ -139,9 +144,8 @@ def _arange(w: Writer, call: Call) -> Any:
     if not all(sympy.sympify(each).is_integer for each in (start, step)) or isinstance(step, sympy.Basic):
         raise MustBeFixed(sympy.sympify(each) for each in (start, step, call["end"]))
     node = w.call(aten.arange.start_step, 0, w.capacities.shape(axes)[0] * step, step, dtype=call.result.dtype)
-    if start != 0:
-        return Padded(w.call(aten.add.Tensor, node, w.number(start)), axes)
-    return Padded(node, axes, counts=sympy.sympify(length_of(axis)) if step == 1 else None)
+    node = node if start == 0 else w.call(aten.add.Tensor, node, w.number(start))
+    return Padded(node, axes, counts=sympy.sympify(length_of(axis)) if step == 1 else None, start=start)
 
 
 @rule("view _unsafe_view reshape view_as reshape_as flatten unflatten")
@@ -301,9 +305,12 @@ def _attention(w: Writer, call: Call) -> Any:
 
 def _in_range(w: Writer, indices: Padded, axis: Axis) -> Padded:
     """Indices whose padding lies within this axis too."""
-    if indices.counts is not None and w.capacities.value(indices.counts <= length_of(axis)):
-        w.capacities.require(indices.counts <= length_of(axis))
-        if w.capacities.of(indices.counts) <= w.capacities.shape([axis])[0]:
+    start, counts = indices.start, indices.counts
+    within = [] if counts is None else [sympy.Ge(start, 0), sympy.Le(start + counts, length_of(axis))]
+    if within and all(map(w.capacities.value, within)):
+        for condition in within:
+            w.capacities.require(condition)
+        if start == 0 and w.capacities.of(counts) <= w.capacities.shape([axis])[0]:
             return indices
     else:
         require_unpadded([axis])  # a negative index would count from the capacity

@@ -64,7 +64,7 @@ class StaticGraph:
 
     @property
     def is_padded(self) -> bool:
-        return bool(self._capacities.chosen)
+        return self._capacities.pads
 
     def fits(self, leaves: Sequence[Any]) -> bool:
         return bool(self._fits(self.values(leaves)))

@@ -20,13 +20,14 @@ aten = torch.ops.aten
 class Padded:
     """A tensor of the new graph. Its padding is known to be zeros along the sizes in `zeros`.
 
-    One that `counts` holds the numbers from 0 up to that size, and counts on in its padding.
+    One that `counts` so many holds numbers of that range, which begins at `start`. It counts on in its padding.
     """
 
     node: torch.fx.Node
     axes: tuple[Axis, ...]
     zeros: frozenset[Any] = frozenset()
     counts: Any = None
+    start: Any = 0
 
     @property
     def dtype(self) -> torch.dtype:
