@@ -29,7 +29,7 @@ def test_hints_change_nothing():
 
 @pytest.mark.parametrize(
     "name",
-    ["float6_e2m3fn", "float16x2"],
+    ["float6_e2m3fn", "float6_e2m3fnx2", "nextafter"],
 )
 def test_unsupported_names(name):
     @fails(f"`T.{name}` is not supported")
@@ -37,7 +37,7 @@ def test_unsupported_names(name):
         getattr(T, name)  # here
 
 
-@pytest.mark.parametrize("name", ["alloc_barrier", "tma_copy", "wgmma_gemm", "ptr", "ldg128", "rng_init", "ws"])
+@pytest.mark.parametrize("name", ["alloc_barrier", "tma_copy", "wgmma_gemm", "address_of", "tvm_mma_sync", "ws"])
 def test_gpu_names(name):
     with refused(f"`T.{name}` is for GPUs only"):
         getattr(T, name)  # here
@@ -68,7 +68,7 @@ def test_statements_need_a_kernel_and_a_launch():
 
         @T.prim_func
         def main(a: T.Tensor(4)):
-            a[0] = 1  # here
+            a[T.get_thread_binding()] = 1  # here
 
 
 def test_parameters_need_annotations():

@@ -104,10 +104,6 @@ def test_refused_copies():
     def _(a, out):
         T.copy(a[0:8], T.alloc_shared(4, "int32"))  # here
 
-    @fails("a slice cannot have a step")
-    def _(a, out):
-        T.copy(a[::2], out[:4])  # here
-
     @fails("takes 1 indices, not 2")
     def _(a, out):
         T.copy(a[0, :], out)  # here

@@ -211,6 +211,87 @@ def _debugging(x, out):
     T.copy(x, out)
 
 
+@statements
+def _older_loops(x, out):
+    row = T.alloc_var("int32", init=0)
+    with T.While(row < 3):
+        row += 1
+        if row == 1:
+            T.continue_loop()
+        T.copy(x[0, :], out[row - 1, :])
+        T.break_loop()
+
+
+@T.meta_class
+class _Doubler:
+    def store(self, out, at, value):
+        out[0, at] = value * 2
+
+    @T.inline
+    def run(self, x, out):
+        for j in T.parallel(8):
+            self.store(out, j, x[0, j])
+
+
+@statements
+def _of_tvm(x, out):
+    """With T.meta_class, T.inline and T.parallel. T.allocate is T.alloc_buffer, and the harness makes a T.PrimFunc."""
+    tile, other = T.alloc_buffer(SHAPE, "int8", "shared"), T.sblock_alloc_buffer(SHAPE, "int8", "shared")
+    row = T.int32()
+    T.let(row, T.bind(T.launch_thread("blockIdx.x", 1) + 1))
+    T.Assert(row == 1)
+    assert isinstance(row, T.Var) and isinstance(row, T.SizeVar) and isinstance(row + 1, T.PrimExpr)
+    T.copy(x, tile)
+    T.tvm_storage_sync("shared")
+    T.copy(tile, other)
+    _Doubler().run(other, out)
+    T.copy(x[row, :], out[row, :])
+
+
+@statements
+def _scheduler(x, out):
+    """Its base is T.BaseTileScheduler."""
+    tiles = T.PersistentTileScheduler(2, 1)
+    tiles.init(0)
+    while tiles.valid():
+        T.copy(x[tiles.m_idx, :], out[1 - tiles.m_idx, :])
+        tiles.next_tile()
+
+
+@statements
+def _all_reduce(x, out):
+    thread, total = T.get_thread_binding(), T.alloc_var("int32")
+    with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+        T.tvm_thread_allreduce(1, T.int32(x[0, thread]), True, total, thread)
+    out[0, thread] = total
+
+
+@statements
+def _random(x, out):
+    T.rng_init(x[0, 0])
+    for i, j in T.Parallel(*SHAPE):
+        out[i, j] = T.int32(T.rng_rand()) if T.rng_rand_float() < 0.5 else 0
+
+
+@statements
+def _vectors(x, out):
+    low, high = T.int32x2(x[0, T.Ramp(0, 1, 2)]), T.int32x2(x[1, T.ramp(1, 2, 2)])
+    both = T.vectorcombine(T.add2(low, T.Broadcast(1, 2)), T.sub2(high, T.mul2(low, T.broadcast(2, 2))))
+    out[0, 0:2] = T.max2(T.vectorlow(both), T.min2(T.vectorhigh(both), T.abs2(T.Shuffle([both], [3, 0]))))
+    out[1, 0] = T.extract_lane(both, 2) + T.__ldg(x[0, 5])
+
+
+for _name in T.__all__:
+    if _found := re.fullmatch(r"(ld|st)([gs])(\d+)", _name):
+
+        @T.macro
+        def _bits(x, out, space=_found[2], width=_found[3]):
+            tile = T.alloc_shared(SHAPE, "int32")
+            T.copy(x, tile)
+            getattr(T, f"st{space}{width}")(out[1, 0], getattr(T, f"ld{space}{width}")(tile[0, 0]))
+
+        PROBES[_name] = PROBES.get(f"ld{_name[2:]}") or Probe(_bits)
+
 for _name in ("atomic_add", "atomic_max", "atomic_min", "atomic_or", "atomic_addx2", "atomic_addx4"):
 
     @T.macro
@@ -227,9 +308,13 @@ scalar("acosh", lambda f, v: f(v + 1), "float32")
 scalar("round isinf isfinite ieee_frcp ieee_fsqrt ieee_frsqrt", lambda f, v: f(v), "float32")
 scalar("__exp __exp10 __log __log2 __log10 __sin __cos __tan", lambda f, v: f(v), "float32")
 scalar("ieee_add ieee_sub ieee_mul ieee_fdiv ldexp", lambda f, v: f(v, 3), "float32")
-scalar("ieee_fmaf", lambda f, v: f(v, v, v), "float32")
+scalar("fmul", lambda f, v: f(v, 3), "float32")
+scalar("fast_rcp", lambda f, v: f(v), "float32")
+scalar("ieee_fmaf fma fma2", lambda f, v: f(v, v, v), "float32")
 scalar("infinity", lambda f, v: T.min(v, f("float32")), "float32")
-scalar("abs likely bitwise_not popcount clz Not", lambda f, v: f(v))
+scalar("IntImm FloatImm", lambda f, v: v + f("int32", 3))
+scalar("clamp_symmetric", lambda f, v: f(T.int32(v), 9))
+scalar("abs fabs likely meta_var bitwise_not popcount clz __ffs Not", lambda f, v: f(v))
 scalar("max min Max Min floordiv shift_right shift_left ceildiv cdiv align_up", lambda f, v: f(T.int32(v), 4))
 scalar("floormod truncdiv truncmod bitwise_and bitwise_or bitwise_xor", lambda f, v: f(T.int32(v), 3))
 scalar("And Or", lambda f, v: f(v > 0, v < 9))

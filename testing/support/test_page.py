@@ -25,6 +25,7 @@ INPUTS = {
 
 PAGE = (Path(__file__).parents[2] / "docs" / "support.md").read_text()
 INTERFACE = {"const", "dynamic", "symbolic", "empty", "StridedTensor", "alloc_global", "annotate_safe_value"}
+INTERFACE |= {"ptr", "handle", "make_tensor", "match_buffer"}
 
 
 def rows(columns, text=PAGE):
@@ -60,12 +61,12 @@ def test_refused_names(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_names_that_describe_an_interface(target):
-    assert set(names_that_are("supported", target)) >= INTERFACE and T.symbolic is T.dynamic
+    assert set(names_that_are("supported", target)) >= INTERFACE and T.symbolic is T.dynamic and T.handle is T.ptr
 
     @tilelang.jit(target=target)
-    def twice(x):
+    def twice(x: T.ptr):
         n, step = T.const("n"), T.dynamic("step")
-        x: T.StridedTensor((2, n), (step, 1), "int8")
+        x = T.match_buffer(x, (2, n), "int8", strides=(step, 1))  # by way of T.make_tensor and T.StridedTensor
         between, y = T.alloc_global((2, n + 1), "int8"), T.empty((2, n + 1), "int32")
         T.annotate_safe_value({x: 7})
         with T.Kernel(1):

@@ -46,7 +46,9 @@ class _Slot:
         self.var, self.name, self.dtype = var, str(var.name), nodes.dtype_of(var)
         self.is_tensor, self.is_written, self.is_packed = nodes.is_buffer(var), is_written, is_packed
         self.shape = [Size(extent) for extent in var.shape] if self.is_tensor else []
-        self.strides = [Size(stride) for stride in var.strides] if self.is_tensor else []
+        if is_packed:
+            self.shape[-1] = Size(var.shape[-1], is_halved=True)
+        self.strides = [Size(stride, is_packed) for stride in var.strides] if self.is_tensor else []
         declared = tuple(size.expr if size.constant is None else size.constant for size in self.shape)
         self.param = Param(self.name, self.dtype, declared if self.is_tensor else None)
         self._static_shape = declared if all(size.constant is not None for size in self.shape) else None
@@ -91,7 +93,7 @@ class Binder:
         written = set(accesses.written(func.body))
         packed = func.attrs.get(PACKED, ())
         slots = [_Slot(param, param in written, param.name in packed) for param in callers_params(func)]
-        self._workspaces = [_Slot(param, True) for param in list(func.params)[len(slots) :]]
+        self._workspaces = [_Slot(param, True, param.name in packed) for param in list(func.params)[len(slots) :]]
         self.params = [slot.param for slot in slots]
         self.out_idx = _output_positions(out_idx, self.params)
         self.name = kernel_name(func)
@@ -220,7 +222,7 @@ class Binder:
     ) -> Arguments:
         allocated = [*self._outputs, *self._workspaces]
         for slot in allocated:
-            shape = slot.shape_given(known)
+            shape = self._shape_of(slot, known)
             if min(shape, default=0) < 0:
                 raise self._error(slot, f"would have the negative shape {shape}")
             tensors[slot.name] = make(shape, slot.dtype)
@@ -255,7 +257,7 @@ class Binder:
             known[source.var] = value
 
     def _check_layout(self, slot: _Slot, tensor: Any, known: dict[Var, Any], in_place: bool) -> None:
-        shape = slot.shape_given(known)
+        shape = self._shape_of(slot, known)
         if tuple(tensor.shape) != shape:
             declared = _show(slot.param.shape or ())
             wanted = shape if declared == _show(shape) else f"{declared} = {shape}"
@@ -271,6 +273,12 @@ class Binder:
             choices = (zip(shape, strides, seen, strict=True) for seen in (_strides(tensor), row_major(shape)))
             if not any(all(extent <= 1 or want == got for extent, want, got in axes) for axes in choices):
                 raise self._error(slot, f"must have strides {strides}, but has {_strides(tensor)}")
+
+    def _shape_of(self, slot: _Slot, known: dict[Var, Any]) -> tuple[int, ...]:
+        for size in slot.shape + slot.strides if slot.is_packed else ():
+            if size.elements and (count := size.elements.value(known)) % 2:
+                raise self._error(slot, f"has two elements in each byte, so {size.elements.expr} cannot be {count}")
+        return slot.shape_given(known)
 
     def _error(self, slot: _Slot, problem: str) -> ValueError:
         return ValueError(f"{self.name}: parameter {slot.name} {problem}")

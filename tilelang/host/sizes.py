@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import ir
+from tvm import ir, tirx
 
 from ..ir import nodes
 from ..ir.evaluate import evaluate
@@ -13,10 +13,11 @@ from ..ir.numbers import integer_range
 
 
 class Size:
-    """An extent or a stride as a kernel declares it."""
+    """An extent or a stride as a kernel declares it. One that `is_halved` counts bytes of two 4-bit elements."""
 
-    def __init__(self, expr: Expr) -> None:
+    def __init__(self, expr: Expr, is_halved: bool = False) -> None:
         self.expr = expr
+        self.elements = Size(expr.a) if is_halved and isinstance(expr, tirx.FloorDiv) else None
         self.constant = nodes.as_int(expr)
         self.variables = set(nodes.find(expr, ir.Var))
 
@@ -27,6 +28,8 @@ class Size:
 
     def slope(self, var: Var) -> int | None:
         """How much the size grows with `var`, if that is a constant other than 0."""
+        if self.elements:
+            return self.elements.slope(var)
         growth = nodes.substitute(self.expr, {var: var + 1}) - self.expr
         return nodes.as_int(nodes.Analyzer().simplify(growth)) or None
 
@@ -42,7 +45,8 @@ class Source:
 
     def solve(self, found: int, known: Mapping[Var, Any]) -> int | None:
         """The variable's value, or None if none that is a size gives `found`."""
-        value, remainder = divmod(found - self.size.value({**known, self.var: 0}), self.slope)
+        size, count = (self.size.elements, found * 2) if self.size.elements else (self.size, found)
+        value, remainder = divmod(count - size.value({**known, self.var: 0}), self.slope)
         return value if remainder == 0 and 0 <= value <= integer_range(nodes.dtype_of(self.var))[1] else None
 
 

@@ -7,6 +7,7 @@ from tvm import tirx
 
 from . import nodes
 from .nodes import Expr, Stmt, Var
+from .threefry import is_random
 
 _LONGEST = 64  # nodes
 _OPAQUE = "tl.opaque"
@@ -15,7 +16,7 @@ nodes.register_op(_OPAQUE, has_effects=False)
 
 def is_long(value: Expr) -> bool:
     """Whether a value should keep its name. Written out in full, a chain of such values may double at every step."""
-    return len(nodes.find(value, Expr)) > _LONGEST
+    return len(nodes.find(value, Expr)) > _LONGEST or is_random(value)
 
 
 class Definitions:

@@ -10,6 +10,7 @@ from ..errors import SimulationError, located
 from . import nodes, scalar_ops
 from .nodes import Expr, Load, Span, Var
 from .numbers import arithmetic_dtype, convert, numpy_dtype
+from .threefry import THREEFRY, threefry
 
 Lanes: TypeAlias = Any  # a NumPy scalar, or an array that broadcasts over the lanes
 
@@ -120,6 +121,8 @@ class Evaluator:
             return np.where(taken, if_true, if_false)
         if nodes.op_name(expr) == scalar_ops.REINTERPRET:
             return self.value(expr.args[0], active).view(numpy_dtype(dtype))
+        if nodes.op_name(expr) == THREEFRY:
+            return threefry(*(self.value(word, active) for word in expr.args))
         if nodes.op_name(expr) == scalar_ops.FETCH:
             return self.value(expr.args[0], active)
         if (op := scalar_ops.scalar_op(expr)) is None:

@@ -45,6 +45,7 @@ class _Interpreter(Evaluator):
         self.lanes: tuple[int, ...] = ()  # innermost loop first, so that outer values broadcast as they are
         self.broken: list[Lanes] = []  # for each serial loop now running, the lanes that have left it
         self.threads = np.arange(1, dtype=np.int32)
+        self.thread_counts: tuple[int, ...] = (1,)
         self.varying: set[Var] = set()  # of the launch now running
         self.bounds = cache(lambda part: (nodes.starts_of(part), nodes.extents_of(part)))
         self.atomic_update = cache(AtomicUpdate.match)
@@ -108,7 +109,7 @@ class _Interpreter(Evaluator):
     def _launch(self, launch: Launch) -> None:
         buffers = accesses.allocated(launch.body)
         self.threads = np.arange(math.prod(launch.threads), dtype=np.int32)
-        self.varying = threads.varying_values(launch.body)
+        self.thread_counts, self.varying = launch.threads, threads.varying_values(launch.body)
         grid = [max(extent, 0) for extent in self._integers(launch.grid)]
         limits.SIMULATED_BLOCKS.check(math.prod(grid), launch.span)
         limits.SIMULATED_BYTES.check(sum(map(self._bytes_of, buffers)), launch.span)
@@ -122,12 +123,14 @@ class _Interpreter(Evaluator):
         name = nodes.op_name(expr)
         if name == threads.THREAD_INDEX:
             return self.threads
-        if name not in threads.WARP_CALLS:
+        if name not in threads.COLLECTIVES:
             return self.value(expr, active)
         operands = [self.value(operand, active) for operand in expr.args]
         active = np.broadcast_to(active, self.threads.shape)
         if name == threads.SHUFFLE:
             return threads.shuffle(operands[0], operands[1], active)
+        if name == threads.ALL_REDUCE:
+            return threads.all_reduce(expr, operands[0], active, self.thread_counts)
         return threads.warp_reduce(operands[0], active, str(expr.attrs["kind"]))
 
     def _serial_loop(self, loop: Stmt, active: Lanes) -> None:

@@ -5,6 +5,8 @@ loop or a reducer's update, runs once if any thread reaches it, and may use noth
 The calls here stand only as the whole value of a `Bind`.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from tvm import tirx
 
@@ -14,13 +16,17 @@ from .nodes import Expr, Stmt, Var
 from .numbers import convert, dtype_name
 
 WARP_SIZE = 32
+AXES = "xyz"
 
 THREAD_INDEX = "tl.thread_index"  # () -> the thread's number in its block, with x varying fastest
 WARP_REDUCE = "tl.warp_reduce"  # (value) -> its reduction over the warp, by the attribute `kind`
 SHUFFLE = "tl.shuffle"  # (value, lane) -> the value that this lane of the warp has
+# (value) -> its reduction, by the attribute `kind`, over the threads that differ only along the attribute `axes`
+ALL_REDUCE = "tl.all_reduce"
 SYNC = "tl.sync"  # a statement: no thread goes on before all have come
 WARP_CALLS = (WARP_REDUCE, SHUFFLE)
-for _name in (THREAD_INDEX, *WARP_CALLS, SYNC):
+COLLECTIVES = (*WARP_CALLS, ALL_REDUCE)
+for _name in (THREAD_INDEX, *COLLECTIVES, SYNC):
     nodes.register_op(_name)
 
 
@@ -41,8 +47,22 @@ def shuffle(values: np.ndarray, lanes: np.ndarray, active: np.ndarray) -> np.nda
     return _by_warp(values, active, 0)[np.arange(len(active)) // WARP_SIZE, lanes]
 
 
+def reduced_dims(call: Expr, counts: Sequence[int]) -> list[int]:
+    """The axes that an `ALL_REDUCE` runs along, of an array of the threads whose last axis is x."""
+    return [dim for dim, axis in enumerate(AXES[: len(counts)][::-1]) if axis in str(call.attrs["axes"])]
+
+
+def all_reduce(call: Expr, values: np.ndarray, active: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    reduction, dtype = ops.REDUCTIONS[str(call.attrs["kind"])], dtype_name(values.dtype)
+    terms = np.where(active, values, convert(reduction.identity(dtype), dtype)).reshape(counts[::-1])
+    dims = reduced_dims(call, counts)
+    groups = np.moveaxis(terms, dims, range(-len(dims), 0))
+    totals = reduction.fold(groups.reshape(*groups.shape[: terms.ndim - len(dims)], -1), dtype)
+    return np.broadcast_to(np.expand_dims(totals, dims), terms.shape).ravel()
+
+
 def uses_threads(root: Stmt) -> bool:
-    return calls(root, THREAD_INDEX, *WARP_CALLS, SYNC) or _has_bare_atomic(root)
+    return calls(root, THREAD_INDEX, *COLLECTIVES, SYNC) or _has_bare_atomic(root)
 
 
 def _has_bare_atomic(body: Stmt) -> bool:
@@ -104,6 +124,13 @@ def varying_values(body: Stmt) -> set[Var]:
         known = len(varying)
         mark(body, False)
     return varying
+
+
+def recomputable_names(body: Stmt) -> dict[Var, Expr]:
+    """The varying names of a launch whose value is the same wherever it is worked out, each with that value."""
+    varying, written = varying_values(body), accesses.written(body)
+    binds = (bind for bind in nodes.find(body, tirx.Bind) if bind.var in varying and not uses_threads(bind))
+    return {bind.var: bind.value for bind in binds if not nodes.mentions(bind.value, written)}
 
 
 def check_block_statements(body: Stmt, varying: set[Var], is_divergent: bool = False) -> None:

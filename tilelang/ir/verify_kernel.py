@@ -17,6 +17,7 @@ from .nodes import Buffer, Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
 from .numbers import is_number_format, numpy_dtype
 from .ops import OPS, AtomicUpdate, Op, Print, ReducerUpdate, Use
 from .signature import scalar_vars, tensor_params
+from .threefry import THREEFRY
 
 _ON_CHIP = (nodes.SHARED, nodes.FRAGMENT, nodes.REDUCER, *nodes.PER_THREAD)
 _BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
@@ -95,7 +96,7 @@ def _check_statement(stmt: Stmt, place: _Place) -> None:
                 place.refuse(f"{type(stmt).__name__.lower()} is outside any loop")
             if isinstance(stmt, tirx.Break) and accesses.is_parallel(place.loop):
                 place.refuse("break cannot leave T.Parallel, whose iterations have no order", "use T.serial")
-        case tirx.Bind() if nodes.op_name(stmt.value) in (threads.THREAD_INDEX, *threads.WARP_CALLS):
+        case tirx.Bind() if nodes.op_name(stmt.value) in (threads.THREAD_INDEX, *threads.COLLECTIVES):
             if place.in_parallel or not place.in_launch:
                 place.refuse(f"{nodes.op_name(stmt.value)} must stand inside a launch, and outside T.Parallel")
             for operand in stmt.value.args:
@@ -274,6 +275,9 @@ def _check_expr(expr: Expr, place: _Place) -> None:
         source = nodes.dtype_of(expr.args[0])
         if "bool" in (source, dtype) or numpy_dtype(source).itemsize != numpy_dtype(dtype).itemsize:
             place.refuse(f"cannot reinterpret {source} as {dtype}: their widths differ")
+    elif nodes.op_name(expr) == THREEFRY and len(expr.args) == 4:
+        for word in expr.args:
+            _check_typed(word, "uint32", "an operand of threefry", place)
     elif op := scalar_ops.scalar_op(expr):
         if len(expr.args) != op.arity or not nodes.is_float(nodes.dtype_of(expr.args[0])):
             noun = "operands" if op.arity > 1 else "operand"

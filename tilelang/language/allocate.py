@@ -6,10 +6,11 @@ from tvm import tirx
 
 from ..ir import nodes
 from . import arithmetic, encodings
-from .buffers import Buffer, Reference, extents_from
+from .buffers import Buffer, Reference, VectorBuffer, extents_from
 from .dtypes import dtype_name
 from .statements.builder import current, refusal
-from .view_op import seen_as, stored_as
+from .vectors import VectorVariable, vector_type
+from .view_op import in_lanes, seen_as, stored_as
 
 _SCOPES = {
     "shared": nodes.SHARED,
@@ -34,7 +35,9 @@ def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buf
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
     """An uninitialised buffer for each thread."""
-    is_scalar = scope == "local" and [nodes.as_int(extent) for extent in extents_from(shape)] == [1]
+    is_scalar = (
+        scope == "local" and not vector_type(dtype) and [nodes.as_int(extent) for extent in extents_from(shape)] == [1]
+    )
     return _allocate("`T.alloc_local`", shape, dtype, "local.var" if is_scalar else scope, nodes.PER_THREAD)
 
 
@@ -48,7 +51,19 @@ def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
     return builder.interface.workspace(extents_from(shape), dtype_name(dtype))
 
 
-def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Reference:
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", *, align: Any = 0) -> Buffer:
+    """TVM's spelling of every allocation, which `scope` chooses between. The alignment is a hint."""
+    if scope == nodes.GLOBAL:
+        if len(current("`T.alloc_buffer`").blocks) > 1:
+            hint = 'move it to the top, or give it a `scope` of "shared", "local.fragment" or "local"'
+            raise refusal("a global `T.alloc_buffer` must stand outside every launch, loop and branch", hint)
+        return alloc_global(shape, dtype)
+    if scope == "local":
+        return alloc_local(shape, dtype)
+    return _allocate("`T.alloc_buffer`", shape, dtype, scope, tuple(_SCOPES.values()))
+
+
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Any:
     """A mutable scalar. `init` and then `scope` may be given by position.
 
     With `init` it is set where it is declared. Without, it starts at zero once for each block.
@@ -58,6 +73,9 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     if len(args) > 1 or (args and init is not None):
         raise refusal("`T.alloc_var` takes one initial value", "write `T.alloc_var(dtype, init=value)`")
     init = args[0] if args else init
+    if vector := vector_type(dtype):
+        starts = [None] * vector.lanes if init is None else vector(init).lanes
+        return VectorVariable(alloc_var(vector.element, scope=scope, init=start) for start in starts)
     builder = current("`T.alloc_var`")
     buffer = _allocate("`T.alloc_var`", 1, dtype, scope, (nodes.VARIABLE,))
     if init is not None:
@@ -67,7 +85,9 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     return Reference(buffer, (nodes.const(0),))
 
 
-def _allocate(what: str, shape: Any, dtype: Any, scope: str, allowed: tuple[str, ...]) -> Buffer:
+def _allocate(what: str, shape: Any, dtype: Any, scope: str, allowed: tuple[str, ...]) -> Any:
+    if vector := vector_type(dtype):
+        return VectorBuffer(_allocate(what, in_lanes(shape, vector), vector.element, scope, allowed), vector)
     extents = on_chip_extents(what, shape)
     if _SCOPES.get(scope) not in allowed:
         raise refusal(f"{what} does not support the scope {scope!r}", "leave `scope` out")
@@ -84,7 +104,6 @@ def allocate(buffer: Buffer) -> Buffer:
 
 def on_chip_extents(what: str, shape: Any) -> list[nodes.Expr]:
     builder = current(what)
-    builder.require_launch(what)
     sizes = [nodes.as_int(builder.bounds.simplify(extent)) or 0 for extent in extents_from(shape)]
     if any(size < 1 for size in sizes):
         raise refusal(

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from tvm import tirx
 
 from ..ir import nodes, ops
 from . import arithmetic
-from .buffers import Buffer, Element, Slice, as_slice, offset_of
+from .buffers import Buffer, Element, Slice, as_slice, first_element, offset_of, run_from
 from .copy_op import paired_slices
 from .loops import each_index
 from .scalar import Scalar
 from .statements.builder import Kind, current, refusal
 from .statements.tile_atomics import is_own_turn
 from .thread_op import thread_index
+from .vectors import Vector, lanes_of
 
 _MEMORY_ORDERS = (None, "relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
@@ -53,14 +55,14 @@ def atomic_or(dst: Any, value: Any, memory_order: str | None = None) -> None:
     _atomic("`T.atomic_or`", "bitor", dst, value, memory_order, False)
 
 
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> None:
-    """Adds two neighbouring elements, starting at `value`, to the two that start at `dst`."""
-    _add_run("`T.atomic_addx2`", 2, dst, value, return_prev)
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """Adds a vector, or the two neighbours that start at `value`, to the two that start at `dst`."""
+    return _add_run("`T.atomic_addx2`", 2, dst, value, return_prev)
 
 
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> None:
-    """Adds four neighbouring elements, starting at `value`, to the four that start at `dst`."""
-    _add_run("`T.atomic_addx4`", 4, dst, value, return_prev)
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """As `atomic_addx2`, for four. With `return_prev`, both give a vector of the old values."""
+    return _add_run("`T.atomic_addx4`", 4, dst, value, return_prev)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Scalar:
@@ -87,25 +89,32 @@ def _element(what: str, place: Any) -> Element:
     return place
 
 
-def _add_run(what: str, count: int, dst: Any, value: Any, return_prev: bool) -> None:
-    if return_prev:
-        raise refusal(f"{what} cannot return the old values", "call `T.atomic_add` for each element")
+def _add_run(what: str, count: int, dst: Any, value: Any, return_prev: bool) -> Vector | None:
+    def run(place: Any) -> Any:
+        is_whole = isinstance(place, Vector) or (isinstance(place, Slice) and place.steps is not None)
+        return place if is_whole else run_from(first_element(place, f"an operand of {what}"), count)
 
-    def run(place: Any) -> Slice:
-        if not isinstance(place, Element):
-            part = as_slice(place, f"an operand of {what}")
-            place = Element(part.buffer, part.starts)
-        extents = [*[1] * (len(place.indices) - 1), count]
-        return Slice(place.buffer, place.indices, tuple(map(nodes.const, extents)))
+    return _update_lanes(what, "sum", Vector(lanes_of(_places(run(dst)), count)), run(value), return_prev)
 
-    with each_index(tirx.ForKind.SERIAL, [count]) as at:
-        _update(what, "sum", run(dst).element(at), run(value).element(at), False)
+
+def _places(dst: Any) -> Vector:
+    return dst if isinstance(dst, Vector) else replace(as_slice(dst, "a destination"), snapshot=None).as_vector()
+
+
+def _update_lanes(what: str, kind: str, dst: Vector, value: Any, return_prev: bool) -> Vector | None:
+    places = dst.lanes
+    pairs = zip(places, lanes_of(value, len(places)), strict=True)
+    previous = [_update(what, kind, _element(what, place), lane, return_prev) for place, lane in pairs]
+    return Vector(previous) if return_prev else None
 
 
 def _atomic(what: str, kind: str, dst: Any, value: Any, memory_order: Any, return_prev: bool) -> Any:
     builder = current(what)
-    builder.require_launch(what)
     _check_order(memory_order)
+    if isinstance(dst, Element) and isinstance(value, Vector):
+        dst = run_from(dst, len(value.lanes))
+    if isinstance(dst, Vector) or isinstance(value, Vector):
+        return _update_lanes(what, kind, _places(dst), value, return_prev)
     is_shaped = isinstance(value, Buffer | Slice)
     if isinstance(dst, Element) and not is_shaped:
         return _update(what, kind, dst, value, return_prev)

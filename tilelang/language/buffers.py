@@ -1,8 +1,7 @@
 """Buffers, and what indexing one gives: an element or a slice."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NoReturn
@@ -13,31 +12,20 @@ from . import arithmetic
 from .dtypes import NIBBLES
 from .scalar import DType, Scalar, size_of
 from .statements.builder import current, out_of_scope, refusal
+from .vectors import MOST_LANES, Lanes, Vector, VectorType, lanes_of
 
 
-class _Shaped(ABC):
-    """Has many elements, and so no arithmetic."""
+def _no_arithmetic(shaped: Any, *_: Any) -> NoReturn:
+    hint = "work on one element at a time, in a `T.Parallel` loop"
+    raise refusal(f"cannot compute with {shaped.description} as a whole", hint)
 
-    @property
-    @abstractmethod
-    def description(self) -> str: ...
 
-    def _no_arithmetic(self, *_: Any) -> NoReturn:
-        raise refusal(
-            f"cannot compute with {self.description} as a whole",
-            "work on one element at a time, in a `T.Parallel` loop",
-        )
+class Buffer:
+    """A tensor or an allocation."""
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _no_arithmetic
     __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __matmul__ = astype = _no_arithmetic
     __lt__ = __le__ = __gt__ = __ge__ = __iter__ = _no_arithmetic
-
-    def __repr__(self) -> str:
-        return self.description
-
-
-class Buffer(_Shaped):
-    """A tensor or an allocation."""
 
     def __init__(
         self,
@@ -78,6 +66,9 @@ class Buffer(_Shaped):
     def description(self) -> str:
         return f"the buffer `{self.name}`" if self.name else "a buffer"
 
+    def __repr__(self) -> str:
+        return self.description
+
     @cached_property
     def declaration(self) -> nodes.Buffer:
         """TVM's buffer. It is made late because its name cannot change."""
@@ -98,7 +89,6 @@ class Buffer(_Shaped):
 
     def store(self, indices: Sequence[Expr], value: Any) -> None:
         builder = current("a store")
-        builder.require_launch("a store")
         converted = arithmetic.convert(value, str(self.dtype))
         builder.emit(nodes.store(self.use(), self._checked(indices), converted, builder.span))
 
@@ -107,23 +97,19 @@ class Buffer(_Shaped):
         is_variable = self._scope == nodes.VARIABLE and nodes.as_int(indices[0]) is None
         return [current("indexing").bounds.simplify(indices[0])] if is_variable else indices
 
-    def __getitem__(self, key: Any) -> "Element | Slice":
-        keys = tuple(key) if isinstance(key, tuple | list) else (key,)
-        if len(keys) != len(self.extents):
-            raise refusal(
-                f"{self.description} has shape {self.shape}, so it takes {len(self.extents)} indices, not {len(keys)}",
-                "give every axis an index, or `:` for all of it",
-            )
+    def __getitem__(self, key: Any) -> "Element | Slice | Vector":
+        keys = _keys(self, key)
+        if vectors := [part for part in keys if isinstance(part, Lanes)]:
+            count = len(vectors[0].as_vector().lanes)
+            positions = zip(*(lanes_of(part, count) for part in keys), strict=True)
+            return Vector(Element(self, tuple(map(self._position, at, self.extents))) for at in positions)
         if not any(isinstance(part, slice) for part in keys):
             return Element(self, tuple(map(self._position, keys, self.extents)))
-        starts, extents = zip(*map(self._interval, keys, self.extents), strict=True)
-        return Slice(self, starts, extents)
+        starts, extents, steps = zip(*map(self._interval, keys, self.extents), strict=True)
+        return Slice(self, starts, extents, steps if set(steps) != {1} else None)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
-        if isinstance(target, Slice):
-            raise refusal("cannot assign to a slice", "use `T.copy(source, slice)` or `T.fill(slice, value)`")
-        target.store(value)
+        self[key].store(value)
 
     def _position(self, index: Any, size: Expr) -> Expr:
         position, builder = arithmetic.integer(index, "an index"), current("indexing")
@@ -133,18 +119,34 @@ class Buffer(_Shaped):
             from_end = builder.bounds.is_negative(position)  # nothing lies before an on-chip buffer
         return arithmetic.binary("+", size, position) if from_end else position
 
-    def _interval(self, key: Any, size: Expr) -> tuple[Expr, Expr]:
+    def _interval(self, key: Any, size: Expr) -> tuple[Expr, Expr, int]:
+        """The start, the count and the step."""
         if not isinstance(key, slice):
-            return self._position(key, size), nodes.const(1)
-        if key.step is not None and arithmetic.number_in(arithmetic.operand(key.step)) != 1:
-            raise refusal("a slice cannot have a step", "gather the elements in a `T.Parallel` loop")
-        start = nodes.const(0) if key.start is None else self._position(key.start, size)
-        stop = size if key.stop is None else self._position(key.stop, size)
-        extent = current("slicing").bounds.simplify(arithmetic.binary("-", stop, start))
-        count = nodes.as_int(extent)
-        if count is not None and count < 0:
+            return self._position(key, size), nodes.const(1), 1
+        step = 1 if key.step is None else arithmetic.number_in(arithmetic.integer(key.step, "a slice's step"))
+        if not step:
+            hint = "gather the elements in a `T.Parallel` loop"
+            raise refusal("a slice's step must be known at compile time, and cannot be zero", hint)
+        first, end = (nodes.const(0), size) if step > 0 else (arithmetic.binary("-", size, 1), nodes.const(-1))
+        start = first if key.start is None else self._position(key.start, size)
+        stop = end if key.stop is None else self._position(key.stop, size)
+        simplify = current("slicing").bounds.simplify
+        length = simplify(arithmetic.binary("-", *(stop, start)[:: 1 if step > 0 else -1]))
+        if (nodes.as_int(length) or 0) < 0:
             raise refusal(f"the slice `{start}:{stop}` ends before it starts")
-        return start, extent if count is None else arithmetic.expression(count)
+        extent = length if abs(step) == 1 else simplify(arithmetic.ceildiv(length, abs(step)))
+        count = nodes.as_int(extent)
+        return start, extent if count is None else arithmetic.expression(count), 1 if count == 1 else step
+
+
+def _keys(buffer: Any, key: Any) -> tuple[Any, ...]:
+    keys, shape = tuple(key) if isinstance(key, tuple | list) else (key,), buffer.shape
+    if len(keys) != len(shape):
+        raise refusal(
+            f"{buffer.description} has shape {shape}, so it takes {len(shape)} indices, not {len(keys)}",
+            "give every axis an index, or `:` for all of it",
+        )
+    return keys
 
 
 def element_count(extents: Sequence[Any]) -> Expr:
@@ -170,12 +172,19 @@ def offset_of(position: Sequence[Any], extents: Sequence[Any], steps: Sequence[E
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Slice(_Shaped):
-    """A box inside a buffer, with an extent of 1 on each axis that was given a single index."""
+class Slice(Lanes):
+    """A box inside a buffer, with an extent of 1 on each axis that was given a single index.
+
+    A short one is also a vector. Once it is assigned to a name, `snapshot` gives the lanes that it had then.
+    """
 
     buffer: Buffer
     starts: tuple[Expr, ...]
     extents: tuple[Expr, ...]
+    steps: tuple[int, ...] | None = None  # None if all are 1
+    snapshot: Callable[[], Vector] | None = None
+
+    __matmul__ = __iter__ = _no_arithmetic
 
     @property
     def shape(self) -> tuple[int | Scalar, ...]:
@@ -193,15 +202,35 @@ class Slice(_Shaped):
     def long_extents(self) -> list[Expr]:
         return [extent for extent in self.extents if nodes.as_int(extent) != 1]
 
+    def __repr__(self) -> str:
+        return self.description
+
     def region(self) -> Region:
-        return nodes.region(self.buffer.use(), self.starts, self.extents)
+        """No region has steps, so that of a stepped slice tells only its buffer and its shape."""
+        starts = self.starts if self.steps is None else [0] * len(self.starts)
+        return nodes.region(self.buffer.use(), starts, self.extents)
+
+    def _elements(self) -> Vector | None:
+        count, *others = [nodes.as_int(extent) or 0 for extent in self.long_extents] or [1]
+        return None if others or not 0 < count <= MOST_LANES else Vector(self.element([n]) for n in range(count))
+
+    def as_vector(self) -> Vector:
+        elements = self.snapshot() if self.snapshot else self._elements()
+        return _no_arithmetic(self) if elements is None else elements
+
+    def store(self, value: Any) -> None:
+        if (elements := self._elements()) is None or isinstance(value, Buffer):
+            message = f"only a vector of up to {MOST_LANES} elements along one axis can be assigned to a slice"
+            raise refusal(message, "use `T.copy(source, slice)` or `T.fill(slice, value)`")
+        elements.store(value)
 
     def element(self, offsets: Sequence[Any]) -> "Element":
         """The element at offsets along the axes whose extent is not 1."""
         remaining = iter(offsets)
-        axes = zip(self.starts, self.extents, strict=True)
-        steps = [(start, 0 if nodes.as_int(extent) == 1 else next(remaining)) for start, extent in axes]
-        return Element(self.buffer, tuple(arithmetic.binary("+", *step) for step in steps))
+        moves = [0 if nodes.as_int(extent) == 1 else next(remaining) for extent in self.extents]
+        if self.steps is not None:
+            moves = list(map(partial(arithmetic.binary, "*"), moves, self.steps))
+        return Element(self.buffer, tuple(map(partial(arithmetic.binary, "+"), self.starts, moves)))
 
     def __getitem__(self, *_: Any) -> NoReturn:
         raise refusal(f"{self.description} cannot be indexed", f"index `{self.buffer.name}` itself")
@@ -243,10 +272,61 @@ class Reference(Element):
     __iter__ = None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorBuffer:
+    """A buffer whose elements are vectors. Their lanes lie along the last axis of `data`."""
+
+    data: Buffer
+    dtype: VectorType
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        *outer, last = self.data.shape
+        return (*outer, last // self.dtype.lanes)
+
+    @property
+    def description(self) -> str:
+        return self.data.description
+
+    def __getitem__(self, key: Any) -> Any:
+        (*outer, last), count = _keys(self, key), self.dtype.lanes
+        if not isinstance(last, slice):
+            if not any(isinstance(part, slice) for part in outer):
+                return run_from(first_element(self.data[(*outer, last * count)], "a vector"), count)
+            last = slice(last, last + 1)
+        if last.step is not None:
+            raise refusal("a slice of vectors cannot have a step", "gather them in a loop")
+        return self.data[(*outer, slice(*(None if end is None else end * count for end in (last.start, last.stop))))]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self[key].store(value)
+
+    __iter__ = _no_arithmetic
+
+
+def first_element(place: Any, what: str) -> Element:
+    """Where an element, a vector of elements, a slice or a buffer starts."""
+    first = place.lanes[0] if isinstance(place, Vector) else place
+    if isinstance(first, Element):
+        return first
+    part = as_slice(place, what)
+    if part.steps is not None:
+        raise refusal(f"{what} is a run of neighbours, so it cannot have a step")
+    return Element(part.buffer, part.starts)
+
+
+def run_from(first: Element, count: int) -> Vector:
+    """Neighbours along the last axis."""
+    *outer, last = first.indices
+    return Vector(Element(first.buffer, (*outer, arithmetic.binary("+", last, n))) for n in range(count))
+
+
 def as_slice(value: Any, what: str) -> Slice:
     """The operand of a tile operation, which is a buffer or a slice."""
     if isinstance(value, Slice):
         return value
+    if isinstance(value, VectorBuffer):
+        value = value.data
     if isinstance(value, Reference) and value.buffer.scope() == nodes.VARIABLE:
         value = value.buffer
     if isinstance(value, Buffer):

@@ -1,4 +1,4 @@
-"""Control flow that is spelled as a call: older branches and breaks, and a thread's return."""
+"""Control flow that is spelled as a call: older branches, loops and jumps, and a thread's return."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +45,19 @@ def Else() -> Any:
     return _arm("`T.Else`", 1)
 
 
+@contextmanager
+def While(condition: Any) -> Iterator[None]:
+    """`with T.While(condition):` is `while condition:`."""
+    builder = current("`T.While`")
+    test, span = builder.check(arithmetic.condition(condition)), builder.span
+    if nodes.as_int(test):
+        raise refusal("the condition of this `while` is always true", "test a `T.alloc_var` that the body changes")
+    with builder.block(Kind.LOOP, span, is_guarded=True) as block:
+        block.can_break = True
+        yield
+    builder.append(tirx.While(test, block.body(), span))
+
+
 def loop_break() -> None:
     """`break`, for the innermost run-time loop."""
     builder = current("`T.loop_break`")
@@ -55,9 +68,20 @@ def loop_break() -> None:
     loop.is_guarded = True
 
 
+def continue_loop() -> None:
+    """`continue`, for the innermost run-time loop."""
+    builder = current("`T.continue_loop`")
+    loop = next(block for block in reversed(builder.blocks) if block.kind is not Kind.BRANCH)
+    if loop.kind not in (Kind.LOOP, Kind.PARALLEL):
+        raise refusal("`T.continue_loop` is outside any loop")
+    builder.append(tirx.Continue(builder.span))
+    loop.is_guarded = True
+
+
 def thread_return() -> None:
     """Ends the launch for the threads that get here."""
     builder = current("`T.thread_return`")
+    builder.require_launch("`T.thread_return`")
     builder.require_whole_block("`T.thread_return`")
     builder.append(returns.marker(builder.span))
     for block in builder.blocks[1:]:

@@ -1,6 +1,7 @@
 """`T.copy`, and the rules that decide which elements it moves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..ir import nodes, ops
@@ -101,10 +102,10 @@ def _paired(builder: Builder, source: Slice, target: Slice) -> tuple[Slice, Slic
         _, most = _excess(builder, count, extents[axis])
         if target_leads and most < 0:
             raise refusal(mismatch, "the destination is too small: slice the source to fit")
-        if most > 0 and not _ends_with_buffer(builder, follower, axis):
+        if most > 0 and (follower.steps or not _ends_with_buffer(builder, follower, axis)):
             is_overrun = True
         extents[axis] = count
-    resized = Slice(follower.buffer, follower.starts, tuple(extents))
+    resized = replace(follower, extents=tuple(extents))
     if is_overrun:
         builder.check(resized.region())
         warn(

@@ -129,7 +129,6 @@ def print(
 def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
     """Stops the kernel, with `msg` and this line, if it gets here and `condition` does not hold."""
     builder = current("`T.device_assert`")
-    builder.require_launch("`T.device_assert`")
     test = arithmetic.condition(condition)
     if not nodes.as_int(test):
         builder.emit(nodes.assertion(test, str(msg), builder.span))

@@ -1,5 +1,6 @@
 """The element types, their spellings, and which one an operation on two of them has."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,10 @@ _ALIASES = {
     "e5m2_float8": "float8_e5m2",
     "tfloat32": "float32",
 }
+ADDRESSES = (
+    "a kernel cannot hold addresses, nor a table of them",
+    "pass each tensor as a parameter, or stack them in one and index that",
+)
 
 
 def dtype_name(spelling: Any) -> str:
@@ -35,6 +40,11 @@ def dtype_name(spelling: Any) -> str:
     text = spelling.__name__ if isinstance(spelling, type) else str(spelling)
     name = text.rpartition(".")[2].lower()
     name = _ALIASES.get(name, name)
+    if name in ("ptr", "handle"):
+        raise refusal(*ADDRESSES)
+    if re.fullmatch(r"\w+x\d+", name):
+        hint = "declare it with the dtype of the lanes, and see it as vectors with `T.view`"
+        raise refusal(f"the vector dtype `{text}` cannot stand here", hint)
     if name not in _NAMES:
         raise refusal(f"`{text}` is not a supported dtype", f"use one of {', '.join(_NAMES)}")
     return name

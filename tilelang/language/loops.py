@@ -12,10 +12,11 @@ from tvm import tirx
 
 from ..errors import CompileError
 from ..ir import launch, nodes
-from ..ir.nodes import Expr
+from ..ir.nodes import Expr, Stmt
 from . import arithmetic
 from .arithmetic import binary
 from .buffers import element_count, extents_from
+from .draws import with_draws
 from .scalar import Scalar
 from .statements.builder import Builder, Kind, OpenLaunch, current, refusal
 from .statements.returns import without_returns
@@ -42,14 +43,14 @@ class Kernel:
         if prelude is not None or cluster_dims is not None:
             keyword = "prelude" if prelude is not None else "cluster_dims"
             raise refusal(f"`{keyword}=` is for GPUs only, and is not supported", "launch without it")
-        if not 1 <= len(blocks) <= 3:
-            raise refusal(f"`T.Kernel` takes one to three grid extents, not {len(blocks)}")
+        if len(blocks) > 3:
+            raise refusal(f"`T.Kernel` takes up to three grid extents, not {len(blocks)}")
         threads = _DEFAULT_THREADS if threads is None else threads
         counts = threads if isinstance(threads, Sequence) else [threads]
         self._threads = tuple(arithmetic.number_in(arithmetic.operand(count)) for count in counts)
         if not 1 <= len(counts) <= 3 or not all(isinstance(n, int) and n > 0 for n in self._threads):
             raise refusal(f"`threads` must be a positive integer or up to three of them, not {threads}")
-        self._grid = [arithmetic.integer(extent, "a grid extent") for extent in blocks]
+        self._grid = [arithmetic.integer(extent, "a grid extent") for extent in blocks or [1]]
 
     @contextmanager
     def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
@@ -62,14 +63,20 @@ class Kernel:
             builder.launch = opened = OpenLaunch(block, block_vars, grid, self._threads)
             builder.negative_indices.launch_indices.update(block_vars)
             yield _as_bound(names, block_vars)
-        body = with_turns(without_returns(block.body(), span), opened.thread_var, math.prod(self._threads))
-        builder.append(launch.Launch(block_vars, grid, self._threads, body, span).to_stmt())
+        builder.append(finished(opened))
 
     def __enter__(self) -> NoReturn:
         raise _untraced("`T.Kernel`")
 
     def __exit__(self, *_: object) -> None:
         return None
+
+
+def finished(opened: OpenLaunch) -> Stmt:
+    """The statement of a launch whose body has been traced."""
+    span, threads = opened.block.span, (opened.thread_var, math.prod(opened.threads))
+    body = with_turns(without_returns(with_draws(opened.block.body(), *threads), span), *threads)
+    return launch.Launch(opened.block_vars, opened.grid, opened.threads, body, span).to_stmt()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +90,10 @@ class Loop:
     @contextmanager
     def trace(self, builder: Builder, names: Names) -> Iterator[Any]:
         span, is_parallel = builder.span, self.kind == tirx.ForKind.PARALLEL
-        if is_parallel:
-            builder.require_launch("`T.Parallel`")
-            if builder.inside(Kind.PARALLEL):
-                builder.blocks[-1].inner_parallel = span
-                if builder.blocks[-1].kind is not Kind.PARALLEL:
-                    raise _nested_parallel(span)
+        if is_parallel and builder.inside(Kind.PARALLEL):
+            builder.blocks[-1].inner_parallel = span
+            if builder.blocks[-1].kind is not Kind.PARALLEL:
+                raise _nested_parallel(span)
         if launch.NUM_STAGES in self.annotations:
             builder.require_whole_block("`T.Pipelined`")
 
@@ -141,6 +146,11 @@ def Parallel(
 ) -> Loop:
     """Visits each tuple of indices once, in any order. The keywords are hints for GPUs."""
     return _nest(tirx.ForKind.PARALLEL, extents)
+
+
+def parallel(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
+    """`T.Parallel` over one `range`."""
+    return Loop(tirx.ForKind.PARALLEL, [(start, stop, step)])
 
 
 def grid(*extents: Any) -> Loop:

@@ -15,6 +15,7 @@ from .arithmetic import binary, expression
 from .dtypes import NIBBLES, bits, dtype_name, limits
 from .scalar import DType, Scalar
 from .statements.builder import refusal
+from .vectors import lanewise
 
 
 def _result(value: Expr, *operands: Any) -> Any:
@@ -25,7 +26,7 @@ def _result(value: Expr, *operands: Any) -> Any:
 
 def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
-    return function
+    return lanewise(function)
 
 
 def _operator(name: str, symbol: str) -> Callable[..., Any]:
@@ -69,22 +70,30 @@ bitwise_xor = _operator("bitwise_xor", "^")
 _ROUNDING_MODES = {"ties-to-even": nearbyint, "ties-away-from-zero": _rounding("round_away")}
 
 
+@lanewise
 def round(x: Any, rounding_mode: str = "ties-to-even") -> Scalar:
     if rounding_mode not in _ROUNDING_MODES:
         raise refusal(f"unknown rounding mode {rounding_mode!r}", f"use one of {', '.join(_ROUNDING_MODES)}")
     return _ROUNDING_MODES[rounding_mode](x)
 
 
+@lanewise
 def abs(x: Any) -> Any:
     return _result(arithmetic.absolute(expression(x)), x)
 
 
+@lanewise
 def bitwise_not(x: Any) -> Any:
     return _result(arithmetic.invert(expression(x)), x)
 
 
 def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
     return min(max(dst, min_val), max_val)
+
+
+def clamp_symmetric(x: Any, limit: Any) -> Any:
+    """`x`, kept between `-limit` and `limit`."""
+    return clamp(x, -limit, limit).astype(x.dtype)
 
 
 def ceildiv(lhs: Any, rhs: Any) -> Any:
@@ -138,10 +147,12 @@ ieee_fsqrt = _correctly_rounded("ieee_fsqrt", sqrt, 1)
 ieee_frsqrt = _correctly_rounded("ieee_frsqrt", rsqrt, 1)
 
 
+@lanewise
 def isinf(x: Any) -> Scalar:
     return Scalar(binary("==", _magnitude(x), math.inf))
 
 
+@lanewise
 def isfinite(x: Any) -> Scalar:
     return Scalar(binary("<", _magnitude(x), math.inf))
 
@@ -150,14 +161,23 @@ def _magnitude(x: Any) -> Expr:
     return arithmetic.call("abs", x)
 
 
+@lanewise
 def popcount(x: Any) -> Scalar:
     """The number of bits that are set."""
     return _count_bits("popcount", x, lambda value, position: (value >> position) & 1)
 
 
+@lanewise
 def clz(x: Any) -> Scalar:
     """The number of zeros above the highest bit that is set."""
     return _count_bits("clz", x, lambda value, position: (value >> position) == 0)
+
+
+@lanewise
+def first_set_bit(x: Any) -> Scalar:
+    """The position of the lowest bit that is set, counted from 1, or 0 if none is."""
+    value = Scalar(expression(x))
+    return bits(value.dtype) - clz(value & -value)
 
 
 def _count_bits(name: str, x: Any, counts: Callable[[Scalar, int], Scalar]) -> Scalar:
@@ -193,14 +213,8 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
     return DType(dtype)(value)
 
 
-def Cast(dtype: Any, value: Any) -> Scalar:
-    return cast(value, dtype)
-
-
 def reinterpret(value: Any, dtype: Any) -> Scalar:
-    """The same bits as another dtype. The arguments may come in either order."""
-    if arithmetic.as_operand(value) is None and arithmetic.as_operand(dtype) is not None:
-        value, dtype = dtype, value
+    """The same bits as another dtype."""
     source, target = expression(value), dtype_name(dtype)
     if target in NIBBLES:
         raise refusal(f"no scalar is as narrow as {target}", "give the buffer this dtype with `T.view`")
@@ -209,11 +223,13 @@ def reinterpret(value: Any, dtype: Any) -> Scalar:
     return Scalar(source if dtype_of(source) == target else nodes.call(REINTERPRET, [source], target))
 
 
+@lanewise
 def if_then_else(cond: Any, t: Any, f: Any) -> Scalar:
     """Evaluates only the side that is chosen."""
     return _choice(scalar_ops.if_then_else, cond, t, f)
 
 
+@lanewise
 def Select(condition: Any, true_value: Any, false_value: Any) -> Scalar:
     """May evaluate both sides."""
     return _choice(tirx.Select, condition, true_value, false_value)

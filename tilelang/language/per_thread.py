@@ -1,6 +1,7 @@
 """A copy, fill or reduction of a thread's own buffers, which is that thread's loop over the elements."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tvm import tirx
@@ -29,7 +30,7 @@ def _copy(src: Slice, dst: Slice) -> None:
             allocate(Buffer(src.buffer.extents, nodes.dtype_of(src.region()), nodes.LOCAL, "staged")), "a copy"
         )
         copy_elements(as_slice(src.buffer, "a copy"), staged)
-        src = Slice(staged.buffer, src.starts, src.extents)
+        src = replace(src, buffer=staged.buffer)
     copy_elements(src, dst)
 
 

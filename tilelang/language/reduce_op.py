@@ -15,7 +15,7 @@ from .buffers import Element
 from .reducer import as_reducer
 from .scalar import Scalar
 from .statements.builder import here, refusal
-from .thread_op import warp_call
+from .thread_op import collective
 
 ReduceKind = Literal["sum", "abssum", "max", "absmax", "min", "bitand", "bitor", "bitxor"]
 
@@ -173,7 +173,7 @@ def _warp_reduce(kind: str, value: Any) -> Scalar:
     what, term = f"`T.warp_reduce_{kind}`", arithmetic.expression(value)
     if ops.REDUCTIONS[kind].is_bitwise and nodes.is_float(nodes.dtype_of(term)):
         raise refusal(f"{what} needs an integer or a bool, not {nodes.dtype_of(term)}")
-    return warp_call(what, threads.WARP_REDUCE, term, kind=kind)
+    return collective(what, threads.WARP_REDUCE, term, kind=kind)
 
 
 def _with_nan_keyword(kind: ReduceKind) -> Any:

@@ -1,6 +1,7 @@
 """The scalars that a kernel computes with, and their dtypes."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import tvm
@@ -14,12 +15,14 @@ from .statements.builder import manageable, refusal
 
 
 class DType(tvm.DataType):
-    """An element type. It is also its name as a string, and calling it makes a constant or a cast."""
+    """An element type. It is also its name as a string, and calling it makes a constant, a cast or a symbol."""
 
     def __new__(cls, spelling: Any) -> "DType":
         return super().__new__(cls, dtype_name(spelling))
 
-    def __call__(self, value: Any) -> "Scalar":
+    def __call__(self, value: Any = ..., *, is_size_var: bool = False) -> "Scalar":
+        if value is ...:
+            return Symbol(str(self))
         number = float(value) if isinstance(value, str) else value  # as in `T.float32("inf")`
         return Scalar(arithmetic.convert(number, str(self)))
 
@@ -35,7 +38,7 @@ class DType(tvm.DataType):
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[["Scalar", Any], Any]:
     def apply(self: "Scalar", other: Any) -> Any:
-        if symbol in ("==", "!=") and arithmetic.as_operand(other) is None:
+        if hasattr(other, "as_vector") or (symbol in ("==", "!=") and arithmetic.as_operand(other) is None):
             return NotImplemented
         return Scalar(arithmetic.binary(symbol, *((other, self) if is_reflected else (self, other))))
 
@@ -119,6 +122,22 @@ class Scalar(tvm_ffi.ObjectConvertible):
     __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
     __eq__, __ne__ = _operator("=="), _operator("!=")
     __hash__ = object.__hash__
+
+
+class Symbol(Scalar):
+    """`T.int32()`: a size that a tensor's shape gives, or a name for `T.let`."""
+
+    name = "size"  # it takes the one that a kernel assigns it to, unless it is used before
+
+    def __init__(self, dtype: str) -> None:
+        self._dtype = dtype
+
+    @cached_property
+    def _variable(self) -> Expr:
+        return nodes.var(self.name, self._dtype)
+
+    def asobject(self) -> Expr:
+        return self._variable
 
 
 def is_run_time(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """How a kernel describes its parameters, their sizes, and its outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,14 @@ class TensorType:
     dtype: str | None = None
     scope: str = nodes.GLOBAL
     strides: tuple[Expr | None, ...] | None = None  # None for a contiguous tensor
+
+    def mapped(self, function: Callable[[Expr], Expr]) -> "TensorType":
+        """With `function` of each size and stride."""
+
+        def each(sizes: tuple[Expr | None, ...] | None) -> tuple[Expr | None, ...] | None:
+            return sizes and tuple(None if size is None else function(size) for size in sizes)
+
+        return replace(self, extents=each(self.extents), strides=each(self.strides))
 
 
 class _TensorAnnotation:

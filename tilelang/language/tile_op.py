@@ -20,7 +20,8 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
     builder = current(what)
     slices = {name: part for name, part in operands.items() if isinstance(part, Slice)}
     is_per_thread = any(part.buffer.scope() in nodes.PER_THREAD for part in slices.values())
-    (builder.require_launch if is_per_thread else builder.require_whole_block)(what)
+    if not is_per_thread:
+        builder.require_whole_block(what)
     regions = {name: builder.check(part.region()) for name, part in slices.items()}
     try:
         op.check(**operands | regions)
@@ -32,13 +33,13 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
         per_thread.EXPANSIONS[op](**operands)
         return
 
-    if op is COPY and any(isinstance(part.buffer, View) for part in slices.values()):
+    if op is COPY and any(map(_is_indirect, slices.values())):
         src, dst = slices["src"], slices["dst"]
         _copy_elements(src if src.buffer.storage is not dst.buffer.storage else copied(src), dst)
         return
 
-    # The op works on a fragment that stands in for a view.
-    staged = {name: _stand_in(part) for name, part in slices.items() if isinstance(part.buffer, View)}
+    # The op works on a fragment that stands in for a view or a stepped slice.
+    staged = {name: _stand_in(part) for name, part in slices.items() if _is_indirect(part)}
     for name, stand_in in staged.items():
         if op.operands[name] is Use.READ or (op.operands[name] is Use.UPDATE and not operands.get("clear")):
             _copy_elements(slices[name], stand_in)
@@ -50,6 +51,11 @@ def emit(what: str, op: Op, *, raises_value_error: bool = False, **operands: Any
     for name, stand_in in staged.items():
         if op.operands[name] is not Use.READ:
             _copy_elements(stand_in, slices[name])
+
+
+def _is_indirect(part: Slice) -> bool:
+    """Whether no region of the IR can stand for it."""
+    return isinstance(part.buffer, View) or part.steps is not None
 
 
 def _copy_elements(src: Slice, dst: Slice) -> None:
@@ -67,7 +73,7 @@ def _copy_elements(src: Slice, dst: Slice) -> None:
 
 def on_chip(part: Slice) -> Slice:
     """`part` if it lies in a buffer that the block has allocated, or else a copy of it that does."""
-    if part.buffer.scope() != nodes.GLOBAL and not isinstance(part.buffer, View):
+    if part.buffer.scope() != nodes.GLOBAL and not _is_indirect(part):
         return part
     return copied(part)
 

@@ -15,10 +15,11 @@ from ..ir import indices, nodes
 from ..ir.nodes import Expr
 from . import arithmetic, encodings
 from .arithmetic import binary
-from .buffers import Buffer, Element, element_count, extents_from, offset_of
+from .buffers import Buffer, Element, VectorBuffer, element_count, extents_from, offset_of
 from .dtypes import NIBBLES, bits, dtype_name
-from .scalar import Scalar, is_run_time
+from .scalar import Scalar, is_run_time, size_of
 from .statements.builder import current, refusal
+from .vectors import VectorType, vector_type
 
 
 class View(Buffer):
@@ -126,6 +127,17 @@ class Nibbles(View):
         super().__init__(base, extents, dtype, width=4 if base.scope() == nodes.GLOBAL else 8)
 
     @property
+    def strides(self) -> tuple[int | Scalar, ...]:
+        if self.base.steps is None:
+            return super().strides
+        return (*(size_of(binary("*", step, 2)) for step in self.base.steps[:-1]), 1)
+
+    def _places(self, position: Sequence[Expr]) -> list[tuple[list[Expr], Scalar]]:
+        simplest, (*rows, column) = current("a view").bounds.simplest, position
+        shift = simplest(binary("*", binary("%", column, self.sharing), self.width))
+        return [([*map(simplest, rows), simplest(binary("//", column, self.sharing))], Scalar(shift).astype("uint8"))]
+
+    @property
     def name(self) -> str | None:
         return self.base.name
 
@@ -146,9 +158,26 @@ def stored_as(extents: Sequence[Expr], dtype: str, scope: str) -> tuple[tuple[Ex
     return (*extents[:-1], binary("//", extents[-1], 2)), "uint8"
 
 
+def stored_strides(strides: Sequence[Expr], dtype: str) -> list[Expr]:
+    """Those of the buffer that holds a tensor."""
+    if dtype not in NIBBLES:
+        return list(strides)
+    *outer, last = strides
+    if nodes.as_int(last) != 1 or any((nodes.as_int(stride) or 0) % 2 for stride in outer):
+        message = f"a tensor of {dtype} needs a last stride of 1, and even ones before it"
+        raise refusal(message, "count strides in elements: each byte holds two")
+    return [*(binary("//", stride, 2) for stride in outer), last]
+
+
 def seen_as(storage: Buffer, extents: Sequence[Expr], dtype: str) -> Buffer:
     """What the author works with, given the buffer that `stored_as` described."""
     return Nibbles(storage, extents, dtype) if dtype in NIBBLES else storage
+
+
+def in_lanes(shape: Any, vector: VectorType) -> list[Expr]:
+    """The shape of the lanes of a buffer of vectors."""
+    *outer, last = extents_from(shape)
+    return [*outer, binary("*", last, vector.lanes)]
 
 
 def reshape(src: Any, shape: Any) -> Buffer:
@@ -156,15 +185,19 @@ def reshape(src: Any, shape: Any) -> Buffer:
     return view(src, shape)
 
 
-def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Buffer:
+def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Any:
     """The same bits as `src` under another shape or dtype. `strides` count elements of the view."""
+    if isinstance(src, VectorBuffer):
+        src, shape, dtype = src.data, src.shape if shape is None else shape, dtype or src.dtype
+    if (vector := vector_type(dtype)) and isinstance(src, Buffer) and strides is None:
+        return VectorBuffer(view(src, in_lanes(src.shape if shape is None else shape, vector), vector.element), vector)
     bounds = current("a view").bounds
     if not isinstance(src, Buffer):
         message = f"only a whole buffer can be reshaped, not {arithmetic.describe(src)}"
         raise refusal(message, "copy it to a fragment first")
     if nodes.scope_of(src.use()) == nodes.REDUCER:
         raise refusal(f"the reducer `{src.name}` cannot have an alias", "reshape its result, after finalizing")
-    if src.steps is not None:
+    if src.steps is not None or src.storage.steps is not None:
         raise refusal(f"{src.description} has strides, so it cannot be seen another way", "index it as it is")
     shape, dtype = src.shape if shape is None else shape, dtype_name(src.dtype if dtype is None else dtype)
     extents = [bounds.simplify(extent) for extent in extents_from(shape)]

@@ -13,6 +13,7 @@ from ..ir import accesses, evaluate, jumps, nodes, ops
 from ..ir.launch import Launch
 from ..ir.nodes import Expr, Load, Module, PrimFunc, Region, Span, Stmt, Var
 from ..ir.scalar_ops import FETCH
+from ..ir.threefry import THREEFRY, is_random
 from .variables import from_data, from_lanes
 
 
@@ -118,10 +119,11 @@ class _Fetcher:
 
     def is_free(self, root: Any) -> bool:
         """Of data."""
-        return not (nodes.mentions(root, self.data) or nodes.find(root, tirx.FloatImm) or _float_casts(root))
+        has_floats = nodes.find(root, tirx.FloatImm) or _float_casts(root)
+        return not (nodes.mentions(root, self.data) or has_floats or is_random(root))
 
     def has_lane_data(self, expr: Expr) -> bool:
-        loads = nodes.find(expr, Load)
+        loads = [*nodes.find(expr, Load), *([expr] if is_random(expr) else [])]
         return nodes.mentions(expr, self.lane_data) or any(nodes.mentions(load, self.lanes) for load in loads)
 
     def steering(self, expr: Expr, may_be_skipped: bool = False) -> Expr:
@@ -131,7 +133,8 @@ class _Fetcher:
             self.needed.add(expr if isinstance(expr, nodes.Var) else expr.source)
             return expr
         operands = evaluate.operands(expr)
-        if isinstance(expr, nodes.Load) or any(nodes.is_float(nodes.dtype_of(operand)) for operand in operands):
+        is_data = isinstance(expr, nodes.Load) or nodes.op_name(expr) == THREEFRY
+        if is_data or any(nodes.is_float(nodes.dtype_of(operand)) for operand in operands):
             return expr if nodes.mentions(expr, self.lanes) else self.fetch(expr, may_be_skipped)
         is_lazy = evaluate.choice(expr) is not None
         new = [self.steering(part, may_be_skipped or (is_lazy and n > 0)) for n, part in enumerate(operands)]

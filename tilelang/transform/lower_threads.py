@@ -22,6 +22,7 @@ from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stm
 from ..ir.scalar_ops import if_then_else
 from ..ir.threads import WARP_SIZE
 from ..targets.description import own_entries
+from .fold_across_threads import with_folds_across_threads
 from .forward_locals import with_locals_forwarded
 from .thread_grid import ThreadGrid
 
@@ -38,6 +39,7 @@ def lower_threads(func: PrimFunc, mod: Module) -> PrimFunc:
             return loop
         analyzer, launch = indices.analyzer_for(func), launch.with_body(_without_divergent_jumps(launch.body))
         launch = launch.with_body(with_locals_forwarded(launch.body)) if may_gather else launch
+        launch = launch.with_body(with_folds_across_threads(launch, analyzer)) if may_gather else launch
         grids = [ThreadGrid(shape, math.prod(launch.threads), analyzer, may_gather) for shape in _grid_shapes(launch)]
         body = min((_Lowering(launch, grid) for grid in grids), key=lambda each: each.grid.cost).result
         return replace(launch, body=body, threads=(1,)).to_stmt()
@@ -63,7 +65,7 @@ def _is_below(trip: Var, count: Expr) -> Expr:
 def _cooperates(loop: Stmt, varying: set[Var]) -> bool:
     """Whether the threads work together in a loop, and so must go round it in step."""
     statements = nodes.find(loop, (tirx.For, tirx.Evaluate))
-    if threads.calls(loop, *threads.WARP_CALLS, threads.SYNC) or any(map(threads.is_block_statement, statements)):
+    if threads.calls(loop, *threads.COLLECTIVES, threads.SYNC) or any(map(threads.is_block_statement, statements)):
         return True
     stored = {store.buffer for store in nodes.find(loop, tirx.BufferStore)}
     return not all(_keeps_to_own_part(loop, buffer, varying) for buffer in stored)
@@ -106,7 +108,7 @@ def _has_effect(stmt: Stmt) -> bool:
 
 class _Lowering:
     def __init__(self, launch: Launch, grid: ThreadGrid) -> None:
-        self.grid = grid
+        self.grid, self.counts = grid, launch.threads
         self.varying = threads.varying_values(launch.body)
         self.names: dict[Var, Expr] = {}
         self.fragments: dict[Buffer, Buffer] = {}  # for each variable or local buffer that varies
@@ -220,6 +222,8 @@ class _Lowering:
             self.names[stmt.var] = self.grid.thread
         elif op == threads.WARP_REDUCE:
             self.names[stmt.var] = self.warp_reduce(name, value.args[0], str(value.attrs["kind"]), mask)
+        elif op == threads.ALL_REDUCE:
+            self.names[stmt.var] = self.all_reduce(name, stmt.value, value.args[0], mask)
         elif op == threads.SHUFFLE:
             self.names[stmt.var] = self.shuffle(name, value.args[0], value.args[1], mask)
         elif stmt.var in self.varying:
@@ -291,6 +295,20 @@ class _Lowering:
         most = Analyzer().int_set(extent, ranges).max_value
         is_finite = set(nodes.find(most, Var)) <= set(nodes.find(extent, Var)) - set(ranges)
         return self.grid.analyzer.simplify(most) if is_finite else None
+
+    def all_reduce(self, name: str, call: Expr, value: Expr, mask: Mask) -> Expr:
+        kind, dtype, shape = str(call.attrs["kind"]), nodes.dtype_of(value), list(self.counts[::-1])
+        at = [self.grid.thread // math.prod(shape[dim + 1 :]) % extent for dim, extent in enumerate(shape)]
+        terms = self.allocate(nodes.buffer(name, shape, dtype, nodes.FRAGMENT))
+        self.fill(terms, ops.REDUCTIONS[kind].identity(dtype))
+        self.out.append(self.grid.spread(nodes.store(terms, at, value, self.span), mask))
+        for dim in threads.reduced_dims(call, self.counts):
+            shape[dim], at[dim] = 1, nodes.const(0)
+            totals = self.allocate(nodes.buffer(name, shape, dtype, nodes.FRAGMENT))
+            regions = {"src": nodes.whole(terms), "dst": nodes.whole(totals)}
+            self.out.append(ops.REDUCE.make(self.span, **regions, kind=kind, dim=dim, clear=True, nan_propagate=False))
+            terms = totals
+        return indices.with_simple_indices(self.grid.analyzer, nodes.load(terms, at))
 
     # Warps
 

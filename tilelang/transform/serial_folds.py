@@ -142,7 +142,7 @@ def _temporary(name: str, dtype: str, extents: dict[Var, int]) -> nodes.Load:
 
 def _folds(body: Stmt, inner: dict[Var, int], is_guarded: bool) -> Iterator[Fold]:
     for stmt in nodes.statements(body):
-        if isinstance(stmt, tirx.BufferStore) and (found := _combination(stmt)):
+        if isinstance(stmt, tirx.BufferStore) and (found := combination(stmt)):
             # The element is written in the end even if no trip would have written it.
             is_plain = all(at in inner or nodes.as_int(at) == 0 for at in stmt.indices)
             if not is_guarded or (is_plain and nodes.scope_of(stmt.buffer) != nodes.GLOBAL):
@@ -152,7 +152,7 @@ def _folds(body: Stmt, inner: dict[Var, int], is_guarded: bool) -> Iterator[Fold
             yield from _folds(part, within, is_guarded or isinstance(stmt, tirx.IfThenElse))
 
 
-def _combination(store: Stmt) -> tuple[str, Expr] | None:
+def combination(store: Stmt) -> tuple[str, Expr] | None:
     """The kind of reduction, and the term."""
     value, own, dtype = store.value, nodes.load(store.buffer, store.indices), nodes.dtype_of(store.buffer)
     kind = _KINDS.get(type(value))
@@ -185,7 +185,7 @@ def _is_never_nan(fold: Fold, kernel: Stmt) -> bool:
 
     def keeps_number(stmt: Stmt) -> bool:
         if isinstance(stmt, tirx.BufferStore):
-            found, value = _combination(stmt), stmt.value
+            found, value = combination(stmt), stmt.value
             return found[0] == fold.kind if found else isinstance(value, tirx.FloatImm) and not math.isnan(value.value)
         value = (ops.FILL.match(stmt) or {}).get("value")
         return isinstance(value, tirx.FloatImm) and not math.isnan(value.value)

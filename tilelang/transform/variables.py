@@ -7,6 +7,7 @@ from tvm import tirx
 from ..ir import accesses, nodes, threads
 from ..ir.nodes import Buffer, Expr, Stmt, Var
 from ..ir.scalar_ops import FETCH
+from ..ir.threefry import THREEFRY, is_random
 
 
 def dependents(body: Stmt, sources: Iterable[Var]) -> set[Var]:
@@ -30,9 +31,10 @@ def dependents(body: Stmt, sources: Iterable[Var]) -> set[Var]:
 
 
 def from_data(body: Stmt) -> set[Var]:
-    """The buffers, and the names and variables that depend on one, on a float or on scalar code."""
+    """The buffers, and the names and variables that depend on one, on a float, on a draw or on scalar code."""
     in_scalar_code = [b for code in nodes.find(body, tirx.AttrStmt) for b in accesses.written(code)]
-    return dependents(body, [*filter(_holds_data, dict.fromkeys(nodes.find(body, Var))), *in_scalar_code])
+    draws = [bind.var for bind in nodes.find(body, tirx.Bind) if nodes.op_name(bind.value) == THREEFRY]
+    return dependents(body, [*filter(_holds_data, dict.fromkeys(nodes.find(body, Var))), *in_scalar_code, *draws])
 
 
 def loops_on_floats(body: Stmt) -> bool:
@@ -76,7 +78,8 @@ def _holds_data(variable: Var) -> bool:
 
 def steers(expr: Expr, controls: set[Buffer]) -> bool:
     """Whether scalar code can evaluate `expr`: it is integer work on indices and control variables."""
-    return all(load.source in controls for load in nodes.find(expr, nodes.Load)) and not has_floats(expr)
+    is_plain = not (has_floats(expr) or is_random(expr))
+    return is_plain and all(load.source in controls for load in nodes.find(expr, nodes.Load))
 
 
 def has_floats(expr: Expr) -> bool:

@@ -12,6 +12,7 @@ from tilelang.ir import evaluate, nodes, ops
 from tilelang.ir.nodes import Buffer, Expr, Region, Stmt
 from tilelang.ir.numbers import convert, numpy_dtype
 from tilelang.ir.scalar_ops import REINTERPRET, as_choice, scalar_op
+from tilelang.ir.threefry import THREEFRY
 
 from ..ir.calls.printing import MOVER, say, stop
 from ..ir.calls.row import helper_source
@@ -252,6 +253,9 @@ class _SubroutinePrinter(CppPrinter):
             return row.cpp.format(**dict(zip(row.params, operands, strict=True)))
         if nodes.op_name(call) == REINTERPRET:
             return self.reinterpreted(operands[0], nodes.dtype_of(call.args[0]), dtype)
+        if nodes.op_name(call) == THREEFRY:
+            self.need("scalar_threefry")
+            return f"threefry({', '.join(operands)})"
         if (op := scalar_op(call)) is None:
             self.refuse(call)
         self.need("scalar_functions")

@@ -18,6 +18,7 @@ from ...ir import nodes
 from ...ir.definitions import is_long
 from ...ir.nodes import Expr, Span, Stmt, Var
 from .bounds import Bounds
+from .implicit_launches import with_implicit_launches
 from .negative_indices import NegativeIndices
 
 _MANY_STATEMENTS = 32
@@ -58,6 +59,8 @@ class OpenLaunch:
     grid: tuple[Expr, ...]
     threads: tuple[int, ...]
     thread_var: Var | None = None  # made when it is first asked for
+    stream: Block | None = None  # where the latest `T.rng_init` stands
+    bindings: Any = None  # a `thread_op.BoundLaunch`, if the bindings of its axes make it, and no `T.Kernel`
 
 
 class Builder:
@@ -73,8 +76,10 @@ class Builder:
         self.is_raising = False
         self.launch: OpenLaunch | None = None  # the latest one
         self.reducers: dict[Var, str] = {}  # how to get each one's result
+        self.comm_reducer: Any = None  # the `allreduce_op.CommReducer` in force
         self._expired: dict[Var, Block] = {}
         self._expression_only: str | None = None
+        self._is_repeated = False
         self._counts: Counter[str] = Counter()
         self._longest_unrolled = (0, span)
 
@@ -123,13 +128,14 @@ class Builder:
             self._expired.update(dict.fromkeys(block.variables, block))
 
     @contextmanager
-    def expression_only(self, where: str) -> Iterator[None]:
-        """Refuses statements, which would run whether or not the expression is evaluated."""
-        outer, self._expression_only = self._expression_only, where
+    def expression_only(self, where: str, is_repeated: bool = False) -> Iterator[None]:
+        """Refuses statements, which would run once however often the expression is evaluated."""
+        outer = self._expression_only, self._is_repeated
+        self._expression_only, self._is_repeated = where, is_repeated or self._is_repeated
         try:
             yield
         finally:
-            self._expression_only = outer
+            self._expression_only, self._is_repeated = outer
 
     @property
     def takes_statements(self) -> bool:
@@ -148,7 +154,6 @@ class Builder:
 
     def require_whole_block(self, what: str) -> None:
         """For work that a block does as one, which no single iteration of `T.Parallel` can."""
-        self.require_launch(what)
         if self.inside(Kind.PARALLEL):
             raise refusal(f"{what} cannot be inside `T.Parallel`", "move it out, or loop with `T.serial`")
 
@@ -174,6 +179,13 @@ class Builder:
         self.require_statement("a statement")
         self.count(limits.STATEMENTS, self.span)
         self.blocks[-1].parts.append(part)
+
+    def append_ahead(self, what: str, stmt: Stmt) -> None:
+        """Adds a statement that may run even if the expression which needs it is skipped."""
+        if self._is_repeated:
+            raise refusal(f"{what} cannot be part of {self._expression_only}", "keep its value in a `T.alloc_var`")
+        self.count(limits.STATEMENTS, self.span)
+        self.blocks[-1].parts.append(stmt)
 
     def loop_var(self, name: str, extent: Expr) -> Var:
         """The variable of the innermost block, which counts from 0 to `extent`."""
@@ -210,9 +222,11 @@ class Builder:
         return self.snapshot(name, value) if reads_memory(value) else value
 
     def finish(self) -> Stmt:
+        if self.launch is not None and self.launch.block.is_open:
+            self.launch.bindings.close()
         body = self.blocks[0].body()
         self.negative_indices.check(body)
-        return _without_unused(body, self.corners) if self.corners else body
+        return with_implicit_launches(_without_unused(body, self.corners) if self.corners else body)
 
 
 def _without_unused(body: Stmt, variables: set[Var]) -> Stmt:

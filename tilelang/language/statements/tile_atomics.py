@@ -32,7 +32,7 @@ def with_turns(body: Stmt, thread: Var | None, count: int) -> Stmt:
         for part in indices.conjuncts(condition):
             if arriving is not None and nodes.mentions(part, varying):
                 test = definitions.expand(part)
-                is_static = set(nodes.find(test, Var)) == {thread} and not threads.calls(test, *threads.WARP_CALLS)
+                is_static = set(nodes.find(test, Var)) == {thread} and not threads.calls(test, *threads.COLLECTIVES)
                 arriving = arriving & everyone.value(test, np.False_) if is_static else None
         return arriving
 

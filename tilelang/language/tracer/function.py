@@ -14,21 +14,24 @@ from tvm import tirx
 
 from ... import limits
 from ...errors import CompileError
-from ...ir import launch, signature
-from ...ir.nodes import PrimFunc
+from ...ir import launch, nodes, signature
+from ...ir.nodes import PrimFunc, Stmt
 from .. import arithmetic
 from ..buffers import Buffer, Element, Reference, Slice
 from ..layouts import with_layouts
+from ..scalar import Symbol
 from ..statements.builder import Builder, current, refusal
 from ..stock_calls import without_stock_calls
+from ..symbols import Var
 from ..tensors import Ref
+from ..vectors import VectorVariable
 from .hooks import Hooks
 from .interface import Argument, Interface, SizesFound, is_run_time_annotation
 from .names import hold, stable_indices
 from .rewrite import HOOKS, rewrite
 from .source import Surroundings, find_definition, parameters_of, unquoted
 
-TENSOR_SPELLINGS = ("Tensor", "Buffer", "StridedTensor")
+TENSOR_SPELLINGS = ("Tensor", "Buffer", "StridedTensor", "ptr", "handle")
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +145,9 @@ class Traceable:
         interface.require_sizes()
         inputs, body = interface.inputs(), without_stock_calls(with_layouts(builder, builder.finish()))
         parameters = [*inputs.values(), *interface.outputs(returned), *interface.workspaces()]
-        func = tirx.PrimFunc(parameters, body, span=span).with_attr("global_symbol", self._func.__name__)
+        func = tirx.PrimFunc(*_with_distinct_sizes(parameters, body), span=span).with_attr(
+            "global_symbol", self._func.__name__
+        )
         attributes = {
             launch.SAFE_VALUES: builder.safe_values,
             signature.WORKSPACES: len(interface.workspaces()),
@@ -151,6 +156,18 @@ class Traceable:
         }
         func = func.with_attr({key: value for key, value in attributes.items() if value})
         return Trace(func, tuple(inputs), type(returned) if isinstance(returned, tuple | list) else None)
+
+
+def _with_distinct_sizes(parameters: list[nodes.Var], body: Stmt) -> tuple[list[nodes.Var], Stmt]:
+    """A call gives sizes by name, and the symbols that were made outside the function all have the same."""
+    sizes = (size for each in parameters if nodes.is_buffer(each) for size in signature.size_vars(each))
+    _, *others = [size for size in dict.fromkeys(sizes) if size.name == Symbol.name] or [None]
+    new = {size: nodes.var(f"{size.name}_{n}", nodes.dtype_of(size)) for n, size in enumerate(others, 2)}
+    for each in parameters if new else ():
+        if nodes.is_buffer(each):
+            shape, strides = nodes.substitute([list(each.shape), list(each.strides)], new)
+            new[each] = nodes.buffer(each.name, shape, nodes.dtype_of(each), strides=list(strides) or None)
+    return [new.get(each, each) for each in parameters], nodes.substitute(body, new)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> PrimFunc:
@@ -176,7 +193,7 @@ class _Macro:
         self._references = {
             name
             for name, parameter in self._signature.parameters.items()
-            if parameter.annotation is Ref or self._traceable.is_annotated_as(name, "Ref")
+            if parameter.annotation in (Ref, Var) or self._traceable.is_annotated_as(name, "Ref", "Var")
         }
         self._title = f"the macro `{func.__name__}`"
         update_wrapper(self, func)
@@ -201,6 +218,8 @@ class _Macro:
         return result
 
     def _passed(self, builder: Builder, name: str, value: Any) -> Any:
+        if name in self._references and isinstance(value, VectorVariable):
+            return value
         if name not in self._references or isinstance(value, Buffer | Slice):
             return hold(builder, name, value)
         if not isinstance(value, Element) or value.snapshot is not None:

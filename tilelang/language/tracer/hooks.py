@@ -14,6 +14,7 @@ from ...errors import located
 from ...ir import nodes
 from ...ir.nodes import Expr, Span
 from .. import arithmetic, debug_op, math_op
+from ..control_op import While
 from ..loops import Kernel, Loop, Names, Persistent, serial
 from ..scalar import Scalar, is_run_time
 from ..statements.builder import Block, Builder, Kind, refusal
@@ -128,23 +129,15 @@ class Hooks(Namespace):
 
     @contextmanager
     def while_loop(self, test: Callable[[], Any], has_else: bool) -> Iterator[Iterable[Any]]:
-        builder, span = self.builder, self.builder.span
+        builder = self.builder
         _refuse_else(has_else)
-        with builder.expression_only("the condition of a `while`"):
+        with builder.expression_only("the condition of a `while`", is_repeated=True):
             value = test()
-        if not is_run_time(value):
-            if _truth(value):
-                raise refusal(
-                    "the condition of this `while` is always true",
-                    "test a `T.alloc_var` that the body changes",
-                )
+        if not (is_run_time(value) or _truth(value)):
             yield []
             return
-        condition = builder.check(arithmetic.condition(value))
-        with builder.block(Kind.LOOP, span, is_guarded=True) as block, self._open(_OpenLoop(block, True)):
-            block.can_break = True
+        with While(value if is_run_time(value) else True), self._open(_OpenLoop(builder.blocks[-1], True)):
             yield [None]
-        builder.append(tirx.While(condition, block.body(), span))
 
     @contextmanager
     def _open(self, loop: _OpenLoop) -> Iterator[None]:
@@ -167,6 +160,8 @@ class Hooks(Namespace):
             return True
         if any(block.kind is Kind.LAUNCH for block in crossed):
             raise refusal(f"`{word}` cannot leave a `T.Kernel`")
+        if any(block.kind is Kind.LOOP for block in crossed):
+            raise refusal(f"`{word}` cannot leave a `T.While`", "loop with `while`")
         if loop.block.kind is Kind.BRANCH:
             raise refusal(f"`{word}` cannot leave a `T.thread_binding`", "put the rest of the body under `if`")
         if word == "break" and not loop.block.can_break:
@@ -176,7 +171,7 @@ class Hooks(Namespace):
         return not crossed
 
     def enter(self, manager: Any, names: Names) -> AbstractContextManager[Any]:
-        return manager.trace(self.builder, names) if isinstance(manager, Kernel) else manager
+        return manager.trace(self.builder, names) if isinstance(manager, Kernel | ThreadBinding) else manager
 
     # Expressions
 

@@ -9,10 +9,11 @@ from ...ir import nodes
 from ...ir.nodes import Expr, Span, Var
 from ..buffers import Buffer
 from ..dtypes import NIBBLES
+from ..pointers import Pointer, ptr
 from ..scalar import DType, Scalar
 from ..statements.builder import here, reads_memory, refusal
 from ..tensors import Tensor, TensorType, named_scalar
-from ..view_op import seen_as, stored_as
+from ..view_op import seen_as, stored_as, stored_strides
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Argument:
     def hint(self) -> str:
         return f"declare it first: `{self.name}: T.Tensor(shape, dtype)`"
 
+    def in_nibbles(self) -> "Argument":
+        """As a tensor of bytes counts if each holds two elements."""
+        shape, strides = self.known_shape, self.known_strides
+        return replace(
+            self,
+            known_shape=shape and (*shape[:-1], shape[-1] * 2),
+            known_strides=strides and (*(stride * 2 for stride in strides[:-1]), 1),
+        )
+
     def _missing(self, what: str) -> NoReturn:
         raise refusal(f"the {what} of `{self.name}` is not known", "state it in the annotation, or pass a tensor")
 
@@ -73,7 +83,7 @@ class SizesFound(BaseException):
 
 
 def is_run_time_annotation(annotation: Any) -> bool:
-    return annotation is Tensor or isinstance(annotation, TensorType | DType)
+    return annotation is Tensor or annotation is ptr or isinstance(annotation, TensorType | DType | ptr)
 
 
 class Interface:
@@ -85,12 +95,13 @@ class Interface:
         self._unknown_sizes: dict[Var, Span | None] = {}
         self._declared: dict[str, Buffer | Scalar] = {}
         self._outputs: dict[Buffer, Span | None] = {}
+        self._pointers: dict[str, Span | None] = {}
         self._workspaces: list[Buffer] = []
         self._nibbles: list[Buffer] = []
         self._taken_names = set(arguments)
         self.size_names: set[str] = set()
 
-    def declare(self, name: str, annotation: Any) -> Buffer | Scalar:
+    def declare(self, name: str, annotation: Any) -> Buffer | Scalar | Pointer:
         """Makes `name` a run-time parameter."""
         if annotation in (int, float, bool) and self._sizes is None:
             annotation = DType(annotation)
@@ -99,6 +110,9 @@ class Interface:
                 f"the annotation of `{name}` is neither a tensor nor a dtype",
                 f"write `{name}: T.Tensor(shape, dtype)` or, for a scalar, `{name}: T.int32`",
             )
+        if annotation is ptr or isinstance(annotation, ptr):
+            self._pointers[name] = here()
+            return Pointer(name)
         if isinstance(annotation, DType):
             self._declared[name] = named_scalar(name, str(annotation))
         else:
@@ -111,20 +125,19 @@ class Interface:
         given = self._arguments[name]
         argument = given if isinstance(given, Argument) else Argument(name)
         dtype = stated.dtype or str(argument.dtype)
-        if dtype in NIBBLES and argument.known_shape:
-            argument = replace(argument, known_shape=(*argument.shape[:-1], argument.shape[-1] * 2))
+        if dtype in NIBBLES:
+            argument = argument.in_nibbles()
         extents = [None] * len(argument.shape) if stated.extents is None else stated.extents
         if argument.known_shape is not None:
             self._match(name, extents, argument.known_shape)
         sizes = [nodes.const(argument.shape[axis]) if e is None else e for axis, e in enumerate(extents)]
         strides = None
         if stated.strides is not None:
-            if dtype in NIBBLES:
-                raise refusal(f"a tensor of {dtype} cannot have strides", "pass a contiguous `T.Tensor`")
             if argument.known_strides is not None:
                 self._match(name, stated.strides, argument.known_strides)
             strides = [nodes.const(argument.strides[axis]) if s is None else s for axis, s in enumerate(stated.strides)]
-        return self._seen(Buffer(*stored_as(sizes, dtype, nodes.GLOBAL), nodes.GLOBAL, name, strides), sizes, dtype)
+        steps = strides and stored_strides(strides, dtype)
+        return self._seen(Buffer(*stored_as(sizes, dtype, nodes.GLOBAL), nodes.GLOBAL, name, steps), sizes, dtype)
 
     def _seen(self, storage: Buffer, extents: Sequence[Expr], dtype: str) -> Buffer:
         if dtype in NIBBLES:
@@ -184,6 +197,9 @@ class Interface:
         return [buffer.declaration.name for buffer in self._nibbles]
 
     def inputs(self) -> dict[str, Var]:
+        for name, span in self._pointers.items():
+            if name not in self._declared and self._sizes is None:
+                raise CompileError(f"the pointer `{name}` never gets a shape", span, Pointer(name).hint)
         declared = ((name, self._declared[name]) for name in self._arguments if name in self._declared)
         return {name: p.storage.declaration if isinstance(p, Buffer) else p.asobject() for name, p in declared}
 

@@ -1,15 +1,19 @@
 """What assigning to a name, and reading it, mean in a kernel."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from operator import setitem
 from typing import Any
 
+from tvm import tirx
+
+from ...ir import nodes
 from .. import arithmetic
-from ..buffers import Buffer, Element, Reference, Slice
-from ..scalar import DType, Scalar, is_run_time
+from ..buffers import Buffer, Element, Reference, Slice, VectorBuffer
+from ..scalar import DType, Scalar, Symbol, is_run_time
 from ..statements.builder import Block, Builder, Kind, out_of_scope, reads_memory, refusal, warn
+from ..vectors import Vector, VectorVariable
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class Namespace:
     def bind(self, name: str, value: Any) -> Any:
         block, old = self.builder.blocks[-1], self._bindings.get(name)
         is_only_value = old is None or old.value is value or (old.block is block and old.outlives_block)
-        is_python = not (isinstance(value, Element) or is_run_time(value))
+        is_python = not (isinstance(value, Element | Vector) or is_run_time(value))
         outlives_block = is_python and (is_only_value or block.kind is Kind.LAUNCH)
         self._bindings[name] = _Binding(value, block, outlives_block)
         return value
@@ -56,7 +60,7 @@ class Namespace:
         if _is_stored_to(old, value):
             old.store(value)
             return old
-        if isinstance(old, int | float | Scalar):
+        if isinstance(old, int | float | Scalar | Vector):
             self._warn_if_carried(name)
         value = self.hold(name, value)
         _name_allocations(name, value)
@@ -90,9 +94,11 @@ class Namespace:
         return self.bind(name, self.builder.interface.declare(name, annotation()))
 
     def container(self, target: Any) -> Any:
-        return target if isinstance(target, Buffer | Slice | Scalar) else _Container(self, target)
+        return (
+            target if isinstance(target, Buffer | Slice | Scalar | Vector | VectorBuffer) else _Container(self, target)
+        )
 
-    def assign_part(self, target: Any, name: str, old: Any, value: Any, replace: Callable[[Any], None]) -> None:
+    def assign_part(self, target: Any, name: str, old: Any, value: Any, put: Callable[[Any], None]) -> None:
         """Assigns to an item or attribute of the Python object `target`, which now holds `old`."""
         if _is_stored_to(old, value):
             old.store(value)
@@ -103,7 +109,7 @@ class Namespace:
                     f"`{owner}` is a Python object, so a run-time loop or branch cannot change its numbers",
                     "fill it with `T.alloc_var` variables, or use a buffer",
                 )
-        replace(hold(self.builder, name, value, only_loads=True))
+        put(hold(self.builder, name, value, only_loads=True))
         _name_allocations(name, value)
 
 
@@ -132,11 +138,19 @@ class _Container:
 def hold(builder: Builder, name: str, value: Any, only_loads: bool = False) -> Any:
     """`value` as it is now, whatever is stored later."""
     if type(value) in (tuple, list):
-        held = [item if isinstance(item, Reference) else hold(builder, name, item, True) for item in value]
+        held = [
+            item if isinstance(item, Reference | VectorVariable) else hold(builder, name, item, True) for item in value
+        ]
         return value if all(new is old for new, old in zip(held, value, strict=True)) else type(value)(held)
+    if isinstance(value, Symbol):
+        value.name = name
+        return value
     if isinstance(value, Slice):
         starts = tuple(builder.stable(f"{name}_start", start) for start in value.starts)
-        return Slice(value.buffer, starts, tuple(builder.stable(f"{name}_extent", e) for e in value.extents))
+        part = replace(value, starts=starts, extents=tuple(builder.stable(f"{name}_extent", e) for e in value.extents))
+        return part if part.snapshot else replace(part, snapshot=_snapshot_on_demand(builder, name, part))
+    if isinstance(value, Vector) and not _is_new(value):
+        return Vector((hold(builder, name, lane, only_loads) for lane in value.lanes), value.element)
     if isinstance(value, Element):
         if _is_new(value) or value.snapshot is not None:
             return value
@@ -150,19 +164,45 @@ def hold(builder: Builder, name: str, value: Any, only_loads: bool = False) -> A
     return Scalar(builder.stable(name, expr) if only_loads else builder.snapshot(name, expr))
 
 
+def _snapshot_on_demand(builder: Builder, name: str, part: Slice) -> Callable[[], Vector]:
+    """Most named slices only say where a tile operation works. So the reads go in here once they are asked for."""
+    block, span, before = builder.blocks[-1], builder.span, builder.blocks[-1].parts[-1:]
+
+    @cache
+    def lanes() -> Vector:
+        if not block.is_open:
+            raise out_of_scope(name, block)
+        elements = part.as_vector()
+        values = [builder.check(lane.asobject()) for lane in elements.lanes]
+        names = [nodes.var(name, nodes.dtype_of(value)) for value in values]
+        position = next((n + 1 for n, stmt in enumerate(block.parts) if before and stmt is before[0]), 0)
+        block.parts[position:position] = [tirx.Bind(*pair, span) for pair in zip(names, values, strict=True)]
+        block.variables += names
+        return Vector(names, elements.element)
+
+    return lanes
+
+
 def stable_indices(builder: Builder, name: str, element: Element) -> tuple[Any, ...]:
     return tuple(builder.stable(f"{name}_index", index) for index in element.indices)
 
 
 def _is_new(value: Any) -> bool:
     """Whether `value` is an allocation that has no name yet."""
-    buffer = value.buffer if isinstance(value, Reference) else value
-    return isinstance(buffer, Buffer) and buffer.name is None
+    return any(buffer.name is None for buffer in _buffers_of(value))
+
+
+def _buffers_of(value: Any) -> list[Buffer]:
+    """Those that hold a buffer or a variable."""
+    if isinstance(value, VectorVariable):
+        return [buffer for lane in value.lanes for buffer in _buffers_of(lane)]
+    buffer = value.buffer if isinstance(value, Reference) else value.data if isinstance(value, VectorBuffer) else value
+    return [buffer] if isinstance(buffer, Buffer) else []
 
 
 def _is_stored_to(old: Any, value: Any) -> bool:
-    is_live = isinstance(old, Reference) and old.buffer.block.is_open
-    return is_live and not _is_new(value) and not isinstance(value, Buffer)
+    is_live = isinstance(old, Reference | VectorVariable) and _buffers_of(old)[0].block.is_open
+    return is_live and not _is_new(value) and not isinstance(value, Buffer | VectorBuffer)
 
 
 def _name_allocations(name: str, value: Any) -> None:
@@ -170,4 +210,5 @@ def _name_allocations(name: str, value: Any) -> None:
         for position, item in enumerate(value):
             _name_allocations(f"{name}_{position}", item)
     elif _is_new(value):
-        (value.buffer if isinstance(value, Reference) else value).name = name
+        for buffer in _buffers_of(value):
+            buffer.name = name

@@ -51,6 +51,7 @@ def _steps_on_bits() -> dict[DeviceCall, Step]:
         sfpu.MASK_BITS: operator("&", 1),
         sfpu_steps.ZERO_IF_LONG_SHIFT: _on_bits("lane_zero_if_long_shift({0}, {1})", 5, 2),
         sfpu_steps.SHORTENED_SHIFT: _on_bits("lane_shortened_shift(words_of({0}))", 6, 2),
+        sfpu_steps.THREEFRY: _on_bits("lane_threefry({0}, {1}, {2}, {3})", 134, 3, "lane_threefry"),
         sfpu_steps.NATURAL_TO_FLOAT: sequence((do.NATURAL_TO_FLOAT, "{0}"), uses_bits=True),
         sfpu_steps.WHOLE_TO_INTEGER: _on_bits("lane_whole_to_integer({0})", 4, 1),
         sfpu_steps.TO_BITS["float32"]: _on_bits("{0}", 0),

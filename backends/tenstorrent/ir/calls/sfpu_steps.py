@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from tilelang.ir.numbers import convert, numpy_dtype
+from tilelang.ir.threefry import threefry
 
 from ..formats import SMALL_FLOATS
 from .row import DeviceCall
@@ -55,6 +56,10 @@ def _rounded(dtype: str, x: Any) -> Any:
     return convert(convert(x, dtype), "float32")
 
 
+def _threefry(*words: Any) -> Any:
+    return threefry(*(word.view(np.uint32) for word in words)).view(np.float32)
+
+
 def _is_short(count: Any) -> Any:
     return count.view(np.uint32) < 32
 
@@ -75,6 +80,8 @@ WHOLE_TO_INTEGER = add_step("whole_to_integer", "dst", lambda x: convert(x, "int
 DIVIDE_BY_NUMBER = add_step(
     "divide_by_number", "dst scalar_minus scalar_inverse", arithmetic(lambda x, minus, _: x / -minus), "float32"
 )
+
+THREEFRY = add_step("threefry", "dst dst_key dst_place dst_sequence", _threefry, "int32")
 
 # The SFPU's shifts read only the low bits of a count.
 ZERO_IF_LONG_SHIFT = add_step(

@@ -8,6 +8,7 @@ from tilelang.ir import evaluate, nodes, ops
 from tilelang.ir.nodes import Buffer, Expr, Stmt
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.scalar_ops import REINTERPRET, scalar_op
+from tilelang.ir.threefry import THREEFRY
 
 from ..formats import is_narrow_float
 from ..scalar.costs import SPEND
@@ -33,6 +34,7 @@ _WIDE_DIVISION, _LIBRARY_HELPERS = 1450, 720
 _TENSOR_READ, _TENSOR_WRITE, _TENSOR_SETTLE, _COPY, _FILL = 260, 520, 320, 680, 300
 _TRANSFERS = 700  # the NoC's calls, and the copy within L1, that all memories use
 _SERIES = 1400  # a function of cpp/scalar_functions.h, with those that it calls
+_THREEFRY = 200
 _SHORT_SERIES = ("abs", "copysign", "isnan")
 _SERIES_IN_DOUBLE = ("sin", "cos", "tan", "pow", "exp10")
 
@@ -84,6 +86,9 @@ class ScalarCode:
             return words * _INTEGER.get(kind, _INTEGER[tirx.Select])
         if nodes.op_name(expr) == REINTERPRET:
             return rounding + _SMALL_FLOAT * is_narrow_float(source)
+        if nodes.op_name(expr) == THREEFRY:
+            self.once[THREEFRY] = _THREEFRY
+            return 2 * _LIBRARY_CALL
         if op := scalar_op(expr):
             if op.name not in _SHORT_SERIES:
                 self.once["series", op.name, words] = words * _SERIES

@@ -10,6 +10,7 @@ from tilelang.ir import evaluate, indices, nodes, ops
 from tilelang.ir.nodes import Analyzer, Expr, Region, Stmt, Var
 from tilelang.ir.numbers import numpy_dtype
 from tilelang.ir.scalar_ops import scalar_op
+from tilelang.ir.threefry import THREEFRY
 
 from ..calls.pieces import FACE
 from ..formats import is_narrow_float
@@ -32,6 +33,7 @@ _FLOAT |= {tirx.Mod: 600, tirx.FloorDiv: 700, tirx.FloorMod: 1100, **dict.fromke
 _CONVERSION, _ROUNDING, _FUNCTION = 45, 12, 12000
 _CHEAP_FUNCTIONS = {"abs": 1, "copysign": 3, "isnan": 3, "sqrt": 3500, "rsqrt": 4000}
 _CHEAP_FUNCTIONS |= dict.fromkeys(("floor", "ceil", "trunc", "nearbyint", "round_away"), 300)
+_THREEFRY = 250  # counted from its instructions
 _WIDE_FACTOR = 3
 
 
@@ -140,6 +142,8 @@ def _operation(expr: Expr, operands: list[Expr]) -> float:
     rounding = _ROUNDING if is_narrow_float(result) else 0
     if isinstance(expr, tirx.Cast):
         return rounding + (_CONVERSION if nodes.is_float(source) != nodes.is_float(result) else 0)
+    if nodes.op_name(expr) == THREEFRY:
+        return _THREEFRY
     if op := scalar_op(expr):
         return _CHEAP_FUNCTIONS.get(op.name, _FUNCTION if nodes.is_float(source) else 20) * factor + rounding
     if nodes.is_float(source):

@@ -12,6 +12,7 @@ from tilelang.ir.indices import with_simple_indices
 from tilelang.ir.nodes import Analyzer, Buffer, Expr
 from tilelang.ir.numbers import convert
 from tilelang.ir.scalar_ops import REINTERPRET, SCALAR_OPS, as_choice, scalar_op
+from tilelang.ir.threefry import THREEFRY
 from tilelang.transform.variables import has_floats
 
 from ...ir.calls import fpu, sfpu, sfpu_steps
@@ -260,6 +261,8 @@ class Translator:
             self.refuse(f"in {dtype}", "use floats or integers of at most 32 bits")
         if (moved := self.either_kind(expr, dtype)) is not None:
             return moved
+        if nodes.op_name(expr) == THREEFRY:
+            return vector(sfpu_steps.THREEFRY, *map(self.bits, expr.args))
         if (source := integers.converted(expr)) is None:
             return self.integer_operation(expr, dtype)
         if not isinstance(expr, tirx.Cast) or _kind(nodes.dtype_of(source)) != "float":

@@ -7,7 +7,7 @@ Needs flat memory.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 
 from tvm import ir, tirx
 
@@ -15,6 +15,7 @@ from ....ir import nodes, scalar_ops
 from ....ir.evaluate import BINARY_OPS, choice
 from ....ir.nodes import Expr, Module, PrimFunc, Stmt, Var
 from ....ir.numbers import arithmetic_dtype, numpy_dtype
+from ....ir.threefry import THREEFRY, rounds
 from ..analysis.ranges import Ranges
 from ..calls import ADDRESS, COMBINE, MULTIPLY_ADD, combination
 from ..exprs import (
@@ -90,6 +91,8 @@ class _Legalizer:
             return self.widened(expr, list(expr.args), lambda *operands: function(op.name, *operands))
         if name == scalar_ops.REINTERPRET:
             return reinterpret(self.expr(expr.args[0]), machine_dtype(dtype))
+        if name == THREEFRY:
+            return _threefry(list(map(self.expr, expr.args)))
         if name == MULTIPLY_ADD:
             return multiply_add(*map(self.expr, expr.args))
         if name == COMBINE:
@@ -180,6 +183,19 @@ def _wrapping(node: type) -> Callable[[Expr, Expr], Expr]:
         return cast(node(cast(a, wide), cast(b, wide)), element_dtype(a))
 
     return compute
+
+
+def _threefry(words: list[Expr]) -> Expr:
+    """Done in 64 bits, where no sum overflows. LLVM narrows it again."""
+    bindings: list[tuple[Var, Expr]] = []
+
+    def named(value: Expr) -> Expr:
+        bindings.append((nodes.var("word", nodes.dtype_of(value)), value & like(value, 2**32 - 1)))
+        return bindings[-1][0]
+
+    wide = [named(cast(word, "uint64")) for word in words]
+    result = cast(rounds(wide, partial(like, wide[0]), named), "uint32")
+    return reduce(lambda inner, binding: tirx.Let(*binding, inner), reversed(bindings), result)
 
 
 def _may_trap(a: Expr, b: Expr) -> bool:
