@@ -8,6 +8,7 @@ from tilelang.targets.backend import Backend
 
 from . import chips, observed, options
 from .doctor import diagnose
+from .emit.recorded_card import RecordedCard
 from .executable import TenstorrentExecutable
 from .passes.common.estimates import Estimator
 from .passes.pipeline import PIPELINE
@@ -44,6 +45,7 @@ BACKEND = Backend(
     cost_model=Estimator,
     memory=_memory,
     timed_memory=TimedCard,
+    recorder=RecordedCard,
     upgrade_ir=upgrade_ir,
     diagnose=diagnose,
     latitude=chips.LATITUDE,

@@ -69,9 +69,11 @@ class _Observed(TenstorrentExecutable):
         if self._failures:
             flags = flagged.tensors[FLAGS]
             if isinstance(flags, DeviceTensor):
-                flags = np.max(memory_of(flags.handle).parts(flags.handle, FLAG_DTYPE), axis=0)
-            for number in np.flatnonzero(np.asarray(flags, np.float32)):
-                raise SimulationError(self._failures[number])
+                failures = memory_of(flags.handle).failures(flags.handle, self._failures)
+            else:
+                failures = [self._failures[number] for number in np.flatnonzero(np.asarray(flags, np.float32))]
+            if failures:
+                raise SimulationError(failures[0])
 
     def report(self, arguments: Arguments | None) -> Report:
         if self._quiet:

@@ -1,18 +1,24 @@
 """A compiled model, as its user holds it."""
 
 import copy
+import os
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..errors import CompileError
+from ..host import switches
+from ..host.export import write_export
 from ..host.hints import resolve_execution_backend
 from ..host.options import given_options
 from ..ops.integer.compiled import CompiledLayer
 from ..report import Report
+from ..targets.recorder import Recorder
 from ..targets.resolve import resolve_target
 from ..tensors import is_torch
 from .capture.autocast import without_autocast
@@ -30,6 +36,7 @@ from .capture.gradients import (
     with_backward,
     with_gradients_of,
 )
+from .capture.interface import interface_of
 from .capture.padding import StaticGraph
 from .capture.random_state import RandomState
 from .capture.read_graph import GraphReader
@@ -37,6 +44,7 @@ from .capture.sizes import Place, every_axis, run_time_places
 from .capture.weight_names import WeightNames, compiled_module
 from .graph.nodes import Refused
 from .planner.lowering import Lowered, Settings, lower
+from .runtime.export import export_files
 from .runtime.program import Program
 from .runtime.report import Layer, layers_of, report_of
 from .training import Training
@@ -81,6 +89,7 @@ class CompiledModel:
         # By signature, and then by the weights: torch.compile gives one graph to all the modules of a class.
         self._variants: dict[Any, dict[Any, list[_Variant]]] = {}  # the most recently used are last
         self._latest: _Variant
+        self._example: tuple[list[Any], Any]
         self._latest_has_gradients = False
         self._trainings: dict[Any, list[Training]] = {}  # by the exact signature; the most recently used are last
         self._latest_training: Training | None = None
@@ -135,6 +144,21 @@ class CompiledModel:
         else:
             report = report_of(self._latest.program, self._settings.name, self._settings.target)
         return replace(report, host_work=[*report.host_work, *self._work_of_torch()])
+
+    def export(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes the model, its weights and a run.py that needs only ttnn, in place of any earlier export.
+
+        It takes calls with the sizes of these arguments, or without any, of the example.
+        """
+        settings, fixed = self._settings, copy.copy(self)
+        recorder = _recorder(settings)
+        leaves, structure = flatten(args, kwargs) if args or kwargs else self._example
+        fixed._run_time = lambda _: ()
+        variant = fixed._variant(leaves, structure)
+        _require_exportable(settings.name, variant.captured)
+        interface = interface_of(self._model, variant.captured, variant.graph, leaves)
+        files = export_files(settings.name, variant.program, variant.lowered.results, interface, recorder)
+        write_export(Path(folder), files)
 
     def __repr__(self) -> str:
         return (
@@ -362,6 +386,29 @@ def _runs_in_torch_too(captured: Captured, has_gradients: bool) -> bool:
     return captured.has_side_effects or (has_gradients and captured.hides_gradients)
 
 
+def _recorder(settings: Settings) -> Recorder:
+    problem, backend = f"{settings.name} cannot be exported", settings.target.backend
+    if backend.recorder is None:
+        raise CompileError(f"{problem} for the target {backend.kind}", hint="compile it for a Tenstorrent target")
+    if settings.is_integer:
+        hint = "export the float model; the option bfloat8_weights makes its weights small"
+        raise CompileError(f"{problem} with int8 layers, which leave part of their work to the host", hint=hint)
+    if switches.compile_only():
+        raise CompileError(f"{problem} while TILELANG_COMPILE_ONLY is set, as that skips each kernel's call")
+    return backend.recorder(settings.target.description)
+
+
+def _require_exportable(name: str, captured: Captured) -> None:
+    """An export has only the graph."""
+    captured.require_weights("exported")
+    if captured.unseen:
+        hint = "read that outside the model, and pass it as a tensor"
+        raise CompileError(f"{name} cannot be exported, as it uses {captured.unseen} at each call", hint=hint)
+    if captured.has_side_effects:
+        hint = "keep its state in tensors that it changes in place, as a static cache does, and remove any hooks"
+        raise CompileError(f"{name} cannot be exported, as each call changes Python state", hint=hint)
+
+
 def settings_of(
     name: str,
     target: Any = None,
@@ -404,6 +451,7 @@ def prepare(
             raise TypeError("the inputs must be a torch tensor, or a tuple or dict that holds one")
     compiled = CompiledModel(model, settings, samples, run_time=every_axis if dynamic else lambda _: ())
     compiled._variant(*example, compiles)
+    compiled._example = example
     return compiled
 
 

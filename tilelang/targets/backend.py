@@ -13,6 +13,7 @@ from .cost_model import CostModel
 from .device import Memory
 from .evaluation import Evaluation
 from .options import Option, Refused
+from .recorder import Recorder
 from .scopes import Latitude
 from .timed_memory import TimedMemory
 
@@ -154,4 +155,5 @@ class Backend:
     has_floats: bool = True
     memory: Callable[[str | None, Mapping[str, Any]], Memory] = lambda _execution_backend, _description: Memory()
     timed_memory: Callable[[Mapping[str, Any]], TimedMemory] | None = None  # of a description, for a model's latency
+    recorder: Callable[[Mapping[str, Any]], Recorder] | None = None  # likewise, for a model's export
     evaluation: Evaluation | None = None

@@ -1,10 +1,14 @@
 """Where a model's tensors stay between its kernels."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+Launches = Callable[[Sequence[Any]], Sequence[Any]]  # from a device's tensors to others, with no work of the host's
+Launcher = Callable[[Sequence[np.ndarray], Launches, Sequence[Any]], AbstractContextManager[Sequence[Any]]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,18 @@ class Memory:
     def locate(self) -> Hashable:
         """Names the device that uploads go to now. Tensors that went to another are of no more use."""
         return None
+
+    def launcher(self) -> Launcher:
+        """For one program. It uploads a call's arrays and runs the launches, which also use the states that follow.
+
+        The results last as long as its context. A device may replay the launches of an earlier call with those states.
+        """
+
+        @contextmanager
+        def launched(arrays: Sequence[np.ndarray], launches: Launches, _: Sequence[Any]) -> Iterator[Sequence[Any]]:
+            yield launches([self.upload(each) for each in arrays])
+
+        return launched
 
     def upload(self, array: np.ndarray) -> Any:
         return array

@@ -27,6 +27,7 @@ class Spent:
     launches: int = 0
     multiplying: float = 0
     reading: float = 0
+    waits: int = 0  # kernels for which the host must wait, so that they cannot be in a trace
 
     def __add__(self, other: "Spent") -> "Spent":
         return Spent(*map(add, astuple(self), astuple(other)))

@@ -190,7 +190,9 @@ class TimedCard(TimedMemory):
         """The launches of an exact form are dispatched too, though they return at once."""
         moves, launches = round(sum(step.cycles for _, step in timing.moves)), len(timing.steps) + len(timing.skipped)
         zeros = sum(self._transfer(_bytes(each)) for each in timing.zeroed)
-        return Spent(timing.cycles - moves, moves, launches * self._gap, zeros, 0, launches, multiplying)
+        return Spent(
+            timing.cycles - moves, moves, launches * self._gap, zeros, 0, launches, multiplying, waits=timing.needs_host
+        )
 
 
 def _form(tensor: StoredTensor) -> Hashable:

@@ -5,21 +5,24 @@ moves are kernels of our own, and never come here.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from tilelang.ir.numbers import convert
-from tilelang.targets.device import Memory
+from tilelang.targets.device import Launcher, Launches, Memory
 
 from ..ir.formats import Format
 from ..ir.program import Program
-from .devices import default_device, import_ttnn
+from ..ir.types import FLAG_DTYPE
+from .devices import TTNN_LOCK, default_device, import_ttnn
 from .launcher import host_dtype, is_moderate
 from .rearranging import Rearranger
 from .tensors import StoredTensor
+from .trace import Trace
 from .ttnn_device import TtnnDevice
 from .ttnn_rearranger import TtnnRearranger
 
@@ -59,6 +62,10 @@ class DeviceMemory(Memory, ABC):
     def is_moderate_weight(self, tensor: Any) -> bool:
         """Whether it was scanned as it was uploaded, and so needs no guard."""
         return bool(tensor.is_moderate_weight)
+
+    def failures(self, flags: Any, messages: Sequence[str]) -> list[str]:
+        """Those of a kernel's assertions whose flags are set."""
+        return [messages[number] for number in np.flatnonzero(np.max(self.parts(flags, FLAG_DTYPE), axis=0))]
 
     def wait(self, tensor: Any) -> None:
         """Returns when the device that holds a tensor has done all its work."""
@@ -102,6 +109,17 @@ def memory_of(tensor: Any) -> DeviceMemory:
 class TtnnMemory(DeviceMemory):
     def locate(self) -> int:
         return int(default_device().id())
+
+    def launcher(self) -> Launcher:
+        trace = Trace("the model")
+
+        @contextmanager
+        def launched(arrays: Sequence[np.ndarray], launches: Launches, states: Sequence[Any]) -> Iterator[Any]:
+            key = tuple(each.buffer_unique_id() for each in states)
+            with TTNN_LOCK:  # the next replay, of any trace, may overwrite the results
+                yield trace(default_device(), key, arrays, lambda: [*map(self.upload, arrays)], launches)
+
+        return launched
 
     def device(self, tensor: Any, forms: Sequence[Compiled] = ()) -> TtnnRearranger:
         sources = {file: text for form in forms for file, text in form.sources.items()}

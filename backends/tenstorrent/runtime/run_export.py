@@ -10,6 +10,7 @@ import numpy as np
 
 from .devices import default_device
 from .launcher import passes_scan, run_program, run_unless_alarmed, too_small_for_fpu, upgraded
+from .npy_files import difference
 from .ttnn_device import TtnnDevice
 
 
@@ -25,15 +26,6 @@ def read_input(path: Path, described: Mapping[str, Any]) -> np.ndarray:
         if (wrong := array[array.astype(dtype) != array]).size:
             sys.exit(f"{path} holds {wrong[0]}, which is no {dtype}")
     return array
-
-
-def difference(result: np.ndarray, expected: np.ndarray) -> float:
-    """The largest error over the largest value. It is infinite where only one of them is finite."""
-    finite = np.isfinite(expected)
-    if result.shape != expected.shape or (np.isfinite(result) != finite).any():
-        return np.inf
-    found, wanted = result[finite].astype(np.float64), expected[finite].astype(np.float64)
-    return float(np.abs(found - wanted).max(initial=0) / max(np.abs(wanted).max(initial=0), 1e-30))
 
 
 def device_for(program: Mapping[str, Any], folder: Path) -> TtnnDevice:

@@ -95,7 +95,7 @@ class Captured:
             self.sizes = Sizes(program.graph, leaves, run_time)  # they are all constants
         self.changed, self.output_count = _changed(program), len(program.graph_signature.output_specs)
         self.returned = {len(self.changed) + index: at for index, at in returned.items() if at in self.changed.values()}
-        self._module, self._structure = program.graph_module, program.call_spec.out_spec
+        self._module, self.structure = program.graph_module, program.call_spec.out_spec
         self.graph = program.graph
         self.graph.eliminate_dead_code()
         self._guards = Guards(None) if is_from_dynamo else Guards(model, watch.lines)
@@ -264,7 +264,7 @@ class Captured:
         """What the model returns."""
         originals = self.originals(leaves) if self.returned else ()
         own = [originals[self.returned[index]] if index in self.returned else x for index, x in enumerate(outputs)]
-        return pytree.tree_unflatten(own[len(self.changed) :], self._structure)
+        return pytree.tree_unflatten(own[len(self.changed) :], self.structure)
 
 
 def _form(tensor: torch.Tensor) -> Any:

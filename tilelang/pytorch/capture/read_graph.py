@@ -18,7 +18,7 @@ from ...ir.numbers import is_number_format
 from ...ops.operands import Operand
 from ...tensors import as_array, host_dtype, to_torch
 from ..graph.nodes import Input, InTorch, Node, OnHost, Origin, Rearrange, Refused, State, constant
-from ..graph.on_host import counted
+from ..graph.on_host import counted, with_dtype
 from ..graph.updates import add_places, add_update, with_kept_states
 from . import aten
 from .aten import RULES
@@ -101,6 +101,10 @@ class GraphReader:
         self._counters.add(made)
         return made
 
+    def _converted(self, x: Node, result: Operand) -> Node:
+        step = OnHost(partial(with_dtype, result.dtype), "convert an input's dtype")
+        return self._context.add(step, [x], result.shape, result.dtype)
+
     def _node(self, tensor: torch.Tensor) -> Node:
         if id(tensor) not in self._constants:
             self._constants[id(tensor)] = tensor, constant(_array(tensor), self._weights_in(tensor))
@@ -150,7 +154,7 @@ class GraphReader:
             return self._count(name, args, result)
         is_on_host = all(each.is_on_host for each in inputs)
         if name in aten.CONVERSIONS and is_on_host and result.dtype != inputs[0].dtype:
-            return self._by_torch(node, call, partial(OnHost, work="convert an input's dtype"))
+            return self._converted(self._as_node(args[0]), result)
         is_rearranged = name in aten.REARRANGEMENTS and len(inputs) == 1 and inputs[0] is args[0]
         if is_rearranged and is_on_host:
             return self._by_torch(node, call, Rearrange)

@@ -4,6 +4,7 @@ A step can be exported if it is a `functools.partial` of one of these functions,
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -85,3 +86,36 @@ def counted(function: str, numbers: Sequence[int | None], dtype: str, *arrays: n
 
 def reshaped(shape: Sequence[int], array: np.ndarray) -> np.ndarray:
     return array.reshape(shape)
+
+
+def narrowed(name: str, limit: int, array: np.ndarray) -> np.ndarray:
+    if (wrong := array[(array > limit) | (array < -limit)]).size:
+        raise ValueError(f"{name} holds {wrong[0]}, but the device's integers have 32 bits, so the most is {limit}")
+    return array.astype(np.int32)
+
+
+def with_dtype(dtype: str, array: np.ndarray) -> np.ndarray:
+    """As in torch, a float becomes a narrow integer by way of a wide one, and a narrow float by way of float32."""
+    with np.errstate(all="ignore"):
+        if "int" in dtype and "float" in array.dtype.name:
+            array = array.astype(np.float64).astype(np.uint64 if dtype == "uint64" else np.int64)
+        elif "float" in dtype and dtype != "float64":
+            array = array.astype(np.float32)
+        return array.astype(dtype)
+
+
+def moved_on_host(move: str, shape: Sequence[int], *arrays: np.ndarray, **fields: Any) -> np.ndarray:
+    """What an export does for a `Move`, given its fields. A rearrangement comes with the place of each element."""
+    match move:
+        case "Reshape":
+            return arrays[0].reshape(shape)
+        case "Permute":
+            return arrays[0].transpose(fields["order"])
+        case "Slice":
+            return arrays[0].take(range(fields["start"], fields["stop"], fields["step"]), fields["axis"])
+        case "Concatenate":
+            return np.concatenate(arrays, fields["axis"])
+        case "Expand":
+            return np.broadcast_to(arrays[0], shape)
+    source, places = arrays
+    return np.asarray(source.take(places))

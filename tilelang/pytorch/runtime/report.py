@@ -99,7 +99,7 @@ def report_of(program: Program, model: str, target: Target) -> Report:
         clock = target.description["clock_mhz"]
         counts = {"floor_cycles": memory.floor(total), **counts}
         tables = {"Latency": _parts(total, clock), **tables}
-        verdict.append(f"A warm call takes {total.cycles / clock:,.1f} µs.")
+        verdict.append(f"A warm call takes {total.cycles / clock:,.1f} µs, {_as_a_trace(program, total)}.")
     if is_timed and total.cycles:
         slowest = max(rows, key=lambda row: row["cycles"] or 0)
         share = slowest["cycles"] / total.cycles
@@ -121,6 +121,21 @@ def report_of_a_step(forward: Report, backward: Report) -> Report:
     work = [*forward.host_work, *(f"backward: {each}" for each in backward.host_work)]
     origin = forward.origin or backward.origin
     return Report(forward.kernel, forward.target, cycles, origin, counts, work, tables, verdict)
+
+
+def _as_a_trace(program: Program, total: Spent) -> str:
+    """The gaps between launches are always those of a trace."""
+    if any(node.op.spec for node in program.kernels):
+        reason = "keeps the tensors of integer layers"
+    elif node := program.stages.interruption:
+        reason = f"runs {node.origins[0].name} between two launches"
+    elif not program.stages.is_repeatable:
+        reason = "passes it, or takes from it, other tensors on the device at each call"
+    elif total.waits:
+        reason = "waits for a kernel's assertions, guards or global semaphores"
+    else:
+        return "replayed as a trace"
+    return f"and the host's time for each launch: it cannot be a trace, as the host {reason}"
 
 
 def _spent_alone(report: Report) -> Spent:
