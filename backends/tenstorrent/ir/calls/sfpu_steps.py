@@ -37,7 +37,7 @@ def float_format(dtype: str) -> str:
     return f"SmallFloat<{limits.bits}, {limits.nmant}, {limits.minexp}, {greatest:#x}, Specials::{specials}>"
 
 
-def word_of(dtype: str) -> str:
+def unsigned_dtype(dtype: str) -> str:
     """The unsigned integer that is as wide."""
     return f"uint{8 * numpy_dtype(dtype).itemsize}"
 
@@ -45,11 +45,11 @@ def word_of(dtype: str) -> str:
 def _encoded(dtype: str, x: Any) -> Any:
     if dtype == "bfloat16":
         return (x.view(np.uint32) >> np.uint32(16)).view(np.float32)
-    return convert(x, dtype).view(word_of(dtype)).astype(np.uint32).view(np.float32)
+    return convert(x, dtype).view(unsigned_dtype(dtype)).astype(np.uint32).view(np.float32)
 
 
 def _decoded(dtype: str, x: Any) -> Any:
-    return convert(x.view(np.uint32).astype(word_of(dtype)).view(numpy_dtype(dtype)), "float32")
+    return convert(x.view(np.uint32).astype(unsigned_dtype(dtype)).view(numpy_dtype(dtype)), "float32")
 
 
 def _rounded(dtype: str, x: Any) -> Any:

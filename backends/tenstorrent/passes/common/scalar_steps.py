@@ -7,7 +7,7 @@ from tvm import tirx
 from tilelang.ir import accesses, nodes, tile
 from tilelang.ir.nodes import Buffer, Stmt, Var
 
-from .sections import kernel_of, word_of
+from .sections import fetched_word, kernel_of
 
 
 def defined_by(stmt: Stmt) -> set[Var]:
@@ -16,7 +16,7 @@ def defined_by(stmt: Stmt) -> set[Var]:
         return {stmt.var}
     if isinstance(stmt, tirx.AllocBuffer):
         return {stmt.buffer} if accesses.is_variable(stmt.buffer) else set()
-    if (word := word_of(stmt)) is not None:
+    if (word := fetched_word(stmt)) is not None:
         return {word} if kernel_of(stmt) == "reader" else set()
     if isinstance(stmt, tirx.BufferStore):
         return {stmt.buffer} if accesses.is_variable(stmt.buffer) else set()

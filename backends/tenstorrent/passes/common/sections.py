@@ -38,7 +38,7 @@ def _part(body: Stmt, kernel: str) -> Stmt:
     return nodes.seq(parts)
 
 
-def word_of(stmt: Stmt) -> Var | None:
+def fetched_word(stmt: Stmt) -> Var | None:
     """The variable to which a section binds the word of a fetch, if it is such a section."""
     last = nodes.statements(stmt.body)[-1:] if kernel_of(stmt) else []
     if not (last and isinstance(last[0], tirx.Bind)):

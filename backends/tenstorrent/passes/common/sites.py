@@ -14,7 +14,7 @@ from tilelang.ir.signature import scalar_vars
 
 from ...ir.calls import table
 from .scalar_steps import settled_variables
-from .sections import kernel_of, word_of
+from .sections import fetched_word, kernel_of
 
 _UNKNOWN_TRIPS = 16
 
@@ -88,7 +88,7 @@ def find_sites(func: PrimFunc, block_vars: tuple[Var, ...], body: Stmt, analyzer
         values = dict(values)
         for stmt in nodes.statements(body):
             if kernel_of(stmt):
-                if kernel_of(stmt) == "reader" and (word := word_of(stmt)) is not None:
+                if kernel_of(stmt) == "reader" and (word := fetched_word(stmt)) is not None:
                     given = nodes.statements(stmt.body)[0].value.args[-1].args
                     sources[word] = [nodes.substitute(each, values) for each in given if not _is_address(each)]
                 continue

@@ -29,7 +29,7 @@ from ..common.prefetch import wished_depth
 from ..common.room import Room, moved_values
 from ..common.runs import pieces_in_a_tile
 from ..common.scalar_steps import defined_by, leading_to
-from ..common.sections import kernel_of, word_of
+from ..common.sections import fetched_word, kernel_of
 from ..common.sites import Site, find_sites, likely_trips
 from ..common.windows import value_of
 from .sharing.balance import growths
@@ -120,7 +120,7 @@ class _Dealer:
         """None unless each word or variable that moves the window is set once for the block, and none steers it."""
         if site.traceable or site.deciders is None:
             return ()
-        words = set(map(word_of, nodes.find(self.launch.body, tirx.AttrStmt)))
+        words = set(map(fetched_word, nodes.find(self.launch.body, tirx.AttrStmt)))
         used = dict.fromkeys(nodes.find([list(site.starts), list(site.steering)], nodes.Var))
         keys = [each for each in used if each in words or nodes.is_buffer(each)]
         settled = {each for stmt in nodes.statements(self.launch.body) for each in defined_by(stmt)}

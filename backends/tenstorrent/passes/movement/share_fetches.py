@@ -13,7 +13,7 @@ from ...ir.calls.row import KERNELS
 from ...ir.tensix import Tensix
 from ...ir.types import LaunchType
 from ..common.kinds import launch_pass
-from ..common.sections import in_kernel, kernel_body, kernel_of, word_of
+from ..common.sections import fetched_word, in_kernel, kernel_body, kernel_of
 
 
 @launch_pass
@@ -26,7 +26,7 @@ def share_fetches(func: PrimFunc, mod: Module) -> PrimFunc:
 
     def shared(section: Stmt) -> Stmt:
         owner, binding = kernel_of(section), nodes.statements(section.body)[-1:]
-        if not owner or (word := word_of(section)) is None:
+        if not owner or (word := fetched_word(section)) is None:
             return section
         parts, span = [section], section.span
         for kernel in (kernel for kernel in KERNELS if kernel != owner and word in used[kernel]):

@@ -89,7 +89,7 @@ class BoundsFinder:
         if (source := converted(expr)) is not None and not nodes.is_float(nodes.dtype_of(source)):
             return self.of(source)
         if source is not None and not isinstance(expr, tirx.Cast):
-            return Bounds.of_dtype(sfpu_steps.word_of(nodes.dtype_of(source)))
+            return Bounds.of_dtype(sfpu_steps.unsigned_dtype(nodes.dtype_of(source)))
         if choice := as_choice(expr):
             ends = [*self.of(choice[1]), *self.of(choice[2])]
             return Bounds(min(ends), max(ends))
