@@ -26,7 +26,9 @@ _simulated_card = cache(SimulatedCard)  # models for one target share a card, an
 def _memory(execution_backend: str | None, description: Mapping[str, Any]) -> DeviceMemory:
     if runs_on_ttnn(execution_backend):
         return TtnnMemory()
-    return _simulated_card(description["arch"], tuple(description["grid"]), description["l1"]["bytes"])
+    return _simulated_card(
+        description["arch"], tuple(description["grid"]), description["l1"]["bytes"], description["dram_bytes"]
+    )
 
 
 BACKEND = Backend(

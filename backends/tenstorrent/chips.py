@@ -26,6 +26,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
         # How many tiles a reader asks for ahead, to hide DRAM's latency. It is a choice, and no fact of the chip: on
         # Blackhole, all that `Machine.read_cycles` would leave time for makes small kernels slower.
         "dram_latency_tiles": 6,
+        "dram_bytes": 12 * 2**30,
         "l1": {"bytes": 1_393_000, "circular_buffers": 32},
         # The five binaries of a launch share one area of L1. One data mover, the NCRISC, runs from a RAM of its own.
         "code": {"bytes": 70_656, "ncrisc_bytes": 16_384},
@@ -37,6 +38,7 @@ _CHIPS: dict[str, dict[str, Any]] = {
         "largest_grid": [14, 10],
         "clock_mhz": 1350.0,
         "dram_latency_tiles": 9,
+        "dram_bytes": 8 * (2**32 - 2**24),
         "l1": {"bytes": 1_461_000, "circular_buffers": 64},
         "code": {"bytes": 70_656, "ncrisc_bytes": 70_656},  # all five run from L1
         "safe_fidelity": {"dst_16_bit": "HiFi4", "dst_32_bit": "HiFi4"},

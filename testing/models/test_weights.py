@@ -7,8 +7,17 @@ import torch
 from torch import nn
 
 import tilelang
+from tilelang_backends.tenstorrent.simulator.card import SimulatedCard
 
-from .support import TENSIX, assert_same, both_ways, directly, random, through_dynamo, with_integer_weights
+from .support import (
+    TENSIX,
+    assert_same,
+    both_ways,
+    directly,
+    random,
+    through_dynamo,
+    with_integer_weights,
+)
 
 
 class Block(nn.Module):
@@ -99,3 +108,34 @@ def test_patterns_name_the_weights_that_are_held_as_block_floats(compile):
 def test_a_wrong_pattern_is_an_error(compile, options, message):
     with pytest.raises(tilelang.CompileError, match=message), torch.no_grad():
         compile(Tied(), torch.arange(5), target=TENSIX, options=options)
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "weights"), [("cpu", {}, 16 * 4096), ("meta", {"bfloat8_weights": "*"}, 16 * 1088)]
+)
+def test_a_model_that_does_not_fit_dram_is_refused_with_the_figures(device, options, weights, monkeypatch):
+    monkeypatch.delattr(SimulatedCard, "allocate")
+    with torch.device(device):
+        model, x = nn.Sequential(nn.Linear(32, 250, False), nn.ReLU(), nn.Linear(250, 32, False)), torch.ones(33, 32)
+    needed = weights + (activations := 2 * (1 + 8) * 4096)  # the hidden rows, with the input or the result
+    with pytest.raises(tilelang.CompileError) as refusal:
+        directly(model, x, target=TENSIX | {"dram_bytes": needed - 1}, options=options, fallback=True)
+    for text in (f"needs {needed:,}", f"has {needed - 1:,}", f"{weights:,} for weights", f"{activations:,} for activ"):
+        assert text in str(refusal.value)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(96, 32), nn.Linear(32, 96, False)
+        self.head.weight = self.table.weight
+        self.register_buffer("cache", torch.zeros(64, 32))
+
+    def forward(self, tokens, places):
+        return self.head(self.cache.index_copy_(0, places, self.table(tokens)))
+
+
+def test_a_cache_that_is_updated_counts_once_and_so_do_tied_weights():
+    model, places = Remembering(), torch.arange(2)
+    with pytest.raises(tilelang.CompileError, match=r"12,288 for weights\s+8,192 for caches\s+24,576 for activations"):
+        directly(model, places, places + 1, target=TENSIX | {"dram_bytes": 1})

@@ -66,6 +66,7 @@ class TimedMemory(Memory, ABC):
     is_on_device = True
     spent = Spent()
     title = ""  # of the target, as a report's heading has it
+    dram_bytes = 0
     chip_bytes = 0  # of each core's own memory
     room_beside_moves = 0  # the part of that which a move leaves for tensors
 
@@ -95,6 +96,14 @@ class TimedMemory(Memory, ABC):
     @abstractmethod
     def placed(self, tensor: Any, place: OnChip | None) -> Any:
         """The same tensor in another place. None is DRAM."""
+
+    @abstractmethod
+    def bytes_in_dram(self, shape: Sequence[int], dtype: str, storage: str = "") -> int:
+        """What a tensor takes there, with its padding. `storage` is its format, if that is not its dtype's."""
+
+    @abstractmethod
+    def is_view(self, shape: Sequence[int], reshaped: Sequence[int]) -> bool:
+        """Whether that reshape leaves a tensor where it is."""
 
     @abstractmethod
     def bytes_on_chip(self, tensor: Any, place: OnChip) -> int:

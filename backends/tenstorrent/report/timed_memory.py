@@ -1,6 +1,5 @@
 """Times a model's call on a card: its kernels on tensors as they lie, its moves, its transfers and its dispatch."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from ..ir.machine import machine_of
 from ..ir.tensors import Placement
 from ..runtime.launcher import is_moderate
 from ..runtime.rehearsal import Rehearsal
-from ..runtime.tensors import StoredTensor
+from ..runtime.tensors import StoredTensor, reshapes_in_place
 from ..timing.launch_code import LaunchCode
 from ..timing.model import Timing
 from ..timing.moves import MoveCode, loop_of
@@ -48,6 +47,7 @@ class TimedCard(TimedMemory):
         self._moderate: set[StoredTensor] = set()
         self._known: dict[Hashable, Any] = {}  # so that equal work is done once
         self.title = f"{description['arch']} ({columns}x{rows} cores)"
+        self.dram_bytes = int(description["dram_bytes"])
         self.chip_bytes = int(description["l1"]["bytes"]) - _ALARMS_BYTES
         self.room_beside_moves = self.chip_bytes // 2  # ttnn's operations do not say what they take
 
@@ -112,6 +112,12 @@ class TimedCard(TimedMemory):
 
     def placed(self, tensor: StoredTensor, place: OnChip | None) -> StoredTensor:
         return self._rehearsal().allocate_in(place, tensor.shape, tensor.dtype) if place else tensor
+
+    def bytes_in_dram(self, shape: Sequence[int], dtype: str, storage: str = "") -> int:
+        return self._rehearsal().allocate(tuple(shape) or (1,), storage or Format.holding(dtype)).bytes
+
+    def is_view(self, shape: Sequence[int], reshaped: Sequence[int]) -> bool:
+        return reshapes_in_place(shape, reshaped)
 
     def bytes_on_chip(self, tensor: StoredTensor, place: OnChip) -> int:
         return self.placed(tensor, place).l1_bytes
@@ -205,7 +211,7 @@ def _apart(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
 
 
 def _bytes(tensor: StoredTensor, storage: str = "") -> int:
-    return replace(tensor, dtype=storage or tensor.dtype).page_bytes * tensor.pages if math.prod(tensor.shape) else 0
+    return replace(tensor, dtype=storage or tensor.dtype).bytes
 
 
 def _without_repeats(array: np.ndarray) -> np.ndarray:

@@ -50,6 +50,10 @@ class StoredTensor:
         return cdiv(parts, len(spread.holders)) * math.prod(spread.shard) * self.page_bytes
 
     @property
+    def bytes(self) -> int:
+        return self.pages * self.page_bytes
+
+    @property
     def page_bytes(self) -> int:
         if self.dtype in NARROW_INTEGERS:
             return np.dtype(self.dtype).itemsize * TILE**2

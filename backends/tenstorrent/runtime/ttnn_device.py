@@ -87,7 +87,7 @@ def mover_launch(cores: int, writes: Mapping[str, bool], scalars: Iterable[str])
 
 
 class NoRoomError(RuntimeError):
-    """A core has less room than the kernel was compiled for."""
+    """A core has less room than the kernel was compiled for, or the device has none for a tensor."""
 
 
 def _lack_of_room(error: str, launch: Mapping[str, Any]) -> str | None:

@@ -4,6 +4,7 @@ Calls on these tensors take the steps that calls on ttnn tensors take. Kernels r
 between them, ttnn's and our own, are done by NumPy.
 """
 
+import gc
 import itertools
 import math
 import weakref
@@ -44,11 +45,12 @@ class SimulatedCard(DeviceMemory):
 
     is_synchronous = True
 
-    def __init__(self, arch: str, grid: tuple[int, int], l1_bytes: int) -> None:
-        self.arch, self.grid, self.l1_bytes = arch, grid, l1_bytes
+    def __init__(self, arch: str, grid: tuple[int, int], l1_bytes: int, dram_bytes: int) -> None:
+        self.arch, self.grid, self.l1_bytes, self.dram_bytes = arch, grid, l1_bytes, dram_bytes
         self._numbers = itertools.count()
-        # What each live tensor takes, by its number: of the host's memory, and of each core's L1.
+        # What each live tensor takes, by its number: of the host's memory, of DRAM, and of each core's L1.
         self._on_host: dict[int, int] = {}
+        self._in_dram: dict[int, int] = {}
         self._in_l1: dict[int, int] = {}
 
     @property
@@ -72,17 +74,28 @@ class SimulatedCard(DeviceMemory):
     def allocate(self, form: StoredTensor, is_zeroed: bool = False) -> SimulatedTensor:
         """It is freed with its last view."""
         on_host, in_l1 = 4 * math.prod(form.shape), form.l1_bytes
-        limits.SIMULATED_TENSORS.check(sum(self._on_host.values()) + on_host, None)
+        in_dram, most_on_host = 0 if in_l1 else form.bytes, limits.SIMULATED_TENSORS.most
+        if (
+            sum(self._on_host.values()) + on_host > most_on_host
+            or sum(self._in_dram.values()) + in_dram > self.dram_bytes
+        ):
+            gc.collect()  # a model that is no longer used may still hold its weights
+            if in_dram > (free := self.dram_bytes - sum(self._in_dram.values())):
+                problem = (
+                    f"needs {in_dram:,} bytes of DRAM, and the other tensors leave {free:,} of {self.dram_bytes:,}"
+                )
+                raise NoRoomError(f"a tensor of {form.shape} {problem}")
+            limits.SIMULATED_TENSORS.check(sum(self._on_host.values()) + on_host, None)
         if in_l1 > (free := self.l1_bytes - self.l1_taken):
             raise NoRoomError(f"a tensor of {form.shape} needs {in_l1:,} bytes of each core's L1, which has {free:,}")
         words, number = blank_words(form.shape, is_zeroed), next(self._numbers)
-        self._on_host[number], self._in_l1[number] = on_host, in_l1
+        self._on_host[number], self._in_dram[number], self._in_l1[number] = on_host, in_dram, in_l1
         weakref.finalize(words, self._free, number).atexit = False
         stored = form.shape, form.padded_shape, form.dtype, form.placement, form.distribution, form.is_row_major
         return SimulatedTensor(*stored, memory=self, words=words)
 
     def _free(self, number: int) -> None:
-        del self._on_host[number], self._in_l1[number]
+        del self._on_host[number], self._in_dram[number], self._in_l1[number]
 
 
 class _Call(Rearranger):

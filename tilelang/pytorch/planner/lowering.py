@@ -10,6 +10,7 @@ from ...host.options import effective_options
 from ...targets.device import Memory
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
+from .check_room import check_room
 from .choose_forms import for_floats, for_integers
 from .drop_moves import drop_moves
 from .flatten_rows import flatten_rows, reshape_on_host
@@ -121,6 +122,7 @@ def lower(
     memory = (
         Memory() if settings.is_integer else backend.memory(settings.execution_backend, settings.target.description)
     )
+    timed = backend.timed_memory(settings.target.description) if memory.is_on_device and backend.timed_memory else None
     refusals: dict[Origin, str] = {}
     apart: set[str] = set()
     formats = WeightFormats(settings.target, settings.options)
@@ -147,6 +149,8 @@ def lower(
         outputs = outputs if refused else share_weights(outputs)
         kernels: dict[Node, Compiled] = {}
         if compiles and not refused:
+            if timed:
+                check_room(settings.name, outputs, timed, settings.target)
             kernels, refused = compile_kernels(outputs, settings.target, settings.options, settings.execution_backend)
         if not refused:
             break
@@ -162,8 +166,7 @@ def lower(
         found = [Refusal(x.name, x.op, refusals[x], x.module, x.source) for x in graph.order if x in refusals]
         raise UnsupportedModel(settings.name, backend.kind, found)
     formats.require_matches(outputs, graph.elsewhere)
-    if kernels and memory.is_on_device and backend.timed_memory:
-        timed = backend.timed_memory(settings.target.description)
+    if kernels and timed:
         outputs, kernels = place_tensors(outputs, kernels, timed, partial(_recompiled, settings))
     made = iter(outputs)
     results = [next(made) if isinstance(each, Node) else each for each in graph.outputs]

@@ -89,9 +89,7 @@ class _Placer:
         return node is not None and isinstance(node.op, Kernel) and isinstance(self.plan.kernels[node], CompiledOp)
 
     def _is_view(self, tensor: Node, shape: Sequence[int]) -> bool:
-        self.memory.take_spent()
-        self.memory.reshape(self.in_dram(tensor), shape)
-        return not self.memory.take_spent().launches
+        return self.memory.is_view(tensor.shape, shape)
 
     def _life(self, node: Node) -> _Life | None:
         """None unless only kernels read it, and as it lies. Results, and what is updated in place, stay in DRAM."""
