@@ -1,53 +1,32 @@
-"""A compiled Tenstorrent kernel: its source, and running, reporting and exporting it."""
+"""A compiled Tenstorrent kernel, as the core sees it. calls.py runs it, and reporting.py times it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
-from tilelang.errors import SimulationError
 from tilelang.ir import nodes
 from tilelang.ir.nodes import Module
 from tilelang.ir.numbers import convert
-from tilelang.ir.signature import scalar_vars, tensor_params
+from tilelang.ir.signature import tensor_params
 from tilelang.report import Report
-from tilelang.targets.backend import Arguments, BlankTensor, DeviceTensor, Executable
+from tilelang.targets.backend import Arguments, DeviceTensor, Executable
 
+from .calls import ResidentCalls, handles_of, inputs_of, is_resident, on_simulator, on_ttnn, results_of
 from .emit.description import describe
 from .emit.export import export_files
-from .forms import Form, Forms
+from .forms import Form, Forms, as_files, from_files
 from .ir.formats import BLOCK_FLOATS, Format
 from .ir.payloads import converted
 from .report.floor import Floor
-from .report.stand_ins import StandIns
-from .report.summary import make_report
-from .runtime.devices import TTNN_LOCK, default_device, runs_on_ttnn
-from .runtime.launcher import Device, passes_scan, run_program, run_unless_alarmed
+from .reporting import Reporter
+from .runtime.devices import TTNN_LOCK, runs_on_ttnn
 from .runtime.memory import memory_of
-from .runtime.rehearsal import Rehearsal
-from .runtime.resident import rehearse_resident, run_resident
-from .runtime.tensors import StoredTensor, describe_tensor, is_plain, is_row_major, own_dtype
-from .runtime.ttnn_device import TtnnDevice
-from .simulator.device import SimulatedDevice, check_limits
-from .simulator.steering import Steering
-from .timing.launch_code import LaunchCode
-from .timing.model import Timing, assemble
-
-_MODULE = "module.json"
-_DeviceFor = Callable[[Form, Mapping[str, Any]], Device]
-
-
-class _ResidentCall(NamedTuple):
-    """A call on a device's tensors. Any second of its `parts` is the exact form, which runs after an alarm."""
-
-    key: tuple[str, set[str], Forms, bool]
-    parts: Sequence[Form]
-    described: Mapping[str, Any]
-    forms: Forms
+from .runtime.tensors import StoredTensor, describe_tensor, is_plain
+from .timing.model import Timing
 
 
 class TenstorrentExecutable(Executable):
@@ -56,27 +35,26 @@ class TenstorrentExecutable(Executable):
     def __init__(self, mod: Module, execution_backend: str | None, sources: dict[str, str] | None = None) -> None:
         self._mod, self._execution_backend, self._fast = mod, execution_backend, Form.of(mod, sources)
         self._dtypes = {tensor.name: nodes.dtype_of(tensor) for tensor in tensor_params(self._fast.program.main)}
-        self._steerings: dict[Form, Steering] = {}
-        self._last_resident_call: _ResidentCall | None = None
+        self._resident_calls = ResidentCalls()
 
     def save(self) -> Mapping[str, bytes] | None:
-        """Printing the kernels again would take most of the time to load them."""
-        return {file: text.encode() for file, text in self._fast.sources.items()} | {
-            _MODULE: to_json_graph_str(self._mod).encode()
-        }
+        return as_files(self._mod, self._fast.sources)
 
     @staticmethod
     def restore(files: Mapping[str, bytes], execution_backend: str | None) -> "TenstorrentExecutable":
-        texts = {name: data.decode() for name, data in files.items()}
-        return TenstorrentExecutable(from_json_graph_str(texts.pop(_MODULE)), execution_backend, texts)
+        mod, sources = from_files(files)
+        return TenstorrentExecutable(mod, execution_backend, sources)
+
+    # The core sets the kernel after this is made.
 
     @cached_property
     def _forms(self) -> Forms:
-        return Forms(self._fast, self.kernel)  # the core sets the kernel after this is made
+        return Forms(self._fast, self.kernel, self.cached)
 
-    @property
-    def _tries_fast_form(self) -> bool:
-        return not (self._fast.program.has_guards and self._forms.may_run_astray)
+    @cached_property
+    def _reporter(self) -> Reporter:
+        assert self.kernel is not None
+        return Reporter(self.kernel)
 
     def source(self) -> str:
         return "\n".join(f"// ==== {file} ====\n{text}" for file, text in self._fast.sources.items())
@@ -111,93 +89,27 @@ class TenstorrentExecutable(Executable):
         return next((view.format for view in views if view.tensor == name and view.format in BLOCK_FLOATS), None)
 
     def run(self, arguments: Arguments) -> None:
-        if _is_resident(arguments):
-            self._run_resident(arguments)
+        if is_resident(arguments):
+            self._resident_calls.run(self._forms, arguments)
             return
         if runs_on_ttnn(self._execution_backend):
             with TTNN_LOCK:
-                results = self._results(arguments, _on_ttnn)
+                results = results_of(self._forms, arguments, on_ttnn)
         else:
-            results = self._results(arguments, _simulated)
+            results = results_of(self._forms, arguments, on_simulator)
         for name, result in results.items():
             dtype = self._dtypes[name]
             arguments.tensors[name][...] = (converted if dtype == Format.FLOAT8_E5M2 else convert)(result, str(dtype))
 
-    def _results(self, arguments: Arguments, device_for: _DeviceFor) -> dict[str, np.ndarray]:
-        """Of a call on host arrays, which are left as they are."""
-        forms, inputs = self._forms, _inputs(arguments)
-        first = forms.first_on_host(arguments.scalars, inputs) if self._tries_fast_form else forms.exact
-        program = _describe(first, arguments)
-        try:
-            results = run_unless_alarmed(program, device_for(first, program), inputs)
-        except SimulationError:
-            # A wrong number may fail an assertion before its guard is tested. A real failure comes again.
-            if not (first.program.has_guards and first.program.type.assertions):
-                raise
-            results = None
-        if results is not None:
-            return results
-        program = _describe(self._forms.exact, arguments)
-        return run_program(program, device_for(self._forms.exact, program), inputs)
-
-    def _run_resident(self, arguments: Arguments) -> None:
-        memory = memory_of(first := _first_handle(arguments))
-        for may_repeat in (True, False) if memory.is_synchronous else (False,):
-            call = self._resident_call(arguments, may_repeat)
-            with TTNN_LOCK:
-                device = memory.device(first, call.parts)
-                outputs = run_resident(call.described, arguments, device)
-                # With no exact form to follow on the device, the host must wait and see.
-                if len(call.parts) > 1 or not (call.parts[0].program.has_guards and device.alarm_has_sounded()):
-                    arguments.tensors.update(outputs)
-                    return
-            del outputs
-        raise call.forms.lack_of_exact()
-
-    def _resident_call(self, arguments: Arguments, may_repeat: bool = False) -> _ResidentCall:
-        """The last is kept, as the next call is mostly like it."""
-        unscanned, call = _unscanned(arguments), self._last_resident_call
-        forms = self._forms_for({name: tensor.handle for name, tensor in arguments.tensors.items()})
-        key = repr(arguments.scalars), unscanned, forms, may_repeat  # the text tells 0.0 from -0.0
-        if call is None or call.key != key:
-            form, described = forms.call_on_device(arguments.scalars, unscanned, may_repeat)
-            is_followed = any(launch["after_alarm"] for launch in described["launches"])
-            parts = [form, forms.exact] if is_followed else [form]
-            call = self._last_resident_call = _ResidentCall(key, parts, described, forms)
-        return call
-
-    def _forms_for(self, tensors: Mapping[str, Any]) -> Forms:
-        """Those for some ttnn tensors. An output that the call allocates is None."""
-        given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-        row_major = [name for name, tensor in given.items() if is_row_major(tensor)]
-        return self._forms.for_ttnn(row_major, {name: own_dtype(tensor) for name, tensor in given.items()})
-
     def wait(self, arguments: Arguments) -> None:
-        if _is_resident(arguments):  # otherwise, reading the results back has waited
-            memory_of(first := _first_handle(arguments)).wait(first)
+        if is_resident(arguments):  # otherwise, reading the results back has waited
+            first, *_ = handles_of(arguments).values()
+            memory_of(first).wait(first)
 
     def report(self, arguments: Arguments | None) -> Report:
-        """Of a call whose guards all pass. A tensor that does not steer it is not read, and is taken to be moderate."""
-        scalars = {} if arguments is None else arguments.scalars
-        if arguments is not None and _is_resident(arguments):
-            _, (form, *_), described, _ = self._resident_call(arguments)
-            first = _first_handle(arguments)
-            with TTNN_LOCK:
-                rehearsal = rehearse_resident(described, arguments, memory_of(first).device(first))
-        else:
-            form, rehearsal = self._form_to_report(arguments), None
-            described = describe(form.program, scalars)
-        assert self.kernel is not None
-        stand_ins = StandIns()
-        if arguments is None:
-            codes = assemble(form.program) if scalar_vars(form.program.main) else []
-            needed = self._steering(form).names.union(*(code.steering_scalars for code in codes))
-            stand_ins = StandIns.of(self.kernel["main"], needed) if needed else stand_ins
-            described = describe(form.program, stand_ins.scalars)
-        timing = self._timing(form, described, rehearsal, arguments, stand_ins.arrays)
-        floor = Floor(form.program, self.kernel, describe(form.program, scalars), self._steering_data(form, arguments))
-        outputs = None if arguments is None else arguments.outputs
-        return make_report(form.program, described, timing, floor, outputs, stand_ins)
+        if arguments is not None and is_resident(arguments):
+            return self._reporter.on_device(self._resident_calls.plan(self._forms, arguments), arguments)
+        return self._reporter.on_host(self._forms, arguments)
 
     def timing_on_device(
         self,
@@ -212,19 +124,15 @@ class TenstorrentExecutable(Executable):
         `outputs` are those that have been given a place, and `steering` has the contents of tensors that steer.
         """
         unscanned = tensors if unscanned is None else unscanned
-        form, described = self._forms_for(tensors).call_on_device(scalars or {}, unscanned)
-        rehearsal = Rehearsal(tensors, tuple(form.program.grid)).rehearse(described, outputs)
-        assert self.kernel is not None
-        offsets = StandIns.of(self.kernel["main"], self._steering(form).names)
-        return self._timing(form, described, rehearsal, None, {**offsets.arrays, **(steering or {})})
+        return self._reporter.timing_of_stored(
+            self._forms, tensors, scalars or {}, unscanned, outputs or {}, steering or {}
+        )
 
     def call_on_device(
         self, tensors: Mapping[str, StoredTensor], unscanned: Collection[str]
     ) -> tuple[list[Form], dict[str, Any]]:
         """The forms whose launches a card is given for such tensors, and the description of that call."""
-        form, described = (forms := self._forms_for(tensors)).call_on_device({}, unscanned)
-        is_followed = any(launch["after_alarm"] for launch in described["launches"])
-        return [form, *([forms.exact] if is_followed else [])], described
+        return self._forms.for_tensors(tensors).call_on_device({}, unscanned)
 
     def tensors_of_call(self, scalars: Mapping[str, float]) -> Mapping[str, Mapping[str, Any]]:
         """The shape and the storage of each, as program.json has them."""
@@ -233,48 +141,6 @@ class TenstorrentExecutable(Executable):
     def floor(self, scalars: Mapping[str, float], steering: Mapping[str, np.ndarray]) -> Floor:
         assert self.kernel is not None
         return Floor(self._fast.program, self.kernel, describe(self._fast.program, scalars), steering)
-
-    def _form_to_report(self, arguments: Arguments | None) -> Form:
-        """That which a call on host arrays ends in, as far as its scalars and what steers it can tell."""
-        fast = self._forms.fast
-        is_scanned = passes_scan(_describe(fast, arguments), self._steering_data(fast, arguments))
-        return fast if is_scanned and self._tries_fast_form else self._forms.exact
-
-    def _timing(
-        self,
-        form: Form,
-        described: Mapping[str, Any],
-        rehearsal: Rehearsal | None,
-        arguments: Arguments | None,
-        stand_ins: Mapping[str, np.ndarray] | None = None,
-    ) -> Timing:
-        steering, tapes = self._steering(form), None
-        given = {name for name, value in described["scalars"].items() if value is not None}
-        if steering.names <= given.union(stand_ins or {}) or arguments is not None:
-            tapes = steering.tapes(described, stand_ins or self._steering_data(form, arguments))
-        return Timing(assemble(form.program, rehearsal), described, form.program.machine, tapes, rehearsal)
-
-    def _steering(self, form: Form) -> Steering:
-        if form not in self._steerings:
-            fetching = (launch for launch in form.program.launches if launch.subroutines)
-            steered = [launch.number for launch in fetching if LaunchCode(form.program, launch).depends_on_data]
-            self._steerings[form] = Steering(form.program, steered)
-        return self._steerings[form]
-
-    def _steering_data(self, form: Form, arguments: Arguments | None) -> dict[str, np.ndarray]:
-        """The contents of the inputs that steer a call."""
-        arrays, names = {}, self._steering(form).names
-        for name, tensor in {} if arguments is None else _inputs(arguments).items():
-            if name in names and isinstance(tensor, BlankTensor):
-                problem = "steers the kernel, so a report needs its contents, but it is on the device meta"
-                raise ValueError(f"{form.program.name}: parameter {name} {problem}")
-            if name in names and isinstance(tensor, DeviceTensor):
-                with TTNN_LOCK:
-                    contents = memory_of(tensor.handle).download(tensor.handle, self._dtypes[name])
-                arrays[name] = contents.reshape(tensor.shape)
-            elif name in names:
-                arrays[name] = tensor
-        return arrays
 
     def export(self, arguments: Arguments | None) -> Mapping[Path, bytes]:
         program, sources, arrays = _describe(self._fast, arguments), dict(self._fast.sources), {}
@@ -285,38 +151,10 @@ class TenstorrentExecutable(Executable):
             with suppress(ValueError):  # run.py says so, if its inputs need it
                 program["wide"] = _describe(self._forms.widest, arguments)
                 sources |= self._forms.widest.sources
-        if arguments is not None and not _is_resident(arguments):
-            arrays = {"inputs": _inputs(arguments), "expected": self._results(arguments, _simulated)}
+        if arguments is not None and not is_resident(arguments):
+            arrays = {"inputs": inputs_of(arguments), "expected": results_of(self._forms, arguments, on_simulator)}
         return export_files(program, sources, arrays)
 
 
 def _describe(form: Form, arguments: Arguments | None) -> dict[str, Any]:
     return describe(form.program, {} if arguments is None else arguments.scalars)
-
-
-def _simulated(form: Form, program: Mapping[str, Any]) -> SimulatedDevice:
-    check_limits(form.program, program)
-    return SimulatedDevice(form.program, form.code)
-
-
-def _on_ttnn(form: Form, program: Mapping[str, Any]) -> Device:
-    device = TtnnDevice(default_device(), form.sources, form.built)
-    device.check(program)
-    return device
-
-
-def _is_resident(arguments: Arguments | None) -> bool:
-    return arguments is not None and any(isinstance(t, DeviceTensor) for t in arguments.tensors.values())
-
-
-def _unscanned(arguments: Arguments) -> set[str]:
-    handles = {name: tensor.handle for name, tensor in arguments.tensors.items() if tensor.handle is not None}
-    return {name for name, handle in handles.items() if not memory_of(handle).is_moderate_weight(handle)}
-
-
-def _first_handle(arguments: Arguments) -> Any:
-    return next(tensor.handle for tensor in arguments.tensors.values() if tensor.handle is not None)
-
-
-def _inputs(arguments: Arguments) -> dict[str, Any]:
-    return {name: array for name, array in arguments.tensors.items() if name not in arguments.outputs}

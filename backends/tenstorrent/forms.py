@@ -13,6 +13,7 @@ from typing import Any
 
 import tvm
 from tvm import tirx
+from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
 from tilelang import pass_warnings
 from tilelang.errors import CompileError
@@ -20,6 +21,7 @@ from tilelang.ir import nodes
 from tilelang.ir.launch import NUM_STAGES
 from tilelang.ir.nodes import Module, PrimFunc, Stmt
 from tilelang.ir.signature import callers_params, tensor_params
+from tilelang.targets.backend import Cached, uncached
 from tilelang.targets.description import OPTIONS, attach, own_entries
 from tilelang.targets.scopes import resolve_scopes
 from tilelang.transform.run import run_in_order
@@ -35,7 +37,9 @@ from .ir.tensors import Layout
 from .ir.types import FLAGS, ProgramType
 from .passes.pipeline import PIPELINE
 from .runtime.launcher import passes_scan, too_small_for_fpu
+from .runtime.tensors import is_row_major, own_dtype
 
+_MODULE = "module.json"
 # The exact form is seldom run. It must keep NaN, and should fit wherever the fast one does.
 _EXACT_OPTIONS = {
     "fp32_dest_acc_en": True,
@@ -89,6 +93,16 @@ class Form:
         return bool(set(self.unrepeatable) - {FLAGS})
 
 
+def as_files(mod: Module, sources: Mapping[str, str]) -> dict[str, bytes]:
+    """For the cache. Printing the kernels again would take most of the time to load them."""
+    return {file: text.encode() for file, text in {**sources, _MODULE: to_json_graph_str(mod)}.items()}
+
+
+def from_files(files: Mapping[str, bytes]) -> tuple[Module, dict[str, str]]:
+    texts = {name: data.decode() for name, data in files.items()}
+    return from_json_graph_str(texts.pop(_MODULE)), texts
+
+
 def compiled_again(kernel: Module, main: PrimFunc, options: Mapping[str, Any] | None = None) -> Module:
     """`main` in the place of a module of kernel IR, through all the passes."""
     own = own_entries(kernel)
@@ -103,12 +117,19 @@ class Forms:
     Each of them may encode the tensors that `are_bytes`, as the caller's ttnn tensors have that dtype.
     """
 
-    def __init__(self, fast: Form, kernel: Module | None, are_bytes: Collection[str] = ()) -> None:
-        self.fast, self._kernel, self._are_bytes = fast, kernel, are_bytes
+    def __init__(
+        self, fast: Form, kernel: Module | None, cached: Cached = uncached, are_bytes: Collection[str] = ()
+    ) -> None:
+        self.fast, self._kernel, self._cached, self._are_bytes = fast, kernel, cached, are_bytes
         self._on_device: dict[tuple[str, ...], Form] = {}  # by the tensors that the host has not scanned
         self._for_ttnn: dict[tuple[tuple[str, ...], ...], Forms] = {}  # by the row-major tensors, and the bytes
         # By the tensors that are not to be encoded, and whether none may be folded.
         self._wide: dict[tuple[tuple[str, ...], bool], Form] = {((), False): fast}
+
+    def for_tensors(self, tensors: Mapping[str, Any]) -> "Forms":
+        """As `for_ttnn`, given a device's tensors by name."""
+        row_major = [name for name, tensor in tensors.items() if is_row_major(tensor)]
+        return self.for_ttnn(row_major, {name: own_dtype(tensor) for name, tensor in tensors.items()})
 
     def for_ttnn(self, row_major: Collection[str] = (), dtypes: Mapping[str, str] | None = None) -> "Forms":
         """The forms for a call on ttnn tensors, which use each as it lies where they can. `dtypes` are ttnn's own."""
@@ -131,17 +152,29 @@ class Forms:
         changes = {"tiled": tiled, "row_major": row_major, "wide": wide, "is_on_device": True}
         main = ProgramType.update(self._kernel["main"], **changes)
         try:
-            fast = Form.of(compiled_again(self._kernel, main))
+            fast = self._form_of(main)
         except CompileError:
             return self
-        return Forms(fast, tvm.IRModule({"main": main}, attrs=self._kernel.attrs), are_bytes)
+        return Forms(fast, tvm.IRModule({"main": main}, attrs=self._kernel.attrs), self._cached, are_bytes)
 
     def _compiled(self, options: Mapping[str, Any] | None = None, **changes: Any) -> Form:
         assert self._kernel is not None
         main = ProgramType.update(self._kernel["main"], **changes)
         if changes.get("is_exact"):
             main = nodes.with_body(main, nodes.rewrite(main.body, tirx.For, _without_stages))
-        return Form.of(compiled_again(self._kernel, main, options))
+        return self._form_of(main, options)
+
+    def _form_of(self, main: PrimFunc, options: Mapping[str, Any] | None = None) -> Form:
+        """Its type and the options tell `main` from the kernel's other forms."""
+        made: list[Form] = []
+
+        def make() -> dict[str, bytes]:
+            assert self._kernel is not None
+            made.append(Form.of(mod := compiled_again(self._kernel, main, options)))
+            return as_files(mod, made[0].sources)
+
+        files = self._cached(repr((ProgramType.of(main), options)), make)
+        return made[0] if made else Form.of(*from_files(files))
 
     @cached_property
     def _exact_or_refusal(self) -> Form | CompileError:
@@ -172,6 +205,11 @@ class Forms:
     def may_run_astray(self) -> bool:
         """Whether a wrong number could keep the fast form from ending, so that the exact one is to run instead."""
         return self._kernel is not None and loops_on_floats(self._kernel["main"].body) and self.has_exact
+
+    @property
+    def tries_fast(self) -> bool:
+        """Whether a call on host arrays starts in the fast form."""
+        return not (self.fast.program.has_guards and self.may_run_astray)
 
     def wide(self, names: Collection[str], is_on_device: bool = False) -> Form:
         """The exact form encodes and folds nothing, and stands in for one that does not fit."""
@@ -238,18 +276,18 @@ class Forms:
 
     def call_on_device(
         self, scalars: Mapping[str, float], unscanned: Collection[str], may_repeat: bool = False
-    ) -> tuple[Form, dict[str, Any]]:
-        """The form that runs first on a device's tensors, and the description of the whole call.
+    ) -> tuple[list[Form], dict[str, Any]]:
+        """The form that runs first on a device's tensors and any that follows an alarm, and the call's description.
 
         A caller that `may_repeat` the call after an alarm is spared the exact form, if a second run does no harm.
         """
         form = self.first_on_device(unscanned)
         if not passes_scan(first := describe(form.program, scalars), {}):
-            return self.exact, describe(self.exact.program, scalars)
+            return [self.exact], describe(self.exact.program, scalars)
         if not form.program.has_guards or (may_repeat and not (form.unrepeatable or form.program.type.has_prints)):
-            return form, first
+            return [form], first
         after = describe(self.exact.program, scalars) if self.has_exact else None
-        return form, _followed_by_exact(first, after, form.unrepeatable)
+        return [form, self.exact] if after else [form], _followed_by_exact(first, after, form.unrepeatable)
 
 
 def _without_stages(loop: Stmt) -> Stmt:

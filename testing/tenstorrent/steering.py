@@ -13,7 +13,7 @@ def assert_steered_alike(kernel, inputs):
     steered = [code.launch.number for code in assemble(form.program) if code.depends_on_data]
     if not steered or executable._fast.program.type.assertions:
         return set()
-    described, steering = describe(form.program, arguments.scalars), executable._steering(form)
+    described, steering = describe(form.program, arguments.scalars), executable._reporter.steering(form)
     arrays = {name: array for name, array in arguments.tensors.items() if name not in arguments.outputs}
     run_program(described, device := SimulatedDevice(form.program, form.code), arrays)
     sliced = steering.tapes(described, {name: arrays[name] for name in steering.names & arrays.keys()})

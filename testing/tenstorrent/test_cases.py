@@ -1,9 +1,11 @@
 import pytest
 
 import tilelang
+from tilelang_backends.tenstorrent.calls import inputs_of
 from tilelang_backends.tenstorrent.emit.description import describe
 from tilelang_backends.tenstorrent.ir.calls import printing
 from tilelang_backends.tenstorrent.ir.calls.table import CALLS
+from tilelang_backends.tenstorrent.timing.model import assemble
 
 from .cases import CASES
 
@@ -24,7 +26,9 @@ def test_the_real_stack_cases_make_every_device_call():
         kernel = tilelang.compile(case.build(), list(case.out_idx), target=case.target(arch), options=case.options)
         executable, arguments = kernel._executable, kernel.copied_arguments(case.arguments())
         described = describe(executable._fast.program, arguments.scalars)
-        timing = executable._timing(executable._fast, described, None, arguments)
+        form, inputs = executable._fast, inputs_of(arguments)
+        contents = {name: inputs[name] for name in executable._reporter.steering(form).names & inputs.keys()}
+        timing = executable._reporter.timing(form, assemble(form.program), described, contents)
         made |= {row.name for row in timing.calls()}
     made |= set(printing.ROW_NAMES)  # test_prints.py holds its own kernels to these
     # The two pointer calls are arguments of every transfer, and not statements of their own.

@@ -341,7 +341,7 @@ def test_a_ttnn_tensor_of_bytes_is_not_copied(held, page_bytes):
     kernel = tilelang.compile(quantised_gemv(32, 32, 64, "int8"), [3], target="wormhole")
     dtypes = {"X": ((32, 64), "bfloat16"), "W": ((32, 64), held), "Scale": ((32,), "bfloat16")}
     tensors = {name: StoredTensor(shape, (32, shape[-1]), dtype) for name, (shape, dtype) in dtypes.items()}
-    form, call = kernel._executable._forms_for(tensors).call_on_device({}, tensors)
+    (form, *_), call = kernel._executable.call_on_device(tensors, tensors)
     assert not Rehearsal(tensors, (8, 8)).rehearse(call).moves
     assert form.program.launches[0].tensors["W"].format.page_bytes(32) == page_bytes
 

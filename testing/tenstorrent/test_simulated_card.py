@@ -9,7 +9,9 @@ import tilelang.language as T
 from tilelang import ops
 from tilelang.errors import SimulationError
 from tilelang.targets.resolve import resolve_target
+from tilelang_backends.tenstorrent import forms
 from tilelang_backends.tenstorrent.runtime.ttnn_device import NoRoomError
+from tilelang_backends.tenstorrent.simulator import launch
 
 TARGET = {"kind": "wormhole", "grid": [2, 2]}
 ON_SIMULATOR = {"target": TARGET, "execution_backend": "sim"}
@@ -96,3 +98,42 @@ def test_the_bound_on_the_hosts_memory_names_its_cause(card, monkeypatch):
     monkeypatch.setenv("TILELANG_LIMITS", "simulated_tensors=1000000")
     with pytest.raises(SimulationError, match=r"this computer's memory(.|\n)*simulated_tensors=N"):
         card.upload(np.zeros(250_001, "float32"))
+
+
+def test_dram_is_shared_by_all_tensors_and_freed_with_them():
+    target = resolve_target(TARGET | {"dram_bytes": 5 * 4096})
+    card = target.backend.memory("sim", target.description)
+    view = card.reshape(card.upload(numbers(33, 33)), (1, 33, 33))
+    with pytest.raises(NoRoomError, match="needs 8,192 bytes of DRAM, and the other tensors leave 4,096 of 20,480"):
+        card.upload(numbers(33))
+    del view
+    card.upload(numbers(33))
+
+
+def test_a_launch_is_replayed_on_new_data_but_not_with_new_scalars_or_shapes(monkeypatch):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def scaled(X: T.Tensor((n, 40), "float32"), gain: T.float32, Y: T.Tensor((n, 40), "float32")):
+        with T.Kernel(T.ceildiv(n, 32)) as block:
+            for i, j in T.Parallel(32, 40):
+                Y[block * 32 + i, j] = X[block * 32 + i, j] * gain
+
+    kernel, runs, run = tilelang.compile(scaled, [-1], **ON_SIMULATOR), [], launch._run_threads
+    monkeypatch.setattr(launch, "_run_threads", lambda *args: runs.append(None) or run(*args))
+    for shift, (rows, gain, count) in enumerate([(40, 2.0, 1), (40, 2.0, 1), (40, 3.0, 2), (41, 3.0, 3), (41, 3.0, 3)]):
+        x = numbers(rows, 40) + shift
+        np.testing.assert_array_equal(kernel(x, gain), x * gain)
+        assert len(runs) == count
+
+
+def test_the_forms_for_a_devices_tensors_are_cached(card, monkeypatch, tmp_path):
+    monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("TILELANG_DISABLE_CACHE", raising=False)
+    a, b = numbers(40, 32), numbers(32, 32)
+    for _ in range(2):
+        sums = card.upload(a)
+        tilelang.compile(add_product, **ON_SIMULATOR)(card.upload(a), card.upload(b), sums)
+        np.testing.assert_array_equal(card.download(sums, "float32"), a + a @ b)
+        assert len([path for path in tmp_path.rglob("*") if path.is_file()]) >= 3
+        monkeypatch.setattr(forms, "compiled_again", None)

@@ -16,7 +16,7 @@ from .. import limits, pass_warnings
 from ..ir.assumptions import without_assumptions
 from ..ir.nodes import Module, PrimFunc
 from ..ir.verify_kernel import verify_kernel_ir
-from ..targets.backend import Executable
+from ..targets.backend import Executable, Files
 from ..targets.description import attach
 from ..targets.resolve import Target
 from . import switches
@@ -96,13 +96,28 @@ class Job:
             compiled = entry and self.restore(entry)
         except Exception:  # whatever is wrong with an entry, compiling mends it or reports it
             return None
-        for message in compiled.warnings if compiled else ():
+        if not compiled:
+            return None
+        for message in compiled.warnings:
             pass_warnings.warn(message)
-        return compiled or None
+        compiled.executable.cached = self._cached
+        return compiled
 
     def to_cache(self, compiled: Compiled) -> None:
         if self._key is not None and is_unedited(self.target.backend):
             store.write(self._key, encode(self._key, compiled.to_entry()))
+            compiled.executable.cached = self._cached
+
+    def _cached(self, name: str, make: Callable[[], Files]) -> Files:
+        if not store.is_cache_enabled() or switches.watches_passes():
+            return make()
+        key = hashlib.sha256(f"{self._key} {name}".encode()).hexdigest()
+        if (data := store.read(key)) is not None and (entry := decode(key, data)) and entry.saved is not None:
+            return entry.saved
+        files = make()
+        if is_unedited(self.target.backend):
+            store.write(key, encode(key, Entry(b"", files, ())))
+        return files
 
     @cached_property
     def module(self) -> Module:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import tvm
 
@@ -64,6 +64,14 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
+Files: TypeAlias = Mapping[str, bytes]
+Cached: TypeAlias = Callable[[str, Callable[[], Files]], Files]
+
+
+def uncached(_name: str, make: Callable[[], Files]) -> Files:
+    return make()
+
+
 class Executable(ABC):
     """A compiled kernel. `arguments` is None where the user gave no inputs and no shape is dynamic."""
 
@@ -75,6 +83,8 @@ class Executable(ABC):
     runs_to_report = True
     # The verified kernel IR that it was compiled from, with the target attached. The core sets it.
     kernel: tvm.IRModule | None = None
+    # Gives the files that a function compiles from that kernel later, from the cache if it has them under this name.
+    cached: Cached = staticmethod(uncached)
 
     @abstractmethod
     def run(self, arguments: Arguments) -> None: ...
