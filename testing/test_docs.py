@@ -30,8 +30,17 @@ def a_model():
     return {"model": torch.nn.Linear(8, 4), "x": torch.ones(4, 8), "executor": None}
 
 
+def a_decoder():
+    """A stand-in that is quick to compile. testing/models/test_generation.py has real ones."""
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(8, 4)
+    model.generate = lambda x, max_new_tokens: model(x)
+    return {"torch": torch, "model": model, "inputs": {"x": torch.ones(8)}}
+
+
 # What a page that shows only a few lines takes for granted.
 GIVEN = {
+    "generation.md": a_decoder,
     "ops.md": lambda: ones("float32", x=(4, 8), weight=(8, 8), bias=8, a=(4, 8), b=(8, 4)),
     "pytorch.md": a_model,
     "timing.md": lambda: {"kernel": tilelang.compile(gemm_relu(64, 64, 64, "bfloat16", "float32"), target="wormhole")},

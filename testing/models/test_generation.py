@@ -23,7 +23,7 @@ def compiled_copy(model, reports):
 def test_the_example_uploads_each_weight_and_cache_once(monkeypatch):
     example, model = (
         runpy.run_path(str(EXAMPLES / "generate.py")),
-        tiny_llama(num_hidden_layers=1, head_dim=32, vocab_size=100),
+        tiny_gpt2(n_head=1, vocab_size=100),
     )
     prompt, tables, caches, weight, state = torch.tensor([[3, 4, 5]]), [], [], Program._weight, Program._state
 
@@ -45,7 +45,7 @@ def test_the_example_uploads_each_weight_and_cache_once(monkeypatch):
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_padded_batches_beams_and_later_calls(cache):
-    model, reports = tiny_gpt2(), []
+    model, reports = tiny_llama(num_hidden_layers=1, hidden_size=16, intermediate_size=16), []
     compiled = compiled_copy(model, reports)
     for prompts, beams in ([[0, 0, 5, 6, 7], [8, 3, 4, 5, 6], [0, 1, 2, 9, 9]], 1), ([[0, 0, 0, 0, 0, 9], [7] * 6], 2):
         prompts = torch.tensor(prompts)

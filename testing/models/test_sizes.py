@@ -73,10 +73,13 @@ def test_a_position_may_be_a_python_int():
         return cache[:, : start + x.shape[1]].mean(1)
 
     ours, theirs, reports = torch.zeros(2, 12, 32), torch.zeros(2, 12, 32), []
-    compiled = through_dynamo(
-        model, ours.clone(), random(2, 3, 32), 4, dynamic=True, target=TENSIX, report=reports.append
-    )
+    compiled = through_dynamo(model, ours.clone(), random(2, 3, 32), 4, dynamic=True, report=reports.append)
     for start, count in (4, 3), (7, 4), (5, 3):
         x = random(2, count, 32)
-        assert_same((compiled(ours, x, start), ours), (model(theirs, x, start), theirs), 1e-3)
+        assert_same((compiled(ours, x, start), ours), (model(theirs, x, start), theirs), 1e-6)
     assert len(reports) == 1
+
+
+def test_no_integer_is_divided_by_the_padding():
+    x, y = torch.tensor([7, -9, 4], dtype=torch.int32), torch.tensor([2, 4, -3], dtype=torch.int32)
+    assert_same(directly(torch.remainder, x, y, dynamic=True, target=TENSIX)(x, y), x % y)

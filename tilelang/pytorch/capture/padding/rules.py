@@ -20,6 +20,8 @@ from .writer import Padded, Writer, length_of, require_unpadded, tensors_in
 
 aten = torch.ops.aten
 
+_DIVIDING = ("div", "floor_divide", "fmod", "remainder")
+
 
 @dataclass
 class Call:
@@ -96,6 +98,8 @@ def pointwise(w: Writer, call: Call) -> Any:
         call = replace(
             call, target=getattr(call.target.overloadpacket, call.target._overloadname.replace("Scalar", "Tensor"))
         )
+    if call.name in _DIVIDING and isinstance(call["other"], Padded) and not call.result.dtype.is_floating_point:
+        call = call.given(other=w.filled(call["other"], range(call["other"].rank), 1))  # a zero would be an error
     made = run(w, call.given(**numbers))
     return shifted(call.x, made, call["other"]) if call.name == "add" and call["alpha"] in (None, 1) else made
 
