@@ -1,5 +1,7 @@
 """Operands that cores share: multicast, waves, and what stays in L1."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,13 @@ def test_a_writer_that_loads_stores_one_block_late(size, monkeypatch):
     monkeypatch.setenv(SEED, "0")
     kernel = assert_agrees(func, SIXTEEN_BIT, target=cores(2, 2, l1_bytes=120_000))
     assert "if (store_0 == 1)" in kernel.get_kernel_source()
+
+
+def test_a_late_store_that_goes_tile_by_tile_finds_its_own_block():
+    func = kernels.gemm(256, 256, 2048, (64, 128, 64))
+    target, options = cores(2, 2, dram_links=2), {"resize_blocks": False}
+    source = assert_agrees(func, SIXTEEN_BIT, target=target, options=options).get_kernel_source()
+    assert "if (store_0 == 1)" in source and re.search(r"cb_wait_front\(cb_C, .* \+ 1\)", source)
 
 
 def test_ragged_edges_are_masked_before_they_are_sent():

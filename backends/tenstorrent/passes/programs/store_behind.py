@@ -75,11 +75,22 @@ def _last_stores(body: Stmt) -> list[Stmt]:
         arms = [inner for inner in nodes.bodies(only) if queues.WAIT in table.rows_in(inner)]
         return _last_stores(arms[0]) if len(arms) == 1 else []
     follows_loads = any(queues.PUSH in table.rows_in(stmt) for stmt in parts[: waiting[0]])
-    return parts[waiting[0] :] if follows_loads else []
+    first = waiting[0]
+    while first and _is_read_pointer(parts[first - 1]):  # a store that waits for each tile takes its address first
+        first -= 1
+    return parts[first:] if follows_loads else []
+
+
+def _is_read_pointer(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Bind) and table.device_call(stmt.value) is dataflow.READ_POINTER
 
 
 def _can_wait(stores: Stmt, loop: Stmt, room: dict[Var, int]) -> bool:
     if not calls_only(stores, _PLAIN) or not can_delay(stores, loop):
+        return False
+    # An address that is taken ahead of the stores would be that of the block which is still held back.
+    pointers = {bind.var for bind in nodes.find(loop, tirx.Bind) if _is_read_pointer(bind)}
+    if nodes.mentions(stores, pointers - {bind.var for bind in nodes.find(stores, tirx.Bind)}):
         return False
     return all(2 * pages <= room.get(queue, 0) for queue, pages in _popped(stores).items())
 
