@@ -65,6 +65,11 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """One element along each axis that is broadcast, as those of the stand-in for a weight with no values all are."""
+    return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
+
+
 def overlaps_itself(array: np.ndarray) -> bool:
     """Whether two elements may share memory, as those of a broadcast array do."""
     reach = array.itemsize

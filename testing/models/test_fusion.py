@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .support import TENSIX, assert_same, directly, random
+from .support import TENSIX, DecodingStep, assert_same, directly, random, tiny_llama
 
 both_targets = pytest.mark.parametrize("target", ["cpu", pytest.param(TENSIX, id="tenstorrent")])
 GAIN, SHIFT = random(72), random(1, 72)
@@ -13,8 +13,9 @@ GAIN, SHIFT = random(72), random(1, 72)
 
 @torch.no_grad()
 def check(model, *inputs, target, kernels, moves=0):
+    """float32 may be off by 0.5%, as several products in a row round their operands to tf32."""
     compiled = directly(model, *inputs, target=target)
-    assert_same(compiled(*inputs), model(*inputs), 0.02 if inputs[0].dtype == torch.bfloat16 else 0.004)
+    assert_same(compiled(*inputs), model(*inputs), 0.02 if inputs[0].dtype == torch.bfloat16 else 0.005)
     report = compiled.report()
     assert report.counts["layers"] == kernels, str(report)
     if target is TENSIX:
@@ -172,3 +173,42 @@ def test_attention_leaves_alone_the_rows_of_a_tensor_that_are_not_its_own(target
     x = random(74, 64) / 4
     x[37:40] = torch.nan
     assert_same(directly(model, x, target=target)(x)[:37], model(x)[:37], 0.004)
+
+
+class NormedGate(nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        torch.manual_seed(0)
+        self.norm, self.gate, self.up = norm, nn.Linear(72, 50), nn.Linear(72, 50)
+
+    def forward(self, x):
+        x = self.norm(x)
+        return F.silu(self.gate(x)) * self.up(x)
+
+
+@pytest.mark.parametrize(
+    "norm, rows, kernels",
+    [
+        (rms_norm, 5, 1),
+        (CHAINS["rms_by_norm"][0], 1, 1),
+        (lambda x: F.rms_norm(x, (72,), GAIN), 37, 2),
+        (lambda x: x * GAIN / (x * GAIN).square().sum(-1, keepdim=True).sqrt(), 5, 2),
+    ],
+)
+def test_a_norm_of_a_few_rows_is_a_part_of_the_next_products(norm, rows, kernels):
+    check(NormedGate(norm), random(rows, 72), target=TENSIX, kernels=kernels)
+
+
+@torch.no_grad()
+def test_a_step_of_llama_is_nine_kernels_a_layer():
+    sizes = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
+    ours, theirs = (DecodingStep(tiny_llama(**sizes), 3, 40) for _ in range(2))
+    calls = [
+        (torch.tensor([[5], [7], [n]]), torch.full((3, 1), n), (torch.arange(40) <= n).repeat(3, 1, 1, 1))
+        for n in (0, 1)
+    ]
+    compiled = directly(ours, *calls[0], target=TENSIX)
+    for call in calls:
+        assert_same(compiled(*call), theirs(*call), 0.01)
+    assert_same(ours.cache.layers[1].keys, theirs.cache.layers[1].keys, 0.01)
+    assert sum(".layers.1." in each.module and each.where == "device" for each in compiled.layers) == 9

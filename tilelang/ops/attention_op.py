@@ -57,6 +57,7 @@ class Attention:
     scale: float
     is_causal: bool
     scores: Callable[..., Any] | None = None
+    is_finite: bool = False  # the values of hidden keys are, so they need not be cleared
 
 
 def attention(
@@ -120,7 +121,14 @@ def attention(
             for j, d in T.Parallel(bn, values.depth):
                 value = V[values.index(sequence, head // group, step * bn + j, d)]
                 v[j, d] = _if_used(
-                    value, problem, bn, None if problem.scores else Mask, length, sequence, head, step * bn + j
+                    value,
+                    problem,
+                    bn,
+                    None if problem.scores or problem.is_finite else Mask,
+                    length,
+                    sequence,
+                    head,
+                    step * bn + j,
                 )
             if trips == 1:
                 T.copy(part, total)
@@ -189,6 +197,7 @@ def plan_attention(
     lengths: Operand | None = None,
     scores: Callable[..., Any] | None = None,
     term: Operand | None = None,
+    is_finite: bool = False,
 ) -> Plan:
     """`tensors` are the queries, keys and values, which `heads` describe. `scores` is as in `Attention`."""
     q, k, v = heads
@@ -207,7 +216,7 @@ def plan_attention(
             raise ValueError(f"key_lengths must be {q.batch} integers, not {lengths.dtype} of shape {lengths.shape}")
         lengths = replace(lengths.reshape(q.batch, 1, 1), costliest=k.length)
     scale = max(q.depth, 1) ** -0.5 if scale is None else float(scale)
-    problem = Attention(q, k, v, result, scale, bool(is_causal), scores)
+    problem = Attention(q, k, v, result, scale, bool(is_causal), scores, is_finite)
     sizes = q.batch * q.count, q.length, k.length, max(q.depth, v.depth), tensors[0].dtype
     operands = [*(each.reshape(*own.shape) for each, own in zip(tensors, heads, strict=True)), mask, lengths, term]
     return Plan(attention, operands, result.shape, methodcaller("attention", *sizes), {"problem": problem})

@@ -8,6 +8,7 @@ from ..math import cdiv
 from ..targets.cost_model import CostModel, GemmLoop
 
 _TILES_A_STEP = 4  # each pass over a block has an overhead, so more passes want larger blocks
+_STEPS_OF_A_SUM = 2  # it makes each term, and adds it
 _SUM = "float32"  # as wide as any dtype in which sums are kept
 
 
@@ -34,11 +35,19 @@ class Sizer:
         return self._extent(_even(down, most), rows), max(length, 1)
 
     def matmul(
-        self, batch: int, m: int, n: int, k: int, dtype: str, moved: Sequence[str], products: int = 1
+        self,
+        batch: int,
+        m: int,
+        n: int,
+        k: int,
+        dtype: str,
+        moved: Sequence[str],
+        products: int = 1,
+        sums_rows: bool = False,
     ) -> tuple[int, ...]:
         """Rows, columns and depth. `moved` has the dtypes of the result, and of what is loaded for its epilogue.
 
-        A block may make several `products` with one left factor.
+        A block may make several `products` with one left factor. If it `sums_rows`, it also goes through that factor.
         """
         down, across, deep = self._tiles(m), self._tiles(n), self._tiles(k)
         factor_bytes = self.costs.tile_bytes(dtype)
@@ -55,8 +64,9 @@ class Sizer:
             read, fresh = (bm + wide) * bk * factor_bytes, unshared * bk * factor_bytes
             own = ((bm if bn == across else 0) + (wide if bm == down else 0)) * bk * factor_bytes
             loop = GemmLoop(blocks, cdiv(deep, bk), bm * wide, bk, read, fresh, dtype, own * cores)
+            summing = blocks * bm * deep * _STEPS_OF_A_SUM * self.costs.arithmetic() if sums_rows else 0
             # The last block's result is written while nothing else happens.
-            return self.costs.gemm_loop(loop) + self.costs.read(bm * bn * self._bytes(moved[:1]))
+            return summing + self.costs.gemm_loop(loop) + self.costs.read(bm * bn * self._bytes(moved[:1]))
 
         sizes = [sorted({_even(tiles, most) for most in (1, 2, 4, 8, 16)}) for tiles in (down, across, deep)]
         fitting = [size for size in product(*sizes) if memory(*size) <= self.memory] or [(1, 1, 1)]

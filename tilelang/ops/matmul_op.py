@@ -16,6 +16,14 @@ from .operation import Operation, Plan
 MOST_EPILOGUE_TENSORS = 4
 
 
+@dataclass(frozen=True)
+class RowScale:
+    """Multiplies each row of a product by `scale` of the sum of `term` over that row of the left factor."""
+
+    term: Callable[[Any], Any]
+    scale: Callable[[Any], Any]
+
+
 def gemm(
     A: T.Tensor,
     B: T.Tensor,
@@ -32,6 +40,7 @@ def gemm(
     dtype: str,
     block: tuple[int, int, int],
     in_panels: bool = False,
+    row_scale: RowScale | None = None,
 ) -> Any:
     *batch, rows, columns = shape
     bm, bn, bk = block
@@ -45,7 +54,8 @@ def gemm(
             totals.append(second_total)
         matrix = unravel(bz, batch)
         of_a = broadcast_index(A.shape[:-2], matrix)
-        for each in totals:
+        terms = T.alloc_fragment((bm, 1 if exact else bk), total.dtype) if row_scale else None
+        for each in [*totals, terms] if row_scale else totals:
             T.clear(each)
 
         def in_b(k: Any, j: Any) -> tuple[Any, ...]:
@@ -59,6 +69,9 @@ def gemm(
                 for factor, sums in zip(factors, totals, strict=True):
                     for i, j in T.Parallel(bm, bn):
                         sums[i, j] += widened(A[(*of_a, by * bm + i, k)]) * widened(factor[in_b(k, j)])
+                if row_scale:
+                    for i in T.Parallel(bm):
+                        terms[i, 0] += row_scale.term(widened(A[(*of_a, by * bm + i, k)]))
         else:
             a = T.alloc_shared((bm, bk), A.dtype)
             b = T.alloc_shared((bn, bk) if transpose_b else (bk, bn), B.dtype)
@@ -68,6 +81,18 @@ def gemm(
                 for factor, tile, sums in zip(factors, (b, second), totals, strict=False):
                     T.copy(factor[in_b(k * bk, 0)], tile)
                     T.gemm(a, tile, sums, transpose_B=transpose_b)
+                if row_scale:
+                    for i, d in T.Parallel(bm, bk):
+                        term = row_scale.term(widened(a[i, d]))
+                        terms[i, d] += T.if_then_else(k * bk + d < A.shape[-1], term, 0) if A.shape[-1] % bk else term
+        if row_scale:
+            scales = T.alloc_fragment(bm, total.dtype)
+            T.reduce_sum(terms, scales, dim=1)
+            for i in T.Parallel(bm):
+                scales[i] = row_scale.scale(scales[i])
+            for sums in totals:
+                for i, j in T.Parallel(bm, bn):
+                    sums[i, j] *= scales[i]
         if epilogue is None:
             T.copy(total, C[(*matrix, by * bm, bx * bn)])
         else:
@@ -86,6 +111,7 @@ def plan_product(
     extras: Sequence[Operand] = (),
     exact: bool = False,
     second: Operand | None = None,
+    row_scale: RowScale | None = None,
 ) -> Plan:
     """`epilogue` of each sum, and of the elements that `extras` broadcast to it. Both factors have two axes or more.
 
@@ -107,12 +133,13 @@ def plan_product(
     moved = [dtype, *(extra.dtype for extra in extras)]
     # An outer product has one term, so it is exact at little cost.
     exact = is_float(a.dtype) and (exact or (depth == 1 and a.dtype == "float32"))
+    settings = {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype}
     return Plan(
         gemm,
         [a, b, *extras, *([None] * (MOST_EPILOGUE_TENSORS - len(extras)) + [second] if second else [])],
         shape,
-        methodcaller("matmul", *sizes, a.dtype, moved, 2 if second else 1),
-        {"epilogue": epilogue, "transpose_b": transpose_b, "exact": exact, "shape": merged, "dtype": dtype},
+        methodcaller("matmul", *sizes, a.dtype, moved, 2 if second else 1, bool(row_scale)),
+        {**settings, "row_scale": row_scale},
     )
 
 

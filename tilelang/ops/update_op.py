@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
-from operator import methodcaller
 from typing import Any
 
 from .. import language as T
+from .blocks import Sizer
 from .elements import unravel
 from .operands import Operand, Shape
 from .operation import Plan
+
+_MOST_TILES = 8
 
 
 def slices_order(rank: int, axis: int) -> Shape:
@@ -29,20 +31,30 @@ def update(Target: T.Tensor, Places: T.Tensor, Slices: T.Tensor, *, axis: int, b
     # A block copies a stretch of one line, which runs along the last axis unless that is `axis`.
     length = shape[column_axes.pop()] if axis < len(shape) - 1 else 1
     lines, width = [shape[each] for each in column_axes], min(block[1], length)
-    with T.Kernel(T.ceildiv(length, width), math.prod(lines), Slices.shape[0]) as (bx, line, row):
+    # Or it copies several whole lines, such as heads, so that they share one look at the place.
+    most = block[0] // 2 if lines and width == length and length % max(block[0] // 2, 1) == 0 else 1
+    group = max(n for n in range(1, most + 1) if n == 1 or lines[-1] % n == 0)
+    groups = [*lines[:-1], lines[-1] // group] if lines else []
+    with T.Kernel(T.ceildiv(length, width), math.prod(groups), Slices.shape[0]) as (bx, by, row):
         first, step = unravel(row, [shape[0] if axis else 1, count])
         place = Places[step]
         if place >= 0:
-            for j in T.Parallel(width):
-                column = bx * width + j
-                index = {len(shape) - 1: column, 0: first, **dict(zip(column_axes, unravel(line, lines), strict=True))}
+            for i, j in T.Parallel(group, width):
+                column, line = bx * width + j, by * group + i
+                index = {len(shape) - 1: column, 0: first, **dict(zip(column_axes, unravel(by, groups), strict=True))}
+                if group > 1:
+                    index[column_axes[-1]] = index[column_axes[-1]] * group + i
                 index[axis] = place
                 Target[tuple(index[each] for each in range(len(shape)))] = Slices[row, line * length + column]
 
 
+def _block(sizer: Sizer) -> tuple[int, int]:
+    """A tile's rows, and the widest stretch."""
+    return sizer.costs.tile, _MOST_TILES * sizer.costs.tile
+
+
 def plan_update(target: Operand, places: Operand, slices: Operand, axis: int) -> Plan:
     """Slice i goes to `places[i]` along `axis`, or nowhere if that is negative. No two may have one place."""
-    block = methodcaller("pointwise", 1, 1, target.shape[-1], [target.dtype] * 2)
     return Plan(
-        update, [target, replace(places, costliest=0), slices], target.shape, block, {"axis": axis}, is_in_place=True
+        update, [target, replace(places, costliest=0), slices], target.shape, _block, {"axis": axis}, is_in_place=True
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang.targets.device import OnChip
 from tilelang.targets.timed_memory import Call, Needs, Spent, TimedMemory
+from tilelang.tensors import without_repeats
 
 from ..ir import l1
 from ..ir.formats import Format
@@ -54,7 +55,7 @@ class TimedCard(TimedMemory):
     def resident(self, shape: Sequence[int], dtype: str, weights: np.ndarray | None = None) -> StoredTensor:
         tensor = self._rehearsal().allocate(tuple(shape) or (1,), Format.holding(dtype))
         self._given.add(tensor)
-        if weights is not None and is_moderate(_without_repeats(weights)):
+        if weights is not None and is_moderate(without_repeats(weights)):
             self._moderate.add(tensor)
         return tensor
 
@@ -212,8 +213,3 @@ def _apart(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
 
 def _bytes(tensor: StoredTensor, storage: str = "") -> int:
     return replace(tensor, dtype=storage or tensor.dtype).bytes
-
-
-def _without_repeats(array: np.ndarray) -> np.ndarray:
-    """Weights on torch's meta device are one number, broadcast."""
-    return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])

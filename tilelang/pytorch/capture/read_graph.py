@@ -28,7 +28,7 @@ from .joint import Joint
 from .meta_device import folded, stand_in
 from .padding import Rewritten
 from .updates import update
-from .weight_names import WeightNames
+from .weight_names import UNNAMED, WeightNames
 
 _DEEPEST_DECOMPOSITION = 8
 _COUNTING = {"add": "add", "sub": "subtract", "mul": "multiply", "remainder": "remainder"}  # by NumPy's names
@@ -46,7 +46,7 @@ class GraphReader:
         captured: Captured | Rewritten | Joint,
         leaves: Sequence[Any],
         refusals: dict[Origin, str],
-        names: WeightNames,
+        names: WeightNames = UNNAMED,
     ) -> None:
         self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}

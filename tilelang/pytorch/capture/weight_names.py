@@ -37,6 +37,9 @@ class WeightNames:
         return WeightNames({copy: names[own] for own, copy in copies.items()}, elsewhere)
 
 
+UNNAMED = WeightNames({}, [])
+
+
 def compiled_module() -> torch.nn.Module | None:
     """The module whose call through `torch.compile` is under way. A graph does not know it, and may be a part of it."""
     found, frame = None, inspect.currentframe()

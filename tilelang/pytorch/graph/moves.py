@@ -7,6 +7,7 @@ import numpy as np
 
 from ...ops.operands import Shape
 from ...targets.device import Memory
+from ...tensors import without_repeats
 from .nodes import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice
 
 
@@ -33,9 +34,5 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
 
 
 def _repeat_one_element(tensors: Sequence[Any]) -> bool:
-    are_uniform = all(isinstance(x, np.ndarray) and x.size > 1 and _is_uniform(x) for x in tensors)
+    are_uniform = all(isinstance(x, np.ndarray) and x.size > 1 and without_repeats(x).size == 1 for x in tensors)
     return are_uniform and len({x.flat[0].tobytes() for x in tensors}) == 1
-
-
-def _is_uniform(array: np.ndarray) -> bool:
-    return all(stride == 0 or size == 1 for stride, size in zip(array.strides, array.shape, strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ops.integer.compiled import CompiledLayer
 from ...ops.integer.layer import IntegerLayer
+from ...ops.matmul_op import RowScale
 from ...ops.operands import Shape
 from ...ops.operation import CompiledOp, Plan
 from ...ops.window_op import Window
@@ -149,6 +150,7 @@ class Product:
     """Of the first two inputs. A third is a bias."""
 
     transpose_b: bool
+    row_scale: RowScale | None = None
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,10 @@ def reshaped(shape: Sequence[int], array: np.ndarray) -> np.ndarray:
     return array.reshape(shape)
 
 
+def part_of(index: int, stack: np.ndarray) -> np.ndarray:
+    return stack[index]
+
+
 def narrowed(name: str, limit: int, array: np.ndarray) -> np.ndarray:
     if (wrong := array[(array > limit) | (array < -limit)]).size:
         raise ValueError(f"{name} holds {wrong[0]}, but the device's integers have 32 bits, so the most is {limit}")

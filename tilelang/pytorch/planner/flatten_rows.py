@@ -14,25 +14,12 @@ from ...ops.norm_op import plan_norm
 from ...ops.operands import Shape
 from ...ops.reduce_op import plan_reduction
 from ...ops.softmax_op import plan_softmax
-from ..graph.nodes import Library, Node, OnHost, Pointwise, Product, Reshape, users_of
-from ..graph.on_host import reshaped
+from ..graph.nodes import Concatenate, Library, Node, Pointwise, Product, Reshape
 from .rewriting import Fusing, rewritten
 
 
 def flatten_rows(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
     return rewritten(outputs, partial(_flattened, fusing)) if fusing.tile > 1 else list(outputs)
-
-
-def reshape_on_host(outputs: Sequence[Node], tile: int) -> list[Node]:
-    """The model's results take their shapes after they are downloaded, where that is free."""
-    users = users_of(outputs)
-
-    def on_host(node: Node) -> Node:
-        if tile == 1 or node.is_on_host or not isinstance(node.op, Reshape) or users[node] != {None}:
-            return node
-        return replace(node, op=OnHost(partial(reshaped, node.shape), "reshape or rearrange a tensor"))
-
-    return list(map({node: on_host(node) for node in outputs}.__getitem__, outputs))
 
 
 def _flattened(fusing: Fusing, node: Node, new: Mapping[Node, Node]) -> Node | None:
@@ -56,6 +43,8 @@ def _flattened(fusing: Fusing, node: Node, new: Mapping[Node, Node]) -> Node | N
             op = Library(plan, (x, 1, is_log))
         case Library(plan, (_, (_,), *_)) if plan is plan_norm:
             pass
+        case Concatenate(axis) if axis == rank - 1:
+            op = Concatenate(1)
         case _ if not isinstance(op, Pointwise):
             return None
     if None in shapes:

@@ -68,22 +68,23 @@ def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ())
             plan = _plan_group(group, node, operands, is_exact) if group else _plan(node, operands, tile)
         except ValueError as error:
             plan, refusals[parts[0]] = None, str(error)
-        op = (
-            Kernel(plan.reshaped(node.shape), is_fused=len(parts) > 1 or isinstance(node.op, Fused))
-            if plan
-            else node.op
-        )
+        op = Kernel(plan.reshaped(node.shape), is_fused=_is_fused(parts)) if plan else node.op
         lowered[node] = replace(node, op=op, inputs=tuple(inputs), origins=origins_of(parts))
     return [lowered[each] for each in outputs], refusals
+
+
+def _is_fused(parts: Sequence[Node]) -> bool:
+    op = parts[0].op
+    return len(parts) > 1 or isinstance(op, Fused) or (isinstance(op, Product) and op.row_scale is not None)
 
 
 def _plan_group(group: Group, end: Node, operands: list[Operand], is_exact: bool) -> Plan:
     formula, dtype = group.formula(), device_dtype(end.dtype)
     match group.heads[0].op if group.heads else None:
-        case Product(transpose_b):
+        case Product(transpose_b, row_scale):
             epilogue = formula if formula.calls else None
             (a, b, *second), extras = operands[: len(group.factors)], operands[len(group.factors) :]
-            return plan_product(a, b, transpose_b, dtype, epilogue, extras, is_exact, *second)
+            return plan_product(a, b, transpose_b, dtype, epilogue, extras, is_exact, *second, row_scale=row_scale)
         case Convolution(window):
             return plan_convolution(operands[0], operands[1], window, end.shape, dtype, formula, operands[2:], is_exact)
     return plan_pointwise(formula, operands, end.shape, dtype)

@@ -5,7 +5,7 @@ of the result is followed back to the tensors that the region reads. Columns tha
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from ...ops.strided_op import MOST_TENSORS, Nest, Stretch, Term, plan_strided
 from ..graph.formulas import Call, Formula, device_dtype
 from ..graph.nodes import Concatenate, Expand, Node, Pointwise, Ref, Reshape, Slice, in_order, resolved, users_of
 from .precision import rounds_each_step
-from .rewriting import Fusing, Users, fused, grown, rewritten
+from .rewriting import Fusing, Users, fused, grown, is_cached, rewritten
 from .views import Crossing, Walk, is_view
 
 _MOST_STRETCHES = 4
@@ -68,10 +68,12 @@ def _cuts_or_joins(node: Node) -> bool:
     return _is_join(node) or (isinstance(node.op, Slice) and node.op.axis == len(node.shape) - 1 and is_view(node))
 
 
-def _readers(node: Node, users: Users) -> Iterator[Node | None]:
-    """Its users, and those of its views."""
-    for user in users[node]:
-        yield from _readers(user, users) if user and is_view(user) else [user]
+def _is_read_by_heads(node: Node, users: Users) -> bool:
+    """Whether only attention and caches read it or its views. Both take heads that lie side by side."""
+    return is_cached(node, users) or all(
+        user and (_is_read_by_heads(user, users) if is_view(user) else getattr(user.op, "plan", None) is plan_attention)
+        for user in users[node]
+    )
 
 
 class _Unfit(Exception):
@@ -96,9 +98,7 @@ class _Region:
         self._tensors: list[tuple[Node, tuple[int, ...]]] = []  # each with the shape in which it is read
         self._seen: set[Node] = set()  # the members, and the views that are read through
         self._stretches = tuple(self._cut(range(self._root.shape[-1]), _MOST_STRETCHES))
-        self._is_for_views = all(
-            x and getattr(x.op, "plan", None) is plan_attention for x in _readers(self._root, users)
-        )
+        self._may_pack = _is_read_by_heads(self._root, users)
 
     @staticmethod
     def of(members: list[Node], users: Users) -> "_Region | None":
@@ -140,8 +140,7 @@ class _Region:
         free = [loop for loop in range(len(self._leading)) if loop not in packed]
         down = sorted((loop for loop in long if lead.axis_of(loop) == -2), key=lead.step_of)
         rows = (down or [loop for loop in free if loop in long][-1:] or free[-1:] or [len(self._leading) - 1])[0]
-        is_natural = rows in packed or (rows == len(self._leading) - 1 and rows in long)
-        return rows, packed if self._is_for_views and not is_natural else []
+        return rows, packed if self._may_pack and rows not in packed else []
 
     def _cut(self, columns: range, most: int) -> list[Stretch]:
         try:

@@ -95,7 +95,9 @@ def _chain(root: Node, shape: Shape, users: Users, places: Mapping[Node, int], f
         return None
     members = grown(root, users, places, joins)
     computing = [each for each in members if not isinstance(each.op, Reshape)]
-    return _Chain(members, shape) if computing[1:] and any(map(_is_along_rows, computing)) else None
+    # An RMS norm is a chain by itself, as a product may take it over.
+    is_rms = getattr(root.op, "plan", None) is plan_norm and not root.op.arguments[-1]
+    return _Chain(members, shape) if (computing[1:] or is_rms) and any(map(_is_along_rows, computing)) else None
 
 
 def _is_epilogue(node: Node, users: Users) -> bool:

@@ -13,8 +13,9 @@ from ..graph.nodes import Compiled, Kernel, Node, Origin
 from .check_room import check_room
 from .choose_forms import for_floats, for_integers
 from .drop_moves import drop_moves
-from .flatten_rows import flatten_rows, reshape_on_host
+from .flatten_rows import flatten_rows
 from .float_layers import lower_floats
+from .fold_norms import fold_norms
 from .fold_windows import fold_windows
 from .fuse_attention import fuse_attention
 from .fuse_moves import fuse_moves, join_moves
@@ -27,6 +28,7 @@ from .merge_products import merge_products
 from .own_targets import own_targets
 from .pack_weights import pack_weights
 from .place_tensors import place_tensors
+from .plan_downloads import plan_downloads
 from .rewriting import Fusing
 from .share_weights import share_weights
 from .store_weights import WeightFormats
@@ -35,7 +37,17 @@ from .view_heads import view_heads
 from .wide_integers import int64_limit
 
 _LAYOUTS = (drop_moves, interleave_images)
-_FUSIONS = (fuse_attention, flatten_rows, merge_products, fuse_rows, fuse_moves, view_heads, join_moves)
+_FUSIONS = (
+    fuse_attention,
+    flatten_rows,
+    merge_products,
+    fuse_rows,
+    fold_norms,
+    fuse_moves,
+    drop_moves,
+    view_heads,
+    join_moves,
+)
 
 
 @dataclass(frozen=True)
@@ -136,12 +148,14 @@ def lower(
             outputs, refused = lowering.outputs, lowering.refusals
         else:
             tensors = fold_windows(for_floats(tensors), settings.target.tile, settings.is_finite)
-            fusing = Fusing(settings.target.tile if backend.timed_memory else 1, apart, formats.storage_of)
+            fusing = Fusing(
+                settings.target.tile if backend.timed_memory else 1, apart, formats.storage_of, settings.is_finite
+            )
             for fuse in (tie_weights, *_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(formats.stored(outputs), settings.target)
-            outputs = outputs if refused else reshape_on_host(outputs, fusing.tile)
+            outputs = outputs if refused else plan_downloads(outputs, fusing)
             outputs = outputs if refused else own_targets(outputs, fusing.tile)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"

@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.nodes import is_float
 from ..graph.builder import Builder
 from ..graph.nodes import Node, Product, Reshape, constant, in_order, users_of
-from .rewriting import Fusing, Users, rewritten
+from .rewriting import Fusing, Users, is_cached, rewritten
 
 
 def merge_products(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
@@ -45,12 +45,12 @@ def _has_weights(node: Node) -> bool:
 
 
 def _is_cut_into_heads(node: Node, users: Users) -> bool:
-    return all(
-        user
-        and isinstance(user.op, Reshape)
-        and (user.shape[-1:] != node.shape[-1:] or _is_cut_into_heads(user, users))
-        for user in users[node]
-    )
+    def cuts(user: Node | None) -> bool:
+        if user is None or not isinstance(user.op, Reshape):
+            return False
+        return user.shape[-1:] != node.shape[-1:] or _is_cut_into_heads(user, users)
+
+    return is_cached(node, users) or all(map(cuts, users[node]))
 
 
 def _merged(b: Builder, x: Node, parts: list[Node]) -> Node:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...ops.operation import Plan
+from ...ops.update_op import plan_update
 from ..graph.builder import Builder
 from ..graph.nodes import Node, in_order, origins_of
 from .precision import Fused, is_periodic, magnifies
@@ -16,12 +17,14 @@ Users = Mapping[Node, set[Node | None]]
 class Fusing:
     """`tile` is as for an `Operand`. The user's nodes that are named in `apart` are not fused.
 
-    `storage_of` gives the format in which some weights will be held.
+    `storage_of` gives the format in which some weights will be held. `is_finite` if the user has said that no
+    number is NaN or infinite.
     """
 
     tile: int
     apart: Container[str]
     storage_of: Callable[[Node], str]
+    is_finite: bool
     _builder: Builder = field(default_factory=Builder)
 
     def builder(self, *origins: Node) -> Builder:
@@ -40,6 +43,11 @@ def rewritten(outputs: Sequence[Node], rewrite: Callable[[Node, Mapping[Node, No
         inputs = tuple(new[each] for each in node.inputs)
         new[node] = rewrite(node, new) or (node if inputs == node.inputs else replace(node, inputs=inputs))
     return [new[each] for each in outputs]
+
+
+def is_cached(node: Node, users: Users) -> bool:
+    """Whether an update takes it as its slices, whose heads lie side by side."""
+    return any(x and getattr(x.op, "plan", None) is plan_update and x.inputs[-1] is node for x in users[node])
 
 
 def grown(

@@ -32,7 +32,7 @@ def view_heads(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
 
 def _viewed(node: Node, inputs: list[Node], users: Users, fusing: Fusing) -> tuple[Node, Node]:
     """The last move after it that the kernel can do, and that kernel."""
-    (query, key, value), _, _, mask, is_causal, *rest = resolved(node.op.arguments, inputs)
+    (query, key, value), _, _, mask, is_causal, *rest = (*resolved(node.op.arguments, inputs), None, None, None)[:9]
     b, tile, (batch, count, length, _) = fusing.builder(node), fusing.tile, node.shape
     shared = next(n for n in range(1, key.shape[1] + 1) if all(_repeats(each, n, tile) for each in (key, value)))
     # With one query a head, a group's heads are the rows of one block, which reads their keys once.
@@ -45,7 +45,7 @@ def _viewed(node: Node, inputs: list[Node], users: Users, fusing: Fusing) -> tup
         _best(destinations(node, Walk.whole(extents := (batch, count, length, value.shape[-1])), users), extents, tile),
     ]
     tensors, heads = zip(*found, strict=True)
-    arguments = [tensors[:3], heads[:3], heads[3], mask, is_causal, *rest]
+    arguments = [tensors[:3], heads[:3], heads[3], mask, is_causal, *rest, fusing.is_finite]
     return tensors[3], fused([node], plan_attention, arguments, tensors[3].shape, node.dtype)
 
 
