@@ -113,8 +113,15 @@ class Reshape:
         return Reshape(window, position, dict(zip(axes, inverse.map_indices(window.position), strict=True)))
 
     def regroups_rows(self, extents: Mapping[Var, int], side: int) -> bool:
-        """Whether it keeps each row whole, and puts it at another height in a tile of this side."""
+        """Whether it keeps each row whole, and puts it at another height in a tile of this side.
+
+        So it does if it cuts one row of a matrix into a few, as heads that lie side by side are.
+        """
         axes, lengths = [axis for axis in extents if axis in self.inverse], [n for n in self.window.shape if n > 1]
+        if len(axes) == 2 and len(self.window.shape) > 1 and lengths == [self.window.shape[-1]]:
+            rows, columns = (extents[axis] for axis in axes)
+            is_by_rows = Analyzer().can_prove(self.position[-1] == axes[0] * columns + axes[1])
+            return bool(is_by_rows) and 1 < rows < side and columns % (side // 2) == 0
         if min(len(axes), len(lengths)) < 2 or not self.position[-1].same_as(axes[-1]):
             return False
         return bool(extents[axes[-2]] % side or lengths[-2] % side)

@@ -37,6 +37,7 @@ _KEPT_SHARE = 1 / 4  # of L1
 _UPDATE_STEPS = 4  # an atomic sum reads two tiles, adds them and packs the result
 _SLIDING_SHARE = 1 / 3  # of the patches, which are new to a block in a long chain
 _CROWD = 32  # cores, from which their pipes hold one another up on the NoC
+_LINKS_TO_A_LINE = 2  # one of each NoC
 _ENDS = 2  # a map's first row and a gemm's last, each taken to be as long as a row of that gemm
 _MERGED_DEPTH = 4  # the tiles of K that a gemm's trip is taken to have, once `merge_trips` has run
 
@@ -280,6 +281,11 @@ class BlockCosts:
         )
         waves = max(-(-math.prod(-(-count // lines.get(axis, 1)) for axis, count in blocks.items()) // subgrids), 1)
         cores, link = math.prod(blocks.values()) / waves, self.machine.link_bandwidth
+        bandwidth = self.estimator.streaming_bandwidth
+        if (
+            sum(count > 1 for count in lines.values()) == 1
+        ):  # the cores fill a few lines of the grid, and all that they read comes along those
+            bandwidth = min(bandwidth, _LINKS_TO_A_LINE * link * math.ceil(cores / max(lines.values())))
         loading = storing = on_dram = for_pipes = ends = sending = 0.0
         several = {axis for axis, count in blocks.items() if count > 1}
         for step, (whole, visits) in moved.items():
@@ -291,7 +297,7 @@ class BlockCosts:
                 sharing = max(sharing, 1 / share_read(lines.get(axis, 1), places, blocks[axis]))
             # Small pages come no faster than a data mover can ask for them.
             moving = max(size / link, size / self.page_bytes[step.op] * self.page_cycles)
-            own = max(moving, from_dram := size * cores / sharing / self.estimator.streaming_bandwidth)
+            own = max(moving, from_dram := size * cores / sharing / bandwidth)
             on_dram += from_dram
             for_pipes += from_dram if sharing > 1 and cores >= _CROWD else 0
             sending = max(sending, size / link if sharing > 1 else 0)

@@ -17,6 +17,7 @@ READS_NOC, WRITES_NOC = 0, 1
 _IN_TURN = 4
 _BUSY = 0.75  # one NoC is in the way once DRAM is this busy
 _MOST_SHARED = 1 / 8  # of DRAM's traffic. Senders are few, and the pipes are laid out for one NoC each
+_MOST_SHARED_IN_ONE_WAVE = 1 / 4  # there the writers, which have nothing to store yet, are free to send
 _SLOWER_READS, _MUCH = 3, 0.25  # on the writer's NoC; and the share of a block's time from which that matters
 _SLOWER_WRITES = 2  # than DRAM could take them, on one NoC
 _LEAST_TRIPS = 4  # to DRAM and back, in a launch that is long enough to pay for dearer calls
@@ -36,7 +37,7 @@ def needs_both_nocs(plan: Plan, work: float, written: int, limits: Limits, in_fl
     return (
         cores >= 2 * limits.links
         and traffic >= _BUSY * work
-        and shared <= _MOST_SHARED * traffic
+        and shared <= (_MOST_SHARED_IN_ONE_WAVE if plan.subgrids.waves == 1 else _MOST_SHARED) * traffic
         and cores * batch >= 2 * limits.links * in_flight
         and traffic * plan.subgrids.waves >= _LEAST_TRIPS * in_flight
     )
