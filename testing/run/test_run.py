@@ -83,7 +83,7 @@ def test_a_long_simulation_shows_progress(monkeypatch, caplog):
     def simulate():
         kernel(np.ones(1, "int32"))
         deadline = time.monotonic() + 30
-        while "launch 1 has written 100% of its results" not in caplog.text and time.monotonic() < deadline:
+        while "written 100%" not in caplog.text and time.monotonic() < deadline:
             time.sleep(0.01)
 
     monkeypatch.setattr(simulations, "_FIRST_WORD", 0.01)

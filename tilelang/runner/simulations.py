@@ -17,7 +17,7 @@ from ..ir.ops import Print
 from ..ir.signature import kernel_name
 from ..log import LOG
 from ..targets.backend import Arguments
-from ..targets.progress import LISTENER
+from ..targets.progress import LISTENER, Progress
 
 _FIRST_WORD = 3  # seconds. Each wait is twice the last
 _LONGEST_WAIT = 30
@@ -26,12 +26,15 @@ _LONGEST_WAIT = 30
 def with_progress(kernel: JITKernel, _arguments: Arguments, simulate: Callable[[], None]) -> None:
     """Says now and then how a long simulation is going."""
     name, started, has_ended = kernel_name(kernel.prim_func), time.monotonic(), threading.Event()
-    launches: list[Callable[[], float]] = []
+    launches: list[Callable[[], Progress]] = []
 
     def tell() -> None:
         wait, advice = _FIRST_WORD, ". With --report, `tilelang run` gives the cycles without simulating"
         while not has_ended.wait(wait):
-            done = f", and launch {len(launches)} has written {launches[-1]():.0%} of its results" if launches else ""
+            done = ""
+            if launches:
+                steps, written = launches[-1]()
+                done = f"; launch {len(launches)} has made {steps:,} steps, and written {written:.0%} of its results"
             LOG.warning(f"simulating {name}: {time.monotonic() - started:.0f} s so far{done}{advice}")
             wait, advice = min(2 * wait, _LONGEST_WAIT), ""
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import NamedTuple
 
-# Where this is set, a simulator calls it as each launch starts, with a function that gives the share that is done.
+
+class Progress(NamedTuple):
+    steps: int
+    written: float  # the share of the launch's results
+
+
+# Where this is set, a simulator calls it as each launch starts, with a function that gives its progress.
 # Another thread may call that function at any time.
-LISTENER: ContextVar[Callable[[Callable[[], float]], None] | None] = ContextVar("progress", default=None)
+LISTENER: ContextVar[Callable[[Callable[[], Progress]], None] | None] = ContextVar("progress", default=None)

@@ -2,12 +2,12 @@
 
 import os
 import random
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilelang.targets.progress import LISTENER
+from tilelang.targets.progress import LISTENER, Progress
 
 from ..ir.program import Launch, LaunchTapes
 from ..ir.tensix import Tensix
@@ -54,7 +54,7 @@ def run_launch(
     given = {each.name: scalars[each.name] for kernel in launch.kernels for each in kernel.scalars}
     key = cores, repr(forms), repr(given), np.float64(list(given.values())).tobytes()  # NaNs differ only in their bits
     if listener := LISTENER.get():
-        listener(_share_written(tensors.values(), tensix.tile))
+        listener(_progress(memories, tensix.tile))
     with np.errstate(all="ignore"):
         if chance is None and (last := code.get(launch)) is not None and last.key == key:
             for stretch in last.recording:
@@ -106,16 +106,17 @@ def _run_threads(
     return tapes
 
 
-def _share_written(tensors: Iterable[TiledTensor], side: int) -> Callable[[], float]:
-    """Of the tiles of the tensors that have begun to change, as the first element of each shows."""
-    corners = [tensor.matrices[:, ::side, ::side].view(np.int32) for tensor in tensors]
+def _progress(memories: Memories, side: int) -> Callable[[], Progress]:
+    """Its results are the tensors that have begun to change. The first element of a tile shows if it is written."""
+    corners = [matrices[:, ::side, ::side].view(np.int32) for matrices in memories.tensors]
     before = [each.copy() for each in corners]
 
-    def share() -> float:
-        changes = [changed for now, then in zip(corners, before, strict=True) if (changed := now != then).any()]
-        return sum(int(each.sum()) for each in changes) / max(sum(each.size for each in changes), 1)
+    def now() -> Progress:
+        changes = [changed for corner, then in zip(corners, before, strict=True) if (changed := corner != then).any()]
+        written = sum(int(each.sum()) for each in changes) / max(sum(each.size for each in changes), 1)
+        return Progress(memories.steps_done, written)
 
-    return share
+    return now
 
 
 def _chance() -> random.Random | None:

@@ -75,7 +75,7 @@ class Memories:
     """What a launch works on. `tiles` are those of all its cores: their L1, their source registers and their DST."""
 
     def __init__(self, tensors: Sequence[np.ndarray]) -> None:
-        self.tensors, self.has_sounded_alarm = tensors, False
+        self.tensors, self.has_sounded_alarm, self.steps_done = tensors, False, 0
         self._span = np.zeros(2, np.int64)
         self._use(_idle.tiles)
 
@@ -92,6 +92,7 @@ class Memories:
             self._use(grown)
             if len(grown) <= _MOST_IDLE_TILES:
                 _idle.tiles = grown
+        self.steps_done += stretch.steps[-1][0] + len(stretch.steps) - 1
         first, span, addresses, run = 0, self._span, self._addresses, interpreter()
         addresses[2] = stretch.instructions.ctypes.data
         for end, step in stretch.steps:
