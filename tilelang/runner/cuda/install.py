@@ -31,14 +31,16 @@ def install() -> None:
     hooks.CALLS += [graphs.note_kernel, _unwatched, timers.CLOCK]
     # A checkpoint that was saved on a GPU, or is loaded to one. torch's own rule for CUDA is number 20.
     torch.serialization.register_package(19, lambda _: None, lambda data, place: data if is_gpu(place) else None)
-    autocasting = {
+    autocasting: dict[str, Any] = {
         "autocast": _Autocast,
         "GradScaler": _GradScaler,
         "custom_fwd": _with_device_type(torch.amp.custom_fwd),
         "custom_bwd": _with_device_type(torch.amp.custom_bwd),
     }
     show_program(torch.amp, autocasting)
-    old_spellings = {name: partial(each, device_type="cuda") for name, each in autocasting.items() if "custom" in name}
+    old_spellings: dict[str, Any] = {
+        name: partial(autocasting[name], device_type="cuda") for name in ("custom_fwd", "custom_bwd")
+    }
     old_spellings |= {"autocast": _old_autocast, "GradScaler": partial(_GradScaler, "cuda")}
     show_program(torch.cuda.amp, old_spellings)
     show_program(torch, {"autocast": _Autocast, "GradScaler": _GradScaler, **_in_torch()})
