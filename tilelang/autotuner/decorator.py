@@ -7,6 +7,7 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from ..errors import CompileError
+from ..host import hooks
 from ..host.jit import JITFunction, Prepared
 from ..host.kernel import JITKernel
 from ..host.kernel_function import is_tensor, strides_of
@@ -61,6 +62,8 @@ class TunedFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (traced := hooks.TRACER(self, args, kwargs)) is not NotImplemented:
+            return traced
         return self._jit._finish(self._tuned(args, kwargs, will_run=True))
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:

@@ -24,6 +24,13 @@ def record_call(name: str, inputs: Sequence[Any], written: Sequence[int], output
     return [opaque.apply(each, name, *sources) if _can_take_a_step(each) else each for each in outputs]
 
 
+def no_gradient(name: str) -> RuntimeError:
+    return RuntimeError(
+        f"the kernel {name} has no gradient. Give it one in a torch.autograd.Function, "
+        "or call it under torch.no_grad() if none should pass through it"
+    )
+
+
 def _can_take_a_step(tensor: Any) -> bool:
     """Not a parameter, which a kernel may update as an optimiser does, nor a buffer that has such a step already."""
     if not isinstance(tensor, sys.modules["torch"].Tensor) or not tensor.is_floating_point() or tensor.is_inference():
@@ -43,9 +50,6 @@ def _opaque_step() -> Any:
 
         @staticmethod
         def backward(context: Any, *_gradients: Any) -> Any:
-            raise RuntimeError(
-                f"the kernel {context.kernel_name} has no gradient. Give it one in a torch.autograd.Function, "
-                "or call it under torch.no_grad() if none should pass through it"
-            )
+            raise no_gradient(context.kernel_name)
 
     return TileLangKernel

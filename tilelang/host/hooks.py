@@ -1,4 +1,4 @@
-"""Where `tilelang run` steps in. A hook is given the step that it stands round, and makes it or does without it."""
+"""Where `tilelang run` and torch's tracing step in. A hook may make the step that it stands round, or do without it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,6 +10,9 @@ COMPILED: list[Callable[[Any], None]] = []
 CALLS: list[Callable[[Any, Sequence[Any], Callable[[], list[Any]]], list[Any]]] = []
 # Each takes a simulated kernel, its checked `Arguments` and the step that runs the simulator on them.
 SIMULATIONS: list[Callable[[Any, Any, Callable[[], None]], None]] = []
+# It is offered each call of a kernel, a jit function or an operation: the callee, and its arguments and keywords.
+# It gives the call's result, or NotImplemented unless a model is being traced.
+TRACER: Callable[[Any, Sequence[Any], dict[str, Any]], Any] = lambda *_: NotImplemented  # noqa: E731
 
 
 def through(hooks: Sequence[Callable[..., Any]], kernel: Any, given: Any, step: Callable[[], Any]) -> Any:

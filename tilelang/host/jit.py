@@ -18,6 +18,7 @@ from ..ir.signature import callers_params, kernel_name
 from ..language.tracer.function import Trace
 from ..targets.options import Given
 from ..targets.resolve import Target, resolve_target
+from . import hooks
 from .compile import REFUSALS, Variants, build_all
 from .kernel import JITKernel
 from .kernel_function import EagerFunction, Request, kernel_function
@@ -95,6 +96,8 @@ class JITFunction:
         return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (traced := hooks.TRACER(self, args, kwargs)) is not NotImplemented:
+            return traced
         takes_config = isinstance(self._function, EagerFunction) and not self._keeps_memory_config
         memory_config = kwargs.pop("memory_config", None) if takes_config else None
         return self._finish(self._prepare(args, *self._split_options(kwargs), will_run=True), memory_config)
@@ -181,12 +184,16 @@ class JITFunction:
             _write_debug_files(Path(folder), kernel)
         return kernel
 
-    def _variants(self, trace: Trace, target: Target) -> Variants:
+    def _out_idx(self, trace: Trace) -> Any:
         func, out_idx = trace.func, self._keywords["out_idx"]
         if isinstance(self._function, EagerFunction) and len(callers_params(func)) > len(trace.inputs):
             if out_idx is not None:
                 raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
-            out_idx = list(range(len(trace.inputs), len(callers_params(func))))
+            return list(range(len(trace.inputs), len(callers_params(func))))
+        return out_idx
+
+    def _variants(self, trace: Trace, target: Target) -> Variants:
+        func, out_idx = trace.func, self._out_idx(trace)
         key = _digest(func), repr(out_idx), target
         if variants := self._by_program.get(key):
             return variants

@@ -85,6 +85,10 @@ class JITKernel(CompiledKernel):
 
         With tensors on a device, `memory_config` says where the outputs go.
         """
+        if (
+            traced := hooks.TRACER(self, inputs, {"options": options, "memory_config": memory_config})
+        ) is not NotImplemented:
+            return traced
         if options is not None:
             assert self._with_options is not None
             return self._with_options(options)(*inputs, memory_config=memory_config)

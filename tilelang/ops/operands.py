@@ -41,6 +41,13 @@ class Operand:
     def reshape(self, *shape: int) -> "Operand":
         return replace(self, shape=shape)
 
+    def stand_in(self) -> np.ndarray:
+        """An array to time a kernel on."""
+        array = np.empty(self.shape, numpy_dtype(self.dtype))
+        if self.costliest is not None:
+            array[...] = min(self.costliest, np.iinfo(array.dtype).max if array.dtype.kind in "iu" else math.inf)
+        return array
+
 
 def is_tensor(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic | type)

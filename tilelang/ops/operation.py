@@ -10,11 +10,11 @@ import numpy as np
 import tvm
 
 from ..errors import CompileError
+from ..host import hooks
 from ..host.compile import Variants
 from ..host.jit import JITFunction, jit
 from ..host.kernel import JITKernel
 from ..host.options import effective_options, outside_state
-from ..ir.numbers import numpy_dtype
 from ..ir.signature import ARGUMENTS, STORAGE
 from ..language.tracer.function import Trace
 from ..report import Report
@@ -115,7 +115,7 @@ class CompiledOp:
         if tensors:
             return self.kernel.report(*self._arguments(tensors))
         is_steered = any(each.costliest is not None for each in self._operands)
-        return self.kernel.report(*map(_stand_in, self._operands if is_steered else ()))
+        return self.kernel.report(*map(Operand.stand_in, self._operands if is_steered else ()))
 
     def storage_for(self, position: int) -> str | None:
         """The format that the tensor at this position must have on a device, if its dtype does not say."""
@@ -140,13 +140,6 @@ class CompiledOp:
         return tensor if tuple(tensor.shape) == shape else self.kernel._executable.reshaped(tensor, shape)
 
 
-def _stand_in(operand: Operand) -> np.ndarray:
-    array = np.empty(operand.shape, numpy_dtype(operand.dtype))
-    if operand.costliest is not None:
-        array[...] = min(operand.costliest, np.iinfo(array.dtype).max)
-    return array
-
-
 def _is_on_host(tensor: Any) -> bool:
     return isinstance(tensor, np.ndarray) or is_torch(tensor)
 
@@ -162,6 +155,8 @@ class Operation:
         self.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
     def __call__(self, *args: Any, memory_config: Any = None, **kwargs: Any) -> Any:
+        if memory_config is None and (traced := hooks.TRACER(self, args, kwargs)) is not NotImplemented:
+            return traced
         compiled, tensors = self._compile(*args, **kwargs)
         return compiled(*tensors, memory_config=memory_config)
 

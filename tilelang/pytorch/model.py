@@ -286,7 +286,7 @@ class CompiledModel:
         if captured := next((each for each in own if each.serves(leaves) and each.is_unchanged()), None):
             return captured
         others = (each.captured for variants in instances.values() for each in variants if self._is_from_dynamo)
-        if captured := next((each for each in others if each.serves(leaves)), None):
+        if captured := next((each for each in others if each.serves(leaves) and each.kernels_hold()), None):
             return captured.with_weights_of(leaves)
         captured = Captured(self._model, leaves, structure, self._weights, self._is_from_dynamo, self._places(leaves))
         self._weights = captured.weight_positions  # one that the graph changes is an input like any other

@@ -20,11 +20,21 @@ from .guards import Guards
 from .meta_device import is_meta, mixing_devices
 from .sizes import Place, Sizes, mark_dynamic
 from .snapshots import snapshot_of
+from .user_kernels import LAUNCH
 from .watch import Watch
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NOT_THE_USERS = str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<"
-READ_ONLY_THE_SHAPE = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
+READ_ONLY_THE_SHAPE = (
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "empty_like",
+    "new_empty",
+)
 
 
 def _autograd_state(leaves: Sequence[Any]) -> tuple[bool, ...]:
@@ -102,7 +112,7 @@ class Captured:
         self._autograd = _autograd_state(leaves) if watch.reads_autograd else None
         self.unseen, self.has_side_effects = self._guards.unseen(), watch.has_side_effects
         self.hides_gradients, self._reads_values = watch.steers_autograd, watch.reads_values
-        self._random_state = watch.random_state
+        self._random_state, self._still_traces = watch.random_state, watch.still_traces
 
         state, positions = {**program.state_dict, **program.constants}, iter(range(len(leaves)))
         # Each of the graph's arguments is a position among the leaves, or a constant.
@@ -159,9 +169,14 @@ class Captured:
         return (
             not self.unseen
             and self._guards.hold()
+            and self.kernels_hold()
             and all(id(each.tensor()) in free or each.is_current() for each in self._snapshots)
             and self._buffer_forms == [_form(each) for each in self._buffers.values()]
         )
+
+    def kernels_hold(self) -> bool:
+        """Whether each jit function that the model calls would give the same kernel. torch.compile does not check."""
+        return all(test() for test in self._still_traces)
 
     def serves(self, leaves: Sequence[Any]) -> bool:
         """Whether this is the graph for a call with the same signature, if the model is unchanged."""
@@ -347,7 +362,10 @@ def origin_of(node: torch.fx.Node) -> Origin:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if "G['" not in path]
     frames = [x for x in _FRAME.findall(node.meta.get("stack_trace") or "") if not x[0].startswith(_NOT_THE_USERS)]
     return Origin(
-        node.name, op_name(node), _module_path(paths[-1]) if paths else "", ":".join(frames[-1]) if frames else ""
+        node.name,
+        node.args[0].partition("#")[0] if op_name(node) == LAUNCH else op_name(node),
+        _module_path(paths[-1]) if paths else "",
+        ":".join(frames[-1]) if frames else "",
     )
 
 

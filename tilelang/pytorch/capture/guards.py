@@ -53,7 +53,7 @@ _INERT_CLASSES = (
 )  # fmt: skip
 _INERT_MODULES = (
     "decimal", "logging", "operator", "re", "typing", "torch._C", "torch._ops", "torch.export", "torch.fx.graph",
-    "torch.utils._pytree",
+    "torch.utils._pytree", "tilelang.autotuner", "tilelang.host", "tilelang.language", "tilelang.ops",
 )  # fmt: skip
 _USED_WITHOUT_A_NAME = {"__bool__", "__call__", "__float__", "__getitem__", "__index__", "__iter__", "__next__"}
 # `text.replace` is no use of `os.replace`. In a library, these are followed only from a line that names the module.
@@ -204,6 +204,8 @@ class Guards:
         return []
 
     def _visit_module(self, module: types.ModuleType) -> list[Any]:
+        if module.__name__ == "tilelang" or module.__name__.startswith(("tilelang.language", "tilelang.ops")):
+            return []  # `Captured` watches what a jit function reads
         self._namespaces.append(module)
         if is_library(module.__name__):
             return self._members(module, self._names)

@@ -25,12 +25,15 @@ from .aten import RULES
 from .aten.rules import Context, OtherForm
 from .captured import READ_ONLY_THE_SHAPE, Captured, is_random, op_name, origin_of
 from .joint import Joint
+from .library_ops import body_of
 from .meta_device import folded, stand_in
 from .padding import Rewritten
 from .updates import update
+from .user_kernels import LAUNCH
 from .weight_names import UNNAMED, WeightNames
 
 _DEEPEST_DECOMPOSITION = 8
+_UNINITIALISED = ("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty")
 _COUNTING = {"add": "add", "sub": "subtract", "mul": "multiply", "remainder": "remainder"}  # by NumPy's names
 
 
@@ -140,7 +143,10 @@ class GraphReader:
             raise Refused("it draws random numbers")
         if name in READ_ONLY_THE_SHAPE and isinstance(args[0], Node):
             args, inputs = (torch.empty(args[0].shape, dtype=getattr(torch, args[0].dtype)), *args[1:]), inputs[1:]
-        if not inputs and not is_random(node):
+        if name in _UNINITIALISED and not inputs:  # its contents would differ from one capture to the next
+            self._context.uninitialised.add(self._node(blank := torch.zeros_like(folded(node.target, args, kwargs))))
+            return blank
+        if not inputs and not is_random(node) and name != LAUNCH:
             with torch.no_grad():
                 made = folded(node.target, args, kwargs)
             if weights := self._weights_in(call):
@@ -182,7 +188,7 @@ class GraphReader:
 
         def simpler(*tensors: Any) -> Any:
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, tensors, strict=True)).get)
-            return aten.decomposition_of(node.target)(*args, **kwargs)
+            return (body_of(node.target, args, kwargs) or aten.decomposition_of(node.target))(*args, **kwargs)
 
         try:
             with torch.no_grad():

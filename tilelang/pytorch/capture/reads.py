@@ -11,7 +11,7 @@ from typing import Any
 
 # What torch's tracing itself runs. The model's own use of these is judged by what it reaches, in guards.py.
 _LIBRARIES = sys.stdlib_module_names | {"mpmath", "numpy", "optree", "sympy", "torch", "typing_extensions"}
-_OURS = __package__.rpartition(".")[0]
+_OURS = tuple(f"tilelang.{each}" for each in ("autotuner", "host", "ops", "pytorch"))
 AUTOGRAD_FUNCTIONS = "torch.autograd.function"
 # What these call is the application's: an imported module's body, a log handler, a hook that shows warnings.
 _SERVICES = ("importlib", "logging", "warnings")
@@ -70,6 +70,16 @@ def watching_lines(before: Callable[[Line], None]) -> Iterator[None]:
         sys.settrace(previous)
         if was_collecting:
             gc.enable()
+
+
+@contextmanager
+def without_watching_lines() -> Iterator[None]:
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
 
 
 def _is_called_by_a_service(frame: FrameType | None) -> bool:

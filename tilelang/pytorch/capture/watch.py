@@ -14,9 +14,11 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .guards import Guards
+from .library_ops import body_of
 from .random_state import RandomState
-from .reads import AUTOGRAD_FUNCTIONS, Line, is_layer, watching_lines
+from .reads import AUTOGRAD_FUNCTIONS, Line, is_layer, watching_lines, without_watching_lines
 from .snapshots import Snapshot, snapshot_of
+from .user_kernels import STILL_TRACES
 
 _READING_VALUES = {"__array__", "__bool__", "__float__", "__index__", "__int__", "equal", "item", "numpy", "tolist"}
 _READING_AUTOGRAD = {"grad_fn", "is_grad_enabled", "is_inference_mode_enabled", "requires_grad"}
@@ -64,6 +66,7 @@ class Watch(TorchFunctionMode):
         self.random_state = RandomState(())
         self.reads_values, self.written = False, list[torch.Tensor]()
         self._snapshots: list[Snapshot] = []
+        self.still_traces: list[Callable[[], bool]] = []
         self._was_in_inference_mode = self._had_gradients = False
         # Following each line makes export several times slower. In dynamo's graph it could only find gradients' code.
         self._follows_lines = not is_from_dynamo or torch.is_grad_enabled()
@@ -107,10 +110,12 @@ class Watch(TorchFunctionMode):
 
         self.random_state = guards.random_state
         self._was_in_inference_mode, self._had_gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+        outer = STILL_TRACES.set(self.still_traces)
         try:
             with self, watching_lines(before) if self._follows_lines else nullcontext():
                 yield
         finally:
+            STILL_TRACES.reset(outer)
             if not guards.hold():
                 self.has_side_effects = True
                 guards.restore()
@@ -128,6 +133,13 @@ class Watch(TorchFunctionMode):
             function is torch.ops.higher_order.autograd_function_apply
             or torch.is_inference_mode_enabled() != self._was_in_inference_mode
         )
+        if body := body_of(function, args, kwargs or {}):
+            result = body(*args, **(kwargs or {}))
+            # An operator that changes nothing stays in the graph, for its gradient. Its body has shown what it reads.
+            if getattr(function, "default", function)._schema.is_mutable:
+                return result
+            with without_watching_lines():
+                return function(*args, **(kwargs or {}))
         result = function(*args, **(kwargs or {}))
         if function is torch._C._set_grad_enabled:
             self.steers_autograd |= not self._had_gradients  # then nothing shows what the block would cut off

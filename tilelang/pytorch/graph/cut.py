@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .nodes import Constant, Input, InTorch, Keep, Move, Node, OnHost, State, in_order
+from .nodes import Constant, Input, InTorch, Keep, Move, Node, OnHost, State, Written, in_order
 
 
 def cut(forward: Sequence[Node], backward: Sequence[Node], first: int) -> tuple[list[Node], list[Node]]:
@@ -30,7 +30,7 @@ def cut(forward: Sequence[Node], backward: Sequence[Node], first: int) -> tuple[
 def _is_made_again(node: Node) -> bool:
     """Moves often undo each other, and the range of an int64 is known only from how it is computed."""
     is_int64 = node.dtype == "int64" and not isinstance(node.op, OnHost | InTorch)
-    return is_int64 or isinstance(node.op, Input | Constant | Move)
+    return is_int64 or (isinstance(node.op, Input | Constant | Move) and not isinstance(node.op, Written))
 
 
 def _kept(node: Node, position: int) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from ...ops.operands import Shape
 from ...targets.device import Memory
 from ...tensors import without_repeats
-from .nodes import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice
+from .nodes import Concatenate, Expand, Move, Permute, Rearrange, Reshape, Slice, Written
 
 
 def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any:
@@ -24,6 +24,8 @@ def moved(op: Move, tensors: Sequence[Any], shape: Shape, memory: Memory) -> Any
             return np.broadcast_to(tensors[0].flat[0], shape)
         case Concatenate(axis):
             return memory.concatenate(tensors, axis)
+        case Written():
+            return tensors[0]
         case Expand():
             return np.broadcast_to(tensors[0], shape)
     assert isinstance(op, Rearrange)

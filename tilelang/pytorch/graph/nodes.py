@@ -110,6 +110,11 @@ class Concatenate(Move):
 
 
 @dataclass(frozen=True)
+class Written(Move):
+    """Its first input, once the kernel that is its second has written to that. A kernel has only one result."""
+
+
+@dataclass(frozen=True)
 class Rearrange(Move):
     """Any other choice of one input's elements, made by a function of an array."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...errors import CompileError
 from ...ops.integer.compiled import CompiledLayer
+from ...ops.user_op import UserPlan
 from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, in_order
 from .store_weights import WeightFormats, storage_of_inputs
@@ -21,7 +22,7 @@ def compile_kernels(
         try:
             kernels[node] = compile_kernel(node, target, options, execution_backend)
         except CompileError as error:
-            refusals[node] = reason_of(error)
+            refusals[node] = str(error) if isinstance(getattr(node.op, "plan", None), UserPlan) else reason_of(error)
     return kernels, refusals
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ...ops.operands import Operand
 from ...targets.device import OnChip
 from ...targets.timed_memory import Call, TimedMemory
@@ -21,11 +19,7 @@ def call_of(node: Node, kernel: Any, tensors: Sequence[Any], memory: TimedMemory
     """A kernel whose work depends on its data is timed on the data that makes the most."""
     operands = operands_of(node, kernel)
     given = {name: memory.reshape(tensors[each.position], each.shape) for name, each in operands.items()}
-    steering = {
-        name: np.full(each.shape, min(each.costliest, np.iinfo(each.dtype).max), each.dtype)
-        for name, each in operands.items()
-        if each.costliest is not None
-    }
+    steering = {name: each.stand_in() for name, each in operands.items() if each.costliest is not None}
     return Call(kernel, given, steering, place)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...host.kernel import JITKernel
 from ...ops.integer.layer import IntegerLayer
+from ...ops.user_op import UserPlan
 from ...report import Report
 from ...targets.resolve import Target
 from ...targets.timed_memory import Spent
@@ -104,9 +105,21 @@ def report_of(program: Program, model: str, target: Target) -> Report:
         slowest = max(rows, key=lambda row: row["cycles"] or 0)
         share = slowest["cycles"] / total.cycles
         verdict.append(f"The slowest layer is {slowest['layer']}, with {share:.0%} of the cycles.")
+    if memory and (steered := [each.name for node, each in layers.items() if _is_steered_by_the_users_data(node, each)]):
+        verdict.append(f"Data steers {_listed(steered)}, so it is timed on tensors of ones.")
     cycles = total.cycles if is_timed else None
     origin = None if not is_timed else "model" if memory else reports[kernels[0]].origin
     return Report(model, title, cycles, origin, counts, _host_work(program, reports), tables, " ".join(verdict) or None)
+
+
+def _is_steered_by_the_users_data(node: Node, layer: Layer) -> bool:
+    """The library knows the costliest data for its own kernels."""
+    try:
+        if layer.kernel and isinstance(node.op.plan, UserPlan):
+            layer.kernel.report()
+    except ValueError:  # it needs its inputs
+        return True
+    return False
 
 
 def report_of_a_step(forward: Report, backward: Report) -> Report:

@@ -3,7 +3,7 @@
 A rule is given the builder, the result's shape and dtype, and by name the operator's arguments, with nodes for tensors.
 """
 
-from . import attention, dropout, elementwise, images, indexing, losses, norms, orders, products  # noqa: F401
+from . import attention, dropout, elementwise, images, indexing, launches, losses, norms, orders, products  # noqa: F401
 from .decompositions import decomposition_of, has_own_decomposition
 from .resizing import SEPARABLE, resampled
 from .rules import RULES

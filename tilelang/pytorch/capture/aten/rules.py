@@ -24,6 +24,7 @@ class Context(Builder):
         self.is_only_reader = False  # of the operator's first tensor
         self.first_tensor: Any = None  # torch's stand-in for it, which has its strides
         self.latest_random: list[Node] = []  # each waits for the last, so that all draw as they would in torch
+        self.uninitialised: set[Node] = set()
         self.index_bounds: dict[Node, float] = {}  # these nodes hold integers from 0 up to below their bound
 
 
