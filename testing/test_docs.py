@@ -45,6 +45,7 @@ GIVEN = {
     "pytorch.md": a_model,
     "timing.md": lambda: {"kernel": tilelang.compile(gemm_relu(64, 64, 64, "bfloat16", "float32"), target="wormhole")},
     "tinytpu.md": lambda: {"func": gemm_relu(8, 8, 8, "int8", "int32"), **ones("int8", x=(8, 8), w=(8, 8))},
+    "training.md": a_model,
     "workloads.md": a_model,
 }
 # A page that shows a part of a kernel, inside the rest.

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .support import TENSIX, directly, random
+from .support import TENSIX, assert_same, directly, random, through_dynamo
 
 NAN, INF = float("nan"), float("inf")
 
@@ -42,8 +42,8 @@ CASES = {
         lambda x: (*x.sort(stable=True, descending=True), x.topk(3, 0, False).values),
         with_ties_and_nan(),
     ),
-    "a long top-k": lambda: (lambda x: (*x.topk(3), x.argmax()), random(2, 1100)),
-    "cumsum": lambda: (lambda x: (x.cumsum(1), (x > 0).cumsum(0)), random(3, 300)),
+    "a long top-k": lambda: (lambda x: (*x.topk(3), *x[:1].topk(40, largest=False)), random(2, 600)),
+    "cumsum": lambda: (lambda x: (x.cumsum(1), (x > 0).cumsum(0)), random(3, 1100) / 9),
     "gather": lambda: (
         lambda x, i: ((y := x + 1).gather(1, i.abs()), y[i[0]], y[:, i], y[i, i.flip(0)], y[range(5), y.argmax(1)]),
         random(5, 40),
@@ -131,3 +131,10 @@ def test_the_place_of_an_extreme_needs_no_check():
     table = random(4, 8)
     compiled = directly(lambda x: F.embedding(x.argmax(1), table) + x.gather(1, x.topk(1).indices), random(3, 4))
     assert not any("check" in step for step in compiled.report().host_work)
+
+
+def test_torchs_fused_encoder_layer():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), random(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        assert_same(through_dynamo(layer, x, None, padding)(x, None, padding), layer(x, None, padding), 1e-5)

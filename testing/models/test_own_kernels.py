@@ -142,6 +142,15 @@ def test_a_kernel_that_data_steers_has_a_report():
     assert "timed on tensors of ones" in compiled.report().bottleneck
 
 
+def test_an_export_has_the_kernel(tmp_path):
+    def model(x):
+        total = x.exp()
+        return *three_results(32)(x, 3, total), total
+
+    directly(model, random(5, 32), target=TENSIX).export(tmp_path)
+    assert [each.name.partition("_")[2] for each in (tmp_path / "kernels").iterdir()].count("main") == 1
+
+
 def test_a_wrong_argument_is_named():
     with pytest.raises(tilelang.CompileError, match="float32"):
         directly(lambda x: scaled(x.half(), 1.0), random(3, 4))

@@ -16,6 +16,8 @@ from .rows import Band, Rows, computed
 _LEAST, _MOST = -(2**31), 2**31 - 1
 _INFINITY_BITS = 0x7F800000
 _STRETCH = 512  # of a row, which one block searches for its best
+_COUNTED_STRETCH = 256  # the same, where a block compares all the pairs of one row
+_ROUNDS_A_ROW = 5  # taking so many from a tile of rows costs as much as those pairs
 _ALIGNMENT = 32  # of the stretches' results, so that they are whole tiles
 
 
@@ -57,7 +59,43 @@ def _key(x: Any, is_descending: bool) -> Any:
     return x.astype("int32") if is_descending else ~x.astype("int32")
 
 
-def best_of_stretches(
+def _candidate(X: Any, rows: Rows, index: Shape, is_descending: bool | None) -> tuple[Any, Any]:
+    """Its key and its place. What is past the row's end has the least key and the last place."""
+    key, place = (
+        (X[(0, *index)], X[(1, *index)]) if is_descending is None else (_key(X[index], is_descending), index[2])
+    )
+    return T.if_then_else(index[2] < rows.length, key, _LEAST), T.if_then_else(index[2] < rows.length, place, _MOST)
+
+
+def best_by_counting(
+    X: T.Tensor, *, rows: Rows, stretch: int, width: int, is_descending: bool | None, block: Shape
+) -> Any:
+    # An element's rank is the number that come before it. That fills the tiles however few the rows are.
+    stretches = cdiv(rows.length, stretch)
+    Y = T.empty((2, rows.batch, rows.count, stretches * width), "int32")
+    with T.Kernel(stretches, rows.count, rows.batch) as (bx, by, bz):
+        keys, places = T.alloc_fragment(stretch, "int32"), T.alloc_fragment(stretch, "int32")
+        is_before, rank = T.alloc_fragment((stretch, stretch), "bfloat16"), T.alloc_fragment(stretch, "float32")
+        chosen, best = T.alloc_fragment((stretch, width), "int32"), T.alloc_fragment(width, "int32")
+        for j in T.Parallel(stretch):
+            keys[j], places[j] = _candidate(X, rows, (bz, by, bx * stretch + j), is_descending)
+        for i, j in T.Parallel(stretch, stretch):
+            is_before[i, j] = T.if_then_else(
+                T.if_then_else(keys[j] == keys[i], places[j] < places[i], keys[j] > keys[i]), 1, 0
+            )
+        T.reduce_sum(is_before, rank)
+        for i, j in T.Parallel(stretch, width):
+            chosen[i, j] = T.if_then_else(rank[i] == j, keys[i], _LEAST)
+        T.reduce_max(chosen, best, dim=0)
+        T.copy(best, Y[0, bz, by, bx * width])
+        for i, j in T.Parallel(stretch, width):
+            chosen[i, j] = T.if_then_else(rank[i] == j, places[i], _MOST)
+        T.reduce_min(chosen, best, dim=0)
+        T.copy(best, Y[1, bz, by, bx * width])
+    return Y
+
+
+def best_by_rounds(
     X: T.Tensor, *, rows: Rows, count: int, stretch: int, width: int, is_descending: bool | None, block: Shape
 ) -> Any:
     bm, stretches = block[0], cdiv(rows.length, stretch)
@@ -67,13 +105,8 @@ def best_of_stretches(
         tied = T.alloc_fragment((bm, stretch), "int32")
         best_keys, best_places = T.alloc_fragment((bm, width), "int32"), T.alloc_fragment((bm, width), "int32")
         peak, first = T.alloc_fragment(bm, "int32"), T.alloc_fragment(bm, "int32")
-        # What is past the row's end, or has been taken, has the least key and the last place.
         for i, j in T.Parallel(bm, stretch):
-            row, column = by * bm + i, bx * stretch + j
-            key = X[0, bz, row, column] if is_descending is None else _key(X[bz, row, column], is_descending)
-            place = X[1, bz, row, column] if is_descending is None else column
-            keys[i, j] = T.if_then_else(column < rows.length, key, _LEAST)
-            places[i, j] = T.if_then_else(column < rows.length, place, _MOST)
+            keys[i, j], places[i, j] = _candidate(X, rows, (bz, by * bm + i, bx * stretch + j), is_descending)
         T.fill(best_keys, _LEAST)
         T.fill(best_places, _MOST)
         for rank in T.serial(count):
@@ -93,32 +126,36 @@ def best_of_stretches(
     return Y
 
 
-def _stretch_and_width(length: int, count: int) -> tuple[int, int]:
+def _method(shape: Shape, count: int) -> tuple[bool, int, int]:
+    """Whether to count, the length of a stretch, and that of its result."""
     width = cdiv(count, _ALIGNMENT) * _ALIGNMENT
-    stretch = max(_STRETCH, 2 * width)
-    return (length, count) if length <= stretch else (stretch, width)
+    counts = _ROUNDS_A_ROW * math.prod(shape[:-1]) < count and min(2 * width, shape[-1]) <= _COUNTED_STRETCH
+    stretch = _COUNTED_STRETCH if counts else max(_STRETCH, 2 * width)
+    return (counts, shape[-1], count) if shape[-1] <= stretch else (counts, stretch, width)
 
 
-def candidates_left(length: int, count: int) -> int:
-    """The length of the rows that `plan_best` gives."""
-    stretch, width = _stretch_and_width(length, count)
-    return cdiv(length, stretch) * width
+def shape_of_best(shape: Shape, count: int) -> Shape:
+    """That of `plan_best`'s result, for rows of this shape."""
+    _, stretch, width = _method(shape, count)
+    return 2, *shape[:-1], cdiv(shape[-1], stretch) * width
 
 
 def plan_best(x: Operand, count: int, is_descending: bool | None) -> Plan:
-    """One round of a top-k along the last axis: the first `count` of each stretch, as their keys and then their places.
+    """One stage of a top-k along the last axis: the first `count` of each stretch, as their keys and then their places.
 
-    If `is_descending` is None, `x` is such a result itself. Rounds go on until just `count` are left.
+    If `is_descending` is None, `x` is such a result itself. Stages go on until just `count` are left.
     """
     if x.dtype in ("float64", "uint32", "uint64"):
         raise ValueError(f"only numbers that float32 or int32 holds can be ranked, not {x.dtype}")
     shape = x.shape[1:] if is_descending is None else x.shape
     rows = Rows.along(x.reshape(*shape), len(shape) - 1, len(shape) - 1)
-    stretch, width = _stretch_and_width(rows.length, count)
-    settings = {"rows": rows, "count": count, "stretch": stretch, "width": width, "is_descending": is_descending}
+    counts, stretch, width = _method(shape, count)
+    settings = {"rows": rows, "stretch": stretch, "width": width, "is_descending": is_descending}
     own = x.reshape(*x.shape[: -len(shape)], *rows.shape)
     block = replace(rows, length=stretch).block(["int32"] * 8, steps=1)
-    return Plan(best_of_stretches, [own], (2, *shape[:-1], candidates_left(rows.length, count)), block, settings)
+    if counts:
+        return Plan(best_by_counting, [own], shape_of_best(shape, count), block, settings)
+    return Plan(best_by_rounds, [own], shape_of_best(shape, count), block, settings | {"count": count})
 
 
 def half_of_best(Best: T.Tensor, *, half: int, dtype: str, is_descending: bool, block: Shape) -> Any:

@@ -105,7 +105,9 @@ def report_of(program: Program, model: str, target: Target) -> Report:
         slowest = max(rows, key=lambda row: row["cycles"] or 0)
         share = slowest["cycles"] / total.cycles
         verdict.append(f"The slowest layer is {slowest['layer']}, with {share:.0%} of the cycles.")
-    if memory and (steered := [each.name for node, each in layers.items() if _is_steered_by_the_users_data(node, each)]):
+    if memory and (
+        steered := [each.name for node, each in layers.items() if _is_steered_by_the_users_data(node, each)]
+    ):
         verdict.append(f"Data steers {_listed(steered)}, so it is timed on tensors of ones.")
     cycles = total.cycles if is_timed else None
     origin = None if not is_timed else "model" if memory else reports[kernels[0]].origin

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -88,10 +88,11 @@ def _transposed(
     biases = None if bias is None else bias.reshape(groups, 1, -1).expand(-1, math.prod(stride), -1).flatten()
     y = aten.convolution(x, filters, biases, [1] * spatial, pads, dilation, False, [0] * spatial, groups).movedim(1, -1)
     lengths = [size * step for size, step in zip(y.shape[1:-1], stride, strict=True)]
-    if math.prod(stride) > 1:
-        y = y.unflatten(-1, (groups, *stride, -1))
-        pixels = itertools.chain(*((1 + axis, 2 + spatial + axis) for axis in range(spatial)))
-        y = y.permute(0, *pixels, 1 + spatial, -1).reshape(y.shape[0], *lengths, -1)
+    if groups > 1 and math.prod(stride) > 1:
+        y = y.unflatten(-1, (groups, math.prod(stride), -1)).transpose(-3, -2).flatten(-3)
+    if spatial == 2:  # a permutation would need short last axes, which fill little of a tile
+        y = torch.cat([each.unsqueeze(2) for each in y.chunk(stride[0], -1)], 2)
+    y = y.reshape(y.shape[0], *lengths, -1)
     for axis in range(spatial):
         y = y.narrow(1 + axis, padding[axis] + (pads[axis] - spans[axis]) * stride[axis], sizes[axis])
     return y.movedim(-1, 1)
@@ -151,9 +152,35 @@ def _embedding_backward(gradient: Tensor, indices: Tensor, rows: int, padding_ro
     return total if padding_row < 0 else total.masked_fill((torch.arange(rows) == padding_row)[:, None], 0)
 
 
+def _self_attention(
+    x: Tensor, heads: int, weights: Sequence[Tensor], mask: Tensor | None, mask_type: int | None
+) -> Tensor:
+    """A mask hides the places where it is not zero. One of type 1 has a row for each sequence."""
+    q, k, v = (each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in F.linear(x, *weights[:2]).chunk(3, -1))
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    if mask is not None:
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask) != 0, -math.inf)
+    return F.linear((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), *weights[2:])
+
+
+def _encoder_layer(x: Tensor, width: int, heads: int, *args: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls within `torch.compile`, where it needs no gradients."""
+    attention, (uses_gelu, is_norm_first, eps), norms, mlp = args[:4], args[4:7], args[7:11], args[11:15]
+    mask, mask_type = (*args[15:], None, None)[:2]
+    parts = (
+        lambda y: _self_attention(y, heads, attention, mask, mask_type),
+        lambda y: F.linear((F.gelu if uses_gelu else F.relu)(F.linear(y, *mlp[:2])), *mlp[2:]),
+    )
+    for part, weight, bias in zip(parts, norms[::2], norms[1::2], strict=True):
+        norm = partial(F.layer_norm, normalized_shape=(width,), weight=weight, bias=bias, eps=eps)
+        x = x + part(norm(x)) if is_norm_first else norm(x + part(x))
+    return x
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten.convolution.default: _transposed_convolution,  # a rule takes the others
     aten.convolution_backward.default: _convolution_backward,
     aten.embedding_dense_backward.default: _embedding_backward,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
 }

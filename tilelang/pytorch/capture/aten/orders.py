@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ....ops.operands import Operand
-from ....ops.order_op import candidates_left, plan_best, plan_places_of_best, plan_position, plan_values_of_best
+from ....ops.order_op import plan_best, plan_places_of_best, plan_position, plan_values_of_best, shape_of_best
 from ....ops.scan_op import plan_cumsum
 from ...graph.formulas import device_dtype
 from ...graph.nodes import Node
@@ -45,10 +45,10 @@ def _top(b: Context, result: Any, x: Node, dim: int = -1, largest: bool = True) 
     if not math.prod(result[0].shape):
         return [b.empty(each.shape, each.dtype) for each in result]
     rows = b.swap(_as_numbers(b, x), dim, -1)
-    (*leading, length), count = rows.shape, (result[0].shape or (1,))[dim]
-    best = b.library(plan_best, [rows, count, largest], (2, *leading, candidates_left(length, count)), "int32")
+    length, count = rows.shape[-1], (result[0].shape or (1,))[dim]
+    best = b.library(plan_best, [rows, count, largest], shape_of_best(rows.shape, count), "int32")
     while best.shape[-1] > count:
-        best = b.library(plan_best, [best, count, None], (2, *leading, candidates_left(best.shape[-1], count)), "int32")
+        best = b.library(plan_best, [best, count, None], shape_of_best(best.shape[1:], count), "int32")
     values = b.library(plan_values_of_best, [best, device_dtype(rows.dtype), largest], best.shape[1:], rows.dtype)
     places = b.library(plan_places_of_best, [best, length], best.shape[1:], "int64")
     b.index_bounds[places] = length
