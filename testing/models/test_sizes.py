@@ -83,3 +83,14 @@ def test_a_position_may_be_a_python_int():
 def test_no_integer_is_divided_by_the_padding():
     x, y = torch.tensor([7, -9, 4], dtype=torch.int32), torch.tensor([2, 4, -3], dtype=torch.int32)
     assert_same(directly(torch.remainder, x, y, dynamic=True, target=TENSIX)(x, y), x % y)
+
+
+def test_what_depends_only_on_sizes_is_computed_as_in_torch():
+    def model(x):
+        buckets = (torch.arange(1, len(x) + 1).float().log() * 1.5).long()
+        return x + POSITIONS[buckets] * torch.arange(len(x)).roll(1)[:, None]
+
+    reports = []
+    compiled = through_dynamo(model, random(5, 8), dynamic=True, report=reports.append)
+    assert_same(compiled(random(17, 8)), model(random(17, 8)), 1e-6)
+    assert len(reports) == 1

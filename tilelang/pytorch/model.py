@@ -43,7 +43,7 @@ from .capture.read_graph import GraphReader
 from .capture.sizes import Place, every_axis, run_time_places
 from .capture.weight_names import WeightNames, compiled_module
 from .graph.nodes import Refused
-from .planner.lowering import Lowered, Settings, lower
+from .planner.lowering import Lowered, Settings, UnsupportedModel, lower
 from .runtime.export import export_files
 from .runtime.program import Program
 from .runtime.report import Layer, layers_of, report_of
@@ -345,7 +345,13 @@ class CompiledModel:
             graph = graph or StaticGraph(captured, leaves, rewrites=not self._settings.is_integer)
             names = WeightNames.of(compiled_module() if self._is_from_dynamo else self._model, captured, leaves)
             read = partial(GraphReader, graph.of(captured), leaves, names=names)
-            lowered = lower(read, self._settings, scales, compiles)
+            try:
+                lowered = lower(read, self._settings, scales, compiles)
+            except UnsupportedModel as error:
+                if not graph.varies:
+                    raise
+                exact = StaticGraph(captured, leaves, rewrites=True, refused=error.refusals[0].node)
+                return self._lowered(captured, leaves, scales, compiles, exact)
         program = Program(lowered.outputs, lowered.kernels, lowered.memory, lowered.int64_limit, lowered.in_torch)
         return _Variant(
             captured, graph, lowered, program, Exchange(graph, lowered.results, program.positions), scales, names

@@ -81,11 +81,13 @@ class Exchange:
         if captured.changed:
             _require_apart(captured, leaves)
         values = graph.values(leaves)
-        arrays = [*inputs, *graph.made_inputs(values)]
+        arrays: list[Any] = [None] * (len(inputs) + len(graph.made_inputs))
         for position in self._read:
             if position < len(inputs):
                 twin = self._twin(inputs[position], position, device) if position in self._states else None
                 arrays[position] = twin or graph.padded(position, _input(inputs[position]))
+            else:
+                arrays[position] = graph.made_inputs[position - len(inputs)](values)
         outputs = iter(program(arrays))
         made = [next(outputs) if isinstance(each, Node) else each for each in self._results]
         results, updated = [], set()

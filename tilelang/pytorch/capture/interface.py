@@ -30,7 +30,7 @@ def interface_of(model: Any, captured: Captured, graph: StaticGraph, leaves: Seq
         Given(name, position, _array(inputs[position]), position >= len(leaves), changes.get(found[position]))
         for name, position in zip(names, positions, strict=True)
     ]
-    made = graph.made_inputs(graph.values(leaves))
+    made = [make(graph.values(leaves)) for make in graph.made_inputs]
     results = {index: _result_name(path) for index, path in _paths(captured).items()}
     expected = None
     if not any(is_torch(each) and each.is_meta for each in inputs):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import sympy
@@ -12,6 +13,7 @@ from torch.utils import _pytree as pytree
 from ..captured import is_random, op_name
 from ..sizes import SYMBOLIC, expressions_in
 from .capacities import MustBeFixed
+from .from_sizes import made_by_the_host, varies_only_with_sizes
 from .rules import RULES, Call, pointwise, shifted
 from .writer import Padded, Writer, tensors_in
 
@@ -29,6 +31,18 @@ def number_of(w: Writer, value: Any) -> Any:
 
 
 def rewritten(w: Writer, node: torch.fx.Node, new: dict[torch.fx.Node, Any]) -> Any:
+    """`new` has what the earlier nodes have become."""
+    value, operands = node.meta.get("val"), tensors_in([new[each] for each in node.all_input_nodes])
+    if not (varies_only_with_sizes(w, node) and isinstance(value, torch.Tensor)):
+        return _rewritten(w, node, new)
+    is_rounded = not value.dtype.is_floating_point and any(x.dtype.is_floating_point for x in operands)
+    if not (is_rounded or any(x.node.meta.get("is_from_sizes") for x in operands)):
+        with suppress(MustBeFixed):
+            return _rewritten(w, node, new)
+    return made_by_the_host(w, node)
+
+
+def _rewritten(w: Writer, node: torch.fx.Node, new: dict[torch.fx.Node, Any]) -> Any:
     value, name = node.meta.get("val"), op_name(node)
     if isinstance(value, SYMBOLIC):
         return number_of(w, value)

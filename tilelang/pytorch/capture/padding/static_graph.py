@@ -14,8 +14,9 @@ from ..meta_device import mixing_devices
 from ..sizes import SYMBOLIC, Values, evaluator, expressions_in
 from ..updates import update
 from .capacities import LEAST_FOR_A_BATCH, LEAST_FOR_A_CACHE, Capacities, MustBeFixed, is_padded
+from .from_sizes import varies_only_with_sizes
 from .rewrite import is_number, number_of, rewritten
-from .writer import Padded, Writer
+from .writer import Padded, Writer, padded
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,22 @@ class Rewritten:
 
 
 class StaticGraph:
-    """It serves every call that `fits`. Its inputs are those of `captured`, and then the `made_inputs`.
+    """It serves every call that `fits`. Its inputs are those of `captured`, and then one from each of `made_inputs`.
 
     An input that it `appends` to, along an axis, has room for that. `fixed_by` names the nodes that needed a size to
-    be fixed. Unless it `rewrites`, it is the captured graph as it is.
+    be fixed. All sizes are, if it is told of a node that was `refused` with padding. Unless it `rewrites`, it is the
+    captured graph as it is.
     """
 
-    def __init__(self, captured: Captured, leaves: Sequence[Any], rewrites: bool) -> None:
+    def __init__(self, captured: Captured, leaves: Sequence[Any], rewrites: bool, refused: str | None = None) -> None:
         self._graph, self._sizes = captured.graph, captured.sizes
         self.appends: dict[int, int] = {}
-        self.fixed_by: list[str] = []
+        self.fixed_by = [refused] if refused else []
         self._shapes: dict[int, tuple[int, ...]] = {}  # of the inputs that are padded
-        self._made_inputs: list[Any] = []
+        self.made_inputs: list[Any] = []
         self._results: dict[int, Any] = {}  # the axes of each that is padded, or a number's expression
         self._capacities = Capacities(captured.sizes, captured.sizes.values(leaves), ())
-        fixed: set[Any] = set()
+        fixed = set(captured.sizes.symbols.values() if refused else ())
         while rewrites and (captured.changed or captured.sizes.symbols) and captured.sizes.are_known:
             self._capacities = Capacities(captured.sizes, self._capacities.values, fixed)
             try:
@@ -66,6 +68,11 @@ class StaticGraph:
     def is_padded(self) -> bool:
         return self._capacities.pads
 
+    @property
+    def varies(self) -> bool:
+        """Whether it serves calls of several sizes."""
+        return self.is_padded or bool(self.made_inputs)
+
     def fits(self, leaves: Sequence[Any]) -> bool:
         return bool(self._fits(self.values(leaves)))
 
@@ -76,15 +83,8 @@ class StaticGraph:
     def values(self, leaves: Sequence[Any]) -> Values:
         return self._sizes.values(leaves)
 
-    def made_inputs(self, values: Values) -> list[np.ndarray]:
-        return [make(values) for make in self._made_inputs]
-
     def padded(self, position: int, array: np.ndarray) -> np.ndarray:
-        if (shape := self._shapes.get(position, array.shape)) == array.shape:
-            return array
-        padded = np.zeros(shape, array.dtype)
-        padded[tuple(map(slice, array.shape))] = array
-        return padded
+        return padded(array, self._shapes.get(position, array.shape))
 
     def trimmed(self, index: int, result: Any, values: Values) -> Any:
         """The output at `index` as the caller gets it."""
@@ -112,13 +112,14 @@ class StaticGraph:
         for node in old.nodes:
             w.meta, self._at = {**node.meta, "origin": origin_of(node)}, node.name
             if node.op == "placeholder":
+                varies_only_with_sizes(w, node)
                 new[node] = self._placeholder(w, node, positions[node], appends.get(node), node in changed)
             elif node.op == "output":
                 results = [new[each] if isinstance(each, torch.fx.Node) else each for each in node.args[0]]
                 w.graph.output(tuple(self._output(*each) for each in enumerate(results)))
             else:
                 new[node] = rewritten(w, node, new)
-        self._graph, self._made_inputs = w.graph, w.made_inputs
+        self._graph, self.made_inputs = w.graph, w.made_inputs
         w.graph.owning_module = old.owning_module
         w.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or is_random(node))
         for node in w.graph.output_node().all_input_nodes:

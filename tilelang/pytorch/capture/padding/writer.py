@@ -60,12 +60,16 @@ def length_of(axis: Axis) -> Any:
 
 
 class Writer:
-    """`made_inputs` has a function of a call's sizes for each input that is added. New nodes get `meta`."""
+    """`made_inputs` has a function of a call's sizes for each input that is added. New nodes get `meta`.
+
+    `of_sizes` has the nodes of the old graph that read no input or weight, and whether each varies with the sizes.
+    """
 
     def __init__(self, capacities: Capacities, fake_mode: Any) -> None:
         self.graph, self.capacities = torch.fx.Graph(), capacities
         self.made_inputs: list[Callable[[Values], np.ndarray]] = []
         self.meta: dict[str, Any] = {}
+        self.of_sizes: dict[torch.fx.Node, bool] = {}
         self.fake_mode = fake_mode
         self._shared: dict[Hashable, torch.fx.Node] = {}
 
@@ -171,6 +175,14 @@ class Writer:
             raise MustBeFixed(differing[0])
         kept = self.call(aten.reshape.default, x, self.capacities.shape(own))
         return Padded(self.call(aten.expand.default, kept, self.capacities.shape(axes)), tuple(axes))
+
+
+def padded(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    if tuple(shape) == array.shape:
+        return array
+    whole = np.zeros(shape, array.dtype)
+    whole[tuple(map(slice, array.shape))] = array
+    return whole
 
 
 def _constant(value: Any, dtype: torch.dtype) -> torch.Tensor:
