@@ -18,7 +18,7 @@ JUNK = int(np.float32(np.nan).view(np.int32))
 SCRATCH = range(3)  # tiles that any thread may use within one of its calls
 
 _STRETCH = 1 << 13  # instructions and steps. No signal is handled while the hot loop runs, so this is short
-_MOST_KEPT = 1 << 20  # of them, in a recording
+_MOST_KEPT, _STEP_BYTES = 64 << 20, 512  # bytes of a recording, and about what one step takes of those
 _MOST_IDLE_TILES = 1 << 14  # that a thread of this process keeps between launches
 
 
@@ -124,7 +124,7 @@ class Recorder:
         self.recording: list[_Stretch] | None = []
         self._memories, self._instructions = memories, bytearray()
         self._steps: list[tuple[int, Step | None]] = []
-        self._count = self._recorded = self._most_tiles = 0
+        self._count = self._bytes = self._most_tiles = 0
         self.free_all()
 
     def free_all(self) -> None:
@@ -182,9 +182,9 @@ class Recorder:
             return
         steps = [*self._steps, (len(self._instructions) // INSTRUCTION.size, None)]
         stretch = _Stretch(np.frombuffer(self._instructions, np.int64), steps, max(self._most_tiles, len(SCRATCH)))
-        self._recorded += self._count
+        self._bytes += len(self._instructions) + len(steps) * _STEP_BYTES
         self._instructions, self._steps, self._count = bytearray(), [], 0
-        if self._recorded > _MOST_KEPT:
+        if self._bytes > _MOST_KEPT:
             self.recording = None
         if self.recording is not None:
             self.recording.append(stretch)
