@@ -10,6 +10,7 @@ from tilelang import ops
 from tilelang.errors import SimulationError
 from tilelang.targets.resolve import resolve_target
 from tilelang_backends.tenstorrent import forms
+from tilelang_backends.tenstorrent.runtime.launcher import Arrangement
 from tilelang_backends.tenstorrent.runtime.ttnn_device import NoRoomError
 from tilelang_backends.tenstorrent.simulator import launch
 
@@ -50,6 +51,26 @@ def test_moves_are_numpys(card, dtype):
         (card.concatenate([tensor, tensor], 0), np.concatenate([x, x])),
     ]:
         np.testing.assert_array_equal(card.download(moved, x.dtype.name), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "view",
+    [
+        {"axes": [0, 2], "chunks": [0, 0]},
+        {"axes": [1, 2], "chunks": [16, 24]},
+        {"axes": [2, 0], "chunks": [33, 0]},
+        {"axes": [None, 1], "chunks": [0, 5]},
+        {"axes": [1, 2], "chunks": [0, 0], "row_major": True},
+    ],
+)
+def test_the_device_lays_a_tensor_out_as_the_host_does_but_leaves_junk_in_the_padding(card, view, dtype):
+    x, layout = numbers(3, 34, 40, dtype=dtype), Arrangement([3, 34, 40], view | {"storage": dtype})
+    device = card.device(tensor := card.upload(x))
+    placed = device.place(tensor, layout)
+    expected = np.where(layout.arrange(np.ones(x.shape)), layout.arrange(x), np.nan)
+    np.testing.assert_array_equal(card.download(placed, "float32"), expected)
+    np.testing.assert_array_equal(card.download(device.fetch(placed, layout), dtype), x)
 
 
 def test_a_kernel_updates_a_tensor_in_place_and_only_once_after_an_alarm(card):

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -65,7 +66,7 @@ class DeviceMemory(Memory, ABC):
 
     def failures(self, flags: Any, messages: Sequence[str]) -> list[str]:
         """Those of a kernel's assertions whose flags are set."""
-        return [messages[number] for number in np.flatnonzero(np.max(self.parts(flags, FLAG_DTYPE), axis=0))]
+        return list(compress(messages, np.max(self.parts(flags, FLAG_DTYPE), axis=0).flat))
 
     def wait(self, tensor: Any) -> None:
         """Returns when the device that holds a tensor has done all its work."""

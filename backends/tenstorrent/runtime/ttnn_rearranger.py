@@ -41,7 +41,10 @@ class TtnnRearranger(TtnnDevice, Rearranger):
     def _config(self, place: Any) -> Any:
         if isinstance(place, OnChip):
             return self.config_in_l1(place.shard, place.cores)
-        configs = {Placement.DRAM: self.ttnn.DRAM_MEMORY_CONFIG, Placement.L1: self.ttnn.L1_MEMORY_CONFIG}
+        configs: dict[str, Any] = {
+            Placement.DRAM: self.ttnn.DRAM_MEMORY_CONFIG,
+            Placement.L1: self.ttnn.L1_MEMORY_CONFIG,
+        }
         return configs.get(place, place) if isinstance(place, str) else place
 
     def allocate_rows(self, shape: Sequence[int], storage: str) -> Any:

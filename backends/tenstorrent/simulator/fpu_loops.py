@@ -76,12 +76,13 @@ def product(
 
     def decoded(tile: Expr, at: Expr, scales: Buffer, parts: Buffer, masks: tuple[int, int]) -> Stmt:
         index = [at] * (len(scales.shape) - 1)
-        lines = [_set(scales, index, lambda j: _scale(memory[_place(tile, at, j)]))]
-        for part, mask in enumerate(masks):
-            lines.append(
-                _set(parts, [part, *index], lambda j, m=mask: _part(memory[_place(tile, at, j)], m) * _real(_NUDGE))
-            )  # type: ignore[misc]
-        return nodes.seq(lines)
+
+        def part_of(number: int) -> Stmt:
+            return _set(
+                parts, [number, *index], lambda j: _part(memory[_place(tile, at, j)], masks[number]) * _real(_NUDGE)
+            )
+
+        return nodes.seq([_set(scales, index, lambda j: _scale(memory[_place(tile, at, j)])), part_of(0), part_of(1)])
 
     def members(number: Expr, j: Expr) -> list[tuple[Expr, Expr]]:
         """For each product of a group, its row of SrcA and its column of SrcB."""

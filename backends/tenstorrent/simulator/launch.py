@@ -52,7 +52,7 @@ def run_launch(
     chance, memories = _chance(), Memories([tensor.matrices for tensor in tensors.values()])
     forms = [(name, tensor.matrices.shape, *tensor[1:]) for name, tensor in tensors.items()]
     given = {each.name: scalars[each.name] for kernel in launch.kernels for each in kernel.scalars}
-    key = cores, repr(forms), repr(given), np.float64(list(given.values())).tobytes()  # NaNs differ only in their bits
+    key = cores, repr(forms), repr(given), np.array([*given.values()], float).tobytes()  # for a NaN's bits
     if listener := LISTENER.get():
         listener(_progress(memories, tensix.tile))
     with np.errstate(all="ignore"):
