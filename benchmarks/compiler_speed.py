@@ -33,16 +33,19 @@ def simulate(size, block):
     a, b = np.random.default_rng(0).normal(size=(2, size, size)).astype(ml_dtypes.bfloat16)
     func = gemm_relu(size, size, size, "bfloat16", "float32", block)
     kernel = tilelang.compile(func, out_idx=[-1], target="tenstorrent", execution_backend="sim")
-    started = time.perf_counter()
-    result = kernel(a, b)
-    seconds = time.perf_counter() - started
+    seconds = []
+    for _ in range(2):
+        started = time.process_time()
+        result = kernel(a, b)
+        seconds.append(round(time.process_time() - started, 1))
     expected = np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     error = float(np.abs(result.astype(np.float32) - expected).max() / expected.max())
     return {
         "size": size,
         "block": block,
-        "seconds": round(seconds, 1),
+        "first call, s of CPU": seconds[0],
+        "next call": seconds[1],
         "peak MiB": round(peak),
         "error": round(error, 4),
     }

@@ -7,7 +7,7 @@ from ...errors import CompileError
 from ...targets.resolve import Target
 from ...targets.timed_memory import TimedMemory
 from ..graph.formulas import device_dtype
-from ..graph.nodes import Constant, Keep, Kernel, Node, Reshape, State, in_order
+from ..graph.nodes import Constant, Keep, Kernel, Node, Reshape, State, Written, in_order
 
 
 def check_room(model: str, outputs: Sequence[Node], memory: TimedMemory, target: Target) -> None:
@@ -47,7 +47,7 @@ def check_room(model: str, outputs: Sequence[Node], memory: TimedMemory, target:
 def _is_its_first_input(node: Node, memory: TimedMemory) -> bool:
     if isinstance(node.op, Reshape):
         return not node.is_on_host and memory.is_view(node.inputs[0].shape, node.shape)
-    return isinstance(node.op, Keep) or (isinstance(node.op, Kernel) and node.op.plan.is_in_place)
+    return isinstance(node.op, Keep | Written) or (isinstance(node.op, Kernel) and node.op.plan.is_in_place)
 
 
 def _hint(largest: str, target: Target) -> str:

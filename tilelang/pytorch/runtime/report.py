@@ -217,7 +217,7 @@ def _host_steps(program: Program, reports: Mapping[JITKernel, Report]) -> Iterat
                 for step in program.kernels[node].report().host_work:
                     yield step, node
             case Kernel() if not is_on_device and (not reports or reports[program.kernels[node].kernel].host_work):
-                yield "hand each layer its tensors and take its result back, as the simulator keeps none", None
+                yield "hand each layer its tensors and take its result back, as the target keeps none", None
     for each in program.outputs:
         if is_on_device and not (each.is_on_host or isinstance(each.op, Keep)):
             yield _transfer(each), each
