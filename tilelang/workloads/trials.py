@@ -103,7 +103,7 @@ def expected_of(compiled: CompiledModel, call: tuple[list[Any], Any]) -> tuple[l
         return clipped
 
     outputs = (
-        compiled._capture(*call, compiled._signature(*call))[0].evaluate(call[0], watch) if is_exact(compiled) else []
+        compiled._capture(*call, compiled._signature(*call)).evaluate(call[0], watch) if is_exact(compiled) else []
     )
     if not max(shares):  # then the model itself will do, and nothing that was captured is on both sides
         with torch.no_grad():

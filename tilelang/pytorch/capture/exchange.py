@@ -74,7 +74,7 @@ class Exchange:
         self._states = {each.position: each for each in results if isinstance(each, Updated)}
 
     def __call__(
-        self, captured: Captured, leaves: Sequence[Any], program: Callable[[list[Any]], list[Any]], device: Hashable
+        self, captured: Captured, leaves: Sequence[Any], program: Callable[[list[Any]], list[Any]], device: Any
     ) -> list[Any]:
         """The outputs of the captured graph. None of the caller's tensors is changed yet: some outputs are `Slices`."""
         graph, inputs = self._graph, captured.inputs(leaves)
@@ -90,21 +90,18 @@ class Exchange:
                 arrays[position] = graph.made_inputs[position - len(inputs)](values)
         outputs = iter(program(arrays))
         made = [next(outputs) if isinstance(each, Node) else each for each in self._results]
-        results, updated = [], set()
+        results: list[Any] = []
         for index, each in enumerate(made[: captured.output_count]):
             if isinstance(each, Updated):
                 tensor = inputs[each.position]
                 writes = [_slices(write, made, tensor.shape) for write in each.writes]
                 slices = Slices(tensor, writes, made[each.kept], self._form(each, device))
-                if each.position in graph.appends and each not in updated:
-                    results.append(slices.appended())
-                    updated.add(each)
-                elif each.position in graph.appends:
-                    results.append(results[self._results.index(each)])
+                if each.position in graph.appends:
+                    first = self._results.index(each)
+                    results.append(slices.appended() if first == index else results[first].clone())
                 else:
-                    results.append(
-                        slices if index in captured.changed or index in captured.returned else slices.whole()
-                    )
+                    is_the_tensor = index in captured.changed or index in captured.returned
+                    results.append(slices if is_the_tensor else slices.whole())
             else:
                 result = graph.trimmed(index, each, values)
                 results.append(to_torch(result) if isinstance(self._results[index], Node) else result)

@@ -92,7 +92,9 @@ class GraphReader:
     def _update(self, x: Any, axis: int, indices: Any, source: Any, length: Any, count: Any, counts_back: bool) -> Node:
         key = self._as_node(indices), length, count, counts_back
         if key not in self._places:
-            self._places[key] = add_places(self._context, *map(self._as_node, key[:3]), counts_back)
+            self._places[key] = add_places(
+                self._context, key[0], self._as_node(length), self._as_node(count), counts_back
+            )
         return add_update(self._context, self._as_node(x), axis, self._places[key], self._as_node(source))
 
     def _count(self, name: str, args: Sequence[Any], result: Operand) -> Node:

@@ -49,10 +49,10 @@ class Snapshot:
     def restore(self) -> bool:
         """Undoes any change to the tensor's elements, and says whether there was one."""
         tensor = self.tensor()
-        is_alike = tensor is not None and self._layout is not None and _layout(tensor) == self._layout
-        if is_changed := is_alike and not self.is_current():
-            tensor.data.copy_(self.copy)
-        return is_changed
+        if tensor is None or self._layout is None or _layout(tensor) != self._layout or self.is_current():
+            return False
+        tensor.data.copy_(self.copy)
+        return True
 
     def equals(self, other: "Snapshot") -> bool:
         if self._layout is None or other._layout is None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ...ops.update_op import plan_update, slices_matrix, slices_order
 from .builder import Builder
@@ -43,7 +44,7 @@ def add_update(b: Builder, x: Node, axis: int, places: Node, source: Node) -> No
     return b.library(plan_update, [x, places, slices, axis], x.shape, x.dtype)
 
 
-def with_kept_states(outputs: list[object]) -> list[object]:
+def with_kept_states(outputs: list[Any]) -> list[Any]:
     """An `Updated` takes the place of each output that only updates a `State`. The nodes that it names are added."""
     results = list(outputs)
 
@@ -52,7 +53,7 @@ def with_kept_states(outputs: list[object]) -> list[object]:
         return len(results) - 1
 
     for index, last in enumerate(outputs):
-        first, updates = last, []
+        first, updates = last, list[Node]()
         while isinstance(first, Node) and isinstance(first.op, Library) and first.op.plan is plan_update:
             updates.insert(0, first)
             first = first.inputs[0]

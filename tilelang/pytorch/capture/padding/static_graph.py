@@ -105,7 +105,7 @@ class StaticGraph:
         positions = dict(zip(placeholders, (at for _, at in captured.arguments(leaves)), strict=True))
         appends = {node: found for node in placeholders if positions[node] is not None and (found := _append(w, node))}
         _choose_least(capacities, examples, appends)
-        self.appends = {positions[node]: dim for node, (dim, _) in appends.items()}
+        self.appends = {at: appends[node][0] for node, at in positions.items() if at is not None and node in appends}
         changed = {*appends, *(placeholders[at] for at in captured.changed.values())}
         self._shapes, self._results = {}, {}
         new: dict[torch.fx.Node, Any] = {}
