@@ -76,6 +76,18 @@ def test_the_report_has_both_passes():
     assert not any(step.startswith("backward: upload") and "tanh" in step for step in after.host_work)
 
 
+def test_results_and_gradients_of_one_shape_come_down_apart():
+    inputs = [(random(3, 4) + shift).requires_grad_() for shift in range(2)]
+
+    def model(x, y):
+        return x * y, x * x * y
+
+    def both(function):
+        return (results := function(*inputs)), torch.autograd.grad(sum(each.sum() for each in results), inputs)
+
+    assert_same(both(directly(model, *inputs, target=TENSIX)), both(model), 1e-6)
+
+
 def test_other_outputs_and_a_second_pass_over_one_graph():
     x, y = random(3, 4).requires_grad_(), random(3, 4).requires_grad_()
 

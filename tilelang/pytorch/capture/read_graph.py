@@ -54,6 +54,7 @@ class GraphReader:
         self._context, self._refusals = Context(), refusals
         self._constants: dict[int, tuple[torch.Tensor, Node]] = {}
         self.order: list[Origin] = []
+        self.split = 0
         self.elsewhere = names.elsewhere
         self._made_of: dict[int, tuple[torch.Tensor, tuple[Origin, ...]]] = {}  # the named weights in each constant
         self._counters: set[Node] = set()

@@ -105,6 +105,7 @@ class Graph(Protocol):
 
     outputs: list[Any]
     order: list[Origin]
+    split: int  # so many of the outputs are of a program that runs before that of the others
     elsewhere: list[str]
 
 
@@ -155,7 +156,8 @@ def lower(
                 tensors = fuse(tensors, fusing)
             outputs, refused = lower_floats(tensors, fusing.tile, apart)
             outputs = outputs if refused else pack_weights(formats.stored(outputs), settings.target)
-            outputs = outputs if refused else plan_downloads(outputs, fusing)
+            programs = outputs[: graph.split], outputs[graph.split :]
+            outputs = outputs if refused else [x for each in programs for x in plan_downloads(each, fusing)]
             outputs = outputs if refused else own_targets(outputs, fusing.tile)
             refused |= dict.fromkeys(
                 overflowing, "it may overflow the device's 32-bit integers; convert to int32 or to a float"

@@ -42,7 +42,7 @@ def stages_of(outputs: Sequence[Node]) -> Stages:
         [node for node in wanted if not node.is_on_host],
         list(after),
         None,
-        {node for node in in_order(outputs) if isinstance(node.op, State)}
+        {node for node in in_order(outputs) if isinstance(node.op, State) and not node.op.is_saved}
         == {_updated(*node.inputs) for node in outputs if isinstance(node.op, Keep)},
     )
 
