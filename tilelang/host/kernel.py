@@ -55,7 +55,7 @@ class JITKernel(CompiledKernel):
         self._read_lowered = compiled.lowered
         self._executable = compiled.executable
         self._with_options = with_options
-        self._repeats = Repeats(compiled.executable)
+        self.repeats = Repeats(compiled.executable)
         self._runner = Runner(job)
         self._merged: dict[Twins, JITKernel] = {}
 
@@ -100,7 +100,7 @@ class JITKernel(CompiledKernel):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _call(self, inputs: Sequence[Any], memory_config: Any) -> list[Any]:
-        outputs = None if switches.compile_only() or memory_config is not None else self._repeats.run(inputs)
+        outputs = None if switches.compile_only() or memory_config is not None else self.repeats.run(inputs)
         return self._checked_call(inputs, memory_config) if outputs is None else outputs
 
     def _checked_call(self, inputs: Sequence[Any], memory_config: Any) -> list[Any]:
@@ -111,7 +111,7 @@ class JITKernel(CompiledKernel):
             self._for_twins(call.twins).run_on(call.arguments)
         if watcher:
             self._executable.wait(call.arguments)
-        self._repeats.note(inputs, call)
+        self.repeats.note(inputs, call)
         return call.finish()
 
     def run_on(self, arguments: Arguments) -> None:

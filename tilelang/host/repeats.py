@@ -13,6 +13,7 @@ import numpy as np
 
 from ..targets.backend import Executable
 from ..tensors import to_torch
+from . import hooks, switches
 from .binding import Call
 
 _MOST_LAYOUTS = 256
@@ -24,6 +25,27 @@ class _Plan:
     allocated: Sequence[Callable[[], np.ndarray]]  # makes the outputs, and then any workspaces
     output_count: int
     returns_torch: bool
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """The shortest way, for the many small calls of a model. It takes only NumPy arrays with the same `forms`."""
+
+    plan: _Plan
+    forms: Sequence[Any]
+    positions: Sequence[int]
+
+    def run(self, given: Sequence[Any]) -> list[np.ndarray] | None:
+        """As `Repeats.run`."""
+        if hooks.CALLS or _forms(given) != self.forms or switches.compile_only():
+            return None
+        fresh = [allocate() for allocate in self.plan.allocated]
+        self.plan.run([given[at].ctypes.data for at in self.positions] + [each.ctypes.data for each in fresh])
+        return fresh[: self.plan.output_count]
+
+
+def _forms(arrays: Sequence[Any]) -> list[Any]:
+    return [type(each) is np.ndarray and (each.dtype, each.shape, each.flags.num) for each in arrays]
 
 
 class Repeats:
@@ -43,6 +65,12 @@ class Repeats:
             fresh = [to_torch(array) for array in fresh]
         plan.run(addresses + [tensor.data_ptr() if plan.returns_torch else tensor.ctypes.data for tensor in fresh])
         return fresh[: plan.output_count]
+
+    def shortcut(self, inputs: Sequence[Any], given: Sequence[Any], positions: Sequence[int]) -> "Shortcut | None":
+        """For a call that has been made, whose inputs are the `given` arrays at these positions in other shapes."""
+        are_plain = all(type(each) is np.ndarray and each.flags.c_contiguous for each in given)
+        plan = self._plans.get(_read(inputs)[0]) if self._plans and are_plain else None
+        return plan and Shortcut(plan, _forms(given), positions)
 
     def note(self, inputs: Sequence[Any], call: Call) -> None:
         """Remembers a call that has passed the checks, unless its tensors had to be copied.

@@ -15,6 +15,7 @@ from ..host.compile import Variants
 from ..host.jit import JITFunction, jit
 from ..host.kernel import JITKernel
 from ..host.options import effective_options, outside_state
+from ..host.repeats import Shortcut
 from ..ir.signature import ARGUMENTS, STORAGE
 from ..language.tracer.function import Trace
 from ..report import Report
@@ -96,9 +97,16 @@ class CompiledOp:
         self.kernel = kernel
         self._operands, self._shape, self._is_in_place = operands, shape, is_in_place
         self._expected: list[Shape] | None = None
+        self._shortcut: Shortcut | None = None
 
     def __call__(self, *tensors: Any, memory_config: Any = None) -> Any:
-        operands = self._arguments(tensors)
+        if self._shortcut and memory_config is None and (made := self._shortcut.run(tensors)) is not None:
+            return (tensors[self._operands[0].position] if self._is_in_place else made[0]).reshape(self._shape)
+        result = self._call(operands := self._arguments(tensors), tensors, memory_config)
+        self._shortcut = self.kernel.repeats.shortcut(operands, tensors, [each.position for each in self._operands])
+        return result
+
+    def _call(self, operands: Sequence[Any], tensors: Sequence[Any], memory_config: Any) -> Any:
         if self._is_in_place:
             self.kernel(*operands)
             return self._reshaped(operands[0], self._shape)
