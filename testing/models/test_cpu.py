@@ -1,8 +1,11 @@
 """What only the CPU target does with a model."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
+
+import tilelang.ops
 
 from .support import assert_same, directly, random
 
@@ -21,3 +24,12 @@ def test_weights_are_packed_in_panels(layer, shape, panels):
     assert_same(compiled(x), model(x), 1e-5 if x.dtype == torch.float32 else 0.01)
     (kernel,) = [each.kernel for each in compiled.layers if each.kernel]
     assert tuple(kernel.params[1].shape) == panels
+
+
+def test_a_repeated_call_takes_arrays_that_lie_otherwise():
+    x, y = (random(rows, 8).numpy() for rows in (8, 16))
+    add = tilelang.ops.add.compile(x, x, target="cpu")
+    for a, b in (x, x), (x, y[8:]), (x.T, x), (x, y[::2]), (x, x):
+        np.testing.assert_array_equal(add(a, b), a + b)
+    with pytest.raises(ValueError, match="dtype"):
+        add(x, x.view(np.int32))

@@ -26,9 +26,9 @@ class Twice(nn.Module):
         super().__init__()
         self.first, self.second = (nn.Linear(32, 32, bias=False, dtype=torch.bfloat16) for _ in range(2))
 
-    def forward(self, x, unused, scale=1):
+    def forward(self, x, places):
         y = self.second(self.first(torch.cat([x[:, ::2].flip(0), x[:1, :16].expand(4, 16)], 1).bfloat16()))
-        return {ODD: y, "Y": x.t(), "y": None}
+        return {ODD: y, "Y": x.t(), "y": None, "picked": places[None].gather(1, places[None, 2:].expand(1, 2))}
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,8 @@ def test_an_export_stands_alone(twice, tmp_path):
     twice.export(tmp_path)
     model, text = described(tmp_path), (tmp_path / "run.py").read_text()
     assert (model["format_version"], model["name"]) == (1, ODD) and "import os #" not in text
-    assert [each["name"] for each in model["inputs"]] == ["x", "unused"]
-    assert [each["name"] for each in model["outputs"]] == ["_______import_os___", "Y"]
+    assert [each["name"] for each in model["inputs"]] == ["x", "places"]
+    assert [each["name"] for each in model["outputs"]] == ["_______import_os___", "Y", "picked"]
     # Both layers are one kernel, with weights of their own.
     assert [each["launch"] for each in model["steps"] if each["op"] == "launch"] == [0, 0]
     assert [each.name for each in (tmp_path / "kernels").iterdir()] == ["000_gemm"]
@@ -67,7 +67,7 @@ def test_the_hosts_steps_need_no_torch(twice, tmp_path):
     twice.export(tmp_path)
     model, functions, x = described(tmp_path), runpy.run_path(str(tmp_path / "run.py"))["HOST_FUNCTIONS"], random(4, 32)
     values = {each["value"]: np.load(tmp_path / each["file"]) for each in model["constants"]}
-    values[model["inputs"][0]["value"]] = np.load(tmp_path / "inputs/x.npy")
+    values |= {each["value"]: np.load(tmp_path / f"inputs/{each['name']}.npy") for each in model["inputs"]}
     for step in model["before"]:
         inputs = [values[each] for each in step["inputs"]]
         values[step["result"]] = functions[step["function"]](*step["arguments"], *inputs, **step["keywords"])
@@ -75,14 +75,15 @@ def test_the_hosts_steps_need_no_torch(twice, tmp_path):
     assert_same(
         torch.from_numpy(uploaded), torch.cat([x[:, ::2].flip(0), x[:1, :16].expand(4, 16)], 1).bfloat16().float()
     )
-    np.testing.assert_array_equal(values[model["outputs"][1]["value"]], np.load(tmp_path / "expected/Y.npy"))
+    for each in model["outputs"][1:]:
+        np.testing.assert_array_equal(values[each["value"]], np.load(tmp_path / f"expected/{each['name']}.npy"))
 
 
 def test_run_py_says_what_is_wrong_with_its_files(twice, tmp_path, monkeypatch):
     twice.export(tmp_path)
     monkeypatch.setattr(sys, "argv", ["run.py"])
     for spoil, message in [
-        (lambda: np.save(tmp_path / "inputs/unused.npy", [0, 0.5, 1]), "unused holds 0.5, which is no int64"),
+        (lambda: np.save(tmp_path / "inputs/places.npy", [0, 0.5, 1]), "places holds 0.5, which is no int64"),
         (lambda: np.save(tmp_path / "inputs/x.npy", np.zeros(3)), r"x must have the shape \(4, 32\)"),
         (lambda: np.save(tmp_path / "inputs/x.npy", np.array([{}])), "x.npy is not a whole .npy file"),
         (lambda: (tmp_path / "inputs/x.npy").unlink(), "No such file.*x.npy"),

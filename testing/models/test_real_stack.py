@@ -103,7 +103,7 @@ def test_a_compiled_model_keeps_its_tensors_on_the_device(ttnn, arch, device, me
 
     with replaying(ttnn, device) as replays:
         assert [replays.taken() for _ in check(calls)][1:] == [
-            ["upload", "begin", "launch", "end", "execute", "download"],
+            ["upload", "begin", "launch", "end", "refill", "execute", "download"],
             ["refill", "execute", "download"],
         ]
         reopened = ttnn.open_device(device_id=0)  # which closes the one that has the weights and the trace

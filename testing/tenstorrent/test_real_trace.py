@@ -14,7 +14,7 @@ from .replays import replaying
 pytestmark = pytest.mark.real_stack
 
 FIRST = ["upload", "launch", "download"]
-CAPTURE = ["upload", "begin", "launch", "end", "execute", "download"]
+CAPTURE = ["upload", "begin", "launch", "end", "refill", "execute", "download"]
 REPLAY = ["refill", "execute", "download"]
 
 

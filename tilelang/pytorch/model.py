@@ -155,7 +155,7 @@ class CompiledModel:
         leaves, structure = flatten(args, kwargs) if args or kwargs else self._example
         fixed._run_time = lambda _: ()
         variant = fixed._variant(leaves, structure)
-        _require_exportable(settings.name, variant.captured)
+        _require_exportable(settings.name, variant.captured, variant.program)
         interface = interface_of(self._model, variant.captured, variant.graph, leaves)
         files = export_files(settings.name, variant.program, variant.lowered.results, interface, recorder)
         write_export(Path(folder), files)
@@ -404,9 +404,12 @@ def _recorder(settings: Settings) -> Recorder:
     return backend.recorder(settings.target.description)
 
 
-def _require_exportable(name: str, captured: Captured) -> None:
+def _require_exportable(name: str, captured: Captured, program: Program) -> None:
     """An export has only the graph."""
     captured.require_weights("exported")
+    if nodes := ", ".join(program.in_torch):
+        hint = "the report says why; rewrite those nodes, or export only the part of the model without them"
+        raise CompileError(f"{name} cannot be exported, as these nodes run in torch: {nodes}", hint=hint)
     if captured.unseen:
         hint = "read that outside the model, and pass it as a tensor"
         raise CompileError(f"{name} cannot be exported, as it uses {captured.unseen} at each call", hint=hint)

@@ -144,8 +144,8 @@ class _Call(Rearranger):
     def allocate_in(self, place: Any, shape: Sequence[int], storage: str, is_zeroed: bool = False) -> RecordedTensor:
         stored = stored_in(place, shape, storage, self.grid)
         in_l1 = asdict(place if isinstance(place, OnChip) else OnChip()) if stored.placement.is_in_l1 else None
-        value = self._card.record("allocate", [], shape=[*shape], storage=storage, in_l1=in_l1, is_zeroed=is_zeroed)
-        tensor = self._card.tensor(value, shape, storage)
+        form = {"shape": [*shape], "storage": storage, "in_l1": in_l1, "is_zeroed": is_zeroed}
+        tensor = self._card.tensor(self._card.record("allocate", [], call=self._number, **form), shape, storage)
         return replace(tensor, placement=stored.placement, distribution=stored.distribution)
 
     def allocate_rows(self, shape: Sequence[int], storage: str) -> RecordedTensor:

@@ -19,7 +19,7 @@ from tilelang.targets.device import Launcher, Launches, Memory
 from ..ir.formats import Format
 from ..ir.program import Program
 from ..ir.types import FLAG_DTYPE
-from .devices import TTNN_LOCK, default_device, import_ttnn
+from .devices import TTNN_LOCK, default_device, import_ttnn, is_open
 from .launcher import host_dtype, is_moderate
 from .rearranging import Rearranger
 from .tensors import StoredTensor
@@ -108,8 +108,18 @@ def memory_of(tensor: Any) -> DeviceMemory:
 
 
 class TtnnMemory(DeviceMemory):
+    """It stays with a device while that is open, as asking for the default takes longer than many a model's call."""
+
+    _witness: Any = None  # a tensor there. The device itself is closed when its last reference goes
+
     def locate(self) -> int:
-        return int(default_device().id())
+        return int(self._device().id())
+
+    def _device(self) -> Any:
+        with TTNN_LOCK:
+            if self._witness is None or not (self._witness.is_allocated() and is_open(self._witness.device())):
+                self._witness = TtnnDevice(default_device(), {}, {}).allocate([1, 1], Format.BFLOAT16)
+            return self._witness.device()
 
     def launcher(self) -> Launcher:
         trace = Trace("the model")
@@ -118,7 +128,7 @@ class TtnnMemory(DeviceMemory):
         def launched(arrays: Sequence[np.ndarray], launches: Launches, states: Sequence[Any]) -> Iterator[Any]:
             key = tuple(each.buffer_unique_id() for each in states)
             with TTNN_LOCK:  # the next replay, of any trace, may overwrite the results
-                yield trace(default_device(), key, arrays, lambda: [*map(self.upload, arrays)], launches)
+                yield trace(self._device(), key, arrays, lambda: [*map(self.upload, arrays)], launches)
 
         return launched
 
@@ -127,7 +137,7 @@ class TtnnMemory(DeviceMemory):
         return TtnnRearranger(tensor.device(), sources, forms[0].built if forms else {})
 
     def store(self, array: np.ndarray, storage: str, is_moderate_weight: bool) -> Any:
-        tensor = TtnnDevice(default_device(), {}, {}).upload(array.astype(host_dtype(storage), order="C"), storage)
+        tensor = TtnnDevice(self._device(), {}, {}).upload(array.astype(host_dtype(storage), order="C"), storage)
         if is_moderate_weight:
             _MODERATE_WEIGHTS.add(tensor.buffer_unique_id())
         return tensor

@@ -182,7 +182,7 @@ class Model:
                 return self._download(step, *inputs)
             case "allocate":
                 place = step["in_l1"] and self._device.config_in_l1(**step["in_l1"])
-                return self._device.allocate(step["shape"], step["storage"], step["is_zeroed"], place)
+                return self._call(step).allocate(step["shape"], step["storage"], step["is_zeroed"], place)
             case "allocate_rows":
                 form = ttnn.Shape(step["shape"]), getattr(ttnn, step["storage"]), ttnn.ROW_MAJOR_LAYOUT
                 return ttnn.allocate_tensor_on_device(*form, self.device, ttnn.DRAM_MEMORY_CONFIG)
@@ -211,6 +211,7 @@ class Model:
         raise ValueError(f"model.json has a step that this cannot take: {step['op']!r}")
 
     def _call(self, step: Mapping[str, Any]) -> TtnnDevice:
+        """The last call's alarm is freed first, as the places in L1 were planned without it."""
         if step["call"] not in self._calls:
             self._calls = {step["call"]: TtnnDevice(self.device, self._sources, self._built)}
         return self._calls[step["call"]]

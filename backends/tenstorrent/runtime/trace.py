@@ -39,8 +39,14 @@ def _buffers(device: Any) -> set[_Buffer]:
     return {(each.buffer_type, each.address, each.max_size_per_bank) for each in found}
 
 
-def _new_alarm(device: Any) -> Any:
-    """It has a page in every core, so that the host can clear it."""
+def _captures_on(device: Any) -> list["_Capture"]:
+    return [each for each in _CAPTURES if each.device.id() == device.id()]
+
+
+def _alarm_on(device: Any) -> Any:
+    """All of a device's traces share one, as L1 is short. It has a page in every core, so the host can clear it."""
+    if captures := _captures_on(device):
+        return captures[0].alarm
     ttnn = import_ttnn()
     cores = ttnn.get_memory_view(device, ttnn.BufferType.L1).num_banks
     return ttnn.to_device(_silence(cores), device, memory_config=ttnn.L1_MEMORY_CONFIG)
@@ -65,7 +71,7 @@ class _Capture:
 
     def __init__(self, device: Any, upload: Callable[[], Sequence[Any]], launches: _Launches) -> None:
         ttnn, self.device, lasting = import_ttnn(), device, _buffers(device)
-        self.inputs, self.alarm = upload(), _new_alarm(device)
+        self.inputs, self.alarm = upload(), _alarm_on(device)
         self.number = ttnn.begin_trace_capture(device, cq_id=0)
         self.release = weakref.finalize(self, _release, device, self.number)
         self.release.atexit = False  # closing the device releases it
@@ -84,15 +90,20 @@ class _Capture:
 
     def is_safe(self) -> bool:
         """The launches also write to tensors that have since been freed, whose room ttnn may have given to others."""
-        scratch = (each.scratch for each in _CAPTURES if each.device is self.device)
+        scratch = (each.scratch for each in _captures_on(self.device))
         return not _buffers(self.device).difference(self.avoided, *scratch)
 
     def refill(self, arrays: Sequence[np.ndarray]) -> None:
-        ttnn, host = import_ttnn(), TtnnDevice(self.device, {}, {})
+        host = TtnnDevice(self.device, {}, {})
         for array, tensor in zip(arrays, self.inputs, strict=True):
             host.refill(tensor, array)
-        # A guard's word is fixed too, so one that has sounded would do so for ever.
+
+    def replay(self) -> Sequence[Any]:
+        """A guard's word is fixed too, so an alarm that is not cleared would sound for ever."""
+        ttnn = import_ttnn()
         ttnn.copy_host_to_device_tensor(_silence(self.alarm.shape[0]), self.alarm)
+        ttnn.execute_trace(self.device, self.number, cq_id=0, blocking=False)
+        return self.outputs
 
 
 def _within(tracing: Tracing, launches: _Launches, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -133,7 +144,7 @@ class Trace:
                 return launches(upload())
             if (key := (device.id(), key)) != self._key:
                 self.release()
-                outputs = _within(tracing := Tracing(_new_alarm(device)), launches, upload())
+                outputs = _within(tracing := Tracing(_alarm_on(device)), launches, upload())
                 self._key, self.obstacle = key, tracing.obstacle
                 return outputs
             if self._capture is not None and self._capture.is_safe():
@@ -141,8 +152,7 @@ class Trace:
             elif not self._captures(device, upload, launches):
                 return launches(upload())
             assert self._capture is not None
-            import_ttnn().execute_trace(device, self._capture.number, cq_id=0, blocking=False)
-            return self._capture.outputs
+            return self._capture.replay()
 
     def release(self) -> None:
         """Frees the trace and its tensors."""

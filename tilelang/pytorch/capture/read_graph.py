@@ -13,7 +13,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from ...errors import CompileError
-from ...ir.nodes import is_float
 from ...ir.numbers import is_number_format
 from ...ops.operands import Operand
 from ...tensors import as_array, host_dtype, to_torch
@@ -167,8 +166,6 @@ class GraphReader:
         is_rearranged = name in aten.REARRANGEMENTS and len(inputs) == 1 and inputs[0] is args[0]
         if is_rearranged and is_on_host:
             return self._by_torch(node, call, Rearrange)
-        if name in aten.REARRANGEMENTS and is_on_host and not is_float(result.dtype):  # as for a mask or positions
-            return self._by_torch(node, call, partial(OnHost, work="pick elements by indices that are inputs"))
         if name in RULES:
             self._context.is_only_reader = all(len(each.users) == 1 for each in node.all_input_nodes[:1])
             self._context.first_tensor = next((each.meta.get("val") for each in node.all_input_nodes), None)

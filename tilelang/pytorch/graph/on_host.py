@@ -31,7 +31,8 @@ def flat_indices(
 def gathered(axis: int, shape: Sequence[int], x: np.ndarray, places: np.ndarray) -> np.ndarray:
     """torch's `gather`, of places that broadcast to `shape`. A negative one gives 0."""
     lines = x[tuple(slice(None if each == axis else size) for each, size in enumerate(shape))]
-    return np.where(places < 0, np.zeros((), x.dtype), np.take_along_axis(lines, places, axis))
+    picked = np.where(places < 0, np.zeros((), x.dtype), np.take_along_axis(lines, places, axis))
+    return np.broadcast_to(picked, shape)
 
 
 def taken(axis: int, indices: Sequence[int], x: np.ndarray) -> np.ndarray:

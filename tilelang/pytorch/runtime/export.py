@@ -26,10 +26,6 @@ def export_files(
     name: str, program: Program, results: Sequence[Any], interface: Interface, recorder: Recorder
 ) -> dict[Path, bytes]:
     """`results` are as a `Lowered` has them."""
-    if program.in_torch:
-        nodes = ", ".join(program.in_torch)
-        hint = "the report says why; rewrite those nodes, or export only the part of the model without them"
-        raise CompileError(f"{name} cannot be exported, as these nodes run in torch: {nodes}", hint=hint)
     return _Writer(name, program, results, interface, recorder).files()
 
 

@@ -18,6 +18,7 @@ from ....ops.operands import Operand, Shape
 from ...graph.builder import unexpanded
 from ...graph.nodes import Move, Node, OnHost, Refused, constant
 from ...graph.on_host import checked_indices, flat_indices
+from ...graph.on_host import gathered as gathered_on_host
 from .elementwise import pointwise
 from .rules import Context, Ints, OtherForm, rule
 
@@ -71,6 +72,9 @@ def _filled(value: Any, dtype: str) -> Node:
 def gathered(b: Context, x: Node, axis: int, places: Node, shape: Shape) -> Node:
     if not math.prod(shape):
         return b.empty(shape, x.dtype)
+    if x.is_on_host and places.is_on_host and not is_float(x.dtype):  # as for a mask or positions
+        step = OnHost(partial(gathered_on_host, axis, shape), "pick elements by indices that are inputs")
+        return b.add(step, [x, places], shape, x.dtype)
     made = b.library(plan_gather, [x, places, axis, shape], shape, x.dtype)
     if not is_float(x.dtype):
         b.index_bounds[made] = _bound(b, x)
