@@ -95,8 +95,8 @@ class _Requirement:
     def __call__(self, test: Any = None) -> Any:
         return self if test is None else self.marks()[0](test)
 
-    def marks(self) -> list[Any]:
-        """For `pytestmark`, or `pytest.param`."""
+    def marks(self, support_required: str = "compile-and-run") -> list[Any]:
+        """For `pytestmark`, or `pytest.param`. What can be compiled can also be run, so the argument has no effect."""
         return [importlib.import_module("pytest").mark.skipif(not self.is_met(), reason=self.reason)]
 
 

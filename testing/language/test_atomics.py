@@ -119,3 +119,13 @@ def test_a_tile_atomic_needs_to_know_its_threads():
         T.fill(own, 1)
         if T.get_thread_binding() < a[0]:
             T.atomic_add(out, own)  # here
+
+
+def test_one_element_goes_to_all_of_a_slice(where):
+    @T.prim_func
+    def main(x: T.Tensor(4, "int32"), y: T.Tensor(8, "int32")):
+        with T.Kernel():
+            T.atomic_add(y[1:4], x[1])
+            T.atomic_max(y[5:8], x[2:3])
+
+    assert tilelang.compile(main, -1, **where)(np.array([1, 2, 3, 4], "int32")).tolist() == [0, 2, 2, 2, 0, 3, 3, 3]

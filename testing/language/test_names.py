@@ -29,7 +29,7 @@ def test_hints_change_nothing():
 
 @pytest.mark.parametrize(
     "name",
-    ["float6_e2m3fn", "float6_e2m3fnx2", "nextafter"],
+    ["float6_e2m3fn", "float6_e2m3fnx2", "__fns"],
 )
 def test_unsupported_names(name):
     @fails(f"`T.{name}` is not supported")

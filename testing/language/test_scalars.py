@@ -165,3 +165,13 @@ def test_refusals():
     @fails("their widths differ")
     def _(a, out):
         out[0] = T.reinterpret(a[0], "float16")  # here
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nextafter(dtype):
+    edges = np.array([0, -0.0, 1, -2, np.finfo(dtype).smallest_subnormal, np.inf, -np.inf, np.nan], dtype)
+
+    @gives(np.nextafter(edges[:, None], edges), edges)
+    def _(a, out):
+        for i, j in T.Parallel(8, 8):
+            out[i, j] = T.nextafter(a[i], a[j])

@@ -42,6 +42,20 @@ def test_an_eager_function_with_a_pointer():
     assert flattened.compile(T.ptr(), m=2, n=3).params[0].shape == (2, 3)
 
 
+def test_a_prim_func_with_an_empty_output():
+    @T.prim_func
+    def main(x: T.ptr):
+        y = T.empty((4, 6))
+        T.copy(T.Tensor.from_ptr(x, (4, 6)), y)
+        return y
+
+    kernel = tilelang.compile(main, target="reference")
+    np.testing.assert_array_equal(kernel(X), X)
+    assert kernel.run_once().shape == (4, 6)
+    with pytest.raises(tilelang.CompileError, match="`out_idx` cannot be combined"):
+        tilelang.compile(main, 0, target="reference")
+
+
 def test_addresses_are_refused():
     with refused("cannot hold addresses, nor a table of them"):
         T.Tensor(4, T.ptr)  # here

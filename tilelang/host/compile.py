@@ -15,7 +15,7 @@ import tvm
 
 from ..errors import CompileError
 from ..ir.nodes import Module, PrimFunc
-from ..ir.signature import kernel_name
+from ..ir.signature import OUTPUTS, kernel_name
 from ..log import LOG
 from ..targets.options import Given
 from ..targets.resolve import resolve_target
@@ -121,6 +121,10 @@ class Variants:
             hint = "decorate the kernel with @T.prim_func, or call .compile(...) on a @tilelang.jit function"
             raise CompileError(f"cannot compile an object of type {type(func).__name__}", hint=hint)
         check_hints(pass_configs, compile_flags)
+        if outputs := int((func.attrs or {}).get(OUTPUTS, 0)):
+            if out_idx is not None:
+                raise CompileError("`out_idx` cannot be combined with `T.empty`", func.span, "remove `out_idx`")
+            out_idx = list(range(-outputs, 0))
         self.out_idx = copy.copy(out_idx)
         self._func, self._target, self._verbose = func, resolve_target(target), verbose
         backend = self._target.backend

@@ -170,6 +170,10 @@ class JITKernel(CompiledKernel):
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 
+    def run_once(self, func: Any = None) -> Any:
+        """The results of one call on made-up inputs."""
+        return self.get_profiler().run_once(func)
+
     def target_description(self, launch: int | None = None) -> Mapping[str, Any]:
         inner = [] if launch is None else [launch_numbered(self.prim_func, launch)]
         return seen_from(self._lowered, *inner)

@@ -4,6 +4,7 @@ from . import nodes
 from .nodes import Buffer, PrimFunc, Var
 
 WORKSPACES = "tl.workspaces"  # function attribute: how many of the last parameters are `T.alloc_global` tensors
+OUTPUTS = "tl.outputs"  # attribute of a `@T.prim_func`: how many parameters before those are `T.empty` tensors
 PACKED = "tl.packed"  # function attribute: the names of the uint8 tensors whose bytes each hold two 4-bit elements
 STORAGE = "tl.storage"  # function attribute: the formats of tensors, where a model has read the options that name them
 ARGUMENTS = "tl.arguments"  # function attribute: the parameter behind each argument of a library operation

@@ -99,6 +99,7 @@ from .math_op import (
     min,
     min_value,
     nearbyint,
+    nextafter,
     popcount,
     pow,
     round,
@@ -116,7 +117,7 @@ from .math_op import (
     truncmod,
 )
 from .math_op import first_set_bit as _first_set_bit
-from .pointers import make_tensor, match_buffer, ptr
+from .pointers import ptr
 from .random_op import rng_init, rng_rand, rng_rand_float
 from .reduce_op import (
     _with_nan_keyword,
@@ -143,7 +144,19 @@ from .scan_op import cummax, cumsum
 from .schedulers import BaseTileScheduler, PersistentTileScheduler, meta_class
 from .symbols import PrimExpr, Var, bind, let
 from .symbols import constant as _constant
-from .tensors import FragmentBuffer, LocalBuffer, Ref, SharedBuffer, StridedTensor, Tensor, const, dynamic, empty
+from .tensors import (
+    FragmentBuffer,
+    LocalBuffer,
+    Ref,
+    SharedBuffer,
+    StridedTensor,
+    Tensor,
+    const,
+    dynamic,
+    empty,
+    make_tensor,
+    match_buffer,
+)
 from .thread_op import (
     get_block_binding,
     get_block_bindings,
@@ -289,9 +302,9 @@ __all__ = [
     "int16", "int32", "int64", "isfinite", "isinf", "isnan", "launch_thread", "ldexp", "ldg32", "ldg64", "ldg128",
     "ldg256", "lds32", "lds64", "lds128", "let", "likely", "log", "log1p", "log2", "log10", "long", "loop_break",
     "macro", "make_tensor", "match_all_sync", "match_any_sync", "match_buffer", "max", "max2", "max_value",
-    "meta_class", "meta_var", "min", "min2", "min_value", "mul2", "nearbyint", "no_set_max_nreg", "parallel",
-    "pdl_sync", "pdl_trigger", "popcount", "pow", "prefetch_l1", "prefetch_l2", "prefetchu_l1", "prim_func", "print",
-    "ptr", "ptx_commit_group", "ptx_wait_group", "ramp", "reads", "reduce", "reduce_absmax", "reduce_abssum",
+    "meta_class", "meta_var", "min", "min2", "min_value", "mul2", "nearbyint", "nextafter", "no_set_max_nreg",
+    "parallel", "pdl_sync", "pdl_trigger", "popcount", "pow", "prefetch_l1", "prefetch_l2", "prefetchu_l1", "prim_func",
+    "print", "ptr", "ptx_commit_group", "ptx_wait_group", "ramp", "reads", "reduce", "reduce_absmax", "reduce_abssum",
     "reduce_argmax", "reduce_argmin", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min",
     "reduce_sum", "reducer_init", "reducer_update", "reinterpret", "reshape", "rng_init", "rng_rand", "rng_rand_float",
     "round", "rsqrt", "sblock", "sblock_alloc_buffer", "sblock_attr", "serial", "set_max_nreg", "shfl_down",

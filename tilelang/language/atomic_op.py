@@ -29,7 +29,7 @@ def atomic_add(
     use_tma: bool = False,
     annotations: Any = None,
 ) -> Any:
-    """Adds `value` to `dst`. Buffers and slices pair up as in `T.copy`, and a scalar goes to every element.
+    """Adds `value` to `dst`. Buffers and slices pair up as in `T.copy`, and one value goes to every element.
 
     With `return_prev`, an element's old value is returned. Outside `T.Parallel`, each thread updates an element.
     """
@@ -121,7 +121,9 @@ def _atomic(what: str, kind: str, dst: Any, value: Any, memory_order: Any, retur
     if return_prev:
         raise refusal(f"{what} returns the old value only of one element", "update the elements in a loop")
     source = None
-    if is_shaped or (isinstance(value, Element) and value.buffer.scope() != nodes.VARIABLE):
+    if is_shaped and not isinstance(dst, Element) and not (part := as_slice(value, "")).long_extents:
+        is_shaped, value = False, part.element([])
+    if is_shaped:
         source, target = paired_slices(what, value, dst)
     else:
         target = as_slice(dst, f"the destination of {what}")

@@ -15,7 +15,7 @@ from .buffers import Buffer, Slice, as_slice
 from .loops import each_index
 from .scalar import is_run_time
 from .statements.builder import Kind, current, refusal
-from .thread_op import get_block_bindings, get_thread_bindings
+from .thread_op import get_block_bindings, get_thread_bindings, open_launch
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,15 +103,14 @@ def print(
     What is the same for all threads is printed once for each block, so the choice of a warp has no effect.
     """
     builder, options = current("`T.print`"), _Options(thread, num_pages, _dump_dst_registers, label)
-    builder.require_launch("`T.print`")
+    launch = open_launch("`T.print`")
     options.check([obj])
     if isinstance(obj, str):
         obj, msg = None, f"{obj} {msg}" if msg else obj
     if obj is not None and not _is_printable(obj):
         raise refusal(f"`T.print` cannot print {arithmetic.describe(obj)}", "print a scalar, a buffer or a slice")
-    assert builder.launch is not None
     is_shaped = isinstance(obj, Buffer | Slice)
-    is_per_thread = builder.launch.thread_var is not None and not builder.inside(Kind.PARALLEL)
+    is_per_thread = launch.thread_var is not None and not builder.inside(Kind.PARALLEL)
     is_per_thread &= not is_shaped or as_slice(obj, "").buffer.scope() in nodes.PER_THREAD
     threads = get_thread_bindings() if is_per_thread else [0, 0, 0]
     start = [f"msg='{msg}' BlockIdx=", *_triple(get_block_bindings()), ", ThreadIdx=", *_triple(threads)]

@@ -157,6 +157,19 @@ def isfinite(x: Any) -> Scalar:
     return Scalar(binary("<", _magnitude(x), math.inf))
 
 
+@lanewise
+def nextafter(x: Any, y: Any) -> Scalar:
+    """The float next to `x`, in the direction of `y`."""
+    start, goal = map(Scalar, arithmetic.unify(x, y))
+    if not is_float(start.dtype) or bits(start.dtype) < 16:
+        raise refusal(f"`T.nextafter` needs floats of 16 bits or more, not {start.dtype}")
+    word = DType(f"int{bits(start.dtype)}")
+    stepped = reinterpret(start, word) + Select((start < goal) == (start > 0), word(1), word(-1))
+    least = Select(goal > 0, word(1), min_value(word) + word(1))
+    following = reinterpret(Select(start == 0, least, stepped), start.dtype)
+    return Select(isnan(start), start, Select(isnan(goal) | (start == goal), goal, following))
+
+
 def _magnitude(x: Any) -> Expr:
     return arithmetic.call("abs", x)
 

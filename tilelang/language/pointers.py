@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .buffers import Buffer
-from .dtypes import ADDRESSES
-from .statements.builder import current, refusal
-from .tensors import StridedTensor, Tensor
-from .view_op import view
+from .statements.builder import refusal
 
 
 class ptr:
@@ -42,22 +39,3 @@ class Pointer:
         raise refusal(f"cannot compute with {self.description}", self.hint)
 
     __radd__ = __sub__ = __add__
-
-
-def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
-    """The tensor that the caller passes for a `T.ptr` parameter. Each later call for it gives a view of the first."""
-    builder, source = current("`T.make_tensor`"), ptr.tensor if isinstance(ptr, Pointer) else ptr
-    if isinstance(source, Buffer):
-        return view(source, shape, dtype, strides)
-    if not isinstance(ptr, Pointer):
-        raise refusal(*ADDRESSES)
-    stated = Tensor(shape, dtype) if strides is None else StridedTensor(shape, strides, dtype)
-    ptr.tensor = builder.interface.declare(ptr.name, stated.mapped(builder.bounds.simplest))
-    return ptr.tensor
-
-
-def match_buffer(
-    param: Any, shape: Any, dtype: Any = "float32", *, strides: Any = None, align: Any = 0, offset_factor: Any = 0
-) -> Buffer:
-    """TVM's spelling of `make_tensor`. The alignments are hints."""
-    return make_tensor(param, shape, dtype, strides or None)

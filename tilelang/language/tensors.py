@@ -7,7 +7,8 @@ from typing import Any
 from ..ir import nodes
 from ..ir.nodes import Expr, Var
 from .buffers import Buffer, extents_from
-from .dtypes import dtype_name
+from .dtypes import ADDRESSES, dtype_name
+from .pointers import Pointer
 from .scalar import Scalar
 from .statements.builder import current, refusal
 from .view_op import view
@@ -46,6 +47,9 @@ class _TensorAnnotation:
         has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | Scalar | Expr)
         return self(*key) if has_dtype else self(key)
 
+    def from_ptr(self, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
+        return make_tensor(pointer_var, shape, dtype, strides)
+
     def __or__(self, _: Any) -> "_TensorAnnotation":
         return self  # as in `T.Tensor | None`
 
@@ -77,6 +81,25 @@ StridedTensor = _StridedAnnotation()
 LocalBuffer = _TensorAnnotation(nodes.LOCAL)
 SharedBuffer = _TensorAnnotation(nodes.SHARED)
 FragmentBuffer = _TensorAnnotation(nodes.FRAGMENT)
+
+
+def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
+    """The tensor that the caller passes for a `T.ptr` parameter. Each later call for it gives a view of the first."""
+    builder, source = current("`T.make_tensor`"), ptr.tensor if isinstance(ptr, Pointer) else ptr
+    if isinstance(source, Buffer):
+        return view(source, shape, dtype, strides)
+    if not isinstance(ptr, Pointer):
+        raise refusal(*ADDRESSES)
+    stated = Tensor(shape, dtype) if strides is None else StridedTensor(shape, strides, dtype)
+    ptr.tensor = builder.interface.declare(ptr.name, stated.mapped(builder.bounds.simplest))
+    return ptr.tensor
+
+
+def match_buffer(
+    param: Any, shape: Any, dtype: Any = "float32", *, strides: Any = None, align: Any = 0, offset_factor: Any = 0
+) -> Buffer:
+    """TVM's spelling of `make_tensor`. The alignments are hints."""
+    return make_tensor(param, shape, dtype, strides or None)
 
 
 class Ref:

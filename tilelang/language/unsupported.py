@@ -10,7 +10,7 @@ from .statements.builder import here, refusal
 # Each key is a list of names or patterns, and its value says what to write instead.
 _PORTABLE = {
     "float6* float8_* float4_*": "use float8_e4m3fn, float8_e5m2 or float4_e2m1fn",
-    "nextafter __fns q_multiply_shift*": "work on the bits, with `T.reinterpret` and shifts",
+    "__fns q_multiply_shift*": "work on the bits, with `T.reinterpret` and shifts",
 }
 _OF_TVM = {
     "buffer buffer_decl buffer_var decl_buffer": "use `T.Tensor`, `T.view` or a `T.alloc_*`",

@@ -7,7 +7,7 @@ Needs kernel IR with threads.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tvm import tirx
 
@@ -16,9 +16,7 @@ from ..ir.definitions import is_long
 from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Stmt, Var
 from ..ir.scalar_ops import if_then_else
-from .serial_folds import combination
-
-_LONGEST_RUN = 64
+from .serial_folds import MOST_TERMS, combination
 
 
 def with_folds_across_threads(launch: Launch, analyzer: Analyzer) -> Stmt:
@@ -71,13 +69,12 @@ class _Groups:
         return total
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class _Fold:
     own: Buffer  # each thread's variable
     kind: str
     groups: _Groups
     totals: Buffer
-    updates: list[Stmt] = field(default_factory=list)
 
 
 class _Folder:
@@ -123,7 +120,7 @@ class _Folder:
         totals = nodes.buffer(own.name, [groups.count(groups.others)], dtype, nodes.FRAGMENT)
         fold = _Fold(own, kind, groups, totals)
         work = self.accumulating(nodes.seq(before[start + 1 :]), fold)
-        if work is None or not fold.updates or not self.is_unseen(own, [*before[start:], bind], after):
+        if work is None or not self.is_unseen(own, [*before[start:], bind], after):
             return None
         setup = [
             tirx.AllocBuffer(totals, span=bind.span),
@@ -185,7 +182,9 @@ class _Folder:
         """For an update, or for a loop of them in which each thread takes a run of neighbours."""
         is_run = isinstance(stmt, tirx.For) and not accesses.is_parallel(stmt)
         run, step = (nodes.as_int(stmt.extent) or 0, stmt.loop_var) if is_run else (1, nodes.var("step"))
-        if (term := self.term_of(stmt.body if is_run else stmt, fold)) is None or not 0 < run <= _LONGEST_RUN:
+        if (term := self.term_of(stmt.body if is_run else stmt, fold)) is None or not 0 < run * math.prod(
+            fold.groups.shape
+        ) <= MOST_TERMS:
             return None
         term, groups = nodes.substitute(term, self.names), fold.groups
         if nodes.mentions(term, {fold.own, *self.varying} - {self.thread}) or nodes.dtype_of(step) != "int32":
@@ -200,7 +199,6 @@ class _Folder:
         )
         if not all(_is_in_order(position, group, column) for position in nodes.indices_in(term)):
             return None
-        fold.updates.append(stmt)
         terms = nodes.buffer(fold.own.name, list(extents.values()), nodes.dtype_of(term), nodes.FRAGMENT)
         regions = {"src": nodes.whole(terms), "dst": nodes.whole(fold.totals)}
         return nodes.seq(
@@ -225,7 +223,7 @@ def _reads(body: Stmt, variable: Buffer) -> int:
 
 def _is_in_order(position: list[Expr], group: Var, column: Var) -> bool:
     """Whether an access goes along its buffer as the terms do, and so needs no gather."""
-    remainders = (step for step in nodes.find(position, tirx.FloorMod) if nodes.mentions(step, [column]))
+    goes_round = nodes.mentions(nodes.find(position, tirx.FloorMod), [column])
     strides = (indices.linear_form(index, [column]) for index in position)
     is_dense = all(form is None or form[0] in ([0], [1]) for form in strides)
-    return is_dense and indices.keeps_apart(position, [group, column]) and next(remainders, None) is None
+    return is_dense and indices.keeps_apart(position, [group, column]) and not goes_round

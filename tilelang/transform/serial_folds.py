@@ -21,7 +21,7 @@ _KINDS = {
     tirx.Add: "sum", tirx.Sub: "sum", tirx.Max: "max", tirx.Min: "min",
     tirx.BitwiseAnd: "bitand", tirx.BitwiseOr: "bitor", tirx.BitwiseXor: "bitxor",
 }  # fmt: skip
-_MOST_TERMS, _SHORTEST_PIECE = 2**14, threads.WARP_SIZE
+MOST_TERMS, _SHORTEST_PIECE = 2**14, threads.WARP_SIZE
 _RUN_LENGTHS = (2, 4, 8, 16, 32)
 
 
@@ -84,7 +84,7 @@ def _runs_of(fold: Fold, loop: Stmt, outer: Mapping[Var, int], definitions: Defi
 
 def piece_length(trips: int | None, lanes: int) -> int:
     """How many trips to reduce at once."""
-    most = max(_MOST_TERMS // max(lanes, _SHORTEST_PIECE) // _SHORTEST_PIECE, 1) * _SHORTEST_PIECE
+    most = max(MOST_TERMS // max(lanes, _SHORTEST_PIECE) // _SHORTEST_PIECE, 1) * _SHORTEST_PIECE
     if trips is None:
         return min(most, 4 * _SHORTEST_PIECE)
     lengths = range(most, most // 4, -_SHORTEST_PIECE)

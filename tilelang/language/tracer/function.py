@@ -144,13 +144,15 @@ class Traceable:
         returned = self.run(builder, values, is_macro=False)
         interface.require_sizes()
         inputs, body = interface.inputs(), without_stock_calls(with_layouts(builder, builder.finish()))
-        parameters = [*inputs.values(), *interface.outputs(returned), *interface.workspaces()]
+        outputs = interface.outputs(returned)
+        parameters = [*inputs.values(), *outputs, *interface.workspaces()]
         func = tirx.PrimFunc(*_with_distinct_sizes(parameters, body), span=span).with_attr(
             "global_symbol", self._func.__name__
         )
         attributes = {
             launch.SAFE_VALUES: builder.safe_values,
             signature.WORKSPACES: len(interface.workspaces()),
+            signature.OUTPUTS: 0 if is_eager else len(outputs),
             signature.PACKED: interface.packed_names(),
             signature.UNROLLED: builder.main_unrolled_loop(),
         }

@@ -172,11 +172,6 @@ class Interface:
             )
 
     def output(self, extents: Sequence[Expr], dtype: str) -> Buffer:
-        if self._sizes is None:
-            raise refusal(
-                "`T.empty` works only in the body of a `@tilelang.jit` function",
-                "add a parameter, and name it in `out_idx`",
-            )
         buffer = self._allocated("an output", extents, dtype)
         self._outputs[buffer] = here()
         return buffer
@@ -207,8 +202,7 @@ class Interface:
         """The outputs in the order in which the function returned them."""
         items = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
         if not all(isinstance(item, Buffer) and item in self._outputs for item in items):
-            hint = "write results to a parameter" if self._sizes is None else "drop the rest from the `return`"
-            raise refusal("a kernel can return only tensors made by `T.empty`", hint)
+            raise refusal("a kernel can return only tensors made by `T.empty`", "drop the rest from the `return`")
         if len(set(items)) != len(items):
             raise refusal("an output is returned twice")
         for buffer, span in self._outputs.items():
