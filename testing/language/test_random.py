@@ -129,6 +129,22 @@ def test_a_while_loop_counts_its_draws(where):
     np.testing.assert_array_equal(tilelang.compile(main, -1, **where)(), uniform(words(1, thread, place)[0]))
 
 
+def test_rejection_sampling(where):
+    @T.prim_func
+    def main(out: T.Tensor(8, "float32")):
+        with T.Kernel():
+            for j in T.Parallel(8):
+                T.rng_init(1, j)
+                value = T.alloc_var("float32", init=1)
+                while value > 0.3:
+                    value = T.rng_rand_float()
+                out[j] = value
+
+    kernel, drawn = tilelang.compile(main, -1, **where), uniform(words(1, *np.indices((8, 40)))[0])
+    np.testing.assert_array_equal(kernel(), drawn[range(8), (drawn <= 0.3).argmax(1)])
+    assert where != {"target": "tenstorrent"} or "Scalar path" in str(kernel.report())
+
+
 @pytest.mark.parametrize(("bit", "dist"), [(32, "normal"), (64, "uniform"), (64, "normal")])
 def test_a_stream_for_each_element(where, bit, dist):
     @T.prim_func

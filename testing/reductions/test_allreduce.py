@@ -50,6 +50,23 @@ def test_a_gemv_is_a_gemm_near_the_floor():
     assert report.cycles < 1.6 * report.counts["floor_cycles"]
 
 
+def test_threads_that_stride_along_a_row(where):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(x: T.Tensor((3, n)), out: T.Tensor(3)):
+        with T.Kernel(3, threads=64) as row:
+            thread, own = T.get_thread_binding(), T.alloc_var("float32", init=0)
+            for k in T.serial(thread, n - 1, 64):
+                own += x[row, k] + 1
+            with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+                T.tvm_thread_allreduce(1, own, True, own, thread)
+            out[row] = own
+
+    x = RNG.integers(-9, 9, (3, 150)).astype("float32")
+    np.testing.assert_array_equal(tilelang.compile(main, -1, **where)(x), (x[:, :-1] + 1).sum(1))
+
+
 def test_a_total_that_its_thread_reads_stays_its_own(where):
     @T.prim_func
     def main(x: T.Tensor((3, 32), "int32"), out: T.Tensor(32, "int32")):

@@ -255,7 +255,7 @@ async_copy = copy
 cdiv = ceildiv
 symbolic = dynamic
 handle, SizeVar, boolean = ptr, Var, bool
-allocate = sblock_alloc_buffer = alloc_buffer  # type: ignore[assignment]  # the first is a submodule too
+allocate = sblock_alloc_buffer = alloc_buffer  # the first hides the submodule, which can still be imported
 IntImm = FloatImm = _constant
 ramp, broadcast = Ramp, Broadcast
 max2, min2, abs2, fabs = max, min, abs, abs

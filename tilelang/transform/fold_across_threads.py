@@ -17,6 +17,7 @@ from ..ir.launch import Launch
 from ..ir.nodes import Analyzer, Buffer, Expr, Load, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from .serial_folds import MOST_TERMS, combination
+from .thread_grid import greatest, is_below
 
 
 def with_folds_across_threads(launch: Launch, analyzer: Analyzer) -> Stmt:
@@ -38,11 +39,8 @@ class _Groups:
         if nodes.op_name(call) == threads.ALL_REDUCE:
             return _Groups(counts[::-1], threads.reduced_dims(call, counts))
         warps, rest = divmod(math.prod(counts), threads.WARP_SIZE)
-        return (
-            _Groups((warps, threads.WARP_SIZE), [1])
-            if nodes.op_name(call) == threads.WARP_REDUCE and not rest
-            else None
-        )
+        is_of_whole_warps = nodes.op_name(call) == threads.WARP_REDUCE and not rest
+        return _Groups((warps, threads.WARP_SIZE), [1]) if is_of_whole_warps else None
 
     @property
     def others(self) -> list[int]:
@@ -56,9 +54,8 @@ class _Groups:
 
     def thread_at(self, group: Expr, member: Expr) -> Expr:
         every = list(range(len(self.shape)))
-        return self._regrouped(group, self.others, every, self.others) + self._regrouped(
-            member, self.dims, every, self.dims
-        )
+        first = self._regrouped(group, self.others, every, self.others)
+        return first + self._regrouped(member, self.dims, every, self.dims)
 
     def _regrouped(self, number: Expr, source: list[int], target: list[int], dims: list[int]) -> Expr:
         """The part that `dims` have in a row-major number over the axes `target`, given one over `source`."""
@@ -80,7 +77,8 @@ class _Fold:
 class _Folder:
     def __init__(self, launch: Launch, thread: Var, analyzer: Analyzer) -> None:
         self.launch, self.thread, self.analyzer = launch, thread, analyzer
-        self.varying, self.names = threads.varying_values(launch.body), {}
+        self.varying = threads.varying_values(launch.body)
+        self.names: dict[Var, Expr] = {}  # those that can be written out anywhere
         written = accesses.written(launch.body)
         for bind in nodes.find(launch.body, tirx.Bind):
             value = nodes.substitute(bind.value, self.names)
@@ -106,11 +104,8 @@ class _Folder:
     def folded(self, before: list[Stmt], bind: Stmt, after: list[Stmt]) -> tuple[list[Stmt], list[Stmt]] | None:
         """The statements up to a reduction across threads, and those after it."""
         groups = _Groups.of(bind.value, self.launch.threads)
-        if (
-            groups is None
-            or not isinstance(value := bind.value.args[0], Load)
-            or not accesses.is_variable(value.source)
-        ):
+        value = None if groups is None else bind.value.args[0]
+        if groups is None or not isinstance(value, nodes.Load) or not accesses.is_variable(value.source):
             return None
         own, kind, dtype = value.source, str(bind.value.attrs["kind"]), nodes.dtype_of(value)
         identity = ops.REDUCTIONS[kind].identity_expr(dtype)
@@ -141,12 +136,8 @@ class _Folder:
         if after and isinstance(copy := after[0], tirx.BufferStore) and nodes.equal(copy.value, total):
             rest = nodes.seq(after[1:])
             if accesses.is_variable(copy.buffer) and copy.buffer not in set(accesses.written(rest)):
-                return [
-                    copy,
-                    *nodes.statements(
-                        nodes.rewrite(rest, Load, lambda load: total if load.source.same_as(copy.buffer) else load)
-                    ),
-                ]
+                rest = nodes.rewrite(rest, Load, lambda load: total if load.source.same_as(copy.buffer) else load)
+                return [copy, *nodes.statements(rest)]
         return after
 
     def accumulating(self, body: Stmt, fold: _Fold) -> Stmt | None:
@@ -155,7 +146,9 @@ class _Folder:
         for stmt in nodes.statements(body):
             if not nodes.mentions(stmt, [fold.own]):
                 parts.append(stmt)
-            elif (reduction := self.reduction(stmt, fold)) is not None:
+                continue
+            stmt = self.with_equal_trips(stmt)
+            if (reduction := self.reduction(stmt, fold)) is not None:
                 parts.append(reduction)
             elif nodes.bodies(stmt) and self.is_in_step(stmt) and not nodes.mentions(nodes.header(stmt), [fold.own]):
                 inner = [self.accumulating(part, fold) for part in nodes.bodies(stmt)]
@@ -165,6 +158,17 @@ class _Folder:
             else:
                 return None
         return nodes.seq(parts)
+
+    def with_equal_trips(self, loop: Stmt) -> Stmt:
+        """A loop such as `range(thread, n, threads)` as one that all threads go round, with a branch inside."""
+        if not isinstance(loop, tirx.For) or not nodes.mentions(loop.extent, self.varying):
+            return loop
+        own = nodes.substitute(loop.extent, self.names)
+        most = None if nodes.find(own, Load) else greatest(own, {self.thread: math.prod(self.launch.threads)})
+        if most is None:
+            return loop
+        body = tirx.IfThenElse(is_below(loop.loop_var, own), loop.body, None, loop.span)
+        return nodes.loop(loop.loop_var, self.analyzer.simplify(most), body, loop.kind, loop.span, loop.annotations)
 
     def term_of(self, body: Stmt, fold: _Fold) -> Expr | None:
         """What a body that does nothing else combines into the variable."""

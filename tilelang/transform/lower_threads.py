@@ -12,19 +12,18 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import tvm
 from tvm import tirx
 
 from ..ir import accesses, indices, jumps, nodes, ops, threads
 from ..ir.definitions import is_long
 from ..ir.launch import Launch
-from ..ir.nodes import Analyzer, Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
+from ..ir.nodes import Buffer, Expr, Load, Module, PrimFunc, Span, Stmt, Var
 from ..ir.scalar_ops import if_then_else
 from ..ir.threads import WARP_SIZE
 from ..targets.description import own_entries
 from .fold_across_threads import with_folds_across_threads
 from .forward_locals import with_locals_forwarded
-from .thread_grid import ThreadGrid
+from .thread_grid import ThreadGrid, greatest, is_below
 
 Mask = tuple[Expr, ...]  # the conditions under which a thread reaches a statement
 
@@ -53,13 +52,6 @@ def _grid_shapes(launch: Launch) -> list[tuple[int, ...]]:
     if threads.calls(launch.body, *threads.WARP_CALLS):
         return [by_warp]
     return list(dict.fromkeys([(count,), launch.threads[::-1], by_warp]))
-
-
-def _is_below(trip: Var, count: Expr) -> Expr:
-    """`trip < count`, without the division that a loop with a step has in its count."""
-    if isinstance(count, tirx.FloorDiv) and (nodes.as_int(count.b) or 0) > 0:
-        return (trip + 1) * count.b <= count.a
-    return trip < count
 
 
 def _cooperates(loop: Stmt, varying: set[Var]) -> bool:
@@ -257,7 +249,7 @@ class _Lowering:
         if not (may_be_idle or threads.diverges(loop, self.varying)):
             self.out.append(nodes.with_bodies(loop, [self.body(loop.body, mask)]))
         elif (trips := self.most_trips(loop)) is not None:
-            body = self.body(loop.body, (*mask, _is_below(loop.loop_var, self.on_grid(loop.extent))))
+            body = self.body(loop.body, (*mask, is_below(loop.loop_var, self.on_grid(loop.extent))))
             self.out.append(nodes.loop(loop.loop_var, trips, body, loop.kind, loop.span, loop.annotations))
         elif _cooperates(loop, self.varying) and isinstance(loop, tirx.While):
             self.while_any(loop, mask)
@@ -290,11 +282,8 @@ class _Lowering:
         extent = self.on_grid(loop.extent)
         if nodes.find(extent, Load):
             return None
-        axes = zip(self.grid.axes, self.grid.shape, strict=True)
-        ranges = {axis: tvm.sym.IntervalSet(nodes.const(0), nodes.const(size - 1)) for axis, size in axes}
-        most = Analyzer().int_set(extent, ranges).max_value
-        is_finite = set(nodes.find(most, Var)) <= set(nodes.find(extent, Var)) - set(ranges)
-        return self.grid.analyzer.simplify(most) if is_finite else None
+        most = greatest(extent, dict(zip(self.grid.axes, self.grid.shape, strict=True)))
+        return None if most is None else self.grid.analyzer.simplify(most)
 
     def all_reduce(self, name: str, call: Expr, value: Expr, mask: Mask) -> Expr:
         kind, dtype, shape = str(call.attrs["kind"]), nodes.dtype_of(value), list(self.counts[::-1])

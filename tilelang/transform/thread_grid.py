@@ -1,9 +1,10 @@
 """A block's threads as the indices of a `T.Parallel` nest."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import tvm
 from tvm import tirx
 
 from ..ir import indices, nodes
@@ -88,6 +89,20 @@ class ThreadGrid:
             stmt = nodes.loop(axis, extents[axis], stmt, span=span)
         self.cost += trips - 1
         return stmt
+
+
+def is_below(trip: Var, count: Expr) -> Expr:
+    """`trip < count`, without the division that a loop with a step has in its count."""
+    if isinstance(count, tirx.FloorDiv) and (nodes.as_int(count.b) or 0) > 0:
+        return (trip + 1) * count.b <= count.a
+    return trip < count
+
+
+def greatest(count: Expr, extents: Mapping[Var, int]) -> Expr | None:
+    """The most that `count` is for any of these indices, if that can be told."""
+    ranges = {axis: tvm.sym.IntervalSet(nodes.const(0), nodes.const(size - 1)) for axis, size in extents.items()}
+    most = Analyzer().int_set(count, ranges).max_value
+    return most if set(nodes.find(most, Var)) <= set(nodes.find(count, Var)) - set(ranges) else None
 
 
 def _updates_in_common(stmt: Stmt, axes: Iterable[Var]) -> bool:

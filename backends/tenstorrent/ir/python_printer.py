@@ -111,7 +111,7 @@ class PythonPrinter(Printer):
         return ascii(text)
 
     def argument_list(self, arguments: list[str]) -> str:
-        return f"({', '.join(arguments)},)"
+        return f"({', '.join(arguments)},)" if arguments else "()"
 
     def loop_range(self, loop: Stmt) -> str:
         step = 1 if loop.step is None else self.expr(loop.step)
