@@ -115,7 +115,7 @@ def test_embeddings_check_their_indices_and_int64_is_never_cut():
 
 def awkward(x):
     y = torch.cumprod(x.exp(), 1) * 2
-    return torch.cummin(y + torch.bernoulli(x, 0.0), 1).values.tanh()
+    return torch.cummin(y + torch.randint_like(x, 1), 1).values.tanh()
 
 
 def test_every_refusal_comes_at_once_and_torch_runs_them_only_if_asked():
@@ -123,13 +123,13 @@ def test_every_refusal_comes_at_once_and_torch_runs_them_only_if_asked():
     with pytest.raises(UnsupportedModel, match=r"(?s)3 nodes of awkward.*fallback=True") as caught:
         compile(awkward, x, target=TENSIX)
     assert [(each.node, each.op) for each in caught.value.refusals] == [
-        (name, name) for name in ("cumprod", "bernoulli", "cummin")
+        (name, name) for name in ("cumprod", "randint_like", "cummin")
     ]
     assert "random numbers" in caught.value.refusals[1].reason
     compiled = compile(awkward, x, target=TENSIX, fallback=True)
     assert_same(compiled(x), awkward(x), 1e-5)
     assert [layer.where for layer in compiled.layers] == ["device", "torch", "torch", "device", "torch", "device"]
-    assert [row["node"] for row in compiled.report().tables["Run in torch"]] == ["cumprod", "bernoulli", "cummin"]
+    assert [row["node"] for row in compiled.report().tables["Run in torch"]] == ["cumprod", "randint_like", "cummin"]
 
 
 def test_what_the_backend_refuses_is_blamed_on_its_own_node():

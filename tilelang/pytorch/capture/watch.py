@@ -69,6 +69,7 @@ class Watch(TorchFunctionMode):
         self.still_traces: list[Callable[[], bool]] = []
         self._was_in_inference_mode = self._had_gradients = False
         # Following each line makes export several times slower. In dynamo's graph it could only find gradients' code.
+        self._is_from_dynamo = is_from_dynamo
         self._follows_lines = not is_from_dynamo or torch.is_grad_enabled()
         hooks = list(map(dict, _GLOBAL_HOOKS))
 
@@ -106,7 +107,8 @@ class Watch(TorchFunctionMode):
             self.reads_autograd |= not is_layer(line.module) and bool(line.names & _READING_AUTOGRAD)
             self.steers_autograd |= line.module == AUTOGRAD_FUNCTIONS or bool(line.names & _STEERING_AUTOGRAD)
             self.lines.append(line)
-            guards.add(line)
+            if not self._is_from_dynamo:  # its graph has no Python state, but the libraries that interpret it do
+                guards.add(line)
 
         self.random_state = guards.random_state
         self._was_in_inference_mode, self._had_gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()

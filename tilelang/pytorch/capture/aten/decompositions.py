@@ -17,7 +17,7 @@ aten = torch.ops.aten
 # Of torch's own, export leaves these out. So it does those of the backward operators.
 _NORMS = (
     "native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional",
-    "_native_batch_norm_legit_no_training", "native_group_norm",
+    "_native_batch_norm_legit_no_training",
 )  # fmt: skip
 
 

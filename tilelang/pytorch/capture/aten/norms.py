@@ -97,6 +97,15 @@ def _group_norm(
     return y
 
 
+@rule("native_group_norm", in_result="N C HxW")
+def _group_norm_with_statistics(
+    b: Context, result: Any, x: Node, weight: Any, bias: Any, group: int, eps: float
+) -> list[Node]:
+    rows = b.reshape(x, (x.shape[0], group, math.prod(x.shape[1:]) // group))
+    _, *statistics = _layer_norm(b, result, rows, rows.shape[-1:], eps=eps)
+    return [_group_norm(b, result[0], x, group, weight, bias, eps), *statistics]
+
+
 def _softmax(is_log: bool, b: Context, result: Operand, x: Node, dim: int) -> Node:
     return b.library(plan_softmax, [b.convert(x, result.dtype), dim, is_log], x.shape, result.dtype)
 
