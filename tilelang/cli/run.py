@@ -29,7 +29,7 @@ def _run(args: argparse.Namespace) -> int:
     if not program:
         args.refuse("name a file to run, or a module after -m")
     spelling = _chosen(args.target)
-    print(_announcement(args.target or spelling, resolve_target(spelling)), file=sys.stderr)
+    print(_announcement(args.target or spelling, resolve_target(spelling), args.report), file=sys.stderr)
     return launch(["-m" if args.is_module else "--", *program], Settings(spelling, args.report))
 
 
@@ -43,10 +43,12 @@ def _chosen(given: str | None) -> str:
     return os.path.join(os.getcwd(), os.path.expanduser(spelling)) if files.match_file(spelling) else spelling
 
 
-def _announcement(name: str, target: Target) -> str:
+def _announcement(name: str, target: Target, reports: bool) -> str:
     mapped = f'tilelang: CUDA tensors are CPU tensors, and the target "cuda" is {name}. '
     if "sim" not in target.backend.execution_backends or target.backend.has_device():
         return mapped + "Times are measured on this machine."
+    if reports:
+        return mapped + "Kernels are reported, with modelled cycles, and not simulated."
     return mapped + (
         "Kernels run on its simulator.\ntilelang: CUDA events and do_bench give modelled times for kernels, and "
         "measure torch's own work on this CPU. Python's clocks time the simulator."
