@@ -7,9 +7,10 @@ import tvm
 from tvm import tirx
 
 import tilelang
+import tilelang.language as T
 from tilelang.ir import nodes
 from tilelang_backends.tenstorrent.executable import TenstorrentExecutable
-from tilelang_backends.tenstorrent.ir.calls import chain, dataflow, fpu, queues, registers, table
+from tilelang_backends.tenstorrent.ir.calls import chain, dataflow, fpu, pieces, queues, registers, table
 from tilelang_backends.tenstorrent.ir.formats import Format
 from tilelang_backends.tenstorrent.ir.queues import CircularBuffer, Fault, Queue, QueueState
 from tilelang_backends.tenstorrent.passes.programs.verify import verify_kernels
@@ -208,3 +209,19 @@ def test_l1_accumulation_that_is_left_on():
     kernel = planted(gemm(), "compute", registers.SET_PACK_ADDS, never_off, options)
     assert "pack_reconfig_l1_acc left on" in objection(kernel)
     assert "pack_reconfig_l1_acc is left on" in failure(kernel)
+
+
+def test_pieces_cannot_land_beyond_their_buffer():
+    @T.prim_func
+    def shifted(X: T.Tensor((40, 32), "float32"), Y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            block = T.alloc_shared((32, 32), "float32")
+            T.copy(X[2, 0], block)
+            T.copy(block, Y)
+
+    def lower_down(stmt):
+        row, args = table.device_call(stmt), list(stmt.value.args)
+        args[row.params.index("block_row")] += 3200
+        return row.stmt(*args, span=stmt.span)
+
+    assert "are not within a block of" in failure(planted(shifted, "reader", pieces.READ, lower_down))

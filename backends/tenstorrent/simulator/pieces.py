@@ -21,7 +21,8 @@ class PieceMover(DataMover):
         if queue.format in BLOCK_FLOATS or size * side * side != queue.page_bytes:
             raise Fault(f"{queue.label} holds {queue.format}, which cannot be moved in elements of {size} bytes")
         (top, left), (rows, columns) = corner, shape
-        if min(shape) > 0 and (min(corner) < 0 or left + columns > across * side):
+        last = first + (top + rows - 1) // side * across + (left + columns - 1) // side
+        if min(shape) > 0 and (min(corner) < 0 or left + columns > across * side or last >= queue.capacity):
             raise Fault(f"{rows} x {columns} elements from {corner} are not within a block of {queue.label}")
         for row in [top, *range(top - top % side + side, top + rows, side)] if min(shape) > 0 else []:
             for column in (left, *range(left - left % side + side, left + columns, side)):
