@@ -54,7 +54,9 @@ def measure(name, threads, rounds):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     eager, model, inputs = MODELS[name]()
+    eager(*inputs)  # what a first call sets up would look like a change to the model
     compiled = tilelang.pytorch.compile(model, inputs, target="cpu", options={"num_threads": threads})
+    compiled(*inputs)
     clock, least, results = time.process_time if threads == 1 else time.perf_counter, {}, {}
     for _ in range(rounds):
         for call in compiled, compiled, eager, eager:
@@ -78,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", choices=MODELS)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=10, choices=range(1, CONTEXT // 2 + 1), metavar="N")
+    parser.add_argument("--rounds", type=int, default=10, choices=range(1, CONTEXT // 2), metavar="N")
     args = parser.parse_args()
     with torch.no_grad():
         rows = [measure(name, args.threads, args.rounds) for name in ([args.only] if args.only else MODELS)]

@@ -41,6 +41,11 @@ def test_activations_are_sharded_and_leave_room_for_exact_forms(monkeypatch):
     assert compiled.report().cycles < in_dram.report().cycles
 
 
+def test_a_result_that_gains_an_axis_of_one_is_not_sharded():
+    compiled = compile(lambda x: (x @ FIRST).relu() @ SECOND, random(1, 128, 64).bfloat16(), target=TENSIX)
+    assert homes(compiled)[0] in ("L1", "DRAM")
+
+
 def test_what_does_not_fit_stays_in_dram():
     x = random(4, 70, 64).bfloat16()
     compiled = compile(block, x, target=TENSIX | {"l1_bytes": 68 * 1024}, options={"assume_finite": True})

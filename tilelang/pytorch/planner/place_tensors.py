@@ -155,8 +155,9 @@ class _Placer:
 
     def _guides(self, life: _Life) -> Iterator[Node | None]:
         """The kernels whose way of dealing out their results it may follow. A device cannot reshape shards."""
-        tensor = life.tensor
-        if tensor in self.owners.values() or any(_without_ones(tensor.shape, own) != own for own in self._shapes(life)):
+        tensor, (written, *read) = life.tensor, self._shapes(life)
+        is_reshaped = written != tensor.shape or any(_without_ones(tensor.shape, own) != own for own in read)
+        if is_reshaped or tensor in self.owners.values():
             yield None
         else:
             yield tensor
