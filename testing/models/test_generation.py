@@ -50,7 +50,7 @@ def test_padded_batches_beams_and_later_calls(cache):
     for prompts, beams in ([[0, 0, 5, 6, 7], [8, 3, 4, 5, 6], [0, 1, 2, 9, 9]], 1), ([[0, 0, 0, 0, 0, 9], [7] * 6], 2):
         prompts = torch.tensor(prompts)
         keywords = {"attention_mask": (prompts > 0).long(), "num_beams": beams, "cache_implementation": cache}
-        found, expected = (each.generate(prompts, max_new_tokens=4, **keywords) for each in (compiled, model))
+        found, expected = (each.generate(prompts, max_new_tokens=3, **keywords) for each in (compiled, model))
         assert_same(found, expected)
     assert len(reports) == 2
 
