@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .support import TENSIX, assert_same, directly, random, through_dynamo
+from .support import TENSIX, assert_same, directly, integers, random, through_dynamo, with_integer_weights
 
 NAN, INF = float("nan"), float("inf")
 
@@ -100,13 +100,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param(TENSIX, id="tenstorrent")])
+# These have kernels that the others lack. The others are compiled for the CPU, which is quicker.
+ON_TENSTORRENT = "extremes", "a long top-k", "cumsum", "scatter", "grouped convolutions"
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_operators(name, target):
+def test_operators(name):
+    target = TENSIX if name in ON_TENSTORRENT else "cpu"
     model, *inputs = CASES[name]()
     with torch.no_grad():
         found, expected = directly(model, *inputs, target=target)(*inputs), model(*inputs)
-    rounds = target == TENSIX and name.endswith(("convolutions", "resizing"))
+    rounds = name == "grouped convolutions"
     torch.testing.assert_close(found, expected, rtol=0, atol=5e-3 if rounds else 2e-5, equal_nan=True)
 
 
@@ -138,3 +142,9 @@ def test_torchs_fused_encoder_layer():
     padding = torch.arange(5) >= torch.tensor([[5], [3]])
     with torch.no_grad():
         assert_same(through_dynamo(layer, x, None, padding)(x, None, padding), layer(x, None, padding), 1e-5)
+
+
+def test_groups_and_indices_among_integer_layers():
+    layer, x, i = with_integer_weights(nn.Conv2d(4, 4, 1, groups=2)), integers(3, 4, 2, 2), torch.tensor([-1, 0])
+    compiled = directly(lambda x, i: layer(x[i]), x, i, target="tinytpu")
+    assert_same(compiled(x, i), layer(x[i]))

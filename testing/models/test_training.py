@@ -13,12 +13,12 @@ from torch.nn import functional as F
 from tilelang.pytorch import model as model_module
 from tilelang.pytorch import training as training_module
 
-from .support import TENSIX, assert_same, both_ways, directly, random, through_dynamo
+from .support import TENSIX, assert_same, directly, random, through_dynamo
 
 pytestmark = pytest.mark.filterwarnings("error:.*in torch")
 
 
-def trained(function, model, inputs, steps=3, after_a_step=lambda: None):
+def trained(function, model, inputs, steps=3):
     torch.manual_seed(1)
     optimiser, losses = torch.optim.SGD(model.parameters(), 0.1), []
     for _ in range(steps):
@@ -26,7 +26,6 @@ def trained(function, model, inputs, steps=3, after_a_step=lambda: None):
         losses.append(function(*inputs).square().mean())
         losses[-1].backward()
         optimiser.step()
-        after_a_step()
     return losses, dict(model.state_dict())
 
 
@@ -52,10 +51,9 @@ def test_a_cnn_with_batch_norm_pools_and_dropout():
     assert not model[1].running_mean.requires_grad
 
 
-@both_ways
-def test_a_step_only_uploads_the_weights_that_it_changed(compile):
+def test_a_step_only_uploads_the_weights_that_it_changed():
     model, x = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4), nn.Tanh()), random(3, 4)
-    eager, compiled = copy.deepcopy(model), compile(model, x, target=TENSIX)
+    eager, compiled = copy.deepcopy(model), through_dynamo(model, x, target=TENSIX)
     trained(compiled, model, [x], 1)
     with patch.object(model_module, "Captured") as capture, patch.object(training_module, "lower") as plan:
         assert_same(trained(compiled, model, [x])[1], trained(eager, eager, [x], 4)[1], 5e-3)

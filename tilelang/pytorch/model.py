@@ -25,7 +25,7 @@ from .capture.autocast import without_autocast
 from .capture.calibrate import Int8Ranges, calibrate, fitted, require_calibrated
 from .capture.calls import as_call, copied_calls, flatten, signature_of
 from .capture.captured import Captured
-from .capture.exchange import Exchange, whole, write_back
+from .capture.exchange import Exchange, require_apart, whole, write_back
 from .capture.gradients import (
     copied_arguments,
     gradient_places,
@@ -100,6 +100,8 @@ class CompiledModel:
         if training := self._training(leaves, structure):
             captured, names, has_gradients = training.captured, training.names, True
             random_state, values = RandomState(captured.generators), copied_arguments(captured, leaves, training.places)
+            if captured.changed:
+                require_apart(captured, leaves)
             results, saved = training.run_forward(values)
         else:
             variant = self._variant(leaves, structure)

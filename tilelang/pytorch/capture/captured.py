@@ -163,7 +163,7 @@ class Captured:
 
     def is_unchanged(self, trained: Collection[int] = ()) -> bool:
         """Whether the model and its weights are provably as they were. Those that are `trained` may have new values."""
-        free = {id(self._weights[at].tensor()) for at in trained if at in self._weights}
+        free = {id(self._weights[at].tensor()) for at in trained if at in self._weights} - {id(None)}
         if free and self._reads_values:
             free -= set(map(id, self._used))
         return (

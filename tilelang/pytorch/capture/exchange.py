@@ -79,7 +79,7 @@ class Exchange:
         """The outputs of the captured graph. None of the caller's tensors is changed yet: some outputs are `Slices`."""
         graph, inputs = self._graph, captured.inputs(leaves)
         if captured.changed:
-            _require_apart(captured, leaves)
+            require_apart(captured, leaves)
         values = graph.values(leaves)
         arrays: list[Any] = [None] * (len(inputs) + len(graph.made_inputs))
         for position in self._read:
@@ -155,7 +155,7 @@ def _input(tensor: Any) -> Any:
         raise ValueError(f"an input {error}") from None
 
 
-def _require_apart(captured: Captured, leaves: Sequence[Any]) -> None:
+def require_apart(captured: Captured, leaves: Sequence[Any]) -> None:
     """The graph takes its tensors to be separate, so a change to one would not show in another."""
     originals, changed = captured.originals(leaves), set(captured.changed.values())
     spans = sorted((*_span(x), at) for at, x in enumerate(originals) if is_torch(x) and x.is_cpu and x.numel())

@@ -87,6 +87,7 @@ def _merged(convolution: Node, filters: Node, count: int) -> Node:
     if count == 1:
         return filters
     if filters.array is not None:
-        return constant(np.where(is_own, np.tile(filters.array, (1, 1, count, 1)), np.zeros((), filters.array.dtype)))
+        repeats = np.tile(filters.array, (1, 1, count, 1))
+        return constant(np.where(is_own, repeats, np.zeros((), repeats.dtype)), filters.origins)
     repeated = b.concatenate([filters] * count, 2)
     return b.pointwise("where", [constant(is_own), repeated, 0], repeated.shape, filters.dtype)
