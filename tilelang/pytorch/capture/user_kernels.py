@@ -72,13 +72,14 @@ launch.register_autograd(_refuse_gradients, setup_context=_note_name)
 def _take_over(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What a kernel, a jit function or an operation gives while torch traces. torch.compile reads this itself."""
     if not torch.compiler.is_dynamo_compiling():
-        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) or any(map(is_fake, args))
+        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
         return recorded(callee, args, kwargs) if is_traced else NotImplemented
     # Asking for its id has torch check that later calls have the same one.
     handle, is_lazy = _registered(callee, id(callee))
     if is_lazy:
         return _made[_make(handle, args, kwargs)][0]
-    return _call(handle, args, kwargs)
+    has_tensors = any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values()))
+    return _call(handle, args, kwargs) if has_tensors else NotImplemented
 
 
 hooks.TRACER = _take_over
@@ -137,7 +138,7 @@ def recorded(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             _watch(callee, own_args, own_kwargs)
         if _is_lazy(callee):
             return callee(*own_args, **own_kwargs)
-        if not any(isinstance(x, torch.Tensor) for x in leaves):
+        if not any(isinstance(x, torch.Tensor) for x in leaves):  # its result is a constant
             return callee(*args, **kwargs)
         if isinstance(callee, Operation):
             compiled, tensors = callee._compile(*own_args, **own_kwargs)
@@ -173,16 +174,18 @@ def _use(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[User
     if kwargs.get("memory_config") is not None:
         raise TypeError("in a model the compiler places each result, so a kernel takes no memory_config")
     if isinstance(callee, JITKernel):
-        kernel = callee if kwargs.get("options") is None else callee._with_options(kwargs["options"])
+        kernel = callee
+        if kwargs.get("options") is not None and callee._with_options:
+            kernel = callee._with_options(kwargs["options"])
         defaults = {each.name: each.default for each in kernel.target.backend.options}
         options = {name: value for name, value in kernel.options.items() if value != defaults[name]}
-        return *_bound(
-            UserKernel(kernel.prim_func, tuple(kernel.out_idx), kernel.target, [options]), args
-        ), _bare_if_one
+        own_kernel = UserKernel(kernel.prim_func, tuple(kernel.out_idx), kernel.target, [options])
+        return *_bound(own_kernel, args), _bare_if_one
     if isinstance(callee, TunedFunction):  # it is tuned for its own target, on zeros
         zeros = {id(x): torch.zeros_like(x, device="cpu") for x in (*args, *kwargs.values()) if torch.is_tensor(x)}
         blanks = {id(zeros[id(x)]): x for x in (*args, *kwargs.values()) if torch.is_tensor(x)}
-        tuned, trace, request = callee._tuned(*pytree.tree_map(lambda x: zeros.get(id(x), x), (args, kwargs)), True)
+        args, kwargs = pytree.tree_map(lambda x: zeros.get(id(x), x), (args, kwargs))
+        tuned, trace, request = callee._tuned(args, kwargs, will_run=True)
         inputs = [blanks.get(id(x), x) for x in request.inputs(trace, tuned.out_idx)]
         return *_use(tuned, inputs, {})[:2], trace.returns or _bare_or_none
     keywords, options = callee._split_options(kwargs)
@@ -210,7 +213,7 @@ def _bound(kernel: UserKernel, inputs: Sequence[Any]) -> tuple[UserKernel, list[
         if param.shape is not None and not torch.is_tensor(value):
             kind = type(value).__name__
             raise ValueError(f"{binder.name}: in a model, parameter {param.name} must be a torch tensor, not {kind}")
-    scalars = binder.bind_for_report(inputs, None).scalars
+    scalars = binder.bind_for_report(inputs, None).scalars  # type: ignore[arg-type]  # no tensor is on a device
     tensors = {x.name: value for x, value in zip(binder.inputs, inputs, strict=True) if x.shape is not None}
     firsts = {id(x): name for name, x in reversed(tensors.items())}
     twins = [(firsts[id(x)], name) for name, x in tensors.items() if firsts[id(x)] != name]

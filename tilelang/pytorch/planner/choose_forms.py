@@ -30,7 +30,7 @@ def for_floats(outputs: Sequence[Node]) -> list[Node]:
         if _groups(node) > 1:
             return _convolution(Group([], [node]), new)
         # An activation of a grouped convolution is its epilogue.
-        members, head = [], node
+        members, head = list[Node](), node
         while isinstance(head.op, Pointwise) and len(set(head.inputs)) == 1 and users[head.inputs[0]] == {head}:
             members, head = [*members, head], head.inputs[0]
         is_alike = all((each.shape, each.dtype) == (head.shape, head.dtype) for each in members)

@@ -42,8 +42,8 @@ def checked(
     """Places in row-major order among axes of `lengths`, from an index for each. One that is `ignored` gives -1."""
     shape = np.broadcast_shapes(*(each.shape for each in indices))
     check = partial(flat_indices, b.origins[0].name, list(lengths), may_count_back, ignored)
-    if all(each.array is not None for each in indices):
-        return constant(check(*(each.array for each in indices)))
+    if len(arrays := [each.array for each in indices if each.array is not None]) == len(indices):
+        return constant(check(*arrays))
     if (ignored is None or ignored < 0) and all(_bound(b, x) <= size for x, size in zip(indices, lengths, strict=True)):
         flat = indices[0]
         for each, length in zip(indices[1:], lengths[1:], strict=True):
