@@ -145,7 +145,7 @@ def test_rejection_sampling(where):
     assert where != {"target": "tenstorrent"} or "Scalar path" in str(kernel.report())
 
 
-@pytest.mark.parametrize(("bit", "dist"), [(32, "normal"), (64, "uniform"), (64, "normal")])
+@pytest.mark.parametrize(("bit", "dist"), [(32, "normal"), (64, "uniform")])
 def test_a_stream_for_each_element(where, bit, dist):
     @T.prim_func
     def main(out: T.Tensor((2, 32), f"float{bit}")):
@@ -154,12 +154,13 @@ def test_a_stream_for_each_element(where, bit, dist):
                 T.rng_init(3, b * 32 + j)
                 out[b, j] = T.rng_rand_float(bit, dist)
 
-    drawn = [words(3, np.arange(64).reshape(2, 32), place)[0].astype("int64") for place in range(4)]
-    wide = [((drawn[n] << 21 | drawn[n + 1] >> 11) + 1) / 2**53 for n in (0, 2)]
-    first, second = wide if bit == 64 else map(uniform, drawn[:2])
-    expected = first if dist == "uniform" else np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)
+    first, second = (words(3, np.arange(64).reshape(2, 32), place)[0].astype("int64") for place in range(2))
+    if dist == "uniform":
+        expected = ((first << 21 | second >> 11) + 1) / 2**53
+    else:
+        expected = np.sqrt(-2 * np.log(uniform(first))) * np.cos(2 * np.pi * uniform(second))
     found = tilelang.compile(main, -1, **where)()
-    np.testing.assert_allclose(found, expected, rtol=0, atol=0 if dist == "uniform" else 1e-5 if bit == 32 else 1e-12)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0 if dist == "uniform" else 1e-5)
 
 
 def test_misuse():

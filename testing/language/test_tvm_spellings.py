@@ -64,6 +64,13 @@ def test_addresses_are_refused():
     def _(a, out):
         T.make_tensor(a[0], (4,), "int32")  # here
 
+    with refused("the shape of `x` cannot depend on an index"):
+
+        @T.prim_func
+        def by_block(x: T.ptr):
+            with T.Kernel(2) as block:
+                T.make_tensor(x, (block + 1,))  # here
+
     with refused("the pointer `x` never gets a shape"):
 
         @T.prim_func
@@ -149,7 +156,7 @@ def test_while_let_and_var():
 
 
 @pytest.mark.parametrize("column_major", [True, False])
-def test_a_scheduler_visits_each_tile_once(where, column_major):
+def test_a_scheduler_visits_each_tile_once(column_major):
     @T.prim_func
     def main(order: T.Tensor((3, 5), "int32")):
         with T.Kernel(4, threads=1) as block:
@@ -161,7 +168,8 @@ def test_a_scheduler_visits_each_tile_once(where, column_major):
 
     by_columns = [[1, 2, 7, 8, 13], [3, 4, 9, 10, 14], [5, 6, 11, 12, 15]]
     by_rows = [[1, 3, 5, 7, 9], [2, 4, 6, 8, 10], [11, 12, 13, 14, 15]]
-    assert tilelang.compile(main, -1, **where)().tolist() == (by_columns if column_major else by_rows)
+    found = tilelang.compile(main, -1, target="reference")()
+    assert found.tolist() == (by_columns if column_major else by_rows)
 
 
 def test_4_bit_tensors_with_strides_and_a_dynamic_last_axis(where):

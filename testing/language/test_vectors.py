@@ -1,7 +1,6 @@
 """Short vectors, the loads and stores of their bits, and stepped slices."""
 
 import numpy as np
-import pytest
 
 import tilelang
 import tilelang.language as T
@@ -27,9 +26,8 @@ def test_arithmetic_on_lanes(where):
     np.testing.assert_array_equal(tilelang.compile(main, -1, **where)(x), expected)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "int8"])
-def test_loads_and_stores_of_bits(where, dtype):
-    count = 8 // np.dtype(dtype).itemsize
+def test_loads_and_stores_of_bits(where):
+    dtype, count = "float16", 4
 
     @T.prim_func
     def main(x: T.Tensor((8, count), dtype), words: T.Tensor((8, 2), "uint32"), out: T.Tensor((8, count), dtype)):

@@ -91,7 +91,12 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     if not isinstance(ptr, Pointer):
         raise refusal(*ADDRESSES)
     stated = Tensor(shape, dtype) if strides is None else StridedTensor(shape, strides, dtype)
-    ptr.tensor = builder.interface.declare(ptr.name, stated.mapped(builder.bounds.simplest))
+    stated = stated.mapped(builder.bounds.simplest)
+    sizes = [size for size in (*stated.extents, *(stated.strides or ())) if size is not None]
+    if nodes.find(sizes, nodes.Load) or nodes.mentions(sizes, [v for block in builder.blocks for v in block.variables]):
+        message = f"the shape of `{ptr.name}` cannot depend on an index, nor on the contents of a tensor"
+        raise refusal(message, "state that of the whole tensor, and slice it")
+    ptr.tensor = builder.interface.declare(ptr.name, stated)
     return ptr.tensor
 
 
