@@ -29,7 +29,7 @@ def test_the_example_uploads_each_weight_and_cache_once(monkeypatch):
 
     def noted(program, node, *others):
         tensor = weight(program, node, *others)
-        tables.extend([tensor] if node.array.size == model.lm_head.weight.numel() else [])
+        tables.extend([tensor] if np.size(node.array) == model.lm_head.weight.numel() else [])
         return tensor
 
     monkeypatch.setattr(Program, "_weight", noted)
