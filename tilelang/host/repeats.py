@@ -70,7 +70,7 @@ class Repeats:
         """For a call that has been made, whose inputs are the `given` arrays at these positions in other shapes."""
         are_plain = all(type(each) is np.ndarray and each.flags.c_contiguous for each in given)
         plan = self._plans.get(_read(inputs)[0]) if self._plans and are_plain else None
-        return plan and Shortcut(plan, _forms(given), positions)
+        return Shortcut(plan, _forms(given), positions) if plan else None
 
     def note(self, inputs: Sequence[Any], call: Call) -> None:
         """Remembers a call that has passed the checks, unless its tensors had to be copied.

@@ -195,7 +195,7 @@ class Model:
                     raise ValueError(step["message"])
                 return None
             case "check_assertions":
-                for number in np.flatnonzero(np.max(self._device.download(*inputs, step["storage"]), axis=0)):
+                for number in np.flatnonzero(np.max(self._device.download(inputs[0], step["storage"]), axis=0)):
                     raise ValueError(step["messages"][number])
                 return None
             case "reshape":
