@@ -11,6 +11,11 @@ import against_floor
 
 DEFAULT = "-default"
 LOW_PRECISION = {"math_fidelity": "LoFi", "fp32_dest_acc_en": False, "math_approx_mode": True, "assume_finite": True}
+FOR_LLAMA = {
+    "math_fidelity": "HiFi2",
+    "bfloat4_weights": "*.gate_proj.weight, *.up_proj.weight",
+    "bfloat8_weights": "*.self_attn.*, *.down_proj.weight, *.lm_head.weight",
+}
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,41 @@ def classifier(name, config, batch):
     return report
 
 
+def llama_step(layers=16, batch=32, cache_length=128):
+    """A decoding step of Llama 3.2 1B, and its inputs. The new token sees a full cache."""
+    import torch
+    import transformers
+
+    class Step(torch.nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model, self.cache = model, transformers.StaticCache(model.config, cache_length)
+            self.cache.early_initialization(batch, 8, 64, model.dtype, model.device)
+
+        def forward(self, tokens, positions, mask):
+            return self.model(tokens, mask, positions, self.cache, use_cache=True).logits
+
+    sizes = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": layers}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64}
+    config = transformers.LlamaConfig(**sizes, **heads, tie_word_embeddings=True)
+    with torch.device("meta"):
+        step = Step(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)).eval()
+        tokens, positions = (torch.empty(batch, 1, dtype=torch.int64) for _ in range(2))
+        return step, (tokens, positions, torch.empty(batch, 1, 1, cache_length, dtype=torch.bool))
+
+
+def llama(options):
+    import torch
+
+    import tilelang.pytorch
+
+    with torch.no_grad():
+        return tilelang.pytorch.compile(*llama_step(), target="wormhole", options=options).report()
+
+
 # TTNN's figures are those of an n150, from models/README.md in tt-metal, November 2025.
 MODELS = {
+    "llama": Model("Llama 3.2 1B, batch 32", llama, 1, "tokens for each user", 80.5, 120, LOW_PRECISION | FOR_LLAMA),
     "vit": Model("ViT-base, batch 8", classifier("ViT", {}, 8), 8, "images", 1370, 1370, LOW_PRECISION),
     "resnet": Model("ResNet-50, batch 16", classifier("ResNet", {}, 16), 16, "images", 4700, 2400, LOW_PRECISION),
 }

@@ -16,7 +16,7 @@ from ...common.sites import Loop, Site
 from ..routes import COLUMN, ROW
 from .subgrids import Spread, Subgrids, arrangements
 
-_FEW_CORES = 16
+_FEW_CORES, _CROWD = 16, 32
 _LEAST_SHARE = 4  # a load that is made once, and is under this part of a core's traffic, is not worth a handshake
 _ROW_READS = 1.01  # DRAM feeds a row of senders more easily than a column of them, which settles ties
 _ROW_SEGMENTS = 1.5  # the reader sends to segments, and on its NoC the senders of rows share the most links
@@ -156,10 +156,16 @@ class Planner:
             choices.append(Choice(operand, stay, operand.traffic / stay.uses))
         traffic = sum(choice.traffic for choice in choices) + self.other_traffic
         fetches: dict[Spread, int] = {}  # of each line that has segments
+        # Where a crowd of cores would ask the same few banks, such loads count together.
+        common = [
+            each for each in choices if any(_may_share(each.operand, x) for x in (subgrids.across, subgrids.down))
+        ]
+        crowded = sum(each.traffic for each in common) if subgrids.cores >= _CROWD else 0
         for place, choice in enumerate(choices):
             operand = choice.operand
             lines = [line for line in (subgrids.across, subgrids.down) if _may_share(operand, line)]
-            if lines and (operand.site.loops or operand.is_factor or choice.traffic * _LEAST_SHARE >= traffic):
+            is_much = max(choice.traffic, crowded) * _LEAST_SHARE >= traffic
+            if lines and (operand.site.loops or operand.is_factor or is_much):
                 line = min(lines, key=lambda line: (_varies(operand, line), -line.cores))
                 # The cores of a line with segments meet before each block, which takes a pipe's semaphores.
                 wanted = 2 if _varies(operand, line) and line not in fetches else 1
