@@ -17,7 +17,7 @@ from ...errors import CompileError
 from ..graph.nodes import Origin
 from .autocast import uses_autocast, with_explicit_conversions, without_autocast
 from .guards import Guards
-from .meta_device import is_meta, mixing_devices
+from .meta_device import device_of, is_meta, mixing_devices
 from .sizes import Place, Sizes, mark_dynamic
 from .snapshots import snapshot_of
 from .user_kernels import LAUNCH
@@ -42,9 +42,9 @@ def _autograd_state(leaves: Sequence[Any]) -> tuple[bool, ...]:
     return *modes, *(getattr(x, "requires_grad", False) for x in leaves)
 
 
-def _example(tensor: torch.Tensor) -> torch.Tensor:
+def _example(tensor: torch.Tensor, device: str) -> torch.Tensor:
     """Export would take one tensor that is passed twice for a single input. It reads no values."""
-    own = torch.empty_like(tensor, device="cpu") if tensor.layout == torch.strided else tensor.detach().clone()
+    own = torch.empty_like(tensor, device=device) if tensor.layout == torch.strided else tensor.detach().clone()
     return own.requires_grad_(tensor.requires_grad)
 
 
@@ -53,7 +53,8 @@ def _export(
 ) -> tuple[torch.export.ExportedProgram, Watch, dict[int, int]]:
     """Also gives the placeholder for each of the model's results that is one."""
     watch = Watch(model, is_from_dynamo)
-    own = [_example(x) if isinstance(x, torch.Tensor) else x for x in leaves]
+    device = device_of(model)
+    own = [_example(x, device) if isinstance(x, torch.Tensor) else x for x in leaves]
     shapes = mark_dynamic(own, run_time)
     try:
         with watch.exporting(), mixing_devices(), warnings.catch_warnings():

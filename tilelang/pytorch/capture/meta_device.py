@@ -15,6 +15,12 @@ def is_meta(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_meta
 
 
+def device_of(model: Any) -> str:
+    """Where its example inputs should be while it is exported."""
+    tensors = (*model.parameters(), *model.buffers()) if isinstance(model, torch.nn.Module) else ()
+    return "meta" if any(map(is_meta, tensors)) else "cpu"
+
+
 def mixing_devices() -> Any:
     """While a model is exported, weights on the meta device may meet inputs and buffers on the CPU."""
     return torch._functorch.config.patch(fake_tensor_prefer_device_type="meta")
