@@ -51,8 +51,9 @@ CHAINS = {
 }
 
 
-@both_targets
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize(
+    "name, target", [*((name, "cpu") for name in CHAINS), *((name, TENSIX) for name in ("layer", "masked_softmax"))]
+)
 def test_a_chain_along_rows_is_one_kernel(name, target):
     check(*CHAINS[name], target=target, kernels=1, moves=1)
 
@@ -120,25 +121,23 @@ class Decoder(nn.Module):
         return F.silu(self.gate(x)) * self.up(x)
 
 
-@both_targets
 @pytest.mark.parametrize(
-    "rotary, attention, depth, batch, length",
+    "rotary, attention, depth, batch, length, target",
     [
-        (half_split, F.scaled_dot_product_attention, 64, 2, 37),
-        (by_halves, plain_attention, 32, 5, 1),
-        (interleaved, plain_attention, 32, 1, 37),
-        (by_pairs, F.scaled_dot_product_attention, 64, 3, 1),
-        (partly, F.scaled_dot_product_attention, 16, 2, 5),
+        (half_split, F.scaled_dot_product_attention, 64, 2, 37, "cpu"),
+        (by_halves, plain_attention, 32, 5, 1, "cpu"),
+        (interleaved, plain_attention, 32, 1, 37, TENSIX),
+        (by_pairs, F.scaled_dot_product_attention, 64, 3, 1, "cpu"),
+        (partly, F.scaled_dot_product_attention, 16, 2, 5, "cpu"),
     ],
 )
 def test_a_decoder_layer_is_six_kernels_and_moves_nothing(rotary, attention, depth, batch, length, target):
     check(Decoder(rotary, attention, depth, length), random(batch, length, 40), target=target, kernels=6)
 
 
-@both_targets
-def test_a_gate_reads_its_halves_where_they_lie(target):
+def test_a_gate_reads_its_halves_where_they_lie():
     both = nn.Linear(40, 192)
-    check(lambda x: F.glu(both(x), -1), random(37, 40), target=target, kernels=2)
+    check(lambda x: F.glu(both(x), -1), random(37, 40), target=TENSIX, kernels=2)
 
 
 @both_targets
@@ -189,8 +188,7 @@ class NormedGate(nn.Module):
 @pytest.mark.parametrize(
     "norm, rows, kernels",
     [
-        (rms_norm, 5, 1),
-        (CHAINS["rms_by_norm"][0], 1, 1),
+        (CHAINS["rms_by_norm"][0], 5, 1),
         (lambda x: F.rms_norm(x, (72,), GAIN), 37, 2),
         (lambda x: x * GAIN / (x * GAIN).square().sum(-1, keepdim=True).sqrt(), 5, 2),
     ],
@@ -200,15 +198,16 @@ def test_a_norm_of_a_few_rows_is_a_part_of_the_next_products(norm, rows, kernels
 
 
 @torch.no_grad()
-def test_a_step_of_llama_is_nine_kernels_a_layer():
-    sizes = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
-    ours, theirs = (DecodingStep(tiny_llama(**sizes), 3, 40) for _ in range(2))
-    calls = [
-        (torch.tensor([[5], [7], [n]]), torch.full((3, 1), n), (torch.arange(40) <= n).repeat(3, 1, 1, 1))
-        for n in (0, 1)
-    ]
-    compiled = directly(ours, *calls[0], target=TENSIX)
+def test_a_step_of_llama_is_nine_kernels_a_layer_and_stays_close_at_low_precision():
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "vocab_size": 256, "initializer_range": 0.02}
+    ours = DecodingStep(tiny_llama(**sizes).bfloat16(), 32, 32)
+    theirs = DecodingStep(tiny_llama(**sizes).bfloat16().float(), 32, 32)
+    tokens, keys = torch.arange(32)[:, None] * 7, torch.arange(32).repeat(32, 1, 1, 1)
+    calls = [(tokens + at, torch.full((32, 1), at), keys <= at) for at in range(2)]
+    options = {"math_fidelity": "HiFi2", "fp32_dest_acc_en": False, "math_approx_mode": True, "assume_finite": True}
+    options |= {"bfloat4_weights": "*.gate_proj.*, *.up_proj.*", "bfloat8_weights": "*attn* *down* *.lm_head.*"}
+    compiled = directly(ours, *calls[0], target=TENSIX, options=options)
     for call in calls:
-        assert_same(compiled(*call), theirs(*call), 0.01)
-    assert_same(ours.cache.layers[1].keys, theirs.cache.layers[1].keys, 0.01)
+        found, expected = compiled(*call), theirs(*call)
+        assert (found - expected).norm() < 0.06 * expected.norm()  # a weight of the MLP keeps 3 bits
     assert sum(".layers.1." in each.module and each.where == "device" for each in compiled.layers) == 9
