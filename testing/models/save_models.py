@@ -16,7 +16,7 @@ from .support import DecodingStep, random, tiny_llama
 def decoder(target, folder):
     """tokens.npz has eager's first two tokens after token 3, with their logits."""
     sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32}
-    model = tiny_llama(**sizes, head_dim=32, tie_word_embeddings=False).bfloat16()  # four heads share two
+    model = tiny_llama(**sizes, num_attention_heads=1, num_key_value_heads=1, tie_word_embeddings=False).bfloat16()
     step, tokens, logits = DecodingStep(model, 1, 32), [3], []
 
     def arguments(at):
