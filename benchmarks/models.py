@@ -16,6 +16,7 @@ FOR_LLAMA = {
     "bfloat4_weights": "*.gate_proj.weight, *.up_proj.weight",
     "bfloat8_weights": "*.self_attn.*, *.down_proj.weight, *.lm_head.weight",
 }
+ALL_BFLOAT8 = LOW_PRECISION | {"bfloat8_weights": "*.weight"}
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,8 @@ def llama(options):
 # TTNN's figures are those of an n150, from models/README.md in tt-metal, November 2025.
 MODELS = {
     "llama": Model("Llama 3.2 1B, batch 32", llama, 1, "tokens for each user", 80.5, 120, LOW_PRECISION | FOR_LLAMA),
-    "vit": Model("ViT-base, batch 8", classifier("ViT", {}, 8), 8, "images", 1370, 1370, LOW_PRECISION),
-    "resnet": Model("ResNet-50, batch 16", classifier("ResNet", {}, 16), 16, "images", 4700, 2400, LOW_PRECISION),
+    "vit": Model("ViT-base, batch 8", classifier("ViT", {}, 8), 8, "images", 1370, 1370, ALL_BFLOAT8),
+    "resnet": Model("ResNet-50, batch 16", classifier("ResNet", {}, 16), 16, "images", 4700, 2400, ALL_BFLOAT8),
 }
 NAMES = [name + ending for name in MODELS for ending in ("", DEFAULT)]
 

@@ -128,6 +128,13 @@ OPTIONS = (
         True,
         "Of a row or a column of cores that need the same block, one reads it and multicasts it. Off, each reads it.",
     ),
+    Option(
+        "deal_by_columns",
+        bool,
+        False,
+        "Deal the grid's last axis to the columns of cores in turn, so that kernels which pass a tensor on in L1 agree "
+        "on its place. An axis that sets trip counts, or whose blocks cores share, is dealt as usual.",
+    ),
     Option("pipe_batch_tiles", int, 0, "The most tiles in one multicast. With 0, a whole block goes in one.", least=0),
     Option(
         "pipe_computed_addresses",

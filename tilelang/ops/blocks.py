@@ -9,6 +9,8 @@ from ..targets.cost_model import CostModel, GemmLoop
 
 _TILES_A_STEP = 4  # each pass over a block has an overhead, so more passes want larger blocks
 _STEPS_OF_A_SUM = 2  # it makes each term, and adds it
+_FAR = 1.3  # how much longer a product takes whose blocks are no even shards of its result
+_BESIDE_TENSORS = 2 / 3  # of a core's memory
 _SUM = "float32"  # as wide as any dtype in which sums are kept
 
 
@@ -51,6 +53,9 @@ class Sizer:
         """
         down, across, deep = self._tiles(m), self._tiles(n), self._tiles(k)
         factor_bytes = self.costs.tile_bytes(dtype)
+        if self.costs.columns and batch > 1:
+            size = self._matmul_by_columns(batch, down, across, deep, dtype, moved, products)
+            return tuple(map(self._extent, size, (m, n, k)))
 
         def memory(bm: int, bn: int, bk: int) -> int:
             return 2 * ((bm + products * bn) * bk * factor_bytes + bm * bn * self._bytes([*[_SUM] * products, *moved]))
@@ -71,6 +76,32 @@ class Sizer:
         sizes = [sorted({_even(tiles, most) for most in (1, 2, 4, 8, 16)}) for tiles in (down, across, deep)]
         fitting = [size for size in product(*sizes) if memory(*size) <= self.memory] or [(1, 1, 1)]
         return tuple(map(self._extent, min(fitting, key=lambda size: time(*size)), (m, n, k)))
+
+    def _matmul_by_columns(
+        self, batch: int, down: int, across: int, deep: int, dtype: str, moved: Sequence[str], products: int
+    ) -> tuple[int, int, int]:
+        """In tiles. A column of cores takes whole matrices, which lie in those cores' own memories."""
+        costs, factor_bytes, bk = self.costs, self.costs.tile_bytes(dtype), _even(deep, _TILES_A_STEP)
+        passing = costs.read(2 * factor_bytes) - costs.read(factor_bytes)  # a tile over a link
+
+        def memory(bm: int, bn: int) -> int:
+            return 2 * (bm + products * bn) * bk * factor_bytes + bm * bn * self._bytes([*[_SUM] * products, *moved])
+
+        def time(bm: int, bn: int) -> float:
+            waves = cdiv(cdiv(batch, costs.columns) * cdiv(down, bm) * cdiv(across, bn), costs.cores // costs.columns)
+            computing = bm * bn * (products * deep * costs.product(dtype) + len(moved) * costs.arithmetic())
+            # What cores share is read and then sent. Weights that every block needs may stay from wave to wave.
+            rows = bm * deep * passing * (2 if bn < across else 1)
+            stay = bn == across and memory(bm, bn) + products * bn * deep * factor_bytes <= self.memory
+            weights = products * bn * deep * passing * (2 / waves if stay else 2)
+            ends = ((bm + bn) * bk + bm * bn) * passing
+            is_scattered = down % bm or (waves > 1 and bn < across)
+            return (waves * (max(computing, rows, weights) + costs.op_latency()) + ends) * (_FAR if is_scattered else 1)
+
+        sizes = [sorted({_even(tiles, most) for most in range(1, tiles + 1)}) for tiles in (down, across)]
+        fitting = [size for size in product(*sizes) if memory(*size) <= self.memory * _BESIDE_TENSORS] or [(1, 1)]
+        bm, bn = min(fitting, key=lambda size: time(*size))
+        return bm, bn, bk
 
     def attention(self, heads: int, queries: int, keys: int, depth: int, dtype: str) -> tuple[int, int]:
         """The queries of a block, and the keys of one trip."""
@@ -93,7 +124,8 @@ class Sizer:
         sizes = [sorted({_even(tiles, most) for most in (1, 2, 4, 8)}) for tiles in (down, across)]
         fitting = [size for size in product(*sizes) if memory(*size) <= self.memory] or [(1, 1)]
         bm, bn = min(fitting, key=lambda size: time(*size))
-        return self._extent(bm, queries), self._extent(bn, keys)
+        # One mask of the scores serves keys in whole tiles. With a ragged tile, each step would have its own.
+        return self._extent(bm, queries), bn * costs.tile if keys > costs.tile else max(keys, 1)
 
     def _waves(self, blocks: int) -> int:
         return cdiv(blocks, self.costs.cores)

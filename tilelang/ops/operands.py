@@ -28,6 +28,7 @@ class Operand:
     position: int = 0
     costliest: int | None = None
     name: str = ""
+    keeps_batch: bool = False  # its matrices are not to be merged into one
 
     @staticmethod
     def of(tensor: Any, position: int, device_tile: int) -> "Operand":
@@ -118,7 +119,7 @@ def as_matrices(shape: Shape, operands: Sequence[Operand]) -> tuple[Shape, list[
     operands = [each if each.shape else each.reshape(1) for each in operands]
     leading = [(1,) * (len(shape) - len(each.shape)) + each.shape[:-1] for each in operands]
     is_alike = all(own == shape[:-1] or math.prod(own) == 1 for own in leading)
-    keeps_tiles = all(shape[-2] % each.tile == 0 for each in operands)
+    keeps_tiles = all(shape[-2] % each.tile == 0 and not each.keeps_batch for each in operands)
     if len(shape) == 2 or not (is_alike and keeps_tiles):
         return shape, operands
     merged = [each.reshape(math.prod(each.shape[:-1]), each.shape[-1]) if each.shape[1:] else each for each in operands]

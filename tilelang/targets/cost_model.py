@@ -35,6 +35,7 @@ class CostModel:
         self.cores = 4
         self.memory = 1 << 20  # the bytes that one block may use
         self.tile = 32  # a block's sides are multiples of this, which suits vectors of any width
+        self.columns = 0  # of cores, if the options deal a grid's last axis to those
 
     def tile_bytes(self, dtype: str) -> int:
         return self.tile**2 * numpy_dtype(dtype).itemsize

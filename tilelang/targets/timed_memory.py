@@ -67,6 +67,7 @@ class TimedMemory(Memory, ABC):
     spent = Spent()
     title = ""  # of the target, as a report's heading has it
     dram_bytes = 0
+    columns = 1  # of cores
     chip_bytes = 0  # of each core's own memory
     room_beside_moves = 0  # the part of that which a move leaves for tensors
 
@@ -106,8 +107,8 @@ class TimedMemory(Memory, ABC):
         """Whether that reshape leaves a tensor where it is."""
 
     @abstractmethod
-    def bytes_on_chip(self, tensor: Any, place: OnChip) -> int:
-        """What it would take of each core's memory."""
+    def bytes_on_chip(self, tensor: Any, place: OnChip | None = None) -> int:
+        """What it would take of each core's memory. By default it goes round all the cores."""
 
     @abstractmethod
     def is_worth_placing(self, tensor: Any) -> bool: ...
@@ -122,3 +123,7 @@ class TimedMemory(Memory, ABC):
     @abstractmethod
     def options_within(self, size: int) -> Mapping[str, Any]:
         """Those under which a kernel takes at most so many bytes of each core's memory."""
+
+    @abstractmethod
+    def options_by_columns(self, given: Mapping[str, Any], multiplies: bool) -> Mapping[str, Any]:
+        """What keeps a kernel to columns of cores, beside the `given` options, and if it `multiplies` matrices."""

@@ -49,7 +49,7 @@ class TimedCard(TimedMemory):
         self._known: dict[Hashable, Any] = {}  # so that equal work is done once
         self.title = f"{description['arch']} ({columns}x{rows} cores)"
         self.dram_bytes = int(description["dram_bytes"])
-        self.chip_bytes = int(description["l1"]["bytes"]) - _ALARMS_BYTES
+        self.columns, self.chip_bytes = columns, int(description["l1"]["bytes"]) - _ALARMS_BYTES
         self.room_beside_moves = self.chip_bytes // 2  # ttnn's operations do not say what they take
 
     def resident(self, shape: Sequence[int], dtype: str, weights: np.ndarray | None = None) -> StoredTensor:
@@ -120,8 +120,8 @@ class TimedCard(TimedMemory):
     def is_view(self, shape: Sequence[int], reshaped: Sequence[int]) -> bool:
         return reshapes_in_place(shape, reshaped)
 
-    def bytes_on_chip(self, tensor: StoredTensor, place: OnChip) -> int:
-        return self.placed(tensor, place).l1_bytes
+    def bytes_on_chip(self, tensor: StoredTensor, place: OnChip | None = None) -> int:
+        return self.placed(tensor, place or OnChip()).l1_bytes
 
     def is_worth_placing(self, tensor: StoredTensor) -> bool:
         return _bytes(tensor) >= LEAST_PLACED_BYTES
@@ -148,6 +148,13 @@ class TimedCard(TimedMemory):
 
     def options_within(self, size: int) -> Mapping[str, Any]:
         return {"l1_budget": size}
+
+    def options_by_columns(self, given: Mapping[str, Any], multiplies: bool) -> Mapping[str, Any]:
+        """The compiler's own choices of blocks and of NoCs are for tensors in DRAM."""
+        own = {"deal_by_columns": True, "dynamic_noc": False} | ({"resize_blocks": False} if multiplies else {})
+        # LoFi is too rough for elementwise products, so they would all go to the slower SFPU.
+        finer = {"math_fidelity": "HiFi2"} if given.get("math_fidelity") == "LoFi" and not multiplies else {}
+        return {name: value for name, value in own.items() if name not in given} | finer
 
     def _rehearsal(self, tensor: StoredTensor | None = None) -> Rehearsal:
         return Rehearsal({} if tensor is None else {"a tensor": tensor}, self._grid)

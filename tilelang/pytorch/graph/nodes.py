@@ -1,7 +1,7 @@
 """The graph of a model. A front end builds it, and lowering replaces its arithmetic with `Kernel` nodes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -188,13 +188,14 @@ class Library:
 class Kernel:
     """An integer layer has a `spec`, and takes that spec's operands. `is_fused` if it could be several kernels.
 
-    Its result is in DRAM, unless it has a `placement`.
+    Its result is in DRAM, unless it has a `placement`. It is compiled with its own `options` over the model's.
     """
 
     plan: Plan
     spec: IntegerLayer | None = None
     is_fused: bool = False
     placement: OnChip | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

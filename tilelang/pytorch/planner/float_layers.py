@@ -14,7 +14,7 @@ import numpy as np
 from ...ops.elementwise_op import plan_pointwise
 from ...ops.gather_op import plan_concatenation, plan_slice, plan_take
 from ...ops.matmul_op import plan_product
-from ...ops.operands import Operand
+from ...ops.operands import Operand, Shape
 from ...ops.operation import Plan
 from ...ops.window_op import plan_convolution, plan_pool
 from ...targets.device import Memory
@@ -41,10 +41,13 @@ from .groups import Group, find_groups
 from .precision import Fused, magnified
 
 
-def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ()) -> tuple[list[Node], dict[Node, str]]:
+def lower_floats(
+    outputs: Sequence[Node], tile: int, apart: Container[str] = (), batches: Container[Shape] = ()
+) -> tuple[list[Node], dict[Node, str]]:
     """The lowered outputs, and the reason for each node that has no kernel.
 
-    Nodes whose origins are named in `apart` are not fused. `tile` is as for an `Operand`.
+    Nodes whose origins are named in `apart` are not fused. `tile` is as for an `Operand`. A tensor whose shape
+    without its last axis is among `batches` keeps its matrices apart.
     """
     groups, ends = find_groups(outputs, apart)
     exact = {node for node in magnified(outputs) if node.dtype == "float32"}  # the matrix unit keeps 16-bit operands
@@ -63,6 +66,7 @@ def lower_floats(outputs: Sequence[Node], tile: int, apart: Container[str] = ())
         if isinstance(node.op, Rearrange) and not node.is_on_host:
             inputs += _indices(node)
         operands = [Operand(each.shape, device_dtype(each.dtype), tile, at) for at, each in enumerate(inputs)]
+        operands = [replace(each, keeps_batch=each.shape[:-1] in batches) for each in operands]
         try:
             is_exact = not exact.isdisjoint(group.heads if group else ())
             plan = _plan_group(group, node, operands, is_exact) if group else _plan(node, operands, tile)

@@ -31,7 +31,9 @@ def compile_kernel(node: Node, target: Target, options: Any, execution_backend: 
         return CompiledLayer(node.op.spec, target, options, execution_backend)
     names_weights = WeightFormats(target, options).patterns
     plan = replace(node.op.plan, storage=storage_of_inputs(node)) if names_weights else node.op.plan
-    return plan.compile(target, options, execution_backend)
+    return plan.compile(
+        target, {**(options or {}), **node.op.options} if node.op.options else options, execution_backend
+    )
 
 
 def reason_of(error: CompileError) -> str:

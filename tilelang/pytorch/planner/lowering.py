@@ -12,6 +12,7 @@ from ...targets.resolve import Target
 from ..graph.nodes import Compiled, Kernel, Node, Origin
 from .check_room import check_room
 from .choose_forms import for_floats, for_integers
+from .deal_by_columns import batches_by_columns, deal_by_columns
 from .drop_moves import drop_moves
 from .flatten_rows import flatten_rows
 from .float_layers import lower_floats
@@ -154,7 +155,10 @@ def lower(
             )
             for fuse in (tie_weights, *_LAYOUTS, *_FUSIONS):
                 tensors = fuse(tensors, fusing)
-            outputs, refused = lower_floats(tensors, fusing.tile, apart)
+            batches = batches_by_columns(tensors, timed, fusing.tile) if timed else set()
+            outputs, refused = lower_floats(tensors, fusing.tile, apart, batches)
+            if timed and batches and not refused:
+                outputs = deal_by_columns(outputs, batches, timed, settings.options)
             outputs = outputs if refused else pack_weights(formats.stored(outputs), settings.target)
             programs = outputs[: graph.split], outputs[graph.split :]
             outputs = outputs if refused else [x for each in programs for x in plan_downloads(each, fusing)]

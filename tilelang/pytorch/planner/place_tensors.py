@@ -67,11 +67,13 @@ class _Placer:
         self.memory, self.recompile = memory, recompile
         self.steps = {node: step for step, node in enumerate(self.nodes)}
         self.in_dram = cache(lambda node: memory.resident(node.shape, device_dtype(node.dtype), node.array))
+        self.step = 0  # of the node that is being placed
         self.owners: dict[Node, Node] = {}  # of each view
         self.taken: list[tuple[range, int]] = []  # the bytes of each tensor on chip, and the step of its last reader
 
     def place(self, node: Node) -> None:
-        self.taken = [(span, last) for span, last in self.taken if last >= self.steps[node]]
+        self.step = self.steps[node]
+        self.taken = [(span, last) for span, last in self.taken if last >= self.step]
         if (life := self._life(node)) is None:
             return
         if not (fitted := list(filter(None, (self._fitted(life, guide) for guide in self._guides(life))))):
@@ -205,8 +207,12 @@ class _Placer:
         return call_of(node, plan.kernels[node].kernel, self._tensors(node, plan), self.memory, plan.places.get(node))
 
     def _cycles(self, node: Node, plan: _Plan) -> int:
+        """A later kernel that keeps to columns of cores is taken to write there, or DRAM would hide its reads."""
+        place = plan.places.get(node)
+        if self.steps[node] > self.step and node.op.options and self._life(node):
+            place = self.memory.as_dealt(self._call(node, replace(plan, places={})), node.shape)
         self.memory.take_spent()
-        run_timed(node, plan.kernels[node].kernel, self._tensors(node, plan), self.memory, plan.places.get(node))
+        run_timed(node, plan.kernels[node].kernel, self._tensors(node, plan), self.memory, place)
         return self.memory.take_spent().cycles
 
 

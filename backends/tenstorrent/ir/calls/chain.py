@@ -70,6 +70,17 @@ def _steps_on_bits() -> dict[DeviceCall, Step]:
     return steps
 
 
+def _clamped_quintic(factors: Sequence[float], start: float, least: float) -> list[tuple[Step, str]]:
+    return [
+        (do.MULTIPLY, "{0} {0}"),
+        (do.MULTIPLY_ADD, f"u0 {factors[2]} {factors[1]}"),
+        (do.MULTIPLY_ADD, f"u1 u0 {factors[0]}"),
+        (do.MULTIPLY_ADD, f"u2 {{0}} {start}"),
+        (do.LESSER, "u3 1.0"),
+        (do.GREATER, f"u4 {least}"),
+    ]
+
+
 _OPERATORS = {
     "add": do.ADD,
     "sub": do.SUBTRACT,
@@ -109,6 +120,8 @@ STEPS = {
         (do.MULTIPLY_ADD, "u1 {2} u0"),
         (Step("if_finite({0}, {1})", 4, 1), "u2 u0"),
     ),
+    sfpu_steps.ROUGH_ERF: sequence(*_clamped_quintic(sfpu_steps.ERF_FACTORS, 0.0, -1.0)),
+    sfpu_steps.ROUGH_GELU: sequence(*_clamped_quintic(sfpu_steps.GELU_FACTORS, 0.5, 0.0), (do.MULTIPLY, "u5 {0}")),
     **exponentials.STEPS,
     **_steps_on_bits(),
     **codecs.STEPS,

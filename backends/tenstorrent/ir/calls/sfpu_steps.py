@@ -83,6 +83,20 @@ DIVIDE_BY_NUMBER = add_step(
 
 THREEFRY = add_step("threefry", "dst dst_key dst_place dst_sequence", _threefry, "int32")
 
+# The factors of x, x^3 and x^5. Their sum rises for ever, and kept within 1 it is erf to within 0.01.
+ERF_FACTORS = (1.100185, -0.28415, 0.035366)
+GELU_FACTORS = tuple(round(factor / 2 ** (power + 1.5), 8) for power, factor in enumerate(ERF_FACTORS))
+
+
+def _clamped_quintic(x: Any, factors: tuple[float, ...], start: float, least: float) -> Any:
+    quintic = start + x * (factors[0] + x * x * (factors[1] + x * x * factors[2]))
+    return np.where(np.isnan(x), np.float32(1), np.clip(quintic, least, 1))
+
+
+ROUGH_ERF = add_step("rough_erf", "dst", arithmetic(lambda x: _clamped_quintic(x, ERF_FACTORS, 0, -1)), "float32")
+# x * (1 + erf(x / sqrt(2))) / 2, by the same fit.
+ROUGH_GELU = add_step("rough_gelu", "dst", arithmetic(lambda x: x * _clamped_quintic(x, GELU_FACTORS, 0.5, 0)), "float32")
+
 # The SFPU's shifts read only the low bits of a count.
 ZERO_IF_LONG_SHIFT = add_step(
     "zero_if_long_shift", "dst dst_count", lambda x, count: np.where(_is_short(count), x, np.float32(0)), "int32"

@@ -39,6 +39,7 @@ class Estimator(CostModel):
         self.tensix, self.machine = Tensix.of(mod), machine_of(mod)
         self.setting, self.strategy = costs.Setting.of(self.tensix), str(option(mod, "accumulation_strategy"))
         self.cores, self.memory, self.tile = math.prod(query(mod, "grid")), l1.capacity(mod).bytes, self.tensix.tile
+        self.columns = int(query(mod, "grid")[0]) if option(mod, "deal_by_columns") else 0
 
     def cycles(self, row: DeviceCall, *formats: str, shape: tuple[int, int] = (1, 1)) -> float:
         """Of the slowest thread."""

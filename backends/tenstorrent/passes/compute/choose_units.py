@@ -33,7 +33,6 @@ from ..vectors.scalings import with_fewer_scalings
 from ..vectors.slots import Allocator
 
 _MANY_MAPS = 32
-_ERF = (1.100185, -0.28415, 0.035366)  # of x, x^3 and x^5. Kept within 1, their sum errs by under 0.01
 _SAME_ALONG_ROWS = (fpu.SPREAD_COLUMN, fpu.SPREAD_SCALAR, sfpu.FILL)
 
 
@@ -201,9 +200,17 @@ def _approximation(node: Node) -> Node | None:
     if node.row is functions["sigmoid"]:
         return scalar("add", scalar("mul", rough("tanh", scalar("mul", x, 0.5)), 0.5), 0.5)
     if node.row is functions["erf"]:
-        # All of these are steps of one chain, which the pack thread can run. The quintic rises for ever.
-        square = node.call(sfpu.SQUARE, [x])
-        inner = node.call(sfpu.ON_TILES["mul"], [scalar("add", scalar("mul", square, _ERF[2]), _ERF[1]), square])
-        quintic = node.call(sfpu.ON_TILES["mul"], [scalar("add", inner, _ERF[0]), x])
-        return scalar("max", scalar("min", quintic, 1), -1)
+        return node.call(sfpu_steps.ROUGH_ERF, [x])
+    if node.row is sfpu.ON_TILES["mul"]:
+        for half, rest in (node.operands, node.operands[::-1]):
+            own, erf = _operand_of(half, "mul", 0.5), _operand_of(rest, "add", 1)
+            if own and erf and erf.row is sfpu_steps.ROUGH_ERF and _operand_of(erf.operands[0], "mul", 0.5**0.5) is own:
+                return node.call(sfpu_steps.ROUGH_GELU, [own])
     return None
+
+
+def _operand_of(node: Node, operator: str, constant: float) -> Node | None:
+    """What a node adds to, or multiplies by, that constant."""
+    if node.row is not sfpu.ON_SCALAR[operator] or not isinstance(given := node.arguments[0], tirx.FloatImm):
+        return None
+    return node.operands[0] if abs(given.value - constant) < 1e-6 else None

@@ -47,15 +47,19 @@ class Work:
 class OpSteps:
     """The statements of each kind of step, for the tile of `result` at `position`.
 
-    They are written with the variables of `axes` and with `slot`, for which the schedule puts in its own.
+    They are written with the variables of `axes` and with `slot`, for which the schedule puts in its own. They may be for only
+    a `part` of the rows of tiles.
     """
 
-    def __init__(self, result: Buffer, tiling: Tiling, span: Span | None) -> None:
+    def __init__(self, result: Buffer, tiling: Tiling, span: Span | None, part: range | None = None) -> None:
         self.result, self.tiling, self.span = result, tiling, span
         *counts, rows, columns = tiling.shape(result)
         names = [*(f"b{axis}" for axis in range(len(counts) - 2)), ROW, COLUMN]
         self.axes: list[Axis] = []
+        counts[-2] = len(part or range(counts[-2]))
         self.position = [self._add_axis(name, count) for name, count in zip(names, counts, strict=True)]
+        if part and part.start:
+            self.position[-2] += part.start
         self.slot = nodes.whole(nodes.buffer("slot", (rows, columns), nodes.dtype_of(result), ACCUMULATOR))
         self.start: list[Stmt] = []
         self.update: list[Stmt] = []

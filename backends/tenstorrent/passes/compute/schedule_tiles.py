@@ -97,25 +97,41 @@ class _Scheduler:
             return nodes.seq([])
         last = Work.of(op) if isinstance(op, tile.Map) else None
         producers = [self.waiting[x] for x in op.operands if x in self.waiting]
-        steps, subblock = self.steps(producers[0] if last and producers else op, last, width)
-        if _home(result) is not Home.DST:
-            adds = self.has_contents(result, last.adds if last else _home(result) is Home.PACKER, loops)
-            drained = [steps.slot, self.tiling.tile_of(result, steps.position), adds]
-            steps.finish.append(nodes.call_stmt(DRAIN, drained, steps.span, relu=bool(last and last.has_relu)))
+        main, home = producers[0] if last and producers else op, _home(result)
+        adds = (
+            None if home is Home.DST else self.has_contents(result, last.adds if last else home is Home.PACKER, loops)
+        )
         section = next((self.open_sections[x] for x in (result, *op.operands) if x in self.open_sections), None)
-        body = _scheduled(steps, subblock, section)
-        if _home(result) is Home.QUEUE:
-            return scheduled.group(self.tiling.tiled(result), body, steps.span)
-        return scheduled.group(scheduled.accumulator_of(body), body, steps.span)
 
-    def steps(self, op: tile.TileOp, last: Work | None, width: int | None) -> tuple[OpSteps, tuple[int, int]]:
+        def body(part: range | None) -> Stmt:
+            steps, subblock = self.steps(main, last, width, part)
+            if adds is not None:
+                drained = [steps.slot, self.tiling.tile_of(result, steps.position), adds]
+                steps.finish.append(nodes.call_stmt(DRAIN, drained, steps.span, relu=bool(last and last.has_relu)))
+            return _scheduled(steps, subblock, section)
+
+        may_part = isinstance(main, tile.Gemm) and width is None and section is None and home is not Home.DST
+        parts = self.subblocks.parts_of_gemm(main, self.first_of(main), last) if may_part else []
+        bodies, tiled = [*map(body, parts)] if parts[1:] else [body(None)], self.tiling.tiled(result)
+        if home is Home.QUEUE and not parts[1:]:
+            return scheduled.group(tiled, bodies[0], main.span)
+        groups = [scheduled.group(scheduled.accumulator_of(each), each, main.span) for each in bodies]
+        if home is Home.QUEUE:
+            groups = [nodes.call_stmt(OPEN, [tiled], main.span), *groups, nodes.call_stmt(CLOSE, [tiled], main.span)]
+        return nodes.seq(groups)
+
+    def first_of(self, op: tile.Gemm) -> Work | None:
+        """The map that starts its subblocks."""
+        return Work.of(start) if isinstance(start := self.waiting.get(op.addend), tile.Map) else None
+
+    def steps(
+        self, op: tile.TileOp, last: Work | None, width: int | None, part: range | None
+    ) -> tuple[OpSteps, tuple[int, int]]:
         """The steps of `op`, and its subblock. `last` is the map that ends its work in DST, or is `op` itself."""
-        steps = OpSteps(op.result, self.tiling, op.span)
+        steps = OpSteps(op.result, self.tiling, op.span, part)
         if isinstance(op, tile.Gemm):
-            start = self.waiting.get(op.addend)
-            first = Work.of(start) if isinstance(start, tile.Map) else None
-            steps.add_gemm(op, first)
-            subblock = self.subblocks.of_gemm(op, first, last, width)
+            steps.add_gemm(op, first := self.first_of(op))
+            subblock = self.subblocks.of_gemm(op, first, last, width, part)
         elif isinstance(op, tile.Reduce):
             maker = self.waiting.get(op.source)
             terms = Work.of(maker) if isinstance(maker, tile.Map) else None

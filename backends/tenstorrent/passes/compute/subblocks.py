@@ -14,6 +14,9 @@ from ..common.estimates import Estimator
 from ..vectors.slots import Allocator
 from .op_steps import Work
 
+_LEAST_DEPTH = 3  # tiles. The packer sets the pace of a shallower gemm
+_WORTHWHILE = 0.9
+
 
 class Subblocks:
     """Each choice leaves room in DST for the temporaries of the maps that work on the subblock.
@@ -29,10 +32,23 @@ class Subblocks:
         """The widest, whose tiles are packed in order."""
         return self._largest(*self._grid(work.op.result, width), self._capacity(work))[0]
 
+    def parts_of_gemm(self, op: tile.Gemm, first: Work | None, last: Work | None) -> list[range]:
+        """Its rows of tiles. An odd one goes by itself, if the others then have subblocks that are much quicker."""
+        *batch, rows, _ = self.tensix.tile_counts(op.result)
+
+        def cycles(part: range) -> float:
+            shape = self.of_gemm(op, first, last, part=part)
+            return len(part) * self.estimator.cycles(fpu.MATMUL, format_of(op.a), shape=shape) / math.prod(shape)
+
+        whole, parts = range(rows), [range(rows - 1), range(rows - 1, rows)]
+        may_part = rows % 2 and rows > 1 and not batch and self.tensix.tiles(op.depth) >= _LEAST_DEPTH
+        return parts if may_part and sum(map(cycles, parts)) < _WORTHWHILE * cycles(whole) else [whole]
+
     def of_gemm(
-        self, op: tile.Gemm, first: Work | None, last: Work | None, width: int | None = None
+        self, op: tile.Gemm, first: Work | None, last: Work | None, width: int | None = None, part: range | None = None
     ) -> tuple[int, int]:
         (rows, columns), capacity = self._grid(op.result, width), self._capacity(first, last)
+        rows = len(part) if part else rows
         # matmul_block takes adjacent tiles of B, and those of a transposed B are a K apart.
         if op.transpose_b and self.tensix.tiles(op.depth) > 1:
             column = self._largest(rows, 1, capacity)[0]

@@ -158,7 +158,8 @@ class _Dealer:
         first = self.block_axes.all[:1] if self.parts > 1 else []
         order = [*first, *sorted(self.block_axes.all[len(first) :], key=lambda block_axis: block_axis in steering)]
         planner = Planner(operands, self.work, other_traffic, self.limits, growths(self.block_axes, self.sites))
-        return planner.best(order, self.parts)
+        last = self.block_axes.all[-1] if self.block_axes.all and option(self.mod, "deal_by_columns") else None
+        return planner.best(order, self.parts, None if self.parts > 1 or last in steering else last)
 
     def compute_cycles(self, body: Stmt) -> float:
         """Of the calls that work on tiles."""

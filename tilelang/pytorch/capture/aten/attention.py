@@ -30,5 +30,11 @@ def _attention(
     tensors = tuple(b.expand(x, (batch, own, *x.shape[2:])) for x, own in counts)
     heads = tuple(Heads.laid_out("BHSD", *each.shape) for each in tensors)
     made = Heads.laid_out("BHSD", batch, count, length, depth)
-    arguments = [tensors, heads, made, attn_mask and unexpanded(attn_mask), is_causal, scale]
+    arguments = [tensors, heads, made, _mask(attn_mask), is_causal, scale]
     return b.reshape(b.library(plan_attention, arguments, made.shape, result.dtype), result.shape)
+
+
+def _mask(given: Node | None) -> Node | None:
+    """Hugging Face's encoders pass one that hides nothing."""
+    mask = given and unexpanded(given)
+    return None if mask and mask.dtype == "bool" and mask.array is not None and mask.array.all() else mask

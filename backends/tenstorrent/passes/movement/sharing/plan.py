@@ -137,13 +137,14 @@ class Planner:
     limits: Limits
     uneven: Collection[BlockAxis] = ()
 
-    def best(self, block_axes: Sequence[BlockAxis], parts: int) -> Plan:
+    def best(self, block_axes: Sequence[BlockAxis], parts: int, by_columns: BlockAxis | None = None) -> Plan:
         """If there are several `parts`, the first block axis counts them, and is always dealt."""
         free = frozenset(block_axes[1:] if parts > 1 else block_axes)
         sharers = [free - operand.depends_on for operand in self.operands]
         sharers += [(free - operand.depends_on) | (free & operand.keyed) for operand in self.operands if operand.keyed]
-        plans = map(self._plan, arrangements(block_axes, sharers, self.limits.grid, self.limits.pipes > 0, parts))
-        return self._with_writer(min(plans, key=lambda plan: plan.cost(self.limits.links)))
+        ways = arrangements(block_axes, sharers, self.limits.grid, self.limits.pipes > 0, parts, by_columns)
+        plans = map(self._plan, ways)
+        return self._with_writer(min(plans, key=lambda plan: plan.cost(self.limits.links)), by_columns)
 
     def _plan(self, subgrids: Subgrids) -> Plan:
         choices, room, pipes = [], self.limits.room, self.limits.pipes
@@ -188,7 +189,7 @@ class Planner:
     def _largest_first(self) -> list[Operand]:
         return sorted(self.operands, key=lambda operand: -operand.traffic)
 
-    def _with_writer(self, plan: Plan) -> Plan:
+    def _with_writer(self, plan: Plan, by_columns: BlockAxis | None) -> Plan:
         """The writer has a NoC of its own, and so takes a share of the loads where that does not hold up the stores."""
         looping = [spread for spread in plan.subgrids.spreads if not spread.is_one_wave]
         cores = plan.subgrids.cores
@@ -212,7 +213,10 @@ class Planner:
             is_free = (
                 choice.operand.precedes_stores and (is_once or (is_long and is_needed)) and readers <= self.limits.links
             )
-            is_welcome = loads["writer"] < loads["reader"] and choice.along != readers_line
+            # Where columns share nothing and hold their own tensors, each has both NoCs to itself.
+            is_own = by_columns is not None and all(by_columns in each.depends_on for each in self.operands)
+            is_free |= is_own and choice.operand.precedes_stores
+            is_welcome = loads["writer"] < loads["reader"] and (choice.along != readers_line or is_own)
             is_welcome &= not choice.is_segmented  # the reader has the keys
             kernel = "writer" if is_free and is_welcome else "reader"
             loads[kernel] += choice.traffic

@@ -94,22 +94,24 @@ def arrangements(
     grid: Sequence[int],
     multicast: bool,
     parts: int,
+    by_columns: BlockAxis | None = None,
 ) -> Iterator[Subgrids]:
     """The ways worth weighing, the plainest first.
 
     `sharers` has, for each load, the block axes that it does not depend on. Each `parts` dealt blocks in a row must run
-    at the same time.
+    at the same time. An axis that goes `by_columns` is alone in running along the whole width of the grid.
     """
     nothing: frozenset[BlockAxis] = frozenset()
     choices = list(dict.fromkeys([nothing, *sharers]))
-    for across, down in dict.fromkeys((first, second - first) for first in choices for second in choices):
+    firsts = choices if by_columns is None else [frozenset([by_columns])]
+    for across, down in dict.fromkeys((first, second - first) for first in firsts for second in choices):
         members = (set(block_axes) - across - down, down, across)
         groups = [Group(tuple(block_axis for block_axis in block_axes if block_axis in member)) for member in members]
         heights, widths = (
             range(min(side, group.size) if multicast else 1, 0, -1)
             for side, group in zip(reversed(grid), groups[1:], strict=True)
         )
-        for height, width in product(heights, widths):
+        for height, width in product(heights, widths if by_columns is None else [min(grid[0], groups[2].size)]):
             available = (grid[0] // width) * (grid[1] // height)
             wanted = [-(-group.size // cores) for group, cores in zip(groups, (1, height, width), strict=True)]
             # Of a run-time extent, any number of subgrids may be needed.
