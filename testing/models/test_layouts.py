@@ -1,4 +1,4 @@
-"""The layouts that the planner gives images."""
+"""The layouts that the planner gives images, and the rows that it leaves out."""
 
 import pytest
 import torch
@@ -63,3 +63,18 @@ def test_patches_become_tokens_with_no_move():
     compiled = compile(model, x, target=TENSIX)
     assert_same(compiled(x), model(x), 5e-3)
     assert [each.shape for each in compiled.layers] == [(2, 35, 40)] * 2 and not moves_of(compiled)
+
+
+@pytest.mark.parametrize(
+    ("target", "rows", "shape"), [(TENSIX, 0, (3, 32)), ("reference", slice(60, None, 4), (3, 3, 32))]
+)
+def test_only_the_rows_that_are_read_are_computed(target, rows, shape):
+    weight, x, offsets = random(32, 32) / 4, random(3, 70, 32), random(70, 32)
+
+    def model(x):
+        y = x.softmax(1)
+        return F.layer_norm(y + ((y + offsets) @ weight).relu(), (32,))[:, rows]
+
+    compiled = compile(model, x, target=target, options={"assume_finite": True} if target is TENSIX else None)
+    assert {each.shape for each in compiled.layers[1:]} == {shape}
+    assert_same(compiled(x), model(x), 5e-3)

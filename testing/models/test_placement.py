@@ -12,6 +12,7 @@ from tilelang_backends.tenstorrent.report.shards import as_written
 from .support import TENSIX, assert_same, random
 
 FIRST, SECOND = random(64, 128).bfloat16() / 8, random(128, 64).bfloat16() / 8
+ROUGH = {"math_fidelity": "LoFi", "fp32_dest_acc_en": False, "math_approx_mode": True, "assume_finite": True}
 X = random(2, 70, 64).bfloat16()
 
 
@@ -51,6 +52,16 @@ def test_what_does_not_fit_stays_in_dram():
     compiled = compile(block, x, target=TENSIX | {"l1_bytes": 68 * 1024}, options={"assume_finite": True})
     assert {"DRAM", "L1, sharded"} == set(homes(compiled)[:2])
     assert_same(compiled(x), block(x), 0.03)
+
+
+def test_an_encoder_layer_keeps_to_columns_of_cores():
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(96, 3, 192, 0, "gelu", batch_first=True, norm_first=True)
+    layer, x = layer.bfloat16().eval(), random(2, 150, 96).bfloat16()
+    compiled = compile(layer, x, target=TENSIX, options=ROUGH)
+    assert all(each.kernel.options["deal_by_columns"] for each in compiled.layers if each.shape[:-1] == (2, 150))
+    assert "L1, sharded" in homes(compiled)
+    assert_same(compiled(x), layer(x), 0.04)
 
 
 @pytest.mark.parametrize(

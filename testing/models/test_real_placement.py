@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tilelang import ops
 from tilelang.pytorch.graph.builder import Builder
 from tilelang.pytorch.graph.nodes import Input, Origin, constant
 from tilelang.pytorch.planner.float_layers import lower_floats
@@ -15,6 +16,7 @@ from tilelang_backends.tenstorrent.report import timed_memory
 
 from ..compare import assert_close
 from ..tenstorrent.conftest import arch, device, ttnn  # noqa: F401
+from ..tenstorrent.simulated import assert_model_is_near, timed_target
 
 pytestmark = pytest.mark.real_stack
 
@@ -51,3 +53,16 @@ def test_tensors_in_l1_have_their_planned_addresses(ttnn, arch, monkeypatch):  #
     ends = [span.stop for span, _ in dict.fromkeys(planned)]
     assert len(ends) == 3 and ends[0] == ends[2] < ends[1]  # the third takes the first one's place
     assert [found[0] - address for address in found] == [end - ends[0] for end in ends]
+
+
+def test_an_odd_row_of_tiles_and_a_rough_gelu_dealt_by_columns(ttnn, arch):  # noqa: F811
+    rng = np.random.default_rng(0)
+    x, weight = (rng.normal(0, 0.4, shape).astype(ml_dtypes.bfloat16) for shape in ((2, 70, 96), (256, 96)))
+    options = {"math_fidelity": "LoFi", "fp32_dest_acc_en": False, "math_approx_mode": True, "assume_finite": True}
+    options |= {"deal_by_columns": True, "resize_blocks": False}
+    how = {"target": timed_target(arch), "options": options, "execution_backend": "ttnn"}
+    compiled = ops.linear.compile(x, weight, None, "gelu", **how)
+    assert compiled.kernel.get_kernel_source().count("matmul_block(") == 2
+    expected = ops.linear(x, weight, None, "gelu", target="reference")
+    assert_close(compiled(x, weight).astype(np.float32), expected.astype(np.float32), 0.05)
+    assert_model_is_near(compiled.kernel, 0.15)

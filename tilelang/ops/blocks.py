@@ -85,7 +85,8 @@ class Sizer:
         passing = costs.read(2 * factor_bytes) - costs.read(factor_bytes)  # a tile over a link
 
         def memory(bm: int, bn: int) -> int:
-            return 2 * (bm + products * bn) * bk * factor_bytes + bm * bn * self._bytes([*[_SUM] * products, *moved])
+            results = bm * bn * (products * costs.sum_bytes() + self._bytes(moved))
+            return 2 * (bm + products * bn) * bk * factor_bytes + results
 
         def time(bm: int, bn: int) -> float:
             waves = cdiv(cdiv(batch, costs.columns) * cdiv(down, bm) * cdiv(across, bn), costs.cores // costs.columns)

@@ -40,6 +40,10 @@ class CostModel:
     def tile_bytes(self, dtype: str) -> int:
         return self.tile**2 * numpy_dtype(dtype).itemsize
 
+    def sum_bytes(self) -> int:
+        """Of a tile of a product's running sums."""
+        return self.tile_bytes("float32")
+
     def gemm_loop(self, loop: GemmLoop) -> float:
         # Each trip reads and writes the sum.
         trip = loop.tiles * (loop.depth * self.product(loop.dtype) + 2 * self.arithmetic())

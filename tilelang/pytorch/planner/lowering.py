@@ -32,6 +32,7 @@ from .place_tensors import place_tensors
 from .plan_downloads import plan_downloads
 from .rewriting import Fusing
 from .share_weights import share_weights
+from .slice_early import slice_early
 from .store_weights import WeightFormats
 from .tie_weights import tie_weights
 from .view_heads import view_heads
@@ -40,6 +41,7 @@ from .wide_integers import int64_limit
 _LAYOUTS = (drop_moves, interleave_images)
 _FUSIONS = (
     fuse_attention,
+    slice_early,
     flatten_rows,
     merge_products,
     fuse_rows,

@@ -95,7 +95,9 @@ def _clamped_quintic(x: Any, factors: tuple[float, ...], start: float, least: fl
 
 ROUGH_ERF = add_step("rough_erf", "dst", arithmetic(lambda x: _clamped_quintic(x, ERF_FACTORS, 0, -1)), "float32")
 # x * (1 + erf(x / sqrt(2))) / 2, by the same fit.
-ROUGH_GELU = add_step("rough_gelu", "dst", arithmetic(lambda x: x * _clamped_quintic(x, GELU_FACTORS, 0.5, 0)), "float32")
+ROUGH_GELU = add_step(
+    "rough_gelu", "dst", arithmetic(lambda x: x * _clamped_quintic(x, GELU_FACTORS, 0.5, 0)), "float32"
+)
 
 # The SFPU's shifts read only the low bits of a count.
 ZERO_IF_LONG_SHIFT = add_step(

@@ -48,6 +48,9 @@ class Estimator(CostModel):
     def tile_bytes(self, dtype: str) -> int:
         return Format.holding(dtype).page_bytes(self.tile) if dtype in TILE_DTYPES else super().tile_bytes(dtype)
 
+    def sum_bytes(self) -> int:
+        return self.tile_bytes("float32" if self.tensix.dst_is_32_bit else "bfloat16")
+
     def product(self, dtype: str) -> float:
         return self.cycles(fpu.MATMUL, dtype, shape=(1, 4)) / 4
 

@@ -47,8 +47,8 @@ class Work:
 class OpSteps:
     """The statements of each kind of step, for the tile of `result` at `position`.
 
-    They are written with the variables of `axes` and with `slot`, for which the schedule puts in its own. They may be for only
-    a `part` of the rows of tiles.
+    They are written with the variables of `axes` and with `slot`, for which the schedule puts in its own.
+    They may be for only a `part` of the rows of tiles.
     """
 
     def __init__(self, result: Buffer, tiling: Tiling, span: Span | None, part: range | None = None) -> None:
