@@ -134,9 +134,10 @@ class TenstorrentExecutable(Executable):
         """The forms whose launches a card is given for such tensors, and the description of that call."""
         return self._forms.for_tensors(tensors).call_on_device({}, unscanned)
 
-    def tensors_of_call(self, scalars: Mapping[str, float]) -> Mapping[str, Mapping[str, Any]]:
+    @cached_property
+    def described_tensors(self) -> Mapping[str, Mapping[str, Any]]:
         """The shape and the storage of each, as program.json has them."""
-        return dict(describe(self._fast.program, scalars)["tensors"])
+        return dict(describe(self._fast.program, {})["tensors"])
 
     def floor(self, scalars: Mapping[str, float], steering: Mapping[str, np.ndarray]) -> Floor:
         assert self.kernel is not None

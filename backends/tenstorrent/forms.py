@@ -51,7 +51,7 @@ _EXACT_OPTIONS = {
     "separate_output_region": False,
     "dst_capacity": 0,
 }
-_LEAST_CODE = dict.fromkeys(
+_LAST_RESORT = {"resize_blocks": True} | dict.fromkeys(
     ["maximize_dst", "combine_pack_tiles", "block_matmul", "fpu_binary_ops", "multicast"], False
 )
 
@@ -181,7 +181,7 @@ class Forms:
         with suppress(CompileError):
             return self._compiled(_EXACT_OPTIONS, is_exact=True, wide=self._narrow_params)
         try:
-            return self._compiled(_EXACT_OPTIONS | _LEAST_CODE, is_exact=True, wide=self._narrow_params)
+            return self._compiled(_EXACT_OPTIONS | _LAST_RESORT, is_exact=True, wide=self._narrow_params)
         except CompileError as refusal:
             return refusal
 

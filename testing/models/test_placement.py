@@ -59,7 +59,8 @@ def test_an_encoder_layer_keeps_to_columns_of_cores():
     layer = torch.nn.TransformerEncoderLayer(96, 3, 192, 0, "gelu", batch_first=True, norm_first=True)
     layer, x = layer.bfloat16().eval(), random(2, 150, 96).bfloat16()
     compiled = compile(layer, x, target=TENSIX, options=ROUGH)
-    assert all(each.kernel.options["deal_by_columns"] for each in compiled.layers if each.shape[:-1] == (2, 150))
+    dealt = [each.kernel.options["deal_by_columns"] for each in compiled.layers if each.kernel]
+    assert len(dealt) == len(compiled.layers) == 7 and all(dealt)
     assert "L1, sharded" in homes(compiled)
     assert_same(compiled(x), layer(x), 0.04)
 

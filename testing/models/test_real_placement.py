@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tilelang import ops
+from tilelang.ops.operands import Operand
 from tilelang.pytorch.graph.builder import Builder
 from tilelang.pytorch.graph.nodes import Input, Origin, constant
 from tilelang.pytorch.planner.float_layers import lower_floats
@@ -57,12 +58,12 @@ def test_tensors_in_l1_have_their_planned_addresses(ttnn, arch, monkeypatch):  #
 
 def test_an_odd_row_of_tiles_and_a_rough_gelu_dealt_by_columns(ttnn, arch):  # noqa: F811
     rng = np.random.default_rng(0)
-    x, weight = (rng.normal(0, 0.4, shape).astype(ml_dtypes.bfloat16) for shape in ((2, 70, 96), (256, 96)))
+    x, weight = (rng.normal(0, 0.4, shape).astype(ml_dtypes.bfloat16) for shape in ((2, 150, 96), (96, 256)))
     options = {"math_fidelity": "LoFi", "fp32_dest_acc_en": False, "math_approx_mode": True, "assume_finite": True}
     options |= {"deal_by_columns": True, "resize_blocks": False}
-    how = {"target": timed_target(arch), "options": options, "execution_backend": "ttnn"}
-    compiled = ops.linear.compile(x, weight, None, "gelu", **how)
+    how = {"target": timed_target(arch), "options": options, "execution_backend": "ttnn", "transposed": True}
+    compiled = ops.linear.compile(Operand(x.shape, "bfloat16", keeps_batch=True), weight, None, "gelu", **how)
     assert compiled.kernel.get_kernel_source().count("matmul_block(") == 2
-    expected = ops.linear(x, weight, None, "gelu", target="reference")
+    expected = ops.linear(x, weight, None, "gelu", transposed=True, target="reference")
     assert_close(compiled(x, weight).astype(np.float32), expected.astype(np.float32), 0.05)
     assert_model_is_near(compiled.kernel, 0.15)

@@ -90,7 +90,7 @@ class TimedCard(TimedMemory):
         return self._played(rehearsal, rehearsal.concat(tensors, axis))
 
     def run(self, call: Call) -> list[StoredTensor]:
-        played, described = self._played_call(call), call.kernel.executable.tensors_of_call({})
+        played, described = self._played_call(call), call.kernel.executable.described_tensors
         # A kernel may read only a part of a tensor, as of an embedding's table.
         given = (_bytes(x, described[name]["storage"]) for name, x in call.tensors.items() if x in self._given)
         reading = min(sum(given), played.dram_read_bytes) / self._machine.peak_dram_bandwidth
@@ -99,7 +99,7 @@ class TimedCard(TimedMemory):
 
     def call_on_host_arrays(self, kernel: Any) -> None:
         if kernel not in self._known:
-            report, described = kernel.report(), kernel.executable.tensors_of_call({})
+            report, described = kernel.report(), kernel.executable.described_tensors
             launches, multiplying = report.counts["launches"], kernel.executable.floor({}, {}).multiplying
             spent = Spent(kernels=report.cycles, gaps=launches * self._gap, launches=launches, multiplying=multiplying)
             for position, param in enumerate(kernel.params):
@@ -164,7 +164,7 @@ class TimedCard(TimedMemory):
 
     def _results(self, call: Call) -> dict[str, StoredTensor]:
         names = (call.kernel.params[position].name for position in call.kernel.out_idx)
-        return {name: self._allocated(call.kernel.executable.tensors_of_call({})[name], call.place) for name in names}
+        return {name: self._allocated(call.kernel.executable.described_tensors[name], call.place) for name in names}
 
     def _unscanned(self, call: Call) -> tuple[str, ...]:
         return tuple(name for name, tensor in call.tensors.items() if tensor not in self._moderate)

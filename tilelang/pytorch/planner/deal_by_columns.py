@@ -42,7 +42,7 @@ def deal_by_columns(
     """Needs `Kernel` nodes, whose operands have kept those `batches` apart. `options` are the user's."""
 
     def dealt(node: Node, new: Mapping[Node, Node]) -> Node | None:
-        if not isinstance(node.op, Kernel) or node.shape[:-1] not in batches or _has_several_taps(node.op):
+        if not isinstance(node.op, Kernel) or node.shape[:-1] not in batches or _is_left_alone(node.op):
             return None
         own = memory.options_by_columns(options, multiplies=node.op.plan.kernel in (gemm, convolution, attention))
         return replace(node, op=replace(node.op, options=own), inputs=tuple(new[each] for each in node.inputs))
@@ -50,6 +50,7 @@ def deal_by_columns(
     return rewritten(outputs, dealt)
 
 
-def _has_several_taps(kernel: Kernel) -> bool:
-    """Its neighbouring rows are in other columns anyway, and a core gains more by keeping them from row to row."""
-    return "window" in kernel.plan.settings and math.prod(kernel.plan.settings["window"].size) > 1
+def _is_left_alone(kernel: Kernel) -> bool:
+    """An exact product is no gemm. A window's other rows are in other columns, and a core gains by keeping them."""
+    settings = kernel.plan.settings
+    return bool(settings.get("exact")) or ("window" in settings and math.prod(settings["window"].size) > 1)

@@ -1,6 +1,7 @@
 """Compiles the kernels of a planned graph."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -31,9 +32,10 @@ def compile_kernel(node: Node, target: Target, options: Any, execution_backend: 
         return CompiledLayer(node.op.spec, target, options, execution_backend)
     names_weights = WeightFormats(target, options).patterns
     plan = replace(node.op.plan, storage=storage_of_inputs(node)) if names_weights else node.op.plan
-    return plan.compile(
-        target, {**(options or {}), **node.op.options} if node.op.options else options, execution_backend
-    )
+    if node.op.options:
+        with suppress(CompileError):  # they only save time
+            return plan.compile(target, {**(options or {}), **node.op.options}, execution_backend)
+    return plan.compile(target, options, execution_backend)
 
 
 def reason_of(error: CompileError) -> str:

@@ -90,9 +90,6 @@ class _Placer:
     def _is_plain(self, node: Node | None) -> bool:
         return node is not None and isinstance(node.op, Kernel) and isinstance(self.plan.kernels[node], CompiledOp)
 
-    def _is_view(self, tensor: Node, shape: Sequence[int]) -> bool:
-        return self.memory.is_view(tensor.shape, shape)
-
     def _life(self, node: Node) -> _Life | None:
         """None unless only kernels read it, and as it lies. Results, and what is updated in place, stay in DRAM."""
         if not self._is_plain(node) or node.op.plan.is_in_place or not self.memory.is_worth_placing(self.in_dram(node)):
@@ -100,7 +97,7 @@ class _Placer:
         names, readers = [node], []
         for name in names:
             for user in self.users[name]:
-                if user and isinstance(user.op, Reshape) and self._is_view(name, user.shape):
+                if user and isinstance(user.op, Reshape) and self.memory.is_view(name.shape, user.shape):
                     names.append(user)
                     self.owners[user] = node
                 elif user and self._is_plain(user) and not (user.op.plan.is_in_place and user.inputs[0] is name):
@@ -109,7 +106,7 @@ class _Placer:
                     return None
         readers = sorted(set(readers), key=self.steps.__getitem__)
         life = _Life(node, self.nodes[self.steps[node] : self.steps[readers[-1]] + 1], readers)
-        return life if all(self._is_view(node, shape) for shape in self._shapes(life)) else None
+        return life if all(self.memory.is_view(node.shape, shape) for shape in self._shapes(life)) else None
 
     def _uses(self, life: _Life, plan: _Plan) -> Iterator[tuple[Node, str, Sequence[int]]]:
         """Each kernel that takes the tensor, with the name and the shape of that parameter."""
@@ -145,7 +142,7 @@ class _Placer:
         if self._is_plain(node):
             return self.memory.needs(self._call(node, plan)).room
         if isinstance(node.op, Move) and not node.is_on_host:
-            is_view = isinstance(node.op, Reshape) and self._is_view(node.inputs[0], node.shape)
+            is_view = isinstance(node.op, Reshape) and self.memory.is_view(node.inputs[0].shape, node.shape)
             return self.memory.chip_bytes if is_view else self.memory.room_beside_moves
         return 0 if isinstance(node.op, Kernel | InTorch) else self.memory.chip_bytes  # torch may call any kernel
 
