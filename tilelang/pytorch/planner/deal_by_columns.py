@@ -13,6 +13,7 @@ from ...math import cdiv
 from ...ops.attention_op import attention
 from ...ops.matmul_op import gemm
 from ...ops.operands import Shape
+from ...ops.user_op import UserPlan
 from ...ops.window_op import convolution
 from ...targets.timed_memory import TimedMemory
 from ..graph.formulas import device_dtype
@@ -52,5 +53,7 @@ def deal_by_columns(
 
 def _is_left_alone(kernel: Kernel) -> bool:
     """An exact product is no gemm. A window's other rows are in other columns, and a core gains by keeping them."""
+    if isinstance(kernel.plan, UserPlan):  # its options are its author's
+        return True
     settings = kernel.plan.settings
     return bool(settings.get("exact")) or ("window" in settings and math.prod(settings["window"].size) > 1)
