@@ -184,8 +184,8 @@ class _Call(Rearranger):
         return self._made("concat", tensors, shape, axis=axis)
 
     def slice(self, tensor: RecordedTensor, ranges: Sequence[range]) -> RecordedTensor:
-        bounds = {f"{name}s": [getattr(each, name) for each in ranges] for name in ("start", "stop", "step")}
-        return self._made("slice", [tensor], [*map(len, ranges)], **bounds)
+        starts, stops, steps = ([getattr(each, name) for each in ranges] for name in ("start", "stop", "step"))
+        return self._made("slice", [tensor], [*map(len, ranges)], starts=starts, stops=stops, steps=steps)
 
     def _made(
         self, op: str, operands: Sequence[RecordedTensor], shape: Sequence[int], is_view: bool = False, **details: Any

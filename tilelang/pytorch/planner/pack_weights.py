@@ -38,7 +38,7 @@ def pack_weights(outputs: Sequence[Node], target: Target) -> list[Node]:
             for factor in factors:
                 key = weights, is_transposed = inputs[factor.position], op.plan.settings.get("transpose_b", False)
                 if key not in packed:
-                    array = weights.array.T if is_transposed else weights.array
+                    array = weights.op.array.T if is_transposed else weights.op.array
                     packed[key] = constant(_panels(array), weights.origins)
                 inputs[factor.position] = packed[key]
             op = replace(op, plan=_on_panels(op.plan, packed[key]))

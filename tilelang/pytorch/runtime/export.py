@@ -141,7 +141,7 @@ class _Writer:
         return {"name": name, "shape": node.shape, "dtype": node.dtype, "value": self._host(node)}
 
     def _port(self, given: Given) -> dict[str, Any]:
-        port = {"name": given.name, "shape": given.array.shape, "dtype": given.array.dtype.name}
+        port: dict[str, Any] = {"name": given.name, "shape": given.array.shape, "dtype": given.array.dtype.name}
         if tensor := self._states.get(given.position):
             return port | {"value": self._recorder.value_of(tensor), "storage": self._recorder.storage_of(tensor)}
         port["value"] = self._given[given.position]
