@@ -88,7 +88,9 @@ def _plan_group(group: Group, end: Node, operands: list[Operand], is_exact: bool
         case Product(transpose_b, row_scale):
             epilogue = formula if formula.calls else None
             (a, b, *second), extras = operands[: len(group.factors)], operands[len(group.factors) :]
-            return plan_product(a, b, transpose_b, dtype, epilogue, extras, is_exact, *second, row_scale=row_scale)
+            return plan_product(
+                a, b, transpose_b, dtype, epilogue, extras, is_exact, next(iter(second), None), row_scale
+            )
         case Convolution(window):
             return plan_convolution(operands[0], operands[1], window, end.shape, dtype, formula, operands[2:], is_exact)
     return plan_pointwise(formula, operands, end.shape, dtype)

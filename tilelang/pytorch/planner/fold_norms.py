@@ -141,7 +141,8 @@ class _Norm:
         assert isinstance(step.function, Formula)
         (call,) = step.function.calls
         arguments = [Ref(step.operands[x.index]) if isinstance(x, Ref) else x for x in call.arguments]
-        match call.function, *arguments:
+        applied: tuple[Any, ...] = call.function, *arguments
+        match applied:
             case _ if call.rounds or call.dtype not in _DTYPES:
                 return math.nan
             case "convert", a:

@@ -143,7 +143,7 @@ class _Chain:
         elif node.op.plan is plan_softmax:
             value = self._softmax(operands[0], arguments[2], wide)
         else:
-            value = self._norm(operands[0], *arguments[2:], wide=wide)
+            value = self._norm(operands[0], wide, *arguments[2:])
         return self._call("convert", (value,), node.dtype, varies) if rounds else value
 
     def _call(self, function: str, arguments: Sequence[Any], dtype: str, varies: bool, rounds: bool = False) -> Ref:
@@ -166,7 +166,7 @@ class _Chain:
         total = self._call("log" if is_log else "reciprocal", (self._reduced("sum", power, wide),), wide, False)
         return self._call("sub" if is_log else "mul", (shifted if is_log else power, total), wide, True)
 
-    def _norm(self, x: Ref, weight: Ref | None, bias: Ref | None, eps: float | None, centres: bool, wide: str) -> Ref:
+    def _norm(self, x: Ref, wide: str, weight: Ref | None, bias: Ref | None, eps: float | None, centres: bool) -> Ref:
         if centres:
             x = self._call("sub", (x, self._reduced("mean", x, wide)), wide, True)
         eps = float(ml_dtypes.finfo(numpy_dtype(wide)).eps if eps is None else eps)

@@ -57,6 +57,6 @@ def _merged(b: Builder, x: Node, parts: list[Node]) -> Node:
     first = parts[0]
     inputs = [x, b.concatenate([each.inputs[1] for each in parts], 0 if first.op.transpose_b else 1)]
     if any(each.inputs[2:] for each in parts):
-        biases = [each.inputs[2:] or [constant(np.zeros(each.shape[-1], inputs[1].array.dtype))] for each in parts]
+        biases = [each.inputs[2:] or [constant(np.zeros(each.shape[-1], inputs[1].op.array.dtype))] for each in parts]
         inputs.append(b.concatenate([bias for (bias,) in biases], 0))
     return b.add(first.op, inputs, (*first.shape[:-1], sum(each.shape[-1] for each in parts)), first.dtype)

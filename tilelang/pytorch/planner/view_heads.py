@@ -44,7 +44,7 @@ def _viewed(node: Node, inputs: list[Node], users: Users, fusing: Fusing) -> tup
         *(_repeats(each, shared, tile) for each in (key, value)),
         _best(destinations(node, Walk.whole(extents := (batch, count, length, value.shape[-1])), users), extents, tile),
     ]
-    tensors, heads = zip(*found, strict=True)
+    tensors, heads = zip(*filter(None, found), strict=True)  # at worst, each is used as it is
     arguments = [tensors[:3], heads[:3], heads[3], mask, is_causal, *rest, fusing.is_finite]
     return tensors[3], fused([node], plan_attention, arguments, tensors[3].shape, node.dtype)
 
@@ -62,7 +62,9 @@ def _repeats(node: Node, count: int, tile: int) -> tuple[Node, Heads] | None:
     return _best(once, (batch, count, length, depth), tile)
 
 
-def _best(views: Iterable[tuple[Node, Access]], extents: tuple[int, ...], tile: int) -> tuple[Node, Heads] | None:
+def _best(
+    views: Iterable[tuple[Node, Access]], extents: tuple[int, int, int, int], tile: int
+) -> tuple[Node, Heads] | None:
     """The furthest of them that the kernel can use without a copy."""
     best = None
     for node, access in views:
