@@ -14,6 +14,7 @@ from .rewriting import Fusing, Users, fused, rewritten
 from .views import Walk, destinations, is_aligned, sources
 
 _ROWS = 2  # of the loops over the batch, the heads, the rows and the columns
+_OTHERS = 4  # the arguments of `plan_attention` from `scale` to `term`
 
 
 def view_heads(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
@@ -32,7 +33,8 @@ def view_heads(outputs: Sequence[Node], fusing: Fusing) -> list[Node]:
 
 def _viewed(node: Node, inputs: list[Node], users: Users, fusing: Fusing) -> tuple[Node, Node]:
     """The last move after it that the kernel can do, and that kernel."""
-    (query, key, value), _, _, mask, is_causal, *rest = (*resolved(node.op.arguments, inputs), None, None, None)[:9]
+    (query, key, value), _, _, mask, is_causal, *rest = resolved(node.op.arguments, inputs)
+    rest += [None] * (_OTHERS - len(rest))
     b, tile, (batch, count, length, _) = fusing.builder(node), fusing.tile, node.shape
     shared = next(n for n in range(1, key.shape[1] + 1) if all(_repeats(each, n, tile) for each in (key, value)))
     # With one query a head, a group's heads are the rows of one block, which reads their keys once.
