@@ -21,7 +21,7 @@ from ...targets.device import OnChip
 from ...targets.timed_memory import Call, TimedMemory
 from ..graph.formulas import device_dtype
 from ..graph.nodes import Compiled, InTorch, Kernel, Move, Node, Reshape, in_order, users_of
-from .timed_calls import call_of, operands_of, run_timed
+from ..graph.timed_calls import call_of, operands_of, run_timed
 
 _STEPS = 8  # a kernel gives up whole eighths of the memory, so that equal layers mostly still share it
 _LEAST_STEPS = 2

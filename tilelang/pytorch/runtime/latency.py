@@ -10,7 +10,7 @@ from ...targets.timed_memory import Spent, TimedMemory
 from ..graph.formulas import device_dtype
 from ..graph.moves import moved
 from ..graph.nodes import Keep, Kernel, Move, Node, State
-from ..planner.timed_calls import run_timed
+from ..graph.timed_calls import run_timed
 from .program import Program
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...ops.operands import Operand
 from ...targets.device import OnChip
 from ...targets.timed_memory import Call, TimedMemory
-from ..graph.nodes import Node
+from .nodes import Node
 
 
 def operands_of(node: Node, kernel: Any) -> dict[str, Operand]:
