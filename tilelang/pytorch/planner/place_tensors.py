@@ -112,7 +112,7 @@ class _Placer:
         """Each kernel that takes the tensor, with the name and the shape of that parameter."""
         kernel = plan.kernels[life.tensor].kernel
         result = kernel.params[kernel.out_idx[0]]
-        yield life.tensor, result.name, tuple(result.shape)
+        yield life.tensor, result.name, tuple(result.shape or ())
         for reader in life.readers:
             for name, operand in operands_of(reader, plan.kernels[reader].kernel).items():
                 if self.owners.get(given := reader.inputs[operand.position], given) is life.tensor:
@@ -165,7 +165,7 @@ class _Placer:
     def _with_place(self, life: _Life, guide: Node | None, plan: _Plan) -> _Plan | None:
         in_dram = replace(plan, places={})
         place = self.memory.as_dealt(self._call(guide, in_dram), life.tensor.shape) if guide else OnChip()
-        return place and replace(plan, places={**plan.places, life.tensor: place})
+        return replace(plan, places={**plan.places, life.tensor: place}) if place else None
 
     def _fitted(self, life: _Life, guide: Node | None) -> _Plan | None:
         """With the tensor on chip, and with smaller kernels where that needs them."""

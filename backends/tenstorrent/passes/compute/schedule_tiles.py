@@ -110,8 +110,9 @@ class _Scheduler:
                 steps.finish.append(nodes.call_stmt(DRAIN, drained, steps.span, relu=bool(last and last.has_relu)))
             return _scheduled(steps, subblock, section)
 
-        may_part = isinstance(main, tile.Gemm) and width is None and section is None and home is not Home.DST
-        parts = self.subblocks.parts_of_gemm(main, self.first_of(main), last) if may_part else []
+        parts = []
+        if isinstance(main, tile.Gemm) and width is None and section is None and home is not Home.DST:
+            parts = self.subblocks.parts_of_gemm(main, self.first_of(main), last)
         bodies, tiled = [*map(body, parts)] if parts[1:] else [body(None)], self.tiling.tiled(result)
         if home is Home.QUEUE and not parts[1:]:
             return scheduled.group(tiled, bodies[0], main.span)
