@@ -26,15 +26,19 @@ def save_case(name, row):
     save(name, list({each["case"]: each for each in [*load(name), row]}.values()))
 
 
-def unchanged(name, case, kernel):
-    """The saved row of a case, if it was simulated with this kernel's code."""
-    return next((row for row in load(name) if (row["case"], row["code"]) == (case, fingerprint(kernel))), None)
+def unchanged(name, case, code):
+    """The saved row of a case, if it was simulated with code that has this fingerprint."""
+    return next((row for row in load(name) if (row["case"], row["code"]) == (case, code)), None)
 
 
-def fingerprint(kernel):
-    """Of the generated code without its comments, which name files and lines."""
+def fingerprint(kernel, is_on_device=False):
+    """Of the generated code without its comments, which name files and lines. On ttnn tensors that is another form."""
     kernel = getattr(kernel, "kernel", kernel)  # that of an operation of the library
-    return hashlib.sha256("".join(re.sub("//.*", "", kernel.get_kernel_source()).split()).encode()).hexdigest()[:16]
+    source = kernel.get_kernel_source()
+    if is_on_device:
+        form = kernel._executable._forms.for_ttnn().first_on_device([param.name for param in kernel.params])
+        source = "".join(form.sources.values())
+    return hashlib.sha256("".join(re.sub("//.*", "", source).split()).encode()).hexdigest()[:16]
 
 
 def target_of(machine, cost_model="card"):

@@ -117,7 +117,7 @@ def recomputed(row):
 
 def measure(name):
     kernel, inputs = compile_case(name, "ttnn")
-    saved = results.unchanged("scalar", name, kernel)
+    saved = results.unchanged("scalar", name, results.fingerprint(kernel))
     return recomputed(saved or {"case": name, "simulated": logged_cycles(lambda: kernel(*inputs))})
 
 

@@ -112,10 +112,10 @@ def upload(array, placement):
 
 def measure(name, machine):
     kernel, inputs = compile_case(name, machine, "ttnn")
-    row = {"machine": machine, "case": name, "code": results.fingerprint(kernel)}
+    row = {"machine": machine, "case": name, "code": results.fingerprint(kernel, name in RESIDENT)}
     if name in RESIDENT:
         inputs = [upload(array, PLACED.get(name)) for array in inputs]
-    if saved := results.unchanged(results.file_of("timing", machine), name, kernel):
+    if saved := results.unchanged(results.file_of("timing", machine), name, row["code"]):
         row["simulated"] = saved["simulated"]
     else:
         row["simulated"] = logged_cycles(lambda: kernel(*inputs))
@@ -136,7 +136,7 @@ def recomputed(row):
         form = tuple(tensor["shape"]), tuple(tensor["padded_shape"]), tensor["dtype"]
         given[param.name] = StoredTensor(*form, Placement(tensor["placement"]), distribution)
     timing = kernel._executable.timing_on_device(given)
-    return row | {"code": results.fingerprint(kernel), "modelled": timing.cycles}
+    return row | {"code": results.fingerprint(kernel, is_on_device=True), "modelled": timing.cycles}
 
 
 def error_of(row):

@@ -205,7 +205,7 @@ def measure(stack: Stack, name: str) -> dict[str, Any]:
     arrays = [uniform(shape, seed) for seed, shape in enumerate(case.shapes)]
     tensors, exact = [stack.upload(array) for array in arrays], case.exact(*arrays)
     compiled = case.ours(*tensors, target=stack.target, options=case.options)
-    if (saved := results.unchanged(file, name, compiled)) and "assume_finite" in saved:
+    if (saved := results.unchanged(file, name, results.fingerprint(compiled))) and "assume_finite" in saved:
         return saved
     row = {"machine": stack.machine, "case": name, "code": results.fingerprint(compiled)}
     row["ours"], row["our error"] = stack.run(compiled, tensors, exact)
