@@ -18,6 +18,7 @@ from ..ir.tensors import Placement
 from ..runtime.launcher import is_moderate
 from ..runtime.rehearsal import Rehearsal
 from ..runtime.tensors import StoredTensor, reshapes_in_place
+from ..runtime.trace import needs_host
 from ..timing.launch_code import LaunchCode
 from ..timing.model import Timing
 from ..timing.moves import MoveCode, loop_of
@@ -205,7 +206,14 @@ class TimedCard(TimedMemory):
         moves, launches = round(sum(step.cycles for _, step in timing.moves)), len(timing.steps) + len(timing.skipped)
         zeros = sum(self._transfer(_bytes(each)) for each in timing.zeroed)
         return Spent(
-            timing.cycles - moves, moves, launches * self._gap, zeros, 0, launches, multiplying, waits=timing.needs_host
+            timing.cycles - moves,
+            moves,
+            launches * self._gap,
+            zeros,
+            0,
+            launches,
+            multiplying,
+            waits=needs_host(timing.described),
         )
 
 

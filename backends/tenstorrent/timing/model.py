@@ -10,7 +10,6 @@ from ..ir.machine import Machine
 from ..ir.program import Launch, Program, Tapes
 from ..runtime.rehearsal import Move, Rehearsal
 from ..runtime.tensors import StoredTensor
-from ..runtime.trace import needs_host
 from .launch_code import LaunchCode
 from .moves import MoveCode, SkippedCode
 from .play import TRAFFIC, PlayedLaunch, play
@@ -33,7 +32,7 @@ class Timing:
         rehearsal: Rehearsal | None = None,
     ) -> None:
         self.codes, self.machine, self.is_resident = codes, machine, rehearsal is not None
-        self.needs_host = needs_host(described)
+        self.described = described
         moves, self.zeroed = (rehearsal.moves, rehearsal.zeroed) if rehearsal else ([], [])
         playing = {number: d["cores"] for number, d in enumerate(described["launches"][: len(codes)]) if d["cores"]}
         if tapes is None and any(codes[number].depends_on_data for number in playing):
