@@ -188,8 +188,12 @@ def test_a_model_that_changes_its_own_state(monkeypatch):
 
 @both_ways
 def test_running_statistics_are_never_left_behind(compile):
-    with pytest.raises(tilelang.CompileError, match="in place"):
-        compile(nn.InstanceNorm1d(4, track_running_stats=True), random(2, 4, 3), fallback=True)
+    model, eager = (nn.InstanceNorm1d(4, track_running_stats=True) for _ in range(2))
+    compiled = compile(model, x := random(2, 4, 3))
+    eager.load_state_dict(model.state_dict())
+    for scale in (1, 3):
+        assert_same(compiled(x * scale), eager(x * scale), 1e-5)
+    assert_same(*([each.running_mean, each.running_var] for each in (model, eager)), 1e-5)
 
 
 @both_ways

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tilelang.pytorch import UnsupportedModel
 from tilelang.pytorch.capture.aten import RULES
 from tilelang.pytorch.capture.aten.rules import Rule
 
@@ -66,12 +65,11 @@ def test_dtypes_are_promoted_as_in_torch(name, target):
     assert_same(directly(model, x, target=target)(x), model(x))
 
 
-def test_an_argument_that_a_rule_does_not_read_is_refused(monkeypatch):
+def test_an_argument_that_a_rule_does_not_read_is_not_ignored(monkeypatch):
     monkeypatch.setitem(RULES, "avg_pool2d", Rule(lambda b, result, x, kernel_size: x, frozenset()))
     x = random(1, 2, 2)
     assert_same(directly(lambda x: F.avg_pool2d(x, 1, ceil_mode=False), x)(x), x)
-    with pytest.raises(UnsupportedModel, match="avg_pool2d"):
-        directly(lambda x: F.avg_pool2d(x, 1, divisor_override=2), x)
+    assert_same(directly(lambda x: F.avg_pool2d(x, 1, divisor_override=2), x)(x), x / 2)
 
 
 def test_each_rule_reads_every_argument_that_it_takes():
@@ -99,7 +97,8 @@ def test_autocast(compile, target):
         found, expected = compiled(x), model(x)
     assert found.dtype == torch.bfloat16 and compiled(x).dtype == torch.float32
     assert_same(found, expected, 0.01)
-    assert_same(*(torch.autograd.grad(y.sum(), model.weight) for y in (found, expected)))
+    # The device's backward pass does not round its product to bfloat16 on the way to float32.
+    assert_same(*(torch.autograd.grad(y.sum(), model.weight) for y in (found, expected)), 0.01)
 
 
 @pytest.mark.parametrize(("compile", "dtype"), [(directly, torch.float16), (through_dynamo, torch.bfloat16)])

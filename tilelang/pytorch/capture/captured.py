@@ -67,6 +67,9 @@ def _export(
                 program = with_explicit_conversions(program)
             elif any(map(_needs_functionalising, program.graph.nodes)):
                 program = program.run_decompositions({})
+            # torch leaves an instance norm whole, with its change unseen.
+            if whole := {node.target for node in program.graph.nodes if _changes_statistics(node)}:
+                program = program.run_decompositions({op: torch.export.default_decompositions()[op] for op in whole})
     except Exception as error:
         # A model for inference may do what autograd forbids.
         if torch.is_grad_enabled() and not watch.reads_autograd:
