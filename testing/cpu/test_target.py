@@ -93,10 +93,10 @@ def test_a_repeated_call_is_checked_like_the_first(kind):
 
     wrap = np.asarray if kind == "numpy" else pytest.importorskip("torch").from_numpy
     kernel, a = tilelang.compile(scaled, -1, target="cpu"), np.arange(1, 41, dtype="float32")
-    for part, factor in [(a[:20], 2), (a[20:], 2), (a[:21], 2), (a[:20], 0.0), (a[:20], -0.0)]:
+    for part, factor in [(a[:20], 2), (a[20:], 2), (a[::2], 2), (a[:21], 2), (a[:20], 0.0), (a[:20], -0.0)]:
         found = kernel(wrap(part), factor)
         assert type(found) is type(wrap(part)) and np.asarray(found).tobytes() == (part * factor).tobytes()
-    for wrong, problem in [(a[::2], "strides"), (a[:20].view("int32"), "dtype"), (a[:20].reshape(4, 5), "shape")]:
+    for wrong, problem in [(a[:20].view("int32"), "dtype"), (a[:20].reshape(4, 5), "shape")]:
         with pytest.raises(ValueError, match=f"parameter a must have {problem}"):
             kernel(wrap(wrong), 2)
 

@@ -136,5 +136,5 @@ def test_results_that_share_a_tile(offset, monkeypatch):
 
 
 def test_too_few_semaphores():
-    with pytest.raises(tilelang.CompileError, match=r"needs 2 semaphores, and a core has 1:\n +parts_ready \(cases"):
+    with pytest.raises(tilelang.CompileError, match=r"needs 2 semaphores, and a core has 1:\n +parts_ready \(call_"):
         tilelang.compile(split_k(32, 32, 128, 4), target=cores(2, 2, semaphores=1))
