@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import importlib
 import re
 import runpy
 from pathlib import Path
@@ -18,7 +19,9 @@ RUN_ELSEWHERE = {"README.md", "debugging.md", "targets.md", "tuning.md", "walkth
 
 
 def code_of(name):
-    return "".join(re.findall(r"(?ms)^```python\n(.*?)^```", PAGES[name].read_text(encoding="utf-8")))
+    """But for what imports an export's run.py, which needs ttnn. models/test_real_stack.py does that."""
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"))
+    return "".join(block for block in blocks if not block.startswith("from run import"))
 
 
 def ones(dtype, **shapes):
@@ -27,6 +30,7 @@ def ones(dtype, **shapes):
 
 def a_model():
     torch = pytest.importorskip("torch")
+    importlib.import_module("tilelang.pytorch")
     return {"model": torch.nn.Linear(8, 4), "x": torch.ones(4, 8), "executor": None}
 
 
@@ -41,6 +45,7 @@ def a_decoder():
 # What a page that shows only a few lines takes for granted.
 GIVEN = {
     "generation.md": a_decoder,
+    "model-export.md": a_model,
     "ops.md": lambda: ones("float32", x=(4, 8), weight=(8, 8), bias=8, a=(4, 8), b=(8, 4)),
     "pytorch.md": a_model,
     "timing.md": lambda: {"kernel": tilelang.compile(gemm_relu(64, 64, 64, "bfloat16", "float32"), target="wormhole")},

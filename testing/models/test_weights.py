@@ -137,5 +137,6 @@ class Remembering(nn.Module):
 
 def test_a_cache_that_is_updated_counts_once_and_so_do_tied_weights():
     model, places = Remembering(), torch.arange(2)
-    with pytest.raises(tilelang.CompileError, match=r"12,288 for weights\s+8,192 for caches\s+24,576 for activations"):
+    # The activations are six tiles of logits, and one of new rows that waits to be downloaded.
+    with pytest.raises(tilelang.CompileError, match=r"12,288 for weights\s+8,192 for caches\s+28,672 for activations"):
         directly(model, places, places + 1, target=TENSIX | {"dram_bytes": 1})
