@@ -24,5 +24,5 @@ def test_minilm_embeds_a_sentence_on_tenstorrent():
         pytest.skip(f"cannot download {example['NAME']}: {str(error).splitlines()[0]}")
     compiled, similarity = example["embed"](tokenizer, model)
     assert similarity >= 0.999
-    assert {layer.where for layer in compiled.layers} == {"device"}
+    assert {layer.where for layer in compiled.layers} == {"device", "move"}
     assert sum(layer.ops[0] == "scaled_dot_product_attention" for layer in compiled.layers) == 6
