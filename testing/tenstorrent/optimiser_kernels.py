@@ -6,6 +6,8 @@ import numpy as np
 
 import tilelang.language as T
 
+from .call_kernels import each_of
+
 BF16, F32 = "bfloat16", "float32"
 
 
@@ -138,18 +140,7 @@ def single_operations():
         *(lambda a, _b: a.astype(BF16), lambda a, _b: a.astype("float16"), lambda a, _b: 1 / T.exp(a)),
         lambda a, b: T.if_then_else(a > 0, a, b),
     ]
-
-    @T.prim_func
-    def table(A: T.Tensor((32, 32), F32), B: T.Tensor((32, 32), F32), Y: T.Tensor((len(functions), 32, 32), F32)):
-        with T.Kernel(1):
-            a, b = T.alloc_fragment((32, 32), F32), T.alloc_fragment((32, 32), F32)
-            T.copy(A, a)
-            T.copy(B, b)
-            for n, function in enumerate(functions):
-                for i, j in T.Parallel(32, 32):
-                    Y[n, i, j] = function(a[i, j], b[i, j])
-
-    return table
+    return each_of(*functions)
 
 
 def scaled_exponentials():
